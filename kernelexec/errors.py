@@ -1,0 +1,53 @@
+"""Misuse and engine failures. A cell that fails is a result, never one of these."""
+
+
+class KernelExecError(Exception):
+    """The base of every exception that kernelexec raises."""
+
+
+class OptionError(KernelExecError, ValueError):
+    """An option or argument is unknown or has a value that cannot be used."""
+
+
+class UnsupportedError(KernelExecError):
+    """This executor, kernel or machine cannot do what was asked."""
+
+
+class UnsupportedLanguageError(UnsupportedError, ValueError):
+    """The language is unknown, or its runtime is missing."""
+
+
+class LimitError(KernelExecError):
+    """Code, a file or a value is larger than its stated limit."""
+
+
+class ClosedError(KernelExecError):
+    """The executor, manager or session was closed."""
+
+
+class VariableError(KernelExecError, ValueError):
+    """A variable's name is invalid, or its value cannot cross between the host and the kernel."""
+
+
+class VariableNotFoundError(VariableError, LookupError):
+    """The session has no variable of that name."""
+
+
+class WorkspaceError(KernelExecError):
+    """A file in the workspace cannot be read or written."""
+
+
+class PathError(WorkspaceError, ValueError):
+    """A path leaves the workspace or does not name a regular file."""
+
+
+class WorkspaceFileNotFoundError(WorkspaceError, FileNotFoundError):
+    """The workspace has no file at that path."""
+
+
+class KernelError(KernelExecError):
+    """The kernel died, stopped answering or broke the protocol."""
+
+
+class KernelStartError(KernelError):
+    """The kernel could not be started. The message holds its own stderr."""

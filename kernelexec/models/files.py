@@ -1,0 +1,31 @@
+"""Files in a session's workspace.
+
+Paths are relative and use `/`. A byte of a name that is not UTF-8 is written `\\xNN`.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class FileInfo(BaseModel):
+    """A file that is in the workspace now."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    size: int
+    mime_type: str
+
+
+class FileChange(BaseModel):
+    """A file that a cell created, modified or deleted."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    change: Literal["created", "modified", "deleted"]
+    size: int
+    mime_type: str
+    data: str | None
+    """Base64. None when the file is deleted, is not a regular file, or is past the inline cap."""

@@ -1,0 +1,7 @@
+"""The host's view of a folder in which untrusted code works, possibly at the same moment."""
+
+from kernelexec.workspace.folder import MAX_FILE_BYTES, Folder
+from kernelexec.workspace.removal import remove_tree
+from kernelexec.workspace.tracker import Changes, Diff, Tracker
+
+__all__ = ["MAX_FILE_BYTES", "Changes", "Diff", "Folder", "Tracker", "remove_tree"]

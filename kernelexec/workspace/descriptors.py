@@ -1,0 +1,47 @@
+"""Opening one name at a time, relative to an open directory, so that no link is followed by accident."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+_O_PATH: int = getattr(os, "O_PATH", 0)
+CAN_PIN = bool(_O_PATH) and os.path.isdir("/proc/self/fd")
+
+
+def open_directory(root: str, names: Iterable[str] = ()) -> int:
+    """Open a directory beneath `root`. A link on the way is an OSError."""
+    fd = os.open(root, _DIRECTORY)
+    try:
+        for name in names:
+            fd = step(fd, name)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def step(fd: int, name: str) -> int:
+    """Trade a directory's descriptor for that of its entry. On failure `fd` stays open."""
+    entry = os.open(name, _DIRECTORY, dir_fd=fd)
+    os.close(fd)
+    return entry
+
+
+def look(fd: int, name: str) -> os.stat_result | None:
+    """The status of the entry itself, or None when it is missing."""
+    try:
+        return os.lstat(name, dir_fd=fd)
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def pinned(fd: int, name: str) -> Iterator[str]:
+    """A path that keeps meaning the entry's present inode, which is not opened. Needs `CAN_PIN`."""
+    pin = os.open(name, _O_PATH | os.O_NOFOLLOW, dir_fd=fd)
+    try:
+        yield f"/proc/self/fd/{pin}"
+    finally:
+        os.close(pin)

@@ -1,0 +1,110 @@
+"""Paths as text: checking those that callers give, and showing those that are on disk."""
+
+import functools
+import mimetypes
+import os
+import posixpath
+import re
+
+from kernelexec.errors import PathError
+
+MAX_PATH_BYTES = 4096
+MAX_NAME_BYTES = 255
+
+AnyPath = str | os.PathLike[str]
+
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
+
+# Missing from Python's own table, or different between its versions.
+_MIME_TYPES = {
+    ".7z": "application/x-7z-compressed",
+    ".arrow": "application/vnd.apache.arrow.file",
+    ".bz2": "application/x-bzip2",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".feather": "application/vnd.apache.arrow.file",
+    ".flac": "audio/flac",
+    ".geojson": "application/geo+json",
+    ".gz": "application/gzip",
+    ".ipynb": "application/x-ipynb+json",
+    ".js": "text/javascript",
+    ".jsonl": "application/jsonl",
+    ".log": "text/plain",
+    ".markdown": "text/markdown",
+    ".md": "text/markdown",
+    ".mjs": "text/javascript",
+    ".ndjson": "application/x-ndjson",
+    ".ods": "application/vnd.oasis.opendocument.spreadsheet",
+    ".odt": "application/vnd.oasis.opendocument.text",
+    ".ogg": "audio/ogg",
+    ".parquet": "application/vnd.apache.parquet",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    ".rst": "text/x-rst",
+    ".sql": "application/sql",
+    ".sqlite": "application/vnd.sqlite3",
+    ".tgz": "application/gzip",
+    ".toml": "application/toml",
+    ".wav": "audio/wav",
+    ".webp": "image/webp",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ".xml": "application/xml",
+    ".xz": "application/x-xz",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".zst": "application/zstd",
+}
+
+
+def split(path: AnyPath) -> list[str]:
+    """The names along a caller's path, with `.` and `..` worked out."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise PathError(f"The path {quote(path)} is {type(text).__name__}; use a string or a Path.")
+    try:
+        encoded = os.fsencode(text)
+    except UnicodeEncodeError:
+        raise PathError(f"The path {quote(path)} has a character that no file name can hold.") from None
+    names = posixpath.normpath(text).split("/")
+    if not text:
+        problem = "is empty"
+    elif "\0" in text:
+        problem = "has a NUL character"
+    elif len(encoded) > MAX_PATH_BYTES:
+        problem = f"is longer than {MAX_PATH_BYTES} bytes"
+    elif text.startswith("/"):
+        problem = "is absolute; use a path relative to the workspace"
+    elif names[0] == "..":
+        problem = "leaves the workspace"
+    elif posixpath.basename(text) in ("", ".", ".."):
+        problem = "names a directory, not a file"
+    elif any(len(os.fsencode(unescape(name))) > MAX_NAME_BYTES for name in names):
+        problem = f"has a name longer than {MAX_NAME_BYTES} bytes"
+    else:
+        return names
+    raise PathError(f"The path {quote(path)} {problem}.")
+
+
+def quote(path: object) -> str:
+    """A path for an error message: printable and short."""
+    text = repr(os.fspath(path) if isinstance(path, os.PathLike) else path)
+    return text if len(text) <= 300 else f"{text[:200]}...{text[-50:]}"
+
+
+def escape(path: str) -> str:
+    """A path from the disk as valid Unicode: each byte that is not UTF-8 becomes `\\xNN`."""
+    return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def unescape(name: str) -> str:
+    """The name on disk that `escape` shows in this way."""
+    return _ESCAPED_BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), name)
+
+
+def mime_type(path: str) -> str:
+    """The type that a file's extension stands for."""
+    return _mime_types().get(posixpath.splitext(path)[1].lower(), "application/octet-stream")
+
+
+@functools.cache
+def _mime_types() -> dict[str, str]:
+    # Unlike the module's functions, a new MimeTypes holds nothing from /etc/mime.types.
+    return mimetypes.MimeTypes().types_map[True] | _MIME_TYPES

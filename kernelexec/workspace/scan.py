@@ -1,0 +1,122 @@
+"""A bounded record of which files are in a folder, from their status alone."""
+
+import os
+import stat
+import time
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from kernelexec.workspace.descriptors import open_directory
+
+MAX_DEPTH = 64
+
+_CLUTTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".git", "node_modules"})
+_ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
+
+
+class Signature(NamedTuple):
+    """What the status says of a file. Code can set `mtime_ns` as it likes, but not `ctime_ns`."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    mode: int
+    links: int
+
+    @property
+    def is_regular(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+
+@dataclass(slots=True)
+class Scan:
+    """Paths are relative and spelled as on disk; the root's is the empty string."""
+
+    started_ns: int = 0
+    files: dict[str, Signature] = field(default_factory=dict)
+    """Everything but directories. The size of a link or a special file is 0."""
+    directories: dict[str, bool] = field(default_factory=dict)
+    """Each directory that was met, and whether all of its entries were seen."""
+    over_limit: bool = False
+    too_deep: bool = False
+
+    def covers(self, path: str) -> bool:
+        """Whether the scan would have seen a file at this path, had there been one."""
+        while path:
+            path = path.rpartition("/")[0]
+            if path in self.directories:
+                return self.directories[path]
+        return False
+
+
+def scan(root: str, limit: int, *, nested_limit: int | None = None, skip_clutter: bool = True) -> Scan:
+    """Look at up to `limit` entries, of which up to `nested_limit` are below the top level.
+
+    Shallow directories come first, and small ones first among those. Clutter is caches, `.git`,
+    `node_modules` and virtual environments.
+    """
+    found = Scan(time.time_ns(), {}, {"": False})
+    level = [(0, "")]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[tuple[int, str]] = []
+        for _, directory in sorted(level):
+            count = _visit(root, directory, limit, skip_clutter, found, below)
+            if count > limit:
+                # The rest of this level is larger still, but there may be small directories below.
+                found.over_limit = True
+                limit -= _share(limit)
+                break
+            limit -= count
+        if not below:
+            return found
+        if nested_limit is not None:
+            limit = min(limit, nested_limit)
+        level = below
+    found.too_deep = True
+    return found
+
+
+def _share(limit: int) -> int:
+    """How much of the remaining limit goes to a directory that does not fit."""
+    return (limit + 1) // 2
+
+
+def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Scan, below: list[tuple[int, str]]) -> int:
+    """Record a directory in `found`, add its subdirectories to `below`, and return how many names were read."""
+    try:
+        fd = open_directory(root, directory.split("/") if directory else ())
+    except OSError as error:
+        # A directory that is gone is known to hold nothing. One that cannot be read is unknown.
+        found.directories[directory] = isinstance(error, FileNotFoundError)
+        return 0
+    names: list[str] = []
+    try:
+        with os.scandir(fd) as entries:
+            names = [entry.name for entry in islice(entries, limit + 1)]
+        if skip_clutter and directory and not _ENVIRONMENT_MARKERS.isdisjoint(names):
+            return 0
+        fits = len(names) <= limit
+        prefix = directory and directory + "/"
+        for name in names if fits else names[: _share(limit)]:
+            try:
+                status = os.lstat(name, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+            path, mode = prefix + name, status.st_mode
+            if not stat.S_ISDIR(mode):
+                size = status.st_size if stat.S_ISREG(mode) else 0
+                found.files[path] = Signature(
+                    status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns, mode, status.st_nlink
+                )
+                continue
+            found.directories[path] = False
+            if not (skip_clutter and name in _CLUTTER):
+                below.append((status.st_size, path))
+        found.directories[directory] = fits
+    except OSError:
+        pass  # The directory stays marked as not fully seen.
+    finally:
+        os.close(fd)
+    return len(names)

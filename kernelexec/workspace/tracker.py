@@ -1,0 +1,183 @@
+"""Which files a cell created, modified or deleted."""
+
+import base64
+import hashlib
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernelexec.errors import WorkspaceError
+from kernelexec.models.files import FileChange
+from kernelexec.workspace.folder import Folder
+from kernelexec.workspace.names import escape, mime_type
+from kernelexec.workspace.scan import MAX_DEPTH, Scan, Signature, scan
+
+MAX_TRACKED_ENTRIES = 10_000
+MAX_REPORTED_FILES = 1_000
+MAX_INLINE_FILE_BYTES = 5 << 20
+MAX_INLINE_CELL_BYTES = 20 << 20
+
+_SMALL_ENTRIES = 64
+# A tree that is over the limit gets a shorter scan, and now and then a full one in case it has shrunk.
+_SHORT_SCAN_ENTRIES = 500
+_FULL_SCAN_SECONDS = 30
+# File times can come from a clock that ticks only 100 times a second.
+_TICK_NS = 12_000_000
+_SECOND_NS = 1_000_000_000
+_MAX_DIGESTED_BYTES = 1 << 20
+
+Change = Literal["created", "modified", "deleted"]
+
+
+@dataclass(slots=True)
+class Changes:
+    """The files that changed, sorted by path, and a sentence for each way in which that list is incomplete."""
+
+    files: list[FileChange] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Diff:
+    """What the status of the files shows. False when there is certainly nothing to report."""
+
+    after: Scan
+    changed: dict[str, Change]
+    doubtful: dict[str, bytes]
+    """Files that only their content can tell about, with the digest that they had."""
+    notices: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.doubtful or self.notices)
+
+
+class Tracker:
+    """Compares a folder with a baseline, which `refresh` takes first. For one caller at a time."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._root = str(folder.root)
+        self._baseline = Scan()
+        self._digests: dict[str, bytes] = {}
+        self._full_scan_due = 0.0
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there was a last scan and it was tiny."""
+        last = self._baseline
+        return not last.over_limit and 0 < len(last.files) + len(last.directories) < _SMALL_ENTRIES
+
+    def refresh(self) -> None:
+        """Take the present state as the baseline."""
+        self._baseline = self._scan()
+        self._digest_recent_files()
+
+    def changes(self) -> Changes:
+        """What changed since the baseline. The present state becomes the baseline."""
+        diff = self.diff()
+        return self.describe(diff) if diff else Changes()
+
+    def diff(self) -> Diff:
+        """The first half of `changes`, which reads no file. It moves the baseline."""
+        before, after, digests = self._baseline, self._scan(), self._digests
+        self._baseline, self._digests = after, {}
+        diff = Diff(after, {}, {}, _scan_notices(before, after))
+        if not digests and before.files == after.files:
+            return diff
+        for path, new in after.files.items():
+            old = before.files.get(path)
+            if old is None:
+                if before.covers(path):
+                    diff.changed[path] = "created"
+            elif (old.inode, old.size, old.mtime_ns) != (new.inode, new.size, new.mtime_ns):
+                diff.changed[path] = "modified"
+            elif path in digests:
+                diff.doubtful[path] = digests[path]
+            elif old.ctime_ns != new.ctime_ns and (old.mode, old.links) == (new.mode, new.links):
+                # No chmod or hard link explains the new ctime, so the mtime was set back.
+                diff.changed[path] = "modified"
+        for path in before.files.keys() - after.files.keys():
+            if after.covers(path):
+                diff.changed[path] = "deleted"
+                self._full_scan_due = 0.0
+        return diff
+
+    def describe(self, diff: Diff) -> Changes:
+        """The second half of `changes`, which reads the files."""
+        changed, notices = dict(diff.changed), list(diff.notices)
+        for path, digest in diff.doubtful.items():
+            if self._digest(path, diff.after.files[path].size) not in (digest, None):
+                changed[path] = "modified"
+        if len(changed) > MAX_REPORTED_FILES:
+            notices.append(f"{len(changed):,} files changed; the list was cut short at {MAX_REPORTED_FILES:,}.")
+
+        def importance(path: str) -> tuple[bool, bool, int, str]:
+            return changed[path] == "deleted", not mime_type(path).startswith("image/"), path.count("/"), path
+
+        files = []
+        room = MAX_INLINE_CELL_BYTES
+        for path in sorted(changed, key=importance)[:MAX_REPORTED_FILES]:
+            signature = diff.after.files.get(path)
+            size, data = signature.size if signature else 0, None
+            cap = min(room, MAX_INLINE_FILE_BYTES)
+            if signature and signature.is_regular and size <= cap and (content := self._read(path, cap)) is not None:
+                size, data = len(content), base64.b64encode(content).decode()
+                room -= size
+            files.append(
+                FileChange(path=escape(path), change=changed[path], size=size, mime_type=mime_type(path), data=data)
+            )
+        self._digest_recent_files()
+        return Changes(sorted(files, key=lambda file: file.path), notices)
+
+    def _scan(self) -> Scan:
+        if self._baseline.over_limit and time.monotonic() < self._full_scan_due:
+            # The top level, where most results go, stays fully tracked for as long as it fits.
+            limit = MAX_TRACKED_ENTRIES if self._baseline.directories[""] else _SHORT_SCAN_ENTRIES
+            return scan(self._root, limit, nested_limit=_SHORT_SCAN_ENTRIES)
+        self._full_scan_due = time.monotonic() + _FULL_SCAN_SECONDS
+        return scan(self._root, MAX_TRACKED_ENTRIES)
+
+    def _digest_recent_files(self) -> None:
+        """Note the content of files so new that one more write could leave their times as they are."""
+        self._digests = {}
+        now, room, settled_ns = self._baseline.started_ns, _MAX_DIGESTED_BYTES, 0
+        for path, signature in self._baseline.files.items():
+            if not _is_recent(signature, now):
+                continue
+            if signature.size > room or len(self._digests) >= _SMALL_ENTRIES:
+                settled_ns = max(settled_ns, signature.ctime_ns + _TICK_NS)
+            elif digest := self._digest(path, signature.size):
+                self._digests[path] = digest
+                room -= signature.size
+        # For large or many files, letting the clock tick is quicker than reading them.
+        if settled_ns and (wait_ns := min(settled_ns - time.time_ns(), _TICK_NS)) > 0:
+            time.sleep(wait_ns / _SECOND_NS)
+
+    def _digest(self, path: str, size: int) -> bytes | None:
+        content = self._read(path, size)
+        return None if content is None else hashlib.sha256(content).digest()
+
+    def _read(self, path: str, cap: int) -> bytes | None:
+        """None when the file is gone, unreadable or larger than `cap` by now."""
+        try:
+            with self._folder.open_read(path) as file:
+                content = file.read(cap + 1)
+        except (WorkspaceError, OSError):
+            return None
+        return content if len(content) <= cap else None
+
+
+def _is_recent(signature: Signature, now_ns: int) -> bool:
+    # A time with no fraction is from a file system that keeps whole seconds, or even ones.
+    tick_ns = _TICK_NS if signature.ctime_ns % _SECOND_NS else 2 * _SECOND_NS + _TICK_NS
+    return abs(now_ns - signature.ctime_ns) < tick_ns and signature.is_regular
+
+
+def _scan_notices(before: Scan, after: Scan) -> list[str]:
+    if before.over_limit or after.over_limit:
+        reason = f"the workspace has more than {MAX_TRACKED_ENTRIES:,} entries"
+    elif before.too_deep or after.too_deep:
+        reason = f"directories are nested more than {MAX_DEPTH} deep"
+    else:
+        return []
+    return [f"File tracking was cut short because {reason}, so some changed files may not be listed."]

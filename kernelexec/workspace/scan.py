@@ -14,6 +14,9 @@ MAX_DEPTH = 64
 _CLUTTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".git", "node_modules"})
 _ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
 
+# The directories at one depth, each behind its sort key.
+_Level = list[tuple[int, int, str]]
+
 
 class Signature(NamedTuple):
     """What the status says of a file. Code can set `mtime_ns` as it likes, but not `ctime_ns`."""
@@ -54,14 +57,14 @@ class Scan:
 def scan(root: str, limit: int, *, nested_limit: int | None = None, skip_clutter: bool = True) -> Scan:
     """Look at up to `limit` entries, of which up to `nested_limit` are below the top level.
 
-    Shallow directories come first, and small ones first among those. Clutter is caches, `.git`,
-    `node_modules` and virtual environments.
+    Shallow directories come first; among those the small, then the newly changed. Clutter is caches,
+    `.git`, `node_modules` and virtual environments.
     """
     found = Scan(time.time_ns(), {}, {"": False})
-    level = [(0, "")]
+    level: _Level = [(0, 0, "")]
     for _ in range(MAX_DEPTH + 1):
-        below: list[tuple[int, str]] = []
-        for _, directory in sorted(level):
+        below: _Level = []
+        for _, _, directory in sorted(level):
             count = _visit(root, directory, limit, skip_clutter, found, below)
             if count > limit:
                 # The rest of this level is larger still, but there may be small directories below.
@@ -83,7 +86,7 @@ def _share(limit: int) -> int:
     return (limit + 1) // 2
 
 
-def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Scan, below: list[tuple[int, str]]) -> int:
+def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Scan, below: _Level) -> int:
     """Record a directory in `found`, add its subdirectories to `below`, and return how many names were read."""
     try:
         fd = open_directory(root, directory.split("/") if directory else ())
@@ -113,7 +116,7 @@ def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Sca
                 continue
             found.directories[path] = False
             if not (skip_clutter and name in _CLUTTER):
-                below.append((status.st_size, path))
+                below.append((status.st_size, -status.st_mtime_ns, path))
         found.directories[directory] = fits
     except OSError:
         pass  # The directory stays marked as not fully seen.

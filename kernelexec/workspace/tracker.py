@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Literal
@@ -106,7 +107,7 @@ class Tracker:
         """The second half of `changes`, which reads the files."""
         changed, notices = dict(diff.changed), list(diff.notices)
         for path, digest in diff.doubtful.items():
-            if self._digest(path, diff.after.files[path].size) not in (digest, None):
+            if self._digest(path) not in (digest, None):
                 changed[path] = "modified"
         if len(changed) > MAX_REPORTED_FILES:
             notices.append(f"{len(changed):,} files changed; the list was cut short at {MAX_REPORTED_FILES:,}.")
@@ -146,25 +147,25 @@ class Tracker:
                 continue
             if signature.size > room or len(self._digests) >= _SMALL_ENTRIES:
                 settled_ns = max(settled_ns, signature.ctime_ns + _TICK_NS)
-            elif digest := self._digest(path, signature.size):
+            elif digest := self._digest(path):
                 self._digests[path] = digest
                 room -= signature.size
         # For large or many files, letting the clock tick is quicker than reading them.
         if settled_ns and (wait_ns := min(settled_ns - time.time_ns(), _TICK_NS)) > 0:
             time.sleep(wait_ns / _SECOND_NS)
 
-    def _digest(self, path: str, size: int) -> bytes | None:
-        content = self._read(path, size)
+    def _digest(self, path: str) -> bytes | None:
+        content = self._read(path, _MAX_DIGESTED_BYTES)
         return None if content is None else hashlib.sha256(content).digest()
 
     def _read(self, path: str, cap: int) -> bytes | None:
         """None when the file is gone, unreadable or larger than `cap` by now."""
         try:
             with self._folder.open_read(path) as file:
-                content = file.read(cap + 1)
+                size = os.fstat(file.fileno()).st_size
+                return file.read(size) if size <= cap else None
         except (WorkspaceError, OSError):
             return None
-        return content if len(content) <= cap else None
 
 
 def _is_recent(signature: Signature, now_ns: int) -> bool:

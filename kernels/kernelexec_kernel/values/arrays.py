@@ -31,8 +31,9 @@ def reduce(value: Any, options: Options) -> Node:
         if options.allow_pickle and cls is not np.ma.MaskedArray:
             raise Unsupported
         if isinstance(value, np.ma.MaskedArray):
-            fill = np.empty((), value.dtype)
-            fill[()] = np.asarray(value.fill_value).astype(value.dtype)
+            fill = np.asarray(value.fill_value, object if value.dtype == object else None)
+            if value.dtype.kind in "SU" and fill.itemsize < value.itemsize:
+                fill = fill.astype(value.dtype)
             return Node("numpy.masked", np.asarray(value.data), np.ma.getmaskarray(value), fill, bool(value.hardmask))
         value = np.asarray(value)
     dtype = value.dtype
@@ -160,9 +161,10 @@ def _fields(dtype: Any, shape: tuple[int, ...], *fields: Any) -> Any:
 
 @builder("numpy.masked", np.ndarray, np.ndarray, np.ndarray, bool, opaque=True)
 def _masked(data: Any, mask: Any, fill: Any, hard: bool) -> Any:
-    require((fill.shape, fill.dtype) == ((), data.dtype), "a fill value does not match its array")
+    require(fill.shape == (), "a fill value is not a scalar")
     require((mask.shape, mask.dtype) == (data.shape, np.ma.make_mask_descr(data.dtype)), "bad mask")
-    return np.ma.MaskedArray(data, mask, fill_value=fill, hard_mask=hard)
+    # A fill value has its array's dtype unless it is the default, which may not fit.
+    return np.ma.MaskedArray(data, mask, fill_value=fill if fill.dtype == data.dtype else None, hard_mask=hard)
 
 
 builder("numpy.field", np.ndarray, opaque=True)(lambda array: array)

@@ -81,8 +81,13 @@ class Digester:
             by_state = not isinstance(value, (type, io.IOBase)) and type(value) not in copyreg.dispatch_table
             recipe = value.__reduce_ex__(4) if by_state else None
             if isinstance(recipe, tuple):
-                parts = [list(part) if part and place in (3, 4) else part for place, part in enumerate(recipe)]
-                if isinstance(value, (set, frozenset)) and parts[1] == (list(value),):
+                parts = [list(part) if part is not None and i in (3, 4) else part for i, part in enumerate(recipe)]
+                # By name, since the pickle of a class from a script or a function differs in each process.
+                cls = type(value)
+                name = Node("class", cls.__module__, cls.__qualname__)
+                parts[0] = name if parts[0] is cls else parts[0]
+                parts[1] = tuple(name if argument is cls else argument for argument in parts[1])
+                if isinstance(value, (set, frozenset)) and recipe[1] == (list(value),):
                     parts[1] = set(value)
                 return 1, self.tokens(parts, depth)
         except (ShapeError, RecursionError):

@@ -8,6 +8,7 @@ import re
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -60,13 +61,15 @@ def reduce(value: Any, options: Options) -> Node:
     if isinstance(value, pd.Index):
         return Node("pandas.index", _values(value), value.name, _frequency(value, options))
     if isinstance(value, pd.Timestamp):
-        return Node("pandas.timestamp", value.asm8, portable_zone(value.tz))
+        return Node("pandas.timestamp", value.asm8, _zone(value.tz))
     if isinstance(value, pd.Timedelta):
         return Node("pandas.timedelta", value.asm8)
     if isinstance(value, pd.Period):
         return Node("pandas.period", value.ordinal, value.freqstr)
     if isinstance(value, pd.Interval):
         return Node("pandas.interval", value.left, value.right, value.closed)
+    if isinstance(value, pd.api.extensions.ExtensionDtype):
+        return Node("pandas.dtype", pd.array([], value))
     if isinstance(value, ARRAY):
         return _extension_array(value, options)
     raise Unsupported
@@ -76,7 +79,16 @@ def _values(holder: Any) -> Any:
     return np.asarray(holder) if isinstance(holder.dtype, np.dtype) else holder.array
 
 
+def _zone(zone: Any) -> object:
+    """A zone that pandas made from a name goes by that name: each version has its own class, and they are unequal."""
+    portable = portable_zone(zone)
+    native = type(zone).__module__.startswith("zoneinfo" if PANDAS_3 else "pytz")
+    key = getattr(portable, "key", None)
+    return Node("pandas.zone", portable) if native and key and key != "UTC" else portable
+
+
 def _labels(index: Any) -> Node:
+    index = index.to_flat_index()
     # A range is free to write but not to look things up in, so it pays a byte a label.
     return Node("pandas.labels", index, bytes(len(index) if isinstance(index, pd.RangeIndex) else 0))
 
@@ -110,12 +122,12 @@ def _extension_array(array: Any, options: Options) -> Node:
     if isinstance(dtype, pd.CategoricalDtype):
         return Node("pandas.categorical", array.codes, _labels(array.categories), bool(array.ordered))
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return Node("pandas.zoned", np.asarray(array.tz_convert(None)), portable_zone(dtype.tz))
+        return Node("pandas.zoned", np.asarray(array.tz_convert(None)), _zone(dtype.tz))
     if isinstance(dtype, pd.PeriodDtype):
         return Node("pandas.periods", array.asi8, array.freqstr)
     if isinstance(dtype, pd.IntervalDtype):
         return Node("pandas.intervals", _values(array.left), _values(array.right), array.closed)
-    if isinstance(array, tuple(MASKED.values())):
+    if type(array) in MASKED.values():
         return Node("pandas.masked", array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
     if isinstance(dtype, pd.SparseDtype):
         return Node("pandas.sparse", array.to_dense(), dtype.fill_value, array.kind)
@@ -197,6 +209,7 @@ def _index(values: Any, name: object, frequency: Any) -> Any:
 @builder("pandas.labels", pd.Index, bytes)
 def _build_labels(index: Any, payment: bytes) -> Labels:
     require(not isinstance(index, pd.RangeIndex) or len(index) <= len(payment), "a range of labels is too long")
+    require(not isinstance(index, pd.MultiIndex), "labels have levels of their own")
     if index.dtype == object:
         check_hashes(index.tolist())
     return Labels(index)
@@ -279,6 +292,8 @@ def _sparse(values: Any, fill: object, kind: str) -> Any:
 
 
 BOUND = (int, float, np.number, pd.Timestamp, pd.Timedelta)
+builder("pandas.zone", ZoneInfo)(lambda zone: pd.DatetimeTZDtype(tz=zone.key).tz)
+builder("pandas.dtype", pd.api.extensions.ExtensionArray)(lambda array: array.dtype)
 builder("pandas.NA")(lambda: pd.NA)
 builder("pandas.NaT")(lambda: pd.NaT)
 builder("pandas.name", object)(Name)

@@ -103,7 +103,12 @@ def _library_module(cls: type) -> Any:
 def reduce(value: object, options: Options) -> object:
     """Give a node or a plain builtin that stands for `value`, or raise `Unsupported`."""
     cls: Any = type(value)
-    return _library_module(cls).reduce(value, options)
+    try:
+        return _library_module(cls).reduce(value, options)
+    except (Unsupported, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        raise Unsupported(str(error)) from error
 
 
 def require(condition: object, message: str) -> None:

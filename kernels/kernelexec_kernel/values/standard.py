@@ -151,7 +151,7 @@ REDUCERS: dict[type, Callable[[Any], object]] = {
     Decimal: lambda value: Node("Decimal", Decimal.__str__(value)),
     Fraction: lambda value: Node("Fraction", int(value.numerator), int(value.denominator)),
     UUID: lambda value: Node("UUID", value.bytes),
-    **{cls: lambda value, name=name: Node("path", name, str(value)) for name, cls in PATHS.items()},  # type: ignore[misc]
+    **{cls: lambda value, name=name: Node("path", name, str(value)) for name, cls in PATHS.items()},
     dict: _mapping,
     **{cls: cls for cls in (list, tuple, set, frozenset)},
     bytes: lambda value: bytes(memoryview(value)),

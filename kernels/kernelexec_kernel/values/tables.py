@@ -17,8 +17,8 @@ from .standard import named_zone
 METADATA = (dict, NoneType)
 LISTS = {"list": pa.list_, "large_list": pa.large_list, "fixed_size_list": pa.list_}
 # Views may point at the same bytes many times over, so they travel as plain strings.
-VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary(), **VIEWS}
+VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary(), **VIEWS}
 DECIMALS = ("decimal32", "decimal64", "decimal128", "decimal256")
 
 
@@ -35,13 +35,20 @@ def reduce(value: Any, options: Options) -> Node:
 
 def column(data: Any, options: Options, where: str = "") -> Node:
     description = _describe(data.type)
+    parts: list[Any]
     if options.canonical:
-        whole = data.cast(LARGE[data.type]) if data.type in LARGE else data
+        whole = _cast(data, LARGE.get(data.type.id))
         parts = [_content(pa.concat_arrays(whole.chunks) if whole.num_chunks > 1 else whole.chunk(0))] if data else []
     else:
-        chunks = data.cast(VIEWS[data.type]).chunks if data.type in VIEWS else data.chunks
-        parts = [layout(chunk) for chunk in chunks]
+        parts = [layout(chunk) for chunk in _cast(data, VIEWS.get(data.type.id)).chunks]
     return Node("pyarrow.column", description, *parts, where=where)
+
+
+def _cast(data: Any, kind: Any) -> Any:
+    try:
+        return data if kind is None else data.cast(kind)
+    except pa.ArrowNotImplementedError:  # Older versions cannot cast views.
+        return pa.chunked_array([chunk.to_pylist() for chunk in data.chunks], kind)
 
 
 def _family(arrow_type: Any) -> str:
@@ -55,7 +62,7 @@ def _field(field: Any) -> Node:
 def _describe(kind: Any) -> Node:
     family = _family(kind)
     fields = [kind.field(position) for position in range(kind.num_fields)]
-    if any(field.type in VIEWS for field in fields):
+    if any(field.type.id in VIEWS for field in fields):
         raise Unsupported(f"Arrow type {kind} has no data-only form")
     if family in LISTS:
         return Node("pyarrow.list", family, _field(kind.value_field), *[kind.list_size] if "fixed" in family else [])
@@ -64,7 +71,7 @@ def _describe(kind: Any) -> Node:
     if family == "map":
         _describe(fields[0].type)
         return Node("pyarrow.map", _field(kind.key_field), _field(kind.item_field), kind.keys_sorted)
-    if family == "dictionary" and kind.value_type not in VIEWS:
+    if family == "dictionary" and kind.value_type.id not in VIEWS:
         return Node("pyarrow.dictionary", _describe(kind.index_type), _describe(kind.value_type), kind.ordered)
     if family == "timestamp":
         return Node("pyarrow.timestamp", kind.unit, kind.tz)
@@ -132,7 +139,7 @@ def _assemble(kind: Any, parts: tuple[Any, ...]) -> Any:
         indices = _assemble(kind.index_type, (length, valid, data, []))
         (dictionary,) = children
         return pa.DictionaryArray.from_arrays(indices, _assemble(kind.value_type, dictionary), ordered=kind.ordered)
-    require(kind not in VIEWS and len(children) == kind.num_fields, "an Arrow array does not match its type")
+    require(kind.id not in VIEWS and len(children) == kind.num_fields, "an Arrow array does not match its type")
     if pa.types.is_null(kind):
         return pa.nulls(length)
     arrays = [_assemble(kind.field(position).type, child) for position, child in enumerate(children)]
@@ -148,9 +155,9 @@ def _assemble(kind: Any, parts: tuple[Any, ...]) -> Any:
 
 @builder("pyarrow.column", pa.DataType, rest=tuple)
 def build_column(kind: Any, *chunks: tuple[Any, ...]) -> Any:
-    stored = VIEWS.get(kind, kind)
+    stored = VIEWS.get(kind.id, kind)
     data = pa.chunked_array([_assemble(stored, chunk) for chunk in chunks], stored)
-    return data if stored is kind else data.cast(kind)
+    return data if stored is kind else _cast(data, kind)
 
 
 def _metadata(metadata: dict[Any, Any] | None) -> dict[bytes, bytes] | None:

@@ -14,7 +14,7 @@ from .kinds import MAX_DEPTH, DecodeError, EncodeError, Node, Options, Raw, Shap
 SIGNATURE = b"KXV\x01"
 NONE, TRUE, FALSE, INT, FLOAT, SHORT_STR, BIG_INT, STR, BYTES, RAW, REFERENCE, NODE, PICKLE = b"NTFifsISBRrnp"
 LIST, TUPLE, SET, FROZENSET, DICT, PACKED, ITEMS = b"ltezd#*"
-CONTAINER_TAGS = {list: LIST, tuple: TUPLE, set: SET, frozenset: FROZENSET, dict: DICT}
+CONTAINER_TAGS: dict[type, int] = {list: LIST, tuple: TUPLE, set: SET, frozenset: FROZENSET, dict: DICT}
 CONTAINER_TYPES = {tag: cls for cls, tag in CONTAINER_TAGS.items()}
 TAGGED_INT, TAGGED_FLOAT, SIZE = struct.Struct("<Bq"), struct.Struct("<Bd"), struct.Struct("<Q")
 MAX_KEY_INT_BYTES = 65_536 // 8 + 1

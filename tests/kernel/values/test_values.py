@@ -111,7 +111,7 @@ SAMPLES = [
     {(1, 2): {3}, None: frozenset([4])},
     [OrderedDict(b=1, a=2), Counter("aab"), deque([1], 3), defaultdict(list, a=[1])],
     [dt.datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=PARIS), dt.date.min, dt.timedelta(-1, 2, 3)],
-    [dt.time(1, tzinfo=dt.timezone(dt.timedelta(hours=2), "X")), dt.timezone.utc],
+    [dt.time(1, tzinfo=dt.timezone(dt.timedelta(hours=2), "X")), dt.timezone(dt.timedelta(0))],
     [Decimal("-1.50"), Fraction(1, 3), UUID(int=5), pathlib.Path("a/b"), pathlib.PureWindowsPath("c:/x")],
     [1, None, "a", 2.5, True, ""] * 8,
     ["a\0b"] * 40,
@@ -135,6 +135,9 @@ SAMPLES = [
     FRAME.set_index(["int", "text"])[["float"]].unstack(0),
     pd.DataFrame([[1, "a", 2]], columns=[0, 0, ("a", 1)]),
     pd.DataFrame(),
+    FRAME.dtypes,
+    np.ma.array(["a", "b"], mask=[0, 1]),
+    np.ma.array([1, 2], "i1", mask=[0, 1]),
     pd.Series([1, 2, 3], DAYS, name=("a", 1)),
     pd.Series([dt.datetime(2024, 1, 1)], dtype=object),
     pd.date_range("2024-01-01", periods=3, freq="ME"),
@@ -306,3 +309,10 @@ def test_builtins_import_no_data_library():
         "print({'numpy', 'pandas', 'pyarrow', 'cloudpickle'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_class_defined_again_keeps_its_instances_digest():
+    def build():
+        return dataclasses.make_dataclass("Local", ["array"])(np.arange(3))
+
+    assert digest(build()) == digest(build())

@@ -1,0 +1,83 @@
+"""The one private event loop on which the engine runs, and its threads for blocking work."""
+
+import asyncio
+import os
+import socket
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, ParamSpec, TypeVar
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_starting = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_tasks: set[asyncio.Task[Any]] = set()
+_lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def get_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    if _loop is None:
+        with _starting:
+            if _loop is None:
+                loop = asyncio.SelectorEventLoop()
+                threading.Thread(target=loop.run_forever, name="kernelexec", daemon=True).start()
+                _loop = loop
+    return _loop
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Starts `work` from any thread. Work starts in the order in which it was submitted, and is never cancelled."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    async def deliver() -> None:
+        try:
+            future.set_result(await work)
+        except BaseException as error:
+            future.set_exception(error)
+
+    get_loop().call_soon_threadsafe(lambda: start(deliver()))
+    return future
+
+
+async def wait(future: Future[T]) -> T:
+    """Awaits submitted work from a caller's own loop."""
+    return await asyncio.wrap_future(future)
+
+
+def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Starts `work` from the loop itself. The loop holds its tasks only weakly."""
+    task = get_loop().create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
+
+
+async def offload(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Runs blocking work in a thread."""
+    try:
+        done = get_loop().run_in_executor(None, lambda: function(*args, **kwargs))
+    except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+        return function(*args, **kwargs)
+    return await done
+
+
+def lifeline() -> tuple[socket.socket, socket.socket]:
+    """A socket pair whose far end sees EOF when this process ends, even if it has forked."""
+    pair = socket.socketpair()
+    _lifelines.update(pair)
+    return pair
+
+
+def _reset_in_child() -> None:
+    global _loop, _starting
+    _loop, _starting = None, threading.Lock()
+    for connection in list(_lifelines):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_reset_in_child)

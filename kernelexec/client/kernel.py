@@ -1,0 +1,154 @@
+"""A running kernel: one request at a time, each answered on time whatever the kernel does."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelexec.background import offload
+from kernelexec.client import messages
+from kernelexec.client.link import Link
+from kernelexec.errors import KernelStartError
+from kernelexec.workspace import Folder, remove_tree
+from kernelexec_kernel.text import BoundedText
+from kernelexec_kernel.wire import Message, ProtocolError
+
+StopReason = Literal["timeout", "interrupted", "out_of_memory"]
+
+START_SECONDS = 60
+# The front kills a worker two seconds after an interrupt. This is for a front that fails to.
+LAST_DEADLINE_SECONDS = 5
+_KILLED = 137
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: messages.Reply
+    seconds: float
+    stop_reason: StopReason | None = None
+    """Why the host cut the request short, if it did."""
+    failure: str | None = None
+    """What became of the kernel as a whole, if it did not survive."""
+
+
+@dataclass
+class _Request:
+    answer: asyncio.Future[Answer]
+    on_output: Callable[[messages.Output], None] | None
+    began: float
+    timer: asyncio.TimerHandle
+    stop_reason: StopReason | None = None
+
+
+class Kernel:
+    def __init__(self, folder: Path, max_output: int) -> None:
+        """`folder` is the kernel's own, and is removed with it."""
+        self.folder = folder
+        self.exchange = Folder(folder / "exchange")
+        """Values cross in files here, so that large ones need not pass through the front."""
+        self.exchange_inside = str(folder / "exchange")
+        self.pid = 0
+        self.failure: str | None = None
+        self.workers: set[str] = set()
+        self._max_output = max_output
+        self._background = BoundedText(max_output)
+        self._link = Link(self._on_message, self._on_end)
+        self._spawned = asyncio.Event()
+        self._request: _Request | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self._link.is_open
+
+    async def connect(self, connection: socket.socket, settings: Message) -> bool:
+        """Whether a kernel turned up at the other end of `connection`."""
+        await self._link.open(connection)
+        self._link.send({"type": "settings", "max_output": self._max_output, **settings})
+        timer = asyncio.get_running_loop().call_later(START_SECONDS, self._link.end, "did not answer in time")
+        await self._spawned.wait()
+        timer.cancel()
+        return self.pid > 0
+
+    async def start_worker(self, worker: str) -> None:
+        if worker in self.workers:
+            return
+        stderr = BoundedText(4000)
+
+        def collect(output: messages.Output) -> None:
+            if isinstance(output, messages.Stream):
+                stderr.extend(output.text, output.omitted, output.tail)
+
+        answer = await self.request({"type": "start", "worker": worker}, START_SECONDS, collect)
+        if answer.reply.died is None and not answer.reply.refusal:
+            self.workers.add(worker)
+            return
+        if answer.stop_reason == "timeout":
+            cause = f"it was not ready within {START_SECONDS} seconds"
+        else:
+            cause = answer.reply.refusal or f"it {answer.failure or f'exited with code {answer.reply.died}'}"
+        raise KernelStartError(f"The kernel could not be started: {cause}\n{stderr.render()}".strip())
+
+    async def request(
+        self, message: Message, timeout: float, on_output: Callable[[messages.Output], None] | None = None
+    ) -> Answer:
+        if not self.is_alive:
+            return Answer(messages.Reply(died=_KILLED), 0.0, failure=self.failure)
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(timeout, self.stop, "timeout")
+        request = self._request = _Request(loop.create_future(), on_output, time.monotonic(), timer)
+        self._link.send(message)
+        answer = await request.answer
+        if answer.reply.died is not None:
+            self.workers.discard(message["worker"])
+        return answer
+
+    def stop(self, reason: StopReason) -> None:
+        """Interrupts the running request, if there is one."""
+        request = self._request
+        if request and not request.stop_reason:
+            request.stop_reason = reason
+            request.timer.cancel()
+            loop = asyncio.get_running_loop()
+            request.timer = loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
+            self._link.send({"type": "interrupt"})
+
+    def take_background(self) -> BoundedText:
+        """What earlier cells' threads and processes have printed since this was last called."""
+        background, self._background = self._background, BoundedText(self._max_output)
+        return background
+
+    async def close(self) -> None:
+        self._link.end("was closed")
+        await self._link.wait_closed()
+        await offload(remove_tree, self.folder)
+
+    def _on_message(self, message: messages.KernelMessage) -> None:
+        if isinstance(message, messages.Spawned) and not self._spawned.is_set():
+            self.pid = message.pid
+            self._spawned.set()
+        elif isinstance(message, messages.Failed) and not self.workers:
+            self._link.end(f"failed: {message.reason[:2000]}")
+        elif self._request is None or isinstance(message, messages.Spawned | messages.Failed):
+            raise ProtocolError(f"a {message.type!r} message was not asked for")
+        elif isinstance(message, messages.Reply):
+            self._finish(self._request, message)
+        elif isinstance(message, messages.Stream) and (message.name == "background" or not self._request.on_output):
+            self._background.extend(message.text, message.omitted, message.tail)
+        elif self._request.on_output:
+            self._request.on_output(message)
+
+    def _on_end(self, reason: str) -> None:
+        self.failure = reason
+        self._spawned.set()
+        if self._request:
+            self._finish(self._request, messages.Reply(started=True, stopped=True, died=_KILLED))
+
+    def _finish(self, request: _Request, reply: messages.Reply) -> None:
+        self._request = None
+        request.timer.cancel()
+        # A cell that finished just as its time ran out was never interrupted.
+        reason = request.stop_reason if reply.stopped else None
+        request.answer.set_result(Answer(reply, time.monotonic() - request.began, reason, self.failure))

@@ -1,0 +1,103 @@
+"""From what a kernel answered to the result that the caller gets."""
+
+import signal
+from collections.abc import Sequence
+
+from kernelexec.client import images
+from kernelexec.client.kernel import Answer
+from kernelexec.client.transcript import Transcript
+from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image
+from kernelexec.models.results import State, Status
+from kernelexec_kernel.text import BoundedText, clean, shorten
+
+_EXIT_CODES = {"timeout": 124, "interrupted": 130, "out_of_memory": 137}
+_INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
+
+
+def build_result(
+    answer: Answer,
+    transcript: Transcript,
+    *,
+    timeout: float,
+    max_output: int,
+    background: BoundedText,
+    files: list[FileChange],
+    notices: Sequence[str],
+    state: State,
+    execution_count: int,
+    session_id: str,
+) -> ExecutionResult:
+    status, exit_code, error = _verdict(answer, timeout)
+    errors = BoundedText(max_output)
+    errors.extend(*transcript.stderr.parts())
+    if error:
+        name, value, traceback = (
+            shorten(clean(text), max_output) for text in (error.name, error.value, error.traceback)
+        )
+        errors.add_lines(clean(error.traceback))
+        error = ErrorInfo(name=name, value=value, traceback=traceback)
+    output = transcript.output()
+    return ExecutionResult(
+        output=output.render(),
+        errors=errors.render(),
+        stdout=transcript.stdout.render(),
+        stderr=transcript.stderr.render(),
+        status=status,
+        exit_code=exit_code,
+        state=state,
+        error=error,
+        images=_with_image_files(transcript.images, files, answer.reply.chart_files),
+        displays=transcript.displays,
+        files=files,
+        background_output=background.render(),
+        truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
+        notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices])),
+        execution_time=answer.seconds,
+        execution_count=execution_count,
+        session_id=session_id,
+    )
+
+
+def describe_death(answer: Answer) -> str:
+    """How a worker ended, as in "The kernel ..."."""
+    code = answer.reply.died or 0
+    if answer.failure:
+        return answer.failure
+    if code - 128 in list(signal.Signals):
+        return f"was killed by {signal.Signals(code - 128).name} ({signal.strsignal(code - 128)})"
+    return f"exited with code {code}"
+
+
+def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
+    reply = answer.reply
+    if answer.stop_reason:
+        name, value = {
+            "timeout": ("Timeout", f"the cell was stopped after its limit of {timeout:g} s"),
+            "interrupted": ("Interrupted", "the cell was stopped on request"),
+            "out_of_memory": ("OutOfMemory", "the cell was stopped for going past the session's memory limit"),
+        }[answer.stop_reason]
+        return answer.stop_reason, _EXIT_CODES[answer.stop_reason], _engine_error(name, value, reply.error)
+    if reply.died is not None:
+        return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {describe_death(answer)}", None)
+    if reply.exit_code or reply.error:
+        return "error", reply.exit_code or 1, reply.error
+    return "ok", 0, None
+
+
+def _engine_error(name: str, value: str, raised: ErrorInfo | None) -> ErrorInfo:
+    """The engine's reason, after the frames that show where the cell had got to."""
+    lines = raised.traceback.split("\n") if raised else []
+    if raised and raised.name in _INTERRUPTIONS:
+        lines.pop()
+    return ErrorInfo(name=name, value=value, traceback="\n".join([*lines, f"{name}: {value}"]))
+
+
+def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: list[str]) -> list[Image]:
+    """Adds the pictures that the cell wrote to files, unless they were shown anyway."""
+    charts = set(chart_files)
+    pictures = (file for file in files if file.mime_type in images.RASTER_TYPES and file.path not in charts)
+    written = filter(None, (images.from_base64(file.data) for file in pictures))
+    unique = {image.data: image for image in written}
+    for image in shown:
+        unique.pop(image.data, None)
+    return [*shown, *unique.values()]

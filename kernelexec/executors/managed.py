@@ -1,0 +1,79 @@
+"""An executor whose sessions are kept by a `SessionManager`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernelexec import background, languages
+from kernelexec.errors import OptionError
+from kernelexec.executors.base import BaseCodeExecutor
+from kernelexec.executors.context import CodeExecutorContext
+from kernelexec.launchers import Launcher
+from kernelexec.sessions import AsyncSession, Session, SessionManager, asynchronous, blocking
+from kernelexec.sessions.blocking import TextCallback
+from kernelexec.sessions.cell import Cell, InputFiles
+from kernelexec.sessions.handles import SessionHandle
+
+
+class ManagedExecutor(BaseCodeExecutor):
+    def __init__(self, launcher: Launcher, **options: Any) -> None:
+        self.manager = SessionManager(launcher, **options)
+
+    def execute(
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        *,
+        timeout: float | None = None,
+        atomic: bool = False,
+        input_files: InputFiles | None = None,
+        env: Mapping[str, str] | None = None,
+        on_stdout: TextCallback | None = None,
+        on_stderr: TextCallback | None = None,
+        **unknown: object,
+    ) -> dict[str, Any]:
+        cell = Cell.check(code, language, timeout, atomic, input_files, env, **unknown)
+        session = self._attach(context, cell)
+        try:
+            return blocking.run_cell(session, cell, on_stdout, on_stderr).to_dict()
+        finally:
+            if context is None:
+                session.close().result()
+
+    async def aexecute(
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        *,
+        on_stdout: TextCallback | None = None,
+        on_stderr: TextCallback | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        cell = Cell.check(code, language, **options)
+        session = self._attach(context, cell)
+        try:
+            return (await asynchronous.run_cell(session, cell, on_stdout, on_stderr)).to_dict()
+        finally:
+            if context is None:
+                await background.wait(session.close())
+
+    def get_supported_languages(self) -> list[str]:
+        return languages.supported()
+
+    def session(self, session_id: str) -> Session:
+        return self.manager.session(session_id)
+
+    def async_session(self, session_id: str) -> AsyncSession:
+        return AsyncSession(SessionHandle(self.manager._handle, session_id))
+
+    def close(self) -> None:
+        self.manager.close()
+
+    def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> SessionHandle:
+        context = CodeExecutorContext() if context is None else context
+        if not isinstance(context, CodeExecutorContext):
+            raise OptionError(f"Invalid context: it should be a CodeExecutorContext, not {type(context).__name__}")
+        cell.seeds = context._seeds
+        context._session = SessionHandle(self.manager._handle, context.session_id, context.working_directory)
+        return context._session

@@ -1,0 +1,44 @@
+"""The seam between sessions and the places where kernels run."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from kernelexec.client.kernel import Kernel
+from kernelexec.launchers.scratch import Scratch
+from kernelexec.options import Options
+
+
+class Provisioner(ABC):
+    """Starts kernels for one manager. Its coroutines run on the engine's loop."""
+
+    python_worker: str
+    """The worker that runs Python cells."""
+    is_trusted: bool
+    """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
+
+    @abstractmethod
+    async def start(self, workspace: Path) -> Kernel:
+        """A new kernel that is ready for its first Python cell."""
+
+    @abstractmethod
+    async def wait_until_warm(self) -> None:
+        """Returns once new kernels are as quick as they will get."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Called after all of its kernels have been closed."""
+
+    def conditions(self) -> object:
+        """Whatever a kernel takes from the host when it starts. One started under other conditions is out of date."""
+        return None
+
+
+class Launcher(ABC):
+    """A way to run kernels, to be given to a `SessionManager`. Its methods are not for users to call or override."""
+
+    _options: ClassVar[type[Options]] = Options
+
+    @abstractmethod
+    def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
+        """Checks that `options` can be honoured, and starts nothing yet."""

@@ -1,0 +1,101 @@
+"""Starts kernels on this machine by forking them from a warm template."""
+
+import asyncio
+import os
+import shutil
+import sys
+from abc import abstractmethod
+from pathlib import Path
+
+from kernelexec.client.kernel import Kernel
+from kernelexec.errors import KernelStartError, OptionError
+from kernelexec.launchers.base import Provisioner
+from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.template import Template
+from kernelexec.options import Options, is_startup_variable
+from kernelexec_kernel.wire import Message
+
+KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+_CONCURRENT_STARTS = 8
+
+
+class ForkingProvisioner(Provisioner):
+    def __init__(self, options: Options, scratch: Scratch) -> None:
+        self.python = _find_interpreter(options.python)
+        # Forking after the data stack is loaded is safe only on Linux.
+        kernel = options.kernel or (None if sys.platform == "linux" else "")
+        self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
+        self._options = options
+        self._scratch = scratch
+        self._templates: dict[frozenset[tuple[str, str]], Template] = {}
+        self._starts = asyncio.Semaphore(_CONCURRENT_STARTS)
+
+    @abstractmethod
+    def _environment(self) -> dict[str, str]:
+        """The environment for a kernel that starts now."""
+
+    @abstractmethod
+    def _settings(self, kernel: Kernel, workspace: Path) -> Message:
+        """What the kernel's keeper needs to set it up."""
+
+    def _template_environment(self) -> dict[str, str]:
+        return self._environment()
+
+    def conditions(self) -> object:
+        return self._environment()
+
+    async def start(self, workspace: Path) -> Kernel:
+        async with self._starts:
+            template = await self._template()
+            kernel = await self._fork(template, workspace)
+            if kernel is None and template.was_ready:
+                await template.close()  # Someone killed it, and its successor may do better.
+                kernel = await self._fork(template := await self._template(), workspace)
+        if kernel is None:
+            raise await template.failure()
+        return kernel
+
+    async def wait_until_warm(self) -> None:
+        await (await self._template()).wait_until_warm()
+
+    async def close(self) -> None:
+        while self._templates:
+            await self._templates.popitem()[1].close()
+
+    async def _template(self) -> Template:
+        env = self._template_environment()
+        key = frozenset((name, value) for name, value in env.items() if is_startup_variable(name))
+        old = self._templates.get(key)
+        if old and old.is_alive:
+            return old
+        new = self._templates[key] = Template(
+            self.python, env, self._scratch.new_folder("template"), self.python_worker
+        )
+        if old:
+            await old.close()
+        return new
+
+    async def _fork(self, template: Template, workspace: Path) -> Kernel | None:
+        kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
+        (kernel.folder / "exchange").mkdir()
+        settings = self._settings(kernel, workspace)
+        try:
+            if await kernel.connect(template.fork(), settings):
+                await kernel.start_worker(self.python_worker)
+                return kernel
+        except KernelStartError:
+            await kernel.close()
+            raise
+        await kernel.close()
+        return None
+
+
+def _find_interpreter(python: str | None) -> str:
+    """Accepts a program's name or path, or a virtual environment's folder."""
+    if python is None:
+        return sys.executable
+    path = os.path.expanduser(python)
+    found = shutil.which(path) or shutil.which(os.path.join(path, "bin", "python"))
+    if found is None:
+        raise OptionError(f"Invalid python={python!r}: it is neither an interpreter nor a virtual environment")
+    return os.path.abspath(found)

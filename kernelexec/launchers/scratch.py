@@ -1,0 +1,49 @@
+"""A manager's temporary folder. One that a killed host left behind is removed by the next."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from kernelexec.workspace import remove_tree
+
+_PREFIX = "kernelexec-"
+_LOCK = "in-use.lock"
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._lock: int | None = None
+
+    @functools.cached_property
+    def root(self) -> Path:
+        root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        # Locked before it gets its name, or another process could take the folder for abandoned.
+        self._lock = os.open(root / "unlocked", os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        os.rename(root / "unlocked", root / _LOCK)
+        return root
+
+    def new_folder(self, kind: str) -> Path:
+        folder = self.root / f"{kind}-{secrets.token_hex(6)}"
+        folder.mkdir()
+        return folder
+
+    def remove(self) -> None:
+        if self._lock is not None:
+            remove_tree(self.root)
+            os.close(self._lock)
+            self._lock = None
+
+
+def remove_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
+                continue
+            with open(folder / _LOCK, "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove_tree(folder)

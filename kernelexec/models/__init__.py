@@ -1,0 +1,21 @@
+"""What a session returns. Plain data: nothing here knows about kernels."""
+
+from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEvent, TextEvent
+from kernelexec.models.files import FileChange, FileInfo
+from kernelexec.models.results import Display, ErrorInfo, ExecutionResult, Image, SessionInfo, VariableInfo
+
+__all__ = [
+    "ClearEvent",
+    "Display",
+    "DisplayEvent",
+    "ErrorInfo",
+    "Event",
+    "ExecutionResult",
+    "FileChange",
+    "FileInfo",
+    "Image",
+    "ResultEvent",
+    "SessionInfo",
+    "TextEvent",
+    "VariableInfo",
+]

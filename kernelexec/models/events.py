@@ -1,0 +1,35 @@
+"""What `Session.stream` yields while a cell runs. The last event is always the result."""
+
+from typing import Literal
+
+from kernelexec.models.results import Display, ExecutionResult, Model
+
+
+class TextEvent(Model):
+    """Printed text. A leading carriage return redraws the current line, as on a terminal."""
+
+    type: Literal["stdout", "stderr"]
+    text: str
+
+
+class DisplayEvent(Model):
+    type: Literal["display"] = "display"
+    display: Display
+    update: bool = False
+    """Whether it replaces the earlier display with the same `display_id`."""
+
+
+class ClearEvent(Model):
+    """The cell called `clear_output`."""
+
+    type: Literal["clear"] = "clear"
+    wait: bool = False
+    """Whether to keep the old output until there is new output."""
+
+
+class ResultEvent(Model):
+    type: Literal["result"] = "result"
+    result: ExecutionResult
+
+
+Event = TextEvent | DisplayEvent | ClearEvent | ResultEvent

@@ -1,0 +1,83 @@
+"""The options that executors and session managers share, and the checks on them."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from kernelexec.errors import OptionError
+
+_READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLOTLIB|OMP_|OPENBLAS_|MKL_).*|.*_THREADS")
+
+
+def is_startup_variable(name: str) -> bool:
+    """Whether an environment variable is read only when an interpreter or a library starts."""
+    return _READ_AT_STARTUP.fullmatch(name) is not None
+
+
+def _check_environment(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} or its value cannot be in an environment")
+        os.fsencode(name + value)
+    return env
+
+
+def _to_absolute_path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise ValueError("it should be a path")
+    return Path(value).expanduser().absolute()
+
+
+def _to_dict(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(gt=0)]
+Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
+AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
+
+
+class Arguments(BaseModel):
+    """Keyword arguments whose faults are reported as `OptionError`."""
+
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def check(cls, **arguments: Any) -> Self:
+        try:
+            return cls(**arguments)
+        except ValidationError as error:
+            raise OptionError("; ".join(cls._explain(fault) for fault in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, fault: Any) -> str:
+        name = str(fault["loc"][0]) if fault["loc"] else ""
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if fault["type"] == "extra_forbidden":
+            similar = difflib.get_close_matches(name, cls.model_fields, n=1)
+            advice = f"did you mean {similar[0]!r}?" if similar else f"the options are {', '.join(cls.model_fields)}"
+            return f"Unknown option {name!r}: {advice}"
+        # The value is left out where it could be a secret or very large.
+        shown = f"={fault['input']!r}" if isinstance(fault["input"], int | float) else ""
+        return f"Invalid {'.'.join(map(str, fault['loc']))}{shown}: {reason}" if name else reason
+
+
+class Options(Arguments):
+    timeout: Seconds = 60
+    max_output: Annotated[int, Field(gt=0, le=2_000_000)] = 50_000
+    env: Environment | None = None
+    python: (
+        Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)] | None
+    ) = None
+    kernel: str | None = None
+    max_sessions: Count = 128
+    idle_timeout: Seconds | None = 3600
+    ttl: Seconds = 14 * 24 * 3600
+    working_directory: AbsolutePath | None = None
+    undo_depth: Annotated[int, Field(ge=0, le=0)] = 0

@@ -1,0 +1,182 @@
+"""What the blocking and the async facades share: checking arguments, and handing work to the engine's loop."""
+
+import atexit
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kernelexec import background
+from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
+from kernelexec.launchers import Launcher
+from kernelexec.models import ExecutionResult, FileInfo, SessionInfo
+from kernelexec.sessions.cell import Cell, FilePath
+from kernelexec.sessions.core import SessionCore
+from kernelexec.sessions.pool import Pool
+from kernelexec.sessions.seeds import Seed, check_name
+
+T = TypeVar("T")
+
+NO_DEFAULT: Any = object()
+
+_open_pools: set[Pool] = set()
+
+
+class PoolHandle:
+    """Owns a pool, which is closed at exit or when nothing refers to this any more."""
+
+    def __init__(self, launcher: Launcher, options: Mapping[str, Any]) -> None:
+        if not isinstance(launcher, Launcher):
+            raise OptionError(f"Invalid launcher: it should be a launcher such as LocalLauncher(), not {launcher!r}")
+        self.pool = Pool(launcher, launcher._options.check(**options))
+        self._process = os.getpid()
+        _open_pools.add(self.pool)
+        weakref.finalize(self, _close, self.pool).atexit = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self.pool.is_closed and self._process == os.getpid()
+
+    def require_open(self) -> None:
+        if self._process != os.getpid():
+            raise ClosedError("The executor or session manager belongs to the process that this one was forked from")
+        if self.pool.is_closed:
+            raise ClosedError("The executor or session manager is closed")
+
+    def submit(self, work: Callable[[Pool], Coroutine[Any, Any, T]]) -> Future[T]:
+        self.require_open()
+        future = background.submit(work(self.pool))
+        future.add_done_callback(lambda _: self)  # Keeps the pool from being closed under the call.
+        return future
+
+    def sessions(self) -> Future[list[SessionInfo]]:
+        async def describe(pool: Pool) -> list[SessionInfo]:
+            return pool.describe()
+
+        return self.submit(describe)
+
+    def delete(self, session_id: str) -> Future[bool]:
+        return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
+
+    def close(self) -> Future[None]:
+        return _close(self.pool)
+
+
+def _close(pool: Pool) -> Future[None]:
+    if pool not in _open_pools:
+        return _finished(None)
+    pool.is_closed = True
+    closed = background.submit(pool.close())
+    closed.add_done_callback(lambda _: _open_pools.discard(pool))
+    return closed
+
+
+def _finished(result: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
+
+
+@atexit.register
+def _close_all() -> None:
+    for closed in [_close(pool) for pool in list(_open_pools)]:
+        closed.result()
+
+
+os.register_at_fork(after_in_child=_open_pools.clear)
+
+
+def check_session_id(session_id: str) -> str:
+    if not isinstance(session_id, str):
+        raise OptionError(f"Invalid session_id: it should be a string, not {type(session_id).__name__}")
+    return session_id
+
+
+class SessionHandle:
+    def __init__(self, owner: PoolHandle, session_id: str, directory: Path | None = None) -> None:
+        owner.require_open()
+        self.owner = owner
+        self.session_id = check_session_id(session_id)
+        self._directory = directory
+        self._closed = False
+
+    def submit(self, operation: Callable[[SessionCore], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
+        if self._closed:
+            raise ClosedError(f"Session {self.session_id!r} was closed")
+
+        async def in_directory(session: SessionCore) -> T:
+            if self._directory:
+                session.use_directory(self._directory)
+            return await operation(session)
+
+        async def use(pool: Pool) -> T:
+            if interrupt:
+                self._interrupt(pool)
+            return await pool.use(self.session_id, in_directory)
+
+        return self.owner.submit(use)
+
+    def run(self, cell: Cell) -> Future[ExecutionResult]:
+        return self.submit(lambda session: session.run(cell))
+
+    def abandon(self, cell: Cell, result: Future[ExecutionResult]) -> None:
+        """Stops `cell` if it is running, and keeps it from running if it is waiting."""
+        if not result.done():
+            cell.abandoned = cell.stop_requested = True
+            background.get_loop().call_soon_threadsafe(self._interrupt, self.owner.pool, cell)
+
+    def interrupt(self) -> Future[bool]:
+        async def interrupt(pool: Pool) -> bool:
+            return self._interrupt(pool)
+
+        return self.owner.submit(interrupt)
+
+    def restart(self) -> Future[None]:
+        return self.submit(SessionCore.restart, interrupt=True)
+
+    def set_variable(self, name: str, value: object) -> Future[None]:
+        name = check_name(name)
+        return self.submit(lambda session: session.set_variable(name, value))
+
+    def get_variable(self, name: str, default: object) -> Future[Any]:
+        name = check_name(name)
+
+        async def get(session: SessionCore) -> object:
+            try:
+                return await session.get_variable(name)
+            except VariableNotFoundError:
+                if default is NO_DEFAULT:
+                    raise
+                return default
+
+        return self.submit(get)
+
+    def offer(self, seeds: Mapping[str, Seed]) -> Future[bool]:
+        """Gives seeds to the session if it exists, and tells whether it does."""
+
+        async def offer(pool: Pool) -> bool:
+            exists = pool.find(self.session_id) is not None
+            if exists:
+                await pool.use(self.session_id, lambda session: session.offer(seeds))
+            return exists
+
+        return self.owner.submit(offer)
+
+    def write_file(self, path: FilePath, content: bytes | str) -> Future[None]:
+        return self.submit(lambda session: session.workspace().write_all({path: content}))
+
+    def read_file(self, path: FilePath) -> Future[bytes]:
+        return self.submit(lambda session: background.offload(session.workspace().folder.read, path))
+
+    def list_files(self) -> Future[list[FileInfo]]:
+        return self.submit(lambda session: background.offload(session.workspace().folder.list))
+
+    def close(self) -> Future[Any]:
+        already_closed, self._closed = self._closed or not self.owner.is_open, True
+        return _finished(None) if already_closed else self.owner.delete(self.session_id)
+
+    def _interrupt(self, pool: Pool, only: Cell | None = None) -> bool:
+        session = pool.find(self.session_id)
+        return session is not None and session.interrupt(only)

@@ -1,0 +1,55 @@
+"""Seeds: a context's variables, sent only when they are new to a session or have changed."""
+
+import keyword
+import unicodedata
+from collections.abc import Mapping
+
+from kernelexec.errors import VariableError
+from kernelexec_kernel import values
+
+
+def check_name(name: str) -> str:
+    """The name as Python code would spell it."""
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise VariableError(f"{name!r} is not a valid variable name")
+    return unicodedata.normalize("NFKC", name)
+
+
+class Seed:
+    def __init__(self, name: str, value: object, *, forced: bool = False) -> None:
+        self.name = check_name(name)
+        self.value = value
+        self.forced = forced
+        """Whether it must be sent even to a session that was last seeded with the same value."""
+        self.digest: str | None = None
+
+    def compute_digest(self) -> str:
+        if self.digest is None:
+            try:
+                self.digest = values.digest(self.value)
+            except values.EncodeError as error:
+                raise VariableError(f"The value of {self.name!r} cannot be sent: {error}") from error
+        return self.digest
+
+
+class SeedBook:
+    """A session's latest seeds, and which of them its kernel has been given."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Seed] = {}
+        self.sent: dict[str, str | None] = {}
+        """Name to digest."""
+
+    def offer(self, seeds: Mapping[str, Seed]) -> None:
+        for name, seed in seeds.items():
+            self._latest[name] = seed
+            if seed.forced:
+                seed.forced = False
+                self.sent.pop(name, None)
+
+    def withdraw(self, seed: Seed) -> None:
+        """Forgets a seed that the kernel refused, so that it does not fail calls that did not bring it."""
+        del self._latest[seed.name]
+
+    def unsent(self) -> list[Seed]:
+        return [seed for name, seed in self._latest.items() if self.sent.get(name) != seed.digest]

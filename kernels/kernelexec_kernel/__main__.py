@@ -1,0 +1,25 @@
+"""Starts a template on the socket whose descriptor is the first argument.
+
+The host runs this file by its path, so any interpreter can be a kernel without having the package installed.
+"""
+
+import importlib.util
+import os
+import sys
+
+
+def _import_package_alone() -> None:
+    # Putting the parent folder on sys.path would mix the host's site-packages into this interpreter's.
+    folder = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != folder]
+    spec = importlib.util.spec_from_file_location("kernelexec_kernel", os.path.join(folder, "__init__.py"))
+    assert spec is not None and spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
+if __name__ == "__main__":
+    _import_package_alone()
+    from kernelexec_kernel import template
+
+    template.main(int(sys.argv[1]))

@@ -1,0 +1,88 @@
+"""One request while a worker serves it: its output, and the steps that stop it."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Collection
+
+from kernelexec_kernel import processes
+from kernelexec_kernel.front.output import Stream
+from kernelexec_kernel.front.reactor import Reactor
+from kernelexec_kernel.front.worker import STREAMS, Worker
+from kernelexec_kernel.wire import Message
+
+BATCH_SECONDS = 0.02
+INSIST_AFTER_SECONDS = 0.75
+KILL_AFTER_SECONDS = 2.0
+
+
+class Job:
+    def __init__(
+        self,
+        worker: Worker,
+        reactor: Reactor,
+        send: Callable[[list[Message]], None],
+        max_output: int,
+        bystanders: Collection[int],
+    ) -> None:
+        """`bystanders` are the processes that were there before, which stopping this job must spare."""
+        self.worker = worker
+        self._reactor = reactor
+        self._send = send
+        self._bystanders = bystanders
+        self._streams = {name: Stream(name, max_output) for name in STREAMS}
+        self._started = False
+        self._stopped = False
+
+    def write(self, stream: str, text: str) -> None:
+        self._streams[stream].write(text)
+        self._reactor.schedule(BATCH_SECONDS, self._send_live_output)
+
+    def forward(self, message: Message) -> None:
+        """Sends `message` to the host after all that was printed before it."""
+        self.worker.drain_output()
+        self._send([*self._take_output(), message])
+
+    def start(self) -> None:
+        """The worker can now be interrupted. A signal sent any earlier would have been lost."""
+        self._started = True
+        if self._stopped:
+            self._interrupt(signal.SIGINT)
+
+    def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._interrupt(signal.SIGINT)
+            self._reactor.schedule(INSIST_AFTER_SECONDS, self._insist)
+            self._reactor.schedule(KILL_AFTER_SECONDS, self.worker.kill)
+
+    def finish(self, reply: Message) -> list[Message]:
+        """The job's last messages."""
+        died = self.worker.exit_code
+        if self._stopped or died is not None:
+            processes.send_signal(self._children(), signal.SIGKILL)
+        self.worker.drain_output(final=True)
+        self._reactor.cancel(self._send_live_output, self._insist, self.worker.kill)
+        ending = {"type": "reply", "started": self._started, "stopped": self._stopped, "died": died}
+        return [*self._take_output(), {**reply, **ending}]
+
+    def _insist(self) -> None:
+        self._interrupt(signal.SIGKILL)
+
+    def _interrupt(self, signal_for_children: int) -> None:
+        if self._started:
+            # The worker first: once its child has ended it would otherwise carry on with the cell.
+            processes.send_signal([self.worker.pid], self.worker.interrupt_signal)
+            processes.send_signal(self._children(), signal_for_children)
+
+    def _children(self) -> list[int]:
+        if not self._started:
+            return []
+        return [pid for pid in processes.descendants(os.getpid(), self._bystanders) if pid != self.worker.pid]
+
+    def _take_output(self) -> list[Message]:
+        return [message for stream in self._streams.values() for message in stream.take()]
+
+    def _send_live_output(self) -> None:
+        self._send([message for stream in self._streams.values() if stream.is_live for message in stream.take()])

@@ -1,0 +1,130 @@
+"""Forking, finding and ending processes. Off Linux there is no /proc, and process groups have to do."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from typing import NoReturn
+
+IS_LINUX = sys.platform == "linux"
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def prctl(option: int, *arguments: int) -> None:
+    padded = [ctypes.c_ulong(argument) for argument in (*arguments, 0, 0, 0, 0)[:4]]
+    if libc.prctl(option, *padded) == -1:
+        raise OSError(ctypes.get_errno(), f"prctl({option}): {os.strerror(ctypes.get_errno())}")
+
+
+def set_name(name: str) -> None:
+    """Names this process for `ps` and `top`."""
+    if IS_LINUX:
+        libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Keeps daemons among this process's descendants, where they can be found and ended."""
+    if IS_LINUX:
+        prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        # The only other threads are native pools, whose libraries handle a fork themselves.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def spawn(main: Callable[[], object]) -> int:
+    """Runs `main` in a forked child that never returns into its parent's code."""
+    return fork() or run_and_exit(main)
+
+
+def run_and_exit(main: Callable[[], object]) -> NoReturn:
+    code = 1
+    try:
+        main()
+        code = 0
+    except BaseException:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(code)
+
+
+def close_descriptors_except(keep: Iterable[int]) -> None:
+    start = 3
+    for descriptor in sorted(keep):
+        if descriptor >= start:
+            os.closerange(start, descriptor)
+            start = descriptor + 1
+    # One call on current systems; elsewhere a loop, which a huge limit would make endless.
+    os.closerange(start, min(os.sysconf("SC_OPEN_MAX"), 2**20))
+
+
+def exit_code(wait_status: int) -> int:
+    """As a shell reports it: 128 + the signal for a killed process."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
+def read_proc(path: str) -> bytes:
+    """A file under /proc, or nothing if its process has gone or is hidden."""
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def _list_proc(path: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(f"/proc/{path}") if name.isdigit()]
+    except OSError:
+        return []
+
+
+def children(pid: int) -> list[int]:
+    if _KERNEL_LISTS_CHILDREN:
+        listings = (read_proc(f"{pid}/task/{thread}/children") for thread in _list_proc(f"{pid}/task"))
+        return [int(child) for listing in listings for child in listing.split()]
+    parent = [str(pid).encode()]
+    return [
+        int(name) for name in _list_proc("") if read_proc(f"{name}/stat").rpartition(b")")[2].split()[1:2] == parent
+    ]
+
+
+def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
+    """All processes below `pid`, parents first, without the subtrees of those in `sparing`."""
+    found = [pid]
+    for parent in found:
+        found.extend(child for child in children(parent) if child not in sparing)
+    return found[1:]
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def end_descendants() -> None:
+    """Kills and reaps everything below this process, including what is forked meanwhile."""
+    while pids := descendants(os.getpid()):
+        send_signal(pids, signal.SIGKILL)
+        try:
+            os.wait()
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return

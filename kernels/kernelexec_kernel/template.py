@@ -1,0 +1,51 @@
+"""The warm template: imports what kernels need once, then forks one for each request.
+
+It never sees a session's code or data. A request carries only the socket on which the new kernel meets the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import os
+import select
+import signal
+import socket
+import traceback
+from collections import deque
+
+from kernelexec_kernel import keeper, processes, workers
+from kernelexec_kernel.wire import Channel
+
+
+def main(descriptor: int) -> None:
+    host = Channel(socket.socket(fileno=descriptor))
+    processes.set_name("kx-template")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Keepers reap themselves.
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(host)
+    os._exit(0)
+
+
+def _serve(host: Channel) -> None:
+    # A collection writes to every object it visits, and a fork would have to copy those pages.
+    gc.disable()
+    steps = deque(workers.prepare(host.receive()["worker"]))
+    steps.append(gc.collect)
+    steps.append(functools.partial(host.send, {"type": "warm"}))
+    host.send({"type": "ready"})
+    while True:
+        # Requests go first, so that no session waits for more than one step of preloading.
+        if steps and not host.descriptors and not select.select([host.socket], [], [], 0)[0]:
+            try:
+                steps.popleft()()
+            except Exception:
+                traceback.print_exc()  # A cell that needs the library meets the same error, and can report it.
+            continue
+        host.receive()
+        link = host.descriptors.popleft()
+        gc.freeze()
+        with contextlib.suppress(OSError):  # Out of processes: the host sees its link close.
+            processes.spawn(functools.partial(keeper.main, link))
+        os.close(link)

@@ -1,0 +1,105 @@
+"""The messages between host, front and workers: one JSON object a line, each with a "type"."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+Message = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+READ_BYTES = 2**16
+_MAX_DESCRIPTORS = 8
+
+
+class ProtocolError(Exception):
+    """The other side sent something that is not a message."""
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode("ascii") + b"\n"
+
+
+class Decoder:
+    """Turns a byte stream into messages, holding at most one message's worth."""
+
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES, *, scrub: bool = False) -> None:
+        """With `scrub`, lone surrogates become "?", so that every string can be encoded again."""
+        self._limit = limit
+        self._scrub = scrub
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[Message]:
+        *line_ends, rest = data.split(b"\n")
+        messages = []
+        for line_end in line_ends:
+            self._append(line_end)
+            line, self._partial = self._partial, bytearray()
+            messages.append(_parse(line, self._scrub))
+        self._append(rest)
+        return messages
+
+    def _append(self, data: bytes) -> None:
+        if len(self._partial) + len(data) > self._limit:
+            raise ProtocolError(f"a message is larger than {self._limit:,} bytes")
+        self._partial += data
+
+
+def _parse(line: bytearray, scrub: bool) -> Message:
+    try:
+        message = _JSON.decode(line.decode("utf-8", "replace"))
+        if scrub and (b"\\ud" in line or b"\\uD" in line):
+            message = _JSON.decode(json.dumps(message, ensure_ascii=False).encode(errors="replace").decode())
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError("a message is not valid JSON") from error
+    if not isinstance(message, dict) or not isinstance(message.get("type"), str):
+        raise ProtocolError("a message has no type")
+    return message
+
+
+# NaN and Infinity are not JSON, and would make a result that strict parsers refuse.
+_JSON = json.JSONDecoder(parse_constant=lambda _name: None)
+
+
+class Channel:
+    """Messages over a Unix socket. Descriptors that come with them queue up in `descriptors`."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.descriptors: deque[int] = deque()
+        self._decoder = Decoder()
+        self._inbox: deque[Message] = deque()
+
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        data = encode(message)
+        sent = socket.send_fds(self.socket, [data], descriptors) if descriptors else 0
+        if sent < len(data):
+            self.socket.sendall(data[sent:])
+
+    def read(self) -> list[Message]:
+        """The messages that one read completes. Raises EOFError once the other side has gone."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self.socket, READ_BYTES, _MAX_DESCRIPTORS)
+        except ConnectionError:
+            raise EOFError from None
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self.descriptors.extend(descriptors)
+        if not data:
+            raise EOFError
+        return self._decoder.feed(data)
+
+    def receive(self) -> Message:
+        """Waits for the next message."""
+        while not self._inbox:
+            self._inbox.extend(self.read())
+        return self._inbox.popleft()
+
+    def close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+        self.socket.close()

@@ -1,0 +1,106 @@
+"""Rich output: MIME bundles from IPython's display machinery, sent to the front."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+
+from kernelexec_kernel.text import shorten
+from kernelexec_kernel.workers.python import attribution
+from kernelexec_kernel.workers.python.link import link
+
+MAX_DISPLAY_BYTES = 16 * 2**20
+KEPT_RESULTS = 10
+_LONGEST_TEXT = 2**20
+
+
+def publish(data: dict[str, Any], metadata: dict[str, Any] | None = None, **fields: Any) -> None:
+    if not (link.connected and attribution.in_running_cell()):
+        print(data.get("text/plain", ""))
+        return
+    message = {"type": "display", **_bundle(data), "metadata": _plain(metadata or {}), **fields}
+    if fields.get("is_result"):
+        link.send(message)  # The reply follows at once, and keeps the order.
+    else:
+        link.send_in_order(message)
+
+
+def _bundle(data: dict[str, Any]) -> dict[str, Any]:
+    """The representations that fit in one message, smallest first, and the names of those that do not."""
+    entries = {str(mime_type): _plain(value) for mime_type, value in data.items()}
+    text = entries.get("text/plain")
+    truncated = isinstance(text, str) and len(text) > _LONGEST_TEXT
+    if truncated:
+        entries["text/plain"] = shorten(entries["text/plain"], _LONGEST_TEXT)
+    sizes = {mime_type: len(json.dumps(value)) for mime_type, value in entries.items()}
+    room, dropped = MAX_DISPLAY_BYTES, []
+    for mime_type in sorted(sizes, key=sizes.__getitem__):
+        room -= sizes[mime_type]
+        if room < 0:
+            dropped.append(mime_type)
+            del entries[mime_type]
+    return {"data": entries, "dropped": dropped, "truncated": truncated}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (bytes, bytearray)):
+        return base64.b64encode(value).decode()
+    if isinstance(value, str) or value == {}:
+        return value
+    return json.loads(json.dumps(value, default=_to_json, skipkeys=True))
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return _plain(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+class Publisher(DisplayPublisher):
+    """Serves `display()`."""
+
+    def publish(  # type: ignore[override]
+        self, data: Any, metadata: Any = None, *, transient: Any = None, update: bool = False, **_: Any
+    ) -> None:
+        display_id = (transient or {}).get("display_id")
+        publish(data, metadata, display_id=display_id and str(display_id), update=bool(update))
+
+    def clear_output(self, wait: bool = False) -> None:
+        if attribution.in_running_cell():
+            link.send_in_order({"type": "clear", "wait": bool(wait)})
+
+    def set_parent(self, parent: object) -> None:
+        """Output is attributed by the front."""
+
+
+class ResultHook(DisplayHook):
+    """Shows the value of a cell's last expression."""
+
+    def quiet(self) -> bool:
+        shell: Any = self.shell
+        return ";" in "".join(shell.history_manager.input_hist_parsed[-1:]) and bool(super().quiet())
+
+    def write_output_prompt(self) -> None:
+        """There is no prompt."""
+
+    def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
+        publish(format_dict, md_dict, is_result=True)
+
+    def log_output(self, format_dict: Any) -> None:
+        """IPython would keep every bundle for ever."""
+
+    def update_user_ns(self, result: Any) -> None:
+        super().update_user_ns(result)
+        # `Out` would keep every frame that was ever looked at alive.
+        shell: Any = self.shell
+        results = shell.history_manager.output_hist
+        for number in list(results)[:-KEPT_RESULTS]:
+            del results[number]
+            shell.forget(f"_{number}")
+
+    def set_parent(self, parent: object) -> None:
+        """Output is attributed by the front."""

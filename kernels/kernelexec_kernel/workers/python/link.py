@@ -1,0 +1,104 @@
+"""The worker's end of its link to the front, and the interrupts that must not tear a message in two."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+
+from kernelexec_kernel.wire import Channel, Message
+
+# A signal of our own, because `os.system` ignores SIGINT while it waits and libraries take it over.
+INTERRUPT_SIGNAL = int(getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 2)) + 2
+
+
+class Link:
+    def __init__(self) -> None:
+        self._channel: Channel | None = None
+        self._sending = threading.RLock()
+        self._armed = False
+        self._deferring = False
+        self._deferred = False
+
+    @property
+    def connected(self) -> bool:
+        """False in the template, and in a process that a cell forked."""
+        return self._channel is not None
+
+    def connect(self, channel: Channel) -> None:
+        self._channel = channel
+        self._sending = threading.RLock()
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
+        self.send({"type": "ready", "interrupt_signal": INTERRUPT_SIGNAL, "takes_pipes": True})
+
+    def disconnect(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
+
+    def next_request(self) -> Message:
+        assert self._channel
+        request = self._channel.receive()
+        for standard in range(1, 1 + len(self._channel.descriptors)):
+            pipe = self._channel.descriptors.popleft()
+            if pipe == standard:  # The cell had closed it.
+                os.set_inheritable(pipe, True)
+            else:
+                os.dup2(pipe, standard)
+                os.close(pipe)
+        return request
+
+    def send(self, message: Message) -> None:
+        with self._uninterrupted(), self._sending:
+            if self._channel:
+                self._channel.send(message)
+
+    def send_in_order(self, message: Message) -> None:
+        """Waits until the front has passed `message` on, so that text printed next cannot overtake it."""
+        if not (self._channel and self._armed and _on_main_thread()):
+            self.send(message)
+            return
+        with self._uninterrupted():
+            self.send({**message, "ack": True})
+            self._channel.receive()
+
+    def arm(self) -> None:
+        """From now until `disarm`, an interrupt raises KeyboardInterrupt."""
+        if signal.getsignal(INTERRUPT_SIGNAL) != self._on_interrupt:
+            signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
+        self._armed, self._deferred = True, False
+        self.send({"type": "started"})
+
+    def disarm(self) -> None:
+        self._armed = False
+
+    def _on_interrupt(self, *_: object) -> None:
+        if self._armed and self._deferring:
+            self._deferred = True
+        elif self._armed:
+            raise KeyboardInterrupt
+
+    @contextlib.contextmanager
+    def _uninterrupted(self) -> Iterator[None]:
+        if self._deferring or not _on_main_thread():
+            yield
+            return
+        self._deferring = True
+        try:
+            yield
+        finally:
+            self._deferring = False
+        if self._deferred:
+            self._deferred = False
+            raise KeyboardInterrupt
+
+
+def _on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+link = Link()
+os.register_at_fork(after_in_child=link.disconnect)

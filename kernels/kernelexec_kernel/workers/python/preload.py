@@ -1,0 +1,47 @@
+"""What the template does once so that no Python worker has to."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+from collections.abc import Callable
+
+from kernelexec_kernel.workers.python import attribution
+from kernelexec_kernel.workers.python.figures import figures
+from kernelexec_kernel.workers.python.shell import get_shell
+
+# In small steps, since a session that arrives meanwhile waits for the current one.
+_MODULES = (
+    "numpy",
+    "numpy.random",
+    "pyarrow",
+    "pandas",
+    "matplotlib",
+    "matplotlib.figure",
+    "matplotlib.pyplot",
+    "cloudpickle",
+)
+
+
+def prepare() -> list[Callable[[], object]]:
+    attribution.install()
+    figures.install(get_shell())
+    return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
+
+
+def _rehearse() -> None:
+    """Goes through the usual first steps, for the modules and caches that they load on first use."""
+    import matplotlib.pyplot as plt
+    import pandas as pd
+
+    from kernelexec_kernel import values
+
+    frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
+    get_shell().display_formatter.format(frame.groupby("name").sum().describe())
+    buffer = io.BytesIO()
+    values.dump(frame, buffer)
+    buffer.seek(0)
+    values.load(buffer)
+    frame.plot.bar(x="name", title="Title").figure.canvas.print_figure(io.BytesIO(), format="png", bbox_inches="tight")
+    plt.close("all")

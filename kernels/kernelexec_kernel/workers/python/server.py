@@ -1,0 +1,112 @@
+"""The Python worker's loop: one request at a time, each answered once."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from IPython.core.completer import provisionalcompleter
+from IPython.utils.tokenutil import token_at_cursor
+
+from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers.python import attribution, tracebacks, variables
+from kernelexec_kernel.workers.python.figures import figures
+from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.python.shell import get_shell
+from kernelexec_kernel.workers.python.streams import StandardStreams
+
+
+def main(channel: Channel, settings: Message, argument: str) -> None:
+    _leave_template()
+    server = _Server(settings)
+    link.connect(channel)
+    while True:
+        reply = server.answer(link.next_request())
+        if not link.connected:
+            return  # A process that the cell forked has run off the cell's end.
+        link.send({**reply, "type": "reply"})
+
+
+def _leave_template() -> None:
+    tempfile.tempdir = None
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()  # Or every session would draw the same numbers.
+
+
+class _Server:
+    def __init__(self, settings: Message) -> None:
+        self._shell = get_shell()
+        self._streams = StandardStreams()
+        self._workspace = os.getcwd()
+        self._handlers: dict[str, Callable[[Any, Message], Message]] = {
+            "start": lambda shell, request: {},
+            "execute": self._execute,
+            "complete": _complete,
+            "inspect": _inspect,
+            **variables.HANDLERS,
+        }
+        self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
+
+    def answer(self, request: Message) -> Message:
+        try:
+            try:
+                link.arm()
+                return self._handlers[request["type"]](self._shell, request)
+            finally:
+                link.disarm()
+        except BaseException as error:
+            link.disarm()
+            return {"exit_code": 1, "error": tracebacks.describe(error)}
+        finally:
+            attribution.end_cell()
+            self._streams.restore()
+
+    def _execute(self, shell: Any, request: Message) -> Message:
+        shell.failure = {}
+        attribution.begin_cell()
+        # The import system would miss a module written within one tick of its last look at the folder.
+        sys.path_importer_cache.pop(self._workspace, None)
+        with _environment(request["env"]):
+            shell.run(request["code"], request["number"])
+        chart_files: list[str] = []
+        try:
+            chart_files = figures.finish_cell()
+        except Exception as error:
+            if not shell.failure:
+                shell.fail(error)
+        shell.tidy(request["number"])
+        return {**shell.failure, "chart_files": [os.path.relpath(path, self._workspace) for path in chart_files]}
+
+
+@contextlib.contextmanager
+def _environment(overrides: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in overrides}
+    try:
+        os.environ.update(overrides)
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _complete(shell: Any, request: Message) -> Message:
+    code, cursor = request["code"], request["cursor"]
+    with provisionalcompleter():
+        found = list(shell.Completer.completions(code, cursor))
+    start = min((each.start for each in found), default=cursor)
+    return {"matches": [code[start : each.start] + each.text for each in found], "start": start}
+
+
+def _inspect(shell: Any, request: Message) -> Message:
+    try:
+        name = token_at_cursor(request["code"], request["cursor"])
+        return {"text": shell.object_inspect_text(name, detail_level=request["detail"])}
+    except KeyError:
+        return {"missing": True}

@@ -1,0 +1,180 @@
+"""ipykernel's shell, without its sockets, and with failures kept as data."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import linecache
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from typing import Any, NoReturn
+
+from ipykernel import zmqshell
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.error import UsageError
+from traitlets import Type
+from traitlets.config import Config
+
+from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import attribution, awaiting, displays, tracebacks
+
+_FIRST_WORD = re.compile(r"\s*(\w*)")
+
+
+class _Compiler(CachingCompiler):
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        name = f"{tracebacks.CELL_PREFIX}{number}>"
+        # Magics compile code of their own under the same number.
+        while name in linecache.cache:
+            name = name[:-1] + "'>"
+        return name
+
+
+class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
+    """Libraries recognise a notebook by this class name, and only then produce rich output."""
+
+    displayhook_class = Type(displays.ResultHook)  # type: ignore[assignment]
+    display_pub_class = Type(displays.Publisher)  # type: ignore[assignment]
+    compiler_class = Type(_Compiler)
+
+    failure: Message
+    """The `exit_code` and `error` of the running cell's latest failure."""
+
+    def run(self, code: str, number: int) -> None:
+        self.execution_count = number
+        self.run_cell(code, store_history=True)
+
+    def tidy(self, number: int) -> None:
+        """Drops what IPython keeps of a finished cell, so that a long session does not grow."""
+        history: Any = self.history_manager
+        history.db_input_cache.clear()
+        getattr(history, "exceptions", {}).clear()
+        self.forget(f"_i{number - displays.KEPT_RESULTS}")
+        self.last_execution_result = None  # A failure's frames would keep their locals alive.
+
+    def forget(self, name: str) -> None:
+        if name in self.user_ns_hidden and self.user_ns.get(name) is self.user_ns_hidden.pop(name):
+            self.user_ns.pop(name, None)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        # Plain Python skips IPython's transformers, which are slow, shift lines and can rewrite strings.
+        if "\n" in raw_cell.strip() or not self._starts_with_magic(raw_cell):
+            with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError):
+                warnings.simplefilter("ignore")
+                ast.parse(raw_cell)
+                return raw_cell if raw_cell.endswith("\n") else raw_cell + "\n"
+        return str(super().transform_cell(raw_cell))
+
+    def _starts_with_magic(self, line: str) -> bool:
+        word = _FIRST_WORD.findall(line)[0]
+        return word not in self.user_ns and self.find_line_magic(word) is not None
+
+    def should_run_async(self, raw_cell: str, **details: Any) -> bool:
+        return ("await" in raw_cell or "async" in raw_cell) and super().should_run_async(raw_cell, **details)
+
+    async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
+        try:
+            pending = eval(code_obj, self.user_global_ns, self.user_ns)
+            if async_:
+                await pending
+        except BaseException as error:
+            if result is not None:
+                result.error_in_exec = error
+            self.fail(error)
+            return True
+        return False
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, SystemExit):
+            self._exit(error.code)
+            return
+        # A failed `%%bash` is a failed shell command, not a bug in the cell.
+        from_script = isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes)
+        if from_script:
+            self._command_failed(error.returncode)  # type: ignore[attr-defined]
+        elif isinstance(error, UsageError):
+            self._record(1, "UsageError", str(error))
+        else:
+            self.failure = {"exit_code": 1, "error": tracebacks.describe(error)}
+
+    def _exit(self, code: object) -> None:
+        if isinstance(code, int) and code:
+            self._record(int(code), "SystemExit", str(int(code)))
+        elif code is not None and not isinstance(code, int):
+            self._record(1, "SystemExit", str(code))
+
+    def _command_failed(self, status: int) -> None:
+        code = status if status > 0 else 128 - status
+        self._record(code, "CommandFailed", f"a shell command exited with code {code}")
+
+    def _record(self, exit_code: int, name: str, value: str) -> None:
+        self.failure = {
+            "exit_code": exit_code,
+            "error": {"name": name, "value": value, "traceback": f"{name}: {value}"},
+        }
+
+    def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
+        error = (exc_tuple or sys.exc_info())[1]
+        if error is not None and attribution.in_running_cell():
+            self.fail(error)
+
+    def showsyntaxerror(self, *_: Any, **__: Any) -> None:
+        self.showtraceback()
+
+    showindentationerror = showsyntaxerror
+
+    def system(self, cmd: str) -> None:  # type: ignore[override]
+        """Serves `!command`. With no terminal in between, stdout and stderr stay apart."""
+        status = subprocess.call(self.var_expand(cmd, depth=1), shell=True, executable=shutil.which("bash"))
+        self.push({"_exit_code": status}, interactive=False)
+        if status:
+            self._command_failed(status)
+
+    def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
+        """Serves `obj?`."""
+        displays.publish(strg if isinstance(strg, dict) else {"text/plain": strg})
+
+    def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
+        """Serves `%matplotlib`. Charts are captured whichever backend is asked for."""
+        return None, "inline"
+
+    def init_environment(self) -> None:
+        """ipykernel would ask child processes for colours."""
+
+    def _tee(self, channel: str) -> Any:
+        return contextlib.nullcontext()  # IPython would keep all printed text for ever.
+
+    def _format_exception_for_storage(self, *_: Any, **__: Any) -> Message:
+        return {}
+
+
+def _exit_cell(code: object = None) -> NoReturn:
+    """Ends the cell. The session goes on."""
+    raise SystemExit(code)
+
+
+@functools.cache
+def get_shell() -> ZMQInteractiveShell:
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.InteractiveShell.colors = "nocolor"
+    config.InteractiveShell.separate_out2 = ""
+    # Completion by jedi imports modules and caches on disk; the namespace is enough.
+    config.Completer.use_jedi = False
+    shell: ZMQInteractiveShell = ZMQInteractiveShell.instance(config=config)
+    shell.failure = {}
+    shell.loop_runner = awaiting.run_cell_coroutine
+    shell.config.pop("IPKernelApp", None)  # With it, tqdm draws widgets that nobody will see.
+    shell.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
+    # Libraries look for `get_ipython` when they are imported, which may be outside any cell.
+    shell.builtin_trap.__enter__()
+    sys.argv[:] = [""]
+    # As in a notebook: the workspace's modules come after the standard library's and before installed ones.
+    installed = (index for index, entry in enumerate(sys.path) if os.path.basename(entry).endswith("-packages"))
+    sys.path.insert(next(installed, 0), "")
+    return shell

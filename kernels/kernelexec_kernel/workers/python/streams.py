@@ -1,0 +1,70 @@
+"""`sys.stdin`, `sys.stdout` and `sys.stderr` for cells."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from typing import Any, NoReturn
+
+from kernelexec_kernel.workers.python import attribution
+from kernelexec_kernel.workers.python.link import link
+
+_BACKGROUND_CHUNK = 2**20
+
+
+class _Descriptor(io.FileIO):
+    """Unbuffered, so that Python, C and child processes stay in order, and a crash loses nothing."""
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        if link.connected and not attribution.in_running_cell():
+            for start in range(0, len(view), _BACKGROUND_CHUNK):
+                text = str(view[start : start + _BACKGROUND_CHUNK], "utf-8", "replace")
+                link.send({"type": "stream", "name": "background", "text": text})
+            return len(view)
+        written = 0
+        while written < len(view):
+            written += os.write(self.fileno(), view[written:])
+        return written
+
+    def close(self) -> None:
+        """Later cells need it, and a discarded wrapper around `sys.stdout.buffer` would close it."""
+
+
+class _Output(io.TextIOWrapper):
+    def close(self) -> None:
+        """Later cells need it."""
+
+    def detach(self) -> Any:
+        return self.buffer
+
+
+class _NoInput(io.TextIOWrapper):
+    def read(self, size: int | None = -1) -> NoReturn:
+        raise EOFError("there is no standard input here, so put the value in the code")
+
+    readline = read  # type: ignore[assignment]
+
+    def close(self) -> None:
+        """Later cells need it."""
+
+
+class StandardStreams:
+    def __init__(self) -> None:
+        self._streams: dict[str, io.TextIOWrapper] = {
+            "stdin": _NoInput(io.FileIO(0, closefd=False), "utf-8"),
+            "stdout": _Output(_Descriptor(1, "w", closefd=False), "utf-8", "replace", write_through=True),
+            "stderr": _Output(_Descriptor(2, "w", closefd=False), "utf-8", "replace", write_through=True),
+        }
+        for name, stream in self._streams.items():
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+
+    def restore(self) -> None:
+        """Undoes a cell's redirection, which would otherwise silence every later cell."""
+        for name, stream in self._streams.items():
+            with contextlib.suppress(Exception):
+                getattr(sys, name).flush()
+            setattr(sys, name, stream)

@@ -1,0 +1,88 @@
+"""Plain, short tracebacks: the frames of the user's own code, and the last frame of a library."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import traceback
+from traceback import FrameSummary, TracebackException
+
+from kernelexec_kernel.text import shorten
+from kernelexec_kernel.wire import Message
+
+CELL_PREFIX = "<cell "
+
+_MOST_FRAMES = 12
+_MOST_RELATED = 4
+_LONGEST_LINE = 300
+_LONGEST_MESSAGE = 10_000
+_ENGINE_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("kernelexec_kernel", "IPython", "ipykernel"))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_GROUP = getattr(builtins, "BaseExceptionGroup", ())
+
+
+def describe(error: BaseException) -> Message:
+    try:
+        value = str(error)
+    except Exception:
+        value = "<the exception has no readable message>"
+    text = "\n".join(_chain(error, depth=0))
+    return {"name": type(error).__name__, "value": shorten(value, _LONGEST_MESSAGE), "traceback": text}
+
+
+def _chain(error: BaseException, depth: int) -> list[str]:
+    frames, ending = _summarise(error)
+    lines = ["Traceback (most recent call last):", *frames, ending] if frames else [ending]
+    if depth == _MOST_RELATED:
+        return lines
+    if isinstance(error, _GROUP):
+        for member in error.exceptions[:_MOST_RELATED]:  # type: ignore[attr-defined]
+            lines += ["  | " + line for block in _chain(member, _MOST_RELATED) for line in block.split("\n")]
+    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if earlier is None:
+        return lines
+    if any(_is_users(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(earlier.__traceback__)):
+        joint = "That exception caused this one:" if error.__cause__ else "While handling that, this one was raised:"
+        return [*_chain(earlier, depth + 1), "", joint, "", *lines]
+    # A library's own detours are noise, apart from a cause that says something new.
+    cause = _summarise(earlier)[1]
+    return lines if not error.__cause__ or cause == ending else [f"Caused by {cause}", *lines]
+
+
+def _summarise(error: BaseException) -> tuple[list[str], str]:
+    summary = TracebackException(type(error), error, error.__traceback__, lookup_lines=False)
+    ending = shorten("".join(summary.format_exception_only()).rstrip(), _LONGEST_MESSAGE)
+    frames = [frame for frame in summary.stack if not _is_engines(frame.filename)]
+    if not any(_is_users(frame.filename) for frame in frames):
+        return [], ending
+    lines = [_format(frame) for frame in frames if _is_users(frame.filename) or frame is frames[-1]]
+    if len(lines) > _MOST_FRAMES:
+        half = _MOST_FRAMES // 2
+        lines[half:-half] = [f"  [... {len(lines) - _MOST_FRAMES} frames omitted ...]"]
+    return lines, ending
+
+
+def _format(frame: FrameSummary) -> str:
+    place = f'  File "{_library_name(frame.filename) or frame.filename}", line {frame.lineno}, in {frame.name}'
+    source = frame.line or ""
+    if len(source) > _LONGEST_LINE:
+        source = source[:_LONGEST_LINE] + " ..."
+    return f"{place}\n    {source}" if source else place
+
+
+def _library_name(filename: str) -> str | None:
+    """The path from the top of an installed library, or None for any other file."""
+    _, marker, name = filename.rpartition(f"-packages{os.sep}")
+    if marker:
+        return name
+    return filename[len(_STANDARD_LIBRARY) :] if filename.startswith(_STANDARD_LIBRARY) else None
+
+
+def _is_engines(filename: str) -> bool:
+    return any(folder in filename for folder in _ENGINE_FOLDERS)
+
+
+def _is_users(filename: str) -> bool:
+    if filename.startswith((CELL_PREFIX, "<timed ", "<magic-")):
+        return True
+    return os.path.isabs(filename) and not _is_engines(filename) and _library_name(filename) is None

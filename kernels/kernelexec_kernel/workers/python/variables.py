@@ -1,0 +1,71 @@
+"""A namespace's variables, in and out through files. Also used inside a stock ipykernel."""
+
+from __future__ import annotations
+
+import reprlib
+import sys
+from typing import Any
+
+from kernelexec_kernel import values
+from kernelexec_kernel.wire import Message
+
+_MOST_LISTED = 10_000
+_SCALARS = (type(None), bool, int, float, complex, str)
+_COLLECTIONS = (list, tuple, set, frozenset, dict, bytes)
+
+
+def set_variable(shell: Any, request: Message) -> Message:
+    try:
+        with open(request["path"], "rb") as file:
+            shell.user_ns[request["name"]] = values.load(file, allow_pickle=True)
+    except (values.DecodeError, OSError) as error:
+        return {"refusal": str(error)}
+    return {}
+
+
+def get_variable(shell: Any, request: Message) -> Message:
+    if request["name"] not in shell.user_ns:
+        return {"missing": True}
+    try:
+        with open(request["path"], "wb") as file:
+            values.dump(shell.user_ns[request["name"]], file, allow_pickle=request["allow_pickle"])
+    except (values.EncodeError, OSError) as error:
+        return {"refusal": str(error)}
+    return {}
+
+
+def list_variables(shell: Any, request: Message) -> Message:
+    listed = list(user_variables(shell).items())[:_MOST_LISTED]
+    return {
+        "variables": [{"name": name, "type": type(each).__name__, "summary": _summary(each)} for name, each in listed]
+    }
+
+
+def user_variables(shell: Any) -> dict[str, Any]:
+    """The namespace without IPython's own names, private names and modules."""
+    hidden, absent = shell.user_ns_hidden, object()
+    return {
+        name: value
+        for name, value in list(shell.user_ns.items())
+        if isinstance(name, str)
+        and not name.startswith("_")
+        and hidden.get(name, absent) is not value
+        and not issubclass(type(value), type(sys))
+    }
+
+
+def _summary(value: Any) -> str:
+    """Runs none of the user's code, which could be slow, fail or consume an iterator."""
+    kind = type(value)
+    if kind is int and value.bit_length() > 256:
+        return f"{value.bit_length():,} bits"
+    if kind in _SCALARS:
+        return reprlib.repr(value)
+    if kind in _COLLECTIONS:
+        return f"{len(value):,} items"
+    if str(kind.__module__).partition(".")[0] in ("numpy", "pandas") and hasattr(kind, "shape"):
+        return f"shape {value.shape}"
+    return ""
+
+
+HANDLERS = {"set_variable": set_variable, "get_variable": get_variable, "variables": list_variables}

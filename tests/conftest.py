@@ -1,0 +1,45 @@
+"""Fixtures for all tests. Starting a template takes a second, so tests share executors where they can."""
+
+import os
+import uuid
+
+import pytest
+
+from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
+
+EXECUTORS = {"local": UnsafeLocalCodeExecutor}
+
+
+@pytest.fixture(scope="session", params=EXECUTORS)
+def make_executor(request):
+    """Each kind of executor in turn: a test that uses this is part of the contract that all of them keep."""
+    return EXECUTORS[request.param]
+
+
+@pytest.fixture(scope="session")
+def executor(make_executor):
+    with make_executor(timeout=30) as opened:
+        opened.manager.warm_up()
+        yield opened
+
+
+@pytest.fixture
+def session(executor):
+    with executor.session(uuid.uuid4().hex) as opened:
+        yield opened
+
+
+@pytest.fixture
+def context(session):
+    return CodeExecutorContext(session_id=session.session_id)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("other_platform"):
+        report.outcome = "failed"
+        report.longrepr = (
+            f"CI installs all that the tests need, so this should not have been skipped: {report.longrepr}"
+        )
+    return report

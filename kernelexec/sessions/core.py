@@ -251,7 +251,7 @@ def _fault(answer: Answer) -> str | None:
         return "it needs more memory than the limit" if answer.stop_reason == "out_of_memory" else "it took too long"
     if reply.died is not None:
         return f"the kernel {outcome.describe_death(answer)}"
-    return reply.refusal or (reply.error and f"{reply.error.name}: {reply.error.value}")
+    return f"{reply.error.name}: {reply.error.value}" if reply.error else reply.refusal
 
 
 def _require_success(answer: Answer, problem: str) -> None:

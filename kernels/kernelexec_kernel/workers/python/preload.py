@@ -7,6 +7,8 @@ import importlib
 import io
 from collections.abc import Callable
 
+from IPython.core.formatters import format_display_data
+
 from kernelexec_kernel.workers.python import attribution
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -38,7 +40,7 @@ def _rehearse() -> None:
     from kernelexec_kernel import values
 
     frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
-    get_shell().display_formatter.format(frame.groupby("name").sum().describe())
+    format_display_data(frame.groupby("name").sum().describe())
     buffer = io.BytesIO()
     values.dump(frame, buffer)
     buffer.seek(0)

@@ -1,0 +1,10 @@
+"""The command's own exit codes. A failing cell supplies its own."""
+
+CANNOT_RUN = 2
+INTERRUPTED = 130
+CLOSED_PIPE = 141
+
+
+def for_shell(code: int) -> int:
+    """A process keeps only the low byte, which would make a success of `sys.exit(256)`."""
+    return code and (code % 256 or 1)

@@ -1,0 +1,97 @@
+"""How a run is shown: as it happens, or as one JSON document at its end."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TextIO
+
+from kernelexec.cli import charts
+from kernelexec.cli.cells import SourceCell
+from kernelexec.client.transcript import _readable_text
+from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
+
+
+@dataclass
+class FinishedCell:
+    number: int
+    source: SourceCell
+    result: ExecutionResult
+    charts: list[Path] = field(default_factory=list)
+
+
+class Report(Protocol):
+    def show_event(self, event: Event) -> None: ...
+    def show_cell(self, cell: FinishedCell, total: int) -> None: ...
+    def finish(self, status: str, exit_code: int, message: str | None = None) -> None: ...
+
+
+class LiveReport:
+    """What the code shows goes to stdout. Its stderr, and all that the command has to say, go to stderr."""
+
+    def __init__(self) -> None:
+        self._unfinished_lines: set[TextIO] = set()
+
+    def show_event(self, event: Event) -> None:
+        if isinstance(event, TextEvent):
+            self._write(sys.stdout if event.type == "stdout" else sys.stderr, event.text)
+        elif isinstance(event, DisplayEvent) and not charts.is_picture(event.display):
+            self._write_lines(sys.stdout, _readable_text(event.display.data))
+
+    def show_cell(self, cell: FinishedCell, total: int) -> None:
+        result = cell.result
+        self._write(sys.stdout, result.background_output)
+        remarks = [f"Chart: {path}" for path in cell.charts]
+        if result.error:
+            remarks.append(result.error.traceback)
+        remarks += [f"kernelexec: {notice}" for notice in result.notices]
+        if result.status == "timeout":
+            remarks.append("kernelexec: Use --timeout to give cells more time.")
+        if result.exit_code and total > 1:
+            title = f" ({cell.source.title})" if cell.source.title else ""
+            line = f", which starts at line {cell.source.line}" if cell.source.line else ""
+            remarks.append(f"kernelexec: Stopped at cell {cell.number} of {total}{title}{line}.")
+        for remark in remarks:
+            self._write_lines(sys.stderr, remark)
+
+    def finish(self, status: str, exit_code: int, message: str | None = None) -> None:
+        """Everything has been shown already, and `main` prints the message."""
+
+    def _write_lines(self, stream: TextIO, text: str) -> None:
+        if text:
+            start = "\n" if stream in self._unfinished_lines else ""
+            self._write(stream, start + text.removesuffix("\n") + "\n")
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        if not text:
+            return
+        print(text, end="", file=stream, flush=True)
+        if text.endswith("\n"):
+            self._unfinished_lines.discard(stream)
+        else:
+            self._unfinished_lines.add(stream)
+
+
+class JsonReport:
+    def __init__(self) -> None:
+        self._cells: list[dict[str, Any]] = []
+
+    def show_event(self, event: Event) -> None:
+        """The cell's result holds the same."""
+
+    def show_cell(self, cell: FinishedCell, total: int) -> None:
+        place = {"number": cell.number, "title": cell.source.title, "line": cell.source.line}
+        paths = [str(path.absolute()) for path in cell.charts]
+        # Through pydantic's JSON, which writes null where `json` would write the invalid NaN.
+        self._cells.append(place | json.loads(cell.result.model_dump_json()) | {"charts": paths})
+
+    def finish(self, status: str, exit_code: int, message: str | None = None) -> None:
+        document = {
+            "status": status,
+            "exit_code": exit_code,
+            "message": message,
+            "output": "".join(cell["output"].removesuffix("\n") + "\n" for cell in self._cells if cell["output"]),
+            "charts": [path for cell in self._cells for path in cell["charts"]],
+            "cells": self._cells,
+        }
+        print(json.dumps(document), flush=True)

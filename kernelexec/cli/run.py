@@ -1,0 +1,100 @@
+"""`kernelexec run`: a script or a notebook, cell by cell, in one session."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelexec import languages
+from kernelexec.cli import executor_flags, exit_codes, interrupts, sources
+from kernelexec.cli.cells import Program
+from kernelexec.cli.charts import ChartFolder
+from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
+from kernelexec.errors import KernelExecError, OptionError
+from kernelexec.models import ExecutionResult, ResultEvent
+from kernelexec.sessions import Session
+
+# The engine's default suits a model's context. A terminal or a pipe can take the most that it allows.
+_MAX_OUTPUT = 2_000_000
+
+_DESCRIPTION = """\
+Run a script or a notebook cell by cell in one kernel, and save its charts.
+Lines that start with `# %%` divide a script into cells. The run stops at the
+first cell that fails, and exits with its code. The code is not sandboxed."""
+
+_EXAMPLES = """\
+examples:
+  kernelexec run analysis.py
+  kernelexec run report.ipynb --timeout 600 --output-dir figures
+  kernelexec run -c '6 * 7' --json"""
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "run",
+        help="run a script, a notebook or a line of code",
+        usage="%(prog)s [options] [FILE | -c CODE]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("file", nargs="?", metavar="FILE", help="a script or a notebook; - or none for standard input")
+    source.add_argument("-c", dest="code", metavar="CODE", help="run this code")
+    parser.add_argument("--language", metavar="NAME", help="the code's language (default: the notebook's, or python)")
+    parser.add_argument(
+        "--output-dir", metavar="DIR", type=Path, default="charts", help="where charts go (default: %(default)s)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document at the end, and nothing else")
+    executor_flags.add_to(parser, working_directory=".", max_output=_MAX_OUTPUT)
+    parser.set_defaults(handler=_handle)
+
+
+def _handle(arguments: argparse.Namespace) -> int:
+    report: Report = JsonReport() if arguments.json else LiveReport()
+    try:
+        status, exit_code = _run_program(_read_program(arguments), arguments, report)
+    except KeyboardInterrupt:
+        status, exit_code = "interrupted", exit_codes.INTERRUPTED
+    except KernelExecError as error:
+        report.finish("cannot_run", exit_codes.CANNOT_RUN, str(error))
+        raise
+    report.finish(status, exit_code)
+    return exit_code
+
+
+def _read_program(arguments: argparse.Namespace) -> Program:
+    if arguments.code is not None:
+        return sources.from_argument(arguments.code)
+    if arguments.file is None and sys.stdin and sys.stdin.isatty():
+        raise OptionError("Nothing to run: give a FILE or -c CODE, or pipe code in (see `kernelexec run --help`)")
+    return sources.from_stdin() if arguments.file in (None, "-") else sources.from_file(arguments.file)
+
+
+def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
+    """Returns the run's status and exit code."""
+    language = languages.resolve(arguments.language or program.language or languages.PYTHON)
+    folder = ChartFolder(arguments.output_dir, arguments.working_directory)
+    with executor_flags.open_executor(arguments) as executor:
+        session = executor.session("run")
+        for number, source in enumerate(program.cells, 1):
+            with interrupts.forward_to(session) as interrupted:
+                cell = FinishedCell(number, source, _run_cell(session, source.code, language, report))
+            try:
+                cell.charts = folder.save(cell.result)
+            finally:
+                report.show_cell(cell, len(program.cells))
+            if interrupted.is_set():
+                return "interrupted", exit_codes.INTERRUPTED
+            if cell.result.exit_code:
+                return cell.result.status, exit_codes.for_shell(cell.result.exit_code)
+    return "ok", 0
+
+
+def _run_cell(session: Session, code: str, language: str, report: Report) -> ExecutionResult:
+    with contextlib.closing(session.stream(code, language)) as events:
+        for event in events:
+            report.show_event(event)
+    assert isinstance(event, ResultEvent)
+    return event.result

@@ -1,0 +1,74 @@
+"""Reads a program from a file, standard input or an argument, however it was encoded."""
+
+import codecs
+import io
+import sys
+import tokenize
+from typing import BinaryIO
+
+from kernelexec.cli import cells
+from kernelexec.errors import LimitError, OptionError
+
+MAX_SOURCE_BYTES = 256 * 2**20
+
+# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
+}
+
+
+def from_argument(code: str) -> cells.Program:
+    try:
+        code.encode()
+    except UnicodeEncodeError:
+        raise OptionError("The code given with -c is not valid UTF-8") from None
+    return cells.parse_script(code)
+
+
+def from_stdin() -> cells.Program:
+    if sys.stdin is None:
+        raise OptionError("Standard input is closed")
+    return _load(sys.stdin.buffer, "Standard input")
+
+
+def from_file(path: str) -> cells.Program:
+    try:
+        with open(path, "rb") as file:
+            return _load(file, repr(path), is_notebook=path.lower().endswith(".ipynb"))
+    except OSError as error:
+        raise OptionError(f"Cannot read {path!r}: {error.strerror}") from None
+
+
+def _load(file: BinaryIO, name: str, *, is_notebook: bool = False) -> cells.Program:
+    content = file.read(MAX_SOURCE_BYTES + 1)
+    if len(content) > MAX_SOURCE_BYTES:
+        raise LimitError(f"{name} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
+    text = _decode(content, name)
+    if is_notebook or cells.looks_like_notebook(text):
+        return cells.parse_notebook(text, name)
+    return cells.parse_script(text)
+
+
+def _decode(content: bytes, name: str) -> str:
+    encoding = next((each for each, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks)), None)
+    if encoding is None and b"\0" in content:
+        raise OptionError(f"{name} has NUL bytes: it is binary, or UTF-16 with no byte order mark. Save it as UTF-8.")
+    try:
+        encoding = encoding or _declared_encoding(content)
+        return content.decode(encoding).lstrip("\ufeff")
+    except (SyntaxError, LookupError) as error:
+        raise OptionError(f"{name} has a coding line that cannot be used: {error}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise OptionError(
+            f"{name} is not valid {error.encoding.upper()} (byte 0x{content[error.start]:02X} on line {line}). "
+            "Save it as UTF-8, or name a script's encoding on its first line, as in `# coding: latin-1`."
+        ) from None
+
+
+def _declared_encoding(content: bytes) -> str:
+    lines = io.BytesIO(content)
+    # `tokenize` would reject other bytes here without saying where they are.
+    return tokenize.detect_encoding(lambda: lines.readline().decode("ascii", "ignore").encode())[0]

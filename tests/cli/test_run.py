@@ -1,0 +1,155 @@
+"""The command as a shell runs it."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from kernelexec.cli import main
+
+COMMAND = [sys.executable, "-m", "kernelexec", "run"]
+PNG = b"\x89PNG"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments):
+        try:
+            code = main(["run", *arguments])
+        except SystemExit as error:
+            code = error.code
+        return code, *capsys.readouterr()
+
+    return call
+
+
+@contextlib.contextmanager
+def started(*arguments):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, *arguments], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_example(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    code, out, err = run("examples/analysis.py", "--output-dir", str(tmp_path))
+    assert (code, err) == (0, f"Chart: {tmp_path / 'chart-1.png'}\n")
+    assert "48 rows" in out and "West" in out
+    assert (tmp_path / "chart-1.png").read_bytes().startswith(PNG)
+
+
+def test_output_is_in_order_and_stops_at_the_first_failure(run):
+    Path("data.csv").write_text("a,b")
+    Path("a.py").write_text(
+        "import sys\nprint(open('data.csv').read(), end='')\ndisplay(1)\nprint('warned', file=sys.stderr)\n2\n"
+        "# %%\nsys.exit(0)\n# %% Divide\n1 / 0\n# %%\nprint('never')"
+    )
+    code, out, err = run("a.py")
+    assert (code, out) == (1, "a,b\n1\n2\n")
+    assert err.startswith("warned\n") and err.count("ZeroDivisionError") == 1
+    assert err.endswith("Stopped at cell 3 of 4 (Divide), which starts at line 9.\n")
+    assert not Path("charts").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"), [("raise SystemExit(7)", 7), ("raise SystemExit(256)", 1), ("while True: pass", 124)]
+)
+def test_exit_code_is_the_cells(run, code, expected):
+    assert run("-c", code, "--timeout", "2")[0] == expected
+
+
+def test_json_and_charts(run, tmp_path):
+    Path("charts").mkdir()
+    Path("charts/chart-1.png").write_text("earlier")
+    code, out, err = run(
+        "--json",
+        "-c",
+        "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nprint('drawn')\n"
+        "# %%\nplt.plot([2, 1])\nplt.savefig('own.png')\n"
+        "# %%\ndisplay({'image/svg+xml': '<svg/>'}, raw=True)\nraise SystemExit(3)",
+    )
+    document = json.loads(out)
+    assert (code, err) == (3, "")
+    assert (document["status"], document["exit_code"]) == ("error", 3)
+    assert document["output"].startswith("drawn\n")
+    assert [cell["exit_code"] for cell in document["cells"]] == [0, 0, 3]
+    names = ["charts/chart-2.png", "own.png", "charts/chart-3.svg"]
+    assert document["charts"] == [str(tmp_path / name) for name in names]
+    assert Path("charts/chart-1.png").read_text() == "earlier"
+    assert Path("charts/chart-2.png").read_bytes().startswith(PNG)
+
+
+def test_flags_reach_the_kernel(run):
+    Path("inner").mkdir()
+    code = "import os\nprint(os.environ['A'], os.path.basename(os.getcwd()))\n# %%\nprint('x' * 100_000)"
+    flags = ["--env", "A=b=c", "--working-directory", "inner", "--max-output", "500", "--language", "Py"]
+    first, second = json.loads(run("-c", code, "--json", *flags)[1])["cells"]
+    assert first["output"] == "b=c inner\n"
+    assert second["truncated"] and len(second["output"]) < 1000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["missing.py"], "No such file"),
+        (["."], "Is a directory"),
+        (["a.py", "-c", "1"], "not allowed with"),
+        (["-c", "1", "--timeout", "0"], "timeout"),
+        (["-c", "1", "--env", "A"], "NAME=VALUE"),
+        (["-c", "1", "--language", "cobol"], "cobol"),
+        (["-c", "1", "--working-directory", "missing"], "not a directory"),
+        (["-c", "1", "--python", "no-such-python"], "no-such-python"),
+    ],
+)
+def test_bad_input_gets_one_line(run, arguments, cause):
+    code, out, err = run(*arguments)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_bad_input_still_gives_a_document(run):
+    document = json.loads(run("missing.py", "--json")[1])
+    assert (document["status"], document["exit_code"], document["cells"]) == ("cannot_run", 2, [])
+    assert "missing.py" in document["message"]
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"kernelexec {version('kernelexec')}\n"
+
+
+@pytest.mark.parametrize("arguments", [[], ["-"]])
+def test_standard_input(arguments):
+    with started(*arguments) as process:
+        assert process.communicate("x = 6\n# %%\nx * 7") == ("42\n", "")
+        assert process.returncode == 0
+
+
+def test_ctrl_c_lets_the_cell_clean_up():
+    code = "import time\ntry:\n print('ready')\n time.sleep(50)\nfinally:\n print('tidied')\n# %%\nprint('never')"
+    with started("-c", code) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[0] == "tidied\n"
+        assert process.returncode == 130
+
+
+def test_closed_pipe_is_quiet():
+    with started("-c", "import time\nwhile True:\n print('line')\n time.sleep(0.01)") as process:
+        assert process.stdout.readline() == "line\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)

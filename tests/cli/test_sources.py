@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from kernelexec import KernelExecError
+from kernelexec.cli import cells, sources
+
+CODE = "print('café')\n"
+NOTEBOOK = json.dumps(
+    {
+        "cells": [
+            {"cell_type": "markdown", "source": "# Title"},
+            {"cell_type": "code", "source": ["print(", "'café')\n"]},
+            {"cell_type": "code", "source": ""},
+        ],
+        "nbformat": 4,
+    },
+    ensure_ascii=False,
+)
+
+
+def read(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    return sources.from_file(str(tmp_path / name))
+
+
+def test_markers_give_titles_and_lines():
+    script = "a\n#%%\n\nb\n# %% [Markdown]\n# text\n# %%\n# %% Last one\nc"
+    found = [(cell.code, cell.title, cell.line) for cell in cells.parse_script(script).cells]
+    assert found == [("a\n", "", 1), ("b\n", "", 4), ("c", "Last one", 9)]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        's = """\n# %%\n"""\n',
+        "s = '''\\'''\n# %%\n'''\n",
+        "s = 'a\\\n# %%'\n",
+        's = \'"""\'\n',
+        'x = 1  # """\n',
+        "!echo it's '''\n",
+        "def f():\n    # %%\n    pass\n",
+        "print('unclosed\n",
+    ],
+)
+def test_only_real_markers_split(first):
+    assert [cell.code for cell in cells.parse_script(f"{first}# %%\nlast").cells] == [first, "last"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("name", "text"), [("a.py", f"# %%\n{CODE}"), ("A.IPYNB", NOTEBOOK), ("a.txt", NOTEBOOK)])
+def test_files_as_editors_save_them(tmp_path, name, text, newline, encoding):
+    program = read(tmp_path, name, text.replace("\n", newline).encode(encoding))
+    assert [cell.code for cell in program.cells] == [CODE]
+
+
+def test_coding_line(tmp_path):
+    program = read(tmp_path, "a.py", f"# -*- coding: latin-1 -*- é\n{CODE}".encode("latin-1"))
+    assert program.cells[0].code.endswith(CODE)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.py", f"\n{CODE}".encode("latin-1"), "not valid UTF-8 .byte 0xE9 on line 2"),
+        ("a.py", CODE.encode("utf-16-le"), "UTF-16 with no byte order mark"),
+        ("a.py", b"# coding: klingon\n", "unknown encoding: klingon"),
+        ("a.py", b"# coding: hex\n", "not a text encoding"),
+        ("a.ipynb", b'{"cells": [', "JSON is invalid .*line 1"),
+        ("a.ipynb", b"[1]", 'no "cells" list'),
+        ("a.ipynb", b'{"worksheets": []}', "format 3"),
+        ("a.ipynb", b'{"cells": [1]}', "entry 1 .*cell_type"),
+        ("a.ipynb", b'{"cells": [{"cell_type": "code", "source": [1]}]}', 'no "source" text'),
+    ],
+)
+def test_unreadable_files_name_the_cause(tmp_path, name, content, cause):
+    with pytest.raises(KernelExecError, match=cause):
+        read(tmp_path, name, content)

@@ -1,0 +1,99 @@
+"""The contents of Jupyter messages: checking those that arrive, and building those that leave."""
+
+from importlib import metadata
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from kernelexec.jupyter.channels import Content
+from kernelexec.models import ClearEvent, DisplayEvent, ExecutionResult, TextEvent
+from kernelexec.options import Arguments
+
+
+class Source(Arguments):
+    # Later versions of the protocol may add fields.
+    model_config = ConfigDict(extra="ignore", strict=False)
+
+    code: str
+
+
+class Execute(Source):
+    silent: bool = False
+    store_history: bool = True
+    stop_on_error: bool = True
+    user_expressions: dict[str, Any] | None = None
+
+
+class Lookup(Source):
+    cursor_pos: Annotated[int, Field(ge=0)] | None = None
+    detail_level: Literal[0, 1] = 0
+
+    @property
+    def cursor(self) -> int:
+        return len(self.code) if self.cursor_pos is None else min(self.cursor_pos, len(self.code))
+
+
+def kernel_info() -> Content:
+    version = metadata.version("kernelexec")
+    return {
+        "status": "ok",
+        "protocol_version": "5.3",
+        "implementation": "kernelexec",
+        "implementation_version": version,
+        "banner": f"kernelexec {version}\n",
+        "help_links": [],
+        "supported_features": [],
+        "language_info": {
+            "name": "python",
+            # The session's interpreter need not be ours, and asking it would wait for its running cell.
+            "version": "3",
+            "mimetype": "text/x-python",
+            "file_extension": ".py",
+            "pygments_lexer": "ipython3",
+            "codemirror_mode": {"name": "ipython", "version": 3},
+            "nbconvert_exporter": "python",
+        },
+    }
+
+
+def completeness(code: str) -> Content:
+    from IPython.core.inputtransformer2 import TransformerManager  # Slow to import, and only consoles ask.
+
+    status, indent = TransformerManager().check_complete(code)
+    return {"status": status, "indent": " " * (indent or 0)} if status == "incomplete" else {"status": status}
+
+
+def output(event: TextEvent | DisplayEvent | ClearEvent, execution_count: int) -> tuple[str, Content]:
+    """The type and content of the message that shows `event`."""
+    if isinstance(event, TextEvent):
+        return "stream", {"name": event.type, "text": event.text}
+    if isinstance(event, ClearEvent):
+        return "clear_output", {"wait": event.wait}
+    display = event.display
+    bundle = {"data": display.data, "metadata": display.metadata}
+    if display.is_result:
+        return "execute_result", {**bundle, "execution_count": execution_count}
+    transient = {"display_id": display.display_id} if display.display_id else {}
+    return "update_display_data" if event.update else "display_data", {**bundle, "transient": transient}
+
+
+def error(name: str, value: str, traceback: str | None = None) -> Content:
+    return {"ename": name, "evalue": value, "traceback": (traceback or f"{name}: {value}").split("\n")}
+
+
+def cell_error(code: str, result: ExecutionResult) -> Content | None:
+    """Why a cell failed, as a notebook sees it."""
+    if result.status == "ok":
+        return None
+    if result.error is None:
+        return error("SystemExit", str(result.exit_code))
+    # A notebook goes on after a failed `!command`, though not after a failed `%%bash`.
+    if result.error.name == "CommandFailed" and not code.lstrip().startswith("%%"):
+        return None
+    name = "KeyboardInterrupt" if result.status == "interrupted" else result.error.name
+    return error(name, result.error.value, result.error.traceback)
+
+
+def refused_expressions(execute: Execute) -> Content:
+    refusal = error("UnsupportedError", "user_expressions are not evaluated; run the expression as a cell")
+    return {name: {"status": "error", **refusal} for name in execute.user_expressions or ()}

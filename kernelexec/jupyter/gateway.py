@@ -1,0 +1,233 @@
+"""Answers Jupyter requests from a session, on one thread that never waits for the session."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+import zmq
+
+from kernelexec.client.messages import Reply
+from kernelexec.errors import UnsupportedError
+from kernelexec.jupyter import contents
+from kernelexec.jupyter.channels import Channels, Content, Request
+from kernelexec.jupyter.mailbox import Mailbox
+from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
+from kernelexec.sessions.cell import Cell
+from kernelexec.sessions.core import SessionCore
+from kernelexec.sessions.handles import SessionHandle
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(
+        self, session: SessionHandle, connection: Mapping[str, Any], on_shutdown: Callable[[], None] | None = None
+    ) -> None:
+        """Without `on_shutdown` the clients are guests: the session has an owner, and they cannot end it."""
+        self._session = session
+        self._on_shutdown = on_shutdown
+        self._channels = Channels(connection)
+        self._mailbox = Mailbox()
+        self._waiting: deque[Request] = deque()
+        self._active: Request | None = None
+        self._running: tuple[Cell, Future[ExecutionResult]] | None = None
+        self._execution_count = 0
+        self._already_told: list[str] = []
+        self._serving = True
+        self._control_handlers: dict[str, Callable[[Request], Content | None]] = {
+            "kernel_info": lambda _: contents.kernel_info(),
+            "interrupt": self._interrupt,
+            "shutdown": self._shutdown,
+        }
+        self._shell_handlers: dict[str, Callable[[Request], Content | None]] = {
+            **self._control_handlers,
+            "execute": self._execute,
+            "complete": self._complete,
+            "inspect": self._inspect,
+            "is_complete": lambda request: contents.completeness(contents.Source.check(**request.content).code),
+            "history": lambda _: {"status": "ok", "history": []},
+            "comm_info": lambda _: {"status": "ok", "comms": {}},
+        }
+        self._thread = threading.Thread(target=self._serve, name="kernelexec-jupyter", daemon=True)
+        self._thread.start()
+
+    def interrupt(self) -> None:
+        """Safe from any thread, and from a signal handler."""
+        self._mailbox.post(self._stop_cell)
+
+    def close(self) -> None:
+        self._mailbox.post(self._stop_serving)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        channels = self._channels
+        readers: dict[Any, Callable[[], None]] = {
+            self._mailbox.fileno(): self._read_mail,
+            channels.heartbeat: channels.echo_heartbeat,
+            channels.iopub: channels.welcome_subscriber,
+            channels.control: self._read_control,
+            channels.shell: self._read_shell,
+        }
+        poller = zmq.Poller()
+        for source in readers:
+            poller.register(source, zmq.POLLIN)
+        try:
+            while self._serving:
+                for source, _ in poller.poll():
+                    _survive(readers[source])
+                while self._serving and self._waiting and not self._active:
+                    self._active = self._waiting.popleft()
+                    _survive(partial(self._answer, self._active, self._shell_handlers))
+        finally:
+            self._mailbox.close()
+            channels.close()
+
+    def _read_mail(self) -> None:
+        for call in self._mailbox.take():
+            _survive(call)
+
+    def _read_control(self) -> None:
+        if request := self._channels.receive(self._channels.control):
+            self._answer(request, self._control_handlers)
+
+    def _read_shell(self) -> None:
+        while self._channels.shell.poll(0):
+            if request := self._channels.receive(self._channels.shell):
+                self._waiting.append(request)
+
+    def _stop_serving(self) -> None:
+        self._stop_cell()
+        self._serving = False
+
+    def _answer(self, request: Request, handlers: Mapping[str, Callable[[Request], Content | None]]) -> None:
+        def start() -> Content | None:
+            self._channels.publish("status", {"execution_state": "busy"}, request)
+            if request.kind not in handlers:
+                raise UnsupportedError(f"{request.kind}_request is not supported on this channel")
+            return handlers[request.kind](request)
+
+        self._settle(request, start)
+
+    def _settle(self, request: Request, step: Callable[[], Content | None]) -> None:
+        """Replies with what `step` returns or raises. None means that a later step will reply."""
+        try:
+            content = step()
+        except Exception as error:
+            content = {"status": "error", **contents.error(type(error).__name__, str(error))}
+            if request.kind == "execute":
+                content["execution_count"] = self._execution_count
+                _survive(partial(self._fail_cell, request, content))
+        if content is not None:
+            if request is self._active:
+                self._active = self._running = None
+            self._channels.reply(request, content)
+            self._channels.publish("status", {"execution_state": "idle"}, request)
+
+    def _settle_later(self, request: Request, future: Future[T], step: Callable[[T], Content]) -> None:
+        future.add_done_callback(lambda _: self._mailbox.post(self._settle, request, lambda: step(future.result())))
+
+    def _interrupt(self, request: Request) -> Content:
+        self._stop_cell()
+        return {"status": "ok"}
+
+    def _stop_cell(self) -> None:
+        if self._running:
+            self._session.abandon(*self._running)
+
+    def _shutdown(self, request: Request) -> Content:
+        if self._on_shutdown:
+            self._on_shutdown()
+        return {"status": "ok", "restart": bool(request.content.get("restart"))}
+
+    def _execute(self, request: Request) -> Content | None:
+        if request.aborted:
+            return {"status": "aborted"}
+        execute = contents.Execute.check(**request.content)
+        cell = Cell.check(execute.code, "python")
+        # A guest must not use up the news that the session lost its state: the owner has to hear it too.
+        cell.abandoned = self._on_shutdown is None
+        if not execute.silent:
+            cell.on_event = lambda event: self._mailbox.post(self._show, request, event)
+        counts = execute.store_history and not execute.silent and bool(cell.code.strip())
+
+        async def run(core: SessionCore) -> ExecutionResult:
+            before = core.execution_count
+            self._mailbox.post(self._begin_cell, request, execute, before + counts)
+            if not cell.code.strip():  # How consoles ask for the prompt's number.
+                return ExecutionResult()
+            result = await core.run(cell)
+            if not counts:
+                core.execution_count = before
+            return result
+
+        future = self._session.submit(run)
+        self._running = cell, future
+        self._settle_later(request, future, partial(self._end_cell, request, execute, cell))
+        return None
+
+    def _begin_cell(self, request: Request, execute: contents.Execute, number: int) -> None:
+        self._execution_count = number
+        if not execute.silent:
+            self._channels.publish("execute_input", {"code": execute.code, "execution_count": number}, request)
+
+    def _show(self, request: Request, event: Event) -> None:
+        if not isinstance(event, ResultEvent):
+            self._channels.publish(*contents.output(event, self._execution_count), request)
+
+    def _end_cell(self, request: Request, execute: contents.Execute, cell: Cell, result: ExecutionResult) -> Content:
+        if not execute.silent:
+            if result.background_output:
+                self._show(request, TextEvent(type="stdout", text=result.background_output))
+            for notice in result.notices:
+                if notice not in self._already_told:
+                    self._show(request, TextEvent(type="stderr", text=notice + "\n"))
+            self._already_told = result.notices if cell.abandoned else []
+        reply = {"execution_count": self._execution_count}
+        if error := contents.cell_error(cell.code, result):
+            self._fail_cell(request, error)
+            return {"status": "error", **reply, **error}
+        return {"status": "ok", **reply, "payload": [], "user_expressions": contents.refused_expressions(execute)}
+
+    def _fail_cell(self, request: Request, error: Content) -> None:
+        if request.content.get("silent"):
+            return
+        self._channels.publish("error", {key: error[key] for key in ("ename", "evalue", "traceback")}, request)
+        if request.content.get("stop_on_error", True):
+            # Marked before the reply leaves, so that nothing sent in answer to it is aborted.
+            self._read_shell()
+            for waiting in self._waiting:
+                waiting.aborted = True
+
+    def _complete(self, request: Request) -> None:
+        lookup = contents.Lookup.check(**request.content)
+
+        def describe(reply: Reply) -> Content:
+            span = {"cursor_start": reply.start, "cursor_end": lookup.cursor}
+            return {"status": "ok", "matches": reply.matches, **span, "metadata": {}}
+
+        query = {"type": "complete", "code": lookup.code, "cursor": lookup.cursor}
+        self._settle_later(request, self._session.submit(lambda core: core.query(query)), describe)
+
+    def _inspect(self, request: Request) -> None:
+        lookup = contents.Lookup.check(**request.content)
+
+        def describe(reply: Reply) -> Content:
+            data = {} if reply.missing else {"text/plain": reply.text}
+            return {"status": "ok", "found": not reply.missing, "data": data, "metadata": {}}
+
+        query = {"type": "inspect", "code": lookup.code, "cursor": lookup.cursor, "detail": lookup.detail_level}
+        self._settle_later(request, self._session.submit(lambda core: core.query(query)), describe)
+
+
+def _survive(call: Callable[[], object]) -> None:
+    """One message that cannot be sent must not end the service."""
+    try:
+        call()
+    except Exception:
+        logger.exception("A Jupyter message could not be handled")

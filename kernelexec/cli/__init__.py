@@ -18,7 +18,8 @@ _SUBCOMMANDS = (run,)
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # ASCII means that no locale is set, as under cron, not that the reader wants escapes.
+            stream.reconfigure(encoding="utf-8" if stream.encoding == "ascii" else None, errors="backslashreplace")
     try:
         arguments = _build_parser().parse_args(argv)
         return int(arguments.handler(arguments))

@@ -43,8 +43,9 @@ class ChartFolder:
                     continue
                 return path
         except OSError as error:
+            reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
             raise OptionError(
-                f"Cannot save a chart in {str(self._directory)!r}: {error.strerror}. Choose another --output-dir."
+                f"Cannot save a chart in {str(self._directory)!r}: {reason}. Choose another --output-dir."
             ) from None
 
 

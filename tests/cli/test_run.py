@@ -139,6 +139,20 @@ def test_standard_input(arguments):
         assert process.returncode == 0
 
 
+def test_text_survives_an_ascii_locale(monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    code = "print('café')".encode()
+    assert subprocess.run(COMMAND, input=code, capture_output=True, check=True).stdout == "café\n".encode()
+
+
+def test_output_directory_that_is_a_file(run):
+    Path("charts").write_text("mine")
+    code, _, err = run("-c", "display({'image/svg+xml': '<svg/>'}, raw=True)")
+    assert (code, Path("charts").read_text()) == (2, "mine")
+    assert "Not a directory" in err
+
+
 def test_ctrl_c_lets_the_cell_clean_up():
     code = "import time\ntry:\n print('ready')\n time.sleep(50)\nfinally:\n print('tidied')\n# %%\nprint('never')"
     with started("-c", code) as process:

@@ -1,0 +1,23 @@
+"""The worker `kernelspec:NAME`: a bridge between the front and an installed Jupyter kernel.
+
+With no name it runs this interpreter's stock ipykernel. Nothing here needs Linux.
+"""
+
+from __future__ import annotations
+
+import os
+
+from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers.kernelspec.bridge import Bridge
+from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
+
+__all__ = ["main"]
+
+
+def main(channel: Channel, settings: Message, argument: str) -> None:
+    try:
+        code = Bridge(channel, KernelProcess(argument)).serve()
+    except StartError as error:
+        os.write(2, f"{error}\n".encode(errors="replace"))
+        code = 1
+    os._exit(code)

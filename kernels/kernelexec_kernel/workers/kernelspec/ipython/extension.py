@@ -1,0 +1,169 @@
+"""Runs inside a stock ipykernel, and makes its cells end the way that the Python worker's do."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+from typing import Any, NoReturn, cast
+
+from IPython.core.error import UsageError
+from IPython.core.getipython import get_ipython
+
+from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers.kernelspec.dialect import failure
+from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
+from kernelexec_kernel.workers.python import attribution, tracebacks, variables
+from kernelexec_kernel.workers.python.figures import figures
+from kernelexec_kernel.workers.python.link import link
+
+_run_command = os.system
+
+
+def install() -> None:
+    shell: Any = get_ipython()
+    # The bridge is about to remove the profile, and nothing may bring it back.
+    del os.environ["IPYTHONDIR"]
+    shell.db = {}
+    for name in ("FORCE_COLOR", "CLICOLOR_FORCE", "CLICOLOR"):
+        os.environ.pop(name, None)
+    sys.argv[:] = [""]
+    os.system = _interruptible_system
+    warnings.filterwarnings("ignore", "To exit: use")
+    shell.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
+    shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
+    streams.repair(shell.kernel.session)
+    link.connect(cast(Channel, _DisplayChannel(shell)))
+    figures.install(shell)
+    _Requests(shell).install()
+
+
+class _DisplayChannel:
+    """Stands in for the Python worker's link to the front, so that its charts go out as Jupyter displays."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+
+    def send(self, message: Message) -> None:
+        if message["type"] == "display":
+            self._shell.display_pub.publish(message["data"], message["metadata"])
+
+    def close(self) -> None:
+        """The sockets are the kernel's."""
+
+
+class _Requests:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._kernel = shell.kernel
+        self._stock_execute = shell.kernel.do_execute
+        self._workspace = os.getcwd()
+        self._number = 0
+        self._failure: Message = {}
+
+    def install(self) -> None:
+        self._kernel.do_execute = self._execute
+        self._kernel.shell_handlers[REQUEST] = self._answer
+        self._shell.showtraceback = self._shell.showsyntaxerror = self._shell.showindentationerror = self._note_error
+        self._shell.system = self._system
+        self._shell.compile.get_code_name = self._name_code
+
+    def _answer(self, stream: Any, identity: Any, message: Message) -> None:
+        request = message["content"]
+        handler = variables.HANDLERS.get(request["type"])
+        try:
+            refusal = {"refusal": f"a stock kernel does not support {request['type']}"}
+            answer = handler(self._shell, request) if handler else refusal
+        except BaseException as error:
+            answer = _describe(error)
+        self._kernel.session.send(stream, REPLY, {"status": "ok", KEY: answer}, message, ident=identity)
+
+    async def _execute(self, **arguments: Any) -> Message:
+        call = self._kernel.get_parent()["metadata"][KEY]
+        self._shell.execution_count = self._number = call["number"]
+        self._failure = {}
+        before = {name: os.environ.get(name) for name in call["env"]}
+        attribution.begin_cell()
+        # The import system would miss a module written within one tick of its last look at the folder.
+        sys.path_importer_cache.pop(self._workspace, None)
+        try:
+            os.environ.update(call["env"])
+            reply = self._stock_execute(**arguments)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        finally:
+            _restore_environment(before)
+            chart_files = self._finish_cell()
+        if reply["status"] != "ok":
+            reply["evalue"] = ""  # Ours is bounded.
+        return {**reply, KEY: {**self._failure, "chart_files": chart_files}}
+
+    def _finish_cell(self) -> list[str]:
+        try:
+            return [os.path.relpath(path, self._workspace) for path in figures.finish_cell()]
+        except Exception as error:
+            self._failure = self._failure or _describe(error)
+            return []
+        finally:
+            attribution.end_cell()
+            for kept in ("outputs", "exceptions"):  # IPython keeps these for ever, even with history off.
+                getattr(self._shell.history_manager, kept, {}).clear()
+
+    def _note_error(self, details: Any = None, *_: Any, **__: Any) -> None:
+        error = (details if isinstance(details, tuple) else sys.exc_info())[1]
+        if error is not None:
+            self._failure = _describe(error)
+
+    def _system(self, command: str) -> None:
+        """Serves `!command`. IPython's own gives it a terminal, on which it would wait for input."""
+        streams.flush()
+        status = subprocess.call(self._shell.var_expand(command, depth=1), shell=True, executable=shutil.which("bash"))
+        self._shell.push({"_exit_code": status}, interactive=False)
+        if status:
+            self._failure = _command_failure(status)
+
+    def _name_code(self, *_: Any) -> str:
+        name = f"{tracebacks.CELL_PREFIX}{self._number}>"
+        while name in linecache.cache:  # Magics compile code of their own.
+            name = name[:-1] + "'>"
+        return name
+
+
+def _describe(error: BaseException) -> Message:
+    if isinstance(error, SystemExit):
+        code = int(error.code or 0) if error.code is None or isinstance(error.code, int) else 1
+        return failure("SystemExit", str(error.code), exit_code=code) if code else {}
+    if isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes):  # From `%%bash`.
+        return _command_failure(error.returncode)
+    if isinstance(error, UsageError):
+        return failure("UsageError", str(error))
+    return {"exit_code": 1, "error": tracebacks.describe(error)}
+
+
+def _command_failure(status: int) -> Message:
+    code = status if status > 0 else 128 - status
+    return failure("CommandFailed", f"a shell command exited with code {code}", exit_code=code)
+
+
+def _restore_environment(before: dict[str, str | None]) -> None:
+    for name in before:
+        os.environ.pop(name, None)
+    os.environ.update({name: value for name, value in before.items() if value is not None})
+
+
+def _interruptible_system(command: Any) -> int:
+    """`os.system` ignores SIGINT while it waits, so an interrupt would end the command and not the cell."""
+    streams.flush()
+    status = _run_command(command)
+    if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:
+        raise KeyboardInterrupt
+    return status
+
+
+def _exit_cell(code: object = None) -> NoReturn:
+    """Ends the cell. The session goes on."""
+    raise SystemExit(code)

@@ -1,0 +1,75 @@
+"""From a Jupyter kernel's output messages to the front's."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from kernelexec_kernel.text import shorten
+from kernelexec_kernel.wire import Channel, Message
+
+MAX_DISPLAY_BYTES = 16 * 2**20
+_CHUNK = 2**20
+_DISPLAYS = ("display_data", "update_display_data", "execute_result")
+
+
+class Output:
+    def __init__(self, front: Channel) -> None:
+        self._front = front
+
+    def forward(self, kind: str, content: Message) -> None:
+        """Passes on a message of the running request."""
+        if kind == "stream":
+            # Through the pipe that the kernel's children write to, which keeps this text behind theirs.
+            _write(2 if content.get("name") == "stderr" else 1, content.get("text", ""))
+        elif kind == "clear_output":
+            self._send_in_order({"type": "clear", "wait": bool(content.get("wait"))})
+        elif kind in _DISPLAYS:
+            display_id = (content.get("transient") or {}).get("display_id")
+            self._send_in_order(
+                {
+                    "type": "display",
+                    **_fit(content.get("data") or {}, content.get("metadata") or {}),
+                    "is_result": kind == "execute_result",
+                    "update": kind == "update_display_data",
+                    "display_id": str(display_id) if display_id else None,
+                }
+            )
+
+    def forward_background(self, kind: str, content: Message) -> None:
+        """Passes on the text of a message that belongs to no running request."""
+        text = ""
+        if kind == "stream":
+            text = content.get("text", "")
+        elif kind in _DISPLAYS and "text/plain" in (content.get("data") or {}):
+            text = f"{content['data']['text/plain']}\n"
+        for start in range(0, len(text), _CHUNK):
+            self._front.send({"type": "stream", "name": "background", "text": text[start : start + _CHUNK]})
+
+    def _send_in_order(self, message: Message) -> None:
+        """Waits until the front has passed `message` on, so that text written next cannot overtake it."""
+        self._front.send({**message, "ack": True})
+        self._front.receive()
+
+
+def _write(descriptor: int, text: str) -> None:
+    data = memoryview(text.encode(errors="replace"))
+    while data:
+        data = data[os.write(descriptor, data[:_CHUNK]) :]
+
+
+def _fit(data: Message, metadata: Message) -> Message:
+    """A bundle without its largest representations, if the whole is too large for one message."""
+    text = data.get("text/plain")
+    truncated = isinstance(text, str) and len(text) > _CHUNK
+    kept = {**data, "text/plain": shorten(data["text/plain"], _CHUNK)} if truncated else dict(data)
+    sizes = {mime_type: len(json.dumps(value)) for mime_type, value in kept.items()}
+    while sum(sizes.values()) > MAX_DISPLAY_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        del sizes[largest], kept[largest]
+    return {
+        "data": kept,
+        "metadata": metadata if len(json.dumps(metadata)) <= MAX_DISPLAY_BYTES else {},
+        "dropped": [mime_type for mime_type in data if mime_type not in kept],
+        "truncated": truncated,
+    }

@@ -64,9 +64,10 @@ def install(tmp_path):
         ("import os; _ = os.write(1, '春'.encode() * 3000); print('!')", "春" * 3000 + "!"),
         ("print('a' + chr(0xD83D) + 'b')", "a?b"),
         ("import asyncio; await asyncio.sleep(0, 7)", "7"),
+        ("import asyncio; asyncio.run(asyncio.sleep(0, 8))", "8"),
         ("type(get_ipython()).__module__, get_ipython().history_manager.enabled", "('ipykernel.zmqshell', False)"),
     ],
-    ids=["order", "descriptor", "surrogate", "await", "stock"],
+    ids=["order", "descriptor", "surrogate", "await", "asyncio.run", "stock"],
 )
 def test_output(shared, code, output):
     result = shared.run(code)
@@ -122,7 +123,9 @@ def test_one_image_for_a_chart(shared, ending):
     assert len(shared.run(f"import matplotlib.pyplot as plt; plt.plot([1, 2]); {ending}").images) == 1
 
 
-@pytest.mark.parametrize("wait", ["while True: pass", "await asyncio.sleep(60)", "os.system('sleep 60')"])
+@pytest.mark.parametrize(
+    "wait", ["while True: pass", "await asyncio.sleep(60)", "asyncio.run(asyncio.sleep(60))", "os.system('sleep 60')"]
+)
 @pytest.mark.parametrize("timeout", [0.001, 0.3])
 def test_a_timeout_keeps_the_state(shared, wait, timeout):
     shared.run("import asyncio, os; kept = 5")
@@ -147,7 +150,7 @@ def test_a_kernel_takes_its_children_with_it(session, tmp_path, ending, exit_cod
 
 
 def test_no_files_are_left_to_leak(shared):
-    code = "import os, ipykernel; os.path.exists(os.path.dirname(get_ipython().kernel.parent.connection_file))"
+    code = "import os; os.path.exists(os.path.dirname(get_ipython().kernel.parent.connection_file))"
     assert shared.run(code).output.strip() == "False"
 
 
@@ -180,3 +183,15 @@ def test_an_unknown_name_lists_the_installed_kernels():
 def test_a_failed_start_names_its_cause(install, argv, cause):
     with install(*argv) as executor, pytest.raises(KernelStartError, match=cause):
         executor.session("s").run("1")
+
+
+def test_completion_and_inspection(shared):
+    def query(kind, code):
+        request = {"type": kind, "code": code, "cursor": len(code), "detail": 0}
+        return shared._handle.submit(lambda core: core.query(request)).result()
+
+    shared.run("unusual_name = 1")
+    completed = query("complete", "1 + unusual_")
+    assert (completed.matches, completed.start) == (["unusual_name"], 4)
+    assert "number of items" in query("inspect", "len").text
+    assert query("inspect", "undefined").missing

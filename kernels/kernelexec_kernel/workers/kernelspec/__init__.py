@@ -6,17 +6,26 @@ With no name it runs this interpreter's stock ipykernel. Nothing here needs Linu
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.bridge import Bridge
 from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
 
-__all__ = ["main"]
+__all__ = ["main", "prepare"]
+
+_template_folder: str | None = None
+
+
+def prepare() -> list[Callable[[], object]]:
+    global _template_folder
+    _template_folder = os.getcwd()
+    return []
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     try:
-        code = Bridge(channel, KernelProcess(argument)).serve()
+        code = Bridge(channel, KernelProcess(argument, _template_folder)).serve()
     except StartError as error:
         os.write(2, f"{error}\n".encode(errors="replace"))
         code = 1

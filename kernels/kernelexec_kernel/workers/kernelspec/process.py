@@ -18,7 +18,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.workers.kernelspec import ipython
 
 # A socket's whole path has to fit in about 100 bytes.
-_LONGEST_TEMPORARY_FOLDER = 64
+_LONGEST_TEMPORARY_FOLDER = 80
 
 
 class StartError(Exception):
@@ -40,8 +40,9 @@ class _OwnInterpreter(KernelSpecManager):
 
 
 class KernelProcess:
-    def __init__(self, name: str) -> None:
-        self._folder = _private_folder()
+    def __init__(self, name: str, scratch: str | None) -> None:
+        """`scratch` is a folder that the host removes, which covers a session that is killed while it starts."""
+        self._folder = _private_folder(scratch)
         lifeline = _start_watchdog(self._folder)
         try:
             self._manager = KernelManager(
@@ -81,10 +82,12 @@ class KernelProcess:
         processes.send_signal([-self._process.pid], signal.SIGINT)
 
 
-def _private_folder() -> str:
+def _private_folder(scratch: str | None) -> str:
     tempfile.tempdir = None  # The template's choice may not be this session's.
-    is_short = len(os.fsencode(os.path.realpath(tempfile.gettempdir()))) <= _LONGEST_TEMPORARY_FOLDER
-    return tempfile.mkdtemp(prefix="kx-", dir=None if is_short else "/tmp")
+    for parent in (scratch, os.path.realpath(tempfile.gettempdir())):
+        if parent and len(os.fsencode(parent)) <= _LONGEST_TEMPORARY_FOLDER and os.access(parent, os.W_OK):
+            return tempfile.mkdtemp(prefix="kx-", dir=parent)
+    return tempfile.mkdtemp(prefix="kx-", dir="/tmp")
 
 
 def _start_watchdog(folder: str) -> int:

@@ -18,7 +18,7 @@ from IPython.core.getipython import get_ipython
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.dialect import failure
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
-from kernelexec_kernel.workers.python import attribution, tracebacks, variables
+from kernelexec_kernel.workers.python import attribution, awaiting, tracebacks, variables
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
 
@@ -93,8 +93,9 @@ class _Requests:
         sys.path_importer_cache.pop(self._workspace, None)
         try:
             os.environ.update(call["env"])
-            reply = self._stock_execute(**arguments)
-            reply = await reply if inspect.isawaitable(reply) else reply
+            with awaiting._nested_runs_allowed():  # Every cell of a stock kernel runs inside its event loop.
+                reply = self._stock_execute(**arguments)
+                reply = await reply if inspect.isawaitable(reply) else reply
         finally:
             _restore_environment(before)
             chart_files = self._finish_cell()

@@ -82,6 +82,8 @@ class Transcript:
 
     def _show(self, message: messages.Shown) -> None:
         shown = self._prepare(message)
+        if message.update and message.display_id is None:
+            return
         if message.update:
             for index, piece in enumerate(self._pieces):
                 same = isinstance(piece, _Shown) and piece.display.display_id == message.display_id
@@ -110,7 +112,7 @@ class Transcript:
             data["text/plain"] = shorten(plain, self._max_output)
         if message.dropped:
             self.truncated = True
-            self.notices["A display was too large to return in all of its formats."] = None
+            self.notices["A display was too large or too deeply nested to return in all of its formats."] = None
         image = next(filter(None, (images.from_base64(data.get(kind)) for kind in images.RASTER_TYPES)), None)
         display = Display(
             data=data, metadata=message.metadata, is_result=message.is_result, display_id=message.display_id

@@ -10,7 +10,7 @@ import re
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?|\x07")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
 _LONGEST_ESCAPE = 2048
-_BACKSPACES = re.compile("(\x08+)")
+_LONGEST_EDITED_LINE = 1024
 _OMISSION = "\n[... {:,} characters omitted ...]\n"
 
 
@@ -19,6 +19,8 @@ class TerminalCleaner:
 
     def __init__(self) -> None:
         self._held = ""
+        self._line = ""
+        """The end of the unfinished line, which a backspace in later text may edit."""
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
@@ -27,28 +29,43 @@ class TerminalCleaner:
             if unfinished:
                 text, self._held = text[: unfinished.start()], unfinished.group()
             text = _ESCAPE.sub("", text)
-        if "\x08" in text:
-            text = _apply_backspaces(text)
-        if "\r" not in text:
-            return text
-        if text.endswith("\r"):
+        cleaned = self._edit(text) if "\x08" in text else _collapse_redraws(text)
+        if text.rstrip("\x08").endswith("\r"):
             # What it means depends on what follows: a line ending, or a redraw.
             self._held = "\r" + self._held
-        lines = [line.rstrip("\r") for line in text.split("\n")]
-        replaces_line = "\r" in lines[0]
-        return "\r" * replaces_line + "\n".join(line.rpartition("\r")[2] for line in lines)
+        recent = self._line + cleaned[-_LONGEST_EDITED_LINE:]
+        self._line = recent[max(recent.rfind("\n"), recent.rfind("\r")) + 1 :][-_LONGEST_EDITED_LINE:]
+        return cleaned
+
+    def _edit(self, text: str) -> str:
+        """Applies backspaces. One that reaches into earlier text redraws the line."""
+        known = self._line if len(self._line) < _LONGEST_EDITED_LINE else ""
+        kept, line_start, untouched = list(known), 0, len(known)
+        returned = redrawn = False
+        for character in text:
+            if character == "\r":
+                returned = True
+            elif character == "\x08":
+                if not returned and len(kept) > line_start:
+                    kept.pop()
+                    redrawn |= len(kept) < untouched
+            else:
+                if character == "\n":
+                    line_start = len(kept) + 1
+                elif returned:
+                    del kept[line_start:]
+                    redrawn |= not line_start
+                kept.append(character)
+                returned = False
+        return "\r" + "".join(kept) if redrawn else "".join(kept[untouched:])
 
 
-def _apply_backspaces(text: str) -> str:
-    kept: list[str] = []
-    for piece in _BACKSPACES.split(text):
-        if not piece.startswith("\x08"):
-            kept.extend(piece)
-            continue
-        for _ in piece:
-            if kept and kept[-1] not in "\r\n":
-                kept.pop()
-    return "".join(kept)
+def _collapse_redraws(text: str) -> str:
+    if "\r" not in text:
+        return text
+    lines = [line.rstrip("\r") for line in text.split("\n")]
+    replaces_line = "\r" in lines[0]
+    return "\r" * replaces_line + "\n".join(line.rpartition("\r")[2] for line in lines)
 
 
 def clean(text: str) -> str:
@@ -74,7 +91,7 @@ class BoundedText:
         self.add(text)
 
     def __bool__(self) -> bool:
-        return bool(self._size or self._omitted)
+        return bool(self._size or self._omitted or self._replaces_line)
 
     @property
     def truncated(self) -> bool:
@@ -119,7 +136,9 @@ class BoundedText:
         if not omitted:
             return head
         total = len(head) + omitted + len(tail)
-        room = max(0, self._limit - len(_OMISSION.format(total))) // 2
+        room = (self._limit - len(omission(total))) // 2
+        if room < 0:
+            return (head + "…" + tail)[: self._limit]
         head, tail = head[:room], tail[max(0, len(tail) - room) :]
         return head + omission(total - len(head) - len(tail)) + tail
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
-import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from json import dumps, loads  # By name, since cells patch the module.
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
@@ -15,43 +17,78 @@ from kernelexec_kernel.workers.python.link import link
 
 MAX_DISPLAY_BYTES = 16 * 2**20
 KEPT_RESULTS = 10
+MAX_JSON_DEPTH = 100
 _LONGEST_TEXT = 2**20
+
+
+@dataclass
+class _Hooks:
+    """How chart capture follows what else is displayed."""
+
+    is_repeat: Callable[[dict[str, Any]], bool] = lambda data: False
+    on_clear: Callable[[], None] = lambda: None
+
+
+hooks = _Hooks()
 
 
 def publish(data: dict[str, Any], metadata: dict[str, Any] | None = None, **fields: Any) -> None:
     if not (link.connected and attribution.in_running_cell()):
         print(data.get("text/plain", ""))
         return
-    message = {"type": "display", **_bundle(data), "metadata": _plain(metadata or {}), **fields}
+    message = {"type": "display", **_bundle(data, metadata or {}), **fields}
     if fields.get("is_result"):
         link.send(message)  # The reply follows at once, and keeps the order.
     else:
         link.send_in_order(message)
 
 
-def _bundle(data: dict[str, Any]) -> dict[str, Any]:
+def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
     """The representations that fit in one message, smallest first, and the names of those that do not."""
-    entries = {str(mime_type): _plain(value) for mime_type, value in data.items()}
+    entries = {str(mime_type): value for mime_type, value in data.items()}
+    dropped = []
+    for mime_type in list(entries):
+        try:
+            entries[mime_type] = _plain(entries[mime_type])
+        except ValueError:
+            dropped.append(mime_type)
+            del entries[mime_type]
+    try:
+        metadata = _plain(metadata)
+    except ValueError:
+        dropped.append("metadata")
+        metadata = {}
     text = entries.get("text/plain")
     truncated = isinstance(text, str) and len(text) > _LONGEST_TEXT
     if truncated:
         entries["text/plain"] = shorten(entries["text/plain"], _LONGEST_TEXT)
-    sizes = {mime_type: len(json.dumps(value)) for mime_type, value in entries.items()}
-    room, dropped = MAX_DISPLAY_BYTES, []
+    sizes = {mime_type: len(dumps(value)) for mime_type, value in entries.items()}
+    room = MAX_DISPLAY_BYTES
     for mime_type in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[mime_type]
         if room < 0:
             dropped.append(mime_type)
             del entries[mime_type]
-    return {"data": entries, "dropped": dropped, "truncated": truncated}
+    return {"data": entries, "metadata": metadata, "dropped": dropped, "truncated": truncated}
 
 
 def _plain(value: Any) -> Any:
+    """Raises ValueError for what is circular or nested too deeply for the host."""
     if isinstance(value, (bytes, bytearray)):
         return base64.b64encode(value).decode()
     if isinstance(value, str) or value == {}:
         return value
-    return json.loads(json.dumps(value, default=_to_json, skipkeys=True))
+    try:
+        plain = loads(dumps(value, default=_to_json, skipkeys=True))
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+    level = [plain]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = (each.values() if type(each) is dict else each for each in level if type(each) in (dict, list))
+        level = [child for container in containers for child in container]
+        if not level:
+            return plain
+    raise ValueError("nested too deeply")
 
 
 def _to_json(value: Any) -> Any:
@@ -67,10 +104,12 @@ class Publisher(DisplayPublisher):
         self, data: Any, metadata: Any = None, *, transient: Any = None, update: bool = False, **_: Any
     ) -> None:
         display_id = (transient or {}).get("display_id")
-        publish(data, metadata, display_id=display_id and str(display_id), update=bool(update))
+        if display_id or not hooks.is_repeat(data):
+            publish(data, metadata, display_id=display_id and str(display_id), update=bool(update))
 
     def clear_output(self, wait: bool = False) -> None:
         if attribution.in_running_cell():
+            hooks.on_clear()
             link.send_in_order({"type": "clear", "wait": bool(wait)})
 
     def set_parent(self, parent: object) -> None:
@@ -88,7 +127,8 @@ class ResultHook(DisplayHook):
         """There is no prompt."""
 
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
-        publish(format_dict, md_dict, is_result=True)
+        if not hooks.is_repeat(format_dict):
+            publish(format_dict, md_dict, is_result=True)
 
     def log_output(self, format_dict: Any) -> None:
         """IPython would keep every bundle for ever."""

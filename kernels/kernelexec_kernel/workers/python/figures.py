@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import contextvars
 import functools
 import io
 import os
 import sys
 import weakref
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from kernelexec_kernel.workers.python import attribution, displays, imports
 from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.python.pictures import Picture, PillowFiles, file_path
 
 _IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg"}
 _ANIMATION_FRAMES = ("raw", "rgba")
 _LARGEST_SAVED_IMAGE = 4 * 2**20
 _LONGEST_EDGE = 4000
+_REMEMBERED_SAVES = 50
+
+# The ways to save a figure call one another, and only the outermost counts.
+_saving = contextvars.ContextVar("saving", default=False)
 
 
 @dataclass
@@ -26,6 +35,11 @@ class _Saved:
 
     bundle: dict[str, Any]
     artists: list[Any]
+    path: str | None
+
+    def is_draft_of(self, figure: Any) -> bool:
+        """Whether the figure is still this chart, with finishing touches at most."""
+        return set(self.artists) <= set(_artists(figure))
 
 
 class Figures:
@@ -35,10 +49,16 @@ class Figures:
         self._saved: dict[Any, _Saved] = {}
         self._captured: weakref.WeakSet[Any] = weakref.WeakSet()
         self._files: list[str] = []
+        self._copies: deque[tuple[Any, Picture]] = deque(maxlen=_REMEMBERED_SAVES)
+        self._pillow = PillowFiles()
 
     def install(self, shell: Any) -> None:
         imports.after_import("matplotlib.figure", functools.partial(self._adapt_figure, shell))
         imports.after_import("matplotlib.pyplot", self._adapt_pyplot)
+        imports.after_import("matplotlib.backends.backend_agg", self._adapt_canvas)
+        imports.after_import("PIL.Image", self._pillow.adapt)
+        displays.hooks.is_repeat = self._is_repeat
+        displays.hooks.on_clear = self._forget_published
 
     def finish_cell(self) -> list[str]:
         """Shows what is left, and returns the files in which this cell's charts were saved."""
@@ -47,7 +67,8 @@ class Figures:
         finally:
             self._publish_saved()
             self._captured.clear()
-            files, self._files = self._files, []
+            self._copies.clear()
+            files, self._files = self._files + self._pillow.take(), []
         return files
 
     def show_open(self) -> None:
@@ -55,18 +76,17 @@ class Figures:
         managers = pyplot._pylab_helpers.Gcf.get_all_fig_managers() if pyplot else []
         if not (pyplot and managers and link.connected):
             return
-        try:
-            for manager in sorted(managers, key=lambda each: each.num):
-                self.show(manager.canvas.figure)
-        finally:
-            # Also after a failure, or a figure that cannot be drawn would fail every later cell.
-            pyplot.close("all")
+        # A figure that cannot be drawn must cost neither the other figures nor later cells.
+        with contextlib.ExitStack() as steps:
+            steps.callback(pyplot.close, "all")
+            for manager in sorted(managers, key=lambda each: each.num, reverse=True):
+                steps.callback(self.show, manager.canvas.figure)
 
     def show(self, figure: Any) -> None:
         changed = self._has_changed(figure)
         saved = self._saved.get(figure)
-        if saved and changed and set(saved.artists) <= set(_artists(figure)):
-            del self._saved[figure]  # The same chart with finishing touches.
+        if saved and changed and saved.is_draft_of(figure):
+            del self._saved[figure]
         self._publish_saved(open_too=figure)
         if changed and _artists(figure):
             displays.publish(_render(figure))
@@ -85,26 +105,69 @@ class Figures:
         figure.stale = False
         self._captured.add(figure)
 
+    def _is_repeat(self, data: dict[str, Any]) -> bool:
+        """Whether a display shows a chart that this cell saved. If so, the chart takes its place."""
+        content = data.get("image/png") or data.get("image/jpeg")
+        if not (self._copies and isinstance(content, (str, bytes))):
+            return False
+        try:
+            shown = Picture(base64.b64decode(content) if isinstance(content, str) else content)
+        except ValueError:
+            return False
+        for figure, copy in reversed(self._copies):
+            if shown.looks_like(copy):
+                self._publish_saved(open_too=figure)
+                return True
+        return False
+
+    def _forget_published(self) -> None:
+        """After `clear_output`, showing a chart again repeats nothing."""
+        latest = {figure: copy for figure, copy in self._copies if figure in self._saved}
+        self._copies = deque(latest.items(), _REMEMBERED_SAVES)
+
     def _after_save(self, figure: Any, target: Any, kind: str, changed: bool) -> None:
         path = _saved_path(target, kind)
+        content = _read_saved(target, path) if kind in _IMAGE_TYPES else None
+        artists = _artists(figure)
         if path:
             self._files.append(path)
-        if changed and _artists(figure):
+        if content and artists:
+            self._copies.append((figure, Picture(content)))
+        if changed and artists:
+            earlier = self._saved.get(figure)
+            if earlier and path and earlier.path == path and earlier.is_draft_of(figure):
+                del self._saved[figure]
             self._publish_saved(open_too=figure)
-            bundle = _read_saved(figure, path, kind) or _render(figure)
-            self._saved[figure] = _Saved(bundle, _artists(figure))
+            # The saved file itself where it will do, which spares a second drawing.
+            bundle = {_IMAGE_TYPES[kind]: content, "text/plain": repr(figure)} if content else _render(figure)
+            self._saved[figure] = _Saved(bundle, artists, path)
         self._mark_captured(figure)
 
-    def _adapt_figure(self, shell: Any, module: Any) -> None:
-        original_save, original_draw = module.Figure.savefig, module.Figure.draw
+    def _watch_saves(self, owner: type, method: str, parameter: str, only_kind: str | None = None) -> None:
+        """`owner` is a figure or a canvas, and `parameter` is what its `method` calls the destination."""
+        original = getattr(owner, method)
 
-        @functools.wraps(original_save)
-        def savefig(figure: Any, fname: Any, *args: Any, **options: Any) -> Any:
-            changed, kind = self._has_changed(figure), _format(fname, options)
-            outcome = original_save(figure, fname, *args, **options)
-            if kind not in _ANIMATION_FRAMES and link.connected and attribution.in_running_cell():
-                self._after_save(figure, fname, kind, changed)
+        @functools.wraps(original)
+        def save(instance: Any, *args: Any, **options: Any) -> Any:
+            if _saving.get() or not (link.connected and attribution.in_running_cell()):
+                return original(instance, *args, **options)
+            figure, target = instance.figure, args[0] if args else options.get(parameter)
+            changed, kind = self._has_changed(figure), only_kind or _format(target, options)
+            with _unwatched():
+                outcome = original(instance, *args, **options)
+            if kind not in _ANIMATION_FRAMES:
+                self._after_save(figure, target, kind, changed)
             return outcome
+
+        setattr(owner, method, save)
+
+    def _adapt_canvas(self, module: Any) -> None:
+        self._watch_saves(module.FigureCanvasBase, "print_figure", "filename")
+        for kind in _IMAGE_TYPES:
+            self._watch_saves(module.FigureCanvasAgg, f"print_{kind}", "filename_or_obj", kind)
+
+    def _adapt_figure(self, shell: Any, module: Any) -> None:
+        original_draw = module.Figure.draw
 
         @functools.wraps(original_draw)
         def draw(figure: Any, *args: Any, **options: Any) -> Any:
@@ -113,7 +176,8 @@ class Figures:
                 self._captured.discard(figure)
             return original_draw(figure, *args, **options)
 
-        module.Figure.savefig, module.Figure.draw = savefig, draw
+        self._watch_saves(module.Figure, "savefig", "fname")
+        module.Figure.draw = draw
         module.Figure.show = lambda figure, warn=True: self.show(figure)
         shell.display_formatter.ipython_display_formatter.for_type(module.Figure, self.show)
 
@@ -123,6 +187,15 @@ class Figures:
             self.show_open()
 
         pyplot.show = show
+
+
+@contextlib.contextmanager
+def _unwatched() -> Iterator[None]:
+    token = _saving.set(True)
+    try:
+        yield
+    finally:
+        _saving.reset(token)
 
 
 def _is_open(figure: Any) -> bool:
@@ -144,28 +217,32 @@ def _format(target: Any, options: dict[str, Any]) -> str:
 
 
 def _saved_path(target: Any, kind: str) -> str | None:
-    name = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
-    if not isinstance(name, (str, os.PathLike)):
+    path = file_path(target)
+    if not path:
         return None
-    if name is not target:
+    if hasattr(target, "flush"):
         target.flush()
-    path = os.path.realpath(os.fsdecode(name))
     # Matplotlib adds the suffix to a name that has none.
     return next((each for each in (path, f"{path}.{kind}") if os.path.isfile(each)), None)
 
 
-def _read_saved(figure: Any, path: str | None, kind: str) -> dict[str, Any] | None:
-    """The saved file itself where it will do, which spares a second drawing."""
-    if path and kind in _IMAGE_TYPES and os.path.getsize(path) <= _LARGEST_SAVED_IMAGE:
+def _read_saved(target: Any, path: str | None) -> bytes | None:
+    if path and os.path.getsize(path) <= _LARGEST_SAVED_IMAGE:
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            return {_IMAGE_TYPES[kind]: file.read(), "text/plain": repr(figure)}
+            return file.read()
+    if isinstance(target, io.BytesIO) and target.tell() <= _LARGEST_SAVED_IMAGE:
+        content = target.getvalue()
+        # A buffer that was used before holds more than this picture.
+        if content.count(b"\x89PNG\r\n") + content.count(b"\xff\xd8\xff") == 1 and target.tell() == len(content):
+            return content
     return None
 
 
 def _render(figure: Any) -> dict[str, Any]:
     image = io.BytesIO()
     dpi = min(figure.dpi, _LONGEST_EDGE / max(figure.get_size_inches()))
-    figure.canvas.print_figure(image, format="png", dpi=dpi, bbox_inches="tight")
+    with _unwatched():
+        figure.canvas.print_figure(image, format="png", dpi=dpi, bbox_inches="tight")
     return {"image/png": image.getvalue(), "text/plain": repr(figure)}
 
 

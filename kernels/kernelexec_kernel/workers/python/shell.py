@@ -21,9 +21,10 @@ from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, awaiting, displays, tracebacks
+from kernelexec_kernel.workers.python import attribution, awaiting, displays, streams, tracebacks
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
+_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 
 
 class _Compiler(CachingCompiler):
@@ -47,7 +48,18 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def run(self, code: str, number: int) -> None:
         self.execution_count = number
-        self.run_cell(code, store_history=True)
+        if "_oh" not in self.user_ns:  # A cell has emptied `globals()`.
+            self.user_ns.setdefault("__name__", "__main__")
+            self.init_user_ns()
+        try:
+            self.run_cell(code, store_history=True)
+        finally:
+            streams.flush()
+
+    def init_user_ns(self) -> None:
+        """Also runs after `%reset`."""
+        super().init_user_ns()
+        self.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
 
     def tidy(self, number: int) -> None:
         """Drops what IPython keeps of a finished cell, so that a long session does not grow."""
@@ -68,7 +80,9 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
                 warnings.simplefilter("ignore")
                 ast.parse(raw_cell)
                 return raw_cell if raw_cell.endswith("\n") else raw_cell + "\n"
-        return str(super().transform_cell(raw_cell))
+        # IPython would drop blank lines, which shifts line numbers, and miss an indent or `%%magic` after a comment.
+        lead = next(_LEADING_COMMENTS.finditer(raw_cell))[0]
+        return str(lead + super().transform_cell(raw_cell[len(lead) :]))
 
     def _starts_with_magic(self, line: str) -> bool:
         word = _FIRST_WORD.findall(line)[0]
@@ -170,7 +184,6 @@ def get_shell() -> ZMQInteractiveShell:
     shell.failure = {}
     shell.loop_runner = awaiting.run_cell_coroutine
     shell.config.pop("IPKernelApp", None)  # With it, tqdm draws widgets that nobody will see.
-    shell.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
     # Libraries look for `get_ipython` when they are imported, which may be outside any cell.
     shell.builtin_trap.__enter__()
     sys.argv[:] = [""]

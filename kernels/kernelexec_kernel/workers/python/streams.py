@@ -51,6 +51,13 @@ class _NoInput(io.TextIOWrapper):
         """Later cells need it."""
 
 
+def flush() -> None:
+    """For a cell that has put a buffer of its own in the way."""
+    for name in ("stdout", "stderr"):
+        with contextlib.suppress(Exception):
+            getattr(sys, name).flush()
+
+
 class StandardStreams:
     def __init__(self) -> None:
         self._streams: dict[str, io.TextIOWrapper] = {
@@ -64,7 +71,10 @@ class StandardStreams:
 
     def restore(self) -> None:
         """Undoes a cell's redirection, which would otherwise silence every later cell."""
+        flush()
         for name, stream in self._streams.items():
-            with contextlib.suppress(Exception):
-                getattr(sys, name).flush()
             setattr(sys, name, stream)
+            if stream.writable():
+                with contextlib.suppress(OSError):
+                    stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)
+                    os.set_blocking(stream.fileno(), True)

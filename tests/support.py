@@ -1,0 +1,57 @@
+"""Helpers that many tests share."""
+
+import contextlib
+import io
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import PIL.Image
+import pytest
+
+PATIENCE = 30
+HANG = "import time\ntime.sleep(600)"
+
+
+def cases(**named):
+    """Parameters for `pytest.mark.parametrize`, each with its keyword as id."""
+    return [pytest.param(*(each if type(each) is tuple else (each,)), id=name) for name, each in named.items()]
+
+
+def run_ok(session, code, **options):
+    result = session.run(code, **options)
+    assert result.status == "ok", result.errors
+    return result
+
+
+def printed(session, code, **options):
+    """The output of a cell that has to succeed."""
+    return run_ok(session, code, **options).output.strip()
+
+
+def wait_until(condition):
+    """For changes that announce themselves in no way."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def running(session, code=HANG):
+    """Yields the future result of a cell that has begun. The cell is interrupted if it outlasts the block."""
+    begun = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(session.run, f"print('begun')\n{code}", on_stdout=lambda _: begun.set())
+        try:
+            assert begun.wait(PATIENCE)
+            yield result
+        finally:
+            if not result.done():
+                session.interrupt()
+
+
+def picture(kind="PNG", size=(30, 20), mode="RGB", **options):
+    content = io.BytesIO()
+    PIL.Image.new(mode, size, "teal").save(content, kind, **options)
+    return content.getvalue()

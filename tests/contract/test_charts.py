@@ -8,6 +8,7 @@ from support import cases, run_ok
 PRELUDE = """
 import io, matplotlib, matplotlib.pyplot as plt, pandas as pd, PIL.Image
 from IPython.display import Image, clear_output
+from matplotlib.animation import FuncAnimation
 def draw(top=2):
     figure = plt.figure(figsize=(2, 1.5)); plt.plot([1, top]); return figure
 """
@@ -49,6 +50,9 @@ def charts(session):
         via_pil_buffer="b = io.BytesIO(); draw().savefig(b); display(PIL.Image.open(b))",
         pil_saved_and_shown="p = PIL.Image.new('RGB', (9, 9)); p.putpixel((1, 1), 255); p.save('a.jpg'); p",
         animated="for n in range(3): draw(n).savefig('a.png'); plt.close(); clear_output(); display(Image('a.png'))",
+        desktop="matplotlib.use('TkAgg'); draw(); plt.show()",
+        gif="FuncAnimation(draw(), plt.title, 3).save('a.gif', writer='pillow')",
+        html_animation="FuncAnimation(draw(), plt.title, 3).to_jshtml();",
         imsave="plt.imsave('a.png', [[0, 1], [1, 0]])",
     ),
 )

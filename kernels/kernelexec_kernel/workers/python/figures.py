@@ -20,7 +20,7 @@ from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.pictures import Picture, PillowFiles, file_path
 
 _IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg"}
-_ANIMATION_FRAMES = ("raw", "rgba")
+_BARE_PIXELS = ("raw", "rgba")
 _LARGEST_SAVED_IMAGE = 4 * 2**20
 _LONGEST_EDGE = 4000
 _REMEMBERED_SAVES = 50
@@ -56,6 +56,7 @@ class Figures:
         imports.after_import("matplotlib.figure", functools.partial(self._adapt_figure, shell))
         imports.after_import("matplotlib.pyplot", self._adapt_pyplot)
         imports.after_import("matplotlib.backends.backend_agg", self._adapt_canvas)
+        imports.after_import("matplotlib.animation", self._adapt_animation)
         imports.after_import("PIL.Image", self._pillow.adapt)
         displays.hooks.is_repeat = self._is_repeat
         displays.hooks.on_clear = self._forget_published
@@ -155,7 +156,7 @@ class Figures:
             changed, kind = self._has_changed(figure), only_kind or _format(target, options)
             with _unwatched():
                 outcome = original(instance, *args, **options)
-            if kind not in _ANIMATION_FRAMES:
+            if kind not in _BARE_PIXELS:
                 self._after_save(figure, target, kind, changed)
             return outcome
 
@@ -165,6 +166,19 @@ class Figures:
         self._watch_saves(module.FigureCanvasBase, "print_figure", "filename")
         for kind in _IMAGE_TYPES:
             self._watch_saves(module.FigureCanvasAgg, f"print_{kind}", "filename_or_obj", kind)
+
+    def _adapt_animation(self, module: Any) -> None:
+        original_save = module.Animation.save
+
+        @functools.wraps(original_save)
+        def save(animation: Any, filename: Any, *args: Any, **options: Any) -> None:
+            # An animation is one chart, not one a frame.
+            with _unwatched():
+                original_save(animation, filename, *args, **options)
+            if _is_open(animation._fig) and (path := file_path(filename)):
+                self._files.append(path)
+
+        module.Animation.save = save
 
     def _adapt_figure(self, shell: Any, module: Any) -> None:
         original_draw = module.Figure.draw
@@ -186,7 +200,16 @@ class Figures:
         def show(*_: Any, **__: Any) -> None:
             self.show_open()
 
-        pyplot.show = show
+        original_switch = pyplot.switch_backend
+
+        @functools.wraps(original_switch)
+        def switch_backend(newbackend: Any) -> None:
+            try:
+                original_switch(newbackend)
+            except ImportError:  # Code written for a desktop asks for a window, and wants only to see its chart.
+                original_switch("agg")
+
+        pyplot.show, pyplot.switch_backend = show, switch_backend
 
 
 @contextlib.contextmanager

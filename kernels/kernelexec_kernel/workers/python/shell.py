@@ -142,7 +142,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     showindentationerror = showsyntaxerror
 
-    def system(self, cmd: str) -> None:  # type: ignore[override]
+    def system(self, cmd: str) -> None:
         """Serves `!command`. With no terminal in between, stdout and stderr stay apart."""
         status = subprocess.call(self.var_expand(cmd, depth=1), shell=True, executable=shutil.which("bash"))
         self.push({"_exit_code": status}, interactive=False)

@@ -45,7 +45,7 @@ class _NoInput(io.TextIOWrapper):
     def read(self, size: int | None = -1) -> NoReturn:
         raise EOFError("there is no standard input here, so put the value in the code")
 
-    readline = read  # type: ignore[assignment]
+    readline = read
 
     def close(self) -> None:
         """Later cells need it."""

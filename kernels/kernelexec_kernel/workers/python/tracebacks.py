@@ -36,7 +36,7 @@ def _chain(error: BaseException, depth: int) -> list[str]:
     if depth == _MOST_RELATED:
         return lines
     if isinstance(error, _GROUP):
-        for member in error.exceptions[:_MOST_RELATED]:  # type: ignore[attr-defined]
+        for member in error.exceptions[:_MOST_RELATED]:
             lines += ["  | " + line for block in _chain(member, _MOST_RELATED) for line in block.split("\n")]
     earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if earlier is None:

@@ -34,12 +34,19 @@ def _measure(name: str) -> Figures:
         figures["new session to first pandas chart (ms)"] = _arrivals(new_session, _draw)
         figures["private memory per session after a chart (MB)"] = (descendants_megabytes() - before) / SESSIONS
         run = new_session()
-        figures["one small call, back to back (ms)"] = milliseconds(lambda: [_add(run) for _ in range(CALLS)]) / CALLS
+        figures["one small call, back to back (ms)"] = small_call(run)
         with ThreadPoolExecutor(BURST) as pool:
             burst = milliseconds(lambda: list(pool.map(lambda _: _add(new_session()), range(BURST))))
         figures[f"burst of {BURST} new sessions, to the last result (ms)"] = burst
     figures["cold process: import to first result (ms)"] = median(_cold_start(name) for _ in range(5))
     return figures
+
+
+def small_call(run: Run) -> float:
+    began = time.perf_counter()
+    for _ in range(CALLS):
+        _add(run)
+    return 1000 * (time.perf_counter() - began) / CALLS
 
 
 def _add(run: Run) -> None:

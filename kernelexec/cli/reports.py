@@ -8,7 +8,7 @@ from typing import Any, Protocol, TextIO
 
 from kernelexec.cli import charts
 from kernelexec.cli.cells import SourceCell
-from kernelexec.client.transcript import _readable_text
+from kernelexec.client.transcript import readable_text
 from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
 
 
@@ -36,7 +36,7 @@ class LiveReport:
         if isinstance(event, TextEvent):
             self._write(sys.stdout if event.type == "stdout" else sys.stderr, event.text)
         elif isinstance(event, DisplayEvent) and not charts.is_picture(event.display):
-            self._write_lines(sys.stdout, _readable_text(event.display.data))
+            self._write_lines(sys.stdout, readable_text(event.display.data))
 
     def show_cell(self, cell: FinishedCell, total: int) -> None:
         result = cell.result

@@ -79,6 +79,8 @@ def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | N
         return answer.stop_reason, _EXIT_CODES[answer.stop_reason], _engine_error(name, value, reply.error)
     if reply.died is not None:
         return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {describe_death(answer)}", None)
+    if reply.refusal and not reply.error:
+        return "error", 1, _engine_error("Refused", reply.refusal, None)
     if reply.exit_code or reply.error:
         return "error", reply.exit_code or 1, reply.error
     return "ok", 0, None

@@ -118,7 +118,7 @@ class Transcript:
             data=data, metadata=message.metadata, is_result=message.is_result, display_id=message.display_id
         )
         size = len(json.dumps([data, message.metadata]))
-        return _Shown(display, image, "" if image else _readable_text(data), size)
+        return _Shown(display, image, "" if image else readable_text(data), size)
 
     def _reserve(self, size: int) -> bool:
         fits = self._display_bytes + size <= MAX_DISPLAY_BYTES
@@ -147,7 +147,7 @@ class Transcript:
             self._on_event(event)
 
 
-def _readable_text(data: dict[str, Any]) -> str:
+def readable_text(data: dict[str, Any]) -> str:
     """The plain text, unless that only names an object whose content is readable in another form."""
     plain = data.get("text/plain")
     if isinstance(plain, str) and not _PLACEHOLDER.fullmatch(plain):

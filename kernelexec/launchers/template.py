@@ -63,10 +63,11 @@ class Template:
     async def failure(self) -> KernelStartError:
         await self.close()
         stderr = shorten(self._log.read_text(errors="replace"), 4000).strip()
+        stderr = f"Its stderr:\n{stderr}" if stderr else "It ended without a word."
         advice = ""
         if "No module named" in stderr:
             advice = f"\nA kernel's interpreter needs ipykernel: {self._python} -m pip install ipykernel"
-        return KernelStartError(f"The kernel could not be started with {self._python}. Its stderr:\n{stderr}{advice}")
+        return KernelStartError(f"The kernel could not be started with {self._python}. {stderr}{advice}")
 
     async def close(self) -> None:
         self._disconnect()

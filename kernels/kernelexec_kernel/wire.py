@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import socket
 from collections import deque
 from collections.abc import Sequence
+from json import JSONDecoder, dumps  # By name, since a cell may patch the module.
 from typing import Any
 
 Message = dict[str, Any]
@@ -21,7 +21,7 @@ class ProtocolError(Exception):
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps(message).encode("ascii") + b"\n"
+    return dumps(message).encode("ascii") + b"\n"
 
 
 class Decoder:
@@ -53,7 +53,7 @@ def _parse(line: bytearray, scrub: bool) -> Message:
     try:
         message = _JSON.decode(line.decode("utf-8", "replace"))
         if scrub and (b"\\ud" in line or b"\\uD" in line):
-            message = _JSON.decode(json.dumps(message, ensure_ascii=False).encode(errors="replace").decode())
+            message = _JSON.decode(dumps(message, ensure_ascii=False).encode(errors="replace").decode())
     except (ValueError, RecursionError) as error:
         raise ProtocolError("a message is not valid JSON") from error
     if not isinstance(message, dict) or not isinstance(message.get("type"), str):
@@ -62,7 +62,7 @@ def _parse(line: bytearray, scrub: bool) -> Message:
 
 
 # NaN and Infinity are not JSON, and would make a result that strict parsers refuse.
-_JSON = json.JSONDecoder(parse_constant=lambda _name: None)
+_JSON = JSONDecoder(parse_constant=lambda _name: None)
 
 
 class Channel:

@@ -144,7 +144,7 @@ def _become_worker(connection: socket.socket, writers: list[int], main: Callable
     os.dup2(writers[0], 1)
     os.dup2(writers[1], 2)
     processes.close_descriptors_except([connection.fileno()])
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, ConnectionError):
         main(Channel(connection))
 
 

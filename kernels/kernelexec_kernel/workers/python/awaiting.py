@@ -20,7 +20,7 @@ def run_cell_coroutine(cell: Coroutine[Any, Any, Any]) -> Any:
     loop = _session_loop()
     asyncio.set_event_loop(loop)
     task = loop.create_task(cell)
-    with _nested_runs_allowed():
+    with nested_runs_allowed():
         try:
             return loop.run_until_complete(task)
         except KeyboardInterrupt:
@@ -35,7 +35,7 @@ def run_cell_coroutine(cell: Coroutine[Any, Any, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _nested_runs_allowed() -> Iterator[None]:
+def nested_runs_allowed() -> Iterator[None]:
     """Lets one cell use both top-level `await` and `asyncio.run()`."""
     original = asyncio.run
 

@@ -32,6 +32,7 @@ class Link:
         self._sending = threading.RLock()
         signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
+        signal.signal(signal.SIGALRM, self._on_interrupt)  # A timer that a cell left running must not end the worker.
         self.send({"type": "ready", "interrupt_signal": INTERRUPT_SIGNAL, "takes_pipes": True})
 
     def disconnect(self) -> None:

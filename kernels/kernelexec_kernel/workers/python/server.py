@@ -49,6 +49,7 @@ class _Server:
             "inspect": _inspect,
             **variables.HANDLERS,
         }
+        self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
 
     def answer(self, request: Message) -> Message:

@@ -93,7 +93,7 @@ class _Requests:
         sys.path_importer_cache.pop(self._workspace, None)
         try:
             os.environ.update(call["env"])
-            with awaiting._nested_runs_allowed():  # Every cell of a stock kernel runs inside its event loop.
+            with awaiting.nested_runs_allowed():  # Every cell of a stock kernel runs inside its event loop.
                 reply = self._stock_execute(**arguments)
                 reply = await reply if inspect.isawaitable(reply) else reply
         finally:

@@ -70,4 +70,5 @@ BASELINE = "stock"
 ENGINES: dict[str, Engine] = {
     BASELINE: stock,
     "local": ours("UnsafeLocalCodeExecutor", undo_depth=0),
+    "sandboxed": ours("BuiltInCodeExecutor", undo_depth=0),
 }

@@ -8,6 +8,7 @@ from kernelexec.errors import (
     LimitError,
     OptionError,
     PathError,
+    SandboxError,
     UnsupportedError,
     UnsupportedLanguageError,
     VariableError,
@@ -15,8 +16,8 @@ from kernelexec.errors import (
     WorkspaceError,
     WorkspaceFileNotFoundError,
 )
-from kernelexec.executors import BaseCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
-from kernelexec.launchers import LocalLauncher
+from kernelexec.executors import BaseCodeExecutor, BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec.launchers import LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
     ClearEvent,
     Display,
@@ -38,6 +39,7 @@ __all__ = [
     "AsyncSession",
     "AsyncSessionManager",
     "BaseCodeExecutor",
+    "BuiltInCodeExecutor",
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",
@@ -54,9 +56,12 @@ __all__ = [
     "KernelStartError",
     "LimitError",
     "LocalLauncher",
+    "Mount",
     "OptionError",
     "PathError",
     "ResultEvent",
+    "SandboxError",
+    "SandboxLauncher",
     "Session",
     "SessionInfo",
     "SessionManager",

@@ -17,6 +17,10 @@ class UnsupportedLanguageError(UnsupportedError, ValueError):
     """The language is unknown, or its runtime is missing."""
 
 
+class SandboxError(UnsupportedError):
+    """This machine offers no sandbox. The message names the fix."""
+
+
 class LimitError(KernelExecError):
     """Code, a file or a value is larger than its stated limit."""
 

@@ -1,16 +1,24 @@
 """Fixtures for all tests. Starting a template takes a second, so tests share executors where they can."""
 
+import functools
 import os
 import uuid
 
 import pytest
 
-from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
 
-EXECUTORS = {"local": UnsafeLocalCodeExecutor}
+EXECUTORS = {
+    "local": UnsafeLocalCodeExecutor,
+    "namespaces": functools.partial(BuiltInCodeExecutor, isolation="namespaces"),
+    "landlock": functools.partial(BuiltInCodeExecutor, isolation="landlock"),
+}
 
 
-@pytest.fixture(scope="session", params=EXECUTORS)
+@pytest.fixture(
+    scope="session",
+    params=["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in ("local", "landlock"))],
+)
 def make_executor(request):
     """Each kind of executor in turn: a test that uses this is part of the contract that all of them keep."""
     return EXECUTORS[request.param]

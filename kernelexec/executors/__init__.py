@@ -1,7 +1,8 @@
 """Executors: the simple front door, which takes code and a context and returns a plain dict."""
 
 from kernelexec.executors.base import BaseCodeExecutor
+from kernelexec.executors.builtin import BuiltInCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
 
-__all__ = ["BaseCodeExecutor", "CodeExecutorContext", "UnsafeLocalCodeExecutor"]
+__all__ = ["BaseCodeExecutor", "BuiltInCodeExecutor", "CodeExecutorContext", "UnsafeLocalCodeExecutor"]

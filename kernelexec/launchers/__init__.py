@@ -2,5 +2,7 @@
 
 from kernelexec.launchers.base import Launcher
 from kernelexec.launchers.local import LocalLauncher
+from kernelexec.launchers.sandbox import SandboxLauncher
+from kernelexec.launchers.sandbox_options import Mount
 
-__all__ = ["Launcher", "LocalLauncher"]
+__all__ = ["Launcher", "LocalLauncher", "Mount", "SandboxLauncher"]

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from kernelexec.client.kernel import Kernel
 from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.site import Site
 from kernelexec.options import Options
 
 
@@ -18,7 +19,7 @@ class Provisioner(ABC):
     """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
 
     @abstractmethod
-    async def start(self, workspace: Path) -> Kernel:
+    async def start(self, site: Site) -> Kernel:
         """A new kernel that is ready for its first Python cell."""
 
     @abstractmethod
@@ -28,6 +29,9 @@ class Provisioner(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Called after all of its kernels have been closed."""
+
+    def check_directory(self, directory: Path) -> None:  # noqa: B027
+        """Raises if kernels cannot be given this working directory."""
 
     def conditions(self) -> object:
         """Whatever a kernel takes from the host when it starts. One started under other conditions is out of date."""

@@ -5,12 +5,12 @@ import os
 import shutil
 import sys
 from abc import abstractmethod
-from pathlib import Path
 
 from kernelexec.client.kernel import Kernel
 from kernelexec.errors import KernelStartError, OptionError
 from kernelexec.launchers.base import Provisioner
 from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.site import Site
 from kernelexec.launchers.template import Template
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
@@ -35,7 +35,7 @@ class ForkingProvisioner(Provisioner):
         """The environment for a kernel that starts now."""
 
     @abstractmethod
-    def _settings(self, kernel: Kernel, workspace: Path) -> Message:
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
         """What the kernel's keeper needs to set it up."""
 
     def _template_environment(self) -> dict[str, str]:
@@ -44,13 +44,13 @@ class ForkingProvisioner(Provisioner):
     def conditions(self) -> object:
         return self._environment()
 
-    async def start(self, workspace: Path) -> Kernel:
+    async def start(self, site: Site) -> Kernel:
         async with self._starts:
             template = await self._template()
-            kernel = await self._fork(template, workspace)
+            kernel = await self._fork(template, site)
             if kernel is None and template.was_ready:
                 await template.close()  # Someone killed it, and its successor may do better.
-                kernel = await self._fork(template := await self._template(), workspace)
+                kernel = await self._fork(template := await self._template(), site)
         if kernel is None:
             raise await template.failure()
         return kernel
@@ -75,10 +75,10 @@ class ForkingProvisioner(Provisioner):
             await old.close()
         return new
 
-    async def _fork(self, template: Template, workspace: Path) -> Kernel | None:
+    async def _fork(self, template: Template, site: Site) -> Kernel | None:
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
-        settings = self._settings(kernel, workspace)
+        settings = self._settings(kernel, site)
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)

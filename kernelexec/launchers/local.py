@@ -1,12 +1,12 @@
 """Kernels with the host's own rights."""
 
 import os
-from pathlib import Path
 
 from kernelexec.client.kernel import Kernel
 from kernelexec.launchers.base import Launcher, Provisioner
 from kernelexec.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.site import Site
 from kernelexec.options import Options
 from kernelexec_kernel.wire import Message
 
@@ -31,5 +31,10 @@ class _LocalProvisioner(ForkingProvisioner):
             env["PATH"] = scripts + os.pathsep + search_path
         return env | (self._options.env or {})
 
-    def _settings(self, kernel: Kernel, workspace: Path) -> Message:
-        return {"env": self._environment() | {"PWD": str(workspace)}, "workspace": str(workspace)}
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
+        workspace = site.workspace
+        return {
+            "env": self._environment() | {"PWD": str(workspace)},
+            "workspace": str(workspace),
+            "packages": str(site.packages),
+        }

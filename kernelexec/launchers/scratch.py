@@ -6,21 +6,31 @@ import functools
 import os
 import secrets
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from kernelexec.workspace import remove_tree
 
 _PREFIX = "kernelexec-"
 _LOCK = "in-use.lock"
+_OTHER_PARENTS = (Path("/tmp"), Path("/var/tmp"))
 
 
 class Scratch:
     def __init__(self) -> None:
+        self.parent = Path(tempfile.gettempdir()).resolve()
         self._lock: int | None = None
+
+    def keep_out_of(self, exposed: Collection[Path]) -> None:
+        """Moves elsewhere if cells are to see the temporary folder, as when a command is run from there."""
+        for parent in (self.parent, *_OTHER_PARENTS):
+            if os.access(parent, os.W_OK) and not any(parent.is_relative_to(path.resolve()) for path in exposed):
+                self.parent = parent
+                return
 
     @functools.cached_property
     def root(self) -> Path:
-        root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self.parent))
         # Locked before it gets its name, or another process could take the folder for abandoned.
         self._lock = os.open(root / "unlocked", os.O_CREAT | os.O_RDWR, 0o600)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -39,8 +49,8 @@ class Scratch:
             self._lock = None
 
 
-def remove_abandoned() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+def remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
                 continue

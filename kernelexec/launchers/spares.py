@@ -11,6 +11,7 @@ from kernelexec.client.kernel import Kernel
 from kernelexec.errors import KernelExecError
 from kernelexec.launchers.base import Provisioner
 from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.site import Site
 from kernelexec.workspace import remove_tree
 
 STOCK = 2
@@ -21,16 +22,16 @@ _REFILL_AFTER_SECONDS = 0.05
 @dataclass(frozen=True)
 class Spare:
     kernel: Kernel
-    workspace: Path
+    site: Site
     conditions: object
 
 
 class Spares:
-    def __init__(self, provisioner: Provisioner, scratch: Scratch, shared_workspace: Path | None) -> None:
-        """Each spare comes with a new workspace, unless all sessions share one."""
+    def __init__(self, provisioner: Provisioner, scratch: Scratch, directory: Path | None) -> None:
+        """Each spare comes with a new workspace, unless all sessions work in one `directory`."""
         self._provisioner = provisioner
         self._scratch = scratch
-        self._shared_workspace = shared_workspace
+        self._directory = directory
         self._ready: deque[Spare] = deque()
         self._refilling: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
@@ -69,17 +70,13 @@ class Spares:
 
     async def _start(self) -> Spare:
         conditions = self._provisioner.conditions()
-        workspace = self._shared_workspace or self._scratch.new_folder("workspace")
+        site = Site.create(self._scratch.new_folder("session"), self._directory)
         try:
-            return Spare(await self._provisioner.start(workspace), workspace, conditions)
+            return Spare(await self._provisioner.start(site), site, conditions)
         except KernelExecError:
-            await self._remove(workspace)
+            await background.offload(remove_tree, site.folder)
             raise
 
     async def _discard(self, spare: Spare) -> None:
         await spare.kernel.close()
-        await self._remove(spare.workspace)
-
-    async def _remove(self, workspace: Path) -> None:
-        if workspace != self._shared_workspace:
-            await background.offload(remove_tree, workspace)
+        await background.offload(remove_tree, spare.site.folder)

@@ -12,7 +12,7 @@ from kernelexec.errors import KernelStartError
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, ProtocolError
 
-_ENTRY_POINT = Path(kernelexec_kernel.__file__).with_name("__main__.py")
+ENTRY_POINT = Path(kernelexec_kernel.__file__).with_name("__main__.py")
 
 
 class Template:
@@ -25,7 +25,7 @@ class Template:
         try:
             with theirs, self._log.open("wb") as log:
                 self._process = subprocess.Popen(
-                    [python, "-u", _ENTRY_POINT, str(theirs.fileno())],
+                    [python, "-u", ENTRY_POINT, str(theirs.fileno())],
                     env={**env, "IPYTHONDIR": str(folder / "ipython")},
                     cwd=folder,
                     stdin=subprocess.DEVNULL,

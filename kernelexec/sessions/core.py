@@ -53,8 +53,9 @@ class SessionCore:
 
     def use_directory(self, directory: Path) -> None:
         if self.files is None:
+            self._supplier.provisioner.check_directory(directory)
             self.directory = directory
-        elif directory.resolve() != self.files.root.resolve():
+        elif directory.resolve() != self.files.site.workspace.resolve():
             raise OptionError(f"Session {self.session_id!r} already has a workspace, and cannot move to {directory}")
 
     def workspace(self) -> SessionFiles:

@@ -6,15 +6,14 @@ from typing import Any
 
 from kernelexec.background import offload
 from kernelexec.errors import WorkspaceError
+from kernelexec.launchers.site import Site
 from kernelexec.workspace import Changes, Folder, Tracker, remove_tree
 
 
 class SessionFiles:
-    def __init__(self, root: Path, *, owned: bool) -> None:
-        """An `owned` workspace was made by the engine. Any other is a caller's, and is never removed."""
-        self.root = root
-        self.owned = owned
-        self.folder = Folder(root)
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.folder = Folder(site.workspace)
         self._tracker = Tracker(self.folder)
 
     async def write_all(self, files: Mapping[Any, bytes | str]) -> None:
@@ -41,8 +40,7 @@ class SessionFiles:
         return await offload(self._tracker.describe, diff) if diff else Changes([], [])
 
     async def remove(self) -> None:
-        if self.owned:
-            await offload(remove_tree, self.root)
+        await offload(remove_tree, self.site.folder)
 
 
 def make_directory(path: Path) -> None:

@@ -13,6 +13,7 @@ from kernelexec.client.kernel import Kernel
 from kernelexec.errors import ClosedError, KernelStartError
 from kernelexec.launchers import Launcher
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
+from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
 from kernelexec.models import SessionInfo
 from kernelexec.options import Options
@@ -98,18 +99,18 @@ class Pool:
         try:
             if not self._swept:
                 self._swept = True
-                self._track(background.offload(remove_abandoned))
+                self._track(background.offload(remove_abandoned, self._scratch.parent))
             if session.files or session.directory != self.options.working_directory:
-                root = session.workspace().root
-                make_directory(root)  # A cell may have removed it.
-                return await self.provisioner.start(root)
+                site = session.workspace().site
+                make_directory(site.workspace)  # A cell may have removed it.
+                return await self.provisioner.start(site)
             spare = await self._spares.take()
         except BaseException as error:
             self.release_kernel(session)
             if isinstance(error, OSError):
                 raise KernelStartError(f"The kernel could not be started: {error}") from error
             raise
-        session.files = SessionFiles(spare.workspace, owned=session.directory is None)
+        session.files = SessionFiles(spare.site)
         return spare.kernel
 
     def release_kernel(self, session: SessionCore) -> None:
@@ -117,10 +118,9 @@ class Pool:
         self._room.set()
 
     def open_files(self, session: SessionCore) -> SessionFiles:
-        if session.directory is None:
-            return SessionFiles(self._scratch.new_folder("workspace"), owned=True)
-        make_directory(session.directory)
-        return SessionFiles(session.directory, owned=False)
+        if session.directory:
+            make_directory(session.directory)
+        return SessionFiles(Site.create(self._scratch.new_folder("session"), session.directory))
 
     def _add(self, session_id: str) -> _Entry:
         self._require_open()

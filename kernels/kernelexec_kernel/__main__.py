@@ -1,4 +1,4 @@
-"""Starts a template on the socket whose descriptor is the first argument.
+"""Starts a template on the socket whose descriptor is the first argument, or with "probe" tries out the sandbox.
 
 The host runs this file by its path, so any interpreter can be a kernel without having the package installed.
 """
@@ -20,6 +20,11 @@ def _import_package_alone() -> None:
 
 if __name__ == "__main__":
     _import_package_alone()
-    from kernelexec_kernel import template
+    if sys.argv[1] == "probe":
+        from kernelexec_kernel.sandbox import probe
 
-    template.main(int(sys.argv[1]))
+        probe.main()
+    else:
+        from kernelexec_kernel import template
+
+        template.main(int(sys.argv[1]))

@@ -1,19 +1,22 @@
-"""The first process of a kernel. It starts the front, and outlives it to end whatever is left.
+"""The first process of a kernel. It stays outside the sandbox, and outlives the front to end whatever is left.
 
 The host's link is the lifeline: however the host ends, the link closes and the kernel goes with it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import select
 import signal
 import socket
+from collections.abc import Iterator
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.front import Front
 from kernelexec_kernel.front.reactor import watch_children
+from kernelexec_kernel.sandbox import Confinement, Supervisor
 from kernelexec_kernel.wire import Channel, Message
 
 
@@ -27,10 +30,23 @@ def main(descriptor: int) -> None:
     settings = host.receive()
     try:
         host.send({"type": "spawned", "pid": os.getpid()})
-        front = processes.spawn(lambda: _run_front(host, settings))
-        _wait_for_end(front, descriptor)
+        with _reported_to(host):
+            confinement = Confinement(settings["sandbox"]) if "sandbox" in settings else None
+            if confinement:
+                confinement.in_keeper_before_fork()
+            front = processes.spawn(lambda: _run_front(host, settings, confinement))
+        _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
     finally:
         processes.end_descendants()
+
+
+@contextlib.contextmanager
+def _reported_to(host: Channel) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        host.send({"type": "failed", "reason": str(error)})
+        raise
 
 
 def _leave_template(link: int) -> None:
@@ -41,25 +57,30 @@ def _leave_template(link: int) -> None:
     gc.enable()
 
 
-def _run_front(host: Channel, settings: Message) -> None:
-    try:
+def _run_front(host: Channel, settings: Message, confinement: Confinement | None) -> None:
+    with _reported_to(host):
+        if confinement:
+            confinement.in_front()
         os.environ.clear()
         os.environ.update(settings["env"])
         os.chdir(settings["workspace"])
-        front = Front(host, settings)
-    except Exception as error:
-        host.send({"type": "failed", "reason": str(error)})
-        return
+        front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
     front.serve()
 
 
-def _wait_for_end(front: int, link: int) -> None:
+def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> None:
     child_ended = watch_children()
     events = select.poll()
     events.register(child_ended, select.POLLIN)
     if processes.IS_LINUX:  # Elsewhere the front has to notice the host's end by itself.
         events.register(link, select.POLLRDHUP)
+    if supervisor:
+        events.register(supervisor.listener, select.POLLIN)
     while not os.waitpid(front, os.WNOHANG)[0]:
-        if any(descriptor == link for descriptor, _ in events.poll()):
-            return
-        os.read(child_ended, 4096)
+        for descriptor, event in events.poll():
+            if descriptor == link or event != select.POLLIN:
+                return
+            if descriptor == child_ended:
+                os.read(child_ended, 4096)
+            elif supervisor:
+                supervisor.answer()

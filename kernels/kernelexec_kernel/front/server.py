@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import signal
+from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire, workers
 from kernelexec_kernel.front.job import Job
@@ -16,7 +16,7 @@ from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 
 class Front:
-    def __init__(self, host: Channel, settings: Message) -> None:
+    def __init__(self, host: Channel, settings: Message, confine_worker: Callable[[], None]) -> None:
         processes.set_name("kx-front")
         processes.adopt_orphans()
         # A cell can signal its parent. With no handler, these would end the session.
@@ -24,6 +24,7 @@ class Front:
             signal.signal(number, lambda *_: None)
         self._host = host
         self._settings = settings
+        self._confine_worker = confine_worker
         self._reactor = Reactor()
         self._workers: dict[str, Worker] = {}
         self._job: Job | None = None
@@ -90,7 +91,10 @@ class Front:
             self._finish(self._job, {})
 
     def _start_worker(self, name: str) -> Worker:
-        main = functools.partial(workers.run, name, self._settings)
+        def main(channel: Channel) -> None:
+            self._confine_worker()
+            workers.run(name, self._settings, channel)
+
         worker = self._workers[name] = Worker.start(name, self._reactor, self, main)
         return worker
 

@@ -24,8 +24,9 @@ def prepare() -> list[Callable[[], object]]:
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
+    scratch = os.environ["TMPDIR"] if "sandbox" in settings else _template_folder
     try:
-        code = Bridge(channel, KernelProcess(argument, _template_folder)).serve()
+        code = Bridge(channel, KernelProcess(argument, scratch)).serve()
     except StartError as error:
         os.write(2, f"{error}\n".encode(errors="replace"))
         code = 1

@@ -13,7 +13,7 @@ from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
 
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import attribution, tracebacks, variables
+from kernelexec_kernel.workers.python import attribution, semaphores, tracebacks, variables
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -22,6 +22,8 @@ from kernelexec_kernel.workers.python.streams import StandardStreams
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     _leave_template()
+    if settings.get("sandbox", {}).get("isolation") == "landlock":
+        semaphores.install()
     server = _Server(settings)
     link.connect(channel)
     while True:

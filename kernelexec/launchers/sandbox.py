@@ -1,0 +1,157 @@
+"""Kernels that the operating system keeps apart from the host and from each other."""
+
+import contextlib
+import functools
+import os
+import shutil
+import site as python_site
+import sys
+from pathlib import Path
+
+from kernelexec.client.kernel import Kernel
+from kernelexec.errors import OptionError
+from kernelexec.launchers import isolation
+from kernelexec.launchers.base import Launcher, Provisioner
+from kernelexec.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
+from kernelexec.launchers.sandbox_options import SandboxOptions
+from kernelexec.launchers.scratch import Scratch
+from kernelexec.launchers.site import Site
+from kernelexec.options import Options, is_startup_variable
+from kernelexec_kernel.wire import Message
+
+# Under namespaces these paths are the same in every kernel, so that paths in saved variables stay valid.
+_INSIDE = {
+    "workspace": "/workspace",
+    "tmp": "/tmp",
+    "shm": "/dev/shm",
+    "exchange": "/run/kernelexec/exchange",
+    "packages": "/run/kernelexec/packages",
+}
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_CODE_SEARCH_PATHS = (
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONUSERBASE",
+    "PYTHONPYCACHEPREFIX",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "HOME",
+)
+
+
+class SandboxLauncher(Launcher):
+    """Runs each kernel in its own namespaces, or else under Landlock. Where neither works, it refuses."""
+
+    _options = SandboxOptions
+
+    def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
+        assert isinstance(options, SandboxOptions)
+        return _SandboxProvisioner(options, scratch)
+
+
+class _SandboxProvisioner(ForkingProvisioner):
+    is_trusted = False
+    _options: SandboxOptions
+
+    def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
+        super().__init__(options, scratch)
+        self.isolation = isolation.choose(options.isolation)
+        self._mounts = options.mounts or []
+        exposed = {mount.path: mount.writable for mount in self._mounts}
+        if options.working_directory:
+            exposed[options.working_directory] = True
+        scratch.keep_out_of(exposed)
+        for path, writable in exposed.items():
+            self._check_exposure(path, writable)
+
+    def check_directory(self, directory: Path) -> None:
+        self._check_exposure(directory, writable=True)
+
+    def _check_exposure(self, path: Path, writable: bool) -> None:
+        real = path.resolve()
+        if real.is_relative_to("/proc") or real in (Path("/"), Path("/dev")):
+            raise OptionError(f"{path} cannot be exposed to a sandbox: name the folders that the code needs")
+        for private in self._private_folders():
+            if private.is_relative_to(real):
+                raise OptionError(f"{path} cannot be exposed to a sandbox: it holds other sessions' files in {private}")
+        if not writable:
+            return
+        for name in _CODE_SEARCH_PATHS:
+            entries = (self._options.env or {}).get(name, "").split(os.pathsep)
+            if any(os.path.isabs(entry) and Path(entry).resolve().is_relative_to(real) for entry in entries):
+                raise OptionError(f"env's {name} is inside {path}, so the template would run what a cell wrote there")
+        for mount in self._mounts:
+            if self.isolation == "landlock" and not mount.writable and mount.path.resolve().is_relative_to(real):
+                raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
+
+    def _private_folders(self) -> list[Path]:
+        return [self._scratch.parent]
+
+    def _environment(self) -> dict[str, str]:
+        search_path = os.pathsep.join(dict.fromkeys((os.path.dirname(self.python), *_SYSTEM_PATH)))
+        env = {**KERNEL_DEFAULTS, "PATH": search_path, "LANG": "C.UTF-8", "USER": "sandbox"}
+        if self.python == sys.executable and python_site.USER_SITE in sys.path:
+            env["PYTHONUSERBASE"] = python_site.getuserbase()  # The host was installed with `pip install --user`.
+        return env | (self._options.env or {})
+
+    def _template_environment(self) -> dict[str, str]:
+        # Only what has to be there at start-up: the rest of `env` may be secrets.
+        given = self._options.env or {}
+        env = {
+            name: value for name, value in self._environment().items() if is_startup_variable(name) or name not in given
+        }
+        return {"HOME": str(self._scratch.root), "MPLCONFIGDIR": str(self._font_cache)} | env
+
+    @functools.cached_property
+    def _font_cache(self) -> Path:
+        """Matplotlib's list of fonts can take seconds to make, so it is kept between runs where that is possible."""
+        with contextlib.suppress(OSError, RuntimeError):
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelexec", "matplotlib")
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+        return self._scratch.new_folder("matplotlib")
+
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
+        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
+        if site.directory is None:
+            own["workspace"] = site.workspace
+        if self.isolation == "namespaces":
+            own["shm"] = kernel.folder / "shm"
+        for folder in own.values():
+            folder.mkdir(exist_ok=True)
+        inside = {name: _INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
+        exposures = [(str(path), inside[name], True) for name, path in own.items()]
+        exposures += [(str(mount.path.resolve()), str(mount.path), mount.writable) for mount in self._mounts]
+        if site.directory:
+            inside["workspace"] = str(site.directory)
+            exposures.append((str(site.directory.resolve()), inside["workspace"], True))
+        kernel.exchange_inside = inside["exchange"]
+        home = f"{inside['tmp']}/home"
+        self._furnish_home(own["tmp"] / "home")
+        paths = {
+            "HOME": home,
+            "TMPDIR": inside["tmp"],
+            "PWD": inside["workspace"],
+            "MPLCONFIGDIR": f"{home}/matplotlib",
+        }
+        return {
+            "env": paths | self._environment(),
+            "workspace": inside["workspace"],
+            "packages": inside["packages"],
+            "sandbox": {
+                "isolation": self.isolation,
+                "network": self._options.network,
+                "exposures": exposures,
+                "home": home,
+                "max_tasks": self._options.max_tasks,
+                "max_open_files": self._options.max_open_files,
+                "max_file_bytes": int(self._options.max_file_size * 2**20),
+            },
+        }
+
+    def _furnish_home(self, home: Path) -> None:
+        (home / "matplotlib").mkdir(parents=True)
+        for fonts in self._font_cache.glob("fontlist-*.json"):
+            with contextlib.suppress(OSError):
+                shutil.copyfile(fonts, home / "matplotlib" / fonts.name)

@@ -1,0 +1,44 @@
+"""The options that only a sandbox has."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from kernelexec.errors import OptionError
+from kernelexec.options import AbsolutePath, Arguments, Megabytes, Options, Seconds
+
+
+class Mount(Arguments):
+    """A host file or folder that cells see at the same path."""
+
+    path: AbsolutePath
+    writable: bool = False
+
+
+def _to_mounts(value: object) -> object:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise ValueError("it should be a list of paths, or of Mount(path=..., writable=True)")
+    return [{"path": each} if isinstance(each, str | os.PathLike) else each for each in value]
+
+
+class SandboxOptions(Options):
+    timeout: Seconds = 30
+    max_memory: Megabytes | None = 512
+    isolation: Literal["auto", "namespaces", "landlock"] = "auto"
+    network: bool = False
+    mounts: Annotated[list[Mount], BeforeValidator(_to_mounts)] | None = None
+    max_processes: Annotated[int, Field(ge=1, le=4096)] = 256
+    max_open_files: Annotated[int, Field(ge=64)] = 4096
+    max_file_size: Annotated[float, Field(ge=1, le=2**30)] = 2048
+    max_disk: Annotated[float, Field(ge=1, le=2**30)] = 4096
+
+    @property
+    def max_tasks(self) -> int:
+        """Processes and threads together. Numerical libraries each start a thread for every core."""
+        return 4 * self.max_processes + 8 * (os.cpu_count() or 1) + 32
+
+    def model_post_init(self, context: Any) -> None:
+        for mount in self.mounts or ():
+            if not mount.path.exists():
+                raise OptionError(f"Invalid mounts: {mount.path} does not exist")

@@ -1,0 +1,121 @@
+"""The steps that confine a kernel, each named after the process that takes it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import os
+import resource
+import signal
+import socket
+import struct
+from pathlib import Path
+
+from kernelexec_kernel import processes, syscalls
+from kernelexec_kernel.sandbox import landlock, namespaces, policy, seccomp, view
+from kernelexec_kernel.sandbox.supervisor import Supervisor
+from kernelexec_kernel.sandbox.view import Exposure
+from kernelexec_kernel.wire import Message
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
+_CAPABILITY_VERSION = 0x20080522
+_READABLE_IN_PROC = (
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/loadavg",
+    "/proc/uptime",
+    "/proc/filesystems",
+)
+
+
+class Confinement:
+    def __init__(self, settings: Message) -> None:
+        if syscalls.MACHINE not in syscalls.MACHINES or struct.calcsize("P") != 8:
+            raise OSError(f"the sandbox knows the system calls of 64-bit {' and '.join(syscalls.MACHINES)} only")
+        self._settings = settings
+        self._network: bool = settings["network"]
+        self._has_namespaces = {"namespaces": True, "landlock": False}[settings["isolation"]]
+        self._own = [Exposure(*each) for each in settings["exposures"]]
+        self._exposures = [*view.system(network=self._network), *self._own]
+        self._landlock_version = landlock.version()
+
+    def in_keeper_before_fork(self) -> None:
+        if self._has_namespaces:
+            namespaces.enter_users_and_pids()
+        self._to_keeper, self._from_front = socket.socketpair()
+
+    def in_keeper(self, front: int) -> Supervisor | None:
+        self._to_keeper.close()
+        with self._from_front:
+            listeners = [] if self._has_namespaces else socket.recv_fds(self._from_front, 1, 1)[1]
+        writable = [each.source for each in self._own if each.writable]
+        return Supervisor(listeners[0], front, writable) if listeners else None
+
+    def in_front(self) -> None:
+        self._from_front.close()
+        os.setsid()
+        Path("/proc/self/oom_score_adj").write_text("1000")
+        processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        rules = self._use_namespaces() if self._has_namespaces else self._use_landlock()
+        _set_limit(resource.RLIMIT_CORE, 0)
+        _set_limit(resource.RLIMIT_NOFILE, self._settings["max_open_files"])
+        _set_limit(resource.RLIMIT_FSIZE, self._settings["max_file_bytes"])
+        _drop_capabilities()
+        if self._has_namespaces:
+            processes.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        processes.prctl(_PR_SET_DUMPABLE, 0)
+        listener = seccomp.install(rules)
+        with self._to_keeper:
+            if listener is not None:
+                socket.send_fds(self._to_keeper, [b"."], [listener])
+                os.close(listener)
+
+    def in_worker(self) -> None:
+        processes.prctl(_PR_SET_DUMPABLE, 1)  # Lets the host measure its memory closely.
+        if not self._has_namespaces:
+            # The front must read /proc to find the session's processes, but there a cell could read about the host's.
+            readable = [
+                (Exposure(path, path), landlock.READ_FILE) for path in _READABLE_IN_PROC if os.path.exists(path)
+            ]
+            self._restrict_files([*readable, (Exposure("/proc", "/proc"), landlock.READ_FOLDER)])
+
+    def _use_namespaces(self) -> list[seccomp.Rule]:
+        most_tasks = self._settings["max_tasks"]
+        namespaces.build_world(
+            self._exposures, network=self._network, most_tasks=most_tasks, home=self._settings["home"]
+        )
+        _set_limit(resource.RLIMIT_NPROC, most_tasks)
+        scoped = self._landlock_version >= landlock.WITH_SCOPES
+        if self._network and scoped:
+            landlock.hide_abstract_sockets()
+        return policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
+
+    def _use_landlock(self) -> list[seccomp.Rule]:
+        self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER)])
+        unix_sockets = self._landlock_version >= landlock.WITH_UNIX_PATHS
+        return policy.rules_without_namespaces() + policy.rules(
+            internet_sockets=self._network, unix_sockets=unix_sockets
+        )
+
+    def _restrict_files(self, in_proc: list[tuple[Exposure, int]]) -> None:
+        files = [(each, landlock.WRITE if each.writable else landlock.READ) for each in self._exposures]
+        devices = [(Exposure(path, path), landlock.USE_DEVICE) for path in view.DEVICES]
+        # A cell may have removed something of its own before a later worker starts.
+        grants = [grant for grant in (*files, *devices, *in_proc) if os.path.exists(grant[0].source)]
+        landlock.restrict(grants, self._landlock_version)
+
+
+def _set_limit(kind: int, value: int) -> None:
+    ceiling = resource.getrlimit(kind)[1]
+    value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+    resource.setrlimit(kind, (value, value))
+
+
+def _drop_capabilities() -> None:
+    # Ends at the last capability, or at once for an ordinary user, whom no_new_privs keeps from gaining any.
+    with contextlib.suppress(OSError):
+        for capability in itertools.count():
+            processes.prctl(_PR_CAPBSET_DROP, capability)
+    syscalls.call("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24))

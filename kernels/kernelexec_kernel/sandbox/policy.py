@@ -1,0 +1,96 @@
+"""Which system calls a sandboxed kernel may make."""
+
+from __future__ import annotations
+
+import errno
+import socket
+
+from kernelexec_kernel.sandbox import namespaces as ns
+from kernelexec_kernel.sandbox import supervisor
+from kernelexec_kernel.sandbox.seccomp import ALLOW, SUPERVISE, Argument, Rule, fail
+
+_DENY = fail(errno.EPERM)
+_ABSENT = fail(errno.ENOSYS)  # Makes libraries fall back to an older way.
+
+_CHANGE_THE_SANDBOX = (
+    "chroot fsconfig fsmount fsopen fspick mount mount_setattr move_mount name_to_handle_at open_by_handle_at "
+    "open_tree pivot_root setns umount2 unshare"
+)
+_REACH_INTO_PROCESSES = (
+    "kcmp migrate_pages move_pages pidfd_getfd process_madvise process_vm_readv process_vm_writev ptrace"
+)
+_RUN_THE_MACHINE = (
+    "acct adjtimex clock_adjtime clock_settime delete_module finit_module init_module ioperm iopl kexec_file_load "
+    "kexec_load quotactl quotactl_fd reboot settimeofday swapoff swapon syslog"
+)
+_OFTEN_EXPLOITED = "add_key bpf fanotify_init keyctl modify_ldt perf_event_open request_key userfaultfd"
+# io_uring and clone3 take arguments that a filter cannot see.
+_HIDE_THEIR_ARGUMENTS = "clone3 io_uring_enter io_uring_register io_uring_setup"
+# Memory that belongs to no process cannot be counted, and without an IPC namespace these are the host's.
+_UNCOUNTED_MEMORY = (
+    "memfd_create memfd_secret mq_open mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop "
+    "shmat shmctl shmget"
+)
+_ANY_NAMESPACE = (
+    ns.NEW_MOUNTS | ns.NEW_CGROUP | ns.NEW_HOSTNAME | ns.NEW_IPC | ns.NEW_USERS | ns.NEW_PIDS | ns.NEW_NETWORK
+)
+_TERMINAL_INPUT = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
+
+# Landlock guards the contents of files, but not what is known about them.
+_CHANGE_OWNER_OR_TIMES = "chown fchown fchownat lchown futimesat utime utimes"
+_EXTENDED_ATTRIBUTES = (
+    "fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr lremovexattr lsetxattr removexattr setxattr"
+)
+# FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION, FS_IOC_ENABLE_VERITY
+_SET_FILE_FLAGS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
+# FIOSETOWN, SIOCSPGRP; F_SETOWN, F_SETOWN_EX: each has signals sent to any process.
+_SET_OWNER_IOCTLS, _SET_OWNER_FCNTLS = (0x8901, 0x8902), (8, 15)
+_SOCKET_TYPE_MASK = 0xF
+
+
+def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
+    denied = f"{_CHANGE_THE_SANDBOX} {_REACH_INTO_PROCESSES} {_RUN_THE_MACHINE} {_OFTEN_EXPLOITED}"
+    return [
+        *_each(denied, _DENY),
+        *_each(f"{_HIDE_THEIR_ARGUMENTS} {_UNCOUNTED_MEMORY}", _ABSENT),
+        Rule("clone", ALLOW, (Argument(0, 0, _ANY_NAMESPACE),)),
+        Rule("clone", _DENY),
+        *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in _TERMINAL_INPUT),
+        *_socket_rules(internet_sockets, unix_sockets),
+    ]
+
+
+def rules_without_namespaces() -> list[Rule]:
+    """What Landlock leaves open on the host's files and processes."""
+    return [
+        *_each(f"{_CHANGE_OWNER_OR_TIMES} ioprio_set", _DENY),
+        *_each(_EXTENDED_ATTRIBUTES, fail(errno.ENOTSUP)),
+        *_each("fchmodat2 inotify_add_watch pidfd_open pidfd_send_signal", _ABSENT),
+        *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in (*_SET_FILE_FLAGS, *_SET_OWNER_IOCTLS)),
+        *(Rule("fcntl", _DENY, (Argument(1, command),)) for command in _SET_OWNER_FCNTLS),
+        Rule("setpriority", ALLOW, (Argument(0, 0), Argument(1, 0))),
+        Rule("setpriority", _DENY),
+        *(Rule(call, ALLOW, (Argument(0, 0),)) for call in supervisor.ON_A_PROCESS),  # 0 is the caller itself.
+        *(Rule(call, SUPERVISE) for call in (*supervisor.ON_A_PROCESS, *supervisor.ON_A_FILE)),
+    ]
+
+
+def _socket_rules(internet: bool, unix: bool) -> list[Rule]:
+    allowed: list[tuple[Argument, ...]] = [(Argument(0, socket.AF_UNIX),)] if unix else []
+    if internet:
+        allowed += [(Argument(0, socket.AF_INET),), (Argument(0, socket.AF_INET6),)]
+        allowed += [(Argument(0, socket.AF_NETLINK), Argument(2, socket.NETLINK_ROUTE))]
+    # Unlike the other kinds, one of a pair of datagram sockets can send to any address.
+    kinds = [socket.SOCK_STREAM, socket.SOCK_SEQPACKET, *([socket.SOCK_DGRAM] if unix else [])]
+    return [
+        *(Rule("socket", ALLOW, conditions) for conditions in allowed),
+        *(
+            Rule("socketpair", ALLOW, (Argument(0, socket.AF_UNIX), Argument(1, kind, _SOCKET_TYPE_MASK)))
+            for kind in kinds
+        ),
+        *_each("socket socketpair", _DENY),
+    ]
+
+
+def _each(calls: str, action: int) -> list[Rule]:
+    return [Rule(call, action) for call in calls.split()]

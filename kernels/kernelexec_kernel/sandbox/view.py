@@ -1,0 +1,82 @@
+"""What a sandboxed kernel sees of the host's files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import kernelexec_kernel
+
+# Not all of /usr, nor all of an interpreter's prefix: projects and their secrets live in both.
+_IN_A_PREFIX = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+_IN_A_SYSTEM_PREFIX = (*_IN_A_PREFIX, "share")
+_IN_A_PYTHON_PREFIX = (*_IN_A_PREFIX, "pyvenv.cfg", "etc/fonts", "fonts", "ssl", "share/jupyter", "share/zoneinfo")
+_SYSTEM = (
+    "/etc/R",
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/matplotlibrc",
+    "/etc/mime.types",
+    "/etc/os-release",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/protocols",
+    "/etc/services",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/certs",
+    "/etc/ssl/openssl.cnf",
+    "/nix/store",
+    "/sys/devices/system/cpu",
+    "/var/cache/fontconfig",
+)
+_NAME_RESOLUTION = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf")
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+
+
+class Exposure(NamedTuple):
+    source: str
+    """A host path with no link in it."""
+    target: str
+    writable: bool = False
+
+    def open(self) -> int:
+        descriptor = os.open(self.source, os.O_PATH)
+        # A cell with a shared working directory could have put a link where the source was.
+        if os.readlink(f"/proc/self/fd/{descriptor}") != self.source:
+            raise OSError(f"{self.source} has become a link")
+        return descriptor
+
+
+def system(*, network: bool) -> list[Exposure]:
+    """The interpreter and the system's programs and libraries, read-only and under their usual names."""
+    exposed: list[Exposure] = []
+    for path in sorted({*_system_paths(), *(_NAME_RESOLUTION if network else ())}):
+        if os.path.exists(path) and not any(is_within(path, each.target) for each in exposed):
+            exposed.append(Exposure(os.path.realpath(path), path))
+    return exposed
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _system_paths() -> Iterator[str]:
+    yield from _SYSTEM
+    yield from (f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _IN_A_SYSTEM_PREFIX)
+    prefixes = {sys.prefix, sys.base_prefix, *(os.path.dirname(os.path.dirname(each)) for each in _interpreter_links())}
+    yield from (os.path.join(prefix, name) for prefix in prefixes for name in _IN_A_PYTHON_PREFIX)
+    # Other entries of sys.path are the project folders of editable installs.
+    yield from (entry for entry in sys.path if entry.endswith("-packages"))
+    yield os.path.dirname(kernelexec_kernel.__file__)
+
+
+def _interpreter_links() -> Iterator[str]:
+    path = sys.executable
+    while os.path.islink(path):
+        path = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+        yield path
+    yield os.path.realpath(path)

@@ -49,6 +49,10 @@ class WorkspaceFileNotFoundError(WorkspaceError, FileNotFoundError):
     """The workspace has no file at that path."""
 
 
+class PackageError(KernelExecError):
+    """A package cannot be fetched or installed."""
+
+
 class KernelError(KernelExecError):
     """The kernel died, stopped answering or broke the protocol."""
 

@@ -1,6 +1,7 @@
 """The seam between sessions and the places where kernels run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,6 +18,8 @@ class Provisioner(ABC):
     """The worker that runs Python cells."""
     is_trusted: bool
     """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
+    packages: Sequence[str] = ()
+    """Requirements to install before each session's first cell."""
 
     @abstractmethod
     async def start(self, site: Site) -> Kernel:

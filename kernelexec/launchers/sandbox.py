@@ -55,6 +55,9 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
         super().__init__(options, scratch)
+        self.packages = options.packages or ()
+        if options.kernel is not None and (self.packages or options.allowed_modules is not None):
+            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         self.isolation = isolation.choose(options.isolation)
         self._mounts = options.mounts or []
         exposed = {mount.path: mount.writable for mount in self._mounts}
@@ -139,6 +142,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             "env": paths | self._environment(),
             "workspace": inside["workspace"],
             "packages": inside["packages"],
+            "allowed_modules": self._options.allowed_modules,
             "sandbox": {
                 "isolation": self.isolation,
                 "network": self._options.network,

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from kernelexec.errors import OptionError
 from kernelexec.options import AbsolutePath, Arguments, Megabytes, Options, Seconds
+from kernelexec.packages.names import check_module_names, check_requirements
 
 
 class Mount(Arguments):
@@ -27,6 +28,8 @@ class SandboxOptions(Options):
     max_memory: Megabytes | None = 512
     isolation: Literal["auto", "namespaces", "landlock"] = "auto"
     network: bool = False
+    allowed_modules: Annotated[list[str], BeforeValidator(check_module_names)] | None = None
+    packages: Annotated[list[str], BeforeValidator(check_requirements)] | None = None
     mounts: Annotated[list[Mount], BeforeValidator(_to_mounts)] | None = None
     max_processes: Annotated[int, Field(ge=1, le=4096)] = 256
     max_open_files: Annotated[int, Field(ge=64)] = 4096

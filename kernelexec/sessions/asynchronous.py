@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from typing import Any, Self
 
 from kernelexec.background import wait
@@ -60,6 +60,9 @@ class AsyncSession:
 
     async def restart(self) -> None:
         await wait(self._handle.restart())
+
+    async def install(self, packages: str | Collection[str]) -> None:
+        await wait(self._handle.install(packages))
 
     async def set_variable(self, name: str, value: object) -> None:
         await wait(self._handle.set_variable(name, value))

@@ -2,7 +2,7 @@
 
 import contextlib
 import queue
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Any, Self
 
 from kernelexec.errors import OptionError
@@ -64,6 +64,10 @@ class Session:
     def restart(self) -> None:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
         self._handle.restart().result()
+
+    def install(self, packages: str | Collection[str]) -> None:
+        """Adds packages, such as `"scipy>=1.12"`, to this session alone. The host fetches their wheels."""
+        self._handle.install(packages).result()
 
     def set_variable(self, name: str, value: object) -> None:
         self._handle.set_variable(name, value).result()

@@ -8,11 +8,12 @@ from kernelexec.background import offload
 from kernelexec.client import messages, outcome, transfer
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.transcript import Transcript
-from kernelexec.errors import KernelError, OptionError, VariableError, VariableNotFoundError
+from kernelexec.errors import KernelError, OptionError, PackageError, VariableError, VariableNotFoundError
 from kernelexec.launchers.base import Provisioner
 from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.models.results import State
 from kernelexec.options import Options
+from kernelexec.packages.installer import Installer, Wheelhouse
 from kernelexec.sessions.cell import Cell
 from kernelexec.sessions.files import SessionFiles
 from kernelexec.sessions.seeds import Seed, SeedBook
@@ -29,6 +30,7 @@ class Supplier(Protocol):
 
     options: Options
     provisioner: Provisioner
+    wheelhouse: Wheelhouse
 
     async def acquire_kernel(self, session: "SessionCore") -> Kernel: ...
     def release_kernel(self, session: "SessionCore") -> None: ...
@@ -46,6 +48,7 @@ class SessionCore:
         self._options = supplier.options
         self._worker = supplier.provisioner.python_worker
         self._seeds = SeedBook()
+        self._installer = Installer(supplier.wheelhouse, self._worker)
         self._cell: Cell | None = None
         self._running: Kernel | None = None
         self._notices: list[str] = []
@@ -91,8 +94,11 @@ class SessionCore:
 
     def interrupt(self, only: Cell | None = None) -> bool:
         """Stops the call in progress, or with `only` just that one. Returns whether there was any."""
-        if self._cell is None or (only and only is not self._cell):
+        if only and only is not self._cell:
             return False
+        was_fetching = self._installer.interrupt()
+        if self._cell is None:
+            return was_fetching
         self._cell.stop_requested = True
         if self._running:
             self._running.stop("interrupted")
@@ -103,6 +109,9 @@ class SessionCore:
         if any(seed.digest is None for seed in seeds.values()):
             await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
         self._seeds.offer(seeds)
+
+    async def install(self, requirements: list[str]) -> None:
+        self._require_installed(await self._ask(lambda kernel: self._installer.install(kernel, requirements)))
 
     async def set_variable(self, name: str, value: object) -> None:
         answer = await self._ask(lambda kernel: self._send_value(kernel, name, value))
@@ -177,6 +186,8 @@ class SessionCore:
             if self.kernel is None:
                 self.kernel = await self._supplier.acquire_kernel(self)
             await self.kernel.start_worker(self._worker)
+            if self._installer.lacks_preset:
+                self._require_installed(await self._installer.install_preset(self.kernel))
             if await self._send_seeds(self.kernel, new_seeds):
                 return self.kernel
         raise KernelError("The kernel keeps dying before it can run anything")
@@ -223,6 +234,11 @@ class SessionCore:
     async def _request(self, kernel: Kernel, request: Message) -> Answer:
         timeout = max(self._options.timeout, _LEAST_TRANSFER_SECONDS)
         return await kernel.request(request | {"worker": self._worker}, timeout)
+
+    def _require_installed(self, answer: Answer) -> None:
+        if fault := _fault(answer):
+            raise PackageError(f"The packages could not be installed: {fault[:2000]}")
+        self._notices += answer.reply.notices
 
     def _notice_death(self, answer: Answer) -> None:
         if answer.reply.died is None:

@@ -12,6 +12,7 @@ from kernelexec import background
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
 from kernelexec.launchers import Launcher
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo
+from kernelexec.packages.names import check_requirements
 from kernelexec.sessions.cell import Cell, FilePath
 from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.pool import Pool
@@ -135,6 +136,10 @@ class SessionHandle:
 
     def restart(self) -> Future[None]:
         return self.submit(SessionCore.restart, interrupt=True)
+
+    def install(self, packages: object) -> Future[None]:
+        requirements = check_requirements(packages)
+        return self.submit(lambda session: session.install(requirements))
 
     def set_variable(self, name: str, value: object) -> Future[None]:
         name = check_name(name)

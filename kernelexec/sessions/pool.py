@@ -17,6 +17,7 @@ from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
 from kernelexec.models import SessionInfo
 from kernelexec.options import Options
+from kernelexec.packages.installer import Wheelhouse
 from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.files import SessionFiles, make_directory
 
@@ -43,6 +44,7 @@ class Pool:
         self.is_closed = False
         self._scratch = Scratch()
         self.provisioner = launcher._provision(options, self._scratch)
+        self.wheelhouse = Wheelhouse(self.provisioner.packages, self._scratch.new_folder)
         self._spares = Spares(self.provisioner, self._scratch, options.working_directory)
         self._entries: dict[str, _Entry] = {}
         self._with_kernel: set[SessionCore] = set()

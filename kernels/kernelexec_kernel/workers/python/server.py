@@ -13,9 +13,10 @@ from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
 
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import attribution, semaphores, tracebacks, variables
+from kernelexec_kernel.workers.python import allowed_modules, attribution, semaphores, tracebacks, variables
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
 from kernelexec_kernel.workers.python.streams import StandardStreams
 
@@ -44,12 +45,16 @@ class _Server:
         self._shell = get_shell()
         self._streams = StandardStreams()
         self._workspace = os.getcwd()
+        packages = self._shell.packages = SessionPackages(settings)
+        if settings.get("allowed_modules") is not None:
+            allowed_modules.enforce(settings["allowed_modules"], str(packages.library))
         self._handlers: dict[str, Callable[[Any, Message], Message]] = {
             "start": lambda shell, request: {},
             "execute": self._execute,
             "complete": _complete,
             "inspect": _inspect,
             **variables.HANDLERS,
+            **packages.handlers,
         }
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]

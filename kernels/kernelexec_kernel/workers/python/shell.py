@@ -8,6 +8,7 @@ import functools
 import linecache
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,9 +23,16 @@ from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import attribution, awaiting, displays, streams, tracebacks
+from kernelexec_kernel.workers.python.packages import SessionPackages
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
+_PIP_INSTALL = re.compile(r"\bpip[\d.]*\s+(?:-\S+\s+)*install\b")
+_BARE_REQUIREMENT = re.compile(r"(?<=\s)[A-Za-z][\w.,=!~*\[\]-]*[<>]=?\d[\w.,<>=!~*+]*(?=\s|$)")
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
+
+
+class _PipFailed(Exception):
+    """Ends the cell, whose next lines would fail for want of the package and hide the cause."""
 
 
 class _Compiler(CachingCompiler):
@@ -45,6 +53,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     failure: Message
     """The `exit_code` and `error` of the running cell's latest failure."""
+    packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
         self.execution_count = number
@@ -111,6 +120,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         from_script = isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes)
         if from_script:
             self._command_failed(error.returncode)  # type: ignore[attr-defined]
+        elif isinstance(error, _PipFailed):
+            self._record(error.args[0], "CommandFailed", error.args[1])
         elif isinstance(error, UsageError):
             self._record(1, "UsageError", str(error))
         else:
@@ -144,8 +155,25 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def system(self, cmd: str) -> None:
         """Serves `!command`. With no terminal in between, stdout and stderr stay apart."""
-        status = subprocess.call(self.var_expand(cmd, depth=1), shell=True, executable=shutil.which("bash"))
+        self._run_command(self.var_expand(cmd, depth=1))
+
+    def init_magics(self) -> None:
+        super().init_magics()
+        self.register_magic_function(self._pip, magic_name="pip")  # type: ignore[call-arg]
+
+    def _pip(self, line: str) -> None:
+        """Runs pip for this kernel, as in `%pip install scipy`."""
+        # In a shell, `scipy>=1.12` would write a file named `=1.12`.
+        line = _BARE_REQUIREMENT.sub(lambda found: shlex.quote(found[0]), line)
+        self._run_command(f"{shlex.quote(sys.executable)} -m pip {line}", is_pip_magic=True)
+
+    def _run_command(self, command: str, *, is_pip_magic: bool = False) -> None:
+        status = subprocess.call(command, shell=True, executable=shutil.which("bash"))
         self.push({"_exit_code": status}, interactive=False)
+        if _PIP_INSTALL.search(command):
+            self.packages.refresh()
+            if status > 0 and (is_pip_magic or self.packages.pip_advice):
+                raise _PipFailed(status, f"pip install exited with code {status}. {self.packages.pip_advice}".strip())
         if status:
             self._command_failed(status)
 

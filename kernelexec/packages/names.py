@@ -1,0 +1,47 @@
+"""Checks on the names of packages and modules."""
+
+import re
+from collections.abc import Collection
+
+from kernelexec.errors import OptionError
+
+MAX_PACKAGES = 500
+
+_VERSION = r"(?:[<>]=?|[=!~]=) *[0-9v][A-Za-z0-9.*+!_-]*"
+_PLAIN = re.compile(
+    rf"(?P<name>[A-Za-z0-9][A-Za-z0-9._-]*) *(?:\[[A-Za-z0-9._, -]*\] *)?(?:{_VERSION}(?: *, *{_VERSION})*)?"
+)
+# pip takes these for files, whether or not they exist.
+_FILE = re.compile(r"\.(?:whl|zip|egg|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|txt|toml)$", re.IGNORECASE)
+_LISTS = (list, tuple, set, frozenset)
+
+
+def check_requirement(text: object) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    plain = _PLAIN.fullmatch(text.strip(" ")) if isinstance(text, str) and len(text) <= 1000 else None
+    if plain and not _FILE.search(plain["name"]) and not _FILE.search(plain[0]):
+        try:
+            return str(Requirement(plain[0]))
+        except InvalidRequirement:
+            pass
+    raise OptionError(
+        f"{text!r:.200} is not a plain requirement such as 'scipy' or 'requests[socks]>=2.31'. "
+        "Give one package in each string, and no flags, paths, files, URLs or markers"
+    )
+
+
+def check_requirements(value: object) -> list[str]:
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, _LISTS) or len(given) > MAX_PACKAGES:
+        raise OptionError(f"packages should be a list of at most {MAX_PACKAGES} requirements, such as ['scipy']")
+    return [check_requirement(each) for each in given]
+
+
+def check_module_names(value: object) -> Collection[str]:
+    if not isinstance(value, _LISTS):
+        raise OptionError("it should be a list of module names, such as ['math', 'pandas']")
+    for name in value:
+        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+            raise OptionError(f"{name!r:.200} is not a module's name as an import statement spells it")
+    return sorted(set(value))

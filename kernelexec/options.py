@@ -82,4 +82,5 @@ class Options(Arguments):
     idle_timeout: Seconds | None = 3600
     ttl: Seconds = 14 * 24 * 3600
     working_directory: AbsolutePath | None = None
+    max_snapshot_memory: Megabytes | None = None
     undo_depth: Annotated[int, Field(ge=0, le=0)] = 0

@@ -14,11 +14,11 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import kernelexec_kernel
+from kernelexec_kernel.workers.python.shell import get_shell
 from kernelexec_kernel.workers.python.tracebacks import CELL_PREFIX
 
 _IMPORT_STATEMENT = opcode.opmap["IMPORT_NAME"]
 _CELL_FILES = (CELL_PREFIX, "<timed ", "<magic-")
-_LOAD_EXT = "IPython.core.extensions"
 
 
 def enforce(allowed: Sequence[str], session_library: str) -> None:
@@ -38,12 +38,27 @@ def enforce(allowed: Sequence[str], session_library: str) -> None:
     @functools.wraps(plain_import_module)
     def checked_import_module(name: str, package: str | None = None) -> ModuleType:
         caller = sys._getframe().f_back
-        if caller and (policy.governs(caller) or caller.f_globals.get("__name__") == _LOAD_EXT):
+        if caller and policy.governs(caller):
             policy.check(name, package, (), caller)
         return plain_import_module(name, package)
 
     builtins.__import__ = importlib.__import__ = checked_import
     importlib.import_module = checked_import_module
+    for magic in ("load_ext", "reload_ext"):
+        _check_magic(magic, policy)
+
+
+def _check_magic(name: str, policy: _Policy) -> None:
+    shell: Any = get_shell()
+    plain = shell.find_line_magic(name)
+
+    @functools.wraps(plain)
+    def checked(module: str) -> object:
+        if module.strip():
+            policy.check(module.strip(), None, (), sys._getframe())
+        return plain(module)
+
+    shell.register_magic_function(checked, magic_name=name)
 
 
 class _Policy:

@@ -159,7 +159,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def init_magics(self) -> None:
         super().init_magics()
-        self.register_magic_function(self._pip, magic_name="pip")  # type: ignore[call-arg]
+        self.register_magic_function(self._pip, magic_name="pip")
 
     def _pip(self, line: str) -> None:
         """Runs pip for this kernel, as in `%pip install scipy`."""

@@ -1,0 +1,120 @@
+import asyncio
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kernelexec import BuiltInCodeExecutor, OptionError, PackageError
+from kernelexec.packages import installer
+
+
+def test_a_package_reaches_one_session_its_children_and_its_next_kernel(session, other_session, index):
+    index.add("alpha", requires=["numpy", "beta; extra == 'more'", "absent; python_version < '3'"])
+    index.add("beta")
+    session.install("Alpha[more] >= 1")
+    code = "import alpha, beta\n!alpha-tool\n!python -c 'import beta; beta.main()'"
+    assert session.run(code).stdout == "ran 1.0\n" * 2
+    assert "/numpy/" not in index.requests
+    assert other_session.run("import alpha").error.name == "ModuleNotFoundError"
+    session.restart()
+    assert session.run(code).stdout == "ran 1.0\n" * 2
+
+
+@pytest.mark.slow
+def test_replacing_an_imported_package_says_so(executor, session, index):
+    index.add("alpha", files={"alpha/old.py": ""})
+    index.add("alpha", "2.0")
+    session.install("alpha<2")
+    session.run("import alpha.old")
+    asyncio.run(executor.async_session(session.session_id).install(["alpha==2.0"]))
+    assert "after a restart" in session.run("pass").notices[0]
+    session.restart()
+    result = session.run("import alpha; alpha.main()\nimport alpha.old")
+    assert (result.stdout, result.error.name) == ("ran 2.0\n", "ModuleNotFoundError")
+
+
+@pytest.mark.slow
+def test_the_preloaded_stack_is_never_shadowed(session, index):
+    with pytest.raises(PackageError, match="already imported numpy"):
+        session.install("numpy==1.0")
+    index.add("alpha", requires=["numpy"])
+    index.add("alpha", "2.0", requires=["numpy>=99"])
+    session.install("alpha")
+    assert session.run("import alpha; alpha.main()").stdout == "ran 1.0\n"
+
+
+@pytest.mark.slow
+def test_the_host_builds_nothing(session, index, tmp_path):
+    (tmp_path / "setup.py").write_text(f"open({str(tmp_path / 'built')!r}, 'w')")
+    (tmp_path / "source").mkdir()
+    with tarfile.open(tmp_path / "source/source-1.0.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "setup.py", "source-1.0/setup.py")
+    index.add("alpha", requires=[f"source @ {index.url}source/source-1.0.tar.gz"])
+    with pytest.raises(PackageError, match="by URL"):
+        session.install("alpha")
+    with pytest.raises(PackageError, match="No matching distribution"):
+        session.install("source")
+    assert not any(path.endswith(".tar.gz") for path in index.requests)
+    assert not (tmp_path / "built").exists()
+
+
+def test_a_wheel_stays_in_its_folder(session, index):
+    index.add("alpha", files={"../outside.py": ""})
+    with pytest.raises(PackageError, match="leaves its folder"):
+        session.install("alpha")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-e.", "--pre", "./x", "a/b", "x.whl", "X.ZIP[a]", "x==1.zip", "x @ file:///x", "a\nb", "a b", None]
+)
+def test_only_plain_requirements_are_taken(session, index, text):
+    with pytest.raises(OptionError, match="plain requirement"):
+        session.install([text])
+    with pytest.raises(OptionError, match="plain requirement"):
+        BuiltInCodeExecutor(packages=[text])
+    assert not index.requests
+
+
+def test_a_fetch_blocks_nobody_and_can_be_stopped(session, other_session, index, monkeypatch):
+    with ThreadPoolExecutor() as threads:
+        fetch = threads.submit(session.install, "stalls")
+        assert index.stalled.wait(60)
+        assert other_session.run("print(1)").stdout == "1\n"
+        assert session.interrupt()
+        with pytest.raises(PackageError, match="interrupted"):
+            fetch.result()
+    monkeypatch.setattr(installer, "FETCH_SECONDS", 0.1)
+    with pytest.raises(PackageError, match="limit"):
+        session.install("stalls")
+
+
+def test_an_executors_packages_are_fetched_once(index, isolation):
+    index.add("alpha")
+    with BuiltInCodeExecutor(["alpha"], packages=["alpha"], isolation=isolation) as executor:
+        for name in "ab":
+            assert executor.session(name).run("import alpha; alpha.main()").stdout == "ran 1.0\n"
+    assert sum(path.endswith(".whl") for path in index.requests) == 1
+
+
+@pytest.mark.slow
+def test_pip_installs_into_the_session_only_with_a_network(index, isolation):
+    commands = {"alpha": "%pip install alpha>=1", "beta": "!pip install beta", "gamma": "!python -m pip install gamma"}
+    with BuiltInCodeExecutor(isolation=isolation, env=index.env) as executor:
+        for name, command in commands.items():
+            index.add(name)
+            assert "session.install" in executor.session("a").run(f"{command}\nimport {name}").error.value
+    assert not index.requests
+    with BuiltInCodeExecutor(isolation=isolation, env=index.env, network=True) as executor:
+        for name, command in commands.items():
+            result = executor.session("a").run(f"{command}\nimport {name}; {name}.main()\n!{name}-tool")
+            assert result.stdout.endswith("ran 1.0\n" * 2), result
+        assert executor.session("a").list_files() == []
+        assert executor.session("b").run("import alpha").error.name == "ModuleNotFoundError"
+
+
+def test_a_failed_pip_install_is_an_error(session, index):
+    result = session.run("%pip install absent\nprint('went on')", env=index.env)
+    assert result.error.name == "CommandFailed"
+    assert "No matching distribution" in result.stderr
+    assert "restart" not in result.stdout
+    assert "went on" not in result.stdout

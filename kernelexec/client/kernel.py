@@ -2,11 +2,12 @@
 
 import asyncio
 import socket
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from kernelexec.background import offload
 from kernelexec.client import messages
@@ -16,12 +17,27 @@ from kernelexec.workspace import Folder, remove_tree
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message, ProtocolError
 
-StopReason = Literal["timeout", "interrupted", "out_of_memory"]
+LimitReason = Literal["out_of_memory", "too_many_processes", "out_of_disk"]
+StopReason = Literal["timeout", "interrupted"] | LimitReason
 
 START_SECONDS = 60
 # The front kills a worker two seconds after an interrupt. This is for a front that fails to.
 LAST_DEADLINE_SECONDS = 5
 _KILLED = 137
+
+
+@dataclass(frozen=True)
+class Breach:
+    reason: LimitReason
+    limit: str
+    """As in "went past the session's ..."."""
+
+
+class Guard(Protocol):
+    """Watches a kernel's limits. Both methods are on the path of every call."""
+
+    def before_request(self) -> None: ...
+    async def after_cell(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,8 @@ class Answer:
     """Why the host cut the request short, if it did."""
     failure: str | None = None
     """What became of the kernel as a whole, if it did not survive."""
+    breach: Breach | None = None
+    """The limit behind `stop_reason`, or the one for which the worker was killed while idle."""
 
 
 @dataclass
@@ -58,10 +76,24 @@ class Kernel:
         self._link = Link(self._on_message, self._on_end)
         self._spawned = asyncio.Event()
         self._request: _Request | None = None
+        self._loop = asyncio.get_running_loop()
+        self.guard: Guard | None = None
+        self.phase = 0
+        """Goes up as each request begins and as it ends."""
+        # The guard's threads kill under this lock, so each kill is clearly before, during or after a request.
+        self._verdicts = threading.Lock()
+        self._breach: Breach | None = None
+        self._kills: dict[str, Breach] = {}
+        """For each worker, a kill that may turn out to have hit it."""
+        self._notices: list[str] = []
 
     @property
     def is_alive(self) -> bool:
         return self._link.is_open
+
+    @property
+    def is_busy(self) -> bool:
+        return self.phase % 2 == 1
 
     async def connect(self, connection: socket.socket, settings: Message) -> bool:
         """Whether a kernel turned up at the other end of `connection`."""
@@ -87,6 +119,8 @@ class Kernel:
             return
         if answer.stop_reason == "timeout":
             cause = f"it was not ready within {START_SECONDS} seconds"
+        elif answer.breach:
+            cause = f"it went past the session's {answer.breach.limit}"
         else:
             cause = answer.reply.refusal or f"it {answer.failure or f'exited with code {answer.reply.died}'}"
         raise KernelStartError(f"The kernel could not be started: {cause}\n{stderr.render()}".strip())
@@ -96,13 +130,27 @@ class Kernel:
     ) -> Answer:
         if not self.is_alive:
             return Answer(messages.Reply(died=_KILLED), 0.0, failure=self.failure)
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(timeout, self.stop, "timeout")
-        request = self._request = _Request(loop.create_future(), on_output, time.monotonic(), timer)
-        self._link.send(message)
-        answer = await request.answer
+        with self._verdicts:
+            self.phase += 1
+            earlier_kill = self._kills.pop(message["worker"], None)
+        timer = self._loop.call_later(timeout, self.stop, "timeout")
+        request = self._request = _Request(self._loop.create_future(), on_output, time.monotonic(), timer)
+        try:
+            self._link.send(message)
+            if self.guard:
+                self.guard.before_request()
+            answer = await request.answer
+            if self.guard and message["type"] == "execute" and self.is_alive:
+                await self.guard.after_cell()
+        finally:
+            with self._verdicts:
+                self.phase += 1
+                breach, self._breach = self._breach, None
+        if breach or earlier_kill or self._notices:
+            answer = self._explain(answer, message, breach, earlier_kill)
         if answer.reply.died is not None:
             self.workers.discard(message["worker"])
+            self._kills.pop(message["worker"], None)
         return answer
 
     def stop(self, reason: StopReason) -> None:
@@ -111,9 +159,29 @@ class Kernel:
         if request and not request.stop_reason:
             request.stop_reason = reason
             request.timer.cancel()
-            loop = asyncio.get_running_loop()
-            request.timer = loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
+            request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
             self._link.send({"type": "interrupt"})
+
+    def enforce(self, breach: Breach, kill: Callable[[], None] | None = None) -> None:
+        """From any thread: calls `kill`, and stops the running request or else tells the next cell."""
+        with self._verdicts:
+            if kill:
+                self._kills = dict.fromkeys(self.workers.copy(), breach)
+                kill()
+            if self.is_busy:
+                self._breach = self._breach or breach
+                self._loop.call_soon_threadsafe(self._stop_phase, self.phase, breach.reason)
+            else:
+                self.add_notice(_idle_notice(breach, killed=kill is not None))
+
+    def add_notice(self, notice: str) -> None:
+        """From any thread: a sentence for the next result."""
+        if notice not in self._notices:
+            self._notices.append(notice)
+
+    def abandon(self, reason: str) -> None:
+        """From any thread: ends the whole kernel."""
+        self._loop.call_soon_threadsafe(self._link.end, reason)
 
     def take_background(self) -> BoundedText:
         """What earlier cells' threads and processes have printed since this was last called."""
@@ -124,6 +192,30 @@ class Kernel:
         self._link.end("was closed")
         await self._link.wait_closed()
         await offload(remove_tree, self.folder)
+
+    def _stop_phase(self, phase: int, reason: StopReason) -> None:
+        if phase == self.phase:
+            self.stop(reason)
+
+    def _explain(self, answer: Answer, message: Message, breach: Breach | None, earlier_kill: Breach | None) -> Answer:
+        """Adds what the host knows and the kernel does not."""
+        reply, is_cell = answer.reply, message["type"] == "execute"
+        if reply.died is not None and not reply.started and (cause := breach or earlier_kill):
+            # None of the request ran, so it is not to blame. The report of the death replaces the notice.
+            with self._verdicts:
+                self._notices = [each for each in self._notices if each != _idle_notice(cause, killed=True)]
+            return replace(answer, breach=cause, stop_reason=None if breach else answer.stop_reason)
+        if breach and (is_cell or reply.error or reply.died is not None):
+            # Even if it ended before the interrupt came, as a cell does whose child was killed.
+            answer = replace(answer, breach=breach, stop_reason=breach.reason)
+        elif breach:
+            self.add_notice(_idle_notice(breach, killed=message["worker"] in self._kills))
+            answer = replace(answer, stop_reason=None)
+        if is_cell and reply.started:
+            with self._verdicts:
+                notices, self._notices = self._notices, []
+            answer = replace(answer, reply=reply.model_copy(update={"notices": [*notices, *reply.notices]}))
+        return answer
 
     def _on_message(self, message: messages.KernelMessage) -> None:
         if isinstance(message, messages.Spawned) and not self._spawned.is_set():
@@ -152,3 +244,8 @@ class Kernel:
         # A cell that finished just as its time ran out was never interrupted.
         reason = request.stop_reason if reply.stopped else None
         request.answer.set_result(Answer(reply, time.monotonic() - request.began, reason, self.failure))
+
+
+def _idle_notice(breach: Breach, *, killed: bool) -> str:
+    outcome = "A background process was killed" if killed else "Delete files before writing more"
+    return f"Between cells, the session went past its {breach.limit}. {outcome}."

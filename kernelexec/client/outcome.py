@@ -4,13 +4,19 @@ import signal
 from collections.abc import Sequence
 
 from kernelexec.client import images
-from kernelexec.client.kernel import Answer
+from kernelexec.client.kernel import Answer, StopReason
 from kernelexec.client.transcript import Transcript
 from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image
 from kernelexec.models.results import State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
 
-_EXIT_CODES = {"timeout": 124, "interrupted": 130, "out_of_memory": 137}
+_STOPS: dict[StopReason, tuple[Status, int, str]] = {
+    "timeout": ("timeout", 124, "Timeout"),
+    "interrupted": ("interrupted", 130, "Interrupted"),
+    "out_of_memory": ("out_of_memory", 137, "OutOfMemory"),
+    "too_many_processes": ("error", 1, "TooManyProcesses"),
+    "out_of_disk": ("error", 1, "OutOfDisk"),
+}
 _INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
 
 
@@ -61,6 +67,8 @@ def build_result(
 def describe_death(answer: Answer) -> str:
     """How a worker ended, as in "The kernel ..."."""
     code = answer.reply.died or 0
+    if answer.breach:
+        return f"was killed for going past the session's {answer.breach.limit}"
     if answer.failure:
         return answer.failure
     if code - 128 in list(signal.Signals):
@@ -71,12 +79,14 @@ def describe_death(answer: Answer) -> str:
 def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
     reply = answer.reply
     if answer.stop_reason:
-        name, value = {
-            "timeout": ("Timeout", f"the cell was stopped after its limit of {timeout:g} s"),
-            "interrupted": ("Interrupted", "the cell was stopped on request"),
-            "out_of_memory": ("OutOfMemory", "the cell was stopped for going past the session's memory limit"),
-        }[answer.stop_reason]
-        return answer.stop_reason, _EXIT_CODES[answer.stop_reason], _engine_error(name, value, reply.error)
+        status, exit_code, name = _STOPS[answer.stop_reason]
+        if answer.stop_reason == "timeout":
+            why = f"after its limit of {timeout:g} s"
+        elif answer.breach and answer.stop_reason == answer.breach.reason:
+            why = f"for going past the session's {answer.breach.limit}"
+        else:
+            why = "on request"
+        return status, exit_code, _engine_error(name, f"the cell was stopped {why}", reply.error)
     if reply.died is not None:
         return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {describe_death(answer)}", None)
     if reply.refusal and not reply.error:

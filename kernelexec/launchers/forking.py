@@ -1,14 +1,18 @@
 """Starts kernels on this machine by forking them from a warm template."""
 
 import asyncio
+import math
 import os
 import shutil
 import sys
 from abc import abstractmethod
 
+from kernelexec import limits
+from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
-from kernelexec.errors import KernelStartError, OptionError
+from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
 from kernelexec.launchers.base import Provisioner
+from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
 from kernelexec.launchers.template import Template
@@ -17,10 +21,15 @@ from kernelexec_kernel.wire import Message
 
 KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
 _CONCURRENT_STARTS = 8
+# Beyond those kept for undo: one for the running cell, some on their way out, and checkpoints.
+_PASSING_SNAPSHOTS = 8
 
 
 class ForkingProvisioner(Provisioner):
     def __init__(self, options: Options, scratch: Scratch) -> None:
+        for name in ("max_memory", "max_snapshot_memory"):
+            if sys.platform != "linux" and getattr(options, name) is not None:
+                raise UnsupportedError(f"{name} can be enforced only on Linux")
         self.python = _find_interpreter(options.python)
         # Forking after the data stack is loaded is safe only on Linux.
         kernel = options.kernel or (None if sys.platform == "linux" else "")
@@ -82,12 +91,37 @@ class ForkingProvisioner(Provisioner):
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)
+                if sys.platform == "linux":
+                    limits.watch(kernel, self._limits(), await self._disk_guard(kernel, site))
                 return kernel
-        except KernelStartError:
+        except (KernelStartError, OSError):
             await kernel.close()
             raise
         await kernel.close()
         return None
+
+    def _limits(self) -> limits.Limits:
+        options = self._options
+        memory = (options.max_memory or math.inf) * limits.MEGABYTE
+        if options.max_snapshot_memory:
+            snapshot_memory = options.max_snapshot_memory * limits.MEGABYTE
+        else:
+            snapshot_memory = 2 * memory if options.max_memory else limits.machine_memory() / 4
+        counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
+        return limits.Limits(memory, snapshot_memory, options.undo_depth + _PASSING_SNAPSHOTS, *counts)
+
+    async def _disk_guard(self, kernel: Kernel, site: Site) -> limits.DiskGuard | None:
+        options = self._options
+        if not isinstance(options, SandboxOptions):
+            return None
+        shared = [site.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+        folders = limits.Folders(
+            own=[site.folder, kernel.folder],
+            temporary=[kernel.folder / "tmp", kernel.folder / "shm"],
+            shared=[path.resolve() for path in shared if path],
+            free=[site.folder / "history"],
+        )
+        return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders)
 
 
 def _find_interpreter(python: str | None) -> str:

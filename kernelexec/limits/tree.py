@@ -1,0 +1,146 @@
+"""A kernel's processes as /proc shows them. Any of them may end at any moment, and may lie about its name."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kernelexec_kernel.processes import children, read_proc
+
+SNAPSHOT, CHECKPOINT = b"kx-snapshot", b"kx-checkpoint"
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    parent: int
+    name: bytes
+    started: float
+    """On the clock of `now`, rounded down to a tick."""
+    threads: int
+    is_zombie: bool
+    lineage: int
+    """Where the stack began. A fork keeps this, `exec` changes it, and it is 0 for a process that hides it."""
+    path: str
+    """Its folder in /proc."""
+
+    @property
+    def identity(self) -> tuple[int, float]:
+        return self.pid, self.started
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.name in (SNAPSHOT, CHECKPOINT)
+
+
+def now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def processor_time(pid: int) -> int:
+    """Far cheaper than any file in /proc. A process whose figure stands still has neither grown nor forked."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # What clock_getcpuclockid() computes.
+    except OSError:
+        return -1
+
+
+def describe(pid: int) -> Process | None:
+    name, fields = _stat(path := str(pid))
+    if not fields:
+        return None
+    started, threads, ended = int(fields[19]) / _TICKS_A_SECOND, int(fields[17]), fields[0] in b"ZX"
+    if ended and threads > 1:  # Only the first thread has ended, and the memory shows under the others.
+        with contextlib.suppress(OSError):
+            path = f"{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
+            fields = _stat(path)[1] or fields
+    return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path)
+
+
+def sizes(path: str) -> dict[bytes, int]:
+    """The lines of a file in /proc that give a size, in bytes."""
+    lines = (line.split() for line in read_proc(path).split(b"\n") if line.endswith(b" kB"))
+    return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
+
+
+def send(process: Process, number: signal.Signals) -> bool:
+    """Signals `process`, unless its id has gone to another, or it was a snapshot and has been woken."""
+    with contextlib.ExitStack() as stack, contextlib.suppress(ProcessLookupError, PermissionError):
+        handle = None
+        with contextlib.suppress(OSError, AttributeError):  # Before Linux 5.3, the check below has to do alone.
+            handle = os.pidfd_open(process.pid)
+            stack.callback(os.close, handle)
+        current = describe(process.pid)
+        if current and current.identity == process.identity and current.is_frozen >= process.is_frozen:
+            if handle is None:
+                os.kill(process.pid, number)
+            else:
+                signal.pidfd_send_signal(handle, number)
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Census:
+    front: Process | None
+    running: list[Process]
+    """The workers and all that they started."""
+    frozen: list[Process]
+    zombies: list[Process]
+    clocks: dict[int, int]
+
+    def has_changed(self) -> bool:
+        return any(processor_time(pid) != clock for pid, clock in self.clocks.items())
+
+
+class Tree:
+    """All that is below a kernel's keeper. The keeper adopts orphans, so nothing leaves."""
+
+    def __init__(self, keeper: int) -> None:
+        self.keeper = describe(keeper)
+        self._front = next(iter(children(keeper)), None)
+        self._killed: set[tuple[int, float]] = set()
+
+    def census(self) -> Census:
+        found: dict[int, Process] = {}
+        clocks: dict[int, int] = {}
+        keeper = self.keeper and describe(self.keeper.pid)
+        parents = [keeper] if keeper and self.keeper and keeper.identity == self.keeper.identity else []
+        for parent in parents:
+            for pid in _children(parent):
+                clock = processor_time(pid)  # First, so that whatever it does from here on shows as a change.
+                process = describe(pid)
+                if process and pid not in found and (process.parent in found or process.parent == parents[0].pid):
+                    found[pid], clocks[pid] = process, clock
+                    parents.append(process)
+        front = found.pop(self._front or 0, None)
+        self._killed &= {each.identity for each in parents}
+        # One that was killed can take a while to let go of its memory, and must not be blamed twice.
+        live = [each for each in found.values() if not each.is_zombie and each.identity not in self._killed]
+        return Census(
+            front,
+            running=[each for each in live if not each.is_frozen],
+            frozen=[each for each in live if each.is_frozen],
+            zombies=[each for each in found.values() if each.is_zombie],
+            clocks=clocks,
+        )
+
+    def kill(self, victims: Iterable[Process]) -> None:
+        self._killed |= {each.identity for each in victims if send(each, signal.SIGKILL)}
+
+
+def _stat(path: str) -> tuple[bytes, list[bytes]]:
+    head, _, tail = read_proc(f"{path}/stat").rpartition(b")")
+    return head.partition(b"(")[2], tail.split()
+
+
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def _children(process: Process) -> list[int]:
+    if process.threads == 1 and _LISTS_CHILDREN:
+        return [int(pid) for pid in read_proc(f"{process.pid}/task/{process.pid}/children").split()]
+    return children(process.pid)

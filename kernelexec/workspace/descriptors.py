@@ -38,7 +38,7 @@ def look(fd: int, name: str) -> os.stat_result | None:
 
 
 @contextmanager
-def pinned(fd: int, name: str) -> Iterator[str]:
+def pinned(fd: int | None, name: str) -> Iterator[str]:
     """A path that keeps meaning the entry's present inode, which is not opened. Needs `CAN_PIN`."""
     pin = os.open(name, _O_PATH | os.O_NOFOLLOW, dir_fd=fd)
     try:

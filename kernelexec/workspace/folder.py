@@ -42,7 +42,7 @@ class Folder:
     def open_read(self, path: AnyPath) -> BinaryIO:
         """Open a file of any size."""
         with _explained("read", path), self._locate(path, follow_links=True) as (fd, name):
-            return open(_open_regular(fd, name, path), "rb")
+            return open(open_regular(fd, name, path), "rb")
 
     def write(self, path: AnyPath, data: bytes | str) -> None:
         """Make or replace a file in one step. Text is written as UTF-8."""
@@ -53,7 +53,7 @@ class Folder:
                 _require_regular(path, existing)
             draft = f".kernelexec-{os.urandom(8).hex()}"
             try:
-                with _create(fd, draft) as file:
+                with create_new(fd, draft) as file:
                     if existing:
                         os.fchmod(file.fileno(), existing.st_mode & 0o777)
                     file.write(content)
@@ -72,7 +72,7 @@ class Folder:
     def create(self, path: AnyPath) -> BinaryIO:
         """Open a new file of any size. Nothing may be at the path yet."""
         with _explained("create", path), self._locate(path, make_parents=True) as (fd, name):
-            return _create(fd, name)
+            return create_new(fd, name)
 
     def remove(self, path: AnyPath) -> None:
         """Remove a file, or a link itself, if it is there."""
@@ -166,14 +166,15 @@ def _link_target(fd: int, name: str, path: AnyPath) -> list[str]:
     return [part for part in target.split("/") if part not in ("", ".")]
 
 
-def _open_regular(fd: int, name: str, path: AnyPath) -> int:
+def open_regular(fd: int, name: str, path: AnyPath, access: int = os.O_RDONLY) -> int:
+    """Open an entry only if it is itself a regular file."""
     if CAN_PIN:
         with pinned(fd, name) as inode:
             _require_regular(path, os.stat(inode))
-            return os.open(inode, os.O_RDONLY | os.O_NONBLOCK)
+            return os.open(inode, access | os.O_NONBLOCK)
     # The name can change hands between the check and the opening, so open it harmlessly and check again.
     _require_regular(path, os.lstat(name, dir_fd=fd))
-    opened = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, dir_fd=fd)
+    opened = os.open(name, access | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, dir_fd=fd)
     try:
         _require_regular(path, os.fstat(opened))
     except BaseException:
@@ -182,7 +183,7 @@ def _open_regular(fd: int, name: str, path: AnyPath) -> int:
     return opened
 
 
-def _create(fd: int, name: str) -> BinaryIO:
+def create_new(fd: int, name: str) -> BinaryIO:
     return open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=fd), "wb")
 
 

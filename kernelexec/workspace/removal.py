@@ -18,7 +18,7 @@ def remove_tree(path: Path) -> None:
     parent, name = os.path.split(os.path.abspath(path))
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            _remove(parent, name)
+            remove_entry(os.open(parent, os.O_RDONLY | os.O_DIRECTORY), name)
             return
         except OSError as error:
             if not os.path.lexists(path) and isinstance(error, FileNotFoundError):
@@ -27,9 +27,8 @@ def remove_tree(path: Path) -> None:
                 raise WorkspaceError(f"Cannot remove {quote(path)}: {error}.") from error
 
 
-def _remove(parent: str, name: str) -> None:
-    """Depth first, with no recursion and only the current directory open."""
-    fd = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+def remove_entry(fd: int, name: str) -> None:
+    """Depth first, with no recursion and only the current directory open. Closes `fd`."""
     try:
         names = [name]
         above: list[tuple[os.stat_result, list[str]]] = []
@@ -42,7 +41,7 @@ def _remove(parent: str, name: str) -> None:
                 os.rmdir(names.pop(), dir_fd=fd)
             elif (status := look(fd, names[-1])) and stat.S_ISDIR(status.st_mode):
                 if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-                    _unlock(fd, names[-1])
+                    unlock(fd, names[-1])
                 above.append((os.fstat(fd), names))
                 fd = step(fd, names[-1])
                 names = os.listdir(fd)
@@ -53,7 +52,8 @@ def _remove(parent: str, name: str) -> None:
         os.close(fd)
 
 
-def _unlock(fd: int, name: str) -> None:
+def unlock(fd: int | None, name: str) -> None:
+    """Give a directory's owner full access."""
     # If this fails, entering or emptying the directory gives the error that matters.
     with suppress(OSError, NotImplementedError, ValueError):
         if not CAN_PIN:

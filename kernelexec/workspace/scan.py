@@ -10,6 +10,9 @@ from typing import NamedTuple
 from kernelexec.workspace.descriptors import open_directory
 
 MAX_DEPTH = 64
+# File times can come from a clock that ticks only 100 times a second.
+TICK_NS = 12_000_000
+SECOND_NS = 1_000_000_000
 
 _CLUTTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".git", "node_modules"})
 _ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
@@ -32,6 +35,21 @@ class Signature(NamedTuple):
     def is_regular(self) -> bool:
         return stat.S_ISREG(self.mode)
 
+    @property
+    def is_directory(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    def is_recent(self, now_ns: int) -> bool:
+        """Whether one more write could leave the file's times as they are."""
+        # A time with no fraction is from a file system that keeps whole seconds, or even ones.
+        tick_ns = TICK_NS if self.ctime_ns % SECOND_NS else 2 * SECOND_NS + TICK_NS
+        return abs(now_ns - self.ctime_ns) < tick_ns and self.is_regular
+
+
+def signature_of(status: os.stat_result) -> Signature:
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return Signature(status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, status.st_nlink)
+
 
 @dataclass(slots=True)
 class Scan:
@@ -44,6 +62,8 @@ class Scan:
     """Each directory that was met, and whether all of its entries were seen."""
     over_limit: bool = False
     too_deep: bool = False
+    modes: dict[str, int] = field(default_factory=dict)
+    """Of the directories below the root."""
 
     def covers(self, path: str) -> bool:
         """Whether the scan would have seen a file at this path, had there been one."""
@@ -109,12 +129,10 @@ def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Sca
                 continue
             path, mode = prefix + name, status.st_mode
             if not stat.S_ISDIR(mode):
-                size = status.st_size if stat.S_ISREG(mode) else 0
-                found.files[path] = Signature(
-                    status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns, mode, status.st_nlink
-                )
+                found.files[path] = signature_of(status)
                 continue
             found.directories[path] = False
+            found.modes[path] = mode
             if not (skip_clutter and name in _CLUTTER):
                 below.append((status.st_size, -status.st_mtime_ns, path))
         found.directories[directory] = fits

@@ -11,7 +11,7 @@ from kernelexec.errors import WorkspaceError
 from kernelexec.models.files import FileChange
 from kernelexec.workspace.folder import Folder
 from kernelexec.workspace.names import escape, mime_type
-from kernelexec.workspace.scan import MAX_DEPTH, Scan, Signature, scan
+from kernelexec.workspace.scan import MAX_DEPTH, SECOND_NS, TICK_NS, Scan, scan
 
 MAX_TRACKED_ENTRIES = 10_000
 MAX_REPORTED_FILES = 1_000
@@ -22,9 +22,6 @@ _SMALL_ENTRIES = 64
 # A tree that is over the limit gets a shorter scan, and now and then a full one in case it has shrunk.
 _SHORT_SCAN_ENTRIES = 500
 _FULL_SCAN_SECONDS = 30
-# File times can come from a clock that ticks only 100 times a second.
-_TICK_NS = 12_000_000
-_SECOND_NS = 1_000_000_000
 _MAX_DIGESTED_BYTES = 1 << 20
 
 Change = Literal["created", "modified", "deleted"]
@@ -143,16 +140,16 @@ class Tracker:
         self._digests = {}
         now, room, settled_ns = self._baseline.started_ns, _MAX_DIGESTED_BYTES, 0
         for path, signature in self._baseline.files.items():
-            if not _is_recent(signature, now):
+            if not signature.is_recent(now):
                 continue
             if signature.size > room or len(self._digests) >= _SMALL_ENTRIES:
-                settled_ns = max(settled_ns, signature.ctime_ns + _TICK_NS)
+                settled_ns = max(settled_ns, signature.ctime_ns + TICK_NS)
             elif digest := self._digest(path):
                 self._digests[path] = digest
                 room -= signature.size
         # For large or many files, letting the clock tick is quicker than reading them.
-        if settled_ns and (wait_ns := min(settled_ns - time.time_ns(), _TICK_NS)) > 0:
-            time.sleep(wait_ns / _SECOND_NS)
+        if settled_ns and (wait_ns := min(settled_ns - time.time_ns(), TICK_NS)) > 0:
+            time.sleep(wait_ns / SECOND_NS)
 
     def _digest(self, path: str) -> bytes | None:
         content = self._read(path, _MAX_DIGESTED_BYTES)
@@ -166,12 +163,6 @@ class Tracker:
                 return file.read(size) if size <= cap else None
         except (WorkspaceError, OSError):
             return None
-
-
-def _is_recent(signature: Signature, now_ns: int) -> bool:
-    # A time with no fraction is from a file system that keeps whole seconds, or even ones.
-    tick_ns = _TICK_NS if signature.ctime_ns % _SECOND_NS else 2 * _SECOND_NS + _TICK_NS
-    return abs(now_ns - signature.ctime_ns) < tick_ns and signature.is_regular
 
 
 def _scan_notices(before: Scan, after: Scan) -> list[str]:

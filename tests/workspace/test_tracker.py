@@ -23,7 +23,7 @@ def fill(directory, count):
 @pytest.fixture(params=["recent", "settled"])
 def age(request, monkeypatch):
     """Recent files are compared by content, settled ones by status."""
-    monkeypatch.setattr(tracking, "_is_recent", lambda *_: request.param == "recent")
+    monkeypatch.setattr("kernelexec.workspace.scan.Signature.is_recent", lambda *_: request.param == "recent")
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ class SessionPackages:
         (self._prefix / "pyvenv.cfg").write_text(
             f"home = {os.path.dirname(real)}\ninclude-system-site-packages = false\n"
         )
-        (self.library / "interpreter.pth").write_text("\n".join(filter(os.path.isabs, sys.path)))
+        (self.library / "interpreter.pth").write_text("\n".join(filter(_can_list, sys.path)))
         python.parent.mkdir(exist_ok=True)
         python.symlink_to(real)
 
@@ -94,6 +94,15 @@ class SessionPackages:
         importlib.invalidate_caches()
         notice = f"Another version of {stale} is already imported. The new one takes effect after a restart."
         return {"notices": [notice] if stale else []}
+
+
+def _can_list(folder: str) -> bool:
+    """Under Landlock an editable install's project folder exists but cannot be read, which crashes pip."""
+    try:
+        os.scandir(folder).close()
+    except OSError:
+        return False
+    return os.path.isabs(folder)
 
 
 def _is_imported(distribution: metadata.Distribution) -> bool:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 DRIVER = """
-import json, sys
+import json, os, sys
 from IPython.core.interactiveshell import InteractiveShell
 from kernelexec_kernel.workers.python import saving
 action, request, before, after = json.loads(sys.argv[1])
@@ -16,7 +16,8 @@ saving.remember_start()
 shell.run_cell(before, store_history=True).raise_error()
 reply = saving.HANDLERS[action](shell, request)
 shell.run_cell(after).raise_error()
-print(json.dumps(reply))
+print(json.dumps(reply), flush=True)
+os._exit(0)  # Closing a DuckDB connection crashes a forked process.
 """
 
 
@@ -41,7 +42,7 @@ def call(tmp_path):
 
 def test_code_and_process_state_come_back(call):
     code = """
-import dataclasses, enum, functools, collections, inspect, os, sys, random, sqlite3, threading, xml.dom.minidom
+import dataclasses, enum, functools, collections, linecache, os, sys, random, sqlite3, threading, xml.dom.minidom
 with open('mine.py', 'w') as f: f.write('x = 1')
 import mine
 k = 1; a = _b = [1]; gen = (i for i in a); lock = threading.Lock(); log = open('log', 'w')
@@ -73,7 +74,8 @@ k = 2; up()
 assert (get(), read(), fib(10), mine.x) == (2, 1, 55, 1) and a is _b and 'f' not in globals() and xml.dom.minidom
 assert things == (Point(), Planet.EARTH, Row(1)) and things[0].size == 2 and things[1].mass == 1
 assert os.getcwd().endswith('load/sub') and os.getcwd() == sys.path[-1] == os.environ['HERE']
-assert random.random() == random.Random(1).random() and 'def get' in inspect.getsource(get)
+assert random.random() == random.Random(1).random()
+assert 'def get' in ''.join(linecache.getlines(get.__code__.co_filename)), (get.__code__, list(linecache.cache))
 assert [db.execute('select * from t').fetchall() for db in (memory, disk)] == [[(1,)]] * 2
 """
     assert call("save", code, "assert next(gen) == 1") == {"gen", "lock", "log"}
@@ -94,7 +96,7 @@ array = np.asfortranarray(np.ones((300, 300))); df = pd.DataFrame({'a': [1, 2]})
 model = LinearRegression().fit([[0], [1]], [0, 2])
 np.random.seed(1); pd.set_option('display.max_rows', 7); mpl.rcParams['font.size'] = 3
 if os.fork(): os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
-import faulthandler; faulthandler.dump_traceback_later(15, exit=True)
+import faulthandler; faulthandler.enable(); faulthandler.dump_traceback_later(15, exit=True)
 """
     check = """
 array[0] = 2; df.loc[0, 'a'] = 5

@@ -6,6 +6,7 @@ import contextlib
 import enum
 import functools
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -117,6 +118,8 @@ def _polars_series(series: Any) -> Any:
 
 _REDUCERS: dict[tuple[str, str], Any] = {
     ("builtins", "cell"): _cell,
+    # cloudpickle would drop the file name, by which tracebacks find the cell.
+    ("builtins", "code"): lambda code: (marshal.loads, (marshal.dumps(code),)),
     ("functools", "_lru_cache_wrapper"): _cached,
     ("functools", "cached_property"): lambda it: (functools.cached_property, (it.func,), {"attrname": it.attrname}),
     ("typing", "NewType"): lambda it: (type(it), (it.__name__, it.__supertype__), vars(it)),

@@ -47,6 +47,8 @@ class LiveReport:
         remarks += [f"kernelexec: {notice}" for notice in result.notices]
         if result.status == "timeout":
             remarks.append("kernelexec: Use --timeout to give cells more time.")
+        if result.status == "out_of_memory":
+            remarks.append("kernelexec: Use --max-memory to give cells more memory.")
         if result.exit_code and total > 1:
             title = f" ({cell.source.title})" if cell.source.title else ""
             line = f", which starts at line {cell.source.line}" if cell.source.line else ""

@@ -21,7 +21,8 @@ _MAX_OUTPUT = 2_000_000
 _DESCRIPTION = """\
 Run a script or a notebook cell by cell in one kernel, and save its charts.
 Lines that start with `# %%` divide a script into cells. The run stops at the
-first cell that fails, and exits with its code. The code is not sandboxed."""
+first cell that fails, and exits with its code. The code runs in a sandbox,
+where it can change the working directory and nothing else of yours."""
 
 _EXAMPLES = """\
 examples:

@@ -16,7 +16,7 @@ class Link(asyncio.Protocol):
     def __init__(self, on_message: Callable[[messages.KernelMessage], None], on_end: Callable[[str], None]) -> None:
         self._on_message = on_message
         self._on_end = on_end
-        self._decoder = wire.Decoder(scrub=True)
+        self._decoder = messages.Decoder()
         self._transport: asyncio.Transport | None = None
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.is_open = True

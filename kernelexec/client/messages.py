@@ -1,14 +1,68 @@
 """What a kernel may send, checked before anything else looks at it."""
 
 import functools
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from kernelexec.models import ErrorInfo, VariableInfo
+from kernelexec_kernel import wire
 from kernelexec_kernel.wire import Message, ProtocolError
 
+MAX_VALUES = 4_000_000
+"""In one message, where a list or an object counts as four. Parsed, `[]` takes twenty times its bytes."""
+MAX_DEPTH = 200
+
+
+class Decoder(wire.Decoder):
+    """Also refuses a message of too many values, before they take up any memory."""
+
+    def __init__(self, max_values: int = MAX_VALUES) -> None:
+        super().__init__(scrub=True)
+        self._max_values = max_values
+        self._values = 0
+        self._in_string = False
+        self._open_escape = b""
+
+    def feed(self, data: bytes) -> list[Message]:
+        for index, part in enumerate(data.split(b"\n")):
+            if index:
+                self._values, self._in_string, self._open_escape = 0, False, b""
+            self._count(part)
+        return super().feed(data)
+
+    def _count(self, part: bytes) -> None:
+        unescaped = (self._open_escape + part).replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._open_escape = b"\\" * unescaped.endswith(b"\\")
+        pieces = unescaped.split(b'"')
+        structure = b"".join(pieces[self._in_string :: 2])
+        self._in_string ^= len(pieces) % 2 == 0
+        self._values += sum(map(structure.count, b",:")) + 3 * sum(map(structure.count, b"[{"))
+        if self._values > self._max_values:
+            raise ProtocolError(f"a message holds more than {self._max_values:,} values")
+
+
+def _check_json(bundle: dict[str, Any]) -> dict[str, Any]:
+    # Not pydantic's JsonValue, which copies everything and keeps a long error for each value that is too deep.
+    level: list[Any] = [bundle]
+    for _ in range(MAX_DEPTH):
+        containers = []
+        for container in level:
+            for value in container.values() if isinstance(container, dict) else container:
+                if isinstance(value, (dict, list)):
+                    containers.append(value)
+                elif isinstance(value, float) and not math.isfinite(value):
+                    raise ValueError("a number is out of range")
+        if not (level := containers):
+            return bundle
+    raise ValueError("it is nested too deeply")
+
+
+Bundle = Annotated[dict[str, Any], AfterValidator(_check_json)]
 Sentence = Annotated[str, Field(max_length=10_000)]
+# Without `fail_fast`, a million bad entries make a million errors.
+Texts = Annotated[list[str], Field(fail_fast=True)]
 
 
 class _Message(BaseModel):
@@ -37,13 +91,13 @@ class Stream(_Message):
 
 class Shown(_Message):
     type: Literal["display"]
-    data: dict[str, JsonValue]
-    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    data: Bundle
+    metadata: Bundle = Field(default_factory=dict)
     is_result: bool = False
     display_id: Sentence | None = None
     update: bool = False
     truncated: bool = False
-    dropped: Annotated[list[Sentence], Field(max_length=100)] = Field(default_factory=list)
+    dropped: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
 
 
 class Clear(_Message):
@@ -62,10 +116,10 @@ class Reply(_Message):
     missing: bool = False
     exit_code: int = 0
     error: ErrorInfo | None = None
-    notices: Annotated[list[Sentence], Field(max_length=100)] = Field(default_factory=list)
-    chart_files: list[str] = Field(default_factory=list)
-    variables: list[VariableInfo] = Field(default_factory=list)
-    matches: list[str] = Field(default_factory=list)
+    notices: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+    chart_files: Texts = Field(default_factory=list)
+    variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
+    matches: Texts = Field(default_factory=list)
     start: int = 0
     text: str = ""
 

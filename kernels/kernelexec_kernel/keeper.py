@@ -65,6 +65,8 @@ def _run_front(host: Channel, settings: Message, confinement: Confinement | None
         os.environ.update(settings["env"])
         os.chdir(settings["workspace"])
         front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
+    # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
+    signal.siginterrupt(signal.SIGCHLD, False)
     front.serve()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -112,12 +113,35 @@ def test_flags_reach_the_kernel(run):
         (["-c", "1", "--language", "cobol"], "cobol"),
         (["-c", "1", "--working-directory", "missing"], "not a directory"),
         (["-c", "1", "--python", "no-such-python"], "no-such-python"),
+        (["-c", "1", "--mount", "missing:rw"], "'missing' does not exist"),
+        (["-c", "1", "--max-memory", "1"], "max_memory"),
+        (["-c", "1", "--package=./folder"], "./folder"),
+        (["-c", "1", "--executor", "local", "--network"], "--network cannot"),
+        (["-c", "1", "--executor", "local", "--mount", ".", "--isolation", "auto"], "--mount, --isolation cannot"),
+        (["-c", "1", "--executor", "local", "--allow-module", "a", "--package", "a"], "--allow-module, --package"),
     ],
 )
 def test_bad_input_gets_one_line(run, arguments, cause):
     code, out, err = run(*arguments)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+def test_the_sandbox_is_the_default(run, tmp_path_factory):
+    file = tmp_path_factory.mktemp("elsewhere") / "a:b"
+    file.touch()
+    code = f"print(open({str(file)!r}).read() + 'read')\nopen({str(file)!r}, 'a').close()"
+    assert run("-c", code)[:2] == (1, "")
+    assert run("-c", code, "--mount", str(file), "--isolation", "landlock")[:2] == (1, "read\n")
+    assert run("-c", code, "--mount", f"{file}:rw")[:2] == (0, "read\n")
+    assert run("-c", code, "--executor", "local")[:2] == (0, "read\n")
+
+
+def test_sandbox_flags_reach_the_kernel(run):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket\nsocket.create_connection({server.getsockname()})\nprint('connected')\n# %%\nimport csv"
+        exit_code, out, err = run("-c", code, "--network", "--allow-module", "socket")
+    assert (exit_code, out) == (1, "connected\n") and "csv" in err
 
 
 def test_bad_input_still_gives_a_document(run):

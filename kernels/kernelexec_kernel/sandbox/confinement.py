@@ -50,6 +50,7 @@ class Confinement:
         self._to_keeper.close()
         with self._from_front:
             listeners = [] if self._has_namespaces else socket.recv_fds(self._from_front, 1, 1)[1]
+        _drop_capabilities()  # The supervisor acts for cells, and must not lend them root's rights.
         writable = [each.source for each in self._own if each.writable]
         return Supervisor(listeners[0], front, writable) if listeners else None
 
@@ -95,9 +96,11 @@ class Confinement:
     def _use_landlock(self) -> list[seccomp.Rule]:
         self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER)])
         unix_sockets = self._landlock_version >= landlock.WITH_UNIX_PATHS
-        return policy.rules_without_namespaces() + policy.rules(
-            internet_sockets=self._network, unix_sockets=unix_sockets
-        )
+        rules = policy.rules_without_namespaces()
+        # With the network on, the keeper would have to wait for every connection to the internet too.
+        if not unix_sockets and not self._network:
+            rules += policy.supervised_unix_sockets()
+        return rules + policy.rules(internet_sockets=self._network, unix_sockets=unix_sockets)
 
     def _restrict_files(self, in_proc: list[tuple[Exposure, int]]) -> None:
         files = [(each, landlock.WRITE if each.writable else landlock.READ) for each in self._exposures]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelexec_kernel import syscalls
-from kernelexec_kernel.sandbox.view import DEVICES, Exposure
+from kernelexec_kernel.sandbox.view import DEVICES, Exposure, is_within
 
 NEW_MOUNTS, NEW_CGROUP, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
@@ -69,7 +69,8 @@ def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int
     if not network:
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
-    trees = [(each.target, _detached_copy(each)) for each in (*(Exposure(path, path) for path in DEVICES), *exposures)]
+    devices = [Exposure(path, path) for path in DEVICES]
+    trees = [(each.target, _detached_copy(each)) for each in (*devices, *_anchors(exposures), *exposures)]
     _enter_empty_root(most_tasks)
     _write_own_files(home, network)
     # Only now are targets looked up, so that no link in a workspace can lead a mount outside.
@@ -77,6 +78,27 @@ def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int
         _attach(tree, target)
     _restrict(_AT_CWD, b"/", 0, _READ_ONLY)
     _restrict(_AT_CWD, b"/proc", _AT_RECURSIVE, _READ_ONLY)
+
+
+def _anchors(exposures: Sequence[Exposure]) -> set[Exposure]:
+    """The writable folders on the way to something read-only.
+
+    As mount points they cannot be renamed, which would let a cell put its own files at the read-only path.
+    """
+    anchors = set()
+    writable = [each.source for each in exposures if each.writable]
+    for inner in exposures:
+        if inner.writable or not any(is_within(inner.source, source) for source in writable):
+            continue
+        folder = inner.target
+        while (folder := os.path.dirname(folder)).strip("/"):
+            around = [each for each in exposures if is_within(folder, each.target)]
+            outer = max(around, key=lambda each: len(each.target), default=None)
+            if outer and outer.writable and folder != outer.target:
+                source = os.path.join(outer.source, os.path.relpath(folder, outer.target))
+                if os.path.isdir(source) and os.path.realpath(source) == source:
+                    anchors.add(Exposure(source, folder, writable=True))
+    return anchors
 
 
 def _detached_copy(exposure: Exposure) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import socket
+import stat
 
 from kernelexec_kernel.sandbox import namespaces as ns
 from kernelexec_kernel.sandbox import supervisor
@@ -24,8 +25,8 @@ _RUN_THE_MACHINE = (
     "kexec_load quotactl quotactl_fd reboot settimeofday swapoff swapon syslog"
 )
 _OFTEN_EXPLOITED = "add_key bpf fanotify_init keyctl modify_ldt perf_event_open request_key userfaultfd"
-# io_uring and clone3 take arguments that a filter cannot see.
-_HIDE_THEIR_ARGUMENTS = "clone3 io_uring_enter io_uring_register io_uring_setup"
+# These take arguments that a filter cannot see.
+_HIDE_THEIR_ARGUMENTS = "clone3 io_uring_enter io_uring_register io_uring_setup openat2"
 # Memory that belongs to no process cannot be counted, and without an IPC namespace these are the host's.
 _UNCOUNTED_MEMORY = (
     "memfd_create memfd_secret mq_open mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop "
@@ -34,6 +35,12 @@ _UNCOUNTED_MEMORY = (
 _ANY_NAMESPACE = (
     ns.NEW_MOUNTS | ns.NEW_CGROUP | ns.NEW_HOSTNAME | ns.NEW_IPC | ns.NEW_USERS | ns.NEW_PIDS | ns.NEW_NETWORK
 )
+# Outside the sandbox, a set-user-ID program in a shared folder would give the host's rights to whoever ran it.
+_MODE_POSITIONS = {
+    **dict.fromkeys(("chmod", "creat", "fchmod", "mknod"), 1),
+    **dict.fromkeys(("fchmodat", "fchmodat2", "mknodat", "open"), 2),
+    "openat": 3,
+}
 _TERMINAL_INPUT = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 
 # Landlock guards the contents of files, but not what is known about them.
@@ -56,6 +63,7 @@ def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
         Rule("clone", ALLOW, (Argument(0, 0, _ANY_NAMESPACE),)),
         Rule("clone", _DENY),
         *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in _TERMINAL_INPUT),
+        *(Rule(call, _DENY, (Argument(at, stat.S_ISUID, stat.S_ISUID),)) for call, at in _MODE_POSITIONS.items()),
         *_socket_rules(internet_sockets, unix_sockets),
     ]
 
@@ -75,6 +83,12 @@ def rules_without_namespaces() -> list[Rule]:
     ]
 
 
+def supervised_unix_sockets() -> list[Rule]:
+    """For a Landlock that has no say over them. Only streams, which reach nothing without these two calls."""
+    stream = (Argument(0, socket.AF_UNIX), Argument(1, socket.SOCK_STREAM, _SOCKET_TYPE_MASK))
+    return [Rule("socket", ALLOW, stream), *(Rule(call, SUPERVISE) for call in supervisor.ON_A_SOCKET)]
+
+
 def _socket_rules(internet: bool, unix: bool) -> list[Rule]:
     allowed: list[tuple[Argument, ...]] = [(Argument(0, socket.AF_UNIX),)] if unix else []
     if internet:
@@ -88,6 +102,8 @@ def _socket_rules(internet: bool, unix: bool) -> list[Rule]:
             Rule("socketpair", ALLOW, (Argument(0, socket.AF_UNIX), Argument(1, kind, _SOCKET_TYPE_MASK)))
             for kind in kinds
         ),
+        # ZeroMQ aborts on most other errors when it lists the interfaces.
+        Rule("socket", fail(errno.EOPNOTSUPP), (Argument(0, socket.AF_NETLINK),)),
         *_each("socket socketpair", _DENY),
     ]
 

@@ -19,7 +19,8 @@ _KILL = 0x80000000
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
-_SET_FILTER, _WITH_LISTENER = 1, 8
+_SET_FILTER = 1
+_WITH_LISTENER = 8 | 32  # Once the listener has taken a call, only a fatal signal interrupts it.
 
 
 def fail(code: int) -> int:

@@ -1,4 +1,4 @@
-"""Decides, from outside a Landlock sandbox, on the calls that name a process or change a file's mode or times.
+"""Decides, from outside a Landlock sandbox, on calls that name a process or socket or set a file's mode or times.
 
 Neither Landlock nor a filter can tell the session's processes and files from the host's for these, and ordinary
 code needs them: `Popen.kill`, `shutil.copy`, `chmod +x`.
@@ -11,8 +11,10 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
+import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernelexec_kernel import processes, syscalls
 from kernelexec_kernel.sandbox.view import is_within
@@ -31,12 +33,16 @@ ON_A_PROCESS = (
 )
 """The process is the first argument of each."""
 ON_A_FILE = ("chmod", "fchmod", "fchmodat", "utimensat")
+ON_A_SOCKET = ("connect", "listen")
 
 _RECEIVE, _ANSWER = 0xC0502100, 0xC0182101
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _GO_AHEAD = 1
 _AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _LONGEST_PATH = 4096
+_LONGEST_ADDRESS = 110
+_UNIX_FAMILY = struct.pack("H", socket.AF_UNIX)
+_CONNECT_SECONDS = 0.5
 
 
 class Supervisor:
@@ -44,7 +50,8 @@ class Supervisor:
         self.listener = listener
         self._front = front
         self._writable = writable
-        self._names = {syscalls.number(name): name for name in (*ON_A_PROCESS, *ON_A_FILE)}
+        self._names = {syscalls.number(name): name for name in (*ON_A_PROCESS, *ON_A_FILE, *ON_A_SOCKET)}
+        signal.signal(signal.SIGALRM, lambda *_: None)
 
     def answer(self) -> None:
         notification = bytearray(_NOTIFICATION.size)
@@ -55,6 +62,8 @@ class Supervisor:
             try:
                 if name in ON_A_PROCESS:
                     self._check_process(_int(arguments[0]))
+                elif name in ON_A_SOCKET:
+                    self._use_socket(caller, name, arguments)
                 else:
                     # Done here, since the caller could change the path between a check and its own call.
                     self._change_file(caller, name, arguments)
@@ -84,18 +93,67 @@ class Supervisor:
             arguments = [arguments[0], 0, *arguments[1:]]
         start, path, value, flags = arguments[:4]
         follow = name != "utimensat" or not flags & _AT_NO_FOLLOW
-        file = _open_as(caller, _int(start), _read(caller, path, _LONGEST_PATH).partition(b"\0")[0], follow)
-        try:
-            pinned = f"/proc/self/fd/{file}"
-            if not any(is_within(os.readlink(pinned), folder) for folder in self._writable):
-                raise OSError(errno.EPERM, "not a file of this session")
+        wanted = _read(caller, path, _LONGEST_PATH).partition(b"\0")[0]
+        with self._own_file(caller, _int(start), wanted, follow) as pinned:
             if name == "utimensat":
                 times = _read(caller, value, 32).ljust(32, b"\0") if value else None
                 syscalls.call("utimensat", _AT_CWD, pinned.encode(), times, 0)
             else:
                 os.chmod(pinned, value & 0o1777)
+
+    def _use_socket(self, caller: int, name: str, arguments: list[int]) -> None:
+        """Abstract names are refused, since the whole machine shares them."""
+        with _descriptor_of(caller, _int(arguments[0])) as descriptor:
+            if name == "listen":
+                own = socket.socket(fileno=descriptor)
+                try:
+                    bound = own.getsockname()
+                    if not bound or not isinstance(bound, str):
+                        raise OSError(errno.EPERM, "not bound to a path")
+                    own.listen(_int(arguments[1]))
+                finally:
+                    own.detach()
+                return
+            address = _read(caller, arguments[1], min(arguments[2] & 0xFFFFFFFF, _LONGEST_ADDRESS))
+            path = address[2:].partition(b"\0")[0]
+            if not path or not address.startswith(_UNIX_FAMILY):
+                raise OSError(errno.EPERM, "not a socket's path")
+            with self._own_file(caller, _AT_CWD, path, follow=True) as pinned:
+                _connect(descriptor, _UNIX_FAMILY + pinned.encode())
+
+    @contextlib.contextmanager
+    def _own_file(self, caller: int, start: int, path: bytes, follow: bool) -> Iterator[str]:
+        """A name for a file that the session may write, which no renaming or link can redirect."""
+        file = _open_as(caller, start, path, follow)
+        try:
+            pinned = f"/proc/self/fd/{file}"
+            if not any(is_within(os.readlink(pinned), folder) for folder in self._writable):
+                raise OSError(errno.EPERM, "not a file of this session")
+            yield pinned
         finally:
             os.close(file)
+
+
+@contextlib.contextmanager
+def _descriptor_of(caller: int, number: int) -> Iterator[int]:
+    leader = processes.read_proc(f"{caller}/status").partition(b"\nTgid:")[2].split()[:1]
+    with contextlib.ExitStack() as stack:
+        process = syscalls.call("pidfd_open", int(leader[0]) if leader else -1, 0)
+        stack.callback(os.close, process)
+        descriptor = syscalls.call("pidfd_getfd", process, number, 0)
+        stack.callback(os.close, descriptor)
+        yield descriptor
+
+
+def _connect(descriptor: int, address: bytes) -> None:
+    # A listener that accepts nothing must not hold up the keeper, which has to notice the host's end.
+    signal.setitimer(signal.ITIMER_REAL, _CONNECT_SECONDS, _CONNECT_SECONDS)
+    try:
+        syscalls.call("connect", descriptor, address, len(address))
+    except InterruptedError:
+        raise OSError(errno.ETIMEDOUT, "the listener's queue is full") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _open_as(caller: int, start: int, path: bytes, follow: bool) -> int:

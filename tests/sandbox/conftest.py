@@ -1,0 +1,62 @@
+"""Each way into the sandbox, on this Linux and as on an older one, and the local executor to compare with."""
+
+import functools
+import sys
+import uuid
+
+import pytest
+
+from kernelexec import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
+
+# Landlock's interface as in Ubuntu 24.04: no scopes, and no say over Unix sockets.
+OLD_LANDLOCK = f"""#!{sys.executable} -u
+import runpy, sys
+from kernelexec_kernel.sandbox import landlock
+version = min(4, landlock.version())
+landlock.version = lambda: version
+sys.argv = sys.argv[-2:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.fixture(
+    scope="session",
+    params=["namespaces", "landlock", "landlock-4", pytest.param("namespaces-4", marks=pytest.mark.slow)],
+)
+def way(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def make_sandbox(way, tmp_path_factory):
+    isolation, _, old = way.partition("-")
+    python = None
+    if old:
+        python = tmp_path_factory.mktemp("old") / "python"
+        python.write_text(OLD_LANDLOCK)
+        python.chmod(0o755)
+    return functools.partial(BuiltInCodeExecutor, isolation=isolation, python=python)
+
+
+@pytest.fixture(scope="session")
+def sandbox(make_sandbox):
+    with make_sandbox() as executor:
+        yield executor
+
+
+@pytest.fixture(scope="session")
+def unconfined():
+    with UnsafeLocalCodeExecutor() as executor:
+        yield executor
+
+
+@pytest.fixture
+def inside(sandbox):
+    with sandbox.session(uuid.uuid4().hex) as session:
+        yield session
+
+
+@pytest.fixture
+def outside(unconfined):
+    with unconfined.session(uuid.uuid4().hex) as session:
+        yield session

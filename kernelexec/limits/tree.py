@@ -93,7 +93,8 @@ class Census:
     clocks: dict[int, int]
 
     def has_changed(self) -> bool:
-        return any(processor_time(pid) != clock for pid, clock in self.clocks.items())
+        # A host that is out of descriptors sees no processes at all, and has to look again.
+        return not self.front or any(processor_time(pid) != clock for pid, clock in self.clocks.items())
 
 
 class Tree:
@@ -116,6 +117,8 @@ class Tree:
                 if process and pid not in found and (process.parent in found or process.parent == parents[0].pid):
                     found[pid], clocks[pid] = process, clock
                     parents.append(process)
+                elif pid not in found:
+                    clocks[pid] = 0  # It ended, moved or could not be read, so the next look must not be skipped.
         front = found.pop(self._front or 0, None)
         self._killed &= {each.identity for each in parents}
         # One that was killed can take a while to let go of its memory, and must not be blamed twice.

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -126,6 +127,21 @@ def test_a_stock_kernel_is_charged_from_its_size_at_the_start():
         run_ok(session, f"{TOOLS}\nheld = take(25); time.sleep(0.1)")
         assert session.run("more = take(100); time.sleep(10)").status == "out_of_memory"
         assert printed(session, "1 + 1") == "2"
+
+
+@pytest.mark.slow
+def test_a_forked_host_has_limits_of_its_own():
+    host = """
+import os
+from kernelexec import UnsafeLocalCodeExecutor
+def breach():
+    with UnsafeLocalCodeExecutor(max_memory=32) as executor:
+        print(executor.execute("import time; x = b'x' * (100 << 20); time.sleep(10)")["status"], flush=True)
+breach()
+os.wait() if os.fork() else breach()
+"""
+    done = subprocess.run([sys.executable, "-c", host], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["out_of_memory"] * 2, done.stderr
 
 
 def test_the_limit_is_refused_where_it_cannot_be_enforced(monkeypatch):

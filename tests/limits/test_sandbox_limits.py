@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, Mount
-from tests.support import cases, printed, run_ok
+from tests.support import cases, printed, run_ok, wait_until
 
 FILL = "import os, tempfile, time\ndef fill(file, megabytes): file.write(b'x' * (megabytes << 20)); file.flush()\n"
 SLEEPERS = "import subprocess, time\nsleepers = [subprocess.Popen(['sleep', '20']) for _ in range({})]\n"
@@ -64,6 +64,20 @@ def test_an_excess_in_the_temporary_folder_is_removed(confined):
     assert result.error.name == "OutOfDisk"
     assert "emptied" in " ".join(result.notices)
     assert printed(confined, "import os; os.listdir(os.environ['TMPDIR'])") == "['home']"
+
+
+def test_a_background_writer_is_ended(confined):
+    writer = "sleep 0.3; for n in $(seq 100); do head -c 2000000 /dev/zero > f$n; sleep 0.03; done"
+    run_ok(confined, f"import subprocess; writer = subprocess.Popen({writer!r}, shell=True)")
+    sizes = []
+
+    def has_stopped():
+        sizes.append(len(confined.list_files()))
+        return len(sizes) > 100 and sizes[-100] == sizes[-1] > 0
+
+    wait_until(has_stopped)
+    assert sizes[-1] < 100
+    assert "max_disk" in " ".join(run_ok(confined, "1").notices)
 
 
 def test_links_and_holes_are_not_charged(confined):

@@ -16,6 +16,7 @@ _IN_A_PYTHON_PREFIX = (*_IN_A_PREFIX, "pyvenv.cfg", "etc/fonts", "fonts", "ssl",
 _SYSTEM = (
     "/etc/R",
     "/etc/alternatives",
+    "/etc/debian_version",
     "/etc/fonts",
     "/etc/ld.so.cache",
     "/etc/localtime",

@@ -1,6 +1,7 @@
 """The one private event loop on which the engine runs, and its threads for blocking work."""
 
 import asyncio
+import io
 import os
 import socket
 import threading
@@ -15,7 +16,7 @@ P = ParamSpec("P")
 _starting = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 _tasks: set[asyncio.Task[Any]] = set()
-_lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_lifelines: weakref.WeakSet[socket.socket | io.IOBase] = weakref.WeakSet()
 
 
 def get_loop() -> asyncio.AbstractEventLoop:
@@ -69,15 +70,20 @@ async def offload(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
 def lifeline() -> tuple[socket.socket, socket.socket]:
     """A socket pair whose far end sees EOF when this process ends, even if it has forked."""
     pair = socket.socketpair()
-    _lifelines.update(pair)
+    close_in_forks(*pair)
     return pair
+
+
+def close_in_forks(*resources: socket.socket | io.IOBase) -> None:
+    """For sockets and locks that have to end with this process."""
+    _lifelines.update(resources)
 
 
 def _reset_in_child() -> None:
     global _loop, _starting
     _loop, _starting = None, threading.Lock()
-    for connection in list(_lifelines):
-        connection.close()
+    for resource in list(_lifelines):
+        resource.close()
 
 
 os.register_at_fork(after_in_child=_reset_in_child)

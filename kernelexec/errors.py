@@ -53,6 +53,22 @@ class PackageError(KernelExecError):
     """A package cannot be fetched or installed."""
 
 
+class UndoError(KernelExecError):
+    """There are not that many cells to undo. Nothing was changed."""
+
+
+class StateError(KernelExecError):
+    """A session cannot be saved, or its saved state cannot be opened. What was saved before is kept."""
+
+
+class SessionInUseError(StateError):
+    """Another process or executor has the session open."""
+
+
+class SessionExistsError(KernelExecError, ValueError):
+    """A fork needs an id that no session has."""
+
+
 class KernelError(KernelExecError):
     """The kernel died, stopped answering or broke the protocol."""
 

@@ -83,4 +83,7 @@ class Options(Arguments):
     ttl: Seconds = 14 * 24 * 3600
     working_directory: AbsolutePath | None = None
     max_snapshot_memory: Megabytes | None = None
-    undo_depth: Annotated[int, Field(ge=0, le=0)] = 0
+    max_undo_disk: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1024
+    undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
+    """None is 1 where the kernel has snapshots, and 0 elsewhere."""
+    state_dir: AbsolutePath | None = None

@@ -76,6 +76,7 @@ class Kernel:
         self._link = Link(self._on_message, self._on_end)
         self._spawned = asyncio.Event()
         self._request: _Request | None = None
+        self._saving: asyncio.Future[messages.Reply] | None = None
         self._loop = asyncio.get_running_loop()
         self.guard: Guard | None = None
         self.phase = 0
@@ -104,9 +105,9 @@ class Kernel:
         timer.cancel()
         return self.pid > 0
 
-    async def start_worker(self, worker: str) -> None:
+    async def start_worker(self, worker: str) -> messages.Reply:
         if worker in self.workers:
-            return
+            return messages.Reply()
         stderr = BoundedText(4000)
 
         def collect(output: messages.Output) -> None:
@@ -116,7 +117,7 @@ class Kernel:
         answer = await self.request({"type": "start", "worker": worker}, START_SECONDS, collect)
         if answer.reply.died is None and not answer.reply.refusal:
             self.workers.add(worker)
-            return
+            return answer.reply
         if answer.stop_reason == "timeout":
             cause = f"it was not ready within {START_SECONDS} seconds"
         elif answer.breach:
@@ -152,6 +153,16 @@ class Kernel:
             self.workers.discard(message["worker"])
             self._kills.pop(message["worker"], None)
         return answer
+
+    async def save_snapshot(self, request: Message, snapshot: int, timeout: float) -> Answer:
+        """A `save` request for a snapshot. It is the one request that can run beside another."""
+        if self._saving and self.is_alive:  # One that took too long has still not ended.
+            return Answer(messages.Reply(refusal="an earlier save is still running"), 0.0)
+        saving = self._saving = self._loop.create_future()
+        self._link.send(request | {"type": "save_snapshot", "snapshot": snapshot, "seconds": timeout})
+        if self.is_alive:
+            await asyncio.wait([saving], timeout=timeout + LAST_DEADLINE_SECONDS)
+        return Answer(saving.result() if saving.done() else messages.Reply(died=_KILLED), 0.0, failure=self.failure)
 
     def stop(self, reason: StopReason) -> None:
         """Interrupts the running request, if there is one."""
@@ -223,7 +234,9 @@ class Kernel:
             self._spawned.set()
         elif isinstance(message, messages.Failed) and not self.workers:
             self._link.end(f"failed: {message.reason[:2000]}")
-        elif self._request is None or isinstance(message, messages.Spawned | messages.Failed):
+        elif isinstance(message, messages.Saved) and self._saving:
+            self._end_saving(message.reply)
+        elif self._request is None or isinstance(message, messages.Spawned | messages.Failed | messages.Saved):
             raise ProtocolError(f"a {message.type!r} message was not asked for")
         elif isinstance(message, messages.Reply):
             self._finish(self._request, message)
@@ -235,8 +248,14 @@ class Kernel:
     def _on_end(self, reason: str) -> None:
         self.failure = reason
         self._spawned.set()
+        self._end_saving(messages.Reply(died=_KILLED))
         if self._request:
             self._finish(self._request, messages.Reply(started=True, stopped=True, died=_KILLED))
+
+    def _end_saving(self, reply: messages.Reply) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.set_result(reply)
 
     def _finish(self, request: _Request, reply: messages.Reply) -> None:
         self._request = None

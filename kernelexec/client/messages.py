@@ -105,6 +105,11 @@ class Clear(_Message):
     wait: bool = False
 
 
+class Unsaved(_Message):
+    name: Sentence
+    reason: Sentence
+
+
 class Reply(_Message):
     type: Literal["reply"] = "reply"
     started: bool = False
@@ -122,10 +127,18 @@ class Reply(_Message):
     matches: Texts = Field(default_factory=list)
     start: int = 0
     text: str = ""
+    unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
+    unfit: bool = False
+    """The worker comes from a snapshot in which it is not safe to run code."""
+
+
+class Saved(_Message):
+    type: Literal["saved"]
+    reply: Reply
 
 
 Output = Stream | Shown | Clear
-KernelMessage = Spawned | Failed | Output | Reply
+KernelMessage = Spawned | Failed | Output | Reply | Saved
 
 
 @functools.cache

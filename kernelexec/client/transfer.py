@@ -3,38 +3,55 @@
 import contextlib
 import secrets
 from collections.abc import AsyncIterator
+from typing import BinaryIO
 
 from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
 from kernelexec.errors import VariableError, WorkspaceError
 from kernelexec_kernel import values
 
+_PROGRESS = ".at"
+
 
 class Parcel:
     """A file that both sides can reach, for the length of one request."""
 
     def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
         self._folder = kernel.exchange
         self._name = secrets.token_hex(8)
         self.path_inside = f"{kernel.exchange_inside}/{self._name}"
 
+    def create(self) -> BinaryIO:
+        return self._folder.create(self._name)
+
+    def open(self) -> BinaryIO:
+        return self._folder.open_read(self._name)
+
+    def last_attempted(self) -> str | None:
+        """The variable that was being saved to this file when the saver stopped."""
+        with contextlib.suppress(WorkspaceError), self._folder.open_read(self._name + _PROGRESS) as file:
+            return file.read(1000).decode(errors="replace").strip()
+        return None
+
     def pack(self, name: str, value: object) -> None:
         try:
-            with self._folder.create(self._name) as file:
+            with self.create() as file:
                 values.dump(value, file, allow_pickle=True)
         except (values.EncodeError, WorkspaceError, OSError) as error:
             raise VariableError(f"The value of {name!r} cannot be sent: {error}") from error
 
     def unpack(self, name: str, *, allow_pickle: bool) -> object:
         try:
-            with self._folder.open_read(self._name) as file:
+            with self.open() as file:
                 return values.load(file, allow_pickle=allow_pickle)
         except (values.DecodeError, WorkspaceError, OSError) as error:
             raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
 
     def discard(self) -> None:
-        with contextlib.suppress(WorkspaceError):
-            self._folder.remove(self._name)
+        for name in (self._name, self._name + _PROGRESS):
+            with contextlib.suppress(WorkspaceError):
+                self._folder.remove(name)
 
 
 @contextlib.asynccontextmanager

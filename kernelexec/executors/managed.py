@@ -1,5 +1,6 @@
 """An executor whose sessions are kept by a `SessionManager`."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,7 +72,8 @@ class ManagedExecutor(BaseCodeExecutor):
         self.manager.close()
 
     def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> SessionHandle:
-        context = CodeExecutorContext() if context is None else context
+        if context is None:
+            return SessionHandle(self.manager._handle, uuid.uuid4().hex, durable=False)
         if not isinstance(context, CodeExecutorContext):
             raise OptionError(f"Invalid context: it should be a CodeExecutorContext, not {type(context).__name__}")
         cell.seeds = context._seeds

@@ -157,13 +157,13 @@ class Gateway:
         counts = execute.store_history and not execute.silent and bool(cell.code.strip())
 
         async def run(core: SessionCore) -> ExecutionResult:
-            before = core.execution_count
+            before = core.runtime.execution_count
             self._mailbox.post(self._begin_cell, request, execute, before + counts)
             if not cell.code.strip():  # How consoles ask for the prompt's number.
                 return ExecutionResult()
             result = await core.run(cell)
             if not counts:
-                core.execution_count = before
+                core.runtime.execution_count = before
             return result
 
         future = self._session.submit(run)

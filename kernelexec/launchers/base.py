@@ -16,10 +16,15 @@ class Provisioner(ABC):
 
     python_worker: str
     """The worker that runs Python cells."""
-    is_trusted: bool
-    """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
+    isolation: str
+    """What keeps kernels from the host, or "none"."""
     packages: Sequence[str] = ()
     """Requirements to install before each session's first cell."""
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
+        return self.isolation == "none"
 
     @abstractmethod
     async def start(self, site: Site) -> Kernel:

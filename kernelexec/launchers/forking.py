@@ -108,7 +108,7 @@ class ForkingProvisioner(Provisioner):
         else:
             snapshot_memory = 2 * memory if options.max_memory else limits.machine_memory() / 4
         counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
-        return limits.Limits(memory, snapshot_memory, options.undo_depth + _PASSING_SNAPSHOTS, *counts)
+        return limits.Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS, *counts)
 
     async def _disk_guard(self, kernel: Kernel, site: Site) -> limits.DiskGuard | None:
         options = self._options

@@ -19,7 +19,7 @@ class LocalLauncher(Launcher):
 
 
 class _LocalProvisioner(ForkingProvisioner):
-    is_trusted = True
+    isolation = "none"
 
     def _environment(self) -> dict[str, str]:
         env = {**os.environ, **KERNEL_DEFAULTS}

@@ -50,7 +50,6 @@ class SandboxLauncher(Launcher):
 
 
 class _SandboxProvisioner(ForkingProvisioner):
-    is_trusted = False
     _options: SandboxOptions
 
     def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
@@ -88,7 +87,7 @@ class _SandboxProvisioner(ForkingProvisioner):
                 raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
 
     def _private_folders(self) -> list[Path]:
-        return [self._scratch.parent]
+        return [self._scratch.parent, *(path.resolve() for path in [self._options.state_dir] if path)]
 
     def _environment(self) -> dict[str, str]:
         search_path = os.pathsep.join(dict.fromkeys((os.path.dirname(self.python), *_SYSTEM_PATH)))

@@ -17,10 +17,12 @@ from kernelexec.workspace import remove_tree
 STOCK = 2
 # Long enough for the first cell of the session that took a spare to have the processor to itself.
 _REFILL_AFTER_SECONDS = 0.05
+# A session may begin by writing files, and a kernel that it does not claim counts against no limit.
+_RESERVATION_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Spare:
+class _Spare:
     kernel: Kernel
     site: Site
     conditions: object
@@ -32,51 +34,64 @@ class Spares:
         self._provisioner = provisioner
         self._scratch = scratch
         self._directory = directory
-        self._ready: deque[Spare] = deque()
+        self._ready: deque[_Spare] = deque()
+        self._reserved: dict[Site, _Spare] = {}
         self._refilling: asyncio.Task[None] | None = None
-        self._starting = asyncio.Lock()
+        self._changing = asyncio.Lock()
 
-    async def take(self) -> Spare:
-        try:
-            while self._ready:
-                spare = self._ready.popleft()
-                if spare.kernel.is_alive and spare.conditions == self._provisioner.conditions():
-                    return spare
-                await self._discard(spare)
-            return await self._start()
-        finally:
-            if self._refilling is None or self._refilling.done():
-                self._refilling = background.start(self._refill())
+    def reserve(self) -> Site:
+        """A site for a new session. If a spare was ready, it is that kernel's, and `claim` gives the kernel."""
+        if self._refilling is None or self._refilling.done():
+            self._refilling = background.start(self._refill())
+        if not self._ready:
+            return self._new_site()
+        spare = self._ready.popleft()
+        self._reserved[spare.site] = spare
+        background.get_loop().call_later(_RESERVATION_SECONDS, lambda: background.start(self.cancel(spare.site)))
+        return spare.site
+
+    async def claim(self, site: Site) -> Kernel | None:
+        spare = self._reserved.get(site)
+        if spare and spare.kernel.is_alive and spare.conditions == self._provisioner.conditions():
+            return self._reserved.pop(site).kernel
+        await self.cancel(site)
+        return None
+
+    async def cancel(self, site: Site) -> None:
+        if site in self._reserved:
+            async with self._changing:
+                if spare := self._reserved.pop(site, None):
+                    await spare.kernel.close()
 
     async def fill(self) -> None:
         await self._provisioner.wait_until_warm()
         while len(self._ready) < STOCK:
-            async with self._starting:
+            async with self._changing:
                 if len(self._ready) < STOCK:
                     self._ready.append(await self._start())
 
     async def close(self) -> None:
         # Under the lock no kernel is half started, so cancelling leaks none.
-        async with self._starting:
+        async with self._changing:
             if self._refilling:
                 self._refilling.cancel()
-            while self._ready:
-                await self._discard(self._ready.pop())
+            spares = [*self._ready, *self._reserved.values()]
+            self._ready.clear()
+            self._reserved.clear()
+            await asyncio.gather(*(spare.kernel.close() for spare in spares))
 
     async def _refill(self) -> None:
         await asyncio.sleep(_REFILL_AFTER_SECONDS)
         with contextlib.suppress(KernelExecError, OSError):  # The next session will meet the error itself.
             await self.fill()
 
-    async def _start(self) -> Spare:
-        conditions = self._provisioner.conditions()
-        site = Site.create(self._scratch.new_folder("session"), self._directory)
+    def _new_site(self) -> Site:
+        return Site.create(self._scratch.new_folder("session"), self._directory)
+
+    async def _start(self) -> _Spare:
+        conditions, site = self._provisioner.conditions(), self._new_site()
         try:
-            return Spare(await self._provisioner.start(site), site, conditions)
+            return _Spare(await self._provisioner.start(site), site, conditions)
         except KernelExecError:
             await background.offload(remove_tree, site.folder)
             raise
-
-    async def _discard(self, spare: Spare) -> None:
-        await spare.kernel.close()
-        await background.offload(remove_tree, spare.site.folder)

@@ -57,8 +57,8 @@ class VariableInfo(Model):
 
 class SessionInfo(Model):
     session_id: str
-    status: Literal["busy", "idle", "stopped"]
-    """A stopped session has no kernel now, and gets one at its next call."""
+    status: Literal["busy", "idle", "stopped", "saved"]
+    """A stopped session has no kernel now. A saved one is in the `state_dir`, and not open in this manager."""
     execution_count: int
     last_used: datetime
 

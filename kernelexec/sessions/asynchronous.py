@@ -61,6 +61,15 @@ class AsyncSession:
     async def restart(self) -> None:
         await wait(self._handle.restart())
 
+    async def undo(self, steps: int = 1) -> None:
+        await wait(self._handle.undo(steps))
+
+    async def fork(self, new_session_id: str) -> "AsyncSession":
+        return AsyncSession(await wait(self._handle.fork(new_session_id)))
+
+    async def hibernate(self) -> None:
+        await wait(self._handle.hibernate())
+
     async def install(self, packages: str | Collection[str]) -> None:
         await wait(self._handle.install(packages))
 

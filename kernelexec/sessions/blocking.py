@@ -65,6 +65,18 @@ class Session:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
         self._handle.restart().result()
 
+    def undo(self, steps: int = 1) -> None:
+        """Takes back finished cells, up to `undo_depth`: their variables, and files in an engine-made workspace."""
+        self._handle.undo(steps).result()
+
+    def fork(self, new_session_id: str) -> "Session":
+        """An independent session with copies of this one's variables and files."""
+        return Session(self._handle.fork(new_session_id).result())
+
+    def hibernate(self) -> None:
+        """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process."""
+        self._handle.hibernate().result()
+
     def install(self, packages: str | Collection[str]) -> None:
         """Adds packages, such as `"scipy>=1.12"`, to this session alone. The host fetches their wheels."""
         self._handle.install(packages).result()
@@ -89,7 +101,7 @@ class Session:
         return self._handle.list_files().result()
 
     def close(self) -> None:
-        """Ends the kernel and removes a workspace that the engine made."""
+        """Ends the kernel and removes a workspace that the engine made. With a `state_dir`, hibernates instead."""
         self._handle.close().result()
 
     def __enter__(self) -> Self:
@@ -116,7 +128,7 @@ class SessionManager:
         return self._handle.sessions().result()
 
     def delete(self, session_id: str) -> bool:
-        """Ends a session and forgets it. Returns whether it existed."""
+        """Ends a session and forgets it, saved state included. Returns whether it existed."""
         return self._handle.delete(session_id).result()
 
     def warm_up(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec import languages
-from kernelexec.errors import LimitError, OptionError, UnsupportedError
+from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import Event
 from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
 from kernelexec.sessions.seeds import Seed
@@ -55,8 +55,6 @@ class Cell:
         **unknown: object,
     ) -> "Cell":
         arguments = _Arguments.check(timeout=timeout, atomic=atomic, input_files=input_files, env=env, **unknown)
-        if atomic:
-            raise UnsupportedError("atomic=True needs snapshots, which undo_depth=0 turns off")
         if not isinstance(input_files, Mapping | None):
             raise OptionError("Invalid input_files: it should map paths to bytes or text")
         for name in filter(is_startup_variable, arguments.env or ()):

@@ -12,6 +12,7 @@ from kernelexec import background
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
 from kernelexec.launchers import Launcher
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo
+from kernelexec.options import Arguments, Count
 from kernelexec.packages.names import check_requirements
 from kernelexec.sessions.cell import Cell, FilePath
 from kernelexec.sessions.core import SessionCore
@@ -53,10 +54,7 @@ class PoolHandle:
         return future
 
     def sessions(self) -> Future[list[SessionInfo]]:
-        async def describe(pool: Pool) -> list[SessionInfo]:
-            return pool.describe()
-
-        return self.submit(describe)
+        return self.submit(Pool.describe)
 
     def delete(self, session_id: str) -> Future[bool]:
         return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
@@ -95,27 +93,28 @@ def check_session_id(session_id: str) -> str:
     return session_id
 
 
+class _UndoArguments(Arguments):
+    steps: Count
+
+
 class SessionHandle:
-    def __init__(self, owner: PoolHandle, session_id: str, directory: Path | None = None) -> None:
+    def __init__(
+        self, owner: PoolHandle, session_id: str, directory: Path | None = None, *, durable: bool = True
+    ) -> None:
         owner.require_open()
         self.owner = owner
         self.session_id = check_session_id(session_id)
         self._directory = directory
+        self._durable = durable and owner.pool.options.state_dir is not None
         self._closed = False
 
     def submit(self, operation: Callable[[SessionCore], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
-        if self._closed:
-            raise ClosedError(f"Session {self.session_id!r} was closed")
-
-        async def in_directory(session: SessionCore) -> T:
-            if self._directory:
-                session.use_directory(self._directory)
-            return await operation(session)
+        self._require_open()
 
         async def use(pool: Pool) -> T:
             if interrupt:
                 self._interrupt(pool)
-            return await pool.use(self.session_id, in_directory)
+            return await pool.use(self.session_id, operation, self._directory, durable=self._durable)
 
         return self.owner.submit(use)
 
@@ -136,6 +135,24 @@ class SessionHandle:
 
     def restart(self) -> Future[None]:
         return self.submit(SessionCore.restart, interrupt=True)
+
+    def undo(self, steps: int) -> Future[None]:
+        _UndoArguments.check(steps=steps)
+        return self.submit(lambda session: session.undo(steps))
+
+    def fork(self, new_session_id: str) -> "Future[SessionHandle]":
+        self._require_open()
+        fork = SessionHandle(self.owner, new_session_id)
+
+        async def copy(pool: Pool) -> SessionHandle:
+            await pool.fork(self.session_id, new_session_id)
+            return fork
+
+        return self.owner.submit(copy)
+
+    def hibernate(self) -> Future[None]:
+        self._require_open()
+        return self.owner.submit(lambda pool: pool.hibernate(self.session_id))
 
     def install(self, packages: object) -> Future[None]:
         requirements = check_requirements(packages)
@@ -162,25 +179,38 @@ class SessionHandle:
         """Gives seeds to the session if it exists, and tells whether it does."""
 
         async def offer(pool: Pool) -> bool:
-            exists = pool.find(self.session_id) is not None
+            exists = pool.exists(self.session_id)
             if exists:
-                await pool.use(self.session_id, lambda session: session.offer(seeds))
+                await pool.use(self.session_id, lambda session: session.offer(seeds), self._directory)
             return exists
 
         return self.owner.submit(offer)
 
     def write_file(self, path: FilePath, content: bytes | str) -> Future[None]:
-        return self.submit(lambda session: session.workspace().write_all({path: content}))
+        return self.submit(lambda session: session.files.write_all({path: content}))
 
     def read_file(self, path: FilePath) -> Future[bytes]:
-        return self.submit(lambda session: background.offload(session.workspace().folder.read, path))
+        return self.submit(lambda session: background.offload(session.files.folder.read, path))
 
     def list_files(self) -> Future[list[FileInfo]]:
-        return self.submit(lambda session: background.offload(session.workspace().folder.list))
+        return self.submit(lambda session: background.offload(session.files.folder.list))
 
     def close(self) -> Future[Any]:
         already_closed, self._closed = self._closed or not self.owner.is_open, True
-        return _finished(None) if already_closed else self.owner.delete(self.session_id)
+        if already_closed:
+            return _finished(None)
+        if not self._durable:
+            return self.owner.delete(self.session_id)
+
+        async def put_away(pool: Pool) -> None:
+            self._interrupt(pool)
+            await pool.hibernate(self.session_id)
+
+        return self.owner.submit(put_away)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError(f"Session {self.session_id!r} was closed")
 
     def _interrupt(self, pool: Pool, only: Cell | None = None) -> bool:
         session = pool.find(self.session_id)

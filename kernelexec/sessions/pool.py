@@ -2,38 +2,48 @@
 
 import asyncio
 import contextlib
+import functools
+import logging
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.client.kernel import Kernel
-from kernelexec.errors import ClosedError, KernelStartError
+from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.launchers import Launcher
-from kernelexec.launchers.scratch import Scratch, remove_abandoned
-from kernelexec.launchers.site import Site
-from kernelexec.launchers.spares import Spares
 from kernelexec.models import SessionInfo
 from kernelexec.options import Options
-from kernelexec.packages.installer import Wheelhouse
 from kernelexec.sessions.core import SessionCore
-from kernelexec.sessions.files import SessionFiles, make_directory
+from kernelexec.sessions.files import SessionFiles
+from kernelexec.sessions.report import Report
+from kernelexec.sessions.supply import Supply
 
 T = TypeVar("T")
 
 _REMEMBERED_EXPIRIES = 10_000
+_SWEEP_SECONDS = 3600
+
+logger = logging.getLogger("kernelexec")
 
 
 @dataclass(eq=False)
 class _Entry:
-    session: SessionCore
+    session_id: str
+    session: SessionCore | None = None
+    """None before the first call, and while the session is only in the `state_dir`."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     callers: int = 0
     last_used: float = field(default_factory=time.time)
     timer: asyncio.TimerHandle | None = None
     closed: bool = False
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.session is not None and self.session.runtime.kernel is not None
 
 
 class Pool:
@@ -42,39 +52,47 @@ class Pool:
     def __init__(self, launcher: Launcher, options: Options) -> None:
         self.options = options
         self.is_closed = False
-        self._scratch = Scratch()
-        self.provisioner = launcher._provision(options, self._scratch)
-        self.wheelhouse = Wheelhouse(self.provisioner.packages, self._scratch.new_folder)
-        self._spares = Spares(self.provisioner, self._scratch, options.working_directory)
-        self._entries: dict[str, _Entry] = {}
-        self._with_kernel: set[SessionCore] = set()
-        self._expired: dict[str, None] = {}
         self._room = asyncio.Event()
-        self._pending: set[asyncio.Task[None]] = set()
+        self.supply = Supply(launcher, options, self._make_room, self._room.set)
+        self._entries: dict[str, _Entry] = {}
+        self._deletions: dict[str, asyncio.Task[bool]] = {}
+        self._expired: dict[str, None] = {}
+        self._pending: set[asyncio.Task[Any]] = set()
         self._closing: asyncio.Task[None] | None = None
-        self._swept = False
-        if options.working_directory:
-            make_directory(options.working_directory)
+        self._swept_at = -math.inf
 
-    async def use(self, session_id: str, operation: Callable[[SessionCore], Awaitable[T]]) -> T:
+    async def use(
+        self,
+        session_id: str,
+        operation: Callable[[SessionCore], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+    ) -> T:
         """Runs `operation` when the session's earlier calls are done. The session is made on first use."""
-        entry = self._entries.get(session_id) or self._add(session_id)
-        try:
-            return await self._in_turn(entry, operation)
-        finally:
-            entry.last_used = time.time()
-            self._set_timer(entry)
+        entry = self._entry(session_id)
+        async with self._turn(entry, is_use=True):
+            if entry.session is None:
+                in_turn = functools.partial(self._between_calls, entry) if durable else None
+                entry.session = await self.supply.open(session_id, self._first_report(session_id), directory, in_turn)
+            if directory:
+                entry.session.require_directory(directory)
+            return await operation(entry.session)
 
     def find(self, session_id: str) -> SessionCore | None:
         entry = self._entries.get(session_id)
         return entry.session if entry else None
 
-    def describe(self) -> list[SessionInfo]:
-        return [
+    def exists(self, session_id: str) -> bool:
+        return session_id in self._entries or bool(self.supply.store and self.supply.store.has(session_id))
+
+    async def describe(self) -> list[SessionInfo]:
+        saved = await background.offload(self.supply.store.sessions) if self.supply.store else []
+        return [info for info in saved if info.session_id not in self._entries] + [
             SessionInfo(
                 session_id=session_id,
-                status="busy" if entry.callers else "idle" if entry.session.kernel else "stopped",
-                execution_count=entry.session.execution_count,
+                status="busy" if entry.callers else "idle" if entry.has_kernel else "stopped",
+                execution_count=entry.session.runtime.execution_count if entry.session else 0,
                 last_used=datetime.fromtimestamp(entry.last_used, UTC),
             )
             for session_id, entry in self._entries.items()
@@ -82,82 +100,116 @@ class Pool:
 
     async def warm_up(self) -> None:
         self._require_open()
-        await self._track(self._spares.fill())
+        await self._track(self.supply.provisioner.wait_until_warm() if self.supply.store else self.supply.spares.fill())
+
+    async def fork(self, source_id: str, new_id: str) -> None:
+        if new_id == source_id or self.exists(new_id):
+            raise SessionExistsError(f"There is already a session {new_id!r}")
+        entry = self._entry(new_id)
+
+        async def copy(source: SessionCore) -> None:
+            entry.session = await self.supply.open_fork(new_id, functools.partial(self._between_calls, entry))
+            await source.copy_into(entry.session)
+
+        async with self._turn(entry, is_use=True):
+            try:
+                await self.use(source_id, copy)
+            except BaseException:
+                fork, entry.session = entry.session, None
+                if fork:
+                    await fork.close(delete=True)
+                raise
+
+    async def hibernate(self, session_id: str) -> None:
+        if self.supply.store is None:
+            raise UnsupportedError("A session can hibernate only with a state_dir")
+        if entry := self._entries.get(session_id):
+            async with self._turn(entry):
+                if entry.session:
+                    await entry.session.save()
+                    await self._let_go(entry)
 
     async def delete(self, session_id: str) -> bool:
-        entry = self._entries.pop(session_id, None)
-        if entry:
-            await self._track(self._end(entry))
-        return entry is not None
+        if entry := self._entries.pop(session_id, None):
+            entry.closed = True
+
+        async def delete(earlier: asyncio.Task[bool] | None) -> bool:
+            if earlier:
+                await asyncio.wait([earlier])
+            if entry:
+                await self._end(entry, delete=True)
+            store = self.supply.store
+            return bool(store and await background.offload(store.delete, session_id)) or entry is not None
+
+        deletion = self._deletions[session_id] = self._track(delete(self._deletions.get(session_id)))
+        try:
+            return await deletion
+        finally:
+            if self._deletions.get(session_id) is deletion:
+                del self._deletions[session_id]
 
     async def close(self) -> None:
         self.is_closed = True
         self._closing = self._closing or background.start(self._close())
         await self._closing
 
-    async def acquire_kernel(self, session: SessionCore) -> Kernel:
-        await self._make_room(session)
-        self._with_kernel.add(session)
-        try:
-            if not self._swept:
-                self._swept = True
-                self._track(background.offload(remove_abandoned, self._scratch.parent))
-            if session.files or session.directory != self.options.working_directory:
-                site = session.workspace().site
-                make_directory(site.workspace)  # A cell may have removed it.
-                return await self.provisioner.start(site)
-            spare = await self._spares.take()
-        except BaseException as error:
-            self.release_kernel(session)
-            if isinstance(error, OSError):
-                raise KernelStartError(f"The kernel could not be started: {error}") from error
-            raise
-        session.files = SessionFiles(spare.site)
-        return spare.kernel
-
-    def release_kernel(self, session: SessionCore) -> None:
-        self._with_kernel.discard(session)
-        self._room.set()
-
-    def open_files(self, session: SessionCore) -> SessionFiles:
-        if session.directory:
-            make_directory(session.directory)
-        return SessionFiles(Site.create(self._scratch.new_folder("session"), session.directory))
-
-    def _add(self, session_id: str) -> _Entry:
+    def _entry(self, session_id: str) -> _Entry:
         self._require_open()
-        entry = self._entries[session_id] = _Entry(SessionCore(session_id, self))
+        if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            self._track(self.supply.sweep())
+        if session_id not in self._entries:
+            self._entries[session_id] = _Entry(session_id)
+        return self._entries[session_id]
+
+    def _first_report(self, session_id: str) -> Report:
+        report = Report()
         if session_id in self._expired:
             del self._expired[session_id]
-            unused = f"{self.options.ttl:g} s"
-            entry.session.report_loss(f"The session expired after {unused} without use, and has started afresh.")
-        return entry
+            report.lost(f"The session expired after {self.options.ttl:g} s without use, and has started afresh.")
+        return report
 
-    async def _in_turn(self, entry: _Entry, operation: Callable[[SessionCore], Awaitable[T]]) -> T:
+    @contextlib.asynccontextmanager
+    async def _turn(self, entry: _Entry, *, is_use: bool = False) -> AsyncIterator[None]:
         entry.callers += 1
         try:
             async with entry.turn:
+                if entry.session:
+                    await entry.session.settled()
+                elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):
+                    await asyncio.wait([deletion])  # Of an earlier session with this id.
                 self._require_open(entry)
-                return await operation(entry.session)
+                yield
         finally:
             entry.callers -= 1
             self._room.set()
+            if is_use:
+                entry.last_used = time.time()
+                if entry.session:
+                    entry.session.note_use()
+            if not (entry.session or entry.callers or entry.closed):
+                entry.closed = True
+                del self._entries[entry.session_id]
+            self._set_timer(entry)
+
+    async def _between_calls(self, entry: _Entry, work: Callable[[], Awaitable[None]]) -> None:
+        async with self._turn(entry):
+            await work()
 
     def _require_open(self, entry: _Entry | None = None) -> None:
         if self.is_closed:
             raise ClosedError("The executor or session manager is closed")
         if entry and entry.closed:
-            raise ClosedError(f"Session {entry.session.session_id!r} was closed")
+            raise ClosedError(f"Session {entry.session_id!r} was closed")
 
-    async def _make_room(self, session: SessionCore) -> None:
+    async def _make_room(self, files: SessionFiles) -> None:
         """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
         limit = self.options.max_sessions
-        while len(self._with_kernel) >= limit:
+        while self.supply.live_kernels >= limit:
             self._require_open()
-            if self.find(session.session_id) is not session:
-                raise ClosedError(f"Session {session.session_id!r} was closed")
-            idle = [entry for entry in self._entries.values() if entry.session.kernel and not entry.callers]
-            if idle:
+            if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
+                raise ClosedError("The session was closed")
+            if idle := [entry for entry in self._entries.values() if entry.has_kernel and not entry.callers]:
                 oldest = min(idle, key=lambda entry: entry.last_used)
                 await self._put_away(oldest, f"to make room for others (max_sessions={limit})")
             else:
@@ -166,46 +218,58 @@ class Pool:
 
     async def _put_away(self, entry: _Entry, reason: str) -> None:
         with contextlib.suppress(ClosedError):
-            await self._in_turn(entry, lambda session: session.put_away(reason))
+            async with self._turn(entry):
+                if entry.session and entry.session.is_durable:
+                    await _save_if_possible(entry.session)
+                    await self._let_go(entry)
+                elif entry.session:
+                    await entry.session.evict(reason)
+
+    async def _let_go(self, entry: _Entry, *, delete: bool = False) -> None:
+        session, entry.session = entry.session, None
+        if session:
+            await self.supply.spares.cancel(session.files.site)
+            await session.close(delete=delete)
 
     def _set_timer(self, entry: _Entry) -> None:
         if entry.timer:
             entry.timer.cancel()
-        if not entry.closed:
-            idle_timeout = self.options.idle_timeout if entry.session.kernel else None
+        if entry.session and not (entry.closed or entry.callers):
+            idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
             due = entry.last_used + min(self.options.ttl, idle_timeout or self.options.ttl)
             entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
 
     async def _age(self, entry: _Entry) -> None:
-        if entry.closed:
+        if entry.closed or entry.callers:
             return
-        if entry.callers:
-            # Not all callers count as use, and those that do not will not set the timer again.
-            async with entry.turn:
-                pass
-        unused = time.time() - entry.last_used
-        if not entry.callers and unused >= self.options.ttl:
-            self._expired[entry.session.session_id] = None
+        unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
+        if unused >= self.options.ttl:
+            self._expired[entry.session_id] = None
             if len(self._expired) > _REMEMBERED_EXPIRIES:
                 del self._expired[next(iter(self._expired))]
-            await self.delete(entry.session.session_id)
-        elif not entry.callers and self.options.idle_timeout and unused >= self.options.idle_timeout:
-            await self._put_away(entry, f"after {self.options.idle_timeout:g} s without use")
-        self._set_timer(entry)
+            await self.delete(entry.session_id)
+        elif idle_timeout and unused >= idle_timeout:
+            await self._put_away(entry, f"after {idle_timeout:g} s without use")
+        else:
+            self._set_timer(entry)
 
-    async def _end(self, entry: _Entry) -> None:
-        entry.closed = True
+    async def _end(self, entry: _Entry, *, delete: bool) -> None:
         self._set_timer(entry)
         self._room.set()
-        entry.session.interrupt()
+        if entry.session:
+            entry.session.interrupt()
         async with entry.turn:
-            await entry.session.close()
+            if entry.session:
+                await entry.session.settled()
+                if entry.session.is_durable and not delete:
+                    await _save_if_possible(entry.session)
+            await self._let_go(entry, delete=delete)
 
-    def _track(self, work: Awaitable[None]) -> asyncio.Task[None]:
+    def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
         """Starts work that closing has to wait for."""
 
-        async def run() -> None:
-            await work
+        async def run() -> T:
+            return await work
 
         task = background.start(run())
         self._pending.add(task)
@@ -214,8 +278,16 @@ class Pool:
 
     async def _close(self) -> None:
         while self._entries:
-            self._track(self._end(self._entries.popitem()[1]))
+            entry = self._entries.popitem()[1]
+            entry.closed = True
+            self._track(self._end(entry, delete=False))
         await asyncio.gather(*self._pending, return_exceptions=True)
-        await self._spares.close()
-        await self.provisioner.close()
-        await background.offload(self._scratch.remove)
+        await self.supply.close()
+
+
+async def _save_if_possible(session: SessionCore) -> None:
+    try:
+        await session.save()
+    except KernelExecError as error:
+        # Nobody is waiting to be told now. The session's next result says which cell it came back to.
+        logger.warning("Session %r keeps only its last checkpoint. %s", session.session_id, error)

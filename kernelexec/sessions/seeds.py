@@ -2,10 +2,13 @@
 
 import keyword
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping
 
 from kernelexec.errors import VariableError
 from kernelexec_kernel import values
+
+Digests = dict[str, str | None]
 
 
 def check_name(name: str) -> str:
@@ -33,23 +36,30 @@ class Seed:
 
 
 class SeedBook:
-    """A session's latest seeds, and which of them its kernel has been given."""
+    """A session's latest seeds, and which of them each language has been given."""
 
     def __init__(self) -> None:
         self._latest: dict[str, Seed] = {}
-        self.sent: dict[str, str | None] = {}
-        """Name to digest."""
+        self.sent: defaultdict[str, Digests] = defaultdict(dict)
 
     def offer(self, seeds: Mapping[str, Seed]) -> None:
         for name, seed in seeds.items():
+            if seed.forced and self._latest.get(name) is not seed:
+                for digests in self.sent.values():
+                    digests.pop(name, None)
             self._latest[name] = seed
-            if seed.forced:
-                seed.forced = False
-                self.sent.pop(name, None)
+
+    def inherit(self, other: "SeedBook") -> None:
+        self._latest = dict(other._latest)
 
     def withdraw(self, seed: Seed) -> None:
         """Forgets a seed that the kernel refused, so that it does not fail calls that did not bring it."""
         del self._latest[seed.name]
 
-    def unsent(self) -> list[Seed]:
-        return [seed for name, seed in self._latest.items() if self.sent.get(name) != seed.digest]
+    def unsent(self, language: str) -> list[Seed]:
+        sent = self.sent[language]
+        return [seed for name, seed in self._latest.items() if seed.forced or sent.get(name) != seed.digest]
+
+    def mark_sent(self, language: str, seed: Seed) -> None:
+        self.sent[language][seed.name] = seed.digest
+        seed.forced = False

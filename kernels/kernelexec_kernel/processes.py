@@ -104,6 +104,23 @@ def children(pid: int) -> list[int]:
     ]
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def in_session(leader: int) -> list[int]:
+    """The descendants of this process that `leader` started, apart from those that set up on their own."""
+    found = []
+    for pid in descendants(os.getpid()):
+        with contextlib.suppress(OSError):
+            found += [pid] * (os.getsid(pid) == leader)
+    return found
+
+
 def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
     """All processes below `pid`, parents first, without the subtrees of those in `sparing`."""
     found = [pid]

@@ -20,6 +20,7 @@ KILL_AFTER_SECONDS = 2.0
 class Job:
     def __init__(
         self,
+        request: Message,
         worker: Worker,
         reactor: Reactor,
         send: Callable[[list[Message]], None],
@@ -27,6 +28,7 @@ class Job:
         bystanders: Collection[int],
     ) -> None:
         """`bystanders` are the processes that were there before, which stopping this job must spare."""
+        self.request = request
         self.worker = worker
         self._reactor = reactor
         self._send = send

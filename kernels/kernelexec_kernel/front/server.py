@@ -11,6 +11,7 @@ from kernelexec_kernel import processes, wire, workers
 from kernelexec_kernel.front.job import Job
 from kernelexec_kernel.front.output import Stream
 from kernelexec_kernel.front.reactor import Reactor, watch_children
+from kernelexec_kernel.front.snapshots import Snapshots
 from kernelexec_kernel.front.worker import STREAMS, Worker
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
@@ -27,6 +28,7 @@ class Front:
         self._confine_worker = confine_worker
         self._reactor = Reactor()
         self._workers: dict[str, Worker] = {}
+        self._snapshots = Snapshots(self._reactor)
         self._job: Job | None = None
         self._background = Stream("background", settings["max_output"])
         self._child_ended = watch_children()
@@ -62,6 +64,10 @@ class Front:
             if kind == "started":
                 self._job.start()
             elif kind == "reply":
+                request = self._job.request
+                if request["type"] == "snapshot" and (descriptor := worker.take_descriptor()) is not None:
+                    self._snapshots.keep_only(request["keep"])
+                    self._snapshots.add(request["number"], descriptor)
                 self._finish(self._job, message)
             else:
                 self._job.forward(message)
@@ -70,10 +76,25 @@ class Front:
 
     def _read_host(self) -> None:
         for message in self._host.read():
-            if message["type"] != "interrupt":
+            if message["type"] == "replace":
+                self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
+            elif message["type"] == "save_snapshot":
+                self._snapshots.save(message, lambda saved: self._send([saved]))
+            elif message["type"] != "interrupt":
                 self._begin(message)
             elif self._job:
                 self._job.stop()
+
+    def _replace(self, name: str, snapshot: int | None) -> bool:
+        thawed = None if snapshot is None else self._snapshots.thaw(snapshot)
+        if snapshot is not None and thawed is None:
+            return False
+        if old := self._workers.pop(name, None):
+            old.disconnect()
+            _end_with_helpers(old)
+        if thawed:
+            self._workers[name] = Worker.adopt(name, self._reactor, self, *thawed)
+        return True
 
     def _begin(self, request: Message) -> None:
         try:
@@ -84,7 +105,9 @@ class Front:
         worker.drain_output()
         own = {each.pid for each in self._workers.values()}
         others = {*processes.children(os.getpid()), *processes.children(worker.pid)} - own
-        self._job = Job(worker, self._reactor, self._send, self._settings["max_output"], (others | own) - {worker.pid})
+        self._job = Job(
+            request, worker, self._reactor, self._send, self._settings["max_output"], (others | own) - {worker.pid}
+        )
         if worker.exit_code is None:
             worker.request(request, pipes_shared=bool(others))
         else:
@@ -102,7 +125,7 @@ class Front:
         messages = job.finish(reply)
         self._job = None
         if job.worker.exit_code is not None:
-            del self._workers[job.worker.name]
+            _end_with_helpers(self._workers.pop(job.worker.name))
         self._send([*self._background.take(), *messages])
 
     def _reap(self) -> None:
@@ -123,3 +146,9 @@ class Front:
     def _send(self, messages: list[Message]) -> None:
         if messages:
             self._host.socket.sendall(b"".join(map(wire.encode, messages)))
+
+
+def _end_with_helpers(worker: Worker) -> None:
+    """Its successor can neither talk to them nor wait for them."""
+    worker.kill()
+    processes.send_signal(processes.in_session(worker.pid), signal.SIGKILL)

@@ -57,6 +57,16 @@ class Worker:
             _close_all(writers)
         return worker
 
+    @classmethod
+    def adopt(cls, name: str, reactor: Reactor, listener: Listener, pid: int, connection: socket.socket) -> Worker:
+        """For one that a snapshot has made. It has no pipes until its first request."""
+        worker = cls(name, reactor, listener, connection)
+        worker.pid, worker.takes_pipes = pid, True
+        return worker
+
+    def take_descriptor(self) -> int | None:
+        return self._channel.descriptors.popleft() if self._channel.descriptors else None
+
     def request(self, message: Message, *, pipes_shared: bool) -> None:
         """Sends a request, with new pipes if the old ones are closed or other processes could write to them."""
         usable = self._pipes and not any(pipe.closed for pipe in self._pipes)
@@ -115,6 +125,8 @@ class Worker:
             return False
         except (EOFError, ProtocolError) as error:
             if isinstance(error, ProtocolError):
+                # The word that it had started may have gone with the damage, and no cell may run twice.
+                self._listener.on_message(self, {"type": "started"})
                 self._listener.on_text(self, "stderr", f"The kernel's connection was damaged: {error}.\n")
             self.disconnect()
             # An exiting worker closes its socket first, and the delay lets it report its own exit code.

@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernelexec_kernel.wire import Channel, Message
 
@@ -40,6 +40,9 @@ class Link:
             self._channel.close()
         self._channel = None
 
+    def descriptors(self) -> list[int]:
+        return [self._channel.socket.fileno()] if self._channel else []
+
     def next_request(self) -> Message:
         assert self._channel
         request = self._channel.receive()
@@ -52,10 +55,10 @@ class Link:
                 os.close(pipe)
         return request
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         with self._uninterrupted(), self._sending:
             if self._channel:
-                self._channel.send(message)
+                self._channel.send(message, descriptors)
 
     def send_in_order(self, message: Message) -> None:
         """Waits until the front has passed `message` on, so that text printed next cannot overtake it."""

@@ -13,7 +13,15 @@ from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
 
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import allowed_modules, attribution, semaphores, tracebacks, variables
+from kernelexec_kernel.workers.python import (
+    allowed_modules,
+    attribution,
+    saving,
+    semaphores,
+    snapshots,
+    tracebacks,
+    variables,
+)
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
@@ -27,11 +35,12 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         semaphores.install()
     server = _Server(settings)
     link.connect(channel)
-    while True:
-        reply = server.answer(link.next_request())
-        if not link.connected:
-            return  # A process that the cell forked has run off the cell's end.
-        link.send({**reply, "type": "reply"})
+    while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.
+        request = link.next_request()
+        if request["type"] == "snapshot":
+            server.take_snapshot()
+        else:
+            link.send({**server.answer(request), "type": "reply"})
 
 
 def _leave_template() -> None:
@@ -49,15 +58,32 @@ class _Server:
         if settings.get("allowed_modules") is not None:
             allowed_modules.enforce(settings["allowed_modules"], str(packages.library))
         self._handlers: dict[str, Callable[[Any, Message], Message]] = {
-            "start": lambda shell, request: {},
+            "start": self._start,
             "execute": self._execute,
             "complete": _complete,
             "inspect": _inspect,
             **variables.HANDLERS,
+            **saving.HANDLERS,
             **packages.handlers,
         }
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
+        self._recover: Callable[[], Message] = dict
+        saving.remember_start()
+
+    def take_snapshot(self) -> None:
+        try:
+            with snapshots.freeze(self._shell) as connection:
+                link.send({"type": "reply"}, [connection.fileno()])
+        except snapshots.Thawed as thawed:
+            self._recover = thawed.recover
+            link.connect(thawed.channel)
+        except Exception as error:
+            link.send({"type": "reply", "refusal": f"{type(error).__name__}: {error}"})
+
+    def _start(self, shell: Any, request: Message) -> Message:
+        recover, self._recover = self._recover, dict
+        return recover()
 
     def answer(self, request: Message) -> Message:
         try:

@@ -1,0 +1,126 @@
+"""Runs a session's cells, each between two snapshots."""
+
+import asyncio
+
+from kernelexec import background
+from kernelexec.client import messages, outcome
+from kernelexec.client.kernel import Answer, Kernel
+from kernelexec.client.transcript import Transcript
+from kernelexec.client.worker import Worker, fault
+from kernelexec.errors import KernelError, UnsupportedError
+from kernelexec.languages import PYTHON
+from kernelexec.models import ExecutionResult
+from kernelexec.options import Options
+from kernelexec.sessions.cell import Cell
+from kernelexec.sessions.report import Report
+from kernelexec.sessions.runtime import Runtime
+from kernelexec.workspace import Changes
+from kernelexec_kernel.text import BoundedText
+
+
+class CellRunner:
+    def __init__(self, session_id: str, runtime: Runtime, options: Options, report: Report) -> None:
+        self._session_id = session_id
+        self._runtime = runtime
+        self._options = options
+        self._report = report
+        self._running: Kernel | None = None
+        self._settling: asyncio.Task[None] | None = None
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        runtime, report = self._runtime, self._report
+        if cell.atomic and not runtime.timeline.depth:
+            raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
+        timeout = cell.timeout or self._options.timeout
+        transcript = Transcript(self._options.max_output, cell.on_event)
+        runtime.was_rolled_back = False
+        answer = await runtime.ask(
+            cell.language,
+            lambda worker: self._execute(worker, cell, timeout, transcript),
+            new_seeds=cell.seeds,
+            is_cell=True,
+        )
+        changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
+        result = outcome.build_result(
+            answer,
+            transcript,
+            timeout=timeout,
+            max_output=self._options.max_output,
+            background=runtime.kernel.take_background() if runtime.kernel else BoundedText(1),
+            files=changes.files,
+            notices=report.notices + changes.notices,
+            state=report.state,
+            execution_count=runtime.execution_count,
+            session_id=self._session_id,
+        )
+        report.close(was_read=not cell.abandoned)
+        return result
+
+    def interrupt(self) -> None:
+        if self._running:
+            self._running.stop("interrupted")
+
+    def settle_later(self, *, after_cell: bool = False) -> None:
+        """Takes the next snapshot while the caller is already reading its result."""
+        if self._runtime.timeline.depth:
+            self._settling = background.start(self._settle(after_cell))
+
+    async def settled(self) -> None:
+        settling, self._settling = self._settling, None
+        if settling:
+            await settling
+
+    async def _settle(self, after_cell: bool) -> None:
+        runtime = self._runtime
+        answer = await runtime.timeline.take_snapshot(runtime.worker(PYTHON), runtime.execution_count)
+        if after_cell:
+            await runtime.timeline.record_cell()
+        if answer:
+            await runtime.notice_death(PYTHON, answer)
+
+    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
+        runtime = self._runtime
+        if cell.input_files:
+            await runtime.files.write_all(cell.input_files)
+        await runtime.files.begin_cell()
+        # Seeds came with this call, and a rollback must not take them back.
+        snapshot = await runtime.timeline.take_snapshot(worker, runtime.execution_count)
+        if snapshot and snapshot.reply.died is not None:
+            return snapshot
+        if snapshot and cell.atomic and (problem := fault(snapshot)):
+            raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
+        if cell.stop_requested:
+            return Answer(messages.Reply(), 0.0, "interrupted")
+        request = {"type": "execute", "code": cell.code, "number": runtime.execution_count + 1, "env": cell.env}
+        self._running = worker.kernel
+        try:
+            answer = await worker.request(request, timeout, transcript.receive)
+        finally:
+            self._running = None
+        runtime.execution_count += answer.reply.started
+        return answer
+
+    async def _conclude(self, cell: Cell, answer: Answer) -> Changes:
+        """Keeps or takes back what the cell did, and returns the changes to files that stand."""
+        runtime, timeline = self._runtime, self._runtime.timeline
+        cause = _cause_for_rollback(cell, answer)
+        if answer.reply.died is None and cause and timeline.is_current:
+            await runtime.roll_back(cell.language, cause, is_cell=True)
+        if runtime.was_rolled_back:
+            return Changes() if runtime.files.can_be_restored else await runtime.files.changes()
+        changes = await runtime.files.changes()
+        runtime.on_change(cell.language)
+        if cell.language in runtime.languages:
+            timeline.note_cell(runtime.execution_count)
+            self.settle_later(after_cell=True)
+        else:
+            runtime.files.expect_changes()
+        return changes
+
+
+def _cause_for_rollback(cell: Cell, answer: Answer) -> str | None:
+    """For a cell whose worker survived."""
+    if answer.stop_reason not in (None, "timeout", "interrupted"):
+        return "The cell went past a limit."
+    failed = answer.stop_reason or answer.reply.exit_code or answer.reply.error
+    return "The cell was atomic, and failed." if cell.atomic and failed else None

@@ -1,0 +1,119 @@
+"""Saves a session's variables: in the background soon after they change, and at once when it is put away."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from kernelexec import background
+from kernelexec.client import transfer
+from kernelexec.client.kernel import Answer
+from kernelexec.client.worker import fault, save_variables
+from kernelexec.errors import ClosedError, KernelExecError, StateError
+from kernelexec.languages import PYTHON
+from kernelexec.sessions.archive import Archive
+from kernelexec.sessions.report import Report
+from kernelexec.sessions.runtime import Runtime
+from kernelexec_kernel.wire import Message
+
+CHECKPOINT_SECONDS = 2.0
+# A large session is saved less often, so that saving takes at most a fifth of the time.
+_PAUSE_PER_SECOND_OF_SAVING = 4
+
+InTurn = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
+
+
+class Checkpoints:
+    def __init__(self, runtime: Runtime, archive: Archive, report: Report, in_turn: InTurn) -> None:
+        """`in_turn` runs work between the session's calls."""
+        self._runtime = runtime
+        self._archive = archive
+        self._report = report
+        self._in_turn = in_turn
+        self._unsaved: Counter[str] = Counter()
+        self._fatal: set[str] = set()
+        self._pause = CHECKPOINT_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        self._stopped = False
+        runtime.on_change = self._note_change
+
+    async def save_now(self) -> None:
+        """Only between calls."""
+        async with self._archive.writing:  # A checkpoint under way may leave nothing to do.
+            self._fatal.clear()
+        for language in sorted(self._unsaved.keys() & self._runtime.languages):
+            await save_live(self._runtime, self._archive, language)
+        self._unsaved.clear()
+
+    async def stop(self) -> None:
+        self._stopped = True
+        if self._timer:
+            self._timer.cancel()
+        async with self._archive.writing:
+            pass
+
+    def _note_change(self, language: str) -> None:
+        self._unsaved[language] += 1
+        self._archive.saved.note_unsaved_cell(self._runtime.execution_count)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if self._timer is None and self._unsaved and not self._stopped:
+            self._timer = background.get_loop().call_later(self._pause, lambda: background.start(self._checkpoint()))
+
+    async def _checkpoint(self) -> None:
+        began = time.monotonic()
+        try:
+            from_snapshot = await self._save_from_snapshot()
+            self._pause = max(CHECKPOINT_SECONDS, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+            if self._unsaved.keys() - ({PYTHON} if from_snapshot else set()):
+                with contextlib.suppress(ClosedError):
+                    await self._in_turn(self._save_unless_stopped)
+        except KernelExecError as error:
+            self._report.add(f"A checkpoint failed, and will be tried again after the next change. {error}")
+            return
+        finally:
+            self._timer = None
+        self._schedule()
+
+    async def _save_unless_stopped(self) -> None:
+        if not self._stopped:
+            began = time.monotonic()
+            await self.save_now()
+            self._pause = max(self._pause, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+
+    async def _save_from_snapshot(self) -> bool:
+        """Whether that was possible. It needs no turn, so a long cell does not delay it."""
+        runtime, timeline = self._runtime, self._runtime.timeline
+        async with self._archive.writing:
+            point, kernel = timeline.latest, runtime.kernel
+            if self._stopped or not (kernel and point and point.snapshot and PYTHON in self._unsaved):
+                return False
+            changes = self._unsaved[PYTHON] if timeline.is_current else None
+            snapshot, seconds = point.snapshot, runtime.worker(PYTHON).transfer_seconds
+            async with transfer.parcel(kernel) as parcel:
+                answer = await save_variables(
+                    parcel, lambda request: kernel.save_snapshot(request, snapshot, seconds), self._fatal
+                )
+                if fault(answer):
+                    return False
+                await self._archive.add_part(parcel, PYTHON, point.cell, point.seeds)
+            if self._unsaved[PYTHON] == changes:
+                del self._unsaved[PYTHON]
+            return True
+
+
+async def save_live(runtime: Runtime, archive: Archive, language: str) -> None:
+    """Saves from the worker itself, into this session's archive or into a fork's."""
+
+    async def ask(request: Message) -> Answer:
+        return await runtime.ask(language, lambda worker: worker.request(request))
+
+    worker = await runtime.prepare(language)
+    async with transfer.parcel(worker.kernel) as parcel:
+        answer = await save_variables(parcel, ask, set())
+        if problem := fault(answer):
+            raise StateError(f"The session could not be saved: {problem}")
+        async with archive.writing:
+            await archive.add_part(parcel, language, runtime.execution_count, runtime.seeds.sent[language])

@@ -1,0 +1,184 @@
+"""Keeps a session's kernel ready: started, restored, seeded, and recovered when a worker dies."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import Protocol
+
+from kernelexec.client import outcome
+from kernelexec.client.kernel import Answer, Kernel
+from kernelexec.client.worker import Worker, died_while_idle, fault
+from kernelexec.errors import KernelError, PackageError, VariableError
+from kernelexec.languages import PYTHON
+from kernelexec.launchers.base import Provisioner
+from kernelexec.options import Options
+from kernelexec.packages.installer import Installer, Wheelhouse
+from kernelexec.sessions.archive import Archive
+from kernelexec.sessions.files import SessionFiles
+from kernelexec.sessions.report import Report
+from kernelexec.sessions.seeds import SeedBook
+from kernelexec.sessions.timeline import Timeline
+
+Ask = Callable[[Worker], Awaitable[Answer]]
+
+WHAT_IS_LEFT = "Variables and imports are gone; the workspace's files and any seeded variables are still there."
+_ATTEMPTS = 3
+
+
+class Kernels(Protocol):
+    """Where a session's kernels come from."""
+
+    options: Options
+    provisioner: Provisioner
+    wheelhouse: Wheelhouse
+    undo_depth: int
+
+    async def acquire(self, files: SessionFiles) -> Kernel: ...
+    async def release(self, kernel: Kernel) -> None: ...
+
+
+class Runtime:
+    def __init__(
+        self, kernels: Kernels, files: SessionFiles, seeds: SeedBook, report: Report, archive: Archive | None
+    ) -> None:
+        self.kernel: Kernel | None = None
+        self.files = files
+        self.seeds = seeds
+        self.archive = archive
+        self.execution_count = archive.execution_count if archive else 0
+        self.timeline = Timeline(kernels.undo_depth, files, seeds, report)
+        self.installer = Installer(kernels.wheelhouse, kernels.provisioner.python_worker)
+        self.languages: set[str] = set()
+        """Those whose worker holds the session's state."""
+        self.was_rolled_back = False
+        """Whether the latest cell was."""
+        self.on_change: Callable[[str], None] = lambda language: None
+        self._kernels = kernels
+        self._report = report
+
+    def worker(self, language: str) -> Worker:
+        assert self.kernel
+        return Worker(self.kernel, self._kernels.provisioner.python_worker, self._kernels.options.timeout)
+
+    async def ask(self, language: str, ask: Ask, *, new_seeds: Collection[str] = (), is_cell: bool = False) -> Answer:
+        """Asks a ready worker. If it turns out to have died while idle, nothing ran, so its successor is asked."""
+        for _ in range(_ATTEMPTS):
+            answer = await ask(await self.prepare(language, new_seeds))
+            await self.notice_death(language, answer, is_cell=is_cell)
+            if not died_while_idle(answer):
+                break
+        return answer
+
+    async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
+        if self.archive and self.archive.damage:
+            raise self.archive.damage
+        for _ in range(_ATTEMPTS):
+            if self.kernel and not self.kernel.is_alive:
+                await self.lose_kernel(f"The kernel {self.kernel.failure}.")
+            if self.kernel is None:
+                self.kernel = await self._kernels.acquire(self.files)
+            worker = self.worker(language)
+            if language not in self.languages:
+                await self._begin(worker, language)
+            if await self._send_seeds(worker, language, new_seeds):
+                return worker
+        raise KernelError("The kernel keeps dying before it can run anything")
+
+    def note_assignment(self, language: str, name: str | None) -> None:
+        if language == PYTHON:
+            self.timeline.note_assignment(name)
+        self.on_change(language)
+
+    def require_installed(self, answer: Answer) -> None:
+        if problem := fault(answer):
+            raise PackageError(f"The packages could not be installed: {problem}")
+        self._report.add(*answer.reply.notices)
+
+    async def notice_death(self, language: str, answer: Answer, *, is_cell: bool = False) -> None:
+        if answer.reply.died is None:
+            return
+        if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
+            cause = "The code ignored the interrupt, so the kernel was killed."
+        else:
+            cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
+        if answer.failure:
+            await self.lose_kernel(cause)
+        else:
+            await self.roll_back(language, cause, is_cell=is_cell and answer.reply.started)
+
+    async def roll_back(self, language: str, cause: str, *, is_cell: bool) -> bool:
+        """Whether the latest snapshot took the worker's place."""
+        worker, exact = self.worker(language), self.timeline.is_current
+        if language == PYTHON and await self.timeline.roll_back(worker, with_files=is_cell):
+            if is_cell:
+                self.was_rolled_back = exact
+                self._report.rolled_back()
+            result = "rolled back to before this cell" if is_cell and exact else "restored from a snapshot"
+            self._report.add(f"{cause} The session was {result}.")
+            if not exact:
+                self.on_change(language)
+            return True
+        if worker.is_running:
+            self._report.add(f"{cause} There was no snapshot to roll back to, so its effects stand.")
+        else:
+            await self.lose(language, cause)
+        return False
+
+    async def lose(self, language: str, cause: str) -> None:
+        await self._forget(language)
+        part = self.archive.part(language) if self.archive else None
+        left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
+        self._report.lost(f"{cause} The session now has a fresh kernel. {left}")
+
+    async def lose_kernel(self, cause: str) -> None:
+        for language in sorted(self.languages):
+            await self.lose(language, cause)
+        await self.stop()
+
+    async def stop(self) -> None:
+        kernel, self.kernel = self.kernel, None
+        for language in list(self.languages):
+            await self._forget(language)
+        if kernel:
+            await self._kernels.release(kernel)
+
+    async def _forget(self, language: str) -> None:
+        self.languages.discard(language)
+        self.seeds.sent.pop(language, None)
+        if language == PYTHON:
+            self.timeline.latest, self.timeline.is_current = None, False
+            await self.timeline.forget_steps("the kernel was restarted")
+
+    async def _begin(self, worker: Worker, language: str) -> None:
+        await worker.start()
+        if self.installer.lacks_preset:
+            self.require_installed(await self.installer.install_preset(worker.kernel))
+        part = await self.archive.load(worker, language) if self.archive else None
+        self.languages.add(language)
+        if part:
+            self.seeds.sent[language] = dict(part.seeds)
+        elif language == PYTHON:
+            self.timeline.begin(self.execution_count)
+
+    async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:
+        """Whether the worker has all of them now. A recovery on the way takes back those that were sent."""
+        for seed in self.seeds.unsent(language):
+            answer = None
+            try:
+                answer = await worker.set_variable(seed.name, seed.value)
+                await self.notice_death(language, answer)
+                if not died_while_idle(answer):
+                    require_sent(answer, seed.name)
+                    self.seeds.mark_sent(language, seed)
+                    self.note_assignment(language, None)
+            except VariableError as error:
+                self.seeds.withdraw(seed)
+                if seed.name in new_seeds:
+                    raise
+                self._report.add(str(error))
+            if answer and answer.reply.died is not None:
+                return False
+        return True
+
+
+def require_sent(answer: Answer, name: str) -> None:
+    if problem := fault(answer):
+        raise VariableError(f"The value of {name!r} cannot be sent: {problem}")

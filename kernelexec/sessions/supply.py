@@ -1,0 +1,122 @@
+"""Where a manager's sessions and kernels come from."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from kernelexec.background import offload
+from kernelexec.client.kernel import Kernel
+from kernelexec.errors import KernelStartError, UnsupportedError
+from kernelexec.launchers import Launcher
+from kernelexec.launchers.scratch import Scratch, remove_abandoned
+from kernelexec.launchers.site import Site
+from kernelexec.launchers.spares import Spares
+from kernelexec.options import Options
+from kernelexec.packages.installer import Wheelhouse
+from kernelexec.sessions.archive import Archive
+from kernelexec.sessions.checkpoints import InTurn
+from kernelexec.sessions.core import SessionCore
+from kernelexec.sessions.files import SessionFiles, make_directory
+from kernelexec.sessions.report import Report
+from kernelexec.storage import SavedSession, Store
+
+
+class Supply:
+    def __init__(
+        self,
+        launcher: Launcher,
+        options: Options,
+        wait_for_room: Callable[[SessionFiles], Awaitable[None]],
+        on_room: Callable[[], None],
+    ) -> None:
+        self.options = options
+        self.live_kernels = 0
+        self._scratch = Scratch()
+        self.provisioner = launcher._provision(options, self._scratch)
+        self.wheelhouse = Wheelhouse(self.provisioner.packages, self._scratch.new_folder)
+        has_snapshots = self.provisioner.python_worker == "python"
+        if options.undo_depth and not has_snapshots:
+            raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
+        self.undo_depth = int(has_snapshots) if options.undo_depth is None else options.undo_depth
+        self.spares = Spares(self.provisioner, self._scratch, options.working_directory)
+        self.store = Store(options.state_dir) if options.state_dir else None
+        self._wait_for_room = wait_for_room
+        self._on_room = on_room
+        if self.store:
+            self.store.create()
+        if options.working_directory:
+            make_directory(options.working_directory)
+
+    async def open(
+        self, session_id: str, report: Report, directory: Path | None, in_turn: InTurn | None
+    ) -> SessionCore:
+        """Only a session with `in_turn` is kept in the `state_dir`."""
+        if self.store and in_turn:
+            return await self._open_saved(
+                self.store, session_id, report, directory or self.options.working_directory, in_turn
+            )
+        if directory in (None, self.options.working_directory):
+            site = self.spares.reserve()
+        else:
+            site = self._make_site(self._scratch.new_folder("session"), directory)
+        return SessionCore(session_id, self, site, report, None, None)
+
+    async def open_fork(self, session_id: str, in_turn: InTurn) -> SessionCore:
+        """With a workspace of its own, and an archive for the variables that it starts with."""
+        report = Report()
+        if self.store:
+            return await self._open_saved(self.store, session_id, report, None, in_turn)
+        saved = SavedSession(self._scratch.new_folder("session"), session_id)
+        archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
+        await archive.begin(None)
+        return SessionCore(session_id, self, self._make_site(saved.folder, None), report, archive, None)
+
+    async def acquire(self, files: SessionFiles) -> Kernel:
+        await self._wait_for_room(files)
+        self.live_kernels += 1
+        try:
+            make_directory(files.site.workspace)  # A cell may have removed it.
+            return await self.spares.claim(files.site) or await self.provisioner.start(files.site)
+        except BaseException as error:
+            self._give_back()
+            if isinstance(error, OSError):
+                raise KernelStartError(f"The kernel could not be started: {error}") from error
+            raise
+
+    async def release(self, kernel: Kernel) -> None:
+        await kernel.close()
+        self._give_back()
+
+    async def sweep(self) -> None:
+        """Removes what killed hosts left behind, and saved sessions that have expired."""
+        await offload(remove_abandoned, self._scratch.parent)
+        if self.store:
+            await offload(self.store.remove_expired)
+
+    async def close(self) -> None:
+        await self.spares.close()
+        await self.provisioner.close()
+        await offload(self._scratch.remove)
+
+    def _give_back(self) -> None:
+        self.live_kernels -= 1
+        self._on_room()
+
+    async def _open_saved(
+        self, store: Store, session_id: str, report: Report, directory: Path | None, in_turn: InTurn
+    ) -> SessionCore:
+        archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
+        try:
+            if manifest := archive.saved.manifest:
+                directory = Path(manifest.working_directory) if manifest.working_directory else None
+            site = self._make_site(archive.saved.folder, directory)
+            await archive.begin(directory)
+        except BaseException:
+            archive.saved.close()
+            raise
+        return SessionCore(session_id, self, site, report, archive, in_turn)
+
+    def _make_site(self, folder: Path, directory: Path | None) -> Site:
+        if directory:
+            self.provisioner.check_directory(directory)
+            make_directory(directory)
+        return Site.create(folder, directory)

@@ -1,0 +1,156 @@
+"""The states that a session can go back to: a snapshot of its Python worker, and its files as they were then."""
+
+import itertools
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from kernelexec.client import transfer
+from kernelexec.client.kernel import Answer
+from kernelexec.client.worker import Worker, describe_unsaved, fault, save_variables
+from kernelexec.errors import KernelStartError, UndoError
+from kernelexec.languages import PYTHON
+from kernelexec.sessions.files import SessionFiles
+from kernelexec.sessions.report import Report
+from kernelexec.sessions.seeds import Digests, SeedBook
+from kernelexec.workspace import Step as FileStep
+from kernelexec_kernel.wire import Message
+
+_SNAPSHOT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Point:
+    snapshot: int | None
+    """None for a worker that has done nothing, since a fresh one is as good as a copy of it."""
+    seeds: Digests
+    cell: int
+    """The session's cell count at the time."""
+
+
+@dataclass
+class _Step:
+    before: Point | None
+    """None if no snapshot could be taken."""
+    cell: int
+    files: FileStep | None = None
+    assigned_since: list[str] = field(default_factory=list)
+
+
+class Timeline:
+    def __init__(self, depth: int, files: SessionFiles, seeds: SeedBook, report: Report) -> None:
+        self.depth = depth
+        self.latest: Point | None = None
+        self.is_current = False
+        """Whether the worker is still as it was at `latest`."""
+        self._files = files
+        self._seeds = seeds
+        self._report = report
+        self._steps: deque[_Step] = deque()
+        self._barrier = "no cell has run since the kernel started"
+        self._numbers = itertools.count(1)
+
+    def begin(self, cell: int) -> None:
+        """A fresh worker has started."""
+        self.latest, self.is_current = (Point(None, {}, cell), True) if self.depth else (None, False)
+
+    async def forget_steps(self, reason: str) -> None:
+        self._barrier = reason
+        while self._steps:
+            await self._files.release(self._steps.pop().files)
+
+    def note_assignment(self, name: str | None = None) -> None:
+        self.is_current = False
+        if name and self._steps and name not in self._steps[-1].assigned_since:
+            self._steps[-1].assigned_since.append(name)
+
+    def note_cell(self, cell: int) -> None:
+        """A cell's effects stand. `record_cell` completes the step, once its result is on the way."""
+        if self.depth:
+            self._steps.append(_Step(self.latest if self.is_current else None, cell))
+        self.is_current = False
+
+    async def record_cell(self) -> None:
+        if self._steps:
+            self._steps[-1].files = await self._files.record()
+        while len(self._steps) > self.depth:
+            await self._files.release(self._steps.popleft().files)
+
+    async def take_snapshot(self, worker: Worker, cell: int) -> Answer | None:
+        if self.is_current or not self.depth:
+            return None
+        number = next(self._numbers)
+        keep = [step.before.snapshot for step in list(self._steps)[-self.depth :] if step.before]
+        answer = await worker.request({"type": "snapshot", "number": number, "keep": keep}, _SNAPSHOT_SECONDS)
+        if not fault(answer):
+            self.latest, self.is_current = Point(number, dict(self._seeds.sent[PYTHON]), cell), True
+        return answer
+
+    async def roll_back(self, worker: Worker, *, with_files: bool) -> bool:
+        """Returns to the latest point. Files go back too only if that is where the running cell began."""
+        if self.latest is None:
+            return False
+        exact = self.is_current
+        if not await self._return_to(worker, self.latest, self._files.roll_back if exact and with_files else None):
+            return False
+        if not exact:
+            await self.forget_steps("the kernel was restarted")
+            self._report.add(f"The variables are as they were after cell {self.latest.cell}; later changes are gone.")
+        return True
+
+    async def undo(self, worker: Worker, count: int) -> None:
+        if count > len(self._steps):
+            reason = f"undo_depth is {self.depth}" if count > self.depth else self._barrier
+            raise UndoError(f"{count} cell(s) cannot be undone, only {len(self._steps)}: {reason}")
+        steps = list(self._steps)[-count:]
+
+        async def restore_files() -> list[str]:
+            self._barrier = "the cells before have been undone, or are past undo_depth"
+            return [notice for _ in steps for notice in await self._files.undo(self._steps.pop().files)]
+
+        point = steps[0].before
+        if point is None or not await self._return_to(worker, point, restore_files):
+            raise UndoError("The snapshot for that has gone; max_snapshot_memory may be too small for this session")
+        cells = ", ".join(str(step.cell) for step in steps)
+        self._report.add(f"Cell {cells} was undone." if count == 1 else f"Cells {cells} were undone.")
+        if names := dict.fromkeys(f"`{name}`" for step in steps for name in step.assigned_since):
+            self._report.add(f"That also took back the values set since for {', '.join(list(names)[:50])}.")
+
+    async def _return_to(
+        self, worker: Worker, point: Point, restore_files: Callable[[], Awaitable[list[str]]] | None
+    ) -> bool:
+        """If this fails and the worker is still running, nothing has changed."""
+        if not await worker.replace(point.snapshot):
+            return False
+        # Between the old worker's end and the new one's start, which opens its files again.
+        notices = await restore_files() if restore_files else []
+        try:
+            reply = await worker.start()
+            if reply.unfit:
+                notices += await _move_to_fresh_worker(worker, point)
+        except KernelStartError:
+            return False
+        self.latest, self.is_current = point, True
+        self._seeds.sent[PYTHON] = dict(point.seeds)
+        self._report.add(*notices, *reply.notices)
+        return True
+
+
+async def _move_to_fresh_worker(worker: Worker, point: Point) -> list[str]:
+    """For a snapshot that holds a library which cannot run in a fork. Its variables can still be saved there."""
+
+    async def ask(request: Message) -> Answer:
+        if not worker.is_running and await worker.replace(point.snapshot):
+            await worker.start()
+        return await worker.request(request)
+
+    async with transfer.parcel(worker.kernel) as parcel:
+        answer = await save_variables(parcel, ask, set())
+        await worker.replace(None)
+        if not fault(answer):
+            await worker.start()
+            answer = await worker.request({"type": "load", "path": parcel.path_inside})
+    if problem := fault(answer):
+        await worker.replace(None)
+        raise KernelStartError(problem)
+    return describe_unsaved(answer.reply)

@@ -1,0 +1,157 @@
+"""One session's folder, held by one process at a time."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from kernelexec import background
+from kernelexec.errors import SessionInUseError, StateError
+from kernelexec.storage.manifest import FILE_NAME, WAYS_ON, Manifest, Part
+from kernelexec.workspace import remove_tree
+
+UNISOLATED = "none"
+
+_CHUNK_BYTES = 4 * 2**20
+_LOCK = "lock"
+# Apart from the manifest, so that it still holds when that is damaged or has been set aside.
+_SANDBOX_MARK = "written-by-a-sandbox"
+
+
+class SavedSession:
+    def __init__(self, folder: Path, name: str) -> None:
+        """Takes the folder, creating it if needed, until `close`."""
+        self.folder = folder
+        self.manifest: Manifest | None = None
+        with _explained(f"Session {name!r} cannot be opened"):
+            while True:
+                folder.mkdir(mode=0o700, exist_ok=True)
+                self._lock = open(os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)  # noqa: SIM115
+                try:
+                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    self._lock.close()
+                    raise SessionInUseError(f"Session {name!r} is in use by another process or executor") from None
+                if os.fstat(self._lock.fileno()).st_nlink:
+                    break
+                self._lock.close()  # Its last owner deleted the session meanwhile.
+        background.close_in_forks(self._lock)
+
+    def admit(self, isolation: str) -> None:
+        """Refuses to let unisolated code near what a sandbox wrote: loading it would run it."""
+        if isolation != UNISOLATED:
+            with _explained("The session cannot be saved"):
+                (self.folder / _SANDBOX_MARK).touch()
+        elif (self.folder / _SANDBOX_MARK).exists():
+            raise StateError(
+                "This session was saved by a sandboxed executor, and an unsandboxed one will not load it. "
+                "Open it in a sandbox, or delete it."
+            )
+
+    def read_manifest(self) -> Manifest | None:
+        self.manifest = Manifest.read(self.folder)
+        return self.manifest
+
+    def note_unsaved_cell(self, number: int) -> None:
+        """Leaves word for the next owner, in case this process is killed before it saves."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock.fileno(), b"%20d" % number, 0)
+
+    def note_all_saved(self) -> None:
+        self._lock.truncate(0)
+
+    def last_unsaved_cell(self) -> int | None:
+        """None if the last owner saved everything."""
+        noted = os.pread(self._lock.fileno(), 20, 0).strip()
+        return int(noted) if noted.isdigit() else None
+
+    def add_file(self, source: BinaryIO, language: str, **details: Any) -> Part:
+        """Copies variables in. They count only once a manifest that names them has been committed."""
+        path = self.folder / f"{language}-{secrets.token_hex(6)}.state"
+        with _explained("The session could not be saved"), self._draft(path) as target:
+            size, crc32 = _copy(source, target)
+        return Part(file=path.name, size=size, crc32=crc32, **details)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Replaces the saved state in one step. After a failure or a kill, the earlier one is still whole."""
+        try:
+            with _explained("The session could not be saved"):
+                with self._draft(self.folder / FILE_NAME) as file:
+                    file.write(manifest.to_bytes())
+                self.manifest = manifest
+                _sync_folder(self.folder)
+        finally:
+            wanted = {part.file for part in self.manifest.parts.values()} if self.manifest else set()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob("*.draft")):
+                if path.name not in wanted:
+                    path.unlink(missing_ok=True)
+
+    def copy_out(self, part: Part, target: BinaryIO) -> None:
+        path = self.folder / part.file
+        with _explained(f"The saved variables in {path} cannot be read"), path.open("rb") as source:
+            if _copy(source, target) != (part.size, part.crc32):
+                raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
+
+    def set_aside(self) -> None:
+        with _explained("The saved state could not be set aside"):
+            aside = self.folder / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+            aside.mkdir()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
+                path.rename(aside / path.name)
+        self.manifest = None
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def delete(self) -> None:
+        # Renamed first, so that a kill cannot leave half a session under its name.
+        doomed = self.folder.with_name(f"deleted-{secrets.token_hex(8)}")
+        try:
+            with _explained("The session could not be deleted"), contextlib.suppress(FileNotFoundError):
+                self.folder.rename(doomed)
+                (doomed / _LOCK).unlink()
+        finally:
+            self.close()
+        remove_tree(doomed)
+
+    @contextlib.contextmanager
+    def _draft(self, path: Path) -> Iterator[BinaryIO]:
+        draft = path.with_suffix(".draft")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _explained(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"{problem}: {error}") from error
+
+
+def _copy(source: BinaryIO, target: BinaryIO) -> tuple[int, int]:
+    size, crc32 = 0, 0
+    expected = os.fstat(source.fileno()).st_size  # Never to the end: a kernel could keep the file growing.
+    while size < expected and (chunk := source.read(min(_CHUNK_BYTES, expected - size))):
+        size, crc32 = size + len(chunk), zlib.crc32(chunk, crc32)
+        target.write(chunk)
+    return size, crc32
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,74 @@
+"""A `state_dir`: many saved sessions, which many processes may share."""
+
+import contextlib
+import hashlib
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kernelexec.errors import StateError
+from kernelexec.models import SessionInfo
+from kernelexec.storage.manifest import Manifest
+from kernelexec.storage.saved import SavedSession
+from kernelexec.workspace import remove_tree
+
+
+class Store:
+    def __init__(self, state_dir: Path) -> None:
+        self._sessions = state_dir.resolve() / "sessions"
+
+    def create(self) -> None:
+        try:
+            self._sessions.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StateError(f"The state_dir {self._sessions.parent} cannot be used: {error.strerror}") from error
+
+    def has(self, session_id: str) -> bool:
+        return self._folder(session_id).exists()
+
+    def claim(self, session_id: str) -> SavedSession:
+        return SavedSession(self._folder(session_id), session_id)
+
+    def delete(self, session_id: str) -> bool:
+        exists = self.has(session_id)
+        if exists:
+            self.claim(session_id).delete()
+        return exists
+
+    def survey(self) -> dict[Path, Manifest | StateError]:
+        """Each session's folder, with its manifest or the reason why that cannot be read."""
+        found: dict[Path, Manifest | StateError] = {}
+        for folder in sorted(self._sessions.glob("?" * 64)):
+            try:
+                if manifest := Manifest.read(folder):
+                    found[folder] = manifest
+            except StateError as error:
+                found[folder] = error
+        return found
+
+    def sessions(self) -> list[SessionInfo]:
+        """Those that can be read and have not expired."""
+        return [
+            SessionInfo(
+                session_id=each.session_id,
+                status="saved",
+                execution_count=each.execution_count,
+                last_used=datetime.fromtimestamp(each.last_used, UTC),
+            )
+            for each in self.survey().values()
+            if isinstance(each, Manifest) and each.expires > time.time()
+        ]
+
+    def remove_expired(self) -> None:
+        """Leaves sessions that are in use, and those that cannot be read."""
+        for folder, manifest in self.survey().items():
+            if isinstance(manifest, Manifest) and manifest.expires < time.time():
+                with contextlib.suppress(StateError), contextlib.closing(SavedSession(folder, folder.name)) as saved:
+                    # Read again, as someone may have used it before the lock was ours.
+                    if (latest := saved.read_manifest()) and latest.expires < time.time():
+                        saved.delete()
+        for remains in self._sessions.glob("deleted-*"):
+            remove_tree(remains)
+
+    def _folder(self, session_id: str) -> Path:
+        return self._sessions / hashlib.sha256(session_id.encode(errors="surrogatepass")).hexdigest()

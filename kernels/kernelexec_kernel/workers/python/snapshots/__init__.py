@@ -1,0 +1,5 @@
+"""Snapshots: frozen forks of the worker, each of which can give rise to a new worker with the state that it holds."""
+
+from kernelexec_kernel.workers.python.snapshots.frozen import Thawed, freeze
+
+__all__ = ["Thawed", "freeze"]

@@ -1,0 +1,96 @@
+"""Copies this process so that the copy is a child of the front, where a cell's `os.wait()` cannot see it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import signal
+import sys
+import threading
+import time
+
+from kernelexec_kernel import processes, syscalls
+
+_PR_GET_TID_ADDRESS = 40
+_CLONE_PARENT, _CLONE_CHILD_CLEARTID, _CLONE_CHILD_SETTID = 0x8000, 0x200000, 0x1000000
+_libc_holding_gil = ctypes.PyDLL(None, use_errno=True)
+
+
+def thread_count() -> int:
+    """Native threads included."""
+    return len(os.listdir("/proc/self/task"))
+
+
+def by_fork() -> bool:
+    """Forks twice, which gives libraries their say. True in the copy."""
+    middle = processes.fork()
+    if middle == 0:
+        with contextlib.suppress(OSError):
+            if processes.fork() == 0:
+                return True
+        os._exit(0)
+    with contextlib.suppress(ChildProcessError):  # A cell may reap children by itself.
+        os.waitpid(middle, 0)
+    return False
+
+
+def quietly() -> bool:
+    """One system call at a third of the cost, of which no library hears. Sound with one thread. True in the copy."""
+    address = _thread_id_address()
+    if address is None:
+        return by_fork()
+    flags = _CLONE_PARENT | _CLONE_CHILD_CLEARTID | _CLONE_CHILD_SETTID | signal.SIGCHLD
+    # The C library keeps the thread's id there. Architectures differ on which of the last two arguments names it.
+    words = (syscalls.number("clone") or 0, flags, 0, 0, address, address)
+    pid = _libc_holding_gil.syscall(*map(ctypes.c_long, words))
+    if pid == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return bool(pid == 0)
+
+
+def quietly_despite_threads() -> bool:
+    """For when a fork could hang this process: OpenBLAS's handler does, if another thread is using its pool.
+
+    The copy is fit only for saving its variables.
+    """
+    interval = sys.getswitchinterval()
+    # The copy must not be asked for the GIL by a thread that it does not have.
+    sys.setswitchinterval(0.05)
+    try:
+        time.sleep(2 * interval)
+        ctypes.pythonapi.PyOS_BeforeFork()
+        is_copy = False
+        try:
+            is_copy = quietly()
+        finally:
+            (ctypes.pythonapi.PyOS_AfterFork_Child if is_copy else ctypes.pythonapi.PyOS_AfterFork_Parent)()
+        return is_copy
+    finally:
+        sys.setswitchinterval(interval)
+
+
+_last_cpu_seconds: dict[int, float] = {}
+
+
+def python_threads_are_computing() -> bool:
+    """Whether another thread is outside the waits of the standard library, and has been using the processor."""
+    previous, computing = dict(_last_cpu_seconds), False
+    _last_cpu_seconds.clear()
+    for ident, frame in sys._current_frames().items():
+        waiting = frame.f_globals.get("__name__", "").startswith(("threading", "concurrent.", "selectors", "multiproc"))
+        if ident != threading.get_ident() and not waiting:
+            with contextlib.suppress(OSError):
+                used = _last_cpu_seconds[ident] = time.clock_gettime(time.pthread_getcpuclockid(ident))
+                computing |= used - previous.get(ident, 0.0) > 0.001
+    return computing
+
+
+@functools.cache
+def _thread_id_address() -> int | None:
+    address = ctypes.c_void_p()
+    if syscalls.MACHINE not in syscalls.MACHINES or processes.libc.prctl(_PR_GET_TID_ADDRESS, ctypes.byref(address)):
+        return None
+    is_right = address.value and ctypes.c_int.from_address(address.value).value == os.getpid()
+    return address.value if is_right else None

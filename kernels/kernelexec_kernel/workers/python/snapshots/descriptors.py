@@ -1,0 +1,108 @@
+"""A snapshot's file descriptors. It lets go of them, or the live worker's pipes, sockets and locks would stay open."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from kernelexec_kernel import processes
+
+_REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC | getattr(os, "O_PATH", 0)
+
+
+@dataclass
+class Descriptor:
+    number: int
+    path: str
+    status: os.stat_result
+    flags: int
+    inheritable: bool
+    offset: int = 0
+    locks: list[list[str]] = field(default_factory=list)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode) or stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_held(self) -> bool:
+        """Devices, and files with no name, which could not be opened again and which nobody else is waiting for."""
+        return stat.S_ISCHR(self.status.st_mode) or (self.is_file and self.status.st_nlink == 0)
+
+
+def survey(sparing: Collection[int]) -> list[Descriptor]:
+    """Called before the fork, since offsets are shared and the worker is about to move them."""
+    found = []
+    for number in map(int, os.listdir("/proc/self/fd")):
+        if number <= 2 or number in sparing:
+            continue
+        with contextlib.suppress(OSError):  # The listing's own descriptor, or one that a thread has just closed.
+            status, path = os.fstat(number), os.readlink(f"/proc/self/fd/{number}")
+            each = Descriptor(number, path, status, fcntl.fcntl(number, fcntl.F_GETFL), os.get_inheritable(number))
+            found.append(each)
+            if stat.S_ISREG(status.st_mode):
+                each.offset = os.lseek(number, 0, os.SEEK_CUR)
+                details = processes.read_proc(f"self/fdinfo/{number}").decode().splitlines()
+                each.locks = [line.split()[2:] for line in details if line.startswith("lock:")]
+    return found
+
+
+def let_go(descriptors: list[Descriptor]) -> None:
+    """Keeps each number taken by something that fails, or an old file object could write into a new file."""
+    placeholder = os.open("/", os.O_PATH)
+    for number in (1, 2, *(each.number for each in descriptors if not each.is_held)):
+        if number != placeholder:
+            os.dup2(placeholder, number, inheritable=False)
+    if placeholder > 2:
+        os.close(placeholder)
+
+
+def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) -> list[str]:
+    """Opens files again where they were. Returns a description of each thing that could not be."""
+    lost = []
+    for each in descriptors:
+        try:
+            if each.is_held:
+                os.lseek(each.number, each.offset, os.SEEK_SET)
+            elif each.is_file:
+                _reopen_file(each, must_be_unchanged=each.path in only_if_unchanged)
+        except OSError:
+            if each.is_file:
+                lost.append(f"the open file {os.path.basename(each.path)}")
+    # Only now, because closing any descriptor of a file drops the process's POSIX locks on it.
+    return lost + [f"the lock on {os.path.basename(each.path)}" for each in descriptors if not _relock(each)]
+
+
+def _reopen_file(each: Descriptor, *, must_be_unchanged: bool) -> None:
+    # Without blocking, as there may be a FIFO at that path by now.
+    opened = os.open(each.path, each.flags & _REOPENING_FLAGS | os.O_NONBLOCK)
+    try:
+        now, then = os.fstat(opened), each.status
+        changed = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+        if stat.S_IFMT(now.st_mode) != stat.S_IFMT(then.st_mode) or (changed and must_be_unchanged):
+            raise OSError("not the same file")
+        if stat.S_ISREG(now.st_mode) and not each.flags & os.O_PATH:
+            # Where files are not rolled back, writing goes on after what the cell added, not over it.
+            appending = each.flags & os.O_ACCMODE != os.O_RDONLY and each.offset == then.st_size
+            os.lseek(opened, now.st_size if appending else each.offset, os.SEEK_SET)
+            os.set_blocking(opened, not each.flags & os.O_NONBLOCK)
+        os.dup2(opened, each.number, inheritable=each.inheritable)
+    finally:
+        os.close(opened)
+
+
+def _relock(each: Descriptor) -> bool:
+    try:
+        for kind, _, access, _, _, start, end in each.locks:
+            operation = (fcntl.LOCK_EX if access == "WRITE" else fcntl.LOCK_SH) | fcntl.LOCK_NB
+            if kind == "FLOCK":
+                fcntl.flock(each.number, operation)
+            else:
+                fcntl.lockf(each.number, operation, 0 if end == "EOF" else int(end) - int(start) + 1, int(start))
+    except (OSError, ValueError):
+        return False
+    return True

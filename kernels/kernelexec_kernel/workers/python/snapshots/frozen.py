@@ -1,0 +1,175 @@
+"""The life of a snapshot: frozen after a cell, then asleep until the front has a use for it."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import os
+import random
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from kernelexec_kernel import processes
+from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers.python import awaiting, saving, variables
+from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.python.snapshots import cloning, descriptors, repair, runtimes
+
+_ALL_SIGNALS = signal.valid_signals()
+_MOST_NAMED = 20
+# Pools start their threads again, and libraries their own helpers.
+_REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm", "asyncio", "IPython")
+
+
+class Thawed(BaseException):
+    """Raised by `freeze` in a new worker that comes from the snapshot."""
+
+    def __init__(self, channel: Channel, recover: Callable[[], Message]) -> None:
+        self.channel = channel
+        self.recover = recover
+        """To be called once the host has restored the workspace. Says what did not survive."""
+
+
+def freeze(shell: Any) -> socket.socket:
+    """Takes a snapshot, and returns the socket on which it listens."""
+    ours, theirs = socket.socketpair()
+    try:
+        snapshot = _Snapshot(shell, sparing=(ours.fileno(), theirs.fileno(), *link.descriptors()))
+        is_copy = snapshot.clone()
+    except BaseException:
+        ours.close()
+        theirs.close()
+        raise
+    if is_copy:
+        ours.close()
+        snapshot.sleep(Channel(theirs))
+    theirs.close()
+    if snapshot.descriptors:
+        ours.recv(1, socket.MSG_PEEK)  # The next cell must find them let go.
+    return ours
+
+
+class _Snapshot:
+    def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
+        self._shell = shell
+        self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
+        has_native_threads = cloning.thread_count() > 1 + len(self._threads)
+        if has_native_threads:
+            runtimes.pause_openmp()
+        self._duck = runtimes.DuckDatabases(shell.user_ns)
+        self._unfit = runtimes.are_unfit_for_forks()
+        self._clone = cloning.by_fork if self._threads or has_native_threads else cloning.quietly
+        if self._threads and has_native_threads and cloning.python_threads_are_computing():
+            self._clone, self._unfit = cloning.quietly_despite_threads, True
+        self._random_state = None if self._clone is cloning.quietly else random.getstate()
+        self._directory = "."
+        with contextlib.suppress(OSError):
+            self._directory = os.getcwd()
+        self._children = processes.has_children()
+        self.descriptors = descriptors.survey(sparing)
+
+    def clone(self) -> bool:
+        is_copy = False
+        try:
+            is_copy = self._clone()
+        finally:
+            if not is_copy:
+                self._duck.resume()
+        return is_copy
+
+    def sleep(self, front: Channel) -> NoReturn:
+        try:
+            # No handler or finaliser of the user's may run here: its effects would be real.
+            self._collecting = gc.isenabled()
+            gc.disable()
+            self._signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+            processes.set_name("kx-snapshot")
+            os.setsid()
+            link.disconnect()
+            descriptors.let_go(self.descriptors)
+            front.send({"type": "frozen"})
+            while True:
+                self._serve(front)
+        except Thawed:
+            raise
+        except BaseException:
+            os._exit(0)
+
+    def _serve(self, front: Channel) -> None:
+        request = front.receive()
+        channel = Channel(socket.socket(fileno=front.descriptors.popleft()))
+        self._random_state = self._random_state or random.getstate()
+        if request["type"] == "save":
+            with contextlib.suppress(OSError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+            processes.spawn(lambda: self._save(front, channel, request))
+        elif cloning.quietly():
+            os.setsid()
+            processes.set_name("kx-worker")
+            front.send({"type": "thawed", "pid": os.getpid()})
+            front.close()
+            raise Thawed(channel, self._recover)
+        channel.close()
+
+    def _save(self, front: Channel, channel: Channel, request: Message) -> None:
+        processes.set_name("kx-checkpoint")
+        front.close()
+        os.nice(10)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+        # Ends this process even if it is stuck in native code.
+        faulthandler.dump_traceback_later(request["seconds"], exit=True, file=2)
+        self._restore_random_state()
+        channel.send({**saving.save(self._shell, request), "type": "reply"})
+
+    def _restore_random_state(self) -> None:
+        if self._random_state:
+            random.setstate(self._random_state)  # A fork reseeds it.
+
+    def _recover(self) -> Message:
+        self._restore_random_state()
+        with contextlib.suppress(OSError):
+            os.chdir(self._directory)  # Restoring the files may have made it anew.
+        main_thread: Any = threading.main_thread()
+        main_thread._native_id = os.getpid()
+        dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
+        lost = descriptors.reopen(self.descriptors, only_if_unchanged=self._duck.files)
+        lost += [f"the asyncio task {name}" for name in awaiting.abandon_loop()]
+        if self._threads:
+            repair.mend_pools()
+        repair.forget_helpers(self._shell)
+        named = variables.user_variables(self._shell)
+        lost += repair.broken_variables(named, dead, had_threads=bool(self._threads))
+        lost += self._lost_threads(named) + self._lost_unnamed(lost, dead)
+        self._duck.resume()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
+        if self._collecting:
+            gc.enable()
+        listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
+        return {"notices": [f"These did not survive: {listed[:5000]}."] if lost else [], "unfit": self._unfit}
+
+    def _lost_threads(self, named: dict[str, Any]) -> list[str]:
+        names = {id(value): f"`{name}`" for name, value in named.items()}
+        return [
+            f"the thread {names.get(id(thread), thread.name)}"
+            for thread in self._threads
+            if id(thread) in names or not _origin(thread).startswith(_REPLACEABLE_THREADS)
+        ]
+
+    def _lost_unnamed(self, lost: list[str], dead: set[int]) -> list[str]:
+        """What no variable refers to directly."""
+        connections = [each for each in self.descriptors if each.number in dead - awaiting.retired_descriptors()]
+        kinds = {
+            "child process": "child processes" * self._children,
+            "socket": "open sockets" * any(each.path.startswith("socket:") for each in connections),
+            "pipe": "open pipes" * any(each.path.startswith("pipe:") for each in connections),
+        }
+        return [text for kind, text in kinds.items() if text and not any(kind in each for each in lost)]
+
+
+def _origin(thread: Any) -> str:
+    return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))

@@ -5,6 +5,7 @@ little. The largest of them, the anchor, is charged all that it has resident, an
 """
 
 import math
+import mmap
 from dataclasses import dataclass
 
 from kernelexec.limits import tree
@@ -43,14 +44,22 @@ class MemoryMeter:
         self._fresh_programs = sum(programs.values())  # A stock kernel.
         self._fresh_front = sum(_resident([fresh.front] if fresh.front else []).values())
 
-    def offenders(self, census: Census) -> list[Process]:
+    def may_be_over(self, census: Census) -> bool:
+        """A cheap glance, which also says yes if the census is out of date."""
+        if self._limits.memory == math.inf:
+            return False
+        pages = [read_proc(f"{each.path}/statm").split()[1:2] for each in census.running]
+        sizes = [int(each[0]) * mmap.PAGESIZE if each else 0 for each in pages]
+        return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > self._limits.memory
+
+    def offenders(self, census: Census, margin: int = 0) -> list[Process]:
         """The largest processes, as many as have to go for the rest to fit the limit."""
         if self._limits.memory == math.inf:
             return []
         # Processes that fork or end during a count distort it, so a close count has to fail twice.
         for closely in (False, True, True):
             charges = self._charges(census, closely=closely)
-            excess = sum(charges.values()) - self._limits.memory
+            excess = sum(charges.values()) - self._limits.memory - margin
             if excess <= 0:
                 return []
             if closely and len(census.running) == 1:

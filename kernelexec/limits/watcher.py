@@ -9,7 +9,7 @@ from collections.abc import Callable
 from kernelexec.background import offload
 from kernelexec.client.kernel import Breach, Kernel
 from kernelexec.limits import crowding, tree
-from kernelexec.limits.budget import Limits, megabytes
+from kernelexec.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.limits.disk import DiskGuard
 from kernelexec.limits.memory import MemoryMeter
 
@@ -18,6 +18,8 @@ _DOZE_AFTER_SECONDS = 0.5
 _SWEEP_SECONDS = 0.1
 # A look at a kernel, or a sweep of the dozing ones, is followed by a rest this many times as long.
 _LOOK_REST, _SWEEP_REST = 4, 200
+# A cell has to end within the memory limit, but a kill waits for this much more. So a snapshot has room to wake in.
+_KILL_MARGIN = 4 * MEGABYTE
 
 _log = logging.getLogger("kernelexec")
 
@@ -33,6 +35,7 @@ class _Watch:
         self._tree = tree.Tree(kernel.pid)
         self.census = self._tree.census()
         self._memory = MemoryMeter(limits, self._tree.keeper, self.census)
+        self._out_of_memory = Breach("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
         self._request_began = tree.now()
         self._is_settled = True
 
@@ -45,6 +48,13 @@ class _Watch:
     async def after_cell(self) -> None:
         if self.disk and self.disk.is_worth_settling(tree.now() - self._request_began):
             await offload(self.disk.settle)
+        if self._memory.may_be_over(self.census):
+            await offload(self._settle_memory)
+
+    def _settle_memory(self) -> None:
+        """Blames the cell that went over, before a snapshot preserves a state that could never run."""
+        if self._memory.offenders(tree.Tree(self.kernel.pid).census()):
+            self.kernel.enforce(self._out_of_memory)
 
     def look(self) -> None:
         if self._is_settled and not self.census.has_changed():
@@ -59,9 +69,8 @@ class _Watch:
                 Breach("too_many_processes", limit),
                 lambda: crowding.end_runaways(self._tree, census, self._limits, since),
             )
-        elif victims := self._memory.offenders(census):
-            limit = f"memory limit of {megabytes(self._limits.memory)} (max_memory)"
-            self.kernel.enforce(Breach("out_of_memory", limit), lambda: self._tree.kill(victims))
+        elif victims := self._memory.offenders(census, _KILL_MARGIN):
+            self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
         else:
             self._tree.kill(self._memory.surplus_snapshots(census))
 

@@ -9,8 +9,6 @@ from collections.abc import Coroutine, Iterator
 from typing import Any
 
 _loop: asyncio.AbstractEventLoop | None = None
-# Closing a loop whose descriptors have gone fails, so these are never finalised.
-_retired_loops: list[Any] = []
 
 
 def _session_loop() -> asyncio.AbstractEventLoop:
@@ -20,20 +18,8 @@ def _session_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
-def abandon_loop() -> list[str]:
-    """In a woken snapshot the loop's descriptors are dead. Returns the names of the tasks that it still had."""
-    global _loop
-    if _loop is None or _loop.is_closed():
-        return []
-    tasks = asyncio.all_tasks(_loop)
-    _retired_loops.append((_loop, tasks))
-    _loop = None
-    asyncio.set_event_loop(_session_loop())
-    return sorted(task.get_name() for task in tasks)
-
-
-def retired_descriptors() -> set[int]:
-    return {end.fileno() for loop, _ in _retired_loops for end in (loop._ssock, loop._csock)}
+def current_loop() -> asyncio.AbstractEventLoop | None:
+    return _loop
 
 
 def run_cell_coroutine(cell: Coroutine[Any, Any, Any]) -> Any:

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 from kernelexec_kernel import processes, syscalls
 
@@ -25,15 +26,44 @@ def thread_count() -> int:
 
 def by_fork() -> bool:
     """Forks twice, which gives libraries their say. True in the copy."""
-    middle = processes.fork()
-    if middle == 0:
-        with contextlib.suppress(OSError):
-            if processes.fork() == 0:
-                return True
-        os._exit(0)
-    with contextlib.suppress(ChildProcessError):  # A cell may reap children by itself.
-        os.waitpid(middle, 0)
+    # Python's hooks are needed only to clear up after Python's threads.
+    fork = processes.fork if len(sys._current_frames()) > 1 else _fork_natively
+    with _child_signal_hidden():
+        middle = fork()
+        if middle == 0:
+            with contextlib.suppress(OSError):
+                if _fork_natively() == 0:
+                    return True
+            os._exit(0)
+        with contextlib.suppress(ChildProcessError):  # A cell may reap children by itself.
+            os.waitpid(middle, 0)
     return False
+
+
+def _fork_natively() -> int:
+    return _checked(_libc_holding_gil.fork())
+
+
+def _checked(pid: int) -> int:
+    if pid == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return pid
+
+
+@contextlib.contextmanager
+def _child_signal_hidden() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGCHLD)
+    if not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        with contextlib.suppress(ChildProcessError):
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):  # One of the cell's may have ended.
+                signal.raise_signal(signal.SIGCHLD)
 
 
 def quietly() -> bool:
@@ -44,10 +74,7 @@ def quietly() -> bool:
     flags = _CLONE_PARENT | _CLONE_CHILD_CLEARTID | _CLONE_CHILD_SETTID | signal.SIGCHLD
     # The C library keeps the thread's id there. Architectures differ on which of the last two arguments names it.
     words = (syscalls.number("clone") or 0, flags, 0, 0, address, address)
-    pid = _libc_holding_gil.syscall(*map(ctypes.c_long, words))
-    if pid == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return bool(pid == 0)
+    return _checked(_libc_holding_gil.syscall(*map(ctypes.c_long, words))) == 0
 
 
 def quietly_despite_threads() -> bool:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from kernelexec_kernel import processes
 
 _REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC | getattr(os, "O_PATH", 0)
+_MOST_COPIED_BYTES = 4 * 2**20
+_SQLITE_LOCK_OFFSET = 2**30
 
 
 @dataclass
@@ -21,7 +23,10 @@ class Descriptor:
     status: os.stat_result
     flags: int
     inheritable: bool
+    is_terminal: bool
     offset: int = 0
+    content: bytes | None = None
+    """Of a file with no name, which the host cannot restore."""
     locks: list[list[str]] = field(default_factory=list)
 
     @property
@@ -31,7 +36,11 @@ class Descriptor:
     @property
     def is_held(self) -> bool:
         """Devices, and files with no name, which could not be opened again and which nobody else is waiting for."""
-        return stat.S_ISCHR(self.status.st_mode) or (self.is_file and self.status.st_nlink == 0)
+        is_device = stat.S_ISCHR(self.status.st_mode) and not self.is_terminal
+        return is_device or (self.is_file and self.status.st_nlink == 0)
+
+    def differs_from(self, now: os.stat_result) -> bool:
+        return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
 
 
 def survey(sparing: Collection[int]) -> list[Descriptor]:
@@ -42,13 +51,23 @@ def survey(sparing: Collection[int]) -> list[Descriptor]:
             continue
         with contextlib.suppress(OSError):  # The listing's own descriptor, or one that a thread has just closed.
             status, path = os.fstat(number), os.readlink(f"/proc/self/fd/{number}")
-            each = Descriptor(number, path, status, fcntl.fcntl(number, fcntl.F_GETFL), os.get_inheritable(number))
+            flags = fcntl.fcntl(number, fcntl.F_GETFL)
+            each = Descriptor(number, path, status, flags, os.get_inheritable(number), os.isatty(number))
             found.append(each)
             if stat.S_ISREG(status.st_mode):
                 each.offset = os.lseek(number, 0, os.SEEK_CUR)
                 details = processes.read_proc(f"self/fdinfo/{number}").decode().splitlines()
                 each.locks = [line.split()[2:] for line in details if line.startswith("lock:")]
     return found
+
+
+def copy_nameless_files(descriptors: list[Descriptor]) -> None:
+    room = _MOST_COPIED_BYTES
+    for each in descriptors:
+        if each.is_held and each.is_file and each.status.st_size <= room:
+            with contextlib.suppress(OSError):
+                each.content = os.pread(each.number, each.status.st_size, 0)
+                room -= len(each.content)
 
 
 def let_go(descriptors: list[Descriptor]) -> None:
@@ -64,9 +83,12 @@ def let_go(descriptors: list[Descriptor]) -> None:
 def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) -> list[str]:
     """Opens files again where they were. Returns a description of each thing that could not be."""
     lost = []
+    only_if_unchanged = {*only_if_unchanged, *_files_in_sqlite_transactions(descriptors)}
     for each in descriptors:
         try:
             if each.is_held:
+                if each.is_file and not _restore_content(each):
+                    lost.append("the earlier content of a temporary file")
                 os.lseek(each.number, each.offset, os.SEEK_SET)
             elif each.is_file:
                 _reopen_file(each, must_be_unchanged=each.path in only_if_unchanged)
@@ -77,13 +99,32 @@ def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) ->
     return lost + [f"the lock on {os.path.basename(each.path)}" for each in descriptors if not _relock(each)]
 
 
+def _files_in_sqlite_transactions(descriptors: list[Descriptor]) -> set[str]:
+    """To finish a transaction on a file that has changed since would corrupt it."""
+    databases = {
+        each.path.removesuffix("-shm")
+        for each in descriptors
+        for lock in each.locks
+        if "WRITE" in lock and (each.path.endswith("-shm") or int(lock[-2]) >= _SQLITE_LOCK_OFFSET)
+    }
+    return {path + suffix for path in databases for suffix in ("", "-wal", "-journal")}
+
+
+def _restore_content(each: Descriptor) -> bool:
+    if each.content is None:
+        return not each.differs_from(os.fstat(each.number))
+    if os.pread(each.number, len(each.content) + 1, 0) != each.content:
+        os.ftruncate(each.number, 0)
+        return os.pwrite(each.number, each.content, 0) == len(each.content)
+    return True
+
+
 def _reopen_file(each: Descriptor, *, must_be_unchanged: bool) -> None:
     # Without blocking, as there may be a FIFO at that path by now.
     opened = os.open(each.path, each.flags & _REOPENING_FLAGS | os.O_NONBLOCK)
     try:
         now, then = os.fstat(opened), each.status
-        changed = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
-        if stat.S_IFMT(now.st_mode) != stat.S_IFMT(then.st_mode) or (changed and must_be_unchanged):
+        if stat.S_IFMT(now.st_mode) != stat.S_IFMT(then.st_mode) or (each.differs_from(now) and must_be_unchanged):
             raise OSError("not the same file")
         if stat.S_ISREG(now.st_mode) and not each.flags & os.O_PATH:
             # Where files are not rolled back, writing goes on after what the cell added, not over it.

@@ -60,8 +60,8 @@ class _Snapshot:
         has_native_threads = cloning.thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
-        self._duck = runtimes.DuckDatabases(shell.user_ns)
-        self._unfit = runtimes.are_unfit_for_forks()
+        self._duck = runtimes.DuckDatabases()
+        self._unfit = runtimes.are_unfit_for_forks() or not self._duck.are_paused
         self._clone = cloning.by_fork if self._threads or has_native_threads else cloning.quietly
         if self._threads and has_native_threads and cloning.python_threads_are_computing():
             self._clone, self._unfit = cloning.quietly_despite_threads, True
@@ -69,7 +69,8 @@ class _Snapshot:
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
-        self._children = processes.has_children()
+        self._children = set(processes.children(os.getpid()) if processes.has_children() else ())
+        self._trackers = repair.tracker_pids()
         self.descriptors = descriptors.survey(sparing)
 
     def clone(self) -> bool:
@@ -90,6 +91,7 @@ class _Snapshot:
             processes.set_name("kx-snapshot")
             os.setsid()
             link.disconnect()
+            descriptors.copy_nameless_files(self.descriptors)
             descriptors.let_go(self.descriptors)
             front.send({"type": "frozen"})
             while True:
@@ -138,13 +140,13 @@ class _Snapshot:
         main_thread._native_id = os.getpid()
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
         lost = descriptors.reopen(self.descriptors, only_if_unchanged=self._duck.files)
-        lost += [f"the asyncio task {name}" for name in awaiting.abandon_loop()]
+        named, mended = variables.user_variables(self._shell), repair.Repair(self._trackers)
+        mended.mend_loops([awaiting.current_loop(), *named.values()])
         if self._threads:
-            repair.mend_pools()
-        repair.forget_helpers(self._shell)
-        named = variables.user_variables(self._shell)
+            mended.mend_pools()
+        mended.forget_helpers(self._shell)
         lost += repair.broken_variables(named, dead, had_threads=bool(self._threads))
-        lost += self._lost_threads(named) + self._lost_unnamed(lost, dead)
+        lost += self._lost_threads(named) + self._lost_unnamed(lost, dead, mended)
         self._duck.resume()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
         if self._collecting:
@@ -160,13 +162,14 @@ class _Snapshot:
             if id(thread) in names or not _origin(thread).startswith(_REPLACEABLE_THREADS)
         ]
 
-    def _lost_unnamed(self, lost: list[str], dead: set[int]) -> list[str]:
+    def _lost_unnamed(self, lost: list[str], dead: set[int], mended: repair.Repair) -> list[str]:
         """What no variable refers to directly."""
-        connections = [each for each in self.descriptors if each.number in dead - awaiting.retired_descriptors()]
+        connections = [each for each in self.descriptors if each.number in dead - mended.descriptors]
+        has_pipes = any(each.path.startswith("pipe:") or each.is_terminal for each in connections)
         kinds = {
-            "child process": "child processes" * self._children,
+            "child process": "child processes" * bool(self._children - mended.helpers),
             "socket": "open sockets" * any(each.path.startswith("socket:") for each in connections),
-            "pipe": "open pipes" * any(each.path.startswith("pipe:") for each in connections),
+            "pipe": "open pipes" * (has_pipes and not mended.helpers),  # A pool's cannot be told from others.
         }
         return [text for kind, text in kinds.items() if text and not any(kind in each for each in lost)]
 

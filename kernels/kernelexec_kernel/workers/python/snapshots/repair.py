@@ -3,49 +3,96 @@
 from __future__ import annotations
 
 import _thread
+import asyncio
 import contextlib
 import gc
 import os
 import queue
+import selectors
 import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 _GONE = "it did not survive the rollback"
 
 
-def mend_pools() -> None:
-    """Looks at every object, so it is worth calling only if there were threads."""
-    menders = {
-        ThreadPoolExecutor: _mend_thread_pool,
-        Future: _fail_future,
-        _class("concurrent.futures.process", "ProcessPoolExecutor"): _mend_process_pool,
-        _class("multiprocessing.pool", "Pool"): _close_pool,
-    }
-    menders.pop(None, None)
-    kinds: Any = tuple(menders)
-    for found in [each for each in gc.get_objects() if issubclass(type(each), kinds)]:
-        with contextlib.suppress(Exception):
-            next(mend for kind, mend in menders.items() if kind and isinstance(found, kind))(found)
+class Repair:
+    def __init__(self, helpers: set[int]) -> None:
+        self.helpers = helpers
+        """Lost processes that their library will start again."""
+        self.descriptors: set[int] = set()
+        """Lost descriptors that nothing will miss."""
 
+    def mend_loops(self, candidates: Iterable[Any]) -> None:
+        for loop in {
+            id(each): each for each in candidates if issubclass(type(each), asyncio.SelectorEventLoop)
+        }.values():
+            if not (loop.is_closed() or loop.is_running()):
+                self._mend_loop(loop)
 
-def forget_helpers(shell: Any) -> None:
-    """Libraries' own helper threads and processes, which they start again when they need them."""
-    for module, name, value in (
-        ("joblib.externals.loky.reusable_executor", "_executor", None),
-        ("multiprocessing.process", "_children", set()),
-    ):
-        if module in sys.modules:
-            _abandoned.append(getattr(sys.modules[module], name, None))
-            setattr(sys.modules[module], name, value)
-    for module in ("multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"):
-        if tracker := getattr(sys.modules.get(module), "_resource_tracker", None):
+    def _mend_loop(self, loop: Any) -> None:
+        own, waiting = loop._ssock.fileno(), list(loop._selector.get_map().values())
+        self.descriptors |= {own, loop._csock.fileno()}
+        _abandoned.append((loop._selector, loop._ssock, loop._csock))
+        loop._selector = selectors.DefaultSelector()
+        loop._make_self_pipe()
+        # Whatever waits for a lost connection is told that it is ready, and fails on using it.
+        loop._ready.extend(handle for key in waiting if key.fd != own for handle in key.data if handle)
+
+    def mend_pools(self) -> None:
+        """Looks at every object, so it is worth calling only if there were threads."""
+        menders = {
+            ThreadPoolExecutor: _mend_thread_pool,
+            Future: _fail_future,
+            _class("concurrent.futures.process", "ProcessPoolExecutor"): self._mend_process_pool,
+            _class("multiprocessing.pool", "Pool"): _close_pool,
+            _class("asyncio.base_subprocess", "BaseSubprocessTransport"): _end_subprocess,
+        }
+        menders.pop(None, None)
+        kinds: Any = tuple(menders)
+        for found in [each for each in gc.get_objects() if issubclass(type(each), kinds)]:
+            with contextlib.suppress(Exception):
+                next(mend for kind, mend in menders.items() if kind and isinstance(found, kind))(found)
+
+    def _mend_process_pool(self, pool: Any) -> None:
+        if not pool._shutdown_thread:
+            self.helpers.update(pool._processes)
+            _abandoned.append(dict(vars(pool)))
+            pool.__init__(pool._max_workers, pool._mp_context, pool._initializer, pool._initargs)
+
+    def forget_helpers(self, shell: Any) -> None:
+        """Libraries' own helper threads and processes, which they start again when they need them."""
+        loky = _replace("joblib.externals.loky.reusable_executor", "_executor", None)
+        self.helpers.update(getattr(loky, "_processes", None) or ())
+        _replace("multiprocessing.process", "_children", set())
+        for tracker in _resource_trackers():
             tracker._fd = tracker._pid = None
-    with contextlib.suppress(KeyError, AttributeError):
-        shell.magics_manager.registry["ScriptMagics"].event_loop = None
+        with contextlib.suppress(KeyError, AttributeError):
+            scripts = shell.magics_manager.registry["ScriptMagics"]
+            loop, scripts.event_loop = scripts.event_loop, None
+            self.descriptors |= {loop._ssock.fileno(), loop._csock.fileno()}
+
+
+def tracker_pids() -> set[int]:
+    """Asked before the fork, which makes some trackers forget theirs."""
+    return {tracker._pid for tracker in _resource_trackers() if tracker._pid}
+
+
+def _resource_trackers() -> list[Any]:
+    modules = ("multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker")
+    return [tracker for name in modules if (tracker := getattr(sys.modules.get(name), "_resource_tracker", None))]
+
+
+def _replace(module: str, name: str, value: object) -> Any:
+    old = getattr(sys.modules.get(module), name, None)
+    if old is not None:
+        _abandoned.append(old)
+        setattr(sys.modules[module], name, value)
+    return old
 
 
 # Finalising these would wait for threads that will never answer.
@@ -71,6 +118,8 @@ def _breakage(value: Any, dead_descriptors: set[int], had_threads: bool) -> str 
             return "child process"
     elif issubclass(kind, _class("multiprocessing.pool", "Pool") or ()):
         return "pool" if value._state == _GONE else None
+    elif issubclass(kind, Future):
+        return "task" if _GONE in str(value._exception) else None
     elif kind is _thread.LockType and had_threads and value.locked():
         return "holder of the lock"
     return None
@@ -85,10 +134,9 @@ def _mend_thread_pool(pool: Any) -> None:
     pool._idle_semaphore, pool._shutdown_lock = threading.Semaphore(0), threading.Lock()
 
 
-def _mend_process_pool(pool: Any) -> None:
-    if not pool._shutdown_thread:
-        _abandoned.append(dict(vars(pool)))
-        pool.__init__(pool._max_workers, pool._mp_context, pool._initializer, pool._initargs)
+def _end_subprocess(transport: Any) -> None:
+    if transport.get_returncode() is None:
+        transport._process_exited(-9)
 
 
 def _close_pool(pool: Any) -> None:

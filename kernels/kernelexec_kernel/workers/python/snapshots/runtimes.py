@@ -7,13 +7,18 @@ import ctypes
 import functools
 import os
 import sys
+import weakref
 from typing import Any
 
 from kernelexec_kernel.processes import libc
+from kernelexec_kernel.workers.python import imports
 
 # These hang in a fork, and offer no way to stop their threads first.
 _UNFIT_FOR_FORKS = ("polars", "tensorflow", "jax")
 _OMP_PAUSE_SOFT = 1
+# For each of DuckDB's pools, the setting that leaves it no thread. Older versions have only the first.
+_DUCKDB_AT_REST = {"threads": 1, "async_threads": 0}
+_duckdb_connections: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def are_unfit_for_forks() -> bool:
@@ -45,39 +50,55 @@ def _openmp_libraries(module_count: int) -> list[Any]:
 class DuckDatabases:
     """Stops DuckDB's threads for the length of a fork. Closing a database that has lost them would crash."""
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self) -> None:
         self.files: set[str] = set()
         """DuckDB caches these, and would corrupt one that has changed behind its back."""
-        self._paused: list[tuple[Any, int]] = []
-        duckdb = sys.modules.get("duckdb")
-        if duckdb is None:
+        self.are_paused = True
+        self._paused: list[tuple[Any, str, int]] = []
+        duckdb: Any = sys.modules.get("duckdb")
+        if not hasattr(duckdb, "DuckDBPyConnection"):
             return
-        for connection in [*_reachable(namespace, duckdb.DuckDBPyConnection), duckdb]:
+        for connection in [*_duckdb_connections, duckdb]:
             with contextlib.suppress(Exception):  # It is closed.
                 self._pause(connection.cursor())  # A cursor of our own leaves the user's pending rows alone.
 
     def _pause(self, cursor: Any) -> None:
-        (threads,) = cursor.execute("SELECT current_setting('threads')").fetchone()
         paths = [os.path.realpath(path) for _, _, path in cursor.execute("PRAGMA database_list").fetchall() if path]
         self.files.update(path + suffix for path in paths for suffix in ("", ".wal"))
-        if threads > 1:
-            self._paused.append((cursor, threads))
-            cursor.execute("SET threads = 1")
-            cursor.execute("SELECT 1")  # The setting takes effect with the next query.
+        for setting, at_rest in _DUCKDB_AT_REST.items():
+            (threads,) = cursor.execute(f"SELECT current_setting('{setting}')").fetchone()
+            if int(threads) > at_rest:
+                try:
+                    _set_threads(cursor, setting, at_rest)
+                    self._paused.append((cursor, setting, int(threads)))
+                except Exception:  # Its configuration is locked.
+                    self.are_paused = False
 
     def resume(self) -> None:
         while self._paused:
-            cursor, threads = self._paused.pop()
             with contextlib.suppress(Exception):
-                cursor.execute(f"SET threads = {int(threads)}")
-                cursor.close()
+                _set_threads(*self._paused.pop())
 
 
-def _reachable(namespace: dict[str, Any], kind: type) -> list[Any]:
-    """Variables of that type, and those one step inside a small container or an instance of a cell's class."""
-    candidates = list(namespace.values())
-    for value in list(candidates):
-        inside = getattr(value, "__dict__", None) if type(value).__module__ == "__main__" else value
-        if type(inside) in (dict, list, tuple) and len(inside) <= 100:  # type: ignore[arg-type]
-            candidates.extend(inside.values() if isinstance(inside, dict) else inside)  # type: ignore[arg-type]
-    return [each for each in candidates if type(each) is kind]
+def _set_threads(cursor: Any, setting: str, count: int) -> None:
+    cursor.execute(f"SET {setting} = {count}")
+    cursor.execute("SELECT 1").fetchall()  # The setting takes effect with the next query.
+
+
+def _track_connections(duckdb: Any) -> None:
+    """DuckDB keeps no list of them, and a search of all objects after each cell would be slow."""
+    if not hasattr(duckdb, "DuckDBPyConnection"):  # A user's own module of that name.
+        return
+    original = duckdb.connect
+
+    @functools.wraps(original, assigned=("__doc__",), updated=())
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        connection = original(*args, **kwargs)
+        _duckdb_connections.add(connection)
+        return connection
+
+    connect.__module__, connect.__qualname__ = "duckdb", "connect"
+    duckdb.connect = connect
+
+
+imports.after_import("duckdb", _track_connections)

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from kernelexec.cli import doctor, exit_codes, run
+from kernelexec.cli import doctor, exit_codes, run, sessions
 from kernelexec.errors import KernelExecError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = (run, doctor)
+_SUBCOMMANDS = (run, sessions, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

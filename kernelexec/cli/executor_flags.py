@@ -61,12 +61,12 @@ def _add_sandbox_flags(parser: argparse.ArgumentParser) -> None:
     add("packages", "install a package, such as tabulate or 'rich>=13', for this run", metavar="NAME", action="append")
 
 
-def open_executor(arguments: argparse.Namespace) -> BaseCodeExecutor:
+def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExecutor:
     given = {name: value for name in (*_COMMON, *_SANDBOX_ONLY) if (value := getattr(arguments, name)) is not None}
     misplaced = [flag for name, flag in _SANDBOX_ONLY.items() if name in given]
     if misplaced and arguments.executor == "local":
         raise OptionError(f"{', '.join(misplaced)} cannot be used with --executor local, which has no sandbox")
-    executor: BaseCodeExecutor = _EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given)
+    executor: BaseCodeExecutor = _EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
     return executor
 
 

@@ -3,11 +3,12 @@
 import argparse
 import contextlib
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from kernelexec import languages
-from kernelexec.cli import executor_flags, exit_codes, interrupts, sources
+from kernelexec.cli import executor_flags, exit_codes, interrupts, sessions, sources
 from kernelexec.cli.cells import Program
 from kernelexec.cli.charts import ChartFolder
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
@@ -28,7 +29,8 @@ _EXAMPLES = """\
 examples:
   kernelexec run analysis.py
   kernelexec run report.ipynb --timeout 600 --output-dir figures
-  kernelexec run -c '6 * 7' --json"""
+  kernelexec run -c '6 * 7' --json
+  kernelexec run --session sales -c 'frame.describe()'"""
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -48,7 +50,9 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "--output-dir", metavar="DIR", type=Path, default="charts", help="where charts go (default: %(default)s)"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document at the end, and nothing else")
-    executor_flags.add_to(parser, working_directory=".", max_output=_MAX_OUTPUT)
+    parser.add_argument("--session", metavar="ID", help="continue this saved session, or start it, and save it after")
+    sessions.add_state_dir(parser)
+    executor_flags.add_to(parser, max_output=_MAX_OUTPUT)
     parser.set_defaults(handler=_handle)
 
 
@@ -76,9 +80,13 @@ def _read_program(arguments: argparse.Namespace) -> Program:
 def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
     """Returns the run's status and exit code."""
     language = languages.resolve(arguments.language or program.language or languages.PYTHON)
-    folder = ChartFolder(arguments.output_dir, arguments.working_directory)
-    with executor_flags.open_executor(arguments) as executor:
-        session = executor.session("run")
+    workspace, options = _choose_workspace(arguments)
+    folder = ChartFolder(arguments.output_dir, workspace)
+    # Closing the session itself, unlike the executor, raises if it cannot be saved.
+    with (
+        executor_flags.open_executor(arguments, **options) as executor,
+        executor.session("run" if arguments.session is None else arguments.session) as session,
+    ):
         for number, source in enumerate(program.cells, 1):
             with interrupts.forward_to(session) as interrupted:
                 cell = FinishedCell(number, source, _run_cell(session, source.code, language, report))
@@ -91,6 +99,25 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
             if cell.result.exit_code:
                 return cell.result.status, exit_codes.for_shell(cell.result.exit_code)
     return "ok", 0
+
+
+def _choose_workspace(arguments: argparse.Namespace) -> tuple[Path, dict[str, Path | None]]:
+    """Where the code will run, and the executor's options for that. A saved session stays where it began."""
+    given: Path | None = arguments.working_directory
+    directory = given or Path()
+    if arguments.session is None:
+        if "state_dir" in arguments:
+            raise OptionError("--state-dir needs --session")
+        return directory, {"working_directory": directory}
+    store = sessions.open_store(arguments)
+    folder = store.folder(arguments.session)
+    manifest = sessions.read_manifest(folder)
+    if manifest is None or manifest.expires < time.time():
+        return directory, {"working_directory": directory, "state_dir": store.path}
+    workspace = Path(manifest.working_directory or folder / "workspace")
+    if given and given.resolve() != workspace.resolve():
+        raise OptionError(f"Session {arguments.session!r} works in {workspace}, and cannot move to {given}")
+    return workspace, {"working_directory": None, "state_dir": store.path}
 
 
 def _run_cell(session: Session, code: str, language: str, report: Report) -> ExecutionResult:

@@ -13,7 +13,8 @@ from kernelexec.errors import StateError, WorkspaceError
 from kernelexec.sessions.report import Report
 from kernelexec.sessions.seeds import Digests
 from kernelexec.storage import SavedSession, Store
-from kernelexec.storage.manifest import WAYS_ON, Manifest, Part
+from kernelexec.storage.manifest import LAST_TIME, WAYS_ON, Manifest, Part
+from kernelexec.workspace import remove_tree
 
 
 class Archive:
@@ -36,15 +37,17 @@ class Archive:
             manifest = archive.saved.read_manifest()
         except StateError as error:
             manifest, archive.damage = None, error
-        if manifest and time.time() > min(manifest.expires, manifest.last_used + ttl):
-            archive.saved.delete()
-            report.lost("The session had expired, and has started afresh.")
+        if manifest and time.time() > manifest.expires:
+            store.expire(archive.saved)
             return cls.open(store, session_id, isolation, ttl, report)
         try:
             archive.saved.admit(isolation)
         except StateError:
-            archive.saved.close()
+            archive.saved.abandon()
             raise
+        if store.take_expiry(session_id) and archive.saved.is_new:
+            report.lost("The session had expired, and has started afresh.")
+        remove_tree(archive.saved.folder / "history")  # A killed host's copies for undo.
         if manifest:
             archive._report_gaps(manifest)
         return archive
@@ -84,8 +87,13 @@ class Archive:
         await offload(add)
 
     async def begin(self, directory: Path | None) -> None:
-        if not self.damage:
+        if self.damage:
+            return
+        try:
             await offload(self._commit, working_directory=directory and str(directory), notices=[], languages=[])
+        except StateError:
+            if self.saved.manifest is None:  # One that was saved before can still be read from a full disk.
+                raise
 
     async def finish(self, execution_count: int, languages: Collection[str]) -> None:
         """Everything has been saved."""
@@ -102,7 +110,7 @@ class Archive:
 
     def _commit(self, **changes: object) -> None:
         fields = dict(self.saved.manifest or {"session_id": self._session_id, "working_directory": None})
-        times = {"last_used": self.last_used, "expires": self.last_used + self._ttl}
+        times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         self.saved.commit(Manifest.model_validate({**fields, **times, "isolation": self._isolation, **changes}))
 
     def _hand_over(self, part: Part, parcel: Parcel) -> None:

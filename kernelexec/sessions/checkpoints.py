@@ -32,19 +32,15 @@ class Checkpoints:
         self._report = report
         self._in_turn = in_turn
         self._unsaved: Counter[str] = Counter()
-        self._fatal: set[str] = set()
+        self._changed: set[str] = set()
         self._pause = CHECKPOINT_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
         runtime.on_change = self._note_change
 
     async def save_now(self) -> None:
-        """Only between calls."""
-        async with self._archive.writing:  # A checkpoint under way may leave nothing to do.
-            self._fatal.clear()
-        for language in sorted(self._unsaved.keys() & self._runtime.languages):
-            await save_live(self._runtime, self._archive, language)
-        self._unsaved.clear()
+        """Only between calls. A checkpoint is not enough: a cell's threads may have gone on working since."""
+        await self._save(self._changed)
 
     async def stop(self) -> None:
         self._stopped = True
@@ -55,6 +51,7 @@ class Checkpoints:
 
     def _note_change(self, language: str) -> None:
         self._unsaved[language] += 1
+        self._changed.add(language)
         self._archive.saved.note_unsaved_cell(self._runtime.execution_count)
         self._schedule()
 
@@ -77,10 +74,20 @@ class Checkpoints:
             self._timer = None
         self._schedule()
 
+    async def _save(self, languages: set[str]) -> None:
+        async with self._archive.writing:  # Or a checkpoint under way could land on top of this.
+            unsaved, self._unsaved = self._unsaved, Counter()
+        try:
+            for language in sorted(languages & self._runtime.languages):
+                await save_live(self._runtime, self._archive, language)
+        except BaseException:
+            self._unsaved.update(unsaved)
+            raise
+
     async def _save_unless_stopped(self) -> None:
         if not self._stopped:
             began = time.monotonic()
-            await self.save_now()
+            await self._save(set(self._unsaved))
             self._pause = max(self._pause, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
 
     async def _save_from_snapshot(self) -> bool:
@@ -94,7 +101,7 @@ class Checkpoints:
             snapshot, seconds = point.snapshot, runtime.worker(PYTHON).transfer_seconds
             async with transfer.parcel(kernel) as parcel:
                 answer = await save_variables(
-                    parcel, lambda request: kernel.save_snapshot(request, snapshot, seconds), self._fatal
+                    parcel, lambda request: kernel.save_snapshot(request, snapshot, seconds), set()
                 )
                 if fault(answer):
                     return False
@@ -108,7 +115,8 @@ async def save_live(runtime: Runtime, archive: Archive, language: str) -> None:
     """Saves from the worker itself, into this session's archive or into a fork's."""
 
     async def ask(request: Message) -> Answer:
-        return await runtime.ask(language, lambda worker: worker.request(request))
+        apart = not runtime.timeline.is_current  # No snapshot could take a crashed worker's place.
+        return await runtime.ask(language, lambda worker: worker.request(request | {"apart": apart}))
 
     worker = await runtime.prepare(language)
     async with transfer.parcel(worker.kernel) as parcel:

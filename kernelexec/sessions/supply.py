@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
-from kernelexec.errors import KernelStartError, UnsupportedError
+from kernelexec.errors import KernelStartError, SessionExistsError, UnsupportedError, WorkspaceError
 from kernelexec.launchers import Launcher
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
 from kernelexec.launchers.site import Site
@@ -64,7 +64,7 @@ class Supply:
         """With a workspace of its own, and an archive for the variables that it starts with."""
         report = Report()
         if self.store:
-            return await self._open_saved(self.store, session_id, report, None, in_turn)
+            return await self._open_saved(self.store, session_id, report, None, in_turn, must_be_new=True)
         saved = SavedSession(self._scratch.new_folder("session"), session_id)
         archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
         await archive.begin(None)
@@ -102,16 +102,25 @@ class Supply:
         self._on_room()
 
     async def _open_saved(
-        self, store: Store, session_id: str, report: Report, directory: Path | None, in_turn: InTurn
+        self,
+        store: Store,
+        session_id: str,
+        report: Report,
+        directory: Path | None,
+        in_turn: InTurn,
+        *,
+        must_be_new: bool = False,
     ) -> SessionCore:
         archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
         try:
+            if must_be_new and not archive.saved.is_new:  # Another process has just made it.
+                raise SessionExistsError(f"There is already a session {session_id!r}")
             if manifest := archive.saved.manifest:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
             site = self._make_site(archive.saved.folder, directory)
             await archive.begin(directory)
         except BaseException:
-            archive.saved.close()
+            await offload(archive.saved.abandon)
             raise
         return SessionCore(session_id, self, site, report, archive, in_turn)
 
@@ -119,4 +128,7 @@ class Supply:
         if directory:
             self.provisioner.check_directory(directory)
             make_directory(directory)
-        return Site.create(folder, directory)
+        try:
+            return Site.create(folder, directory)
+        except OSError as error:
+            raise WorkspaceError(f"The session's folder {folder} cannot be used: {error.strerror}") from error

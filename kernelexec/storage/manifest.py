@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from kernelexec.errors import StateError
 
 FORMAT = 1
+LAST_TIME = 253_402_214_400  # 31 December 9999, the last day that `datetime` has.
 FILE_NAME = "session.json"
 WAYS_ON = "It has been kept, with the workspace. restart() sets it aside and starts afresh; delete removes everything."
 
@@ -33,8 +34,8 @@ class Manifest(BaseModel):
     session_id: str
     isolation: str
     working_directory: str | None
-    last_used: float
-    expires: float
+    last_used: Annotated[float, Field(ge=0, le=LAST_TIME)]
+    expires: Annotated[float, Field(ge=0, le=LAST_TIME)]
     execution_count: int = 0
     parts: dict[str, Part] = Field(default_factory=dict)
     languages: list[str] = Field(default_factory=list)

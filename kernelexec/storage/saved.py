@@ -19,6 +19,8 @@ UNISOLATED = "none"
 
 _CHUNK_BYTES = 4 * 2**20
 _LOCK = "lock"
+# Another process holds a lock for a moment when it checks whether a session has expired.
+_LOCK_PATIENCE_SECONDS = 0.25
 # Apart from the manifest, so that it still holds when that is damaged or has been set aside.
 _SANDBOX_MARK = "written-by-a-sandbox"
 
@@ -28,18 +30,27 @@ class SavedSession:
         """Takes the folder, creating it if needed, until `close`."""
         self.folder = folder
         self.manifest: Manifest | None = None
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         with _explained(f"Session {name!r} cannot be opened"):
             while True:
-                folder.mkdir(mode=0o700, exist_ok=True)
-                self._lock = open(os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)  # noqa: SIM115
+                folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir(mode=0o700)
                 try:
+                    self._lock = open(os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)  # noqa: SIM115
                     fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.fstat(self._lock.fileno()).st_nlink:
+                        break
+                    self._lock.close()  # Its last owner deleted the session meanwhile.
+                except FileNotFoundError:
+                    if time.monotonic() > deadline:
+                        raise
                 except BlockingIOError:
                     self._lock.close()
-                    raise SessionInUseError(f"Session {name!r} is in use by another process or executor") from None
-                if os.fstat(self._lock.fileno()).st_nlink:
-                    break
-                self._lock.close()  # Its last owner deleted the session meanwhile.
+                    if time.monotonic() > deadline:
+                        raise SessionInUseError(f"Session {name!r} is in use by another process or executor") from None
+                    time.sleep(0.01)
+            self.is_new = os.listdir(folder) == [_LOCK]
         background.close_in_forks(self._lock)
 
     def admit(self, isolation: str) -> None:
@@ -93,6 +104,8 @@ class SavedSession:
 
     def copy_out(self, part: Part, target: BinaryIO) -> None:
         path = self.folder / part.file
+        if not path.is_file():
+            raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}")
         with _explained(f"The saved variables in {path} cannot be read"), path.open("rb") as source:
             if _copy(source, target) != (part.size, part.crc32):
                 raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
@@ -107,6 +120,12 @@ class SavedSession:
 
     def close(self) -> None:
         self._lock.close()
+
+    def abandon(self) -> None:
+        """For a session that could not be opened: its folder stays only if it was there before."""
+        if self.is_new:
+            self.delete()
+        self.close()
 
     def delete(self) -> None:
         # Renamed first, so that a kill cannot leave half a session under its name.

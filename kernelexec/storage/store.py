@@ -12,28 +12,48 @@ from kernelexec.storage.manifest import Manifest
 from kernelexec.storage.saved import SavedSession
 from kernelexec.workspace import remove_tree
 
+_REMEMBERED_EXPIRY_SECONDS = 90 * 24 * 3600
+
 
 class Store:
     def __init__(self, state_dir: Path) -> None:
-        self._sessions = state_dir.resolve() / "sessions"
+        self.path = state_dir.resolve()
+        self._sessions = self.path / "sessions"
+        self._expired = self.path / "expired"
 
     def create(self) -> None:
         try:
             self._sessions.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise StateError(f"The state_dir {self._sessions.parent} cannot be used: {error.strerror}") from error
+            raise StateError(f"The state_dir {self.path} cannot be used: {error.strerror}") from error
 
     def has(self, session_id: str) -> bool:
-        return self._folder(session_id).exists()
+        return self.folder(session_id).exists()
 
     def claim(self, session_id: str) -> SavedSession:
-        return SavedSession(self._folder(session_id), session_id)
+        return SavedSession(self.folder(session_id), session_id)
 
     def delete(self, session_id: str) -> bool:
+        self.take_expiry(session_id)
         exists = self.has(session_id)
         if exists:
             self.claim(session_id).delete()
         return exists
+
+    def expire(self, saved: SavedSession) -> None:
+        """Deletes a session, and leaves word for whoever asks for it next."""
+        with contextlib.suppress(OSError):
+            self._expired.mkdir(mode=0o700, exist_ok=True)
+            (self._expired / saved.folder.name).touch()
+        saved.delete()
+
+    def take_expiry(self, session_id: str) -> bool:
+        """Whether the last session with this id expired. The answer is given once."""
+        try:
+            (self._expired / self.folder(session_id).name).unlink()
+        except OSError:
+            return False
+        return True
 
     def survey(self) -> dict[Path, Manifest | StateError]:
         """Each session's folder, with its manifest or the reason why that cannot be read."""
@@ -66,9 +86,15 @@ class Store:
                 with contextlib.suppress(StateError), contextlib.closing(SavedSession(folder, folder.name)) as saved:
                     # Read again, as someone may have used it before the lock was ours.
                     if (latest := saved.read_manifest()) and latest.expires < time.time():
+                        self.expire(saved)
+                    elif saved.is_new:
                         saved.delete()
         for remains in self._sessions.glob("deleted-*"):
             remove_tree(remains)
+        for note in self._expired.glob("*"):
+            with contextlib.suppress(OSError):
+                if note.stat().st_mtime < time.time() - _REMEMBERED_EXPIRY_SECONDS:
+                    note.unlink()
 
-    def _folder(self, session_id: str) -> Path:
+    def folder(self, session_id: str) -> Path:
         return self._sessions / hashlib.sha256(session_id.encode(errors="surrogatepass")).hexdigest()

@@ -18,7 +18,7 @@ from IPython.core.getipython import get_ipython
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.dialect import failure
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
-from kernelexec_kernel.workers.python import attribution, awaiting, tracebacks, variables
+from kernelexec_kernel.workers.python import attribution, awaiting, saving, tracebacks, variables
 from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
 
@@ -41,6 +41,7 @@ def install() -> None:
     link.connect(cast(Channel, _DisplayChannel(shell)))
     figures.install(shell)
     _Requests(shell).install()
+    saving.remember_start()
 
 
 class _DisplayChannel:
@@ -49,7 +50,7 @@ class _DisplayChannel:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, descriptors: object = ()) -> None:
         if message["type"] == "display":
             self._shell.display_pub.publish(message["data"], message["metadata"])
 
@@ -75,7 +76,7 @@ class _Requests:
 
     def _answer(self, stream: Any, identity: Any, message: Message) -> None:
         request = message["content"]
-        handler = variables.HANDLERS.get(request["type"])
+        handler = {**variables.HANDLERS, **saving.HANDLERS}.get(request["type"])
         try:
             refusal = {"refusal": f"a stock kernel does not support {request['type']}"}
             answer = handler(self._shell, request) if handler else refusal

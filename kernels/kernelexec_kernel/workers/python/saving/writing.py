@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -19,7 +20,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.saving import layout, process
+from kernelexec_kernel.workers.python.saving import apart, layout, process
 
 STALL_SECONDS = 15.0
 _INTERPRETER_NAMES = {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtin__", "__builtins__"}
@@ -111,12 +112,25 @@ def save(shell: Any, request: Message) -> Message:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             values = {**_variables(shell), **_settings(unsaved)}
-            unsaved.update({name: "saving it crashed or hung the kernel" for name in values if name in skip})
-            watch = _Watch(marker)
-            with watch.ticking():
-                while not _write(path, shell.user_ns, values, unsaved, watch):
-                    pass
+            unsaved.update({name: apart.FATAL for name in values if name in skip})
+            write = functools.partial(_write_what_can_be, path, shell.user_ns, values, unsaved, _Watch(marker))
+            if request.get("apart") and apart.is_possible():
+                reply = apart.run(write, path, unsaved, STALL_SECONDS + 5)
+            else:
+                reply = write()
         os.unlink(path + ".at")
+    except OSError as error:
+        return {"refusal": f"the session's state could not be written: {error}"}
+    return reply
+
+
+def _write_what_can_be(
+    path: str, namespace: Any, values: dict[str, Any], unsaved: dict[str, str], watch: _Watch
+) -> Message:
+    try:
+        with watch.ticking():
+            while not _write(path, namespace, values, unsaved, watch):
+                pass
     except ImportError as error:
         return {"refusal": f"saving a session needs cloudpickle (pip install cloudpickle): {error}"}
     except (OSError, _Abandoned) as error:

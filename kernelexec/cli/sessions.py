@@ -1,0 +1,129 @@
+"""`kernelexec sessions`: lists and deletes saved sessions."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from kernelexec.cli import exit_codes
+from kernelexec.errors import OptionError, StateError
+from kernelexec.storage import SavedSession, Store
+from kernelexec.storage.manifest import WAYS_ON, Manifest
+
+STATE_DIR_VARIABLE = "KERNELEXEC_STATE_DIR"
+
+_COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    summary = "list or delete saved sessions"
+    parser = add_parser("sessions", help=summary, description=f"{summary.capitalize()}. With no action, lists them.")
+    actions = parser.add_subparsers(title="actions", metavar="ACTION")
+    listing = actions.add_parser("list", help="list saved sessions, the last used first")
+    deleting = actions.add_parser("delete", help="delete sessions, with the workspaces that were made for them")
+    deleting.add_argument("ids", nargs="+", metavar="ID", help="a session's id, or a damaged one's name as listed")
+    for each in (parser, listing):
+        each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print the list as JSON")
+    for each in (parser, listing, deleting):
+        add_state_dir(each)
+    parser.set_defaults(handler=_list)
+    deleting.set_defaults(handler=_delete)
+
+
+def add_state_dir(parser: argparse.ArgumentParser) -> None:
+    text = f"where sessions are saved (default: ${STATE_DIR_VARIABLE}, or ~/.local/state/kernelexec)"
+    parser.add_argument("--state-dir", metavar="DIR", default=argparse.SUPPRESS, help=text)
+
+
+def open_store(arguments: argparse.Namespace) -> Store:
+    state_home = os.environ.get("XDG_STATE_HOME", "")
+    default = os.path.join(state_home if os.path.isabs(state_home) else "~/.local/state", "kernelexec")
+    path = os.path.expanduser(getattr(arguments, "state_dir", os.environ.get(STATE_DIR_VARIABLE) or default))
+    if not path or (os.path.lexists(path) and not os.path.isdir(path)):
+        raise OptionError(f"The state directory {path!r} is not a directory")
+    return Store(Path(path))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None also for a damaged one, which opening the session then explains."""
+    with contextlib.suppress(StateError):
+        return Manifest.read(folder)
+    return None
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    store = open_store(arguments)
+    rows = [_describe(folder, found) for folder, found in store.survey().items()]
+    rows.sort(key=lambda row: row["last_used"] or "", reverse=True)
+    if "json" in arguments:
+        print(json.dumps(rows))
+    elif rows:
+        _print_table(rows)
+    else:
+        print(f"There are no saved sessions in {store.path}.", file=sys.stderr)
+    return 0
+
+
+def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
+    if isinstance(found, StateError):
+        unknown = dict.fromkeys(("session_id", "execution_count", "last_used", "expires", "working_directory"))
+        problem = str(found).removesuffix(WAYS_ON).strip()
+        return unknown | {"status": "damaged", "folder": str(folder), "problem": problem}
+    problem = "".join(
+        f"The saved session is damaged: {folder / part.file} is missing or has the wrong size."
+        for part in found.parts.values()
+        # A session in use may have replaced the file since its manifest was read.
+        if _size(folder / part.file) != part.size and read_manifest(folder) == found
+    )
+    return {
+        "session_id": found.session_id,
+        "execution_count": found.execution_count,
+        "last_used": datetime.fromtimestamp(found.last_used, UTC).isoformat(timespec="seconds"),
+        "expires": datetime.fromtimestamp(found.expires, UTC).isoformat(timespec="seconds"),
+        "working_directory": found.working_directory,
+        "status": "damaged" if problem else "expired" if found.expires < time.time() else "saved",
+        "folder": str(folder),
+        "problem": problem or None,
+    }
+
+
+def _size(path: Path) -> int | None:
+    with contextlib.suppress(OSError):
+        return path.stat().st_size
+    return None
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    lines = [list(_COLUMNS.values())]
+    for row in rows:
+        name = Path(row["folder"]).name if row["session_id"] is None else row["session_id"]
+        shown = name if name and name.isprintable() and name == name.strip() else repr(name)
+        lines.append([shown, *("-" if row[key] is None else str(row[key]) for key in list(_COLUMNS)[1:])])
+    widths = [min(max(map(len, column)), 64) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
+    for problem in filter(None, (row["problem"] for row in rows)):
+        print(f"kernelexec: {problem}", file=sys.stderr)
+
+
+def _delete(arguments: argparse.Namespace) -> int:
+    store = open_store(arguments)
+    folders = {folder.name: folder for folder in store.survey()}
+    exit_code = 0
+    for name in dict.fromkeys(arguments.ids):
+        try:
+            if store.delete(name):
+                continue
+            if name not in folders:
+                raise StateError(f"There is no session {name!r} in {store.path}")
+            SavedSession(folders[name], name).delete()
+        except StateError as error:
+            print(f"kernelexec: {error}", file=sys.stderr)
+            exit_code = exit_codes.CANNOT_RUN
+    return exit_code

@@ -1,0 +1,101 @@
+"""What is on disk: the version-1 sample, which every release has to open, and files that cannot be opened."""
+
+import json
+import shutil
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+
+from kernelexec import BuiltInCodeExecutor
+from kernelexec.errors import StateError
+from kernelexec.storage import Store
+from support import cases, printed, run_ok
+
+SAMPLE = Path(__file__).with_name("sample-v1")
+"""Saved by the sandboxed executor on Python 3.11. Never make it again: add a sample for each new format."""
+
+
+def test_the_version_1_sample_opens(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path / "state")
+    with BuiltInCodeExecutor(state_dir=tmp_path / "state") as executor:
+        session = executor.session("sample")
+        assert session.read_file("notes.txt") == b"kept\n"
+        if sys.version_info[:2] != (3, 11):
+            with pytest.raises(StateError, match=r"saved by Python 3\.11, and this is Python 3\.\d+.*has been kept"):
+                session.run("1")
+            return
+        result = run_ok(
+            session, "rate = 3; print(scale(2), type(point) is Point, point.norm(), pair[0] is pair[1] is rows)"
+        )
+        assert (result.output, result.notices, result.execution_count) == ("6 True 5.0 True\n", [], 2)
+        assert printed(session, "print(grid.tolist(), np.__name__)") == "[[0, 1, 2], [3, 4, 5]] numpy"
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "session.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def variables(folder):
+    (path,) = folder.glob("*.state")
+    return path
+
+
+def rewrite(folder, old, new):
+    """Changes the variables' file as another writer would, with checksums that hold."""
+    body = variables(folder).read_bytes()[:-4].replace(old, new)
+    content = body + zlib.crc32(body).to_bytes(4, "big")
+    variables(folder).write_bytes(content)
+    part = json.loads((folder / "session.json").read_text())["parts"]["python"]
+    edit_manifest(folder, parts={"python": part | {"size": len(content), "crc32": zlib.crc32(content)}})
+
+
+def saved_files(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.state")}
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    with BuiltInCodeExecutor(state_dir=state) as executor:
+        yield executor, Store(state)
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    cases(
+        truncated=(lambda f: variables(f).write_bytes(variables(f).read_bytes()[:-9]), "damaged"),
+        changed=(lambda f: variables(f).write_bytes(variables(f).read_bytes().replace(b"ow", b"OW")), "damaged"),
+        missing=(lambda f: variables(f).unlink(), "is missing"),
+        no_manifest=(lambda f: (f / "session.json").unlink(), "is missing"),
+        empty_manifest=(lambda f: (f / "session.json").write_text(""), "damaged"),
+        wrong_manifest=(lambda f: (f / "session.json").write_text("[]"), "damaged"),
+        wrong_time=(lambda f: edit_manifest(f, last_used=1e300), "damaged"),
+        newer_manifest=(lambda f: edit_manifest(f, format=2), "newer kernelexec"),
+        newer_variables=(lambda f: rewrite(f, b"namespace 1", b"namespace 2"), "format version 2"),
+        other_python=(lambda f: rewrite(f, b'"python": "3.', b'"python": "4.'), "saved by Python 4"),
+    ),
+)
+def test_what_cannot_be_opened_is_explained_and_kept(opened, request, harm, message):
+    executor, store = opened
+    session, folder = executor.session(request.node.name), store.folder(request.node.name)
+    run_ok(session, "rows = [1]; open('a', 'w').write('kept')")
+    session.hibernate()
+    harm(folder)
+    before = saved_files(folder)
+    executor.manager.sessions()
+    store.remove_expired()
+    for _ in range(2):
+        for attempt in (lambda: session.run("rows"), lambda: session.fork("copy")):
+            with pytest.raises(StateError, match=f"{message}.*has been kept"):
+                attempt()
+        session.hibernate()
+    assert saved_files(folder) == before
+
+    session.restart()
+    assert printed(session, "print('rows' in dir(), open('a').read())") == "False kept"
+    session.close()
+    (aside,) = folder.glob("set-aside-*")
+    assert saved_files(aside) == before

@@ -141,6 +141,16 @@ def test_a_variable_that_hangs_the_saver_costs_only_itself(tmp_path):
         assert "`bad` (saving it made no progress" in result.notices[0]
 
 
+@pytest.mark.slow
+def test_so_does_one_that_hangs_it_in_c_with_no_snapshot(tmp_path):
+    hang = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]); signal.pause()"
+    with BuiltInCodeExecutor(state_dir=tmp_path, undo_depth=0) as executor:
+        session = executor.session("s")
+        run_ok(session, CRASHER.replace("os.kill(os.getpid(), 11)", hang) + "\ngood = 1")
+        session.hibernate()
+        assert "`bad` (saving it crashed or hung" in run_ok(session, "good").notices[0]
+
+
 def test_a_name_that_once_crashed_the_saver_is_saved_when_it_can_be(durable):
     executor, store = durable
     session = executor.session("rebound")

@@ -14,7 +14,8 @@ def test_too_many_processes_are_killed_and_variables_stay(confined):
     result = confined.run(SLEEPERS.format(20) + "time.sleep(10)")
     assert (result.status, result.error.name) == ("error", "TooManyProcesses")
     assert "8 processes (max_processes)" in result.errors
-    assert printed(confined, "[each.poll() for each in earlier]") == "[None, None, None]"
+    assert "child processes" in " ".join(result.notices)
+    assert printed(confined, "[each.poll() for each in earlier]") == "[-9, -9, -9]"
 
 
 def test_processes_that_multiply_are_stopped(confined):

@@ -1,9 +1,10 @@
 """A live session behaves as it would with no snapshots."""
 
+import psutil
 import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
-from tests.support import cases, printed, run_ok
+from tests.support import cases, printed, run_ok, wait_until
 
 IMPORTS = "import fcntl, gc, os, random, signal, socket, subprocess, sys, tempfile, threading, time, weakref\n"
 COMPANY = cases(
@@ -82,11 +83,10 @@ def test_a_thread_that_is_busy_in_blas_goes_on(session):
 
 
 def test_nothing_piles_up(session):
-    count = "len(os.listdir('/proc/self/fd')), len(open(f'/proc/{0}/task/{0}/children').read().split())"
-    front = printed(session, "import os; os.getppid()")
-    before, _ = map(int, printed(session, count.replace("{0}", front)).strip("()").split(","))
+    count = "import os; len(os.listdir('/proc/self/fd'))"
+    descriptors, processes = printed(session, count), len(psutil.Process().children(recursive=True))
     for number in range(200):
-        session.run("os._exit(1)" if number % 20 == 10 else "pass")
-    descriptors, processes = map(int, printed(session, count.replace("{0}", front)).strip("()").split(","))
-    assert descriptors == before
-    assert processes <= 6
+        session.run("os._exit(1)" if number % 10 == 5 else "pass")
+    assert printed(session, count) == descriptors
+    # Leaves room for the stock of unused kernels, which may have been refilled meanwhile.
+    wait_until(lambda: len(psutil.Process().children(recursive=True)) <= processes + 10)

@@ -76,6 +76,13 @@ def test_open_files_go_on_where_they_were(session, opening, damage, check, expec
     assert printed(session, check) == expected
 
 
+def test_a_lock_is_taken_again(session):
+    run_ok(session, "import fcntl, subprocess, sys; f = open('f', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)")
+    crash(session)
+    rival = "import fcntl; fcntl.lockf(open('f', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    assert "BlockingIOError" in run_ok(session, f"subprocess.run([sys.executable, '-c', {rival!r}])").stderr
+
+
 def test_a_change_to_a_large_nameless_file_is_named(session):
     run_ok(session, "import tempfile; f = tempfile.TemporaryFile(buffering=0); f.write(bytes(5 << 20))")
     assert "temporary file" in crash(session, "f.write(b'X')")

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import stat
+import struct
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -14,6 +15,15 @@ from kernelexec_kernel import processes
 _REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC | getattr(os, "O_PATH", 0)
 _MOST_COPIED_BYTES = 4 * 2**20
 _SQLITE_LOCK_OFFSET = 2**30
+_LOCK_QUERY = struct.Struct("hhqqi4x")
+
+
+@dataclass
+class Lock:
+    is_flock: bool
+    is_exclusive: bool
+    start: int
+    length: int
 
 
 @dataclass
@@ -27,7 +37,7 @@ class Descriptor:
     offset: int = 0
     content: bytes | None = None
     """Of a file with no name, which the host cannot restore."""
-    locks: list[list[str]] = field(default_factory=list)
+    locks: list[Lock] = field(default_factory=list)
 
     @property
     def is_file(self) -> bool:
@@ -56,9 +66,27 @@ def survey(sparing: Collection[int]) -> list[Descriptor]:
             found.append(each)
             if stat.S_ISREG(status.st_mode):
                 each.offset = os.lseek(number, 0, os.SEEK_CUR)
-                details = processes.read_proc(f"self/fdinfo/{number}").decode().splitlines()
-                each.locks = [line.split()[2:] for line in details if line.startswith("lock:")]
+                each.locks = _locks(number)
     return found
+
+
+def _locks(number: int) -> list[Lock]:
+    if details := processes.read_proc(f"self/fdinfo/{number}").decode():
+        lines = [line.split()[2:] for line in details.splitlines() if line.startswith("lock:")]
+        return [
+            Lock(kind == "FLOCK", access == "WRITE", int(start), 0 if end == "EOF" else int(end) - int(start) + 1)
+            for kind, _, access, _, _, start, end in lines
+        ]
+    # Landlock hides that file. This query shows POSIX locks, even the process's own, but not those of `flock`.
+    locks, start = [], 0
+    while True:
+        query = _LOCK_QUERY.pack(fcntl.F_WRLCK, os.SEEK_SET, start, 0, 0)
+        kind, _, start, length, pid = _LOCK_QUERY.unpack(fcntl.fcntl(number, fcntl.F_OFD_GETLK, query))
+        if kind != fcntl.F_UNLCK and pid == os.getpid():
+            locks.append(Lock(False, kind == fcntl.F_WRLCK, start, length))
+        if kind == fcntl.F_UNLCK or not length:
+            return locks
+        start += length
 
 
 def copy_nameless_files(descriptors: list[Descriptor]) -> None:
@@ -105,7 +133,7 @@ def _files_in_sqlite_transactions(descriptors: list[Descriptor]) -> set[str]:
         each.path.removesuffix("-shm")
         for each in descriptors
         for lock in each.locks
-        if "WRITE" in lock and (each.path.endswith("-shm") or int(lock[-2]) >= _SQLITE_LOCK_OFFSET)
+        if lock.is_exclusive and (each.path.endswith("-shm") or lock.start >= _SQLITE_LOCK_OFFSET)
     }
     return {path + suffix for path in databases for suffix in ("", "-wal", "-journal")}
 
@@ -138,12 +166,12 @@ def _reopen_file(each: Descriptor, *, must_be_unchanged: bool) -> None:
 
 def _relock(each: Descriptor) -> bool:
     try:
-        for kind, _, access, _, _, start, end in each.locks:
-            operation = (fcntl.LOCK_EX if access == "WRITE" else fcntl.LOCK_SH) | fcntl.LOCK_NB
-            if kind == "FLOCK":
+        for lock in each.locks:
+            operation = (fcntl.LOCK_EX if lock.is_exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
+            if lock.is_flock:
                 fcntl.flock(each.number, operation)
             else:
-                fcntl.lockf(each.number, operation, 0 if end == "EOF" else int(end) - int(start) + 1, int(start))
+                fcntl.lockf(each.number, operation, lock.length, lock.start)
     except (OSError, ValueError):
         return False
     return True

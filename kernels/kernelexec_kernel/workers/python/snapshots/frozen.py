@@ -69,7 +69,8 @@ class _Snapshot:
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
-        self._children = set(processes.children(os.getpid()) if processes.has_children() else ())
+        self._has_children = processes.has_children()
+        self._children = set(processes.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
         self._trackers = repair.tracker_pids()
         self.descriptors = descriptors.survey(sparing)
 
@@ -147,6 +148,8 @@ class _Snapshot:
         mended.forget_helpers(self._shell)
         lost += repair.broken_variables(named, dead, had_threads=bool(self._threads))
         lost += self._lost_threads(named) + self._lost_unnamed(lost, dead, mended)
+        if self._has_children:
+            repair.end_children()
         self._duck.resume()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
         if self._collecting:
@@ -165,9 +168,10 @@ class _Snapshot:
     def _lost_unnamed(self, lost: list[str], dead: set[int], mended: repair.Repair) -> list[str]:
         """What no variable refers to directly."""
         connections = [each for each in self.descriptors if each.number in dead - mended.descriptors]
+        has_children = bool(self._children - mended.helpers or (self._has_children and not mended.helpers))
         has_pipes = any(each.path.startswith("pipe:") or each.is_terminal for each in connections)
         kinds = {
-            "child process": "child processes" * bool(self._children - mended.helpers),
+            "child process": "child processes" * has_children,
             "socket": "open sockets" * any(each.path.startswith("socket:") for each in connections),
             "pipe": "open pipes" * (has_pipes and not mended.helpers),  # A pool's cannot be told from others.
         }

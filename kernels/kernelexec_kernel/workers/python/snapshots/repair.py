@@ -77,6 +77,13 @@ class Repair:
             self.descriptors |= {loop._ssock.fileno(), loop._csock.fileno()}
 
 
+def end_children() -> None:
+    """Or they would be taken to have succeeded."""
+    for each in gc.get_objects():
+        if issubclass(type(each), subprocess.Popen) and each.returncode is None:
+            each.returncode = -9
+
+
 def tracker_pids() -> set[int]:
     """Asked before the fork, which makes some trackers forget theirs."""
     return {tracker._pid for tracker in _resource_trackers() if tracker._pid}
@@ -110,7 +117,6 @@ def _breakage(value: Any, dead_descriptors: set[int], had_threads: bool) -> str 
         return "socket" if value.fileno() in dead_descriptors else None
     if issubclass(kind, subprocess.Popen):
         if value.returncode is None:
-            value.returncode = -9  # Or it would be taken to have succeeded.
             return "child process"
     elif issubclass(kind, _class("multiprocessing.process", "BaseProcess") or ()):
         if value._popen and value._popen.returncode is None:

@@ -71,4 +71,5 @@ ENGINES: dict[str, Engine] = {
     BASELINE: stock,
     "local": ours("UnsafeLocalCodeExecutor", undo_depth=0),
     "sandboxed": ours("BuiltInCodeExecutor", undo_depth=0),
+    "default": ours("BuiltInCodeExecutor"),
 }

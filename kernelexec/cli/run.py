@@ -79,7 +79,7 @@ def _read_program(arguments: argparse.Namespace) -> Program:
 
 def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
     """Returns the run's status and exit code."""
-    language = languages.resolve(arguments.language or program.language or languages.PYTHON)
+    language = arguments.language or program.language or languages.PYTHON
     workspace, options = _choose_workspace(arguments)
     folder = ChartFolder(arguments.output_dir, workspace)
     # Closing the session itself, unlike the executor, raises if it cannot be saved.

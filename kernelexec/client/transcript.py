@@ -9,6 +9,7 @@ from typing import Any
 from kernelexec.client import images, messages
 from kernelexec.models import ClearEvent, Display, DisplayEvent, Event, Image, TextEvent
 from kernelexec_kernel.text import BoundedText, clean, omission, shorten
+from kernelexec_kernel.wire import weight
 
 MAX_DISPLAYS = 200
 MAX_DISPLAY_BYTES = 64 * 2**20
@@ -117,7 +118,7 @@ class Transcript:
         display = Display(
             data=data, metadata=message.metadata, is_result=message.is_result, display_id=message.display_id
         )
-        size = len(json.dumps([data, message.metadata]))
+        size = sum(len(kind) + weight(value) for kind, value in data.items()) + weight(message.metadata)
         return _Shown(display, image, "" if image else readable_text(data), size)
 
     def _reserve(self, size: int) -> bool:

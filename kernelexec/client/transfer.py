@@ -1,6 +1,7 @@
 """Values into and out of a kernel, as files in its exchange folder."""
 
 import contextlib
+import json
 import secrets
 from collections.abc import AsyncIterator
 from typing import BinaryIO
@@ -10,6 +11,7 @@ from kernelexec.client.kernel import Kernel
 from kernelexec.errors import VariableError, WorkspaceError
 from kernelexec_kernel import values
 
+MAX_JSON_BYTES = 64 * 2**20
 _PROGRESS = ".at"
 
 
@@ -34,24 +36,34 @@ class Parcel:
             return file.read(1000).decode(errors="replace").strip()
         return None
 
-    def pack(self, name: str, value: object) -> None:
+    def pack(self, name: str, value: object, codec: str) -> None:
         try:
             with self.create() as file:
-                values.dump(value, file, allow_pickle=True)
-        except (values.EncodeError, WorkspaceError, OSError) as error:
+                if codec == "json":
+                    file.write(json.dumps(value, allow_nan=False).encode())
+                else:
+                    values.dump(value, file, allow_pickle=True)
+        except (values.EncodeError, WorkspaceError, OSError, TypeError, ValueError, RecursionError) as error:
             raise VariableError(f"The value of {name!r} cannot be sent: {error}") from error
 
-    def unpack(self, name: str, *, allow_pickle: bool) -> object:
+    def unpack(self, name: str, codec: str, *, allow_pickle: bool) -> object:
         try:
             with self.open() as file:
-                return values.load(file, allow_pickle=allow_pickle)
-        except (values.DecodeError, WorkspaceError, OSError) as error:
+                return _load_json(file) if codec == "json" else values.load(file, allow_pickle=allow_pickle)
+        except (values.DecodeError, WorkspaceError, OSError, ValueError, RecursionError) as error:
             raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
 
     def discard(self) -> None:
         for name in (self._name, self._name + _PROGRESS):
             with contextlib.suppress(WorkspaceError):
                 self._folder.remove(name)
+
+
+def _load_json(file: BinaryIO) -> object:
+    text = file.read(MAX_JSON_BYTES + 1)
+    if len(text) > MAX_JSON_BYTES:
+        raise ValueError(f"as JSON it is larger than {MAX_JSON_BYTES >> 20} MB")
+    return json.loads(text)
 
 
 @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ from kernelexec.background import offload
 from kernelexec.client import messages, outcome, transfer
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.transfer import Parcel
+from kernelexec.languages import Language
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
 
@@ -16,9 +17,10 @@ _MOST_NAMED = 10
 
 
 class Worker:
-    def __init__(self, kernel: Kernel, name: str, timeout: float) -> None:
+    def __init__(self, kernel: Kernel, language: Language, timeout: float) -> None:
         self.kernel = kernel
-        self.name = name
+        self.language = language
+        self.name = language.worker
         self.transfer_seconds = max(timeout, LEAST_TRANSFER_SECONDS)
 
     @property
@@ -35,7 +37,7 @@ class Worker:
 
     async def set_variable(self, name: str, value: object) -> Answer:
         async with transfer.parcel(self.kernel) as parcel:
-            await offload(parcel.pack, name, value)
+            await offload(parcel.pack, name, value, self.language.codec)
             return await self.request({"type": "set_variable", "name": name, "path": parcel.path_inside})
 
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:
@@ -44,7 +46,7 @@ class Worker:
             request = {"type": "get_variable", "name": name, "path": parcel.path_inside, "allow_pickle": allow_pickle}
             answer = await self.request(request)
             if not (fault(answer) or answer.reply.missing):
-                found.append(await offload(parcel.unpack, name, allow_pickle=allow_pickle))
+                found.append(await offload(parcel.unpack, name, self.language.codec, allow_pickle=allow_pickle))
             return answer
 
     async def replace(self, snapshot: int | None) -> bool:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from kernelexec import background, languages
+from kernelexec import background
 from kernelexec.errors import OptionError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
@@ -33,7 +33,7 @@ class ManagedExecutor(BaseCodeExecutor):
         on_stderr: TextCallback | None = None,
         **unknown: object,
     ) -> dict[str, Any]:
-        cell = Cell.check(code, language, timeout, atomic, input_files, env, **unknown)
+        cell = self.manager._handle.cell(code, language, timeout, atomic, input_files, env, **unknown)
         session = self._attach(context, cell)
         try:
             return blocking.run_cell(session, cell, on_stdout, on_stderr).to_dict()
@@ -51,7 +51,7 @@ class ManagedExecutor(BaseCodeExecutor):
         on_stderr: TextCallback | None = None,
         **options: Any,
     ) -> dict[str, Any]:
-        cell = Cell.check(code, language, **options)
+        cell = self.manager._handle.cell(code, language, **options)
         session = self._attach(context, cell)
         try:
             return (await asynchronous.run_cell(session, cell, on_stdout, on_stderr)).to_dict()
@@ -60,7 +60,7 @@ class ManagedExecutor(BaseCodeExecutor):
                 await background.wait(session.close())
 
     def get_supported_languages(self) -> list[str]:
-        return languages.supported()
+        return self.manager._handle.languages.names()
 
     def session(self, session_id: str) -> Session:
         return self.manager.session(session_id)

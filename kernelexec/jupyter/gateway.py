@@ -149,7 +149,7 @@ class Gateway:
         if request.aborted:
             return {"status": "aborted"}
         execute = contents.Execute.check(**request.content)
-        cell = Cell.check(execute.code, "python")
+        cell = self._session.owner.cell(execute.code, "python")
         # A guest must not use up the news that the session lost its state: the owner has to hear it too.
         cell.abandoned = self._on_shutdown is None
         if not execute.silent:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kernelexec.client.kernel import Kernel
+from kernelexec.languages import Languages
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
 from kernelexec.options import Options
@@ -16,6 +17,7 @@ class Provisioner(ABC):
 
     python_worker: str
     """The worker that runs Python cells."""
+    languages: Languages
     isolation: str
     """What keeps kernels from the host, or "none"."""
     packages: Sequence[str] = ()

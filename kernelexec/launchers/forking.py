@@ -11,6 +11,7 @@ from kernelexec import limits
 from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
 from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
+from kernelexec.languages import Languages, Machine
 from kernelexec.launchers.base import Provisioner
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
@@ -34,6 +35,9 @@ class ForkingProvisioner(Provisioner):
         # Forking after the data stack is loaded is safe only on Linux.
         kernel = options.kernel or (None if sys.platform == "linux" else "")
         self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
+        restricts_modules = isinstance(options, SandboxOptions) and options.allowed_modules is not None
+        env = {**os.environ, **(options.env or {})}
+        self.languages = Languages(Machine(self.python, self.python_worker, env, restricts_modules))
         self._options = options
         self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Template] = {}

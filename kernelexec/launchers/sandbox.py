@@ -16,6 +16,7 @@ from kernelexec.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
+from kernelexec.launchers.template import ENTRY_POINT
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
 
@@ -65,6 +66,9 @@ class _SandboxProvisioner(ForkingProvisioner):
         scratch.keep_out_of(exposed)
         for path, writable in exposed.items():
             self._check_exposure(path, writable)
+        for mount in self._mounts:
+            if mount.writable and self.isolation == "landlock" and (code := self._host_code_in(mount.path)):
+                raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
 
     def check_directory(self, directory: Path) -> None:
         self._check_exposure(directory, writable=True)
@@ -85,6 +89,29 @@ class _SandboxProvisioner(ForkingProvisioner):
         for mount in self._mounts:
             if self.isolation == "landlock" and not mount.writable and mount.path.resolve().is_relative_to(real):
                 raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
+
+    def _host_code_in(self, folder: Path) -> list[Path]:
+        """The interpreters and packages beneath `folder` that run outside the sandbox."""
+        packages = (Path(__file__).parent.parent, ENTRY_POINT.parent)
+        prefixes = (Path(sys.prefix), Path(self.python).parent.parent)
+        places = {
+            path.resolve() for path in (*packages, *(prefix / name for prefix in prefixes for name in ("bin", "lib")))
+        }
+        return sorted(path for path in places if path.is_relative_to(folder.resolve()) and path.exists())
+
+    def _expose_shared(self, kernel: Kernel, path: Path, writable: bool) -> list[tuple[str, str, bool]]:
+        real = path.resolve()
+        code = self._host_code_in(path) if writable else []
+        if code and self.isolation == "landlock":
+            kernel.add_notice(
+                f"The working directory is read-only: it holds {code[0].relative_to(real)}, which the host runs and "
+                "Landlock could not protect. To write files, choose another working directory."
+            )
+            return [(str(real), str(path), False)]
+        return [
+            (str(real), str(path), writable),
+            *((str(each), str(path / each.relative_to(real)), False) for each in code),
+        ]
 
     def _private_folders(self) -> list[Path]:
         return [self._scratch.parent, *(path.resolve() for path in [self._options.state_dir] if path)]
@@ -124,10 +151,12 @@ class _SandboxProvisioner(ForkingProvisioner):
             folder.mkdir(exist_ok=True)
         inside = {name: _INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
         exposures = [(str(path), inside[name], True) for name, path in own.items()]
-        exposures += [(str(mount.path.resolve()), str(mount.path), mount.writable) for mount in self._mounts]
+        exposures += [(os.path.realpath(path), path, False) for path in self.languages.runtime_paths]
+        for mount in self._mounts:
+            exposures += self._expose_shared(kernel, mount.path, mount.writable)
         if site.directory:
             inside["workspace"] = str(site.directory)
-            exposures.append((str(site.directory.resolve()), inside["workspace"], True))
+            exposures += self._expose_shared(kernel, site.directory, writable=True)
         kernel.exchange_inside = inside["exchange"]
         home = f"{inside['tmp']}/home"
         self._furnish_home(own["tmp"] / "home")

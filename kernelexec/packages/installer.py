@@ -24,15 +24,15 @@ class Wheelhouse:
     def __init__(self, preset: Sequence[str], new_folder: Callable[[str], Path]) -> None:
         self.preset = list(preset)
         self.new_folder = new_folder
-        self._preset_wheels: list[Wheel] | None = None
+        self._preset_wheels: dict[str, list[Wheel]] = {}
         self._turn = asyncio.Lock()
 
     async def fetch_preset(self, inventory: str) -> list[Wheel]:
-        """`inventory` is from a kernel that has run no cell, so the answer holds for every session."""
+        """`inventory` is the same for all new sessions, so they share one fetch."""
         async with self._turn:
-            if self._preset_wheels is None:
-                self._preset_wheels = await _fetch(self.preset, inventory, self.new_folder("wheels"))
-            return self._preset_wheels
+            if inventory not in self._preset_wheels:
+                self._preset_wheels[inventory] = await _fetch(self.preset, inventory, self.new_folder("wheels"))
+            return self._preset_wheels[inventory]
 
 
 class Installer:

@@ -57,6 +57,11 @@ class Archive:
         manifest = self.saved.manifest
         return max(self.saved.last_unsaved_cell() or 0, manifest.execution_count if manifest else 0)
 
+    @property
+    def languages(self) -> set[str]:
+        """Those whose variables are saved."""
+        return set(self.saved.manifest.parts if self.saved.manifest else ())
+
     def part(self, language: str) -> Part | None:
         return self.saved.manifest.parts.get(language) if self.saved.manifest else None
 

@@ -11,7 +11,6 @@ from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.sessions.blocking import TextCallback, check_callbacks
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
-from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 from kernelexec.sessions.pool import Pool
 
@@ -40,7 +39,7 @@ class AsyncSession:
         on_stderr: TextCallback | None = None,
     ) -> ExecutionResult:
         """Runs a cell. The callbacks may be plain or async functions."""
-        cell = Cell.check(code, language, timeout, atomic, input_files, env)
+        cell = self._handle.owner.cell(code, language, timeout, atomic, input_files, env)
         return await run_cell(self._handle, cell, on_stdout, on_stderr)
 
     def stream(
@@ -53,7 +52,7 @@ class AsyncSession:
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[Event, None]:
-        return _stream_cell(self._handle, Cell.check(code, language, timeout, atomic, input_files, env))
+        return _stream_cell(self._handle, self._handle.owner.cell(code, language, timeout, atomic, input_files, env))
 
     async def interrupt(self) -> bool:
         return await wait(self._handle.interrupt())
@@ -73,14 +72,14 @@ class AsyncSession:
     async def install(self, packages: str | Collection[str]) -> None:
         await wait(self._handle.install(packages))
 
-    async def set_variable(self, name: str, value: object) -> None:
-        await wait(self._handle.set_variable(name, value))
+    async def set_variable(self, name: str, value: object, *, language: str = "python") -> None:
+        await wait(self._handle.set_variable(name, value, language))
 
-    async def get_variable(self, name: str, default: Any = NO_DEFAULT) -> Any:
-        return await wait(self._handle.get_variable(name, default))
+    async def get_variable(self, name: str, default: Any = NO_DEFAULT, *, language: str = "python") -> Any:
+        return await wait(self._handle.get_variable(name, default, language))
 
-    async def variables(self) -> list[VariableInfo]:
-        return await wait(self._handle.submit(SessionCore.variables))
+    async def variables(self, *, language: str = "python") -> list[VariableInfo]:
+        return await wait(self._handle.variables(language))
 
     async def write_file(self, path: FilePath, content: bytes | str) -> None:
         await wait(self._handle.write_file(path, content))

@@ -9,7 +9,6 @@ from kernelexec.errors import OptionError
 from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
-from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 from kernelexec.sessions.pool import Pool
 
@@ -41,7 +40,10 @@ class Session:
     ) -> ExecutionResult:
         """Runs a cell. The callbacks get text as it is printed, in the calling thread."""
         return run_cell(
-            self._handle, Cell.check(code, language, timeout, atomic, input_files, env), on_stdout, on_stderr
+            self._handle,
+            self._handle.owner.cell(code, language, timeout, atomic, input_files, env),
+            on_stdout,
+            on_stderr,
         )
 
     def stream(
@@ -55,7 +57,7 @@ class Session:
         env: Mapping[str, str] | None = None,
     ) -> Generator[Event, None, None]:
         """Runs a cell and yields what happens, the result last. Closing the generator early interrupts the cell."""
-        return _stream_cell(self._handle, Cell.check(code, language, timeout, atomic, input_files, env))
+        return _stream_cell(self._handle, self._handle.owner.cell(code, language, timeout, atomic, input_files, env))
 
     def interrupt(self) -> bool:
         """Stops the running cell, and returns whether there was one."""
@@ -81,15 +83,15 @@ class Session:
         """Adds packages, such as `"scipy>=1.12"`, to this session alone. The host fetches their wheels."""
         self._handle.install(packages).result()
 
-    def set_variable(self, name: str, value: object) -> None:
-        self._handle.set_variable(name, value).result()
+    def set_variable(self, name: str, value: object, *, language: str = "python") -> None:
+        self._handle.set_variable(name, value, language).result()
 
-    def get_variable(self, name: str, default: Any = NO_DEFAULT) -> Any:
+    def get_variable(self, name: str, default: Any = NO_DEFAULT, *, language: str = "python") -> Any:
         """A copy of the live value. Without a default, a missing name raises `VariableNotFoundError`."""
-        return self._handle.get_variable(name, default).result()
+        return self._handle.get_variable(name, default, language).result()
 
-    def variables(self) -> list[VariableInfo]:
-        return self._handle.submit(SessionCore.variables).result()
+    def variables(self, *, language: str = "python") -> list[VariableInfo]:
+        return self._handle.variables(language).result()
 
     def write_file(self, path: FilePath, content: bytes | str) -> None:
         self._handle.write_file(path, content).result()

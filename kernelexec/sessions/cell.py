@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelexec import languages
 from kernelexec.errors import LimitError, OptionError
+from kernelexec.languages import Language
 from kernelexec.models import Event
 from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
 from kernelexec.sessions.seeds import Seed
@@ -32,7 +32,7 @@ class _Arguments(Arguments):
 @dataclass
 class Cell:
     code: str
-    language: str
+    language: Language
     timeout: float | None
     atomic: bool
     input_files: Mapping[Any, bytes | str]
@@ -47,7 +47,7 @@ class Cell:
     def check(
         cls,
         code: str,
-        language: str,
+        language: Language,
         timeout: float | None = None,
         atomic: bool = False,
         input_files: InputFiles | None = None,
@@ -60,9 +60,7 @@ class Cell:
         for name in filter(is_startup_variable, arguments.env or ()):
             raise OptionError(f"{name} is read when a kernel starts, so it belongs in the executor's env, not a call's")
         files: dict[Any, bytes | str] = dict(input_files or {})
-        return cls(
-            tidy_source(code), languages.resolve(language), arguments.timeout, atomic, files, arguments.env or {}
-        )
+        return cls(tidy_source(code), language, arguments.timeout, atomic, files, arguments.env or {})
 
 
 def tidy_source(code: str) -> str:

@@ -31,11 +31,13 @@ class CellRunner:
         runtime, report = self._runtime, self._report
         if cell.atomic and not runtime.timeline.depth:
             raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
+        if cell.atomic and cell.language.family != PYTHON:
+            raise UnsupportedError(f"atomic=True needs snapshots, which only Python has, not {cell.language.name}")
         timeout = cell.timeout or self._options.timeout
         transcript = Transcript(self._options.max_output, cell.on_event)
         runtime.was_rolled_back = False
         answer = await runtime.ask(
-            cell.language,
+            cell.language.family,
             lambda worker: self._execute(worker, cell, timeout, transcript),
             new_seeds=cell.seeds,
             is_cell=True,
@@ -82,9 +84,10 @@ class CellRunner:
         runtime = self._runtime
         if cell.input_files:
             await runtime.files.write_all(cell.input_files)
-        await runtime.files.begin_cell()
         # Seeds came with this call, and a rollback must not take them back.
-        snapshot = await runtime.timeline.take_snapshot(worker, runtime.execution_count)
+        is_python = cell.language.family == PYTHON
+        snapshot = await runtime.timeline.take_snapshot(worker, runtime.execution_count) if is_python else None
+        await runtime.files.begin_cell()
         if snapshot and snapshot.reply.died is not None:
             return snapshot
         if snapshot and cell.atomic and (problem := fault(snapshot)):
@@ -92,6 +95,7 @@ class CellRunner:
         if cell.stop_requested:
             return Answer(messages.Reply(), 0.0, "interrupted")
         request = {"type": "execute", "code": cell.code, "number": runtime.execution_count + 1, "env": cell.env}
+        request["language"] = cell.language.name
         self._running = worker.kernel
         try:
             answer = await worker.request(request, timeout, transcript.receive)
@@ -103,18 +107,19 @@ class CellRunner:
     async def _conclude(self, cell: Cell, answer: Answer) -> Changes:
         """Keeps or takes back what the cell did, and returns the changes to files that stand."""
         runtime, timeline = self._runtime, self._runtime.timeline
-        cause = _cause_for_rollback(cell, answer)
-        if answer.reply.died is None and cause and timeline.is_current:
-            await runtime.roll_back(cell.language, cause, is_cell=True)
+        language, cause = cell.language.family, _cause_for_rollback(cell, answer)
+        if language == PYTHON and answer.reply.died is None and cause and timeline.is_current:
+            await runtime.roll_back(language, cause, is_cell=True)
         if runtime.was_rolled_back:
             return Changes() if runtime.files.can_be_restored else await runtime.files.changes()
         changes = await runtime.files.changes()
-        runtime.on_change(cell.language)
-        if cell.language in runtime.languages:
+        runtime.on_change(language)
+        if language == PYTHON and language in runtime.languages:
             timeline.note_cell(runtime.execution_count)
             self.settle_later(after_cell=True)
         else:
             runtime.files.expect_changes()
+            await timeline.forget_steps(f"undo cannot pass the {cell.language.name} cell {runtime.execution_count}")
         return changes
 
 

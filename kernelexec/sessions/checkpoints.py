@@ -36,7 +36,7 @@ class Checkpoints:
         self._pause = CHECKPOINT_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
-        runtime.on_change = self._note_change
+        runtime.observers.append(self._note_change)
 
     async def save_now(self) -> None:
         """Only between calls. A checkpoint is not enough: a cell's threads may have gone on working since."""
@@ -50,8 +50,9 @@ class Checkpoints:
             pass
 
     def _note_change(self, language: str) -> None:
-        self._unsaved[language] += 1
-        self._changed.add(language)
+        if self._runtime.language(language).can_save:
+            self._unsaved[language] += 1
+            self._changed.add(language)
         self._archive.saved.note_unsaved_cell(self._runtime.execution_count)
         self._schedule()
 

@@ -8,7 +8,7 @@ from kernelexec.background import offload
 from kernelexec.client import messages
 from kernelexec.client.worker import fault
 from kernelexec.errors import KernelError, OptionError, UndoError, VariableError, VariableNotFoundError
-from kernelexec.languages import PYTHON
+from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.site import Site
 from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.sessions.archive import Archive
@@ -90,16 +90,21 @@ class SessionCore:
         answer = await runtime.ask(PYTHON, lambda worker: runtime.installer.install(worker.kernel, requirements))
         runtime.require_installed(answer)
 
-    async def set_variable(self, name: str, value: object) -> None:
-        require_sent(await self.runtime.ask(PYTHON, lambda worker: worker.set_variable(name, value)), name)
-        self.runtime.note_assignment(PYTHON, name)
-        self._cells.settle_later()
+    async def set_variable(self, name: str, value: object, language: Language) -> None:
+        if not language.holds(value):
+            raise VariableError(
+                f"The value of {name!r} cannot be sent: {language.name} cannot hold this {type(value).__name__}"
+            )
+        require_sent(await self.runtime.ask(language.family, lambda worker: worker.set_variable(name, value)), name)
+        self.runtime.note_assignment(language.family, name)
+        if language.family == PYTHON:
+            self._cells.settle_later()
 
-    async def get_variable(self, name: str) -> object:
+    async def get_variable(self, name: str, language: str) -> object:
         allow_pickle = self._kernels.provisioner.is_trusted
         found: list[object] = []
         answer = await self.runtime.ask(
-            PYTHON, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
+            language, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
         )
         if problem := fault(answer):
             raise VariableError(f"The value of {name!r} cannot be read: {problem}")
@@ -107,12 +112,12 @@ class SessionCore:
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
         return found[0]
 
-    async def variables(self) -> list[VariableInfo]:
-        return (await self.query({"type": "variables"})).variables
+    async def variables(self, language: str) -> list[VariableInfo]:
+        return (await self.query({"type": "variables"}, language)).variables
 
-    async def query(self, request: Message) -> messages.Reply:
-        """Asks the Python worker something that changes nothing."""
-        answer = await self.runtime.ask(PYTHON, lambda worker: worker.request(request))
+    async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
+        """Asks a worker something that changes nothing."""
+        answer = await self.runtime.ask(language, lambda worker: worker.request(request))
         if problem := fault(answer):
             raise KernelError(f"The kernel could not answer: {problem}")
         return answer.reply
@@ -120,7 +125,7 @@ class SessionCore:
     async def undo(self, steps: int) -> None:
         runtime = self.runtime
         if PYTHON not in runtime.languages:
-            raise UndoError("There is nothing to undo: no cell has run since the kernel started")
+            raise UndoError("There is nothing to undo: no Python cell has run since the kernel started")
         worker = runtime.worker(PYTHON)
         try:
             await runtime.timeline.undo(worker, steps)
@@ -132,7 +137,7 @@ class SessionCore:
 
     async def restart(self) -> None:
         archive = self._archive
-        unreadable = bool(archive and (archive.damage or (archive.part(PYTHON) and not self.runtime.languages)))
+        unreadable = bool(archive and (archive.damage or (archive.languages - self.runtime.languages)))
         await self.runtime.stop()
         if archive:
             async with archive.writing:
@@ -150,7 +155,11 @@ class SessionCore:
             (self.files.site.packages, fork.files.site.packages),
         ):
             await offload(copy_tree, source, target, MAX_FORKED_BYTES)
-        await save_live(self.runtime, fork._archive, PYTHON)
+        for language in sorted(self.runtime.languages | (self._archive.languages if self._archive else set())):
+            if self.runtime.language(language).can_save:
+                await save_live(self.runtime, fork._archive, language)
+            else:
+                fork._report.add(f"This session is a fork, which did not take along the state of {language}.")
         fork.runtime.execution_count = self.runtime.execution_count
         fork.runtime.seeds.inherit(self.runtime.seeds)
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from kernelexec import background
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
+from kernelexec.languages import PYTHON, Language, Languages
 from kernelexec.launchers import Launcher
-from kernelexec.models import ExecutionResult, FileInfo, SessionInfo
+from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.options import Arguments, Count
 from kernelexec.packages.names import check_requirements
 from kernelexec.sessions.cell import Cell, FilePath
@@ -53,6 +54,13 @@ class PoolHandle:
         future.add_done_callback(lambda _: self)  # Keeps the pool from being closed under the call.
         return future
 
+    @property
+    def languages(self) -> Languages:
+        return self.pool.supply.provisioner.languages
+
+    def cell(self, code: str, language: str, *arguments: Any, **options: Any) -> Cell:
+        return Cell.check(code, self.languages.get(language), *arguments, **options)
+
     def sessions(self) -> Future[list[SessionInfo]]:
         return self.submit(Pool.describe)
 
@@ -91,6 +99,11 @@ def check_session_id(session_id: str) -> str:
     if not isinstance(session_id, str):
         raise OptionError(f"Invalid session_id: it should be a string, not {type(session_id).__name__}")
     return session_id
+
+
+def _check_name_in(language: Language, name: str) -> str:
+    """Other languages have rules of their own, which their workers apply."""
+    return name if language.name != PYTHON and isinstance(name, str) and name else check_name(name)
 
 
 class _UndoArguments(Arguments):
@@ -158,16 +171,22 @@ class SessionHandle:
         requirements = check_requirements(packages)
         return self.submit(lambda session: session.install(requirements))
 
-    def set_variable(self, name: str, value: object) -> Future[None]:
-        name = check_name(name)
-        return self.submit(lambda session: session.set_variable(name, value))
+    def set_variable(self, name: str, value: object, language: str) -> Future[None]:
+        found = self.owner.languages.get(language)
+        name = _check_name_in(found, name)
+        return self.submit(lambda session: session.set_variable(name, value, found))
 
-    def get_variable(self, name: str, default: object) -> Future[Any]:
-        name = check_name(name)
+    def variables(self, language: str) -> Future[list[VariableInfo]]:
+        family = self.owner.languages.get(language).family
+        return self.submit(lambda session: session.variables(family))
+
+    def get_variable(self, name: str, default: object, language: str = PYTHON) -> Future[Any]:
+        found = self.owner.languages.get(language)
+        name = _check_name_in(found, name)
 
         async def get(session: SessionCore) -> object:
             try:
-                return await session.get_variable(name)
+                return await session.get_variable(name, found.family)
             except VariableNotFoundError:
                 if default is NO_DEFAULT:
                     raise

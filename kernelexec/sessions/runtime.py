@@ -7,14 +7,14 @@ from kernelexec.client import outcome
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.worker import Worker, died_while_idle, fault
 from kernelexec.errors import KernelError, PackageError, VariableError
-from kernelexec.languages import PYTHON
+from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.base import Provisioner
 from kernelexec.options import Options
 from kernelexec.packages.installer import Installer, Wheelhouse
 from kernelexec.sessions.archive import Archive
 from kernelexec.sessions.files import SessionFiles
 from kernelexec.sessions.report import Report
-from kernelexec.sessions.seeds import SeedBook
+from kernelexec.sessions.seeds import Seed, SeedBook
 from kernelexec.sessions.timeline import Timeline
 
 Ask = Callable[[Worker], Awaitable[Answer]]
@@ -50,13 +50,21 @@ class Runtime:
         """Those whose worker holds the session's state."""
         self.was_rolled_back = False
         """Whether the latest cell was."""
-        self.on_change: Callable[[str], None] = lambda language: None
+        self.observers: list[Callable[[str], None]] = []
+        """Each is told of a language whose state has changed."""
         self._kernels = kernels
         self._report = report
 
+    def language(self, name: str) -> Language:
+        return self._kernels.provisioner.languages.get(name)
+
     def worker(self, language: str) -> Worker:
         assert self.kernel
-        return Worker(self.kernel, self._kernels.provisioner.python_worker, self._kernels.options.timeout)
+        return Worker(self.kernel, self.language(language), self._kernels.options.timeout)
+
+    def on_change(self, language: str) -> None:
+        for observer in self.observers:
+            observer(language)
 
     async def ask(self, language: str, ask: Ask, *, new_seeds: Collection[str] = (), is_cell: bool = False) -> Answer:
         """Asks a ready worker. If it turns out to have died while idle, nothing ran, so its successor is asked."""
@@ -122,15 +130,16 @@ class Runtime:
             await self.lose(language, cause)
         return False
 
-    async def lose(self, language: str, cause: str) -> None:
+    async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
         await self._forget(language)
         part = self.archive.part(language) if self.archive else None
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
-        self._report.lost(f"{cause} The session now has a fresh kernel. {left}")
+        others = " Other languages keep their state." * bool(self.languages and alone)
+        self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
 
     async def lose_kernel(self, cause: str) -> None:
         for language in sorted(self.languages):
-            await self.lose(language, cause)
+            await self.lose(language, cause, alone=False)
         await self.stop()
 
     async def stop(self) -> None:
@@ -148,9 +157,10 @@ class Runtime:
             await self.timeline.forget_steps("the kernel was restarted")
 
     async def _begin(self, worker: Worker, language: str) -> None:
-        await worker.start()
         if self.installer.lacks_preset:
+            await self.worker(PYTHON).start()
             self.require_installed(await self.installer.install_preset(worker.kernel))
+        await worker.start()
         part = await self.archive.load(worker, language) if self.archive else None
         self.languages.add(language)
         if part:
@@ -161,6 +171,9 @@ class Runtime:
     async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:
         """Whether the worker has all of them now. A recovery on the way takes back those that were sent."""
         for seed in self.seeds.unsent(language):
+            if not worker.language.holds(seed.value):
+                self._pass_over(seed, language)
+                continue
             answer = None
             try:
                 answer = await worker.set_variable(seed.name, seed.value)
@@ -170,13 +183,22 @@ class Runtime:
                     self.seeds.mark_sent(language, seed)
                     self.note_assignment(language, None)
             except VariableError as error:
-                self.seeds.withdraw(seed)
-                if seed.name in new_seeds:
-                    raise
-                self._report.add(str(error))
+                if language != PYTHON:
+                    self._pass_over(seed, language)
+                else:
+                    self.seeds.withdraw(seed)
+                    if seed.name in new_seeds:
+                        raise
+                    self._report.add(str(error))
             if answer and answer.reply.died is not None:
                 return False
         return True
+
+    def _pass_over(self, seed: Seed, language: str) -> None:
+        self.seeds.mark_sent(language, seed)
+        self._report.add(
+            f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
+        )
 
 
 def require_sent(answer: Answer, name: str) -> None:

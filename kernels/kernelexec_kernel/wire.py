@@ -24,6 +24,13 @@ def encode(message: Message) -> bytes:
     return dumps(message).encode("ascii") + b"\n"
 
 
+def weight(value: object) -> int:
+    """Its size as JSON, plus an allowance for each item, since `[]` takes twenty times its bytes once parsed."""
+    text = dumps(value)
+    items = 0 if isinstance(value, str) else text.count(",") + text.count(":") + 3 * (text.count("[") + text.count("{"))
+    return len(text) + 5 * items
+
+
 class Decoder:
     """Turns a byte stream into messages, holding at most one message's worth."""
 

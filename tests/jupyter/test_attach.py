@@ -3,7 +3,6 @@ import json
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import zmq
@@ -111,12 +110,12 @@ def test_a_client_cannot_end_the_session(session, client):
     assert session.get_variable("x") == 2
 
 
-def test_client_and_owner_both_hear_of_lost_state(session, client):
+def test_client_and_owner_both_hear_of_a_rollback(session, client):
     reply, published = run(client, "import os; os._exit(3)")
     assert reply["ename"] == "Crash"
-    assert any(each.get("name") == "stderr" and "restarted" in each["text"] for _, each in published)
+    assert any(each.get("name") == "stderr" and "rolled back" in each["text"] for _, each in published)
     assert "stream" not in dict(run(client, "1")[1])
-    assert session.run("1").state == "lost"
+    assert any("rolled back" in notice for notice in session.run("1").notices)
 
 
 def test_bad_messages_do_no_harm(session, client):
@@ -171,8 +170,8 @@ with kernelexec.UnsafeLocalCodeExecutor() as executor:
 
 def test_a_client_waits_for_the_owners_cell_and_cannot_interrupt_it(session, client):
     code = "import os, time\nprint('waiting', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)"
-    session.run("import os; folder = os.getcwd()")
-    signal_file = Path(session.get_variable("folder")) / "go"
+    session.run("pass")
+    signal_file = session._handle.owner.pool.find(session.session_id).files.site.workspace / "go"
     with contextlib.closing(session.stream(code)) as events:
         next(events)
         client.execute("ran = True")

@@ -9,7 +9,6 @@ from support import cases, printed
 SEND = """
 import os, stat, time
 def send(data):
-    display('The front has read all that came before.')
     for descriptor in range(3, 64):
         if os.path.exists(descriptor) and stat.S_ISSOCK(os.stat(descriptor).st_mode):
             with open(descriptor, 'wb', closefd=False) as link:

@@ -250,14 +250,16 @@ def test_a_read_only_mount_in_the_working_directory_cannot_be_replaced(make_sand
 
 
 def test_an_interpreter_in_the_working_directory(make_sandbox, way, tmp_path):
-    """Landlock cannot make an exception inside a writable folder, and the manual says so."""
+    """Landlock cannot make an exception inside a writable folder, so there all of it is read-only."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     packages = next(tmp_path.glob("venv/lib/*/site-packages"))
     (packages / "host.pth").write_text(str(Path(pytest.__file__).parents[1]))
     with make_sandbox(python=tmp_path / "venv", working_directory=tmp_path) as executor:
         inside = executor.session("a")
+        assert any("read-only" in notice for notice in inside.run("1").notices) == way.startswith("landlock")
+        assert succeeds(inside, "Path('new').touch()") != way.startswith("landlock")
         for probe in (f"Path({str(packages)!r}, 'new').touch()", "os.rename('venv', 'moved')"):
-            assert succeeds(inside, probe) == way.startswith("landlock")
+            assert not succeeds(inside, probe)
 
 
 def test_the_host_follows_no_link_and_waits_on_no_pipe(inside, secret):

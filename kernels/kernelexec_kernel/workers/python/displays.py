@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from json import dumps, loads  # By name, since cells patch the module.
@@ -12,6 +13,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 
 from kernelexec_kernel.text import shorten
+from kernelexec_kernel.wire import weight
 from kernelexec_kernel.workers.python import attribution
 from kernelexec_kernel.workers.python.link import link
 
@@ -62,7 +64,7 @@ def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
     truncated = isinstance(text, str) and len(text) > _LONGEST_TEXT
     if truncated:
         entries["text/plain"] = shorten(entries["text/plain"], _LONGEST_TEXT)
-    sizes = {mime_type: len(dumps(value)) for mime_type, value in entries.items()}
+    sizes = {mime_type: weight(value) for mime_type, value in entries.items()}
     room = MAX_DISPLAY_BYTES
     for mime_type in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[mime_type]
@@ -122,6 +124,13 @@ class ResultHook(DisplayHook):
     def quiet(self) -> bool:
         shell: Any = self.shell
         return ";" in "".join(shell.history_manager.input_hist_parsed[-1:]) and bool(super().quiet())
+
+    def compute_format_data(self, result: Any) -> Any:
+        # Asking a dozen formatters about a number would take a third of a small cell's time.
+        if type(result) in (bool, int, str):
+            with contextlib.suppress(ValueError):  # An integer with too many digits.
+                return {"text/plain": repr(result)}, {}
+        return super().compute_format_data(result)
 
     def write_output_prompt(self) -> None:
         """There is no prompt."""

@@ -18,8 +18,8 @@ class _Anonymous:
     SEM_VALUE_MAX = _Named.SEM_VALUE_MAX
     _rebuild = _Named._rebuild
 
-    def __init__(self, kind: int, value: int, maxvalue: int, name: str, forking: bool) -> None:
-        if not forking:
+    def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
+        if not unlink:  # The name has to last, for a spawned process to open.
             raise PermissionError('in this sandbox only multiprocessing\'s "fork" start method has locks')
         self._memory = mmap.mmap(-1, mmap.PAGESIZE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))

@@ -69,7 +69,7 @@ class _Server:
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
         self._recover: Callable[[], Message] = dict
-        saving.remember_start()
+        saving.remember_start(settings["packages"])
 
     def take_snapshot(self) -> None:
         try:

@@ -76,5 +76,6 @@ class StandardStreams:
             setattr(sys, name, stream)
             if stream.writable():
                 with contextlib.suppress(OSError):
-                    stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)
+                    if (stream.encoding, stream.errors, stream.write_through) != ("utf-8", "replace", True):
+                        stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)
                     os.set_blocking(stream.fileno(), True)

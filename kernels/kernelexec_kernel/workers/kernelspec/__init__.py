@@ -1,6 +1,7 @@
 """The worker `kernelspec:NAME`: a bridge between the front and an installed Jupyter kernel.
 
-With no name it runs this interpreter's stock ipykernel. Nothing here needs Linux.
+In place of the name it takes a spec's folder and program, as a JSON list. With neither it runs this interpreter's
+stock ipykernel. Nothing here needs Linux.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.bridge import Bridge
-from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
+from kernelexec_kernel.workers.kernelspec.process import KernelProcess
+from kernelexec_kernel.workers.kernelspec.specs import StartError, load
 
 __all__ = ["main", "prepare"]
 
@@ -25,8 +27,9 @@ def prepare() -> list[Callable[[], object]]:
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     scratch = os.environ["TMPDIR"] if "sandbox" in settings else _template_folder
+    exposed = [target for _, target, writable in settings.get("sandbox", {}).get("exposures", ()) if not writable]
     try:
-        code = Bridge(channel, KernelProcess(argument, scratch)).serve()
+        code = Bridge(channel, KernelProcess(load(argument, exposed), scratch)).serve()
     except StartError as error:
         os.write(2, f"{error}\n".encode(errors="replace"))
         code = 1

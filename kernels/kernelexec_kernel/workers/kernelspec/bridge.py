@@ -11,7 +11,8 @@ from kernelexec_kernel.workers.kernelspec import ipython
 from kernelexec_kernel.workers.kernelspec.connection import Connection
 from kernelexec_kernel.workers.kernelspec.dialect import Dialect
 from kernelexec_kernel.workers.kernelspec.output import Output
-from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
+from kernelexec_kernel.workers.kernelspec.process import KernelProcess
+from kernelexec_kernel.workers.kernelspec.specs import StartError
 
 INTERRUPT_SIGNAL = signal.SIGUSR1
 

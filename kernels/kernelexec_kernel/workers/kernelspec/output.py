@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from kernelexec_kernel.text import shorten
-from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.wire import Channel, Message, weight
 
 MAX_DISPLAY_BYTES = 16 * 2**20
 _CHUNK = 2**20
@@ -63,13 +62,13 @@ def _fit(data: Message, metadata: Message) -> Message:
     text = data.get("text/plain")
     truncated = isinstance(text, str) and len(text) > _CHUNK
     kept = {**data, "text/plain": shorten(data["text/plain"], _CHUNK)} if truncated else dict(data)
-    sizes = {mime_type: len(json.dumps(value)) for mime_type, value in kept.items()}
+    sizes = {mime_type: weight(value) for mime_type, value in kept.items()}
     while sum(sizes.values()) > MAX_DISPLAY_BYTES:
         largest = max(sizes, key=sizes.__getitem__)
         del sizes[largest], kept[largest]
     return {
         "data": kept,
-        "metadata": metadata if len(json.dumps(metadata)) <= MAX_DISPLAY_BYTES else {},
+        "metadata": metadata if weight(metadata) <= MAX_DISPLAY_BYTES else {},
         "dropped": [mime_type for mime_type in data if mime_type not in kept],
         "truncated": truncated,
     }

@@ -7,47 +7,39 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from typing import Any
 
-from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.workers.kernelspec import ipython
+from kernelexec_kernel.workers.kernelspec.specs import StartError
 
 # A socket's whole path has to fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 80
 
 
-class StartError(Exception):
-    """Why a kernel could not be started."""
+class _OneSpec(KernelSpecManager):
+    def __init__(self, spec: KernelSpec) -> None:
+        super().__init__()
+        self._spec = spec
 
-
-class _Specs(KernelSpecManager):
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        try:
-            return super().get_kernel_spec(kernel_name)
-        except NoSuchKernel:
-            installed = ", ".join(sorted(self.find_kernel_specs())) or "none"
-            raise StartError(f"No Jupyter kernel is named {kernel_name!r}. Installed: {installed}.") from None
-
-
-class _OwnInterpreter(KernelSpecManager):
-    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        return KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
+        return self._spec
 
 
 class KernelProcess:
-    def __init__(self, name: str, scratch: str | None) -> None:
+    def __init__(self, spec: KernelSpec, scratch: str | None) -> None:
         """`scratch` is a folder that the host removes, which covers a session that is killed while it starts."""
+        name = os.path.basename(spec.resource_dir) or "python3"
         self._folder = _private_folder(scratch)
         lifeline = _start_watchdog(self._folder)
         try:
             self._manager = KernelManager(
-                kernel_name=name or "python3",
-                kernel_spec_manager=_Specs() if name else _OwnInterpreter(),
+                kernel_name=name,
+                kernel_spec_manager=_OneSpec(spec),
                 transport="ipc",
                 ip=os.path.join(self._folder, "s"),
                 connection_file=os.path.join(self._folder, "connection.json"),
@@ -56,14 +48,12 @@ class KernelProcess:
             self._manager.start_kernel(stdin=subprocess.DEVNULL, env={**os.environ, **ipython.configure(self._folder)})
             provisioner: Any = self._manager.provisioner
             self._process: subprocess.Popen[bytes] = provisioner.process
-        except StartError:
-            raise
         except Exception as error:
             raise StartError(f"The Jupyter kernel {name!r} could not be launched: {error}") from error
         os.write(lifeline, str(self._process.pid).encode())
         self.session = self._manager.session
         self.session.digest_history_size = 0  # It grows to megabytes, and nobody else can connect.
-        self.takes_signals = getattr(self._manager.kernel_spec, "interrupt_mode", "signal") == "signal"
+        self.takes_signals = spec.interrupt_mode == "signal"
 
     @property
     def exit_code(self) -> int | None:

@@ -78,6 +78,10 @@ def test_one_image_for_a_plot(r, code, count):
     assert (len(result.images), result.errors) == (count, "")
 
 
+def test_a_prompt_gets_an_empty_answer(r):
+    assert r("cat(nchar(readline('Name?')))").output == "0"
+
+
 def test_the_workspace_is_shared(r, r_session):
     r_session.run("open('in.txt', 'w').write('7\\n')")
     r("writeLines(paste0(readLines('in.txt'), '!'), 'out.txt')")

@@ -23,6 +23,7 @@ class Connection:
         self._signalled = watch_children()
         self._shell = self._connect("shell", zmq.DEALER)
         self._control = self._connect("control", zmq.DEALER)
+        self._stdin = self._connect("stdin", zmq.DEALER)
         self._iopub = self._connect("iopub", zmq.SUB)
         self._iopub.subscribe(b"")
 
@@ -45,7 +46,7 @@ class Connection:
     def wait(self, seconds: float | None, also: int | None = None) -> bool:
         """Waits for a message, a signal or the kernel's end. Returns whether the descriptor `also` can be read."""
         poller = zmq.Poller()
-        for source in (self._shell, self._control, self._iopub, self._signalled, also):
+        for source in (self._shell, self._control, self._iopub, self._stdin, self._signalled, also):
             if source is not None:
                 poller.register(source, zmq.POLLIN)
         ready = dict(poller.poll(None if seconds is None else max(1, round(seconds * 1000))))
@@ -56,7 +57,7 @@ class Connection:
     def receive(self) -> Iterator[Message]:
         """Messages that have arrived, on any channel."""
         session = self._kernel.session
-        for socket in (self._iopub, self._shell, self._control):
+        for socket in (self._iopub, self._shell, self._control, self._stdin):
             for _ in range(_BATCH):
                 try:
                     frames = socket.recv_multipart(zmq.NOBLOCK)
@@ -66,11 +67,16 @@ class Connection:
                     message = session.deserialize(session.feed_identities(frames)[1])
                 except (ValueError, TypeError, KeyError) as error:
                     os.write(2, f"A damaged message from the kernel was dropped: {error!s:.200}\n".encode())
+                    continue
+                if socket is self._stdin:  # Some kernels ask although they were told not to, and would wait for ever.
+                    session.send(socket, "input_reply", {"value": ""}, message)
                 else:
                     yield message
 
     def _connect(self, channel: str, kind: int) -> zmq.Socket[bytes]:
         socket: zmq.Socket[bytes] = self._context.socket(kind)
+        if channel in ("shell", "stdin"):  # A kernel asks for input by the shell's identity.
+            socket.identity = self._kernel.session.bsession
         socket.rcvhwm = 0  # With a limit, the kernel silently drops what does not fit, idle included.
         socket.reconnect_ivl = _RECONNECT_MILLISECONDS
         socket.immediate = channel == "control"  # Writable then means connected.

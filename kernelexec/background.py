@@ -1,4 +1,4 @@
-"""The one private event loop on which the engine runs, and its threads for blocking work."""
+"""The private event loop on which the engine runs, and its threads for blocking work."""
 
 import asyncio
 import io
@@ -14,20 +14,20 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 _starting = threading.Lock()
-_loop: asyncio.AbstractEventLoop | None = None
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
 _tasks: set[asyncio.Task[Any]] = set()
 _lifelines: weakref.WeakSet[socket.socket | io.IOBase] = weakref.WeakSet()
 
 
-def get_loop() -> asyncio.AbstractEventLoop:
-    global _loop
-    if _loop is None:
+def get_loop(purpose: str = "engine") -> asyncio.AbstractEventLoop:
+    """Users' coroutines get a loop of their own, since one that blocks would stall every session."""
+    if purpose not in _loops:
         with _starting:
-            if _loop is None:
+            if purpose not in _loops:
                 loop = asyncio.SelectorEventLoop()
-                threading.Thread(target=loop.run_forever, name="kernelexec", daemon=True).start()
-                _loop = loop
-    return _loop
+                threading.Thread(target=loop.run_forever, name=f"kernelexec-{purpose}", daemon=True).start()
+                _loops[purpose] = loop
+    return _loops[purpose]
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -80,8 +80,9 @@ def close_in_forks(*resources: socket.socket | io.IOBase) -> None:
 
 
 def _reset_in_child() -> None:
-    global _loop, _starting
-    _loop, _starting = None, threading.Lock()
+    global _starting
+    _starting = threading.Lock()
+    _loops.clear()
     for resource in list(_lifelines):
         resource.close()
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from kernelexec.errors import OptionError
+from kernelexec.tools import Tool, check_tools
 
 _READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLOTLIB|OMP_|OPENBLAS_|MKL_).*|.*_THREADS")
 
@@ -47,7 +48,7 @@ AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
 class Arguments(BaseModel):
     """Keyword arguments whose faults are reported as `OptionError`."""
 
-    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     @classmethod
     def check(cls, **arguments: Any) -> Self:
@@ -87,3 +88,4 @@ class Options(Arguments):
     undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
     """None is 1 where the kernel has snapshots, and 0 elsewhere."""
     state_dir: AbsolutePath | None = None
+    tools: Annotated[dict[str, Tool], PlainValidator(check_tools)] = Field(default_factory=dict)

@@ -99,7 +99,9 @@ class Kernel:
     async def connect(self, connection: socket.socket, settings: Message) -> bool:
         """Whether a kernel turned up at the other end of `connection`."""
         await self._link.open(connection)
-        self._link.send({"type": "settings", "max_output": self._max_output, **settings})
+        self._link.send(
+            {"type": "settings", "max_output": self._max_output, "exchange": self.exchange_inside, **settings}
+        )
         timer = asyncio.get_running_loop().call_later(START_SECONDS, self._link.end, "did not answer in time")
         await self._spawned.wait()
         timer.cancel()
@@ -163,6 +165,10 @@ class Kernel:
         if self.is_alive:
             await asyncio.wait([saving], timeout=timeout + LAST_DEADLINE_SECONDS)
         return Answer(saving.result() if saving.done() else messages.Reply(died=_KILLED), 0.0, failure=self.failure)
+
+    def tell(self, message: Message) -> None:
+        """Sends something that gets no reply."""
+        self._link.send(message)
 
     def stop(self, reason: StopReason) -> None:
         """Interrupts the running request, if there is one."""

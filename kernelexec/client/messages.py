@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from kernelexec.models import ErrorInfo, VariableInfo
+from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
 from kernelexec_kernel import wire
 from kernelexec_kernel.wire import Message, ProtocolError
 
@@ -105,6 +105,15 @@ class Clear(_Message):
     wait: bool = False
 
 
+class Call(_Message):
+    """A cell calls a host function."""
+
+    type: Literal["call"]
+    number: int
+    tool: Sentence
+    file: Sentence
+
+
 class Unsaved(_Message):
     name: Sentence
     reason: Sentence
@@ -124,6 +133,7 @@ class Reply(_Message):
     notices: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
     chart_files: Texts = Field(default_factory=list)
     variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
+    changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
     matches: Texts = Field(default_factory=list)
     start: int = 0
     text: str = ""
@@ -137,7 +147,7 @@ class Saved(_Message):
     reply: Reply
 
 
-Output = Stream | Shown | Clear
+Output = Stream | Shown | Clear | Call
 KernelMessage = Spawned | Failed | Output | Reply | Saved
 
 

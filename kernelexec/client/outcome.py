@@ -55,6 +55,7 @@ def build_result(
         images=_with_image_files(transcript.images, files, answer.reply.chart_files),
         displays=transcript.displays,
         files=files,
+        variables=[] if state == "rolled_back" else answer.reply.changed,
         background_output=background.render(),
         truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
         notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices])),

@@ -49,6 +49,9 @@ class Transcript:
     def images(self) -> list[Image]:
         return [piece.image for piece in self._pieces if isinstance(piece, _Shown) and piece.image]
 
+    def in_order(self) -> list[str | Display]:
+        return [piece.display if isinstance(piece, _Shown) else piece.render() for piece in self._pieces]
+
     def output(self) -> BoundedText:
         output = BoundedText(self._max_output)
         for piece in self._pieces:
@@ -66,7 +69,7 @@ class Transcript:
             self._emit(ClearEvent(wait=message.wait), 0)
         elif isinstance(message, messages.Stream):
             self._print(message)
-        else:
+        elif isinstance(message, messages.Shown):
             self._show(message)
 
     def _print(self, message: messages.Stream) -> None:

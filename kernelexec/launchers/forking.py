@@ -91,7 +91,7 @@ class ForkingProvisioner(Provisioner):
     async def _fork(self, template: Template, site: Site) -> Kernel | None:
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
-        settings = self._settings(kernel, site)
+        settings = self._settings(kernel, site) | {"tools": [tool.describe() for tool in self._options.tools.values()]}
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)
@@ -123,7 +123,7 @@ class ForkingProvisioner(Provisioner):
             own=[site.folder, kernel.folder],
             temporary=[kernel.folder / "tmp", kernel.folder / "shm"],
             shared=[path.resolve() for path in shared if path],
-            free=[site.folder / "history"],
+            free=[site.history, site.journal.parent],
         )
         return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders)
 

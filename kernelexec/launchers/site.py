@@ -16,6 +16,7 @@ class Site:
     def create(cls, folder: Path, directory: Path | None) -> Self:
         site = cls(folder, directory)
         site.packages.mkdir(exist_ok=True)
+        site.journal.parent.mkdir(exist_ok=True)
         if directory is None:
             site.workspace.mkdir(exist_ok=True)
         return site
@@ -28,3 +29,12 @@ class Site:
     def packages(self) -> Path:
         """Packages installed for this session alone."""
         return self.folder / "packages"
+
+    @property
+    def history(self) -> Path:
+        """Copies of the workspace's files, for undo."""
+        return self.folder / "history"
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "journal" / "cells.jsonl"

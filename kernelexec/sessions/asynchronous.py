@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncGenerator, Collection, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from kernelexec.background import wait
 from kernelexec.launchers import Launcher
@@ -13,6 +13,9 @@ from kernelexec.sessions.blocking import TextCallback, check_callbacks
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 from kernelexec.sessions.pool import Pool
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 
 class AsyncSession:
@@ -80,6 +83,12 @@ class AsyncSession:
 
     async def variables(self, *, language: str = "python") -> list[VariableInfo]:
         return await wait(self._handle.variables(language))
+
+    async def describe(self, max_chars: int = 4000) -> str:
+        return await wait(self._handle.describe(max_chars))
+
+    async def to_notebook(self) -> "NotebookNode":
+        return await wait(self._handle.to_notebook())
 
     async def write_file(self, path: FilePath, content: bytes | str) -> None:
         await wait(self._handle.write_file(path, content))
@@ -153,7 +162,7 @@ async def _stream_cell(session: SessionHandle, cell: Cell, *, live: bool = True)
         with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
             loop.call_soon_threadsafe(events.put_nowait, event)
 
-    cell.on_event = deliver if live else None
+    cell.on_event, cell.loop = deliver if live else None, loop
     result = session.run(cell)
     try:
         result.add_done_callback(lambda _: deliver(None))

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 from collections.abc import Callable, Collection, Generator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from kernelexec.errors import OptionError
 from kernelexec.launchers import Launcher
@@ -11,6 +11,9 @@ from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, Ses
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 from kernelexec.sessions.pool import Pool
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 TextCallback = Callable[[str], object]
 
@@ -92,6 +95,14 @@ class Session:
 
     def variables(self, *, language: str = "python") -> list[VariableInfo]:
         return self._handle.variables(language).result()
+
+    def describe(self, max_chars: int = 4000) -> str:
+        """The variables and files in a few lines, for a prompt."""
+        return self._handle.describe(max_chars).result()
+
+    def to_notebook(self) -> "NotebookNode":
+        """The cells so far with their outputs, as a notebook that `nbformat.write` or `json.dump` can save."""
+        return self._handle.to_notebook().result()
 
     def write_file(self, path: FilePath, content: bytes | str) -> None:
         self._handle.write_file(path, content).result()

@@ -1,5 +1,7 @@
 """One call to run code: its checked arguments, and the means to stop it."""
 
+import asyncio
+import contextvars
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -39,6 +41,10 @@ class Cell:
     env: dict[str, str]
     seeds: Mapping[str, Seed] = field(default_factory=dict)
     on_event: Callable[[Event], None] | None = None
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """The caller's, in which tools run."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """An async caller's."""
     stop_requested: bool = False
     abandoned: bool = False
     """Nobody will read the result."""

@@ -12,18 +12,23 @@ from kernelexec.languages import PYTHON
 from kernelexec.models import ExecutionResult
 from kernelexec.options import Options
 from kernelexec.sessions.cell import Cell
+from kernelexec.sessions.journal import Journal
 from kernelexec.sessions.report import Report
 from kernelexec.sessions.runtime import Runtime
+from kernelexec.sessions.tables import FrameLender
+from kernelexec.sessions.tools import ToolCalls
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
 
 
 class CellRunner:
-    def __init__(self, session_id: str, runtime: Runtime, options: Options, report: Report) -> None:
+    def __init__(self, session_id: str, runtime: Runtime, options: Options, report: Report, journal: Journal) -> None:
+        self._journal = journal
         self._session_id = session_id
         self._runtime = runtime
         self._options = options
         self._report = report
+        self._frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
         self._settling: asyncio.Task[None] | None = None
 
@@ -36,6 +41,7 @@ class CellRunner:
         timeout = cell.timeout or self._options.timeout
         transcript = Transcript(self._options.max_output, cell.on_event)
         runtime.was_rolled_back = False
+        await self._frames.lend(cell)
         answer = await runtime.ask(
             cell.language.family,
             lambda worker: self._execute(worker, cell, timeout, transcript),
@@ -56,6 +62,8 @@ class CellRunner:
             session_id=self._session_id,
         )
         report.close(was_read=not cell.abandoned)
+        if answer.reply.started:
+            await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result
 
     def interrupt(self) -> None:
@@ -96,10 +104,19 @@ class CellRunner:
             return Answer(messages.Reply(), 0.0, "interrupted")
         request = {"type": "execute", "code": cell.code, "number": runtime.execution_count + 1, "env": cell.env}
         request["language"] = cell.language.name
+        calls = ToolCalls(self._options.tools, worker.kernel, cell.context, cell.loop)
+
+        def receive(output: messages.Output) -> None:
+            if isinstance(output, messages.Call):
+                calls.start(output)
+            else:
+                transcript.receive(output)
+
         self._running = worker.kernel
         try:
-            answer = await worker.request(request, timeout, transcript.receive)
+            answer = await worker.request(request, timeout, receive)
         finally:
+            calls.abandon()
             self._running = None
         runtime.execution_count += answer.reply.started
         return answer

@@ -1,5 +1,6 @@
 """One session. The pool lets in one call at a time."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from kernelexec.background import offload
 from kernelexec.client import messages
 from kernelexec.client.worker import fault
-from kernelexec.errors import KernelError, OptionError, UndoError, VariableError, VariableNotFoundError
+from kernelexec.errors import KernelError, LimitError, OptionError, UndoError, VariableError, VariableNotFoundError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.site import Site
 from kernelexec.models import ExecutionResult, VariableInfo
@@ -16,6 +17,8 @@ from kernelexec.sessions.cell import Cell
 from kernelexec.sessions.cells import CellRunner
 from kernelexec.sessions.checkpoints import Checkpoints, InTurn, save_live
 from kernelexec.sessions.files import SessionFiles
+from kernelexec.sessions.journal import Journal
+from kernelexec.sessions.overview import overview
 from kernelexec.sessions.report import Report
 from kernelexec.sessions.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.sessions.seeds import Seed, SeedBook
@@ -44,7 +47,8 @@ class SessionCore:
         self._report = report
         self._archive = archive
         self._cell: Cell | None = None
-        self._cells = CellRunner(session_id, self.runtime, kernels.options, report)
+        self.journal = Journal(site.journal)
+        self._cells = CellRunner(session_id, self.runtime, kernels.options, report, self.journal)
         self._checkpoints = Checkpoints(self.runtime, archive, report, in_turn) if archive and in_turn else None
 
     @property
@@ -115,6 +119,17 @@ class SessionCore:
     async def variables(self, language: str) -> list[VariableInfo]:
         return (await self.query({"type": "variables"}, language)).variables
 
+    async def describe(self, max_chars: int) -> str:
+        variables: dict[str, list[VariableInfo]] = {}
+        for language in dict.fromkeys([PYTHON, *sorted(self._languages_with_state())]):
+            # A kernelspec's kernel may have no way to list them.
+            with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
+                variables[language] = await self.variables(language)
+        files = None
+        with contextlib.suppress(LimitError):
+            files = await offload(self.files.folder.list)
+        return overview(variables, files, max_chars)
+
     async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
         """Asks a worker something that changes nothing."""
         answer = await self.runtime.ask(language, lambda worker: worker.request(request))
@@ -128,7 +143,7 @@ class SessionCore:
             raise UndoError("There is nothing to undo: no Python cell has run since the kernel started")
         worker = runtime.worker(PYTHON)
         try:
-            await runtime.timeline.undo(worker, steps)
+            self.journal.mark_undone(await runtime.timeline.undo(worker, steps))
         except UndoError:
             if worker.kernel.is_alive and not worker.is_running:
                 await runtime.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
@@ -155,11 +170,12 @@ class SessionCore:
             (self.files.site.packages, fork.files.site.packages),
         ):
             await offload(copy_tree, source, target, MAX_FORKED_BYTES)
-        for language in sorted(self.runtime.languages | (self._archive.languages if self._archive else set())):
+        for language in sorted(self._languages_with_state()):
             if self.runtime.language(language).can_save:
                 await save_live(self.runtime, fork._archive, language)
             else:
                 fork._report.add(f"This session is a fork, which did not take along the state of {language}.")
+        await offload(self.journal.copy_to, fork.journal)
         fork.runtime.execution_count = self.runtime.execution_count
         fork.runtime.seeds.inherit(self.runtime.seeds)
 
@@ -176,7 +192,10 @@ class SessionCore:
         if self._archive and (delete or not self.is_durable):
             await offload(self._archive.saved.delete)
         elif self._archive:
-            await offload(remove_tree, self.files.site.folder / "history")
+            await offload(remove_tree, self.files.site.history)
             self._archive.saved.close()
         else:
             await offload(remove_tree, self.files.site.folder)
+
+    def _languages_with_state(self) -> set[str]:
+        return self.runtime.languages | (self._archive.languages if self._archive else set())

@@ -25,7 +25,7 @@ class SessionFiles:
         self._history: FileHistory | None = None
         self._recorded_at = 0.0
         if undo_bytes is not None and site.directory is None:
-            self._history = FileHistory(self.folder, site.folder / "history", undo_bytes)
+            self._history = FileHistory(self.folder, site.history, undo_bytes)
 
     @property
     def can_be_restored(self) -> bool:

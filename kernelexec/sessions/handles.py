@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelexec import background
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
@@ -19,6 +19,9 @@ from kernelexec.sessions.cell import Cell, FilePath
 from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.pool import Pool
 from kernelexec.sessions.seeds import Seed, check_name
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 T = TypeVar("T")
 
@@ -108,6 +111,10 @@ def _check_name_in(language: Language, name: str) -> str:
 
 class _UndoArguments(Arguments):
     steps: Count
+
+
+class _DescribeArguments(Arguments):
+    max_chars: Count
 
 
 class SessionHandle:
@@ -204,6 +211,13 @@ class SessionHandle:
             return exists
 
         return self.owner.submit(offer)
+
+    def describe(self, max_chars: int) -> Future[str]:
+        _DescribeArguments.check(max_chars=max_chars)
+        return self.submit(lambda session: session.describe(max_chars))
+
+    def to_notebook(self) -> "Future[NotebookNode]":
+        return self.submit(lambda session: background.offload(session.journal.to_notebook))
 
     def write_file(self, path: FilePath, content: bytes | str) -> Future[None]:
         return self.submit(lambda session: session.files.write_all({path: content}))

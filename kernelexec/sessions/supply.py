@@ -33,10 +33,12 @@ class Supply:
         self._scratch = Scratch()
         self.provisioner = launcher._provision(options, self._scratch)
         self.wheelhouse = Wheelhouse(self.provisioner.packages, self._scratch.new_folder)
-        has_snapshots = self.provisioner.python_worker == "python"
-        if options.undo_depth and not has_snapshots:
+        is_built_in = self.provisioner.python_worker == "python"
+        if options.undo_depth and not is_built_in:
             raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
-        self.undo_depth = int(has_snapshots) if options.undo_depth is None else options.undo_depth
+        if options.tools and not is_built_in:
+            raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
+        self.undo_depth = int(is_built_in) if options.undo_depth is None else options.undo_depth
         self.spares = Spares(self.provisioner, self._scratch, options.working_directory)
         self.store = Store(options.state_dir) if options.state_dir else None
         self._wait_for_room = wait_for_room

@@ -98,7 +98,8 @@ class Timeline:
             self._report.add(f"The variables are as they were after cell {self.latest.cell}; later changes are gone.")
         return True
 
-    async def undo(self, worker: Worker, count: int) -> None:
+    async def undo(self, worker: Worker, count: int) -> list[int]:
+        """Returns the numbers of the cells."""
         if count > len(self._steps):
             reason = f"undo_depth is {self.depth}" if count > self.depth else self._barrier
             raise UndoError(f"{count} cell(s) cannot be undone, only {len(self._steps)}: {reason}")
@@ -115,6 +116,7 @@ class Timeline:
         self._report.add(f"Cell {cells} was undone." if count == 1 else f"Cells {cells} were undone.")
         if names := dict.fromkeys(f"`{name}`" for step in steps for name in step.assigned_since):
             self._report.add(f"That also took back the values set since for {', '.join(list(names)[:50])}.")
+        return [step.cell for step in steps]
 
     async def _return_to(
         self, worker: Worker, point: Point, restore_files: Callable[[], Awaitable[list[str]]] | None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import signal
+import socket
 from collections.abc import Callable, Collection
 
-from kernelexec_kernel import processes
+from kernelexec_kernel import processes, wire
 from kernelexec_kernel.front.output import Stream
 from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.front.worker import STREAMS, Worker
@@ -15,6 +18,8 @@ from kernelexec_kernel.wire import Message
 BATCH_SECONDS = 0.02
 INSIST_AFTER_SECONDS = 0.75
 KILL_AFTER_SECONDS = 2.0
+
+_call_numbers = itertools.count(1)
 
 
 class Job:
@@ -34,6 +39,7 @@ class Job:
         self._send = send
         self._bystanders = bystanders
         self._streams = {name: Stream(name, max_output) for name in STREAMS}
+        self._callers: dict[int, socket.socket] = {}
         self._started = False
         self._stopped = False
 
@@ -45,6 +51,18 @@ class Job:
         """Sends `message` to the host after all that was printed before it."""
         self.worker.drain_output()
         self._send([*self._take_output(), message])
+
+    def call(self, message: Message, descriptor: int) -> None:
+        """Passes on a call to a host function, whose answer is to go to `descriptor`."""
+        number = next(_call_numbers)
+        self._callers[number] = socket.socket(fileno=descriptor)
+        self.forward({**message, "number": number})
+
+    def answer(self, message: Message) -> None:
+        if caller := self._callers.pop(message["call"], None):
+            with caller, contextlib.suppress(OSError):  # It was interrupted, or is not reading.
+                caller.setblocking(False)
+                caller.send(wire.encode(message))
 
     def start(self) -> None:
         """The worker can now be interrupted. A signal sent any earlier would have been lost."""
@@ -62,6 +80,8 @@ class Job:
     def finish(self, reply: Message) -> list[Message]:
         """The job's last messages."""
         died = self.worker.exit_code
+        while self._callers:
+            self._callers.popitem()[1].close()
         if self._stopped or died is not None:
             processes.send_signal(self._children(), signal.SIGKILL)
         self.worker.drain_output(final=True)

@@ -60,6 +60,11 @@ class Front:
         elif kind == "ready":
             worker.interrupt_signal = message.get("interrupt_signal", worker.interrupt_signal)
             worker.takes_pipes = bool(message.get("takes_pipes"))
+        elif kind == "call" and (descriptor := worker.take_descriptor()) is not None:
+            if self._job and self._job.worker is worker and self._job.request["type"] == "execute":
+                self._job.call(message, descriptor)
+            else:
+                os.close(descriptor)
         elif self._job and self._job.worker is worker:
             if kind == "started":
                 self._job.start()
@@ -80,8 +85,10 @@ class Front:
                 self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
             elif message["type"] == "save_snapshot":
                 self._snapshots.save(message, lambda saved: self._send([saved]))
-            elif message["type"] != "interrupt":
+            elif message["type"] not in ("interrupt", "answer"):
                 self._begin(message)
+            elif self._job and message["type"] == "answer":
+                self._job.answer(message)
             elif self._job:
                 self._job.stop()
 

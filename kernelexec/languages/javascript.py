@@ -1,13 +1,98 @@
+"""JavaScript and TypeScript, which share one worker on the machine's Node."""
+
+import functools
+import math
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.languages.language import Language, Machine
 
+_LARGEST_EXACT_INTEGER = 2**53 - 1
+_MAX_DEPTH = 200
+_PROBE_SECONDS = 20
+_INSTALL = "Install it with nvm, conda (`conda install nodejs`) or your system's package manager, and put it on PATH."
+# Where asdf, mise, nodenv and Volta keep the real programs, from the parent of the folder of shims.
+_BEHIND_SHIMS = ("installs/nodejs", "installs/node", "versions", "tools/image/node")
+
 
 def find_javascript(machine: Machine) -> Language:
-    raise UnsupportedLanguageError("bash")
+    return _find(machine, "JavaScript", (20,))
 
 
-find_typescript = find_javascript
+def find_typescript(machine: Machine) -> Language:
+    return _find(machine, "TypeScript", (22, 13))
 
 
 def runtime_paths(machine: Machine) -> list[str]:
-    return []
+    """Node and its libraries, but not the folder around them, which may be a home or a project."""
+    found = _which_node(machine)
+    if found is None:
+        return []
+    program = found.resolve()
+    if found.parent.name == "shims" or program.name == "volta-shim":
+        paths = [found.parent.parent / folder for folder in _BEHIND_SHIMS]
+    elif program.is_relative_to("/usr"):
+        paths = []
+    else:
+        prefix = program.parent.parent
+        paths = [program]
+        if any(prefix.glob("lib/libnode.so*")):
+            paths += [prefix / "lib", prefix / "ssl/openssl.cnf", prefix / "ssl/cert.pem"]
+    return [str(path) for path in paths if path.exists()]
+
+
+def _find(machine: Machine, title: str, oldest: tuple[int, ...]) -> Language:
+    needs = f"{title} needs Node.js {'.'.join(map(str, oldest))} or later"
+    found = _which_node(machine)
+    if found is None:
+        raise UnsupportedLanguageError(f"{needs}, and there is no `node` on PATH. {_INSTALL}")
+    try:
+        version, program = _probe(found, found.stat().st_mtime_ns, frozenset(machine.env.items()))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UnsupportedLanguageError(f"{needs}, and {found} does not work: {error}. {_INSTALL}") from error
+    if tuple(map(int, version.split("."))) < oldest:
+        raise UnsupportedLanguageError(f"{needs}, and {found} is version {version}. {_INSTALL}")
+    return Language(title.lower(), f"javascript:{program}", family="javascript", holds=_is_json, codec="json")
+
+
+def _which_node(machine: Machine) -> Path | None:
+    found = shutil.which("node", path=machine.env.get("PATH"))
+    return Path(found).absolute() if found else None
+
+
+@functools.lru_cache(maxsize=16)
+def _probe(node: Path, _modified: int, env: frozenset[tuple[str, str]]) -> tuple[str, str]:
+    """The version, and the real program behind any link or shim."""
+    # NODE_OPTIONS can load a file from the workspace, and this runs outside the sandbox.
+    done = subprocess.run(
+        [node, "-p", "process.version + ' ' + process.execPath"],
+        env={name: value for name, value in env if name != "NODE_OPTIONS"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_PROBE_SECONDS,
+        check=False,
+    )
+    answer = re.search(r"^v(\d+\.\d+\.\d+)\S*(?: (.+))?$", done.stdout, re.MULTILINE)
+    if done.returncode or not answer:
+        raise OSError(done.stderr.strip()[:500] or "it did not give its version")
+    return answer[1], answer[2] or str(node.resolve())
+
+
+def _is_json(value: object, depth: int = 0) -> bool:
+    """Whether it would arrive unchanged, which NaN and an integer that a double rounds would not."""
+    if value is None or isinstance(value, str):
+        return True
+    if isinstance(value, int):
+        return abs(value) <= _LARGEST_EXACT_INTEGER
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if depth >= _MAX_DEPTH:
+        return False
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(item, depth + 1) for key, item in value.items())
+    return isinstance(value, (list, tuple)) and all(_is_json(item, depth + 1) for item in value)

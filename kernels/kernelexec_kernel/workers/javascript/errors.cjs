@@ -1,0 +1,42 @@
+// Errors as short plain text, without the frames of Node and of this worker.
+'use strict';
+const { inspect, types } = require('node:util');
+const { Error, String } = globalThis;
+
+const MOST_FRAMES = 10;
+const MOST_CAUSES = 3;
+const MOST_CHARACTERS = 100_000;
+const HIDDEN = ['node:', __dirname, '<anonymous>)', '[cell]'];
+
+/** Columns in cells are left out, since rewriting moves them. */
+function frames(stack) {
+  return String(stack)
+    .split('\n')
+    .filter((line) => /^\s+at .*:\d+/.test(line) && !HIDDEN.some((part) => line.includes(part)))
+    .slice(0, MOST_FRAMES)
+    .map((line) => line.replace(/(<cell-\d+>:\d+):\d+/g, '$1'));
+}
+
+function describe(thrown, depth = 0) {
+  try {
+    const isError = types.isNativeError(thrown) || thrown instanceof Error;
+    const name = isError ? String(thrown.name) : 'Uncaught';
+    const text = isError ? String(thrown.message) : typeof thrown === 'string' ? thrown : inspect(thrown);
+    const value = text.replace(/\nRequire stack:\n- .*\[cell\]$/, '').slice(0, MOST_CHARACTERS);
+    const lines = [`${name}: ${value}`, ...(isError ? frames(thrown.stack) : [])];
+    if (isError && thrown.cause !== undefined && depth < MOST_CAUSES) {
+      lines.push(`Caused by ${describe(thrown.cause, depth + 1).traceback}`);
+    }
+    return { name, value, traceback: lines.join('\n') };
+  } catch {
+    const value = 'a value that cannot be shown';
+    return { name: 'Uncaught', value, traceback: `Uncaught: ${value}` };
+  }
+}
+
+/** The host puts its own reason in place of the last line. */
+function describeInterruption(stack) {
+  return { name: 'KeyboardInterrupt', value: '', traceback: [...frames(stack), 'KeyboardInterrupt'].join('\n') };
+}
+
+module.exports = { describe, describeInterruption, frames };

@@ -1,0 +1,82 @@
+// The session's variables, which are properties of the global object.
+'use strict';
+const { readFileSync, writeFileSync } = require('node:fs');
+const { types } = require('node:util');
+const { Array, JSON, Number, Object, Set, String, TypeError } = globalThis;
+
+const MOST_LISTED = 10_000;
+const builtIn = new Set(Object.getOwnPropertyNames(globalThis));
+const declared = new Set();
+
+function define(name, value) {
+  Object.defineProperty(globalThis, name, { value, writable: true, enumerable: true, configurable: true });
+  declared.add(name);
+}
+
+/** Lets a cell declare these names, again or not. Returns a function that drops the new ones it never reached. */
+function open(names) {
+  const fresh = names.filter((name) => !Object.hasOwn(globalThis, name));
+  for (const name of names) define(name, globalThis[name]);
+  return () => fresh.forEach((name) => globalThis[name] === undefined && delete globalThis[name]);
+}
+
+function seal(names) {
+  for (const name of names) {
+    const value = globalThis[name];
+    const set = () => {
+      throw new TypeError(`Assignment to constant variable '${name}'.`);
+    };
+    Object.defineProperty(globalThis, name, { get: () => value, set });
+  }
+}
+
+/** Adds globals that are not the session's variables. */
+function provide(values) {
+  Object.assign(globalThis, values);
+  for (const name of Object.keys(values)) builtIn.add(name);
+}
+
+const isVariable = (name) => Object.hasOwn(globalThis, name) && (declared.has(name) || !builtIn.has(name));
+
+/** Refuses what JSON would silently turn into null or {}. */
+function faithfully(_key, value) {
+  if (types.isTypedArray(value) || types.isSet(value)) return Array.from(value);
+  if (typeof value === 'bigint' && JSON.rawJSON) return JSON.rawJSON(String(value));
+  if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError(`${value} is not a JSON value`);
+  const opaque = [types.isMap, types.isPromise, types.isRegExp, types.isNativeError].some((is) => is(value));
+  if (opaque || ['function', 'symbol', 'bigint'].includes(typeof value)) {
+    throw new TypeError(`a ${typeOf(value)} is not a JSON value`);
+  }
+  return value;
+}
+
+function typeOf(value) {
+  if (value === null) return 'null';
+  if (types.isProxy(value)) return 'Proxy';
+  return typeof value === 'object' ? String(Object.getPrototypeOf(value)?.constructor?.name || 'Object') : typeof value;
+}
+
+function summarize(value) {
+  if (types.isProxy(value)) return '';
+  if (typeof value === 'string') return JSON.stringify(value.length > 30 ? `${value.slice(0, 27)}...` : value);
+  if (typeof value === 'number' || typeof value === 'boolean') return String(value);
+  if (Array.isArray(value) || types.isTypedArray(value)) return `${value.length} items`;
+  return types.isMap(value) || types.isSet(value) ? `${value.size} items` : '';
+}
+
+const handlers = {
+  set_variable({ name, path }) {
+    define(name, JSON.parse(readFileSync(path, 'utf8')));
+  },
+  get_variable({ name, path }) {
+    if (!isVariable(name)) return { missing: true };
+    writeFileSync(path, JSON.stringify(globalThis[name] ?? null, faithfully));
+  },
+  variables() {
+    const names = Object.keys(globalThis).filter((name) => isVariable(name) && !name.startsWith('_'));
+    const describe = (name) => ({ name, type: typeOf(globalThis[name]), summary: summarize(globalThis[name]) });
+    return { variables: names.slice(0, MOST_LISTED).map(describe) };
+  },
+};
+
+module.exports = { define, handlers, open, provide, seal };

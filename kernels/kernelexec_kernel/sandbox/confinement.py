@@ -81,6 +81,7 @@ class Confinement:
                 (Exposure(path, path), landlock.READ_FILE) for path in _READABLE_IN_PROC if os.path.exists(path)
             ]
             self._restrict_files([*readable, (Exposure("/proc", "/proc"), landlock.READ_FOLDER)])
+            _state_machine_size()
 
     def _use_namespaces(self) -> list[seccomp.Rule]:
         most_tasks = self._settings["max_tasks"]
@@ -108,6 +109,13 @@ class Confinement:
         # A cell may have removed something of its own before a later worker starts.
         grants = [grant for grant in (*files, *devices, *in_proc) if os.path.exists(grant[0].source)]
         landlock.restrict(grants, self._landlock_version)
+
+
+def _state_machine_size() -> None:
+    """Without these, DuckDB reads /proc/self/cgroup whatever its settings are, and fails when that is refused."""
+    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
+    os.environ.setdefault("SLURM_CPUS_ON_NODE", str(len(os.sched_getaffinity(0))))
+    os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))
 
 
 def _set_limit(kind: int, value: int) -> None:

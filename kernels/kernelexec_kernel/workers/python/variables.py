@@ -41,6 +41,21 @@ def list_variables(shell: Any, request: Message) -> Message:
     }
 
 
+def export_frames(shell: Any, request: Message) -> Message:
+    """Writes, for SQL, the DataFrames that have one of the given lower-case names."""
+    wanted, frame_type = set(request["names"]), getattr(sys.modules.get("pandas"), "DataFrame", ())
+    found = {
+        name: value
+        for name, value in list(shell.user_ns.items())
+        if isinstance(name, str) and name.lower() in wanted and issubclass(type(value), frame_type)
+    }
+    if found:
+        from kernelexec_kernel.workers.python import frames  # It imports pandas, which not every session needs.
+
+        frames.write(found.values(), request["path"])
+    return {"matches": list(found)}
+
+
 def user_variables(shell: Any) -> dict[str, Any]:
     """The namespace without IPython's own names, private names and modules."""
     hidden, absent = shell.user_ns_hidden, object()
@@ -68,4 +83,9 @@ def _summary(value: Any) -> str:
     return ""
 
 
-HANDLERS = {"set_variable": set_variable, "get_variable": get_variable, "variables": list_variables}
+HANDLERS = {
+    "set_variable": set_variable,
+    "get_variable": get_variable,
+    "variables": list_variables,
+    "export_frames": export_frames,
+}

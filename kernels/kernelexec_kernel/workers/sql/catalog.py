@@ -1,0 +1,155 @@
+"""What a name means: a table, a seeded table that follows Python's variable, or one of Python's DataFrames."""
+
+from __future__ import annotations
+
+import builtins
+import re
+import types
+from collections.abc import Callable
+from typing import Any
+
+import duckdb
+
+from kernelexec_kernel import values
+from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import frames
+from kernelexec_kernel.workers.sql import script
+
+_DEFINITION = re.compile(
+    r"""create\s[\w\s]{0,40}?\b(?:view|macro|function)\s+(?:if\s+not\s+exists\s+)?(?:"?\w+"?\.)*"?(\w+)""",
+    re.IGNORECASE,
+)
+_RELATIONS = """
+    SELECT database_name, schema_name, table_name, 'table', column_count FROM duckdb_tables() WHERE NOT internal
+    UNION ALL SELECT database_name, schema_name, view_name, 'view', column_count FROM duckdb_views() WHERE NOT internal
+"""
+
+
+def _call(*_: Any) -> Any:
+    """Has no local that DuckDB could take for a table."""
+    return _[0](*_[1:])
+
+
+def _caller(tables: dict[str, Any]) -> Callable[..., Any]:
+    """Calls its first argument with the rest. DuckDB looks in its globals for a name that no table has."""
+    return types.FunctionType(_call.__code__, {**tables, "__builtins__": builtins})
+
+
+class Catalog:
+    def __init__(self, connection: Any) -> None:
+        self.definitions: dict[str, list[str]] = {}
+        """The words in each view and macro, through which a cell can read a frame that it does not name."""
+        self.received: dict[str, list[str]] = {}
+        """For each table that the host sent: the digest of its frame, and the fingerprint of its rows."""
+        self._connection = connection
+        self._frames: dict[str, Any] = {}
+        self._version: int | None = None
+        self._current: set[str] = set()
+
+    def with_frames(self, code: str) -> Callable[..., Any]:
+        """A caller that shows DuckDB the frames, spelled as `code` spells them."""
+        scope = {}
+        if self._frames:
+            any_case = {name.lower(): table for name, table in self._frames.items()}
+            spellings = (word for word in self._reach(code) if word.lower() in any_case)
+            scope = {word: self._frames.get(word, any_case[word.lower()]) for word in spellings}
+        return _caller(scope)
+
+    def is_frame(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self._frames)
+
+    def note_statement(self, text: str) -> None:
+        if found := _DEFINITION.match(text):
+            name = found[1].lower()
+            self.definitions[name] = sorted(script.words(text).union(self.definitions.get(name, ())))
+
+    def stale_names(self, request: Message) -> Message:
+        if request["version"] != self._version:
+            self._version, self._current = request["version"], set()
+        return {"matches": sorted({word.lower() for word in self._reach(request["code"])} - self._current)}
+
+    def forget_frames(self, request: Message) -> Message:
+        self._frames, self._current = {}, set()
+        return {}
+
+    def import_frames(self, request: Message) -> Message:
+        names = set(request["names"])
+        self._frames = {name: table for name, table in self._frames.items() if name.lower() not in names}
+        if request["frames"]:
+            self._frames.update(frames.read(request["frames"], request["path"]))
+        self._current |= names
+        for name, digest in request["seeds"].items():
+            if name.lower() in names and name in self.received and digest in (None, self.received[name][0]):
+                self._follow_python(name)
+        return {}
+
+    def set_variable(self, request: Message) -> Message:
+        with open(request["path"], "rb") as file:
+            frame = values.load(file, allow_pickle=True)
+        name = request["name"]
+        self.received[name] = [values.digest(frame), self._store(name, frames.to_table(frame))]
+        return {}
+
+    def get_variable(self, request: Message) -> Message:
+        name = request["name"]
+        found = [parts for each, parts, _ in self._relations() if each.lower() == name.lower()]
+        if not found:
+            return {"missing": True}
+        call = self.with_frames(name)
+        frame = call(call(self._connection.sql, f"FROM {'.'.join(map(script.quote, found[0]))}").df)
+        try:
+            with open(request["path"], "wb") as file:
+                values.dump(frame, file)
+        except (values.EncodeError, OSError) as error:
+            return {"refusal": str(error)}
+        return {}
+
+    def list_variables(self, request: Message) -> Message:
+        return {"variables": [{"name": name, **details} for name, _, details in self._relations()]}
+
+    def _relations(self) -> list[tuple[str, tuple[str, ...], Message]]:
+        """Each one's shortest name, full name and description. Temporary ones come first, as they do in a query."""
+        here = self._connection.execute("SELECT current_database(), current_schema()").fetchone()
+        rows = self._connection.execute(f"FROM ({_RELATIONS}) ORDER BY #1 != 'temp', #1, #2, #3").fetchall()
+        found: list[tuple[str, tuple[str, ...], Message]] = []
+        for database, schema, name, kind, columns in rows:
+            is_near = database == "temp" or (database, schema) == here
+            parts = (database, schema, name)
+            short = name if is_near else ".".join(parts[database == here[0] :])
+            found.append((short, parts, {"type": kind, "summary": f"{columns} column{'s' * (columns != 1)}"}))
+        return found
+
+    def _reach(self, code: str) -> set[str]:
+        found = script.words(code)
+        waiting = list(found)
+        while waiting:
+            new = set(self.definitions.get(waiting.pop().lower(), ())) - found
+            found |= new
+            waiting += new
+        return found
+
+    def _follow_python(self, name: str) -> None:
+        query = "FROM duckdb_tables() WHERE (database_name, schema_name) = ('memory', 'main') AND table_name = ?"
+        exists = self._connection.execute(query, [name]).fetchall()
+        if not exists or self._fingerprint(self._connection.sql(f"FROM {_in_main(name)}")) != self.received[name][1]:
+            del self.received[name]  # SQL has made it its own.
+        elif name not in self._frames:
+            self._connection.execute(f"DROP TABLE {_in_main(name)}")
+            del self.received[name]
+        elif self._fingerprint(self._connection.from_arrow(self._frames[name])) != self.received[name][1]:
+            self.received[name][1] = self._store(name, self._frames[name])
+
+    def _store(self, name: str, table: Any) -> str:
+        call = _caller({"kernelexec_incoming": table})
+        call(self._connection.execute, f"CREATE OR REPLACE TABLE {_in_main(name)} AS FROM kernelexec_incoming")
+        return self._fingerprint(self._connection.sql(f"FROM {_in_main(name)}"))
+
+    @staticmethod
+    def _fingerprint(relation: duckdb.DuckDBPyRelation) -> str:
+        columns = ", ".join(f"#{n + 1}" for n in range(len(relation.columns)))
+        rows = relation.project(f"hash(row_number() OVER (), {columns}) AS digest").aggregate("sum(digest)").fetchall()
+        return repr((relation.columns, [str(each) for each in relation.types], rows))
+
+
+def _in_main(name: str) -> str:
+    return f"memory.main.{script.quote(name)}"

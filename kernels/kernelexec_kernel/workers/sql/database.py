@@ -1,0 +1,75 @@
+"""The connection: its limits, its interrupts and its extensions."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import signal
+import tempfile
+import threading
+from typing import Any
+
+import duckdb
+
+from kernelexec_kernel.wire import Message
+
+NO_DOWNLOADS = "DuckDB cannot download extensions or read URLs, because the network is off in this session."
+_SANDBOX_MEGABYTES = 512
+# The rest is for Python's variables, and for what DuckDB does not count.
+_SHARE_OF_MEMORY = 0.5
+_MEGABYTES_PER_THREAD = 125
+_DOWNLOAD = re.compile(r"""(?:(?:force\s+)?install\b|update\s+extensions\b(?!\s+set\b))\s*["']?(\w*)""", re.IGNORECASE)
+
+
+def connect(settings: Message) -> Any:
+    tempfile.tempdir = None  # The template's is not this kernel's.
+    config: dict[str, Any] = {
+        "temp_directory": os.path.join(tempfile.gettempdir(), f"duckdb-{secrets.token_hex(8)}"),
+        "autoinstall_known_extensions": has_network(settings),
+    }
+    if megabytes := settings.get("max_memory", _SANDBOX_MEGABYTES if "sandbox" in settings else None):
+        share = int(megabytes * _SHARE_OF_MEMORY)
+        config["memory_limit"] = f"{share}MiB"
+        config["threads"] = max(1, min(os.cpu_count() or 1, share // _MEGABYTES_PER_THREAD))
+    connection = duckdb.connect(config=config)
+    connection.execute("SET enable_progress_bar = false")
+    _interrupt_on_signals(connection)
+    return connection
+
+
+def has_network(settings: Message) -> bool:
+    return bool(settings.get("sandbox", {}).get("network", True))
+
+
+def extension_to_download(statement: str) -> str | None:
+    found = _DOWNLOAD.match(statement)
+    return found[1].lower() if found else None
+
+
+def is_installed(connection: Any, extension: str) -> bool:
+    query = "SELECT extension_name FROM duckdb_extensions() WHERE installed OR loaded"
+    return (extension,) in connection.execute(query).fetchall()
+
+
+def end_aborted_transaction(connection: Any) -> bool:
+    """Whether there was one. It would refuse every later statement."""
+    try:
+        connection.execute("SELECT 1").fetchall()
+    except duckdb.Error:
+        connection.execute("ROLLBACK")
+        return True
+    return False
+
+
+def _interrupt_on_signals(connection: Any) -> None:
+    """Python's handlers wait for the main thread, which DuckDB may keep for a whole query."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+
+    def watch() -> None:
+        while os.read(reader, 64):
+            connection.interrupt()
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,113 @@
+"""The first rows of a result, as a text table and as a tabular data resource."""
+
+from __future__ import annotations
+
+import json
+import math
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python.frames import distinct
+
+MAX_ROWS = 100
+MAX_VALUES = 10_000
+MAX_VALUE_CHARACTERS = 2000
+_MAX_COLUMN_WIDTH = 120
+_FOOTER_CHARACTERS = 100
+_INTEGERS = [sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")]
+_FIELD_TYPES = {
+    **dict.fromkeys(_INTEGERS, "integer"),
+    **dict.fromkeys(("float", "double", "decimal"), "number"),
+    **dict.fromkeys(("list", "array"), "array"),
+    **dict.fromkeys(("struct", "map"), "object"),
+    **{name: name for name in ("boolean", "date", "time")},
+}
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
+
+
+def describe(relation: Any, max_output: int, call: Callable[..., Any]) -> Message:
+    """A display. DuckDB turns each value into text, since Python's types cannot hold all of its own."""
+    names = distinct(relation.columns)
+    kinds = [_field_type(each.id) for each in relation.types]
+    most = max(1, min(MAX_ROWS, MAX_VALUES // len(names)))
+    nested = [position for position, kind in enumerate(kinds) if kind in ("array", "object")]
+    sources = [f"#{n + 1}" for n in range(len(names))] + [f"to_json(#{n + 1})" for n in nested]
+    texts = ", ".join(f"left({each}::VARCHAR, {MAX_VALUE_CHARACTERS + 1})" for each in sources)
+    rows = call(call(call(relation.limit, most + 1).project, texts).fetchall)  # Each step may look for the frames.
+    has_more, rows = len(rows) > most, rows[:most]
+    as_json = {position: len(names) + n for n, position in enumerate(nested)}
+    resource = {
+        "schema": {"fields": [{"name": name, "type": kind} for name, kind in zip(names, kinds)]},
+        "data": [{name: _value(row[as_json.get(n, n)], kinds[n]) for n, name in enumerate(names)} for row in rows],
+    }
+    table = _table(names, kinds, rows, has_more, max_output)
+    return {
+        "type": "display",
+        "data": {"text/plain": table, "application/vnd.dataresource+json": resource},
+        "metadata": {"has_more_rows": has_more},
+        "truncated": any(len(text or "") > MAX_VALUE_CHARACTERS for row in rows for text in row),
+    }
+
+
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+def _field_type(sql_type: str) -> str:
+    return "datetime" if sql_type.startswith("timestamp") else _FIELD_TYPES.get(sql_type, "string")
+
+
+def _value(text: str | None, kind: str) -> object:
+    if text is None or len(text) > MAX_VALUE_CHARACTERS:
+        return text and _cut(text, MAX_VALUE_CHARACTERS)
+    if kind == "integer":
+        return int(text)
+    if kind == "number":
+        return _number(text)
+    if kind == "boolean":
+        return text == "true"
+    if kind in ("array", "object"):
+        return json.loads(text, parse_float=_number, parse_constant=str)
+    return text.replace(" ", "T", 1) if kind == "datetime" and "BC" not in text else text
+
+
+def _number(text: str) -> float | str:
+    """Text where a float would lose digits, or is not JSON."""
+    number = float(text)
+    return number if math.isfinite(number) and Decimal(repr(number)) == Decimal(text) else text
+
+
+def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, max_output: int) -> str:
+    widest = MAX_VALUE_CHARACTERS if len(rows) == 1 else _MAX_COLUMN_WIDTH
+    cells = [
+        [_cut("NULL" if text is None else text.translate(_ESCAPES), widest) for text in row[: len(names)]]
+        for row in (names, *rows)
+    ]
+    widths = [min(_MAX_COLUMN_WIDTH, max(map(_width, column))) for column in zip(*cells)]
+    lines = [" | ".join(map(_pad, row, widths, kinds)).rstrip() for row in cells]
+    lines.insert(1, "-+-".join("-" * width for width in widths))
+    size = sum(map(len, lines)) + len(lines)
+    while size > max_output - _FOOTER_CHARACTERS and len(lines) > 3:
+        size -= len(lines.pop()) + 1
+    shown = len(lines) - 2
+    if has_more:
+        footer = f"first {count_rows(shown)}; there are more"
+    else:
+        footer = count_rows(shown) if shown == len(rows) else f"first {shown} of {count_rows(len(rows))}"
+    return "\n".join([*lines, f"({footer})"])
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def _pad(text: str, width: int, kind: str) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if kind in ("integer", "number") else text + padding

@@ -1,0 +1,69 @@
+"""The text of a cell. DuckDB's own splitting gives no positions, and nothing at all after one syntax error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\r\n]*) | (?P<block>/\*) | (?P<end>;)
+    | [eE]'(?:[^'\\]+|\\.|'')*'? | '[^']*'? | "[^"]*"?
+    | (?P<tag>\$(?:[^\W\d]\w*)?\$) .*? (?:(?P=tag)|\Z) | \w[\w$]* | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+class Statement(NamedTuple):
+    text: str
+    line: int
+
+
+def split(code: str) -> Iterator[Statement]:
+    code = code.lstrip("\ufeff")
+    line, counted = 1, 0
+    for start, end in _spans(code):
+        line, counted = line + code.count("\n", counted, start), start
+        yield Statement(code[start:end], line)
+
+
+def words(code: str) -> set[str]:
+    """All that could be the name of a Python variable."""
+    return set(_WORD.findall(code))
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _spans(code: str) -> Iterator[tuple[int, int]]:
+    start, position = None, 0
+    while token := _TOKEN.search(code, position):
+        position = token.end()
+        if token["end"]:
+            if start is not None:
+                yield start, token.start()
+            start = None
+        elif token["block"] and (closed := _comment_end(code, position)):
+            position = closed
+        elif not token["comment"]:
+            start = token.start() if start is None else start
+            if token["block"]:  # Never closed, which DuckDB will report.
+                break
+    if start is not None:
+        yield start, len(code)
+
+
+def _comment_end(code: str, position: int) -> int | None:
+    depth = 1
+    for mark in _COMMENT_MARK.finditer(code, position):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return None

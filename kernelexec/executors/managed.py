@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernelexec import background
-from kernelexec.errors import OptionError
+from kernelexec.errors import OptionError, UnsupportedLanguageError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.launchers import Launcher
@@ -61,6 +61,13 @@ class ManagedExecutor(BaseCodeExecutor):
 
     def get_supported_languages(self) -> list[str]:
         return self.manager._handle.languages.names()
+
+    def is_supported_language(self, language: str) -> bool:
+        try:
+            self.manager._handle.languages.get(language)
+        except UnsupportedLanguageError:
+            return False
+        return True
 
     def session(self, session_id: str) -> Session:
         return self.manager.session(session_id)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelexec.errors import UnsupportedLanguageError
-from kernelexec.languages.language import Language, Machine
+from kernelexec.languages.language import BUILT_IN, Language, Machine, canonical
 
 _NAME = re.compile(r"[a-z0-9._-]+")
 _OWN_MODULE = "kernelexec.jupyter"
@@ -80,10 +80,8 @@ def _readable(machine: Machine) -> Iterator[_Spec]:
 
 
 def _speaker_of(machine: Machine, language: str) -> _Spec | None:
-    from kernelexec.languages import registry  # It imports this module.
-
     # The name of a built-in language would not lead back to the kernelspec.
-    reachable = (spec for spec in _readable(machine) if registry.canonical(spec.name) not in registry._FINDERS)
+    reachable = (spec for spec in _readable(machine) if canonical(spec.name) not in BUILT_IN)
     specs = [spec for spec in reachable if language and spec.language == language]
     if len(specs) > 1:
         choices = ", ".join(spec.name for spec in specs)
@@ -157,6 +155,8 @@ def _read(machine: Machine, name: str, folder: Path) -> _Spec:
     env = content.get("env", {})
     if not (isinstance(env, dict) and all(isinstance(each, str) for each in env.values())):
         raise unusable('"env" must map names to strings')
+    if machine.is_tainted(path):
+        raise unusable("it is in a folder that sandboxed cells can write to")
     if _OWN_MODULE in argv:
         raise unusable("it is kernelexec's own kernel, so ask for 'python'")
     search_path = string.Template(env.get("PATH", "$PATH")).safe_substitute({"PATH": os.defpath, **machine.env})

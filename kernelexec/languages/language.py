@@ -2,9 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 PYTHON = "python"
+BUILT_IN = (PYTHON, "javascript", "typescript", "bash", "sql")
+_ALIASES = {
+    **dict.fromkeys(("py", "python3", "ipython"), PYTHON),
+    **dict.fromkeys(("js", "node", "nodejs", "node.js"), "javascript"),
+    "ts": "typescript",
+    **dict.fromkeys(("sh", "shell"), "bash"),
+    "duckdb": "sql",
+}
+
+
+def canonical(language: str) -> str:
+    """The usual name of a language that may be given by an alias, in any letter case."""
+    name = language.strip().lower() if isinstance(language, str) else repr(language)
+    return _ALIASES.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -16,6 +31,12 @@ class Machine:
     env: Mapping[str, str]
     """The environment in which to look for programs and kernelspecs."""
     restricts_modules: bool = False
+    cells_write_in: tuple[Path, ...] = ()
+    """Folders shared with a sandbox. What is found there may be a cell's work, and must not decide anything."""
+
+    def is_tainted(self, path: str | Path) -> bool:
+        places = (Path(path), Path(path).resolve())
+        return any(place.is_relative_to(folder) for place in places for folder in self.cells_write_in)
 
 
 @dataclass(frozen=True)

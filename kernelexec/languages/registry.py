@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.languages import bash, javascript, kernelspecs, sql
-from kernelexec.languages.language import PYTHON, Language, Machine
+from kernelexec.languages.language import PYTHON, Language, Machine, canonical
 
 
 def _find_python(machine: Machine) -> Language:
@@ -21,19 +22,6 @@ _FINDERS: dict[str, Callable[[Machine], Language]] = {
     "bash": bash.find,
     "sql": sql.find,
 }
-_ALIASES = {
-    **dict.fromkeys(("py", "python3", "ipython"), PYTHON),
-    **dict.fromkeys(("js", "node", "nodejs", "node.js"), "javascript"),
-    "ts": "typescript",
-    **dict.fromkeys(("sh", "shell"), "bash"),
-    "duckdb": "sql",
-}
-
-
-def canonical(language: str) -> str:
-    """The usual name of a language that may be given by an alias, in any letter case."""
-    name = language.strip().lower() if isinstance(language, str) else repr(language)
-    return _ALIASES.get(name, name)
 
 
 class Languages:
@@ -62,9 +50,13 @@ class Languages:
         return found
 
     @functools.cached_property
-    def runtime_paths(self) -> list[str]:
-        """What a sandbox has to expose, read-only, for runtimes outside the system's folders. Starts no program."""
-        return [path for module in (bash, javascript, kernelspecs) for path in module.runtime_paths(self._machine)]
+    def runtime_paths(self) -> dict[str, str]:
+        """What a sandbox has to expose for runtimes outside the system's folders, and where each really is.
+
+        Worked out once, before any cell could put a link in the way. Starts no program.
+        """
+        paths = (path for module in (bash, javascript, kernelspecs) for path in module.runtime_paths(self._machine))
+        return {path: os.path.realpath(path) for path in paths if not self._machine.is_tainted(path)}
 
     def names(self) -> list[str]:
         return [language.name for language in self.available()]

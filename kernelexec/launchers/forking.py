@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from abc import abstractmethod
+from dataclasses import replace
 
 from kernelexec import limits
 from kernelexec.background import offload
@@ -35,9 +36,12 @@ class ForkingProvisioner(Provisioner):
         # Forking after the data stack is loaded is safe only on Linux.
         kernel = options.kernel or (None if sys.platform == "linux" else "")
         self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
-        restricts_modules = isinstance(options, SandboxOptions) and options.allowed_modules is not None
-        env = {**os.environ, **(options.env or {})}
-        self.languages = Languages(Machine(self.python, self.python_worker, env, restricts_modules))
+        machine = Machine(self.python, self.python_worker, {**os.environ, **(options.env or {})})
+        if isinstance(options, SandboxOptions):
+            shared = [options.working_directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+            writable = tuple(place for path in shared if path for place in (path, path.resolve()))
+            machine = replace(machine, restricts_modules=options.allowed_modules is not None, cells_write_in=writable)
+        self.languages = Languages(machine)
         self._options = options
         self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Template] = {}

@@ -151,7 +151,9 @@ class _SandboxProvisioner(ForkingProvisioner):
             folder.mkdir(exist_ok=True)
         inside = {name: _INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
         exposures = [(str(path), inside[name], True) for name, path in own.items()]
-        exposures += [(os.path.realpath(path), path, False) for path in self.languages.runtime_paths]
+        exposures += [
+            (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
+        ]
         for mount in self._mounts:
             exposures += self._expose_shared(kernel, mount.path, mount.writable)
         if site.directory:

@@ -161,3 +161,16 @@ def test_only_specs_and_runtimes_are_exposed(tmp_path):
         *(str(kernels / name) for name in ("home", "project", "runtime", "linked")),
         *(str(tmp_path / path) for path in runtimes),
     }
+
+
+def test_a_spec_that_a_cell_could_have_written_is_not_used(tmp_path):
+    folder = tmp_path / "jupyter" / "kernels" / "planted"
+    folder.mkdir(parents=True)
+    (folder / "kernel.json").write_text('{"argv": ["sh"], "language": "planted"}')
+    env = {"JUPYTER_PATH": str(tmp_path / "jupyter")}
+    with BuiltInCodeExecutor(env=env) as executor:
+        assert executor.is_supported_language("planted")
+    with BuiltInCodeExecutor(env=env, working_directory=tmp_path) as executor:
+        assert "planted" not in executor.get_supported_languages()
+        with pytest.raises(UnsupportedLanguageError, match="cells can write"):
+            executor.execute("1", "planted")

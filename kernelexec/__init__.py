@@ -24,6 +24,7 @@ from kernelexec.errors import (
 from kernelexec.executors import BaseCodeExecutor, BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
 from kernelexec.launchers import LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
+    Chart,
     ClearEvent,
     Display,
     DisplayEvent,
@@ -36,8 +37,10 @@ from kernelexec.models import (
     ResultEvent,
     SessionInfo,
     TextEvent,
+    VariableChange,
     VariableInfo,
 )
+from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, AsyncSessionManager, Session, SessionManager
 
 __all__ = [
@@ -45,6 +48,7 @@ __all__ = [
     "AsyncSessionManager",
     "BaseCodeExecutor",
     "BuiltInCodeExecutor",
+    "Chart",
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",
@@ -75,10 +79,12 @@ __all__ = [
     "SessionManager",
     "StateError",
     "TextEvent",
+    "ToolDefinition",
     "UndoError",
     "UnsafeLocalCodeExecutor",
     "UnsupportedError",
     "UnsupportedLanguageError",
+    "VariableChange",
     "VariableError",
     "VariableInfo",
     "VariableNotFoundError",

@@ -1,10 +1,13 @@
 """What a session returns. Plain data: nothing here knows about kernels."""
 
+from kernelexec.models.charts import Chart
 from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEvent, TextEvent
 from kernelexec.models.files import FileChange, FileInfo
-from kernelexec.models.results import Display, ErrorInfo, ExecutionResult, Image, SessionInfo, VariableInfo
+from kernelexec.models.results import Display, ErrorInfo, ExecutionResult, Image, SessionInfo
+from kernelexec.models.variables import VariableChange, VariableInfo
 
 __all__ = [
+    "Chart",
     "ClearEvent",
     "Display",
     "DisplayEvent",
@@ -17,5 +20,6 @@ __all__ = [
     "ResultEvent",
     "SessionInfo",
     "TextEvent",
+    "VariableChange",
     "VariableInfo",
 ]

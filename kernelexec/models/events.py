@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from kernelexec.models.results import Display, ExecutionResult, Model
+from kernelexec.models.base import Model
+from kernelexec.models.results import Display, ExecutionResult
 
 
 class TextEvent(Model):

@@ -5,23 +5,19 @@ Paths are relative and use `/`. A byte of a name that is not UTF-8 is written `\
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from kernelexec.models.base import Model
 
 
-class FileInfo(BaseModel):
+class FileInfo(Model):
     """A file that is in the workspace now."""
-
-    model_config = ConfigDict(frozen=True)
 
     path: str
     size: int
     mime_type: str
 
 
-class FileChange(BaseModel):
+class FileChange(Model):
     """A file that a cell created, modified or deleted."""
-
-    model_config = ConfigDict(frozen=True)
 
     path: str
     change: Literal["created", "modified", "deleted"]

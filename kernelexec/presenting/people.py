@@ -1,0 +1,69 @@
+"""A result for a person, at a prompt or in Jupyter."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from kernelexec.presenting.content import data_url
+from kernelexec.presenting.text import describe_file, describe_status, describe_variable
+
+if TYPE_CHECKING:
+    from kernelexec.models import ExecutionResult, Image
+
+_LONGEST_FIELD = 60
+_RED, _AMBER = "#e5484d22", "#ffb22422"
+
+
+def result_repr(result: ExecutionResult) -> str:
+    texts = {
+        "status": result.status,
+        "state": "" if result.state == "kept" else result.state,
+        "output": result.output,
+        "error": f"{result.error.name}: {result.error.value}" if result.error else "",
+        "stderr": result.stderr,
+    }
+    fields = [f"{name}={_brief(text)}" for name, text in texts.items() if text]
+    counts = {name: len(getattr(result, name)) for name in ("images", "files", "variables", "notices")}
+    return f"<ExecutionResult {' '.join([*fields, *(f'{name}={count}' for name, count in counts.items() if count)])}>"
+
+
+def image_repr(image: Image) -> str:
+    chart = f" chart={_brief(image.chart.summary())}" if image.chart else ""
+    return f"<Image {image.mime_type} {image.width}x{image.height}{chart}>"
+
+
+def result_html(result: ExecutionResult) -> str:
+    """All that the cell wrote is escaped, and its own HTML is left out: the page is outside the sandbox."""
+    error = result.error
+    blocks = [
+        _block(result.output),
+        _block(result.stderr, _AMBER),
+        *map(image_html, result.images),
+        _block(error.traceback or f"{error.name}: {error.value}", _RED) if error else "",
+        _block(describe_status(result), _RED),
+        _block("\n".join(result.notices), _AMBER),
+        _folded("Background output", result.background_output),
+        _folded(f"Variables ({len(result.variables)})", "\n".join(map(describe_variable, result.variables))),
+        _folded(f"Files ({len(result.files)})", "\n".join(map(describe_file, result.files))),
+    ]
+    # The classes keep MathJax from reading the cell's text as TeX.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks) or "<em>No output</em>"}</div>'
+
+
+def image_html(image: Image) -> str:
+    description = image.chart.summary() if image.chart else "Image"
+    return f'<img src="{escape(data_url(image))}" alt="{escape(description)}" style="display:block;max-width:100%">'
+
+
+def _brief(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_FIELD else f"{text[:_LONGEST_FIELD]}…")
+
+
+def _block(text: str, colour: str = "none") -> str:
+    style = f"margin:0;padding:4px;white-space:pre-wrap;background:{colour}"
+    return f'<pre style="{style}">{escape(text.rstrip())}</pre>' if text.strip() else ""
+
+
+def _folded(label: str, text: str) -> str:
+    return f"<details><summary>{label}</summary>{_block(text)}</details>" if text.strip() else ""

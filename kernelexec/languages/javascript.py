@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -59,17 +60,20 @@ def _find(machine: Machine, title: str, oldest: tuple[int, ...]) -> Language:
 
 
 def _which_node(machine: Machine) -> Path | None:
-    found = shutil.which("node", path=machine.env.get("PATH"))
-    return Path(found).absolute() if found else None
+    """The host runs it, so one that a cell could have written does not count."""
+    candidates = (shutil.which("node", path=folder) for folder in os.get_exec_path(machine.env))
+    paths = (Path(found).absolute() for found in candidates if found)
+    return next((path for path in paths if not machine.is_tainted(path)), None)
 
 
 @functools.lru_cache(maxsize=16)
 def _probe(node: Path, _modified: int, env: frozenset[tuple[str, str]]) -> tuple[str, str]:
     """The version, and the real program behind any link or shim."""
-    # NODE_OPTIONS can load a file from the workspace, and this runs outside the sandbox.
+    # This runs outside the sandbox. NODE_OPTIONS, or a shim's settings in the current folder, could name a cell's file.
     done = subprocess.run(
         [node, "-p", "process.version + ' ' + process.execPath"],
         env={name: value for name, value in env if name != "NODE_OPTIONS"},
+        cwd="/",
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -1,13 +1,15 @@
 """JavaScript and TypeScript cells, on the `node` that is first on PATH."""
 
+import dataclasses
 import os
 import shutil
+import signal
 import sys
 import uuid
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor
+from kernelexec import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from kernelexec.errors import UnsupportedLanguageError, VariableError
 from kernelexec.languages import Languages, Machine, javascript
 
@@ -45,6 +47,7 @@ def js(shared):
         ("(async () => { await null; console.log(1) })(); void Promise.resolve().then(() => console.log(2))", "1\n2"),
         ("setTimeout(() => require('fs').readdir('.', () => console.log('late')), 20)", "late"),
         ("let ticks = 0; const t = setInterval(() => ++ticks > 2 && console.log(clearInterval(t) ?? ticks), 5)", "3"),
+        ("void require('child_process').exec('echo hi', (_, text) => console.log(text))", "hi"),
         ("for await (const n of [1, 2]) console.log(n)", "1\n2"),
         ("require('child_process').execSync('node -p process.version').toString().trim() === process.version", "true"),
     ],
@@ -136,10 +139,13 @@ def test_a_stopped_cell_never_resumes(js, settle):
     assert js(f"{settle}(); await new Promise(setImmediate); resumed").output.strip() == "false"
 
 
-def test_a_signal_between_cells_is_harmless(js, shared):
-    pid = js("process.pid").output
-    assert shared.run(f"import os, signal; os.kill({pid}, signal.SIGINT)").status == "ok"
-    assert js("process.pid").output == pid
+@pytest.mark.slow
+def test_a_signal_between_cells_is_harmless():
+    with UnsafeLocalCodeExecutor() as executor, executor.session("s") as session:
+        pid = session.run("process.pid", language="js").output
+        os.kill(int(pid), signal.SIGINT)
+        session.run("1")  # Time for the signal to arrive.
+        assert session.run("process.pid", language="js").output == pid
 
 
 def test_variables_cross_as_json(js, shared):
@@ -202,3 +208,10 @@ def test_a_shim_is_seen_through(tmp_path):
     (tmp_path / "installs/nodejs").mkdir(parents=True)
     assert javascript.find_javascript(machine).worker == f"javascript:{os.path.realpath(real)}"
     assert javascript.runtime_paths(machine) == [str(tmp_path / "installs/nodejs")]
+
+
+def test_a_node_that_cells_could_have_written_is_not_run(tmp_path):
+    machine = dataclasses.replace(fake_node(tmp_path / "bin", "echo v22.13.0"), cells_write_in=(tmp_path,))
+    assert javascript.runtime_paths(machine) == []
+    with pytest.raises(UnsupportedLanguageError, match="no `node` on PATH"):
+        javascript.find_javascript(machine)

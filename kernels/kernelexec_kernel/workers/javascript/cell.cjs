@@ -7,7 +7,7 @@ const { Promise, Set, performance } = globalThis;
 
 const GRACE_MS = 2000;
 const POLL_MS = 2;
-const TRACKED = new Set(['Timeout', 'Immediate', 'PROCESSWRAP', 'TCPWRAP', 'WORKER', 'ZLIB']);
+const TRACKED = new Set(['Timeout', 'Immediate', 'PROCESSWRAP', 'PIPEWRAP', 'TCPWRAP', 'WORKER', 'ZLIB']);
 const storage = new AsyncLocalStorage();
 
 const isTimer = (resource) => '_idleTimeout' in resource;

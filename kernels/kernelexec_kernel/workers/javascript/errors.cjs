@@ -6,7 +6,7 @@ const { Error, String } = globalThis;
 const MOST_FRAMES = 10;
 const MOST_CAUSES = 3;
 const MOST_CHARACTERS = 100_000;
-const HIDDEN = ['node:', __dirname, '<anonymous>)', '[cell]'];
+const HIDDEN = ['node:', __dirname, '<anonymous>)', 'at <anonymous>', '[cell]'];
 
 /** Columns in cells are left out, since rewriting moves them. */
 function frames(stack) {

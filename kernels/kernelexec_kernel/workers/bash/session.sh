@@ -1,0 +1,141 @@
+# shellcheck shell=bash
+# The shell's side of a session. bash reads its commands from a socket, two for each step: one that sources a file,
+# then __kx_report. Between steps its stdout and stderr are /dev/null, which hides all this from `set -x`.
+
+__kx_running='' __kx_status='' __kx_on_exit=''
+
+__kx_report() {
+    __kx_status=${__kx_status:-$?} __kx_running=''
+    \exec 301<&- 302>&- 303>&-
+    builtin printf '%s %s\n' "$__kx_status" "${#__kx_on_exit}" >&0
+    __kx_status=''
+    builtin trap -- '{ __kx_revive "$?" "$@"; } >/dev/null 2>&1' EXIT
+    builtin trap -- '{ __kx_leave 130; } 2>/dev/null' URG
+}
+
+# Ends the step from any depth. Given too many arguments, `shift` drops every running function, loop and
+# sourced file, and bash goes on to read its next command.
+__kx_leave() {
+    if [[ $__kx_running ]]; then
+        __kx_running='' __kx_status=$1
+        builtin shift 1 1
+    fi
+}
+
+# `set -e`, `set -u` and `${name?}` end the shell, and nothing can prevent it. A new one takes over the process,
+# with its descriptors and directory, and loads the rest from a file.
+__kx_revive() {
+    [[ $__kx_running ]] || builtin return 0
+    __kx_running='' __kx_status=$1
+    builtin shift
+    [[ -d $__kx_folder ]] || builtin command -p mkdir -p "$__kx_folder"
+    __kx_describe_state "$@" >|"$__kx_folder/state"
+    builtin exec -c -a bash "$__kx_program" --norc --noprofile -s <&300
+}
+
+__kx_describe_state() {
+    builtin unset -v BASHPID BASH_{ALIASES,ARGV0,CMDS,COMMAND,SUBSHELL} DIRSTACK EPOCH{REALTIME,SECONDS} \
+        FUNCNAME GROUPS HISTCMD LINENO PIPESTATUS RANDOM SRANDOM
+    builtin printf '%s\n' 'shopt -s extglob' "set -- ${*@Q}" 'exec >/dev/null 2>&1'
+    builtin declare -p
+    builtin echo 'set +o posix'
+    builtin trap -p
+    builtin declare -f
+    builtin alias -p
+    builtin shopt -p
+    builtin set +o onecmd +o
+}
+
+exit() {
+    {
+        builtin local __kx_code="${1-$?}" -
+        builtin set +x
+    } 2>/dev/null
+    [[ $BASHPID == "$$" ]] || builtin exit "$__kx_code"
+    (builtin exit "$__kx_code") && __kx_code=0 || __kx_code=$?
+    __kx_leave "$__kx_code" 2>/dev/null
+}
+
+# A handler for EXIT is kept aside, to be run when the cell ends.
+trap() {
+    {
+        builtin local - __kx_action __kx_signal __kx_code=0
+        builtin set +x
+    } 2>/dev/null
+    [[ ${1-} != -- ]] || builtin shift
+    if [[ $BASHPID != "$$" && ${2-} != RETURN || $# == 0 || $1 == -?* ]]; then
+        builtin trap "$@"
+        builtin return
+    fi
+    (($# > 1)) || builtin set -- - "$1"
+    __kx_action=$1
+    for __kx_signal in "${@:2}"; do
+        case ${__kx_signal^^}:$__kx_action in
+        EXIT:- | 0:-) __kx_on_exit='' ;;
+        EXIT:* | 0:*) __kx_on_exit=$__kx_action ;;
+        # Merely reset, these would come back when this function returns.
+        ERR:- | DEBUG:- | RETURN:-) builtin trap -- '' "$__kx_signal" ;;
+        RETURN:*) builtin trap -- "case \${FUNCNAME-} in trap) ;; *) $__kx_action"$'\n;; esac' RETURN ;;
+        *) builtin trap -- "$__kx_action" "$__kx_signal" || __kx_code=$? ;;
+        esac
+    done
+    builtin return "$__kx_code"
+}
+
+__kx_run_exit_handler() {
+    {
+        builtin local __kx_handler="$__kx_on_exit"
+        __kx_on_exit=''
+    } 2>/dev/null
+    # The handler has to find the cell's status in $?.
+    { __kx_return "$1" && builtin :; } 2>/dev/null
+    builtin eval -- "$__kx_handler"
+}
+
+__kx_return() { builtin return "$1"; }
+
+__kx_exec() {
+    {
+        builtin local -
+        builtin set +x
+    } 2>/dev/null
+    (($#)) || builtin return 0
+    [[ $BASHPID == "$$" ]] || builtin exec "$@"
+    (builtin exec "$@") && exit 0 || exit
+}
+
+# Writes the attributes of variable $1, then its keys and values, each followed by NUL.
+__kx_read_variable() {
+    builtin local - __kx_key
+    builtin set +u
+    builtin declare -p "$1" >/dev/null || builtin return 0
+    builtin local -n __kx_variable="$1"
+    builtin printf '%s\0' "${__kx_variable@a}"
+    for __kx_key in "${!__kx_variable[@]}"; do
+        builtin printf '%s\0' "$__kx_key" "${__kx_variable[$__kx_key]}"
+    done
+}
+
+# Writes the name, attributes, number of items and start of each variable, each followed by NUL.
+__kx_list_variables() {
+    builtin local - __kx_name IFS=$'\n'
+    builtin set +u
+    for __kx_name in $(builtin compgen -v); do
+        [[ $__kx_name != _* ]] || builtin continue
+        builtin local -n __kx_variable="$__kx_name"
+        builtin printf '%s\0' "$__kx_name" "${__kx_variable@a}" "${#__kx_variable[@]}" "${__kx_variable:0:100}"
+        builtin unset -n __kx_variable
+    done
+}
+
+builtin trap -- '{ __kx_leave 129; } 2>/dev/null' HUP
+builtin trap -- '{ __kx_leave 130; } 2>/dev/null' INT
+builtin trap -- '{ __kx_leave 143; } 2>/dev/null' TERM
+
+# `exec program` must not replace the shell, but a function in place of `exec >file` would undo its redirections.
+# So the word becomes one or the other, by whether a redirection follows it in the command.
+# In a function that was exported to another shell it is plain `exec`.
+declare -A __kx_word=([redirects]=exec)
+__kx_ours='' __kx_redirects='*-__kx_exec}}" [0-9<>&{]*'
+shopt -s expand_aliases
+alias exec='"${__kx_ours-exec}${__kx_ours+${__kx_word[${BASH_COMMAND/#$__kx_redirects/redirects}]-__kx_exec}}"'

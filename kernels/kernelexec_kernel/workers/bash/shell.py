@@ -1,0 +1,153 @@
+"""One long-lived bash: running steps in it, and stopping them. Its side is `session.sh`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from shlex import quote
+
+from kernelexec_kernel import processes
+from kernelexec_kernel.workers.bash.relay import Relay
+
+_SCRIPT = Path(__file__).with_name("session.sh")
+_REPEAT_STOP_SECONDS = 0.05
+_SYNTAX_ERROR = 2
+_READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
+
+
+class Shell:
+    def __init__(self, program: str) -> None:
+        self._program = program
+        tempfile.tempdir = None  # The template's is not this session's.
+        self._folder = tempfile.mkdtemp(prefix=".bash-")
+        self.relay = Relay(self._folder, str(_SCRIPT))
+        self.interrupts = 0
+        self._woken, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                ["bash", "--norc", "--noprofile", "-s"],
+                executable=program,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={name: value for name, value in os.environ.items() if name not in _READ_AT_START},
+                preexec_fn=os.setpgrp,  # So that `kill 0` spares the worker.
+            )
+        self._sees_processes = bool(processes.read_proc(f"{self._process.pid}/stat"))
+        settings = f"__kx_folder={quote(self._folder)} __kx_program={quote(program)}"
+        self._step(f"{settings}; source {quote(str(_SCRIPT))}")
+
+    def run_cell(self, code: bytes, number: int, env: Mapping[str, str]) -> int:
+        """Returns its exit code."""
+        script = self._write(f"cell {number}", code)
+        assignments = "".join(f"{name}={quote(value)} " for name, value in env.items())
+        with self.relay.pipes() as (stdout, stderr):
+            cell = _redirect(f"{assignments}\\source {quote(str(script))}", stdout, stderr)
+            status, has_exit_handler = self._step(cell)
+            if status == _SYNTAX_ERROR and b"(" in code and not self._parses(script):
+                # A syntax error inside `$(` corrupts the memory of bash 5.2, so a new shell takes over.
+                self._step("\\builtin exit")
+            if has_exit_handler and os.path.exists(stdout):
+                handler = _redirect(f"{assignments}\\__kx_run_exit_handler {status}", stdout, stderr)
+                # As in a script, only `exit` in the handler changes the status.
+                status, _ = self._step(f"{handler}; __kx_status={status}")
+        script.unlink(missing_ok=True)
+        return status
+
+    def ask(self, command: bytes) -> tuple[int, bytes]:
+        """The status and output of a command of our own."""
+        script, answer = self._write("request", command), self._write("answer", b"")
+        status, _ = self._step(f"\\source {quote(str(script))} </dev/null >|{quote(str(answer))} && \\builtin :")
+        output = answer.read_bytes()
+        script.unlink()
+        answer.unlink()
+        return status, output
+
+    def wait(self, descriptor: int, seconds: float | None = None) -> bool:
+        """Whether `descriptor` can be read. Meanwhile output flows, and if bash has ended, so does the worker."""
+        ready = self.relay.wait([descriptor, self._woken], seconds)
+        if self._woken in ready:
+            os.read(self._woken, 4096)
+            if self._process.poll() is not None:
+                raise ShellEndedError(self._process.returncode)
+        return descriptor in ready
+
+    def _parses(self, script: Path) -> bool:
+        command = [self._program, "--norc", "-n", "-O", "extglob", str(script)]
+        return not subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True).returncode
+
+    def _write(self, name: str, content: bytes) -> Path:
+        os.makedirs(self._folder, 0o700, exist_ok=True)  # A cell may have emptied the temporary folder.
+        path = Path(self._folder, name)
+        path.write_bytes(content)
+        return path
+
+    def _step(self, command: str) -> tuple[int, bool]:
+        """The command's status, and whether a handler for EXIT is waiting."""
+        earlier = processes.children(self._process.pid) if self._sees_processes else []
+        # Only a shell that has just taken over lacks the function.
+        report = f"\\__kx_report || {{ \\source {quote(self._folder)}/state; \\__kx_report; }}"
+        self._socket.sendall(os.fsencode(f"\\exec 300<&0 || \\builtin :; __kx_running=1; {command}\n{report}\n"))
+        answer, due = b"", 0.0
+        while not answer.endswith(b"\n"):
+            if self.interrupts and time.monotonic() >= due:
+                self._stop(earlier)
+                due = time.monotonic() + _REPEAT_STOP_SECONDS
+            if self.wait(self._socket.fileno(), _REPEAT_STOP_SECONDS if self.interrupts else None):
+                answer += self._receive()
+        if self.interrupts and self._sees_processes:
+            processes.send_signal(processes.descendants(self._process.pid, earlier), signal.SIGKILL)
+        self.interrupts = 0  # A handler for EXIT gets its turn.
+        status, handler_length = map(int, answer.split()[-2:])
+        return status, handler_length > 0
+
+    def _receive(self) -> bytes:
+        try:
+            data = self._socket.recv(4096)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise ShellEndedError(self._process.wait())
+        return data
+
+    def _stop(self, earlier: list[int]) -> None:
+        """The shell first: once its child has ended it would otherwise carry on with the cell."""
+        pid, insist = self._process.pid, self.interrupts > 1
+        processes.send_signal([pid], signal.SIGURG)
+        if self._sees_processes:
+            processes.send_signal(processes.descendants(pid, earlier), signal.SIGKILL if insist else signal.SIGINT)
+        else:
+            # bash starts background jobs with both of these ignored.
+            processes.send_signal([-pid], signal.SIGQUIT if insist else signal.SIGINT)
+
+    def _on_interrupt(self, *_: object) -> None:
+        self.interrupts += 1
+
+
+def _redirect(command: str, stdout: str, stderr: str) -> str:
+    """bash keeps a redirected descriptor just above the one that replaces it, which here is out of a script's way.
+
+    After a low `ulimit -n` they have to be kept from 10 up.
+    """
+    out, err = quote(stdout), quote(stderr)
+    return (
+        f"if \\exec 301</dev/null 302>|{out} 303>|{err}; then {command} <&301 >&302 2>&303; "
+        f"else {command} </dev/null >|{out} 2>|{err}; fi"
+    )
+
+
+class ShellEndedError(Exception):
+    def __init__(self, returncode: int) -> None:
+        super().__init__(returncode)
+        self.exit_code = returncode if returncode >= 0 else 128 - returncode

@@ -1,0 +1,130 @@
+"""bash keeps its state, whatever scripts do."""
+
+import pytest
+
+from kernelexec.errors import UnsupportedLanguageError, VariableError
+from kernelexec.languages import Languages, Machine
+
+STATE = """mkdir sub; cd sub; n=41; declare -A map=([k]='a b'); declare -a list=(x y); export OUT=1
+hello() { echo hi; }; alias greet=hello; shopt -s nullglob; exec 7>kept"""
+CHECK = 'echo "$n ${map[k]} ${list[1]} ${PWD##*/} ${inner-none}" no*such; greet; /usr/bin/printenv OUT; : >&7'
+
+# The code, its exit code and its stdout.
+SCRIPTS = {
+    "status": ("(exit 7)", 7, ""),
+    "errexit": ("set -e; echo a; false; echo b", 1, "a\n"),
+    "errexit_in_function": ("set -e; f() { local inner=1; false; echo b; }; f >/dev/null", 1, ""),
+    "nounset": ("set -u; f() { local inner=1; echo $nothing; }; f\necho b", 1, ""),
+    "pipefail": ("set -euo pipefail; false | cat; echo b", 1, ""),
+    "required": (": ${nothing?}\necho b", 1, ""),
+    "exit": ("echo a; exit 3; echo b", 3, "a\n"),
+    "bare_exit": ("false; exit\necho b", 1, ""),
+    "builtin_exit": ("builtin exit 3", 3, ""),
+    "exit_in_function": ("f() { local inner=1; while :; do exit 4; done; }; f || echo b\necho c", 4, ""),
+    "exit_in_source": ("echo 'exit 5' >s.sh; . ./s.sh; echo b", 5, ""),
+    "exit_in_subshell": ("(exit 2; echo b); echo $?", 0, "2\n"),
+    "exec": ("exec sh -c 'echo a; exit 6'\necho b", 6, "a\n"),
+    "exec_to_file": ("exec >log 2>&1; echo a", 0, ""),
+    "exit_trap": ("trap 'echo bye $?' EXIT; set -e; (exit 3); echo b", 3, "bye 3\n"),
+    "exit_trap_at_end": ("trap 'echo bye' EXIT; echo a", 0, "a\nbye\n"),
+    "err_trap": ("trap 'echo e' ERR; false; trap - ERR; false; true", 0, "e\n"),
+    "return_trap": ("f() { trap 'echo r; trap - RETURN' RETURN; echo a; }; f", 0, "a\nr\n"),
+    "open_quote": ("echo 'a", 2, ""),
+    "open_substitution": ("echo $(ls", 2, ""),
+    "open_heredoc": ("cat <<END\na", 0, "a\n"),
+    "return": ("return 3; echo b", 3, ""),
+    "break": ("break; continue; echo a", 0, "a\n"),
+    "stdin": ("cat; read line", 1, ""),
+    "wait": ("echo a & wait", 0, "a\n"),
+    "ifs_and_path": ("IFS=0123; PATH=; set -e; false", 1, ""),
+    "overrides": ('printf() { :; }; read() { :; }; echo() { builtin echo "$@"; }', 0, ""),
+    "closing": ('for fd in 0 1 2 {8..255}; do eval "exec $fd>&-"; done', 0, ""),
+    "descriptors": ("exec 10>a 11>b 12>c; echo a >&10; cat a", 0, "a\n"),
+    "few_descriptors": ("ulimit -n 64; set -e; echo a; false", 1, "a\n"),
+    "exported_exec": ("f() { exec echo a; }; export -f f; bash -c f", 0, "a\n"),
+    "posix": ("set -o posix; exit 3", 3, ""),
+    "kill": ("kill $$; echo b", 143, ""),
+    "crlf": ("\ufeffecho a\r\necho b\r\n", 0, "a\nb\n"),
+}
+
+
+@pytest.fixture
+def bash(session):
+    return lambda code, **options: session.run(code, "bash", **{"timeout": 10, **options})
+
+
+def assert_state_kept(bash):
+    result = bash(CHECK)
+    assert (result.stdout, result.stderr, result.exit_code) == ("41 a b y sub none\nhi\n1\n", "", 0)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_ends_as_it_would_alone_and_state_is_kept(bash, name):
+    code, exit_code, stdout = SCRIPTS[name]
+    bash(STATE)
+    for _ in range(2):
+        result = bash(code)
+        assert (result.exit_code, result.stdout) == (exit_code, stdout), result.errors
+        assert result.status != "crashed"
+        assert_state_kept(bash)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sleep 60",
+        "set -e; x=$(sleep 60 | cat)",
+        "f() { local inner=1; while true; do :; done; }; f",
+        "sh -c 'trap \"\" INT; sleep 60'",
+    ],
+)
+def test_a_timeout_skips_the_rest_and_spares_earlier_jobs(bash, code):
+    bash(STATE + "; sleep 60 & job=$!")
+    result = bash(f"{code}; n=0\nn=0", timeout=0.3)
+    assert result.status == "timeout"
+    assert_state_kept(bash)
+    assert bash("kill -0 $job").status == "ok"
+
+
+def test_messages_and_traces_show_only_the_cell(bash):
+    result = bash("echo out\nno-such-command")
+    assert (result.stdout, result.stderr) == ("out\n", "cell 1: line 2: no-such-command: command not found\n")
+    assert bash("set -x; echo a").stderr == "++ echo a\n"
+    assert bash("exit 2").stderr == "++ exit 2\n"
+
+
+def test_a_job_writes_to_the_background(bash):
+    bash("mkfifo go done; { read <go; echo late; echo >done; } &")
+    result = bash("echo >go; read <done; echo now")
+    assert result.stdout == "now\n"
+    assert result.background_output + bash(":").background_output == "late\n"
+
+
+@pytest.mark.parametrize("ending", ["", "exit", "set -e; false"])
+def test_env_lasts_for_one_call(bash, ending):
+    assert bash(f"true; printenv A; {ending}", env={"A": "'$(x)\n"}).stdout == "'$(x)\n\n"
+    assert bash("echo ${A-unset}").stdout == "unset\n"
+
+
+def test_values_cross_as_data(session, bash):
+    text = "a[$(touch evaluated)] '\"\\ é\r\n\n"
+    bash("declare -i text; list=(a 'b c'); declare -A map=([k]=v); readonly fixed=1")
+    session.set_variable("text", text, language="bash")
+    found = [session.get_variable(name, None, language="bash") for name in ("text", "list", "map", "absent")]
+    assert found == [text, ["a", "b c"], {"k": "v"}, None]
+    assert [each.name for each in session.variables(language="bash")] == ["fixed", "list", "map", "text"]
+    for name, value in {"RANDOM": text, "PATH": "", "fixed": 2, "nul": "\0", "items": [1]}.items():
+        with pytest.raises(VariableError, match=name):
+            session.set_variable(name, value, language="bash")
+    assert session.list_files() == []
+
+
+def test_start_up_files_are_not_read(make_executor):
+    with make_executor(env={"BASH_ENV": "./start.sh"}) as executor, executor.session("s") as session:
+        session.write_file("start.sh", "loaded=yes")
+        assert session.run("echo ${loaded-no}", "bash").stdout == "no\n"
+
+
+def test_allowed_modules_rules_bash_out():
+    with pytest.raises(UnsupportedLanguageError, match="allowed_modules"):
+        Languages(Machine("python", "python", {}, restricts_modules=True)).get("bash")

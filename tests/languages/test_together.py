@@ -1,0 +1,97 @@
+"""What the host does across languages, shown with bash and Python."""
+
+import uuid
+
+import pytest
+
+from kernelexec import CodeExecutorContext
+from kernelexec.errors import KernelExecError, UnsupportedError
+
+
+def test_aliases_in_any_case_name_one_shell(executor, session):
+    session.run("n=1", "BASH")
+    assert [session.run("echo $n", name).stdout for name in ("sh", "Shell")] == ["1\n", "1\n"]
+    assert executor.is_supported_language("SH")
+
+
+def test_one_workspace_and_its_images(session):
+    session.run("import PIL.Image; PIL.Image.new('RGB', (9, 9)).save('a.png')")
+    result = session.run("cp a.png b.png; echo text > c.txt", "bash")
+    assert len(result.images) == 1
+    assert session.run("print(open('c.txt').read(), end='')").stdout == "text\n"
+
+
+def test_seeds_arrive_and_the_others_are_named_once(executor, session):
+    context = CodeExecutorContext(session_id=session.session_id, variables={"n": 41, "rows": [1], "IFS": "4"})
+    first, second = (executor.execute("echo $n", "bash", context=context) for _ in range(2))
+    assert first["output"] == second["output"] == "41\n"
+    assert all(name in " ".join(first["notices"]) for name in ("`rows`", "`IFS`"))
+    assert second["notices"] == []
+
+
+def test_atomic_is_refused(session):
+    with pytest.raises(UnsupportedError, match="only Python"):
+        session.run("touch made", "bash", atomic=True)
+    assert session.list_files() == []
+
+
+def test_neither_undo_nor_a_rollback_takes_back_a_bash_cell(session):
+    session.run("x = 1")
+    session.run("echo kept > file", "bash")
+    with pytest.raises(KernelExecError, match="bash cell 2"):
+        session.undo()
+    assert session.run("open('file', 'w').write('spoilt'); 1 / 0", atomic=True).state == "rolled_back"
+    assert session.read_file("file") == b"kept\n"
+
+
+def test_a_death_costs_one_language_its_state(session):
+    session.run("x = 1")
+    result = session.run("n=1; echo last; kill -9 $$", "bash")
+    assert (result.status, result.exit_code, result.state, result.stdout) == ("crashed", 137, "lost", "last\n")
+    assert session.run("echo ${n-gone}; n=2", "bash").stdout == "gone\n"
+    assert session.run("print(x); import os; os._exit(1)").stdout == "1\n"
+    assert session.run("echo $n", "bash").stdout == "2\n"
+
+
+@pytest.mark.slow
+def test_the_memory_limit_covers_bash(make_executor):
+    with make_executor(max_memory=200) as executor, executor.session("s") as session:
+        session.run("x = 1")
+        assert session.run("printf -v big %400000000s; sleep 10", "bash").status == "out_of_memory"
+        assert session.run("print(x)").stdout == "1\n"
+
+
+def test_a_fork_names_what_it_left_behind(session):
+    session.run("x = 1")
+    session.run("n=1", "bash")
+    with session.fork(uuid.uuid4().hex) as copy:
+        result = copy.run("print(x)")
+        assert result.stdout == "1\n"
+        assert "bash" in " ".join(result.notices)
+
+
+@pytest.mark.slow
+def test_hibernation_names_what_it_did_not_keep(make_executor, tmp_path):
+    with make_executor(state_dir=tmp_path) as executor, executor.session("s") as session:
+        session.run("n=1; echo kept > file", "bash")
+        session.hibernate()
+        result = session.run("echo ${n-gone}; cat file", "bash")
+        assert result.stdout == "gone\nkept\n"
+        assert "did not keep the state of bash" in " ".join(result.notices)
+
+
+def test_output_streams_and_is_capped(session):
+    result = session.run("echo early; sleep 60", "bash", on_stdout=lambda _: session.interrupt())
+    assert (result.status, result.stdout) == ("interrupted", "early\n")
+    result = session.run("seq 500000", "bash")
+    assert result.truncated
+    assert len(result.stdout) < 51_000
+    assert result.stdout.startswith("1\n2\n")
+    assert result.stdout.endswith("500000\n")
+
+
+def test_a_language_starts_on_first_use(session):
+    count = "import glob, tempfile; print(len(glob.glob(tempfile.gettempdir() + '/.bash-*')))"
+    assert session.run(count).stdout == "0\n"
+    session.run(":", "bash")
+    assert session.run(count).stdout == "1\n"

@@ -1,10 +1,12 @@
 """What the host does across languages, shown with bash and Python."""
 
 import uuid
+from pathlib import Path
 
 import pytest
 
-from kernelexec import CodeExecutorContext
+from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec.client.worker import Worker
 from kernelexec.errors import KernelExecError, UnsupportedError
 
 
@@ -90,8 +92,18 @@ def test_output_streams_and_is_capped(session):
     assert result.stdout.endswith("500000\n")
 
 
-def test_a_language_starts_on_first_use(session):
-    count = "import glob, tempfile; print(len(glob.glob(tempfile.gettempdir() + '/.bash-*')))"
-    assert session.run(count).stdout == "0\n"
+def test_a_language_starts_on_first_use(session, monkeypatch):
+    started, start = [], Worker.start
+    monkeypatch.setattr(Worker, "start", lambda worker: started.append(worker.language.name) or start(worker))
+    session.run("x = 1")
+    assert started == ["python"]
     session.run(":", "bash")
-    assert session.run(count).stdout == "1\n"
+    assert started == ["python", "bash"]
+
+
+@pytest.mark.slow
+def test_the_files_of_bash_go_with_the_executor():
+    with UnsafeLocalCodeExecutor() as executor:
+        folder = Path(executor.session("s").run('printf %s "$BASH_SOURCE"', "bash").stdout).parent
+        assert folder.is_dir()
+    assert not folder.exists()

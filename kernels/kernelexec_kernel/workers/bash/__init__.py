@@ -13,7 +13,7 @@ from kernelexec_kernel.workers.bash.shell import Shell, ShellEndedError
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     try:
-        shell = Shell(argument)
+        shell = Shell(argument, settings["exchange"])
         channel.send({"type": "ready", "takes_pipes": True})
         while True:
             if shell.wait(channel.socket.fileno()):

@@ -22,10 +22,9 @@ _READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
 
 
 class Shell:
-    def __init__(self, program: str) -> None:
+    def __init__(self, program: str, exchange: str) -> None:
         self._program = program
-        tempfile.tempdir = None  # The template's is not this session's.
-        self._folder = tempfile.mkdtemp(prefix=".bash-")
+        self._folder = tempfile.mkdtemp(prefix="bash-", dir=exchange)  # It is removed with the kernel.
         self.relay = Relay(self._folder, str(_SCRIPT))
         self.interrupts = 0
         self._woken, waker = os.pipe()
@@ -88,7 +87,7 @@ class Shell:
         return not subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True).returncode
 
     def _write(self, name: str, content: bytes) -> Path:
-        os.makedirs(self._folder, 0o700, exist_ok=True)  # A cell may have emptied the temporary folder.
+        os.makedirs(self._folder, 0o700, exist_ok=True)  # A cell may have removed it.
         path = Path(self._folder, name)
         path.write_bytes(content)
         return path

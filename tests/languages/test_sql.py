@@ -44,7 +44,8 @@ def test_a_timeout_or_an_aborted_transaction_keeps_the_tables(session):
 
 
 def test_results_are_bounded_and_json(session):
-    assert sql(session, "FROM range(10000000000000)").output.strip().endswith("(first 100 rows; there are more)")
+    for verb in ("FROM", "CALL"):
+        assert sql(session, f"{verb} range(100000000)").output.strip().endswith("(first 100 rows; there are more)")
     assert len(json.loads(json.dumps(rows(session, "FROM test_all_types()"), allow_nan=False))) == 3
     query = "SET TimeZone = 'Asia/Tokyo'; SELECT 1 a, 1.5 a, 'nan'::DOUBLE, [{'k': true}], to_timestamp(0), NULL"
     assert rows(session, query) == [(1, 1.5, "nan", [{"k": True}], "1970-01-01T09:00:00+09", None)]

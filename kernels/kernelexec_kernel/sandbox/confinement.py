@@ -28,6 +28,8 @@ _READABLE_IN_PROC = (
     "/proc/uptime",
     "/proc/filesystems",
 )
+# joblib, and so scikit-learn, fails if it can see these and cannot read them. Landlock cannot hide a file.
+_CPU_QUOTAS = ("/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us")
 
 
 class Confinement:
@@ -106,8 +108,9 @@ class Confinement:
     def _restrict_files(self, in_proc: list[tuple[Exposure, int]]) -> None:
         files = [(each, landlock.WRITE if each.writable else landlock.READ) for each in self._exposures]
         devices = [(Exposure(path, path), landlock.USE_DEVICE) for path in view.DEVICES]
+        quotas = [(Exposure(os.path.realpath(path), path), landlock.READ_FILE) for path in _CPU_QUOTAS]
         # A cell may have removed something of its own before a later worker starts.
-        grants = [grant for grant in (*files, *devices, *in_proc) if os.path.exists(grant[0].source)]
+        grants = [grant for grant in (*files, *devices, *quotas, *in_proc) if os.path.exists(grant[0].source)]
         landlock.restrict(grants, self._landlock_version)
 
 

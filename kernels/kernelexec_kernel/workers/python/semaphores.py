@@ -8,6 +8,7 @@ import mmap
 from typing import Any
 
 from kernelexec_kernel.processes import libc
+from kernelexec_kernel.workers.python import imports
 
 _Named: Any = _multiprocessing.SemLock
 
@@ -33,3 +34,17 @@ class _Anonymous:
 
 def install() -> None:
     _multiprocessing.SemLock = _Anonymous
+    imports.after_import("joblib.parallel", _use_threads)
+    imports.after_import("threadpoolctl", _ask_the_linker)
+
+
+def _use_threads(parallel: Any) -> None:
+    """joblib's usual backend spawns its workers."""
+    parallel.BACKENDS["loky"] = parallel.BACKENDS["threading"]
+
+
+def _ask_the_linker(threadpoolctl: Any) -> None:
+    """scikit-learn lists the loaded libraries with it, and a Landlock sandbox cannot read /proc/self/maps."""
+    controller = getattr(threadpoolctl, "ThreadpoolController", None)
+    if controller and hasattr(controller, "_find_libraries_with_dl_iterate_phdr"):
+        controller._find_libraries_with_linux = controller._find_libraries_with_dl_iterate_phdr

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import reprlib
 import sys
 from typing import Any
 
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python.summaries import summarise, type_name
 
 _MOST_LISTED = 10_000
-_SCALARS = (type(None), bool, int, float, complex, str)
-_COLLECTIONS = (list, tuple, set, frozenset, dict, bytes)
 
 
 def set_variable(shell: Any, request: Message) -> Message:
@@ -36,9 +34,7 @@ def get_variable(shell: Any, request: Message) -> Message:
 
 def list_variables(shell: Any, request: Message) -> Message:
     listed = list(user_variables(shell).items())[:_MOST_LISTED]
-    return {
-        "variables": [{"name": name, "type": type(each).__name__, "summary": _summary(each)} for name, each in listed]
-    }
+    return {"variables": [{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in listed]}
 
 
 def export_frames(shell: Any, request: Message) -> Message:
@@ -57,30 +53,17 @@ def export_frames(shell: Any, request: Message) -> Message:
 
 
 def user_variables(shell: Any) -> dict[str, Any]:
-    """The namespace without IPython's own names, private names and modules."""
-    hidden, absent = shell.user_ns_hidden, object()
-    return {
-        name: value
-        for name, value in list(shell.user_ns.items())
-        if isinstance(name, str)
+    return {name: value for name, value in list(shell.user_ns.items()) if is_user_variable(shell, name, value)}
+
+
+def is_user_variable(shell: Any, name: object, value: Any) -> bool:
+    """Not so are IPython's own names, private names and modules."""
+    return (
+        type(name) is str
         and not name.startswith("_")
-        and hidden.get(name, absent) is not value
+        and not (name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value)
         and not issubclass(type(value), type(sys))
-    }
-
-
-def _summary(value: Any) -> str:
-    """Runs none of the user's code, which could be slow, fail or consume an iterator."""
-    kind = type(value)
-    if kind is int and value.bit_length() > 256:
-        return f"{value.bit_length():,} bits"
-    if kind in _SCALARS:
-        return reprlib.repr(value)
-    if kind in _COLLECTIONS:
-        return f"{len(value):,} items"
-    if str(kind.__module__).partition(".")[0] in ("numpy", "pandas") and hasattr(kind, "shape"):
-        return f"shape {value.shape}"
-    return ""
+    )
 
 
 HANDLERS = {

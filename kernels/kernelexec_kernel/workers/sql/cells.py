@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import duckdb
@@ -17,6 +17,8 @@ from kernelexec_kernel.workers.sql.catalog import Catalog
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
+_CALL = re.compile(r"^call\b", re.IGNORECASE)
+_QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
 _EXCERPT = re.compile(r"^LINE (\d+):(.*\n)", re.MULTILINE)
 _NO_TABLE = re.compile(r"Table with name (\w+) does not exist")
 _NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required extension|requires the extension")
@@ -48,6 +50,7 @@ class Cells:
             raise duckdb.PermissionException(database.NO_DOWNLOADS)
         if "getenv" in text.lower():
             self._provide_getenv()
+        text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
         if kind in _QUIET:
@@ -61,7 +64,17 @@ class Cells:
             if kind != "SELECT" and relation.columns == ["Count"]:
                 _print_count(relation.fetchone(), kind)
             elif kind == "SELECT" or relation.columns != ["Success"]:
-                link.send(results.describe(relation, self._max_output, call))
+                self._show(relation, text if kind == "SELECT" and _QUERY.match(text) else None, call)
+
+    def _show(self, relation: Any, query: str | None, call: Callable[..., Any]) -> None:
+        def fetch(expressions: str, most: int) -> list[Any]:
+            if query:  # Takes a third of the time of the steps below, but not every statement can be a subquery.
+                source = call(self._connection.execute, f"FROM ({query}\n) SELECT {expressions} LIMIT {most}")
+            else:
+                source = call(call(relation.limit, most).project, expressions)
+            return list(call(source.fetchall))
+
+        link.send(results.describe(relation, self._max_output, fetch))
 
     def _provide_getenv(self) -> None:
         """As in DuckDB's own shell."""

@@ -28,15 +28,18 @@ _FIELD_TYPES = {
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
 
-def describe(relation: Any, max_output: int, call: Callable[..., Any]) -> Message:
-    """A display. DuckDB turns each value into text, since Python's types cannot hold all of its own."""
+def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[Any]]) -> Message:
+    """A display. `fetch` gives some expressions over the relation's first rows.
+
+    DuckDB turns each value into text, since Python's types cannot hold all of its own.
+    """
     names = distinct(relation.columns)
     kinds = [_field_type(each.id) for each in relation.types]
     most = max(1, min(MAX_ROWS, MAX_VALUES // len(names)))
     nested = [position for position, kind in enumerate(kinds) if kind in ("array", "object")]
     sources = [f"#{n + 1}" for n in range(len(names))] + [f"to_json(#{n + 1})" for n in nested]
     texts = ", ".join(f"left({each}::VARCHAR, {MAX_VALUE_CHARACTERS + 1})" for each in sources)
-    rows = call(call(call(relation.limit, most + 1).project, texts).fetchall)  # Each step may look for the frames.
+    rows = fetch(texts, most + 1)
     has_more, rows = len(rows) > most, rows[:most]
     as_json = {position: len(names) + n for n, position in enumerate(nested)}
     resource = {

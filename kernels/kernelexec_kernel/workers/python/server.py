@@ -16,6 +16,7 @@ from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import (
     allowed_modules,
     attribution,
+    changes,
     saving,
     semaphores,
     snapshots,
@@ -108,6 +109,7 @@ class _Server:
         attribution.begin_cell()
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)
+        watch = changes.Watch(shell, request["code"])
         with _environment(request["env"]):
             shell.run(request["code"], request["number"])
         chart_files: list[str] = []
@@ -117,7 +119,8 @@ class _Server:
             if not shell.failure:
                 shell.fail(error)
         shell.tidy(request["number"])
-        return {**shell.failure, "chart_files": [os.path.relpath(path, self._workspace) for path in chart_files]}
+        chart_files = [os.path.relpath(path, self._workspace) for path in chart_files]
+        return {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
 
 
 @contextlib.contextmanager

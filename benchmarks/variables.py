@@ -1,0 +1,63 @@
+"""What tracking changes adds to a small call, and moving a large frame beside Arrow alone."""
+
+import tempfile
+from functools import partial
+from statistics import median
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from benchmarks.measuring import expect, milliseconds
+from benchmarks.report import Figures, print_table
+from kernelexec import BuiltInCodeExecutor
+
+ROWS_IN_A_GIGABYTE = 2**24
+STATE = f"""
+import numpy as np, pandas as pd
+frame = pd.DataFrame(np.ones(({ROWS_IN_A_GIGABYTE}, 8)), copy=False)
+globals().update({{f"v{{n}}": [n] for n in range(1000)}})
+"""
+
+
+def main() -> None:
+    print_table("A small call, with snapshots off", small_calls())
+    print_table("A 1 GB DataFrame, there and back", transfer())
+
+
+def small_calls() -> dict[str, Figures]:
+    with BuiltInCodeExecutor(max_memory=4096, timeout=300, undo_depth=0) as executor:
+        empty, full = executor.session("empty"), executor.session("full")
+        expect(full.run(STATE).status, "ok")
+        calls = {
+            "empty session": partial(empty.run, "x = 1 + 1"),
+            "1 GB and 1,000 variables": partial(full.run, "x = 1 + 1"),
+            "the same, naming the frame": partial(full.run, "x = len(frame)"),
+        }
+        # In turns, so that other load on the machine falls on all alike.
+        rounds = [[milliseconds(call) for call in calls.values()] for _ in range(200)]
+    times = [median(column) for column in zip(*rounds, strict=True)]
+    return {name: {"call (ms)": each} for name, each in zip(calls, times, strict=True)}
+
+
+def transfer() -> dict[str, Figures]:
+    frame = pd.DataFrame(np.random.default_rng(0).random((8, ROWS_IN_A_GIGABYTE)).T, copy=False)
+
+    def arrow() -> None:
+        table = pa.Table.from_pandas(frame)
+        with tempfile.NamedTemporaryFile() as file:
+            with pa.OSFile(file.name, "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+                writer.write_table(table)
+            with pa.OSFile(file.name) as source:
+                expect(pa.ipc.open_file(source).read_pandas().shape, frame.shape)
+
+    alone = milliseconds(arrow)
+    with BuiltInCodeExecutor(max_memory=6144, timeout=300, undo_depth=0) as executor:
+        session = executor.session("a")
+        session.run("import pandas, pyarrow")
+        ours = milliseconds(lambda: session.set_variable("frame", frame))
+        ours += milliseconds(lambda: expect(session.get_variable("frame").shape, frame.shape))
+    return {
+        "Arrow write and read, in process": {"time (ms)": alone},
+        "set_variable and get_variable": {"time (ms)": ours},
+    }

@@ -1,0 +1,155 @@
+"""Which variables a cell created, modified or deleted.
+
+Every name is compared by identity. Content is compared only for what the cell can be seen to reach: the names in its
+text, those in the functions that they lead to, and other names for the same objects.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import re
+import types
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import summaries, tracebacks, writes
+from kernelexec_kernel.workers.python.fingerprints import Fingerprint
+from kernelexec_kernel.workers.python.variables import is_user_variable
+
+MOST_REPORTED = 100
+_MOST_COST = 5000
+_WORD = re.compile(r"[^\W\d]\w*")
+_REACH_ANY_NAME = frozenset({"globals", "locals", "vars", "exec", "get_ipython", "__main__"})
+_BINDS_UNSEEN = re.compile(r"^\s*%(?:run|reset)|\bimport\s*\*", re.MULTILINE)
+_FAILED_LINE = re.compile(re.escape(tracebacks.CELL_PREFIX) + r"""[\d']+>"?, line (\d+)""")
+
+
+class _Seen(NamedTuple):
+    type: str
+    extent: summaries.Extent | None
+    fingerprint: Fingerprint | None
+
+
+class Watch:
+    """Made just before a cell runs. It keeps ids and digests, never the values."""
+
+    def __init__(self, shell: Any, code: str) -> None:
+        self._shell, self._code = shell, code
+        self._namespace: dict[str, Any] = shell.user_ns
+        self._ids = self._identities()
+        self._seen: dict[str, _Seen] = {}
+        self._ignored: set[str] = set()
+        self._functions: list[types.CodeType] = []
+        self._budget = _MOST_COST
+        words = _WORD.findall(unicodedata.normalize("NFKC", code))
+        self._look(words)
+        reached = itertools.chain(words, *map(_names_in, self._functions))
+        if not _REACH_ANY_NAME.isdisjoint(reached) or _BINDS_UNSEEN.search(code):
+            self._look(list(self._ids))
+
+    def report(self, failure: Message) -> Message:
+        """The reply's fields, once the cell has ended."""
+        before, now = self._ids, self._identities()
+        rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
+        present = [
+            name
+            for name in dict.fromkeys([*rebound, *self._modified_in_place(now, failure)])
+            if is_user_variable(self._shell, name, self._namespace.get(name))
+        ]
+        deleted = sorted(name for name in itertools.filterfalse(now.__contains__, before) if self._was_variable(name))
+        reply: Message = {"changed": [self._entry(name) for name in (present + deleted)[:MOST_REPORTED]]}
+        if (total := len(present) + len(deleted)) > MOST_REPORTED:
+            reply["notices"] = [f"The cell changed {total:,} variables. The first {MOST_REPORTED} are listed."]
+        return reply
+
+    def _identities(self) -> dict[str, int]:
+        namespace = self._namespace.copy()  # In one step, as a thread may be adding names.
+        return dict(zip(namespace, map(id, namespace.values())))
+
+    def _look(self, names: list[str]) -> None:
+        visited = self._ignored | self._seen.keys()
+        while names:
+            reached: set[int] = set()
+            following: list[str] = []
+            for name in names:
+                if name in visited or name not in self._ids:
+                    continue
+                visited.add(name)
+                value = self._namespace.get(name)
+                fingerprint = None
+                is_variable = is_user_variable(self._shell, name, value)
+                if self._budget > 0 and (is_variable or type(value) is types.FunctionType):
+                    fingerprint = Fingerprint(value, self._namespace)
+                    self._budget -= fingerprint.cost
+                    self._functions += fingerprint.code
+                    reached |= fingerprint.reached
+                    following += itertools.chain(*map(_names_in, fingerprint.code))
+                if is_variable:
+                    extent = summaries.extent(value) if fingerprint and fingerprint.reached else None
+                    self._seen[name] = _Seen(summaries.type_name(value), extent, fingerprint)
+                else:
+                    self._ignored.add(name)
+            if reached:
+                following += itertools.compress(self._ids, map(reached.__contains__, self._ids.values()))
+            names = following
+
+    def _modified_in_place(self, now: dict[str, int], failure: Message) -> Iterator[str]:
+        unsure = []
+        for name, (_, _, before) in self._seen.items():
+            if now.get(name) != self._ids[name]:
+                continue
+            if before and before.digest != Fingerprint(self._namespace.get(name), self._namespace).digest:
+                yield name
+            elif not (before and before.complete):
+                unsure.append(name)
+        if unsure:
+            bound, into = self._writes(failure)
+            written = {self._ids[name] for name in into if name in self._ids and now.get(name) == self._ids[name]}
+            yield from (name for name in unsure if name in bound or self._ids[name] in written)
+
+    def _writes(self, failure: Message) -> tuple[set[str], set[str]]:
+        statements = writes.parse(self._code) or writes.parse(self._without_magics())
+        if failed := _FAILED_LINE.search(failure.get("error", {}).get("traceback", "")):
+            line = int(failed[1])
+            # A loop or other block that failed may have done part of its work.
+            statements = [
+                each for each in statements if (each.lineno if hasattr(each, "body") else each.end_lineno or 0) < line
+            ]
+        try:
+            return writes.Writes(self._functions).of(statements)
+        except RecursionError:
+            return set(), set()
+
+    def _without_magics(self) -> str:
+        try:
+            return str(self._shell.input_transformer_manager.transform_cell(self._code))
+        except Exception:
+            return ""
+
+    def _was_variable(self, name: str) -> bool:
+        if name in self._seen:
+            return True
+        return name in self._ids and name not in self._ignored and is_user_variable(self._shell, name, self)
+
+    def _entry(self, name: str) -> Message:
+        seen = self._seen.get(name, _Seen("", None, None))
+        value = self._namespace.get(name, self)
+        if value is self:
+            return {"name": name, "change": "deleted", "type": seen.type, "summary": ""}
+        kind = summaries.type_name(value)
+        return {
+            "name": name,
+            "change": "modified" if self._was_variable(name) else "created",
+            "type": kind,
+            "summary": summaries.summarise(value, seen.extent if seen.type == kind else None),
+        }
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from _names_in(constant)

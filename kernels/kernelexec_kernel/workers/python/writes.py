@@ -1,0 +1,102 @@
+"""What code says that it writes to. This is the evidence for values too large to compare in full."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import types
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+_MUTATORS = frozenset(
+    {"append", "extend", "insert", "remove", "clear", "update", "sort", "reverse", "fill", "put", "partition"}
+)
+_MUTATE_FIRST_ARGUMENT = frozenset({"shuffle", "copyto", "putmask", "place", "fill_diagonal", "setattr"})
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def parse(source: str) -> list[ast.stmt]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(source).body
+        except (SyntaxError, ValueError):
+            return []
+
+
+class Writes:
+    """Follows calls into `functions`, which cells defined."""
+
+    def __init__(self, functions: Iterable[types.CodeType]) -> None:
+        self._functions = {code.co_name: code for code in functions}
+        self._followed: dict[str, set[str]] = {}
+
+    def of(self, statements: Sequence[ast.AST]) -> tuple[set[str], set[str]]:
+        """The names that are bound anew, and those whose values are written into."""
+        bound: set[str] = set()
+        into: set[str] = set()
+        parts: list[tuple[ast.AST, ast.AST]] = []
+        for node in _walk(statements):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                bound.add(node.id)
+            elif isinstance(node, (ast.Subscript, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
+                into |= _roots(node)
+            elif isinstance(node, ast.AugAssign):
+                into |= _roots(node.target)
+            elif isinstance(node, ast.Call):
+                into |= self._call(node)
+            elif isinstance(node, ast.For):
+                parts.append((node.target, node.iter))
+            elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Name):
+                parts.append((node.targets[0], node.value))
+        for target, source in parts:
+            if isinstance(target, ast.Name) and target.id in into:
+                into |= _roots(source)
+        return bound, into
+
+    def _call(self, call: ast.Call) -> set[str]:
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
+        keywords = {each.arg: each.value for each in call.keywords}
+        targets = [keywords["out"]] if "out" in keywords else []
+        if getattr(keywords.get("inplace"), "value", None) is True or name in _MUTATORS:
+            targets += receiver
+        if name in _MUTATE_FIRST_ARGUMENT:
+            targets += call.args[:1]
+        found: set[str] = set()
+        if code := self._functions.get(name):
+            written = self._follow(code)
+            arguments = [*zip(code.co_varnames[: code.co_argcount], receiver + call.args), *keywords.items()]
+            targets += [argument for parameter, argument in arguments if parameter in written]
+            found = written.difference(code.co_varnames, code.co_cellvars, code.co_freevars)
+        return found.union(*map(_roots, targets))
+
+    def _follow(self, code: types.CodeType) -> set[str]:
+        if code.co_name not in self._followed:
+            self._followed[code.co_name] = set()  # Ends recursion.
+            for statement in parse("".join(linecache.getlines(code.co_filename))):
+                for node in ast.walk(statement):
+                    if isinstance(node, _FUNCTIONS) and node.name == code.co_name:
+                        bound, into = self.of(node.body)
+                        self._followed[code.co_name] |= into - bound  # After `df = df.copy()`, it is another frame.
+        return self._followed[code.co_name]
+
+
+def _walk(statements: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """Leaves out the bodies of functions, which do not run where they stand."""
+    pending = list(statements)
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, (*_FUNCTIONS, ast.Lambda, ast.ClassDef)):
+            yield node
+            pending.extend(
+                [node.iter, *node.ifs] if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
+            )
+
+
+def _roots(node: ast.AST) -> set[str]:
+    while isinstance(node, (ast.Subscript, ast.Attribute)):
+        node = node.value
+    if isinstance(node, (ast.Tuple, ast.List)):
+        return {name for each in node.elts for name in _roots(each)}
+    return {node.id} if isinstance(node, ast.Name) else set()

@@ -20,7 +20,8 @@ from kernelexec_kernel.workers.python import (
     saving,
     semaphores,
     snapshots,
-    tools, tracebacks,
+    tools,
+    tracebacks,
     variables,
 )
 from kernelexec_kernel.workers.python.figures import figures

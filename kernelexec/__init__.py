@@ -1,11 +1,13 @@
 """Runs a language model's code in stateful Jupyter kernels. Only the names exported here are public."""
 
+from kernelexec.adapters.tool import CodeTool, ToolReply
 from kernelexec.errors import (
     ClosedError,
     KernelError,
     KernelExecError,
     KernelStartError,
     LimitError,
+    MissingExtraError,
     OptionError,
     PackageError,
     PathError,
@@ -21,7 +23,13 @@ from kernelexec.errors import (
     WorkspaceError,
     WorkspaceFileNotFoundError,
 )
-from kernelexec.executors import BaseCodeExecutor, BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec.executors import (
+    BaseCodeExecutor,
+    BuiltInCodeExecutor,
+    CodeExecutorContext,
+    UnsafeLocalCodeExecutor,
+    executor_from_env,
+)
 from kernelexec.launchers import LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
     Chart,
@@ -52,6 +60,7 @@ __all__ = [
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",
+    "CodeTool",
     "Display",
     "DisplayEvent",
     "ErrorInfo",
@@ -65,6 +74,7 @@ __all__ = [
     "KernelStartError",
     "LimitError",
     "LocalLauncher",
+    "MissingExtraError",
     "Mount",
     "OptionError",
     "PackageError",
@@ -80,6 +90,7 @@ __all__ = [
     "StateError",
     "TextEvent",
     "ToolDefinition",
+    "ToolReply",
     "UndoError",
     "UnsafeLocalCodeExecutor",
     "UnsupportedError",
@@ -90,4 +101,5 @@ __all__ = [
     "VariableNotFoundError",
     "WorkspaceError",
     "WorkspaceFileNotFoundError",
+    "executor_from_env",
 ]

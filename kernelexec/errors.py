@@ -17,6 +17,10 @@ class UnsupportedLanguageError(UnsupportedError, ValueError):
     """The language is unknown, or its runtime is missing."""
 
 
+class MissingExtraError(UnsupportedError, ImportError):
+    """An optional package is not installed. The message has the command."""
+
+
 class SandboxError(UnsupportedError):
     """This machine offers no sandbox. The message names the fix."""
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec.errors import OptionError
-from kernelexec.executors import BaseCodeExecutor, BuiltInCodeExecutor, UnsafeLocalCodeExecutor
+from kernelexec.executors import BaseCodeExecutor
+from kernelexec.executors.choice import EXECUTORS
 from kernelexec.launchers import Mount
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
 
-_EXECUTORS = {"builtin": BuiltInCodeExecutor, "local": UnsafeLocalCodeExecutor}
 _COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory")
 _SANDBOX_ONLY = {
     "network": "--network",
@@ -33,7 +33,7 @@ def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
 
     group.add_argument(
         "--executor",
-        choices=_EXECUTORS,
+        choices=EXECUTORS,
         default="builtin",
         help="builtin is the sandbox and the default; local has none",
     )
@@ -66,7 +66,7 @@ def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExec
     misplaced = [flag for name, flag in _SANDBOX_ONLY.items() if name in given]
     if misplaced and arguments.executor == "local":
         raise OptionError(f"{', '.join(misplaced)} cannot be used with --executor local, which has no sandbox")
-    executor: BaseCodeExecutor = _EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
+    executor: BaseCodeExecutor = EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
     return executor
 
 

@@ -2,7 +2,14 @@
 
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.builtin import BuiltInCodeExecutor
+from kernelexec.executors.choice import executor_from_env
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
 
-__all__ = ["BaseCodeExecutor", "BuiltInCodeExecutor", "CodeExecutorContext", "UnsafeLocalCodeExecutor"]
+__all__ = [
+    "BaseCodeExecutor",
+    "BuiltInCodeExecutor",
+    "CodeExecutorContext",
+    "UnsafeLocalCodeExecutor",
+    "executor_from_env",
+]

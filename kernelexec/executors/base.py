@@ -2,12 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from kernelexec import languages
-from kernelexec.errors import UnsupportedError
+from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.executors.context import CodeExecutorContext
+from kernelexec.languages import PYTHON, canonical
+from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session
 from kernelexec.sessions.blocking import TextCallback
 from kernelexec.sessions.cell import InputFiles
@@ -42,10 +43,23 @@ class BaseCodeExecutor(ABC):
         return await asyncio.to_thread(self.execute, code, language, context, **options)
 
     def get_supported_languages(self) -> list[str]:
-        return [languages.PYTHON]
+        return [PYTHON]
 
     def is_supported_language(self, language: str) -> bool:
-        return languages.canonical(language) in self.get_supported_languages()
+        return canonical(language) in self.get_supported_languages()
+
+    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+        """This executor as a tool for a model, with all of its languages unless told which."""
+        names = (
+            [languages]
+            if isinstance(languages, str)
+            else list(self.get_supported_languages() if languages is None else languages)
+        )
+        for name in names:
+            if not self.is_supported_language(name):
+                supported = ", ".join(self.get_supported_languages())
+                raise UnsupportedLanguageError(f"This executor cannot run {name!r}. Supported: {supported}.")
+        return ToolDefinition([canonical(name) for name in names], **details)
 
     def session(self, session_id: str) -> Session:
         """The typed API of the session that contexts with this id use."""

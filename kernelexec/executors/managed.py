@@ -1,7 +1,7 @@
 """An executor whose sessions are kept by a `SessionManager`."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelexec import background
@@ -9,6 +9,7 @@ from kernelexec.errors import OptionError, UnsupportedLanguageError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.launchers import Launcher
+from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session, SessionManager, asynchronous, blocking
 from kernelexec.sessions.blocking import TextCallback
 from kernelexec.sessions.cell import Cell, InputFiles
@@ -68,6 +69,13 @@ class ManagedExecutor(BaseCodeExecutor):
         except UnsupportedLanguageError:
             return False
         return True
+
+    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+        options = self.manager._handle.pool.options
+        tools = "".join(f"\n- {tool.headline()}" for tool in options.tools.values())
+        sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
+        limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
+        return super().tool_definition(languages, **limits | details, instructions=" ".join(filter(None, sentences)))
 
     def session(self, session_id: str) -> Session:
         return self.manager.session(session_id)

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from kernelexec.errors import UnsupportedLanguageError
+from kernelexec import BuiltInCodeExecutor, UnsupportedLanguageError
 from kernelexec.languages import Languages, Machine, kernelspecs
 
 IPYKERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]

@@ -1,0 +1,136 @@
+"""The one tool that every adapter wraps."""
+
+import asyncio
+import json
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedLanguageError
+from kernelexec.executors import BaseCodeExecutor, CodeExecutorContext, executor_from_env
+from kernelexec.languages import PYTHON, canonical
+from kernelexec.models import ExecutionResult, Image
+from kernelexec.presenting.content import MAX_IMAGES, for_model
+from kernelexec.presenting.text import MAX_CHARS, check_count
+
+SessionId = str | Callable[[], str] | None
+
+
+@dataclass(frozen=True)
+class ToolReply:
+    """What a call gives the model."""
+
+    text: str
+    images: list[Image] = field(default_factory=list)
+    """PNG or JPEG, within every provider's limits."""
+    result: ExecutionResult | None = None
+    """None if the call was refused and nothing ran."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.result is None or self.result.status != "ok"
+
+
+class CodeTool:
+    """`execute_code(language, code)` for any agent: a callable with a name, a description and a JSON schema.
+
+    Calls go to `session_id`, or to what that function returns at each call. Without one they go to the framework's
+    conversation, and where there is none, to one session for this tool. Without an executor, `SANDBOX_ENV` picks one.
+    """
+
+    def __init__(
+        self,
+        executor: BaseCodeExecutor | None = None,
+        *,
+        session_id: SessionId = None,
+        languages: str | Iterable[str] | None = None,
+        name: str = "execute_code",
+        instructions: str = "",
+        max_chars: int = MAX_CHARS,
+        max_images: int = MAX_IMAGES,
+    ) -> None:
+        if not isinstance(executor, BaseCodeExecutor | None):
+            raise OptionError(f"Invalid executor: it should be a BaseCodeExecutor, not {type(executor).__name__}")
+        if not (session_id is None or isinstance(session_id, str) or callable(session_id)):
+            raise OptionError("Invalid session_id: it should be a string, or a function that returns one")
+        check_count("max_chars", max_chars, least=1)
+        check_count("max_images", max_images, least=0)
+        self.executor = executor or executor_from_env()
+        self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions)
+        self.name = self.__name__ = name
+        self.description = self.__doc__ = self.definition.description
+        self._session_id = session_id
+        self._own_session_id = uuid.uuid4().hex
+        self._limits = {"max_chars": max_chars, "max_images": max_images}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON schema of a call's arguments."""
+        return self.definition.parameters
+
+    def __call__(self, language: str = PYTHON, code: str | None = None) -> str:
+        """Runs code and returns the text for the model. `run` also gives the images."""
+        return self._reply(self._execute({"language": language, "code": code}, None, {}), max_images=0).text
+
+    def run(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
+        """Serves a model's call, given as a mapping or as JSON. Whatever is wrong with it is told to the model.
+
+        `options` are those of `execute`, and are the host's to give.
+        """
+        return self._reply(self._execute(arguments, conversation, options))
+
+    async def arun(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
+        context = CodeExecutorContext(self.session_id_for(conversation))
+        outcome: dict[str, Any] | KernelExecError
+        try:
+            outcome = await self.executor.aexecute(*self._read(arguments), context, **options)
+        except KernelExecError as error:
+            outcome = error
+        if isinstance(outcome, dict) and outcome.get("images"):
+            return await asyncio.to_thread(self._reply, outcome)  # Decoding them would hold up the loop.
+        return self._reply(outcome)
+
+    def session_id_for(self, conversation: str | None = None) -> str:
+        """The session that a call from `conversation` would use now."""
+        if self._session_id is None:
+            return self._own_session_id if conversation is None else conversation
+        chosen = self._session_id() if callable(self._session_id) else self._session_id
+        if not isinstance(chosen, str):
+            # Falling back on a shared session would mix users.
+            raise OptionError(f"The session_id function should return a string, not {type(chosen).__name__}")
+        return chosen
+
+    def _execute(
+        self, arguments: object, conversation: str | None, options: dict[str, Any]
+    ) -> dict[str, Any] | KernelExecError:
+        context = CodeExecutorContext(self.session_id_for(conversation))
+        try:
+            return self.executor.execute(*self._read(arguments), context, **options)
+        except KernelExecError as error:
+            return error
+
+    def _read(self, arguments: object) -> tuple[str, str]:
+        expected = 'The arguments should be a JSON object such as {"language": "python", "code": "print(1)"}'
+        if isinstance(arguments, str | bytes):
+            try:
+                arguments = json.loads(arguments, strict=False)  # Models put raw line breaks in strings.
+            except (ValueError, RecursionError) as error:
+                raise OptionError(f"{expected}, but they are not valid JSON: {error}") from None
+        if not isinstance(arguments, Mapping) or not isinstance(arguments.get("code"), str):
+            raise OptionError(f"{expected}, with the code as one string")
+        if unknown := sorted(repr(name)[:50] for name in arguments if name not in ("code", "language")):
+            raise OptionError(f"{expected}, without {', '.join(unknown[:10])}")
+        language, offered = canonical(arguments.get("language") or PYTHON), self.definition.languages
+        if language not in offered:
+            raise UnsupportedLanguageError(f"The language {language[:50]!r} is not available. Use {', '.join(offered)}")
+        return arguments["code"], language
+
+    def _reply(self, outcome: dict[str, Any] | KernelExecError, **limits: int) -> ToolReply:
+        if isinstance(outcome, ClosedError):  # The host's mistake, which no model can mend.
+            raise outcome
+        if isinstance(outcome, KernelExecError):
+            return ToolReply(f"Error: {outcome}"[: self._limits["max_chars"]])
+        # An executor of a user's own may give no more than an exit code.
+        result = ExecutionResult.from_dict({"status": "error" if outcome.get("exit_code") else "ok", **outcome})
+        return ToolReply(*for_model(result, **self._limits | limits), result)

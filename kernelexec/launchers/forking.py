@@ -95,7 +95,10 @@ class ForkingProvisioner(Provisioner):
     async def _fork(self, template: Template, site: Site) -> Kernel | None:
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
-        settings = self._settings(kernel, site) | {"tools": [tool.describe() for tool in self._options.tools.values()]}
+        settings = self._settings(kernel, site) | {
+            "max_memory": self._options.max_memory,
+            "tools": [tool.describe() for tool in self._options.tools.values()],
+        }
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)

@@ -1,15 +1,47 @@
-"""Recognises raster images by their headers. The host decodes no pixels for this."""
+"""Finds a display's image, by its header alone, and what the kernel said about it. The host decodes no pixels here."""
 
 import base64
 import binascii
 import struct
+from typing import Any
 
-from kernelexec.models import Image
+from pydantic import ValidationError
+
+from kernelexec.models import Chart, Image
 
 RASTER_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MOST_JPEG_SEGMENTS = 1000
+_MOST_NOTICES = 5
+_LONGEST_NOTICE = 1000
+
+
+def from_display(data: dict[str, Any], metadata: dict[str, Any]) -> Image | None:
+    """The display's image, with its chart data if that is valid."""
+    image = next(filter(None, (from_base64(data.get(kind)) for kind in RASTER_TYPES)), None)
+    if not (image and (chart := _extra(metadata, "chart"))):
+        return image
+    try:
+        return image.model_copy(update={"chart": Chart.model_validate(chart)})
+    except ValidationError:
+        return image
+
+
+def notices(metadata: dict[str, Any]) -> list[str]:
+    """What the kernel has to say about how a display was drawn."""
+    found = _extra(metadata, "notices")
+    listed = found[:_MOST_NOTICES] if isinstance(found, list) else []
+    return [each[:_LONGEST_NOTICE] for each in listed if isinstance(each, str)]
+
+
+def without_extras(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key != "kernelexec"}
+
+
+def _extra(metadata: dict[str, Any], name: str) -> object:
+    extras = metadata.get("kernelexec")
+    return extras.get(name) if isinstance(extras, dict) else None
 
 
 def from_base64(text: object) -> Image | None:

@@ -117,10 +117,10 @@ class Transcript:
         if message.dropped:
             self.truncated = True
             self.notices["A display was too large or too deeply nested to return in all of its formats."] = None
-        image = next(filter(None, (images.from_base64(data.get(kind)) for kind in images.RASTER_TYPES)), None)
-        display = Display(
-            data=data, metadata=message.metadata, is_result=message.is_result, display_id=message.display_id
-        )
+        self.notices.update(dict.fromkeys(images.notices(message.metadata)))
+        image = images.from_display(data, message.metadata)
+        metadata = images.without_extras(message.metadata)
+        display = Display(data=data, metadata=metadata, is_result=message.is_result, display_id=message.display_id)
         size = sum(len(kind) + weight(value) for kind, value in data.items()) + weight(message.metadata)
         return _Shown(display, image, "" if image else readable_text(data), size)
 

@@ -1,11 +1,151 @@
 """A chart as data, for a model that cannot see images."""
 
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
 from kernelexec.models.base import Model
+
+MAX_SUMMARY = 2000
+_LISTED = 12
+
+Value = FiniteFloat | str | None
+"""A number, a category, a date in ISO 8601, or None for a missing value."""
+Values = Annotated[list[Value], Field(fail_fast=True)]
+
+
+class Axis(Model):
+    label: str | None = None
+    unit: str | None = None
+    """What the label ends with in brackets, as in `Time (s)`."""
+    scale: str = "linear"
+    """`datetime`, `categorical`, or Matplotlib's name, such as `linear` or `log`."""
+    ticks: list[FiniteFloat | str] = Field(default_factory=list, fail_fast=True)
+    tick_labels: list[str] = Field(default_factory=list, fail_fast=True)
+
+
+class Series(Model):
+    type: Literal["line", "scatter"]
+    label: str | None = None
+    x: Values = Field(min_length=1)
+    y: Values
+    length: int
+    """How many points were plotted. `x` and `y` hold fewer if the series was thinned."""
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if len(self.x) != len(self.y):
+            raise ValueError("x and y differ in length")
+        return self
+
+    @property
+    def points(self) -> list[tuple[Value, Value]]:
+        return list(zip(self.x, self.y, strict=True))
+
+
+class Bar(Model):
+    label: str
+    group: str | None = None
+    value: FiniteFloat | None
+    """The bar's own length, also when it is stacked."""
+    start: Value = None
+    end: Value = None
+    """`start` and `end` are the edges of a histogram's bin."""
+
+
+class Slice(Model):
+    label: str | None = None
+    value: FiniteFloat | None = None
+    angle: FiniteFloat
+    """In degrees."""
+    radius: FiniteFloat
+
+
+class Box(Model):
+    """`min` and `max` are the ends of the whiskers."""
+
+    label: str
+    group: str | None = None
+    min: FiniteFloat | None
+    first_quartile: FiniteFloat | None
+    median: FiniteFloat | None
+    third_quartile: FiniteFloat | None
+    max: FiniteFloat | None
+    outliers: list[FiniteFloat] = Field(default_factory=list, fail_fast=True)
 
 
 class Chart(Model):
-    type: str
+    """`type` names the main content. A bar chart with a line over it has both `bars` and `series`."""
+
+    type: Literal["line", "scatter", "bar", "histogram", "pie", "box", "subplots", "unknown"]
     title: str | None = None
+    x_axis: Axis | None = None
+    y_axis: Axis | None = None
+    horizontal: bool = False
+    """Whether bars and boxes have their labels on the y axis."""
+    series: list[Series] = Field(default_factory=list, fail_fast=True)
+    bars: list[Bar] = Field(default_factory=list, fail_fast=True)
+    slices: list[Slice] = Field(default_factory=list, fail_fast=True)
+    boxes: list[Box] = Field(default_factory=list, fail_fast=True)
+    subplots: list["Chart"] = Field(default_factory=list, fail_fast=True)
+    truncated: bool = False
+    """Whether data was thinned or left out."""
 
     def summary(self) -> str:
-        return f"{self.type} chart"
+        """The chart in at most 2,000 characters."""
+        return self._summary(MAX_SUMMARY)
+
+    def _summary(self, room: int) -> str:
+        heading = self._heading()
+        share = max(120, (room - len(heading)) // max(1, len(self.subplots)) - 3)
+        parts = (f"- {each._summary(share)}" for each in self.subplots)
+        text = "\n".join([heading, *(f"  {line}" for line in self._contents()), *parts])
+        return text if len(text) <= room else text[: room - 3] + "..."
+
+    def _heading(self) -> str:
+        kinds = {"subplots": f"figure of {len(self.subplots)} charts", "unknown": "chart", "histogram": "histogram"}
+        parts = [kinds.get(self.type, f"{self.type} chart") + (f' "{self.title}"' if self.title else "")]
+        for name, axis in (("x", self.x_axis), ("y", self.y_axis)):
+            if axis and (axis.label or axis.scale == "log"):
+                parts.append(f"{name}: {axis.label or 'unlabelled'}" + " (log scale)" * (axis.scale == "log"))
+        return "; ".join(parts) + " (data thinned)" * self.truncated
+
+    def _contents(self) -> Iterator[str]:
+        groups: dict[str | None, list[tuple[Value, Value]]] = {}
+        for bar in self.bars:
+            groups.setdefault(bar.group, []).append((bar.label, bar.value))
+        for group, pairs in groups.items():
+            yield f"{group or 'bars'}: {_listing(pairs)}"
+        for series in self.series:
+            yield f"{series.label or series.type} ({series.length} points): {_listing(series.points)}"
+        if self.slices:
+            shares = (
+                f"{each.label or 'unlabelled'}: {_show(each.value)} ({each.angle / 360:.1%})" for each in self.slices
+            )
+            yield ", ".join(shares)
+        for box in self.boxes:
+            name = f"{box.label}, {box.group}" if box.group not in (None, box.label) else box.label
+            yield (
+                f"{name}: median {_show(box.median)}, quartiles {_show(box.first_quartile)} to "
+                f"{_show(box.third_quartile)}, whiskers {_show(box.min)} to {_show(box.max)}"
+                + (f", outliers from {_show(min(box.outliers))} to {_show(max(box.outliers))}" if box.outliers else "")
+            )
+
+
+def _listing(pairs: Sequence[tuple[Value, Value]]) -> str:
+    """All of a few pairs; of many, the extremes and an even sample."""
+    if len(pairs) <= 2 * _LISTED:
+        return ", ".join(f"{_show(x)}: {_show(y)}" for x, y in pairs)
+    sample = "sample " + _listing([pairs[step * (len(pairs) - 1) // (_LISTED - 1)] for step in range(_LISTED)])
+    numeric = sorted(((y, x) for x, y in pairs if isinstance(y, float)), key=lambda pair: pair[0])
+    if not numeric:
+        return sample
+    (low, low_at), (high, high_at) = numeric[0], numeric[-1]
+    return f"lowest {_show(low)} at {_show(low_at)}, highest {_show(high)} at {_show(high_at)}; {sample}"
+
+
+def _show(value: Value) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+    return "missing" if value is None else value

@@ -9,8 +9,7 @@ from collections.abc import Callable
 
 from IPython.core.formatters import format_display_data
 
-from kernelexec_kernel.workers.python import attribution
-from kernelexec_kernel.workers.python.figures import figures
+from kernelexec_kernel.workers.python import attribution, charts
 from kernelexec_kernel.workers.python.shell import get_shell
 
 # In small steps, since a session that arrives meanwhile waits for the current one.
@@ -28,7 +27,7 @@ _MODULES = (
 
 def prepare() -> list[Callable[[], object]]:
     attribution.install()
-    figures.install(get_shell())
+    charts.install(get_shell())
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
 
 
@@ -38,6 +37,7 @@ def _rehearse() -> None:
     import pandas as pd
 
     from kernelexec_kernel import values
+    from kernelexec_kernel.workers.python.charts.figures import render
 
     frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
     format_display_data(frame.groupby("name").sum().describe())
@@ -45,5 +45,5 @@ def _rehearse() -> None:
     values.dump(frame, buffer)
     buffer.seek(0)
     values.load(buffer)
-    frame.plot.bar(x="name", title="Title").figure.canvas.print_figure(io.BytesIO(), format="png", bbox_inches="tight")
+    render(frame.plot.bar(x="name", title="Title").figure)
     plt.close("all")

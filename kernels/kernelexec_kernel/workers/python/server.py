@@ -17,6 +17,7 @@ from kernelexec_kernel.workers.python import (
     allowed_modules,
     attribution,
     changes,
+    charts,
     saving,
     semaphores,
     snapshots,
@@ -24,7 +25,6 @@ from kernelexec_kernel.workers.python import (
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.figures import figures
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -115,7 +115,7 @@ class _Server:
             shell.run(request["code"], request["number"])
         chart_files: list[str] = []
         try:
-            chart_files = figures.finish_cell()
+            chart_files = charts.finish_cell()
         except Exception as error:
             if not shell.failure:
                 shell.fail(error)

@@ -18,8 +18,7 @@ from IPython.core.getipython import get_ipython
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.dialect import failure
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
-from kernelexec_kernel.workers.python import attribution, awaiting, saving, tracebacks, variables
-from kernelexec_kernel.workers.python.figures import figures
+from kernelexec_kernel.workers.python import attribution, awaiting, charts, saving, tracebacks, variables
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -39,7 +38,7 @@ def install() -> None:
     shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
     streams.repair(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
-    figures.install(shell)
+    charts.install(shell)
     _Requests(shell).install()
     saving.remember_start()
 
@@ -106,7 +105,7 @@ class _Requests:
 
     def _finish_cell(self) -> list[str]:
         try:
-            return [os.path.relpath(path, self._workspace) for path in figures.finish_cell()]
+            return [os.path.relpath(path, self._workspace) for path in charts.finish_cell()]
         except Exception as error:
             self._failure = self._failure or _describe(error)
             return []

@@ -8,7 +8,9 @@ import contextvars
 import functools
 import io
 import os
+import re
 import sys
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -16,14 +18,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelexec_kernel.workers.python import attribution, displays, imports
+from kernelexec_kernel.workers.python.charts import fonts
+from kernelexec_kernel.workers.python.charts.pictures import Picture, PillowFiles, file_path
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.python.pictures import Picture, PillowFiles, file_path
 
 _IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg"}
 _BARE_PIXELS = ("raw", "rgba")
 _LARGEST_SAVED_IMAGE = 4 * 2**20
 _LONGEST_EDGE = 4000
 _REMEMBERED_SAVES = 50
+# Matplotlib dates an SVG to the microsecond, which identifies it even after IPython has rewritten it.
+_SVG_DATE = re.compile(r"<dc:date>([^<]+)")
+
+Display = tuple[dict[str, Any], dict[str, Any]]
+"""Data and metadata."""
 
 # The ways to save a figure call one another, and only the outermost counts.
 _saving = contextvars.ContextVar("saving", default=False)
@@ -33,7 +41,7 @@ _saving = contextvars.ContextVar("saving", default=False)
 class _Saved:
     """A picture of a figure as it was saved, held back in case the same chart is shown after all."""
 
-    bundle: dict[str, Any]
+    display: Display
     artists: list[Any]
     path: str | None
 
@@ -50,6 +58,7 @@ class Figures:
         self._captured: weakref.WeakSet[Any] = weakref.WeakSet()
         self._files: list[str] = []
         self._copies: deque[tuple[Any, Picture]] = deque(maxlen=_REMEMBERED_SAVES)
+        self._svg_dates: dict[str, Any] = {}
         self._pillow = PillowFiles()
 
     def install(self, shell: Any) -> None:
@@ -69,6 +78,7 @@ class Figures:
             self._publish_saved()
             self._captured.clear()
             self._copies.clear()
+            self._svg_dates.clear()
             files, self._files = self._files + self._pillow.take(), []
         return files
 
@@ -90,14 +100,14 @@ class Figures:
             del self._saved[figure]
         self._publish_saved(open_too=figure)
         if changed and _artists(figure):
-            displays.publish(_render(figure))
+            displays.publish(*render(figure))
             self._mark_captured(figure)
 
     def _publish_saved(self, open_too: Any = None) -> None:
         """Publishes the held pictures of `open_too` and of figures that are no longer open, oldest first."""
         for figure in list(self._saved):
             if open_too is None or figure is open_too or not _is_open(figure):
-                displays.publish(self._saved.pop(figure).bundle)
+                displays.publish(*self._saved.pop(figure).display)
 
     def _has_changed(self, figure: Any) -> bool:
         return bool(figure.stale) or figure not in self._captured
@@ -108,6 +118,10 @@ class Figures:
 
     def _is_repeat(self, data: dict[str, Any]) -> bool:
         """Whether a display shows a chart that this cell saved. If so, the chart takes its place."""
+        date = _SVG_DATE.search(str(data.get("image/svg+xml", ""))) if self._svg_dates else None
+        if date and date[1] in self._svg_dates:
+            self._publish_saved(open_too=self._svg_dates.pop(date[1]))
+            return True
         content = data.get("image/png") or data.get("image/jpeg")
         if not (self._copies and isinstance(content, (str, bytes))):
             return False
@@ -132,6 +146,9 @@ class Figures:
         artists = _artists(figure)
         if path:
             self._files.append(path)
+        if path and kind == "svg" and artists:
+            with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                self._svg_dates.update(dict.fromkeys(_SVG_DATE.findall(file.read(2000)), figure))
         if content and artists:
             self._copies.append((figure, Picture(content)))
         if changed and artists:
@@ -140,8 +157,8 @@ class Figures:
                 del self._saved[figure]
             self._publish_saved(open_too=figure)
             # The saved file itself where it will do, which spares a second drawing.
-            bundle = {_IMAGE_TYPES[kind]: content, "text/plain": repr(figure)} if content else _render(figure)
-            self._saved[figure] = _Saved(bundle, artists, path)
+            display = _display(figure, _IMAGE_TYPES[kind], content) if content else render(figure)
+            self._saved[figure] = _Saved(display, artists, path)
         self._mark_captured(figure)
 
     def _watch_saves(self, owner: type, method: str, parameter: str, only_kind: str | None = None) -> None:
@@ -154,7 +171,7 @@ class Figures:
                 return original(instance, *args, **options)
             figure, target = instance.figure, args[0] if args else options.get(parameter)
             changed, kind = self._has_changed(figure), only_kind or _format(target, options)
-            with _unwatched():
+            with unwatched():
                 outcome = original(instance, *args, **options)
             if kind not in _BARE_PIXELS:
                 self._after_save(figure, target, kind, changed)
@@ -173,7 +190,7 @@ class Figures:
         @functools.wraps(original_save)
         def save(animation: Any, filename: Any, *args: Any, **options: Any) -> None:
             # An animation is one chart, not one a frame.
-            with _unwatched():
+            with unwatched():
                 original_save(animation, filename, *args, **options)
             if _is_open(animation._fig) and (path := file_path(filename)):
                 self._files.append(path)
@@ -213,7 +230,7 @@ class Figures:
 
 
 @contextlib.contextmanager
-def _unwatched() -> Iterator[None]:
+def unwatched() -> Iterator[None]:
     token = _saving.set(True)
     try:
         yield
@@ -261,12 +278,23 @@ def _read_saved(target: Any, path: str | None) -> bytes | None:
     return None
 
 
-def _render(figure: Any) -> dict[str, Any]:
+def render(figure: Any) -> Display:
     image = io.BytesIO()
     dpi = min(figure.dpi, _LONGEST_EDGE / max(figure.get_size_inches()))
-    with _unwatched():
+    with unwatched():
         figure.canvas.print_figure(image, format="png", dpi=dpi, bbox_inches="tight")
-    return {"image/png": image.getvalue(), "text/plain": repr(figure)}
+    return _display(figure, "image/png", image.getvalue())
+
+
+def _display(figure: Any, mime_type: str, content: bytes) -> Display:
+    # In the metadata, which is all that a stock kernel's display has room for.
+    extras: dict[str, Any] = {"notices": fonts.take_notices()}
+    with contextlib.suppress(Exception), warnings.catch_warnings():  # The picture matters more than its data.
+        warnings.simplefilter("ignore")
+        from kernelexec_kernel.workers.python.charts.reading import read_figure
+
+        extras["chart"] = read_figure(figure)
+    return {mime_type: content, "text/plain": repr(figure)}, {"kernelexec": extras}
 
 
 figures = Figures()

@@ -1,0 +1,177 @@
+"""Adds a raster image to displays that are made for a browser: Altair, Vega, Plotly and SVG."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python.charts import fonts, summaries, vector
+from kernelexec_kernel.workers.python.charts.figures import render, unwatched
+from kernelexec_kernel.workers.python.charts.pictures import file_path
+
+_PLOTLY = "application/vnd.plotly.v1+json"
+_KINDS = re.compile(r"application/vnd\.(plotly|vegalite|vega)\.v\d+[+.]json|image/(svg)\+xml")
+_REDRAWN = "A Plotly figure was redrawn with Matplotlib: the data is the same, but the styling differs."
+_GET_KALEIDO = "Plotly's own renderer needs a browser: `pip install kaleido && plotly_get_chrome`."
+
+Bundle = dict[str, Any]
+
+
+class WebCharts:
+    def __init__(self) -> None:
+        self._shell: Any = None
+        self._files: list[str] = []
+        self._shown: set[bytes] = set()
+        self._shown_by_saving: set[bytes] = set()
+        self._kaleido: Callable[..., bytes] | None = None
+
+    def install(self, shell: Any) -> None:
+        self._shell = shell
+        shell.display_pub.publish = self._with_images(shell.display_pub.publish)
+        shell.displayhook.write_format_data = self._with_images(shell.displayhook.write_format_data)
+        imports.after_import("vl_convert", vector.adapt)
+        imports.after_import("altair", self._adapt_altair)
+        imports.after_import("plotly.basedatatypes", self._adapt_plotly_figure)
+        imports.after_import("plotly.io._renderers", self._adapt_plotly_show)
+        imports.after_import("plotly.io._kaleido", self._adapt_plotly_export)
+        imports.after_import("plotly.offline", _adapt_plotly_offline)
+
+    def finish_cell(self) -> list[str]:
+        files, self._files = self._files, []
+        self._shown.clear()
+        self._shown_by_saving.clear()
+        return files
+
+    def _with_images(self, publish: Callable[..., None]) -> Callable[..., None]:
+        def publish_with_image(data: Bundle, metadata: Bundle | None = None, *args: Any, **options: Any) -> None:
+            found = next(filter(None, (_KINDS.fullmatch(str(mime_type)) for mime_type in data)), None)
+            if found and not (data.get("image/png") or data.get("image/jpeg")):
+                source = data[found[0]]
+                if (key := _digest(source)) in self._shown_by_saving:
+                    self._shown_by_saving.remove(key)
+                    return
+                self._shown.add(key)
+                forms, extras = self._draw(found[1] or found[2], source)
+                data, metadata = {**data, **forms}, {**(metadata or {}), "kernelexec": extras}
+            publish(data, metadata, *args, **options)
+
+        return publish_with_image
+
+    def _draw(self, kind: str, source: Any) -> tuple[Bundle, Bundle]:
+        """More forms for the display, and what the host should know about them."""
+        summary = {"text/plain": summaries.summarise(kind, source)}
+        try:
+            image, extras = self._draw_plotly(source) if kind == "plotly" else (vector.to_png(kind, source), {})
+        except ImportError:
+            package = "matplotlib" if kind == "plotly" else "vl-convert-python"
+            return summary, {"notices": [f"A chart was returned as text. For an image, `pip install {package}`."]}
+        except Exception as error:
+            reason = " ".join(str(error).split("\n    at ")[0].split())[:300]
+            return summary, {"notices": [f"A chart could not be drawn, and was returned as text: {reason}"]}
+        return {**summary, "image/png": base64.b64encode(image).decode()}, extras
+
+    def _draw_plotly(self, spec: Bundle) -> tuple[bytes, Bundle]:
+        from kernelexec_kernel.workers.python.charts import redrawing
+
+        notices = [_REDRAWN]
+        if left_out := redrawing.unsupported(spec):
+            if image := self._try_kaleido(spec, format="png"):
+                return image, {}
+            notices.append(f"Plotly traces of type {', '.join(left_out)} were left out. {_GET_KALEIDO}")
+        with redrawing.redrawn(spec, _GET_KALEIDO) as figure:
+            data, metadata = render(figure)
+        extras = metadata["kernelexec"]
+        return data["image/png"], {**extras, "notices": notices + extras["notices"]}
+
+    def _try_kaleido(self, spec: Bundle, **options: Any) -> bytes | None:
+        if importlib.util.find_spec("kaleido"):
+            with contextlib.suppress(Exception):  # It has no browser, as a rule.
+                importlib.import_module("plotly.io._kaleido")
+                return self._kaleido(spec, **options) if self._kaleido else None
+        return None
+
+    def _show_saved(self, data: Bundle, target: Any) -> None:
+        """A chart that is saved as a picture and also displayed is one chart."""
+        (source,) = data.values()
+        if (key := _digest(source)) not in self._shown:
+            self._shell.display_pub.publish(data)
+            self._shown_by_saving.add(key)
+        if path := file_path(target):
+            self._files.append(path)
+
+    def _adapt_altair(self, altair: Any) -> None:
+        original_save = altair.TopLevelMixin.save
+
+        def represent(chart: Any, *_: Any, **__: Any) -> Bundle:
+            # The limit of 5,000 rows is there to keep notebook files small.
+            with altair.data_transformers.enable("default", max_rows=None):
+                return {f"application/vnd.vegalite.{altair.SCHEMA_VERSION.split('.')[0]}+json": chart.to_dict()}
+
+        @functools.wraps(original_save)
+        def save(chart: Any, fp: Any, *args: Any, **options: Any) -> None:
+            original_save(chart, fp, *args, **options)
+            if (file_path(fp) or "").lower().endswith(".png"):
+                self._show_saved(represent(chart), fp)
+
+        altair.TopLevelMixin._repr_mimebundle_, altair.TopLevelMixin.save = represent, save
+
+    def _show_plotly(self, fig: Any, *_: Any, **__: Any) -> None:
+        self._shell.display_pub.publish({_PLOTLY: _plotly_spec(fig)})
+
+    def _adapt_plotly_figure(self, module: Any) -> None:
+        module.BaseFigure._ipython_display_ = lambda figure: self._show_plotly(figure)
+
+    def _adapt_plotly_show(self, module: Any) -> None:
+        module.show = self._show_plotly
+
+    def _adapt_plotly_export(self, module: Any) -> None:
+        self._kaleido = module.to_image
+
+        def to_image(
+            fig: Any, format: Any = None, width: Any = None, height: Any = None, scale: Any = None, *_: Any, **__: Any
+        ) -> bytes:
+            from kernelexec_kernel.workers.python.charts import redrawing
+
+            spec = _plotly_spec(fig)
+            if image := self._try_kaleido(spec, format=format, width=width, height=height, scale=scale):
+                return image
+            with unwatched():
+                image = redrawing.export(spec, format or "png", width, height, scale or 1, _GET_KALEIDO)
+            fonts.take_notices()
+            return image
+
+        def write_image(
+            fig: Any, file: Any, format: Any = None, scale: Any = None, width: Any = None, height: Any = None,
+            *_: Any, **__: Any,
+        ) -> None:  # fmt: skip
+            image = to_image(fig, format or os.path.splitext(file_path(file) or "")[1][1:], width, height, scale)
+            with contextlib.nullcontext(file) if hasattr(file, "write") else open(file, "wb") as opened:
+                opened.write(image)
+            self._show_saved({_PLOTLY: _plotly_spec(fig)}, file)
+
+        module.to_image, module.write_image = to_image, write_image
+
+
+def _adapt_plotly_offline(module: Any) -> None:
+    module.init_notebook_mode = lambda connected=False: None  # It would display megabytes of script.
+
+
+def _plotly_spec(figure: Any) -> Bundle:
+    return dict(json.loads(sys.modules["plotly"].io.to_json(figure)))
+
+
+def _digest(source: Any) -> bytes:
+    return hashlib.sha256(ascii(source).encode()).digest()
+
+
+web_charts = WebCharts()

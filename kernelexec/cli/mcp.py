@@ -1,0 +1,128 @@
+"""`kernelexec mcp`: the executor as a Model Context Protocol server."""
+
+import argparse
+import asyncio
+import contextlib
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from kernelexec.cli import executor_flags, exit_codes
+from kernelexec.errors import ClosedError, KernelExecError, OptionError
+from kernelexec.executors import BaseCodeExecutor
+from kernelexec.executors.managed import ManagedExecutor
+from kernelexec.servers.tokens import TOKEN_VARIABLE, Tokens
+
+_HOST = "127.0.0.1"
+_PORT = 8765
+_EXIT_CODES = {signal.SIGINT: exit_codes.INTERRUPTED, signal.SIGTERM: 0, signal.SIGHUP: 0}
+
+_DESCRIPTION = """\
+Serve code execution to an MCP client, over stdio or streamable HTTP. The code
+runs in a sandbox, and sees only the folders given with --mount or
+--working-directory."""
+
+_EXAMPLES = """\
+examples:
+  kernelexec mcp --mount ~/data
+  kernelexec mcp --http --port 8765"""
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "mcp",
+        help="serve code execution to an MCP client",
+        usage="%(prog)s [options]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--state-dir", metavar="DIR", help="save sessions here (default: they end with the server)")
+    parser.add_argument("--undo-depth", metavar="N", type=int, help="how many cells can be undone (default: 1)")
+    http = parser.add_argument_group("HTTP options")
+    http.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
+    http.add_argument("--host", help=f"the address to listen on (default: {_HOST})")
+    http.add_argument("--port", type=_port, help=f"0 picks a free one (default: {_PORT})")
+    http.add_argument(
+        "--token",
+        action="append",
+        help=f"accept this bearer token; may be repeated (default: ${TOKEN_VARIABLE}, or a new one that is printed)",
+    )
+    executor_flags.add_to(parser)
+    parser.set_defaults(handler=_handle)
+
+
+def _handle(arguments: argparse.Namespace) -> int:
+    misplaced = [f"--{name}" for name in ("host", "port", "token") if getattr(arguments, name) is not None]
+    if misplaced and not arguments.http:
+        raise OptionError(f"{', '.join(misplaced)} can be used only with --http")
+    endings = _catch_signals()
+    options = {"state_dir": arguments.state_dir, "undo_depth": arguments.undo_depth}
+    with executor_flags.open_executor(arguments, **options) as executor:
+        threading.Thread(target=_warm_up, args=(executor,), daemon=True).start()
+        # The SDK's read of stdin cannot be cancelled, so the server gets a thread that nothing has to wait for.
+        threading.Thread(target=_serve, args=(_prepare(executor, arguments), endings), daemon=True).start()
+        ending = endings.get()
+    if isinstance(ending, BaseException):
+        raise ending
+    return ending
+
+
+def _catch_signals() -> "queue.SimpleQueue[int | BaseException]":
+    """A queue that gets an exit code for each signal, so that none can cut the cleanup short."""
+    endings: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
+    for number in _EXIT_CODES:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda caught, _: endings.put(_EXIT_CODES[signal.Signals(caught)]))
+    return endings
+
+
+def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Coroutine[Any, Any, None]:
+    from kernelexec.servers import mcp
+
+    server = mcp.build_server(executor, _describe_folders(arguments))
+    if not arguments.http:
+        return mcp.serve_stdio(server)
+    listener = mcp.listen(arguments.host or _HOST, _PORT if arguments.port is None else arguments.port)
+    tokens = Tokens.choose(arguments.token)
+    print(f"Serving MCP at {mcp.url_of(listener)}", file=sys.stderr, flush=True)
+    return mcp.serve_http(server, listener, tokens)
+
+
+def _serve(serving: Coroutine[Any, Any, None], endings: "queue.SimpleQueue[int | BaseException]") -> None:
+    ending: int | BaseException = 0
+    try:
+        asyncio.run(serving)
+    except* BrokenPipeError:
+        ending = exit_codes.CLOSED_PIPE
+    except* BaseException as errors:
+        ending = errors
+    endings.put(ending)
+
+
+def _warm_up(executor: BaseCodeExecutor) -> None:
+    try:
+        if isinstance(executor, ManagedExecutor):
+            with contextlib.suppress(ClosedError):
+                executor.manager.warm_up()
+    except KernelExecError as error:
+        print(f"kernelexec: {error}", file=sys.stderr)
+
+
+def _describe_folders(arguments: argparse.Namespace) -> str:
+    sentences = [
+        f"The user's files are at {mount.path} ({'writable' if mount.writable else 'read-only'}); open them with code."
+        for mount in arguments.mounts or ()
+    ]
+    if arguments.working_directory:
+        sentences.append(f"The working directory is {arguments.working_directory.absolute()}, a folder of the user's.")
+    return " ".join(sentences)
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Executors offered to other processes."""

@@ -1,0 +1,1 @@
+"""The sandbox service: one port, and three protocols over the same sessions."""

@@ -1,0 +1,106 @@
+"""The vendors' resources, such as sandboxes: who owns each, which session it stands for, and when it ends."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from kernelexec.errors import WorkspaceError
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.tokens import scoped_session_id
+from kernelexec.workspace import Folder
+
+MAX_LEASE_SECONDS = 14 * 24 * 3600
+MAX_LEASES_PER_TOKEN = 10_000
+MAX_LEASE_BYTES = 256 * 2**10
+
+logger = logging.getLogger("kernelexec")
+
+
+class Lease(BaseModel):
+    """With a `state_dir` it is saved as JSON, so a change to these fields is a change of format."""
+
+    format: int = 1
+    kind: str
+    id: str
+    """Made by the server, of letters and digits. It is also the session's id in our own API."""
+    scope: str
+    created: float = Field(default_factory=time.time)
+    expires: float | None = None
+    details: dict[str, Any] = Field(default_factory=dict)
+    """Whatever the protocol needs to remember."""
+    extra_sessions: list[str] = Field(default_factory=list)
+    """Further sessions of the same scope that end with it."""
+
+    @property
+    def session_ids(self) -> list[str]:
+        """As the executor knows them, its own first."""
+        return [scoped_session_id(self.scope, each) for each in (self.id, *self.extra_sessions)]
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and self.expires <= time.time()
+
+    def expire_in(self, seconds: float) -> None:
+        self.expires = time.time() + min(seconds, MAX_LEASE_SECONDS)
+
+
+class Leases:
+    def __init__(self, state_dir: Path | None) -> None:
+        self._leases: dict[str, Lease] = {}
+        self._folder: Folder | None = None
+        if state_dir:
+            (state_dir / "leases").mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder = Folder(state_dir / "leases")
+            self._leases = {lease.id: lease for lease in _read_all(self._folder)}
+
+    def get(self, kind: str, lease_id: str) -> Lease | None:
+        """Whoever's it is: the caller checks the scope."""
+        lease = self._leases.get(lease_id)
+        return lease if lease and lease.kind == kind and not lease.has_expired else None
+
+    def of(self, scope: str, kind: str) -> list[Lease]:
+        """Oldest first."""
+        return [each for each in self._leases.values() if each.scope == scope and self.get(kind, each.id)]
+
+    def expired(self) -> list[Lease]:
+        return [lease for lease in self._leases.values() if lease.has_expired]
+
+    def save(self, lease: Lease) -> None:
+        """For a new lease, and after each change to one."""
+        is_new = lease.id not in self._leases
+        if is_new and sum(each.scope == lease.scope for each in self._leases.values()) >= MAX_LEASES_PER_TOKEN:
+            raise Refusal(429, f"A token can hold {MAX_LEASES_PER_TOKEN:,} sandboxes. Delete some, or let them expire.")
+        try:
+            content = lease.model_dump_json().encode()
+        except ValueError:
+            raise Refusal(400, "A sandbox's names and settings have to be valid Unicode.") from None
+        if len(content) > MAX_LEASE_BYTES:
+            raise Refusal(413, f"A sandbox's names and settings can take {MAX_LEASE_BYTES >> 10} KB.")
+        if self._folder:
+            self._folder.write(f"{lease.id}.json", content)
+        self._leases[lease.id] = lease
+
+    def remove(self, lease: Lease) -> None:
+        if self._leases.pop(lease.id, None) and self._folder:
+            with contextlib.suppress(WorkspaceError):
+                self._folder.remove(f"{lease.id}.json")
+
+
+def _read_all(folder: Folder) -> list[Lease]:
+    def readable() -> Iterator[Lease]:
+        for path in folder.root.glob("*.json"):
+            try:
+                lease = Lease.model_validate_json(path.read_bytes())
+            except (OSError, ValidationError):
+                lease = None
+            if lease and lease.format == 1:
+                yield lease
+            else:
+                logger.warning("%s is damaged or from a newer kernelexec. It is kept, and not served.", path)
+
+    return sorted(readable(), key=lambda lease: lease.created)

@@ -1,0 +1,37 @@
+"""Why a request is refused, before any protocol has put that in its own shape."""
+
+from kernelexec import errors
+
+RETRY_AFTER_SECONDS = 2
+
+# The first that matches decides.
+_STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
+    (errors.VariableNotFoundError, 404),
+    (errors.WorkspaceFileNotFoundError, 404),
+    (errors.LimitError, 413),
+    (errors.UndoError, 409),
+    (errors.SessionExistsError, 409),
+    (errors.StateError, 409),
+    (errors.ClosedError, 409),
+    (errors.KernelError, 503),
+)
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, kind: str = "") -> None:
+        """`kind` is the name of the `KernelExecError` behind it, if there is one."""
+        super().__init__(message)
+        self.status = status
+        self.message = message.encode(errors="replace").decode()
+        self.kind = kind
+
+    @classmethod
+    def of(cls, error: errors.KernelExecError) -> "Refusal":
+        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+        return cls(status, str(error), type(error).__name__)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if self.status == 401:
+            return {"WWW-Authenticate": "Bearer"}
+        return {"Retry-After": str(RETRY_AFTER_SECONDS)} if self.status in (429, 503) else {}

@@ -1,0 +1,160 @@
+"""The tools that act on a session. Each class is a call's arguments, and its docstring is read by the model."""
+
+import asyncio
+import base64
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from kernelexec.adapters.tool import ToolReply
+from kernelexec.errors import LimitError, OptionError
+from kernelexec.models import Image
+from kernelexec.options import Arguments
+from kernelexec.presenting import pictures
+from kernelexec.presenting.text import MAX_CHARS
+from kernelexec.sessions import AsyncSession
+
+MAX_FILE_BYTES = 10 * 2**20
+
+_LIMIT = f"{MAX_FILE_BYTES >> 20} MB"
+_PICTURE_STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
+_Path = Annotated[str, Field(description="Relative to the session's working directory.")]
+
+
+class InSession(Arguments):
+    session_id: Annotated[
+        str, Field(min_length=1, max_length=200, description="Each id has its own variables, and starts on first use.")
+    ] = "default"
+
+    @classmethod
+    def read(cls, arguments: dict[str, Any]) -> Self:
+        for name in arguments:
+            if name not in cls.model_fields:
+                raise OptionError(f"Unknown argument {name[:50]!r}: the arguments are {', '.join(cls.model_fields)}")
+        return cls.check(**arguments)
+
+    @classmethod
+    def parameters(cls) -> dict[str, Any]:
+        """The JSON schema, without the titles that would only lengthen the model's context."""
+        schema = cls.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        schema.pop("description", None)
+        return schema
+
+
+class Call(InSession):
+    read_only: ClassVar[bool] = False
+
+    @abstractmethod
+    async def serve(self, session: AsyncSession) -> ToolReply: ...
+
+
+class Undo(Call):
+    """Takes back the session's last cells, so that its Python variables are as they were before them.
+    Effects outside the session, such as changes to the user's folders, stay."""
+
+    steps: Annotated[int, Field(gt=0, description="How many cells to take back.")] = 1
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        await session.undo(self.steps)
+        return ToolReply("Undid the last cell." if self.steps == 1 else f"Undid the last {self.steps} cells.")
+
+
+class Restart(Call):
+    """Stops any running cell and clears the session's variables and imports. Its files stay."""
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        await session.restart()
+        return ToolReply("The session was restarted. Its variables are gone, and its files are kept.")
+
+
+class Describe(Call):
+    """Summarizes what the session holds now: its variables and its files."""
+
+    read_only = True
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        return ToolReply(await session.describe())
+
+
+class ReadFile(Call):
+    __doc__ = f"""Reads a file of up to {_LIMIT} from the session's working directory. A PNG, JPEG, GIF or WebP comes
+    back as an image, and UTF-8 text {MAX_CHARS:,} characters at a time. Read other files with code."""
+
+    read_only = True
+    path: _Path
+    encoding: Annotated[Literal["auto", "base64"], Field(description="base64 gives all of any file's bytes.")] = "auto"
+    offset: Annotated[int, Field(ge=0, description="For text, the number of characters to skip.")] = 0
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        content = await session.read_file(self.path)
+        _check_size(self.path, len(content))
+        if not content:
+            return ToolReply("[The file is empty]")
+        is_picture = content.startswith(_PICTURE_STARTS) or (content[:4], content[8:12]) == (b"RIFF", b"WEBP")
+        if self.encoding == "auto" and not is_picture:
+            return ToolReply(self._page_of(self._decode(content)))
+        if self.offset:
+            raise OptionError("An offset goes only with text, not with an image or base64")
+        data = base64.b64encode(content).decode()
+        return ToolReply(data) if self.encoding == "base64" else await asyncio.to_thread(self._show, data)
+
+    def _decode(self, content: bytes) -> str:
+        try:
+            text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = None
+        if text is None or "\0" in text:
+            raise OptionError(f'{self.path!r} is not UTF-8 text. Read it with code, or with encoding="base64"')
+        return text
+
+    def _page_of(self, text: str) -> str:
+        if self.offset >= len(text):
+            raise OptionError(f"Nothing is at offset {self.offset}: {self.path!r} has {len(text)} characters")
+        end = self.offset + MAX_CHARS
+        more = f"\n[{len(text) - end:,} more characters: read on with offset={end}]" if end < len(text) else ""
+        return text[self.offset : end] + more
+
+    def _show(self, data: str) -> ToolReply:
+        try:
+            mime_type, content, (width, height) = pictures.make_portable(data, (0, 0))
+        except pictures.UnusableImageError as error:
+            raise OptionError(f'The image {self.path!r} {error}. encoding="base64" gives its bytes') from None
+        image = Image(mime_type=mime_type, data=base64.b64encode(content).decode(), width=width, height=height)
+        return ToolReply(f"{self.path} is attached as an image.", [image])
+
+
+class WriteFile(Call):
+    __doc__ = f"Creates or replaces a file of up to {_LIMIT} in the session's working directory, with its folders."
+
+    path: _Path
+    content: str
+    encoding: Annotated[Literal["text", "base64"], Field(description="Text is saved as UTF-8.")] = "text"
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        try:
+            if self.encoding == "text":
+                content = self.content.encode()
+            else:
+                content = base64.b64decode("".join(self.content.split()), validate=True)
+        except ValueError as error:
+            raise OptionError(f"The content is not valid {self.encoding}: {error}") from None
+        _check_size(self.path, len(content))
+        await session.write_file(self.path, content)
+        return ToolReply(f"Wrote {len(content):,} bytes to {self.path}.")
+
+
+CALLS: dict[str, type[Call]] = {
+    "undo": Undo,
+    "restart": Restart,
+    "describe_session": Describe,
+    "read_file": ReadFile,
+    "write_file": WriteFile,
+}
+
+
+def _check_size(path: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise LimitError(f"{path!r} is {size:,} bytes, over this tool's limit of {_LIMIT}. Use code for larger files")

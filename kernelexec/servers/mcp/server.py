@@ -1,0 +1,78 @@
+"""An executor's tools in the protocol's terms."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from kernelexec.adapters.tool import CodeTool, ToolReply
+from kernelexec.errors import KernelExecError, OptionError
+from kernelexec.executors import BaseCodeExecutor
+from kernelexec.presenting.budget import cut
+from kernelexec.presenting.text import MAX_CHARS
+from kernelexec.servers.mcp import progress, shrinking
+from kernelexec.servers.mcp.calls import CALLS, InSession
+from kernelexec.servers.tokens import scoped_session_id
+
+_Context = ServerRequestContext[Any, Any]
+
+
+def build_server(executor: BaseCodeExecutor, instructions: str = "") -> Server[Any]:
+    """`instructions` ends the description of `execute_code`."""
+    # The SDK's high-level server derives schemas from signatures, and drops arguments that it does not know.
+    tools = _Tools(executor, instructions)
+    return Server("kernelexec", version=version("kernelexec"), on_list_tools=tools.list, on_call_tool=tools.call)
+
+
+class _Tools:
+    def __init__(self, executor: BaseCodeExecutor, instructions: str) -> None:
+        self._executor = executor
+        self._code = CodeTool(executor, instructions=instructions)
+
+    async def list(self, _context: _Context, _page: object) -> types.ListToolsResult:
+        schema = self._code.parameters
+        schema["properties"] |= InSession.parameters()["properties"]
+        tools = [types.Tool(name=self._code.name, description=self._code.description, input_schema=schema)]
+        for name, call in CALLS.items():
+            text = " ".join((call.__doc__ or "").split())
+            hints = types.ToolAnnotations(read_only_hint=call.read_only, open_world_hint=False)
+            tools.append(types.Tool(name=name, description=text, input_schema=call.parameters(), annotations=hints))
+        return types.ListToolsResult(tools=tools)
+
+    async def call(self, context: _Context, request: types.CallToolRequestParams) -> types.CallToolResult:
+        # Models send null for an argument that they mean to leave out.
+        arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
+        try:
+            if request.name == self._code.name:
+                reply = await self._execute(context, arguments)
+                return await _to_result(context, reply, failed=reply.is_error)
+            if request.name not in CALLS:
+                raise OptionError(f"There is no tool {request.name!r}. Use {', '.join([self._code.name, *CALLS])}")
+            call = CALLS[request.name].read(arguments)
+            session = self._executor.async_session(_session_id(context, call))
+            return await _to_result(context, await call.serve(session))
+        except KernelExecError as error:
+            return await _to_result(context, ToolReply(cut(f"Error: {error}", MAX_CHARS)), failed=True)
+
+    async def _execute(self, context: _Context, arguments: dict[str, Any]) -> ToolReply:
+        place = InSession.read({name: arguments.pop(name) for name in InSession.model_fields if name in arguments})
+        async with progress.reporting(context.session) as note:
+            return await self._code.arun(arguments, _session_id(context, place), on_stdout=note, on_stderr=note)
+
+
+def _session_id(context: _Context, place: InSession) -> str:
+    if context.request is None:  # stdio, whose one client started this process
+        return place.session_id
+    return scoped_session_id(context.request.user.access_token.client_id, place.session_id)
+
+
+async def _to_result(context: _Context, reply: ToolReply, *, failed: bool = False) -> types.CallToolResult:
+    shown = reply.images
+    if shown and context.request is not None:
+        shown = await asyncio.to_thread(shrinking.fit_one_event, shown)
+    images = [types.ImageContent(data=image.data, mime_type=image.mime_type) for image in shown]
+    # Clients pass the flag on, and Anthropic's API refuses an error that holds an image. The text tells of the failure.
+    return types.CallToolResult(content=[types.TextContent(text=reply.text), *images], is_error=failed and not images)

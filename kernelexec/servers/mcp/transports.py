@@ -1,0 +1,73 @@
+"""stdio and streamable HTTP."""
+
+import ipaddress
+import socket
+from typing import Any
+
+import uvicorn
+from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
+from mcp.server.auth.provider import AccessToken
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.middleware.authentication import AuthenticationMiddleware
+
+from kernelexec.errors import OptionError
+from kernelexec.servers.mcp.calls import MAX_FILE_BYTES
+from kernelexec.servers.tokens import Tokens
+
+# JSON spends up to six bytes on one of text.
+MAX_BODY_BYTES = 6 * MAX_FILE_BYTES + 4 * 2**20
+
+
+async def serve_stdio(server: Server[Any]) -> None:
+    """Serves until stdin ends. Meanwhile the SDK sends anything else that is printed to stderr."""
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise OptionError(f"Cannot listen on {host!r}, port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on sockets of its own.
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    return f"http://{_host_of(listener)}:{listener.getsockname()[1]}/mcp"
+
+
+async def serve_http(server: Server[Any], listener: socket.socket, tokens: Tokens) -> None:
+    app = server.streamable_http_app(max_request_body_size=MAX_BODY_BYTES, transport_security=_security_for(listener))
+    guarded = AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(_Verifier(tokens)))
+    config = uvicorn.Config(guarded, lifespan="off", ws="none", log_config=None, access_log=False)
+    async with server.session_manager.run():
+        await uvicorn.Server(config).serve([listener])
+
+
+class _Verifier:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+
+    async def verify_token(self, token: str) -> AccessToken | None:
+        scope = self._tokens.scope_of(token)
+        return None if scope is None else AccessToken(token=token, client_id=scope, scopes=[])
+
+
+def _host_of(listener: socket.socket) -> str:
+    host: str = listener.getsockname()[0]
+    return f"[{host}]" if ":" in host else host
+
+
+def _security_for(listener: socket.socket) -> TransportSecuritySettings:
+    """Web pages of other origins are refused. Beyond loopback, the names that lead here are unknown."""
+    names = ["localhost", "127.0.0.1", "[::1]", _host_of(listener)]
+    hosts = [*names, *(f"{name}:*" for name in names)]
+    return TransportSecuritySettings(
+        allowed_hosts=hosts,
+        allowed_origins=[f"http://{host}" for host in hosts],
+        validate_host=ipaddress.ip_address(listener.getsockname()[0]).is_loopback,
+    )

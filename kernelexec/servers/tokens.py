@@ -1,0 +1,58 @@
+"""Bearer tokens, and the sessions that belong to each."""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+import sys
+from collections.abc import Iterable
+
+from kernelexec.errors import OptionError
+
+TOKEN_VARIABLE = "KERNELEXEC_TOKEN"
+
+
+class Tokens:
+    """The tokens that a server accepts. Each has a scope, which is the same in every process."""
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._scopes = {_digest(token): _derive_scope(token) for token in map(_check, tokens)}
+
+    @classmethod
+    def choose(cls, given: Iterable[str] | None = None) -> "Tokens":
+        """Those given, else the one in the environment, else a new one, which is printed to stderr."""
+        if tokens := list(given or ()):
+            return cls(tokens)
+        if token := os.environ.get(TOKEN_VARIABLE):
+            return cls([token])
+        token = secrets.token_hex(24)
+        print(f"Token: {token}", file=sys.stderr, flush=True)
+        return cls([token])
+
+    def scope_of(self, token: str) -> str | None:
+        """None for a token that is not accepted. The time taken says nothing of those that are."""
+        presented = _digest(token.strip())
+        matches = [scope for digest, scope in self._scopes.items() if hmac.compare_digest(digest, presented)]
+        return matches[0] if matches else None
+
+
+def scoped_session_id(scope: str, session_id: str) -> str:
+    """The executor's id for a client's session. Scopes have one length, so no id reaches into another scope."""
+    return f"{scope}:{session_id}"
+
+
+def _check(token: str) -> str:
+    token = token.strip()  # One read from a file often ends in a line break.
+    if not re.fullmatch(r"[!-~]+", token):
+        raise OptionError("Invalid token: it should be one or more printable ASCII characters, with no spaces")
+    return token
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="surrogatepass")).digest()
+
+
+def _derive_scope(token: str) -> str:
+    # A scope is saved with its sessions, and a fast hash would give away a token that a person chose.
+    return hashlib.scrypt(token.encode(), salt=b"kernelexec scope", n=2**14, r=8, p=1, dklen=16).hex()

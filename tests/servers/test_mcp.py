@@ -1,0 +1,241 @@
+"""The official client against real server processes."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import uuid
+
+import httpx2
+import psutil
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from kernelexec.errors import OptionError
+from kernelexec.servers.mcp.calls import MAX_FILE_BYTES
+from kernelexec.servers.tokens import Tokens
+from support import HANG, PATIENCE, picture, wait_until
+
+pytestmark = pytest.mark.anyio
+
+COMMAND = [sys.executable, "-m", "kernelexec", "mcp"]
+CHART = "import matplotlib.pyplot as plt\nplt.plot([1, x])\nplt.show()"
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "sales.csv").write_text("north,12")
+    return folder
+
+
+@contextlib.contextmanager
+def started(*flags, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, *flags], text=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def url(data):
+    with started("--http", "--port", "0", "--token", "ann", "--token", "bob", "--mount", data) as process:
+        yield process.stderr.readline().split()[-1]
+        process.terminate()
+        assert process.wait(PATIENCE) == 0
+        assert process.stdout.read() == ""
+
+
+@contextlib.asynccontextmanager
+async def over_http(url, token="ann", **options):
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=PATIENCE, trust_env=False) as http,
+        Client(streamable_http_client(url, http_client=http), **options) as client,
+    ):
+        yield client
+
+
+def over_stdio(*flags, **options):
+    return Client(StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], *map(str, flags)]), **options)
+
+
+@pytest.fixture(
+    scope="module", params=["stdio", "http", pytest.param("stdio-legacy", marks=pytest.mark.slow), "http-legacy"]
+)
+async def client(request, data, url):
+    options = {"mode": "legacy"} if request.param.endswith("legacy") else {}
+    opened = over_http(url, **options) if "http" in request.param else over_stdio("--mount", data, **options)
+    async with opened as connected:
+        assert (connected.protocol_version == "2025-11-25") == bool(options)
+        yield connected
+
+
+@pytest.fixture
+def call(client):
+    session_id = uuid.uuid4().hex
+
+    async def call(tool="execute_code", *, progress=None, **arguments):
+        return await client.call_tool(tool, {"session_id": session_id} | arguments, progress_callback=progress)
+
+    return call
+
+
+def text(result, *, is_error=False):
+    assert result.is_error == is_error, result.content[0].text
+    return result.content[0].text
+
+
+async def test_a_variable_lasts_in_its_session_and_a_chart_follows_the_text(call):
+    text(await call(code="x = 41", language=None))
+    drawn = await call(code=f"print(x + 1)\n{CHART}")
+    assert "42" in text(drawn)
+    assert [part.type for part in drawn.content] == ["text", "image"]
+    assert base64.b64decode(drawn.content[1].data).startswith(b"\x89PNG")
+    failed = await call(code=f"{CHART}\n1 / 0")
+    assert "ZeroDivisionError" in text(failed, is_error=False)
+    assert failed.content[1].type == "image"
+    assert "NameError" in text(await call(code="x", session_id="another"), is_error=True)
+
+
+async def test_the_model_is_told_of_the_one_folder_that_it_sees(client, call, data):
+    tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+    assert list(tools) == ["execute_code", "undo", "restart", "describe_session", "read_file", "write_file"]
+    assert f"{data} (read-only)" in tools["execute_code"].description
+    assert list(tools["execute_code"].input_schema["properties"]) == ["code", "language", "session_id"]
+    assert "north,12" in text(await call(code=f"open('{data}/sales.csv').read()"))
+    assert "files: []" in text(await call(code="import os\nprint('files:', os.listdir())"))
+
+
+async def test_undo_describe_and_restart(call):
+    await call(code="total = 1234")
+    await call(code="total = 0")
+    text(await call("undo"))
+    assert "1234" in text(await call("describe_session"))
+    text(await call("restart"))
+    assert "NameError" in text(await call(code="total"), is_error=True)
+
+
+async def test_a_long_cell_reports_progress_and_can_be_cancelled(call):
+    begun = asyncio.Event()
+
+    async def progress(_seconds, _total, message):
+        if message == "step one":
+            begun.set()
+
+    await call(code="kept = 77")
+    running = asyncio.create_task(call(code=f"print('step one')\n{HANG}", progress=progress))
+    await asyncio.wait_for(begun.wait(), PATIENCE)
+    running.cancel()
+    assert "77" in text(await asyncio.wait_for(call(code="kept"), PATIENCE))
+
+
+async def test_files_cross_as_text_base64_and_images(call):
+    text(await call("write_file", path="notes/é.txt", content="é" * 20_000 + "end"))
+    assert text(await call("read_file", path="notes/é.txt")).endswith("read on with offset=20000]")
+    assert text(await call("read_file", path="notes/é.txt", offset=20_000)) == "end"
+    encoded = base64.encodebytes(picture()).decode()
+    text(await call("write_file", path="a.png", content=encoded, encoding="base64"))
+    assert base64.b64decode((await call("read_file", path="a.png")).content[1].data) == picture()
+    assert base64.b64decode(text(await call("read_file", path="a.png", encoding="base64"))) == picture()
+
+
+async def test_large_images_fit_what_the_client_accepts(url):
+    noise = "display(Image.frombytes('RGB', (600, 600), os.urandom(3 * 600**2)))"
+    code = f"import os\nfrom PIL import Image\nfor _ in range(4): {noise}"
+    async with over_http(url, mode="legacy") as client:
+        result = await client.call_tool("execute_code", {"code": code})
+    assert [part.type for part in result.content] == ["text", *["image"] * 4]
+
+
+async def test_mistakes_are_errors_that_say_what_to_do(call):
+    for tool, arguments, advice in [
+        ("execute_code", {}, "code as one string"),
+        ("execute_code", {"code": "1", "language": "cobol"}, "Use python"),
+        ("execute_code", {"code": "1", "session": "a"}, "without 'session'"),
+        ("execute_code", {"code": "1", "session_id": 3}, "session_id"),
+        ("undo", {"steps": 0}, "greater than 0"),
+        ("undo", {"cls": 1}, "the arguments are session_id, steps"),
+        ("read_file", {"path": "missing.txt"}, "missing.txt"),
+        ("write_file", {"path": "a", "content": "?", "encoding": "base64"}, "not valid base64"),
+        ("run", {}, "Use execute_code"),
+    ]:
+        assert advice in text(await call(tool, **arguments), is_error=True)
+
+
+@pytest.mark.slow
+async def test_the_largest_file_fits_through_http_both_ways(url):
+    content = "\n" * MAX_FILE_BYTES
+    async with over_http(url) as client:
+        text(await client.call_tool("write_file", {"path": "big", "content": content}))
+        refused = await client.call_tool("write_file", {"path": "big", "content": content + "!"})
+        assert "limit of 10 MB" in text(refused, is_error=True)
+        read = await client.call_tool("read_file", {"path": "big", "encoding": "base64"})
+        assert len(base64.b64decode(text(read))) == MAX_FILE_BYTES
+
+
+async def test_each_token_has_its_own_sessions(url):
+    async with over_http(url, "ann") as ann, over_http(url, "bob") as bob, over_http(url, "ann") as ann_again:
+        await ann.call_tool("execute_code", {"code": "mine = 55"})
+        assert "NameError" in text(await bob.call_tool("execute_code", {"code": "mine"}), is_error=True)
+        assert "55" in text(await ann_again.call_tool("execute_code", {"code": "mine"}))
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer eve"}])
+@pytest.mark.parametrize("method", ["POST", "GET", "DELETE"])
+def test_http_needs_a_token(url, method, headers):
+    assert url.startswith("http://127.0.0.1:")
+    assert httpx2.request(method, url, headers=headers, trust_env=False).status_code == 401
+
+
+def test_a_token_is_given_or_from_the_environment_or_new(monkeypatch, capsys):
+    monkeypatch.setenv("KERNELEXEC_TOKEN", "ann\n")
+    assert Tokens.choose().scope_of("ann") == Tokens(["bob", "ann"]).scope_of("ann") is not None
+    assert Tokens.choose(["bob"]).scope_of("ann") is None
+    monkeypatch.delenv("KERNELEXEC_TOKEN")
+    assert Tokens.choose().scope_of(capsys.readouterr().err.split()[-1])
+    with pytest.raises(OptionError, match="Invalid token"):
+        Tokens.choose([""])
+
+
+@pytest.mark.slow
+async def test_sessions_outlast_the_server_with_a_state_dir(tmp_path):
+    for code in ("saved = 88\nsaved", "saved"):
+        async with over_stdio("--state-dir", tmp_path) as client:
+            assert "88" in text(await client.call_tool("execute_code", {"code": code}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "exit_code"), [(None, 0), (signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_stopping_in_a_cell_leaves_nothing(stop, exit_code, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("t")
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    cell = {"name": "execute_code", "arguments": {"code": f"print('begun')\n{HANG}"}, "_meta": {"progressToken": 1}}
+    with started(env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        for message in (
+            {"id": 1, "method": "initialize", "params": hello},
+            {"method": "notifications/initialized"},
+            {"id": 2, "method": "tools/call", "params": cell},
+        ):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+        while json.loads(process.stdout.readline()).get("params", {}).get("message") != "begun":
+            pass
+        children = psutil.Process(process.pid).children(recursive=True)
+        assert children
+        assert list(scratch.iterdir())
+        process.send_signal(stop) if stop else process.stdin.close()
+        assert process.wait(PATIENCE) == exit_code
+        assert process.stderr.read() == ""
+    wait_until(lambda: not any(child.is_running() for child in children))
+    assert list(scratch.iterdir()) == []

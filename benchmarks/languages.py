@@ -21,8 +21,9 @@ def main() -> None:
 
 
 def _small_call(session: Session, language: str) -> float:
-    def call() -> None:
-        expect("2" in session.run(CELLS[language], language).output, True)
+    def call(times: int) -> None:
+        for _ in range(times):
+            expect("2" in session.run(CELLS[language], language).output, True)
 
-    call()
-    return milliseconds(lambda: [call() for _ in range(CALLS)]) / CALLS
+    call(1)
+    return milliseconds(lambda: call(CALLS)) / CALLS

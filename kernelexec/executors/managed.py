@@ -13,11 +13,12 @@ from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session, SessionManager, asynchronous, blocking
 from kernelexec.sessions.blocking import TextCallback
 from kernelexec.sessions.cell import Cell, InputFiles
+from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import SessionHandle
 
 
 class ManagedExecutor(BaseCodeExecutor):
-    def __init__(self, launcher: Launcher, **options: Any) -> None:
+    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
         self.manager = SessionManager(launcher, **options)
 
     def execute(
@@ -72,7 +73,7 @@ class ManagedExecutor(BaseCodeExecutor):
 
     def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
         options = self.manager._handle.pool.options
-        tools = "".join(f"\n- {tool.headline()}" for tool in options.tools.values())
+        tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
         sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
         return super().tool_definition(languages, **limits | details, instructions=" ".join(filter(None, sentences)))

@@ -16,6 +16,7 @@ from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.jupyter.mailbox import Mailbox
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
+from kernelexec.sessions.backend import SessionBackend
 from kernelexec.sessions.cell import Cell
 from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.handles import SessionHandle
@@ -156,7 +157,8 @@ class Gateway:
             cell.on_event = lambda event: self._mailbox.post(self._show, request, event)
         counts = execute.store_history and not execute.silent and bool(cell.code.strip())
 
-        async def run(core: SessionCore) -> ExecutionResult:
+        async def run(core: SessionBackend) -> ExecutionResult:
+            assert isinstance(core, SessionCore)
             before = core.runtime.execution_count
             self._mailbox.post(self._begin_cell, request, execute, before + counts)
             if not cell.code.strip():  # How consoles ask for the prompt's number.

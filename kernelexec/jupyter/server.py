@@ -12,6 +12,8 @@ from typing import Self
 from kernelexec.errors import OptionError
 from kernelexec.jupyter.channels import SOCKET_TYPES
 from kernelexec.jupyter.gateway import Gateway
+from kernelexec.errors import UnsupportedError
+from kernelexec.sessions.pool import Pool
 from kernelexec.sessions import AsyncSession, Session
 
 # A socket's whole path has to fit in about 100 bytes.
@@ -28,6 +30,8 @@ class JupyterServer:
         if not isinstance(session, Session | AsyncSession):
             raise OptionError(f"Invalid session: it should be a Session, not {type(session).__name__}")
         session._handle.owner.require_open()
+        if not isinstance(session._handle.owner.pool, Pool):
+            raise UnsupportedError("A Jupyter client can attach only to a session whose kernel this process started")
         temp = tempfile.gettempdir()
         parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
         folder = Path(tempfile.mkdtemp(prefix="jupyter-kernelexec-", dir=parent))

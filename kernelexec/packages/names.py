@@ -38,13 +38,10 @@ def check_requirements(value: object) -> list[str]:
     return [check_requirement(each) for each in given]
 
 
-_NPM_NAME = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z][a-z0-9_]*([-.][a-z0-9_]+)*")
-
-
 def check_module_names(value: object) -> Collection[str]:
     if not isinstance(value, _LISTS):
         raise OptionError("it should be a list of module names, such as ['math', 'pandas']")
     for name in value:
-        if not isinstance(name, str) or not (all(map(str.isidentifier, name.split("."))) or _NPM_NAME.fullmatch(name)):
+        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
             raise OptionError(f"{name!r:.200} is not a module's name as an import statement spells it")
     return sorted(set(value))

@@ -11,8 +11,8 @@ from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.sessions.blocking import TextCallback, check_callbacks
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
+from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
-from kernelexec.sessions.pool import Pool
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -115,7 +115,7 @@ class AsyncSession:
 class AsyncSessionManager:
     """The async twin of `SessionManager`."""
 
-    def __init__(self, launcher: Launcher, **options: Any) -> None:
+    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
         self._handle = PoolHandle(launcher, options)
 
     def session(self, session_id: str) -> AsyncSession:
@@ -128,7 +128,7 @@ class AsyncSessionManager:
         return await wait(self._handle.delete(session_id))
 
     async def warm_up(self) -> None:
-        await wait(self._handle.submit(Pool.warm_up))
+        await wait(self._handle.warm_up())
 
     async def close(self) -> None:
         await wait(self._handle.close())

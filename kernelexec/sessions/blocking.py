@@ -9,8 +9,8 @@ from kernelexec.errors import OptionError
 from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.sessions.cell import Cell, FilePath, InputFiles
+from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
-from kernelexec.sessions.pool import Pool
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -130,7 +130,7 @@ class Session:
 class SessionManager:
     """Starts a kernel for each session id, and reuses it."""
 
-    def __init__(self, launcher: Launcher, **options: Any) -> None:
+    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
         self._handle = PoolHandle(launcher, options)
 
     def session(self, session_id: str) -> Session:
@@ -146,7 +146,7 @@ class SessionManager:
 
     def warm_up(self) -> None:
         """Returns once new sessions start at full speed. Otherwise that happens soon after the first one."""
-        self._handle.submit(Pool.warm_up).result()
+        self._handle.warm_up().result()
 
     def close(self) -> None:
         self._handle.close().result()

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelexec.background import offload
 from kernelexec.client import messages
@@ -11,9 +12,10 @@ from kernelexec.client.worker import fault
 from kernelexec.errors import KernelError, LimitError, OptionError, UndoError, VariableError, VariableNotFoundError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.site import Site
-from kernelexec.models import ExecutionResult, VariableInfo
+from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
 from kernelexec.sessions.archive import Archive
-from kernelexec.sessions.cell import Cell
+from kernelexec.sessions.backend import SessionBackend
+from kernelexec.sessions.cell import Cell, FilePath
 from kernelexec.sessions.cells import CellRunner
 from kernelexec.sessions.checkpoints import Checkpoints, InTurn, save_live
 from kernelexec.sessions.files import SessionFiles
@@ -25,10 +27,13 @@ from kernelexec.sessions.seeds import Seed, SeedBook
 from kernelexec.workspace import copy_tree, remove_tree
 from kernelexec_kernel.wire import Message
 
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
 MAX_FORKED_BYTES = 8 * 2**30
 
 
-class SessionCore:
+class SessionCore(SessionBackend):
     def __init__(
         self,
         session_id: str,
@@ -119,6 +124,18 @@ class SessionCore:
     async def variables(self, language: str) -> list[VariableInfo]:
         return (await self.query({"type": "variables"}, language)).variables
 
+    async def write_file(self, path: FilePath, content: bytes | str) -> None:
+        await self.files.write_all({path: content})
+
+    async def read_file(self, path: FilePath) -> bytes:
+        return await offload(self.files.folder.read, path)
+
+    async def list_files(self) -> list[FileInfo]:
+        return await offload(self.files.folder.list)
+
+    async def to_notebook(self) -> "NotebookNode":
+        return await offload(self.journal.to_notebook)
+
     async def describe(self, max_chars: int) -> str:
         variables: dict[str, list[VariableInfo]] = {}
         for language in dict.fromkeys([PYTHON, *sorted(self._languages_with_state())]):
@@ -127,7 +144,7 @@ class SessionCore:
                 variables[language] = await self.variables(language)
         files = None
         with contextlib.suppress(LimitError):
-            files = await offload(self.files.folder.list)
+            files = await self.list_files()
         return overview(variables, files, max_chars)
 
     async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:

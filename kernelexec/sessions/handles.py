@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelexec import background
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
-from kernelexec.languages import PYTHON, Language, Languages
+from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers import Launcher
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.options import Arguments, Count
 from kernelexec.packages.names import check_requirements
+from kernelexec.sessions.backend import LanguageSet, PoolBackend, SessionBackend
 from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.core import SessionCore
+from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.pool import Pool
 from kernelexec.sessions.seeds import Seed, check_name
 
@@ -27,16 +28,19 @@ T = TypeVar("T")
 
 NO_DEFAULT: Any = object()
 
-_open_pools: set[Pool] = set()
+_open_pools: set[PoolBackend] = set()
 
 
 class PoolHandle:
     """Owns a pool, which is closed at exit or when nothing refers to this any more."""
 
-    def __init__(self, launcher: Launcher, options: Mapping[str, Any]) -> None:
-        if not isinstance(launcher, Launcher):
+    def __init__(self, launcher: Launcher | Service, options: Mapping[str, Any]) -> None:
+        if not isinstance(launcher, Launcher | Service):
             raise OptionError(f"Invalid launcher: it should be a launcher such as LocalLauncher(), not {launcher!r}")
-        self.pool = Pool(launcher, launcher._options.check(**options))
+        if isinstance(launcher, Launcher):
+            self.pool: PoolBackend = Pool(launcher, launcher._options.check(**options))
+        else:
+            self.pool = launcher._open_pool(launcher._options.check(**options))
         self._process = os.getpid()
         _open_pools.add(self.pool)
         weakref.finalize(self, _close, self.pool).atexit = False
@@ -51,21 +55,24 @@ class PoolHandle:
         if self.pool.is_closed:
             raise ClosedError("The executor or session manager is closed")
 
-    def submit(self, work: Callable[[Pool], Coroutine[Any, Any, T]]) -> Future[T]:
+    def submit(self, work: Callable[[PoolBackend], Coroutine[Any, Any, T]]) -> Future[T]:
         self.require_open()
         future = background.submit(work(self.pool))
         future.add_done_callback(lambda _: self)  # Keeps the pool from being closed under the call.
         return future
 
     @property
-    def languages(self) -> Languages:
-        return self.pool.supply.provisioner.languages
+    def languages(self) -> LanguageSet:
+        return self.pool.languages
 
     def cell(self, code: str, language: str, *arguments: Any, **options: Any) -> Cell:
         return Cell.check(code, self.languages.get(language), *arguments, **options)
 
     def sessions(self) -> Future[list[SessionInfo]]:
-        return self.submit(Pool.describe)
+        return self.submit(lambda pool: pool.describe())
+
+    def warm_up(self) -> Future[None]:
+        return self.submit(lambda pool: pool.warm_up())
 
     def delete(self, session_id: str) -> Future[bool]:
         return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
@@ -74,7 +81,7 @@ class PoolHandle:
         return _close(self.pool)
 
 
-def _close(pool: Pool) -> Future[None]:
+def _close(pool: PoolBackend) -> Future[None]:
     if pool not in _open_pools:
         return _finished(None)
     pool.is_closed = True
@@ -125,15 +132,15 @@ class SessionHandle:
         self.owner = owner
         self.session_id = check_session_id(session_id)
         self._directory = directory
-        self._durable = durable and owner.pool.options.state_dir is not None
+        self._durable = durable
         self._closed = False
 
-    def submit(self, operation: Callable[[SessionCore], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
+    def submit(self, operation: Callable[[SessionBackend], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
         self._require_open()
 
-        async def use(pool: Pool) -> T:
+        async def use(pool: PoolBackend) -> T:
             if interrupt:
-                self._interrupt(pool)
+                await pool.interrupt(self.session_id)
             return await pool.use(self.session_id, operation, self._directory, durable=self._durable)
 
         return self.owner.submit(use)
@@ -145,16 +152,13 @@ class SessionHandle:
         """Stops `cell` if it is running, and keeps it from running if it is waiting."""
         if not result.done():
             cell.abandoned = cell.stop_requested = True
-            background.get_loop().call_soon_threadsafe(self._interrupt, self.owner.pool, cell)
+            background.submit(self.owner.pool.interrupt(self.session_id, cell))
 
     def interrupt(self) -> Future[bool]:
-        async def interrupt(pool: Pool) -> bool:
-            return self._interrupt(pool)
-
-        return self.owner.submit(interrupt)
+        return self.owner.submit(lambda pool: pool.interrupt(self.session_id))
 
     def restart(self) -> Future[None]:
-        return self.submit(SessionCore.restart, interrupt=True)
+        return self.submit(lambda session: session.restart(), interrupt=True)
 
     def undo(self, steps: int) -> Future[None]:
         _UndoArguments.check(steps=steps)
@@ -164,7 +168,7 @@ class SessionHandle:
         self._require_open()
         fork = SessionHandle(self.owner, new_session_id)
 
-        async def copy(pool: Pool) -> SessionHandle:
+        async def copy(pool: PoolBackend) -> SessionHandle:
             await pool.fork(self.session_id, new_session_id)
             return fork
 
@@ -191,7 +195,7 @@ class SessionHandle:
         found = self.owner.languages.get(language)
         name = _check_name_in(found, name)
 
-        async def get(session: SessionCore) -> object:
+        async def get(session: SessionBackend) -> object:
             try:
                 return await session.get_variable(name, found.family)
             except VariableNotFoundError:
@@ -204,8 +208,8 @@ class SessionHandle:
     def offer(self, seeds: Mapping[str, Seed]) -> Future[bool]:
         """Gives seeds to the session if it exists, and tells whether it does."""
 
-        async def offer(pool: Pool) -> bool:
-            exists = pool.exists(self.session_id)
+        async def offer(pool: PoolBackend) -> bool:
+            exists = await pool.exists(self.session_id)
             if exists:
                 await pool.use(self.session_id, lambda session: session.offer(seeds), self._directory)
             return exists
@@ -217,16 +221,16 @@ class SessionHandle:
         return self.submit(lambda session: session.describe(max_chars))
 
     def to_notebook(self) -> "Future[NotebookNode]":
-        return self.submit(lambda session: background.offload(session.journal.to_notebook))
+        return self.submit(lambda session: session.to_notebook())
 
     def write_file(self, path: FilePath, content: bytes | str) -> Future[None]:
-        return self.submit(lambda session: session.files.write_all({path: content}))
+        return self.submit(lambda session: session.write_file(path, content))
 
     def read_file(self, path: FilePath) -> Future[bytes]:
-        return self.submit(lambda session: background.offload(session.files.folder.read, path))
+        return self.submit(lambda session: session.read_file(path))
 
     def list_files(self) -> Future[list[FileInfo]]:
-        return self.submit(lambda session: background.offload(session.files.folder.list))
+        return self.submit(lambda session: session.list_files())
 
     def close(self) -> Future[Any]:
         already_closed, self._closed = self._closed or not self.owner.is_open, True
@@ -234,17 +238,8 @@ class SessionHandle:
             return _finished(None)
         if not self._durable:
             return self.owner.delete(self.session_id)
-
-        async def put_away(pool: Pool) -> None:
-            self._interrupt(pool)
-            await pool.hibernate(self.session_id)
-
-        return self.owner.submit(put_away)
+        return self.owner.submit(lambda pool: pool.release(self.session_id))
 
     def _require_open(self) -> None:
         if self._closed:
             raise ClosedError(f"Session {self.session_id!r} was closed")
-
-    def _interrupt(self, pool: Pool, only: Cell | None = None) -> bool:
-        session = pool.find(self.session_id)
-        return session is not None and session.interrupt(only)

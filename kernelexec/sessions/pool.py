@@ -17,6 +17,8 @@ from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, 
 from kernelexec.launchers import Launcher
 from kernelexec.models import SessionInfo
 from kernelexec.options import Options
+from kernelexec.sessions.backend import PoolBackend
+from kernelexec.sessions.cell import Cell
 from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.files import SessionFiles
 from kernelexec.sessions.report import Report
@@ -46,14 +48,16 @@ class _Entry:
         return self.session is not None and self.session.runtime.kernel is not None
 
 
-class Pool:
-    """Lives on the engine's loop. Only its constructor and `is_closed` may be used from other threads."""
+class Pool(PoolBackend):
+    """Sessions whose kernels this process starts."""
+
+    options: Options
 
     def __init__(self, launcher: Launcher, options: Options) -> None:
         self.options = options
-        self.is_closed = False
         self._room = asyncio.Event()
         self.supply = Supply(launcher, options, self._make_room, self._room.set)
+        self.languages = self.supply.provisioner.languages
         self._entries: dict[str, _Entry] = {}
         self._deletions: dict[str, asyncio.Task[bool]] = {}
         self._expired: dict[str, None] = {}
@@ -69,7 +73,6 @@ class Pool:
         *,
         durable: bool = True,
     ) -> T:
-        """Runs `operation` when the session's earlier calls are done. The session is made on first use."""
         entry = self._entry(session_id)
         async with self._turn(entry, is_use=True):
             if entry.session is None:
@@ -83,7 +86,11 @@ class Pool:
         entry = self._entries.get(session_id)
         return entry.session if entry else None
 
-    def exists(self, session_id: str) -> bool:
+    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
+        session = self.find(session_id)
+        return session is not None and session.interrupt(only)
+
+    async def exists(self, session_id: str) -> bool:
         return session_id in self._entries or bool(self.supply.store and self.supply.store.has(session_id))
 
     async def describe(self) -> list[SessionInfo]:
@@ -103,7 +110,7 @@ class Pool:
         await self._track(self.supply.provisioner.wait_until_warm() if self.supply.store else self.supply.spares.fill())
 
     async def fork(self, source_id: str, new_id: str) -> None:
-        if new_id == source_id or self.exists(new_id):
+        if new_id == source_id or await self.exists(new_id):
             raise SessionExistsError(f"There is already a session {new_id!r}")
         entry = self._entry(new_id)
 
@@ -119,6 +126,13 @@ class Pool:
                 if fork:
                     await fork.close(delete=True)
                 raise
+
+    async def release(self, session_id: str) -> None:
+        if self.supply.store is None:
+            await self.delete(session_id)
+        else:
+            await self.interrupt(session_id)
+            await self.hibernate(session_id)
 
     async def hibernate(self, session_id: str) -> None:
         if self.supply.store is None:

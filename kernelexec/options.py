@@ -51,9 +51,9 @@ class Arguments(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     @classmethod
-    def check(cls, **arguments: Any) -> Self:
+    def check(cls, /, **arguments: Any) -> Self:
         try:
-            return cls(**arguments)
+            return cls.model_validate(arguments)
         except ValidationError as error:
             raise OptionError("; ".join(cls._explain(fault) for fault in error.errors())) from None
 

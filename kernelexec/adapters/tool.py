@@ -3,7 +3,8 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +64,7 @@ class CodeTool:
         self._session_id = session_id
         self._own_session_id = uuid.uuid4().hex
         self._limits = {"max_chars": max_chars, "max_images": max_images}
+        self._queues: MutableMapping[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -84,12 +86,19 @@ class CodeTool:
         context = CodeExecutorContext(self.session_id_for(conversation))
         outcome: dict[str, Any] | KernelExecError
         try:
-            outcome = await self.executor.aexecute(*self._read(arguments), context, **options)
+            # Frameworks start a turn's calls together, and an executor of a user's own may not keep them in order.
+            async with self._queues.setdefault((asyncio.get_running_loop(), context.session_id), asyncio.Lock()):
+                outcome = await self.executor.aexecute(*self._read(arguments), context, **options)
         except KernelExecError as error:
             outcome = error
         if isinstance(outcome, dict) and outcome.get("images"):
             return await asyncio.to_thread(self._reply, outcome)  # Decoding them would hold up the loop.
         return self._reply(outcome)
+
+    def check(self, arguments: object) -> dict[str, str]:
+        """A call's `code` and `language`, or a `KernelExecError` with a message for the model."""
+        code, language = self._read(arguments)
+        return {"code": code, "language": language}
 
     def session_id_for(self, conversation: str | None = None) -> str:
         """The session that a call from `conversation` would use now."""
@@ -131,6 +140,10 @@ class CodeTool:
             raise outcome
         if isinstance(outcome, KernelExecError):
             return ToolReply(f"Error: {outcome}"[: self._limits["max_chars"]])
-        # An executor of a user's own may give no more than an exit code.
-        result = ExecutionResult.from_dict({"status": "error" if outcome.get("exit_code") else "ok", **outcome})
+        # An executor of a user's own may give no more than `output`, `errors` and an exit code.
+        implied = {
+            "status": "error" if outcome.get("exit_code") else "ok",
+            "stderr": "" if outcome.get("error") else outcome.get("errors", ""),
+        }
+        result = ExecutionResult.from_dict(implied | outcome)
         return ToolReply(*for_model(result, **self._limits | limits), result)

@@ -1,0 +1,59 @@
+"""What AG-Kit's tools return."""
+
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
+
+from kernelexec.models import Display, ExecutionResult, Image
+
+Data = TypeVar("Data")
+
+
+@dataclass(frozen=True)
+class ToolResult(Generic[Data]):
+    success: bool
+    data: Data
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class OutputMessage:
+    """A line of output, without its line break."""
+
+    line: str
+    error: bool = False
+    """Whether it came from stderr."""
+
+    def __str__(self) -> str:
+        return self.line
+
+
+@dataclass(frozen=True)
+class Result:
+    """A chart, a display or the value of the last expression. `png` and `jpeg` are base64."""
+
+    text: str | None = None
+    html: str | None = field(default=None, repr=False)
+    png: str | None = field(default=None, repr=False)
+    jpeg: str | None = field(default=None, repr=False)
+    svg: str | None = field(default=None, repr=False)
+    is_main_result: bool = False
+
+    @classmethod
+    def of(cls, display: Display) -> Self:
+        get = display.data.get
+        images = get("image/png"), get("image/jpeg"), get("image/svg+xml")
+        return cls(get("text/plain"), get("text/html"), *images, is_main_result=display.is_result)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What a cell gave. It is empty if the call was refused."""
+
+    stdout: str = ""
+    stderr: str = ""
+    results: list[Result] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, result: ExecutionResult) -> Self:
+        return cls(result.stdout, result.stderr, [Result.of(display) for display in result.displays], result.images)

@@ -1,0 +1,109 @@
+"""AG2: a tool that returns text and images, and an environment for its own `SandboxCodeTool`."""
+
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, ExitStack
+from typing import Any, Self, cast, get_args
+
+from kernelexec.adapters.tool import CodeTool, SessionId
+from kernelexec.errors import UnsupportedLanguageError
+from kernelexec.executors import BaseCodeExecutor, executor_from_env
+from kernelexec.extras import requiring
+from kernelexec.presenting.text import MAX_CHARS
+
+with requiring("ag2", "ag2"):
+    from ag2 import Context
+    from ag2.context import ConversationContext
+    from ag2.events import ImageInput, ToolCallEvent, ToolResult, ToolResultEvent
+    from ag2.middleware import BaseMiddleware
+    from ag2.tools.code import CodeLanguage, CodeRunResult
+    from ag2.tools.final import FunctionTool
+    from ag2.utils import build_model
+
+__all__ = ["CodeEnvironment", "code_tool"]
+
+_AG2_LANGUAGES = get_args(CodeLanguage)
+
+
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
+    """A tool for `Agent(tools=[...])` that shows the model text and charts. `options` are those of `CodeTool`."""
+    return _FunctionTool(CodeTool(executor, **options))
+
+
+class _FunctionTool(FunctionTool):
+    """Takes a call's arguments unparsed, so that a mistake earns the model advice and not the host's traceback."""
+
+    def __init__(self, tool: CodeTool) -> None:
+        async def execute_code(arguments: str, conversation: str) -> ToolResult:
+            reply = await tool.arun(arguments, conversation)
+            images = (ImageInput(data=each.to_bytes(), media_type=cast(Any, each.mime_type)) for each in reply.images)
+            return ToolResult(reply.text, *images)
+
+        # AG2 deep-copies its tools, and copies of a closure still share the executor.
+        self._execute = execute_code
+        model = build_model(execute_code, serialize_result=False)
+        super().__init__(model, name=tool.name, description=tool.description, schema=tool.parameters)
+
+    def register(
+        self, stack: ExitStack | AsyncExitStack, context: Context, *, middleware: Iterable[BaseMiddleware] = ()
+    ) -> None:
+        stack.enter_context(context.stream.where(ToolCallEvent.name == self.name).sub_scope(_keep_sendable))
+        super().register(stack, context, middleware=middleware)
+
+    async def __call__(self, event: ToolCallEvent, context: Context) -> ToolResultEvent:
+        return ToolResultEvent.from_call(event, await self._execute(event.arguments, _conversation(context)))
+
+
+class CodeEnvironment:
+    """Where `SandboxCodeTool` runs code. Its results are text only: `code_tool` also returns charts.
+
+    `languages` defaults to those of the executor's that AG2 can ask for.
+    """
+
+    def __init__(
+        self,
+        executor: BaseCodeExecutor | None = None,
+        languages: str | Iterable[str] | None = None,
+        *,
+        session_id: SessionId = None,
+        max_chars: int = MAX_CHARS,
+    ) -> None:
+        executor = executor_from_env() if executor is None else executor
+        if languages is None and isinstance(executor, BaseCodeExecutor):
+            languages = [name for name in _AG2_LANGUAGES if executor.is_supported_language(name)]
+        self._tool = CodeTool(executor, languages=languages, session_id=session_id, max_chars=max_chars, max_images=0)
+        self.executor = self._tool.executor
+        for name in self.supported_languages:
+            if name not in _AG2_LANGUAGES:
+                raise UnsupportedLanguageError(
+                    f"SandboxCodeTool cannot ask for {name!r}, only for {', '.join(_AG2_LANGUAGES)}. Use code_tool()"
+                )
+
+    @property
+    def supported_languages(self) -> tuple[CodeLanguage, ...]:
+        return cast(tuple[CodeLanguage, ...], self._tool.definition.languages)
+
+    async def run(
+        self, code: str, language: CodeLanguage, *, context: ConversationContext | None = None
+    ) -> CodeRunResult:
+        conversation = None if context is None else _conversation(context)
+        reply = await self._tool.arun({"code": code, "language": language}, conversation)
+        exit_code = reply.result.exit_code if reply.result else 0
+        return CodeRunResult(reply.text, exit_code or int(reply.is_error))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """AG2 deep-copies its tools, and the copies should share the executor."""
+        return self
+
+
+def _conversation(context: ConversationContext) -> str:
+    return f"ag2-{context.stream.id}"
+
+
+async def _keep_sendable(event: ToolCallEvent) -> None:
+    """AG2 parses a call again to send the history to the provider, where invalid JSON would end the run."""
+    try:
+        is_object = isinstance(event.serialized_arguments, dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    if not is_object:
+        event.serialized_arguments = {"unparsed": event.arguments}

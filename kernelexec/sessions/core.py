@@ -16,12 +16,12 @@ from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
 from kernelexec.sessions.archive import Archive
 from kernelexec.sessions.backend import SessionBackend
 from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.cells import CellRunner
 from kernelexec.sessions.checkpoints import Checkpoints, InTurn, save_live
 from kernelexec.sessions.files import SessionFiles
 from kernelexec.sessions.journal import Journal
 from kernelexec.sessions.overview import overview
 from kernelexec.sessions.report import Report
+from kernelexec.sessions.runner import CellRunner
 from kernelexec.sessions.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.sessions.seeds import Seed, SeedBook
 from kernelexec.workspace import copy_tree, remove_tree

@@ -16,7 +16,7 @@ from kernelexec.sessions.journal import Journal
 from kernelexec.sessions.report import Report
 from kernelexec.sessions.runtime import Runtime
 from kernelexec.sessions.tables import FrameLender
-from kernelexec.sessions.tools import ToolCalls
+from kernelexec.sessions.tool_calls import ToolCalls
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
 

@@ -33,6 +33,12 @@ def set_name(name: str) -> None:
         libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
+def return_free_memory() -> None:
+    """glibc keeps what a drawing has freed, and an idle session would hold it for ever."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def adopt_orphans() -> None:
     """Keeps daemons among this process's descendants, where they can be found and ended."""
     if IS_LINUX:

@@ -126,3 +126,8 @@ def test_a_cell_that_timed_out_reports_what_it_had_done(session):
     result = session.run("done = 1\nwhile True: pass", timeout=0.5)
     assert result.status == "timeout"
     assert changes(result) == {"done": ("created", "int", "1")}
+
+
+def test_imported_names_are_not_variables(session):
+    result = session.run("from math import sqrt; from pathlib import Path; root = sqrt\nclass Own: pass")
+    assert sorted(each.name for each in result.variables) == ["Own", "root"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import types
 from typing import Any
 
 from kernelexec_kernel import values
@@ -57,13 +57,23 @@ def user_variables(shell: Any) -> dict[str, Any]:
 
 
 def is_user_variable(shell: Any, name: object, value: Any) -> bool:
-    """Not so are IPython's own names, private names and modules."""
+    """Not so are IPython's own names, private names and what was imported."""
     return (
         type(name) is str
         and not name.startswith("_")
         and not (name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value)
-        and not issubclass(type(value), type(sys))
+        and not _is_imported(name, value)
     )
+
+
+def _is_imported(name: str, value: Any) -> bool:
+    kind = type(value)
+    if kind is types.FunctionType or kind is types.BuiltinFunctionType:
+        return bool(value.__name__ == name and value.__module__ != "__main__")
+    if issubclass(kind, type):  # Not through its metaclass, which may be a cell's.
+        own_name, attributes = (vars(type)[field].__get__(value) for field in ("__name__", "__dict__"))
+        return bool(own_name == name and attributes.get("__module__") not in ("__main__", "abc", "types"))
+    return issubclass(kind, types.ModuleType)
 
 
 HANDLERS = {

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from kernelexec_kernel import processes
 from kernelexec_kernel.workers.python import attribution, displays, imports
 from kernelexec_kernel.workers.python.charts import fonts
 from kernelexec_kernel.workers.python.charts.pictures import Picture, PillowFiles, file_path
@@ -76,6 +77,8 @@ class Figures:
             self.show_open()
         finally:
             self._publish_saved()
+            if self._captured:
+                processes.return_free_memory()
             self._captured.clear()
             self._copies.clear()
             self._svg_dates.clear()

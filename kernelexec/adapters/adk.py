@@ -28,7 +28,8 @@ with requiring("adk", "google-adk"):
     from google.adk.agents.invocation_context import InvocationContext
     from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult, File
     from google.adk.sessions import Session
-    from google.adk.tools import BaseTool, ToolContext
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.tool_context import ToolContext
     from google.genai import types
 
 __all__ = ["CodeExecutor", "code_tool"]

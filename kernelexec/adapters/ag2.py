@@ -46,7 +46,8 @@ class _FunctionTool(FunctionTool):
     def register(
         self, stack: ExitStack | AsyncExitStack, context: Context, *, middleware: Iterable[BaseMiddleware] = ()
     ) -> None:
-        stack.enter_context(context.stream.where(ToolCallEvent.name == self.name).sub_scope(_keep_sendable))
+        calls = context.stream.where(ToolCallEvent.name == self.name)  # type: ignore[arg-type]
+        stack.enter_context(calls.sub_scope(_keep_sendable))
         super().register(stack, context, middleware=middleware)
 
     async def __call__(self, event: ToolCallEvent, context: Context) -> ToolResultEvent:

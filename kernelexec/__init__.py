@@ -27,10 +27,11 @@ from kernelexec.executors import (
     BaseCodeExecutor,
     BuiltInCodeExecutor,
     CodeExecutorContext,
+    ContainerCodeExecutor,
     UnsafeLocalCodeExecutor,
     executor_from_env,
 )
-from kernelexec.launchers import LocalLauncher, Mount, SandboxLauncher
+from kernelexec.launchers import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
     Chart,
     ClearEvent,
@@ -60,6 +61,8 @@ __all__ = [
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",
+    "ContainerCodeExecutor",
+    "ContainerLauncher",
     "CodeTool",
     "Display",
     "DisplayEvent",

@@ -6,21 +6,34 @@ import uuid
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, ContainerCodeExecutor, UnsafeLocalCodeExecutor
 
 EXECUTORS = {
     "local": UnsafeLocalCodeExecutor,
     "namespaces": functools.partial(BuiltInCodeExecutor, isolation="namespaces"),
     "landlock": functools.partial(BuiltInCodeExecutor, isolation="landlock"),
+    "container": functools.partial(ContainerCodeExecutor, "kernelexec-test"),
 }
 
 
-@pytest.fixture(
-    scope="session",
-    params=["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in ("local", "landlock"))],
-)
+def pytest_generate_tests(metafunc):
+    if "make_executor" in metafunc.fixturenames:
+        slow = ["local", "landlock", *["container"] * (metafunc.definition.path.parent.name == "contract")]
+        kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
+        metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def container_engine():
+    if not os.environ.get("DOCKER_HOST"):
+        pytest.skip("no container engine is named by DOCKER_HOST: run the tests under scripts/with-containers")
+
+
+@pytest.fixture(scope="session")
 def make_executor(request):
     """Each kind of executor in turn: a test that uses this is part of the contract that all of them keep."""
+    if request.param == "container":
+        request.getfixturevalue("container_engine")
     return EXECUTORS[request.param]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelexec.errors import OptionError
 from kernelexec.executors import BaseCodeExecutor
-from kernelexec.executors.choice import EXECUTORS
+from kernelexec.executors.choice import DEFAULT_IMAGE, EXECUTORS
 from kernelexec.launchers import Mount
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
@@ -35,8 +35,9 @@ def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
         "--executor",
         choices=EXECUTORS,
         default="builtin",
-        help="builtin is the sandbox and the default; local has none",
+        help="builtin is the sandbox and the default; docker uses Docker or Podman; local has no sandbox",
     )
+    group.add_argument("--image", help=f"for --executor docker (default: $KERNELEXEC_IMAGE, or {DEFAULT_IMAGE})")
     add("timeout", "time limit for each cell", metavar="SECONDS", type=float)
     add("working_directory", "where the code runs", metavar="DIR", type=_directory)
     add("env", "set an environment variable; may be repeated", metavar="NAME=VALUE", type=_assignment, action="append")
@@ -44,7 +45,12 @@ def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
     add("kernel", "use this installed Jupyter kernel", metavar="NAME")
     add("max_output", "characters of output kept for each cell", metavar="N", type=int)
     memory = SandboxOptions.model_fields["max_memory"].default
-    add("max_memory", f"memory limit (default: {memory} in the sandbox, otherwise none)", metavar="MB", type=float)
+    add(
+        "max_memory",
+        f"memory limit (default: {memory} in the sandbox, 1024 in docker, else none)",
+        metavar="MB",
+        type=float,
+    )
     _add_sandbox_flags(parser)
 
 
@@ -66,6 +72,10 @@ def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExec
     misplaced = [flag for name, flag in _SANDBOX_ONLY.items() if name in given]
     if misplaced and arguments.executor == "local":
         raise OptionError(f"{', '.join(misplaced)} cannot be used with --executor local, which has no sandbox")
+    if arguments.image is not None:
+        if arguments.executor != "docker":
+            raise OptionError("--image needs --executor docker")
+        given["container_image"] = arguments.image
     executor: BaseCodeExecutor = EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
     return executor
 

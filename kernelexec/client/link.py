@@ -13,6 +13,9 @@ _CLOSE_SECONDS = 10
 class Link(asyncio.Protocol):
     """Reads all the time, so that a kernel never waits for the host. The kernel ends when the link does."""
 
+    lost = "was killed"
+    """What became of a kernel whose end closed first."""
+
     def __init__(self, on_message: Callable[[messages.KernelMessage], None], on_end: Callable[[str], None]) -> None:
         self._on_message = on_message
         self._on_end = on_end
@@ -50,10 +53,13 @@ class Link(asyncio.Protocol):
         try:
             for message in self._decoder.feed(data) if self.is_open else ():
                 if self.is_open:
-                    self._on_message(messages.parse(message))
+                    self._deliver(message)
         except wire.ProtocolError as error:
             self.end(f"broke the protocol ({error})")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set_result(None)
-        self.end("was killed")
+        self.end(self.lost)
+
+    def _deliver(self, message: wire.Message) -> None:
+        self._on_message(messages.parse(message))

@@ -3,6 +3,7 @@
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.builtin import BuiltInCodeExecutor
 from kernelexec.executors.choice import executor_from_env
+from kernelexec.executors.container import ContainerCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
 
@@ -10,6 +11,7 @@ __all__ = [
     "BaseCodeExecutor",
     "BuiltInCodeExecutor",
     "CodeExecutorContext",
+    "ContainerCodeExecutor",
     "UnsafeLocalCodeExecutor",
     "executor_from_env",
 ]

@@ -7,11 +7,22 @@ from typing import Any
 from kernelexec.errors import OptionError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.builtin import BuiltInCodeExecutor
+from kernelexec.executors.container import ContainerCodeExecutor
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
 
 DEFAULT = "builtin"
+DEFAULT_IMAGE = "python:3.12-slim"
+
+
+def _in_containers(container_image: str | None = None, **options: Any) -> ContainerCodeExecutor:
+    if container_image is None:
+        container_image = os.environ.get("KERNELEXEC_IMAGE", "").strip() or DEFAULT_IMAGE
+    return ContainerCodeExecutor(container_image, **options)
+
+
 EXECUTORS: dict[str, Callable[..., BaseCodeExecutor]] = {
     "builtin": BuiltInCodeExecutor,
+    "docker": _in_containers,
     "local": UnsafeLocalCodeExecutor,
 }
 

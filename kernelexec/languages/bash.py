@@ -13,15 +13,23 @@ _RECENT_ENOUGH = "((BASH_VERSINFO[0] >= 5))"
 
 
 def find(machine: Machine) -> Language:
-    if machine.restricts_modules:
-        raise UnsupportedLanguageError(
-            "bash is not available while allowed_modules is set, since a shell can run any program or module."
-        )
+    check_allowed(machine)
     program = _locate(machine)
     if program is None or not _is_recent(program):
         raise UnsupportedLanguageError(
             "bash cells need bash 5 or later on the PATH. Install it with `apt install bash` or `brew install bash`."
         )
+    return run_by(program)
+
+
+def check_allowed(machine: Machine) -> None:
+    if machine.restricts_modules:
+        raise UnsupportedLanguageError(
+            "bash is not available while allowed_modules is set, since a shell can run any program or module."
+        )
+
+
+def run_by(program: str) -> Language:
     return Language("bash", f"bash:{program}", holds=_holds)
 
 

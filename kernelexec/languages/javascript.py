@@ -11,6 +11,8 @@ from pathlib import Path
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.languages.language import Language, Machine
 
+OLDEST_NODE = {"javascript": (20,), "typescript": (22, 13)}
+
 _LARGEST_EXACT_INTEGER = 2**53 - 1
 _MAX_DEPTH = 200
 _PROBE_SECONDS = 20
@@ -20,11 +22,11 @@ _BEHIND_SHIMS = ("installs/nodejs", "installs/node", "versions", "tools/image/no
 
 
 def find_javascript(machine: Machine) -> Language:
-    return _find(machine, "JavaScript", (20,))
+    return _find(machine, "JavaScript")
 
 
 def find_typescript(machine: Machine) -> Language:
-    return _find(machine, "TypeScript", (22, 13))
+    return _find(machine, "TypeScript")
 
 
 def runtime_paths(machine: Machine) -> list[str]:
@@ -45,7 +47,8 @@ def runtime_paths(machine: Machine) -> list[str]:
     return [str(path) for path in paths if path.exists()]
 
 
-def _find(machine: Machine, title: str, oldest: tuple[int, ...]) -> Language:
+def _find(machine: Machine, title: str) -> Language:
+    oldest = OLDEST_NODE[title.lower()]
     needs = f"{title} needs Node.js {'.'.join(map(str, oldest))} or later"
     found = _which_node(machine)
     if found is None:
@@ -56,7 +59,11 @@ def _find(machine: Machine, title: str, oldest: tuple[int, ...]) -> Language:
         raise UnsupportedLanguageError(f"{needs}, and {found} does not work: {error}. {_INSTALL}") from error
     if tuple(map(int, version.split("."))) < oldest:
         raise UnsupportedLanguageError(f"{needs}, and {found} is version {version}. {_INSTALL}")
-    return Language(title.lower(), f"javascript:{program}", family="javascript", holds=_is_json, codec="json")
+    return run_by(title.lower(), program)
+
+
+def run_by(name: str, program: str) -> Language:
+    return Language(name, f"javascript:{program}", family="javascript", holds=_is_json, codec="json")
 
 
 def _which_node(machine: Machine) -> Path | None:

@@ -7,7 +7,7 @@ import re
 import shutil
 import string
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.languages.language import BUILT_IN, Language, Machine, canonical
 
 _NAME = re.compile(r"[a-z0-9._-]+")
-_OWN_MODULE = "kernelexec.jupyter"
+OWN_MODULE = "kernelexec.jupyter"
 _LARGEST_SPEC = 2**20
 _MOST_LINKS = 40
 # Jupyter runs a spec that names one of these on its own interpreter.
@@ -28,7 +28,7 @@ _IN_EVERY_SANDBOX = re.compile(
 
 
 @dataclass(frozen=True)
-class _Spec:
+class Spec:
     name: str
     folder: Path
     language: str
@@ -43,9 +43,11 @@ def names(machine: Machine) -> list[str]:
 def find(machine: Machine, name: str) -> Language | None:
     """By a kernelspec's name, or else by the language that just one of them has."""
     folder = _folders(machine).get(name)
-    spec = _read(machine, name, folder) if folder else _speaker_of(machine, name)
-    if spec is None:
-        return None
+    spec = _read(machine, name, folder) if folder else speaker_of(_readable(machine), name)
+    return spec and run_by(machine, spec)
+
+
+def run_by(machine: Machine, spec: Spec) -> Language:
     if machine.restricts_modules:
         raise UnsupportedLanguageError(
             f"The Jupyter kernel {spec.name!r} is unavailable, because allowed_modules cannot be enforced in it."
@@ -69,19 +71,19 @@ def runtime_paths(machine: Machine) -> list[str]:
     return [path for path in dict.fromkeys(needed) if not _IN_EVERY_SANDBOX.match(f"{path}/")]
 
 
-def _usable(machine: Machine) -> list[_Spec]:
+def _usable(machine: Machine) -> list[Spec]:
     return [] if machine.restricts_modules else list(_readable(machine))
 
 
-def _readable(machine: Machine) -> Iterator[_Spec]:
+def _readable(machine: Machine) -> Iterator[Spec]:
     for name, folder in sorted(_folders(machine).items()):
         with contextlib.suppress(UnsupportedLanguageError):
             yield _read(machine, name, folder)
 
 
-def _speaker_of(machine: Machine, language: str) -> _Spec | None:
+def speaker_of(installed: Iterable[Spec], language: str) -> Spec | None:
     # The name of a built-in language would not lead back to the kernelspec.
-    reachable = (spec for spec in _readable(machine) if canonical(spec.name) not in BUILT_IN)
+    reachable = (spec for spec in installed if canonical(spec.name) not in BUILT_IN)
     specs = [spec for spec in reachable if language and spec.language == language]
     if len(specs) > 1:
         choices = ", ".join(spec.name for spec in specs)
@@ -135,7 +137,7 @@ def _home(machine: Machine) -> Path:
     return Path(machine.env.get("HOME") or os.path.expanduser("~"))
 
 
-def _read(machine: Machine, name: str, folder: Path) -> _Spec:
+def _read(machine: Machine, name: str, folder: Path) -> Spec:
     path = folder / "kernel.json"
 
     def unusable(reason: str) -> UnsupportedLanguageError:
@@ -157,13 +159,13 @@ def _read(machine: Machine, name: str, folder: Path) -> _Spec:
         raise unusable('"env" must map names to strings')
     if machine.is_tainted(path):
         raise unusable("it is in a folder that sandboxed cells can write to")
-    if _OWN_MODULE in argv:
+    if OWN_MODULE in argv:
         raise unusable("it is kernelexec's own kernel, so ask for 'python'")
     search_path = string.Template(env.get("PATH", "$PATH")).safe_substitute({"PATH": os.defpath, **machine.env})
     program = _locate(machine, argv[0].replace("{resource_dir}", str(folder)), search_path)
     if program is None:
         raise unusable(f"its program {argv[0]!r} is not installed")
-    return _Spec(name, folder, str(content.get("language") or "").strip().lower(), program, argv[1:])
+    return Spec(name, folder, str(content.get("language") or "").strip().lower(), program, argv[1:])
 
 
 def _locate(machine: Machine, command: str, search_path: str) -> str | None:

@@ -34,7 +34,7 @@ class Languages:
     def get(self, language: str) -> Language:
         name = canonical(language)
         if name not in self._found:
-            found = _FINDERS[name](self._machine) if name in _FINDERS else kernelspecs.find(self._machine, name)
+            found = self._find(name)
             if found is None:
                 raise UnsupportedLanguageError(f"Unknown language {language!r}. Supported: {', '.join(self.names())}.")
             self._found[name] = found
@@ -43,7 +43,7 @@ class Languages:
     def available(self) -> list[Language]:
         found = []
         # A kernelspec cannot take the name or alias of a built-in language.
-        installed = [name for name in kernelspecs.names(self._machine) if canonical(name) not in _FINDERS]
+        installed = [name for name in self._kernelspec_names() if canonical(name) not in _FINDERS]
         for name in (*_FINDERS, *installed):
             with contextlib.suppress(UnsupportedLanguageError):
                 found.append(self.get(name))
@@ -60,3 +60,9 @@ class Languages:
 
     def names(self) -> list[str]:
         return [language.name for language in self.available()]
+
+    def _find(self, name: str) -> Language | None:
+        return _FINDERS[name](self._machine) if name in _FINDERS else kernelspecs.find(self._machine, name)
+
+    def _kernelspec_names(self) -> list[str]:
+        return kernelspecs.names(self._machine)

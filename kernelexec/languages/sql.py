@@ -16,7 +16,7 @@ _PROBE_SECONDS = 20
 def find(machine: Machine) -> Language:
     if not _has_duckdb(machine):
         raise UnsupportedLanguageError(f"SQL needs DuckDB. Install it with: {machine.python} -m pip install duckdb")
-    return Language(SQL, "sql", holds=_is_frame, can_save=True)
+    return LANGUAGE
 
 
 def _has_duckdb(machine: Machine) -> bool:
@@ -31,3 +31,6 @@ def _has_duckdb(machine: Machine) -> bool:
 
 def _is_frame(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+LANGUAGE = Language(SQL, "sql", holds=_is_frame, can_save=True)

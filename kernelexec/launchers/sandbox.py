@@ -12,22 +12,14 @@ from kernelexec.client.kernel import Kernel
 from kernelexec.errors import OptionError
 from kernelexec.launchers import isolation
 from kernelexec.launchers.base import Launcher, Provisioner
+from kernelexec.launchers.exposure import INSIDE, check_exposable, host_code_in
 from kernelexec.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
-from kernelexec.launchers.template import ENTRY_POINT
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
 
-# Under namespaces these paths are the same in every kernel, so that paths in saved variables stay valid.
-_INSIDE = {
-    "workspace": "/workspace",
-    "tmp": "/tmp",
-    "shm": "/dev/shm",
-    "exchange": "/run/kernelexec/exchange",
-    "packages": "/run/kernelexec/packages",
-}
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _CODE_SEARCH_PATHS = (
     "PYTHONPATH",
@@ -67,19 +59,15 @@ class _SandboxProvisioner(ForkingProvisioner):
         for path, writable in exposed.items():
             self._check_exposure(path, writable)
         for mount in self._mounts:
-            if mount.writable and self.isolation == "landlock" and (code := self._host_code_in(mount.path)):
+            if mount.writable and self.isolation == "landlock" and (code := host_code_in(mount.path, [self.python])):
                 raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
 
     def check_directory(self, directory: Path) -> None:
         self._check_exposure(directory, writable=True)
 
     def _check_exposure(self, path: Path, writable: bool) -> None:
+        check_exposable(path, self._options, self._scratch)
         real = path.resolve()
-        if real.is_relative_to("/proc") or real in (Path("/"), Path("/dev")):
-            raise OptionError(f"{path} cannot be exposed to a sandbox: name the folders that the code needs")
-        for private in self._private_folders():
-            if private.is_relative_to(real):
-                raise OptionError(f"{path} cannot be exposed to a sandbox: it holds other sessions' files in {private}")
         if not writable:
             return
         for name in _CODE_SEARCH_PATHS:
@@ -90,18 +78,9 @@ class _SandboxProvisioner(ForkingProvisioner):
             if self.isolation == "landlock" and not mount.writable and mount.path.resolve().is_relative_to(real):
                 raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
 
-    def _host_code_in(self, folder: Path) -> list[Path]:
-        """The interpreters and packages beneath `folder` that run outside the sandbox."""
-        packages = (Path(__file__).parent.parent, ENTRY_POINT.parent)
-        prefixes = (Path(sys.prefix), Path(self.python).parent.parent)
-        places = {
-            path.resolve() for path in (*packages, *(prefix / name for prefix in prefixes for name in ("bin", "lib")))
-        }
-        return sorted(path for path in places if path.is_relative_to(folder.resolve()) and path.exists())
-
     def _expose_shared(self, kernel: Kernel, path: Path, writable: bool) -> list[tuple[str, str, bool]]:
         real = path.resolve()
-        code = self._host_code_in(path) if writable else []
+        code = host_code_in(path, [self.python]) if writable else []
         if code and self.isolation == "landlock":
             kernel.add_notice(
                 f"The working directory is read-only: it holds {code[0].relative_to(real)}, which the host runs and "
@@ -112,9 +91,6 @@ class _SandboxProvisioner(ForkingProvisioner):
             (str(real), str(path), writable),
             *((str(each), str(path / each.relative_to(real)), False) for each in code),
         ]
-
-    def _private_folders(self) -> list[Path]:
-        return [self._scratch.parent, *(path.resolve() for path in [self._options.state_dir] if path)]
 
     def _environment(self) -> dict[str, str]:
         search_path = os.pathsep.join(dict.fromkeys((os.path.dirname(self.python), *_SYSTEM_PATH)))
@@ -149,7 +125,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             own["shm"] = kernel.folder / "shm"
         for folder in own.values():
             folder.mkdir(exist_ok=True)
-        inside = {name: _INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
+        inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
         exposures = [(str(path), inside[name], True) for name, path in own.items()]
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)

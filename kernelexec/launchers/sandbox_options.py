@@ -23,10 +23,10 @@ def _to_mounts(value: object) -> object:
     return [{"path": each} if isinstance(each, str | os.PathLike) else each for each in value]
 
 
-class SandboxOptions(Options):
+class ConfinedOptions(Options):
+    """Those that the built-in sandbox shares with containers."""
+
     timeout: Seconds = 30
-    max_memory: Megabytes | None = 512
-    isolation: Literal["auto", "namespaces", "landlock"] = "auto"
     network: bool = False
     allowed_modules: Annotated[list[str], BeforeValidator(check_module_names)] | None = None
     packages: Annotated[list[str], BeforeValidator(check_requirements)] | None = None
@@ -34,7 +34,6 @@ class SandboxOptions(Options):
     max_processes: Annotated[int, Field(ge=1, le=4096)] = 256
     max_open_files: Annotated[int, Field(ge=64)] = 4096
     max_file_size: Annotated[float, Field(ge=1, le=2**30)] = 2048
-    max_disk: Annotated[float, Field(ge=1, le=2**30)] = 4096
 
     @property
     def max_tasks(self) -> int:
@@ -45,3 +44,9 @@ class SandboxOptions(Options):
         for mount in self.mounts or ():
             if not mount.path.exists():
                 raise OptionError(f"Invalid mounts: {mount.path} does not exist")
+
+
+class SandboxOptions(ConfinedOptions):
+    max_memory: Megabytes | None = 512
+    isolation: Literal["auto", "namespaces", "landlock"] = "auto"
+    max_disk: Annotated[float, Field(ge=1, le=2**30)] = 4096

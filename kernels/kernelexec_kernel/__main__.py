@@ -1,11 +1,15 @@
 """Starts a template on the socket whose descriptor is the first argument, or with "probe" tries out the sandbox.
 
+In a container it is "container" to run a kernel, "survey" to describe the image, or "furnish" to add to it.
+
 The host runs this file by its path, so any interpreter can be a kernel without having the package installed.
 """
 
 import importlib.util
 import os
 import sys
+
+_IN_A_CONTAINER = {"container": "init", "survey": "survey", "furnish": "furnish"}
 
 
 def _import_package_alone() -> None:
@@ -24,6 +28,8 @@ if __name__ == "__main__":
         from kernelexec_kernel.sandbox import probe
 
         probe.main()
+    elif sys.argv[1] in _IN_A_CONTAINER:
+        importlib.import_module("kernelexec_kernel.container." + _IN_A_CONTAINER[sys.argv[1]]).main(*sys.argv[2:])
     else:
         from kernelexec_kernel import template
 

@@ -14,6 +14,7 @@ import socket
 from collections.abc import Iterator
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.container import memory
 from kernelexec_kernel.front import Front
 from kernelexec_kernel.front.reactor import watch_children
 from kernelexec_kernel.sandbox import Confinement, Supervisor
@@ -31,13 +32,19 @@ def main(descriptor: int) -> None:
     try:
         host.send({"type": "spawned", "pid": os.getpid()})
         with _reported_to(host):
-            confinement = Confinement(settings["sandbox"]) if "sandbox" in settings else None
+            confinement = (
+                Confinement(settings["sandbox"]) if "sandbox" in settings and not _is_contained(settings) else None
+            )
             if confinement:
                 confinement.in_keeper_before_fork()
             front = processes.spawn(lambda: _run_front(host, settings, confinement))
         _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
     finally:
         processes.end_descendants()
+
+
+def _is_contained(settings: Message) -> bool:
+    return bool(settings.get("sandbox", {}).get("isolation") == "container")
 
 
 @contextlib.contextmanager
@@ -64,7 +71,10 @@ def _run_front(host: Channel, settings: Message, confinement: Confinement | None
         os.environ.clear()
         os.environ.update(settings["env"])
         os.chdir(settings["workspace"])
-        front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
+        if _is_contained(settings):
+            front = Front(host, settings, memory.be_killed_first, memory.KillCounter().report)
+        else:
+            front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
     # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
     signal.siginterrupt(signal.SIGCHLD, False)
     front.serve()

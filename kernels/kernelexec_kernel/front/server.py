@@ -17,7 +17,13 @@ from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 
 class Front:
-    def __init__(self, host: Channel, settings: Message, confine_worker: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        host: Channel,
+        settings: Message,
+        confine_worker: Callable[[], None],
+        report_kills: Callable[[Message], list[Message]] = lambda reply: [],
+    ) -> None:
         processes.set_name("kx-front")
         processes.adopt_orphans()
         # A cell can signal its parent. With no handler, these would end the session.
@@ -26,6 +32,7 @@ class Front:
         self._host = host
         self._settings = settings
         self._confine_worker = confine_worker
+        self._report_kills = report_kills
         self._reactor = Reactor()
         self._workers: dict[str, Worker] = {}
         self._snapshots = Snapshots(self._reactor)
@@ -116,6 +123,7 @@ class Front:
             request, worker, self._reactor, self._send, self._settings["max_output"], (others | own) - {worker.pid}
         )
         if worker.exit_code is None:
+            self._send(self._report_kills({}))
             worker.request(request, pipes_shared=bool(others))
         else:
             self._finish(self._job, {})
@@ -133,7 +141,7 @@ class Front:
         self._job = None
         if job.worker.exit_code is not None:
             _end_with_helpers(self._workers.pop(job.worker.name))
-        self._send([*self._background.take(), *messages])
+        self._send([*self._background.take(), *self._report_kills(messages[-1]), *messages])
 
     def _reap(self) -> None:
         os.read(self._child_ended, 4096)

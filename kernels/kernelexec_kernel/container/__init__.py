@@ -1,0 +1,1 @@
+"""What runs in a container besides the kernel itself. Nothing is imported here: the interpreter may be too old."""

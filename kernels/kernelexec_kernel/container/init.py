@@ -1,0 +1,84 @@
+"""A container's first process. It joins the kernel's link to standard input and output, and ends when either does."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from kernelexec_kernel import keeper, processes, workers
+from kernelexec_kernel.container import identity
+from kernelexec_kernel.container.memory import SnapshotTrimmer
+from kernelexec_kernel.wire import READ_BYTES, Message
+
+_PR_SET_DUMPABLE = 4
+_LOOK_SECONDS, _DOZE_SECONDS, _DOZE_AFTER_SECONDS = 0.01, 0.1, 2
+
+
+def main(argument: str) -> None:
+    plan: Message = json.loads(argument)
+    if plan["leave_root"]:
+        identity.leave_root()
+    for kind, most in ((resource.RLIMIT_NOFILE, plan["max_open_files"]), (resource.RLIMIT_FSIZE, plan["max_file"])):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    processes.adopt_orphans()
+    ours, theirs = socket.socketpair()
+    processes.spawn(lambda: _become_keeper(ours, theirs, plan["worker"]))
+    theirs.close()
+    processes.set_name("kx-init")
+    processes.prctl(_PR_SET_DUMPABLE, 0)  # So that no cell can hold the lifeline open through /proc.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        _relay(ours, SnapshotTrimmer(plan["memory"] or float("inf"), plan["snapshot_memory"] or float("inf")))
+    finally:
+        processes.end_descendants()
+    os._exit(0)
+
+
+def _become_keeper(other_end: socket.socket, link: socket.socket, worker: str) -> None:
+    other_end.close()
+    os.dup2(2, 1)  # What an import prints is not for the link.
+    gc.disable()
+    workers.prepare(worker)
+    gc.freeze()
+    keeper.main(link.detach())
+
+
+def _relay(kernel: socket.socket, trimmer: SnapshotTrimmer) -> None:
+    ended, end = os.pipe()
+    signal.signal(signal.SIGTERM, lambda *_: os.write(end, b"."))
+    active_at = time.monotonic()
+
+    def pump(source: int, target: int) -> None:
+        nonlocal active_at
+        with contextlib.suppress(OSError), open(target, "wb", closefd=False) as output:
+            while data := os.read(source, READ_BYTES):
+                output.write(data)
+                output.flush()
+                active_at = time.monotonic()
+        os.write(end, b".")
+
+    _in_thread(lambda: pump(0, kernel.fileno()))
+    _in_thread(lambda: pump(kernel.fileno(), 1))
+    events = select.poll()
+    events.register(ended, select.POLLIN)
+    events.register(0, select.POLLRDHUP)  # A kernel that has stopped reading would hide the end from the pump.
+    while not events.poll(
+        1000 * (_LOOK_SECONDS if time.monotonic() < active_at + _DOZE_AFTER_SECONDS else _DOZE_SECONDS)
+    ):
+        if trimmer.look():
+            active_at = time.monotonic()
+
+
+def _in_thread(main: Callable[[], None]) -> None:
+    threading.Thread(target=main, daemon=True).start()

@@ -1,0 +1,116 @@
+"""The container's memory, seen from inside: the host may be unable to see its processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+
+from kernelexec_kernel import processes
+from kernelexec_kernel.wire import Message
+
+_MEGABYTE = 2**20
+_SNAPSHOT, _CHECKPOINT = b"kx-snapshot", b"kx-checkpoint"
+# The rest is what a cell can fill between two looks.
+_CROWDED = 0.75
+_KILLED = 128 + signal.SIGKILL
+
+
+class SnapshotTrimmer:
+    """Ends snapshots before the cap bites, unless that would free too little to be worth a rollback."""
+
+    def __init__(self, cap: float, budget: float) -> None:
+        self._cap = cap
+        self._budget = budget
+        self._used = 0
+        self._ended: set[int] = set()
+
+    def look(self) -> bool:
+        """Returns whether memory use is on the move."""
+        used = _used()
+        if abs(used - self._used) < _MEGABYTE:
+            return False
+        self._used = used
+        allowed = self._budget
+        if used > _CROWDED * self._cap:
+            allowed = min(allowed, max(16 * _MEGABYTE, self._cap / 20))
+        if used > allowed:
+            self._trim(allowed)
+        return True
+
+    def _trim(self, allowed: float) -> None:
+        everyone = processes.descendants(os.getpid())
+        self._ended.intersection_update(everyone)
+        stats = {pid: _stat(pid) for pid in everyone if pid not in self._ended}
+        frozen = [pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _CHECKPOINT)]
+        frozen.sort(key=lambda pid: (stats[pid][0] != _CHECKPOINT, stats[pid][1], pid))
+        workers = [pid for pid, (name, _) in stats.items() if name == b"kx-worker"]
+        if not (frozen and workers):
+            return
+        worker = max(workers, key=_resident)
+        # While the worker dies, a snapshot comes to hold all that is left, and is about to take its place.
+        if _held_beyond(worker, frozen) > allowed and _resident(worker):
+            processes.send_signal(frozen[:1], signal.SIGKILL)
+            self._ended.add(frozen[0])
+            self._used = 0
+
+
+class KillCounter:
+    """Tells the host of processes that the system killed at the cap."""
+
+    def __init__(self) -> None:
+        self._seen = _kills()
+
+    def report(self, reply: Message) -> list[Message]:
+        """What to send ahead of a request's reply, or with an empty one as the request begins."""
+        before, self._seen = self._seen, _kills()
+        if self._seen == before:
+            return []
+        is_cause = reply.get("died") == _KILLED or reply.get("error") or reply.get("exit_code")
+        return [{"type": "out_of_memory", "is_cause": bool(is_cause)}]
+
+
+def be_killed_first() -> None:
+    """At the cap, the system then picks the largest of the workers and their children, and never the front."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def _used() -> int:
+    """Without cached files, which the system gives up by itself."""
+    if stat := _numbers("/sys/fs/cgroup/memory.stat"):
+        return stat.get(b"anon", 0) + stat.get(b"shmem", 0)
+    stat = _numbers("/sys/fs/cgroup/memory/memory.stat")
+    return stat.get(b"rss", 0) + stat.get(b"shmem", 0)
+
+
+def _kills() -> int:
+    events = _numbers("/sys/fs/cgroup/memory.events") or _numbers("/sys/fs/cgroup/memory/memory.oom_control")
+    return events.get(b"oom_kill", 0)
+
+
+def _resident(pid: int) -> int:
+    return _numbers(f"/proc/{pid}/status").get(b"RssAnon:", 0)
+
+
+def _held_beyond(worker: int, frozen: list[int]) -> int:
+    """The bytes that snapshots hold and the worker does not, each for itself or among themselves."""
+    own, *others = (_numbers(f"/proc/{pid}/smaps_rollup") for pid in (worker, *frozen))
+    private = sum(each.get(b"Private_Dirty:", 0) for each in others)
+    together = sum(each.get(b"Pss_Anon:", 0) for each in (own, *others))
+    return 1024 * max(private, together - own.get(b"Anonymous:", 0))
+
+
+def _stat(pid: int) -> tuple[bytes, int]:
+    """The name, and when it started."""
+    head, _, tail = processes.read_proc(f"{pid}/stat").rpartition(b")")
+    return head.partition(b"(")[2], int(tail.split()[19]) if tail else 0
+
+
+def _numbers(path: str) -> dict[bytes, int]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            lines = [line.split() for line in file.readall().splitlines()]
+    except OSError:
+        return {}
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdigit()}

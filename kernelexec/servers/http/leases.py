@@ -15,7 +15,6 @@ from kernelexec.servers.tokens import scoped_session_id
 from kernelexec.workspace import Folder
 
 MAX_LEASE_SECONDS = 14 * 24 * 3600
-MAX_LEASES_PER_TOKEN = 10_000
 MAX_LEASE_BYTES = 256 * 2**10
 
 logger = logging.getLogger("kernelexec")
@@ -50,7 +49,8 @@ class Lease(BaseModel):
 
 
 class Leases:
-    def __init__(self, state_dir: Path | None) -> None:
+    def __init__(self, state_dir: Path | None, max_per_token: int) -> None:
+        self._max_per_token = max_per_token
         self._leases: dict[str, Lease] = {}
         self._folder: Folder | None = None
         if state_dir:
@@ -73,8 +73,8 @@ class Leases:
     def save(self, lease: Lease) -> None:
         """For a new lease, and after each change to one."""
         is_new = lease.id not in self._leases
-        if is_new and sum(each.scope == lease.scope for each in self._leases.values()) >= MAX_LEASES_PER_TOKEN:
-            raise Refusal(429, f"A token can hold {MAX_LEASES_PER_TOKEN:,} sandboxes. Delete some, or let them expire.")
+        if is_new and sum(each.scope == lease.scope for each in self._leases.values()) >= self._max_per_token:
+            raise Refusal(429, f"A token can hold {self._max_per_token:,} sandboxes. Delete some, or let them expire.")
         try:
             content = lease.model_dump_json().encode()
         except ValueError:

@@ -1,5 +1,7 @@
 """Why a request is refused, before any protocol has put that in its own shape."""
 
+from typing import Any
+
 from kernelexec import errors
 
 RETRY_AFTER_SECONDS = 2
@@ -18,12 +20,13 @@ _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, message: str, kind: str = "") -> None:
-        """`kind` is the name of the `KernelExecError` behind it, if there is one."""
+    def __init__(self, status: int, message: str, kind: str = "", **details: Any) -> None:
+        """`kind` is the name of the `KernelExecError` behind it, if there is one. Our own API sends `details`."""
         super().__init__(message)
         self.status = status
         self.message = message.encode(errors="replace").decode()
         self.kind = kind
+        self.details = details
 
     @classmethod
     def of(cls, error: errors.KernelExecError) -> "Refusal":

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +13,9 @@ from fastapi import Request
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
 from kernelexec.executors.managed import ManagedExecutor
+from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.leases import Lease, Leases
+from kernelexec.servers.http.monitoring import Metrics
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.tokens import Tokens, scoped_session_id
 from kernelexec.sessions import AsyncSession
@@ -21,24 +23,20 @@ from kernelexec.sessions import AsyncSession
 T = TypeVar("T")
 
 _EXPIRY_CHECK_SECONDS = 1
+_DRAIN_CHECK_SECONDS = 0.05
+_INTERRUPT_SECONDS = 10
 
 logger = logging.getLogger("kernelexec")
-
-
-@dataclass(frozen=True)
-class Capacity:
-    max_calls: int = 256
-    """Requests that are using a session, or waiting for one, at a time."""
-    max_timeout: float = 300
-    """The most seconds that a client may ask for a cell."""
 
 
 class Service:
     def __init__(self, executor: ManagedExecutor, tokens: Tokens, state_dir: Path | None, capacity: Capacity) -> None:
         self.executor = executor
+        self.pool = executor.manager._handle
+        self.metrics = Metrics()
         self.tokens = tokens
         self.capacity = capacity
-        self.leases = Leases(state_dir)
+        self.leases = Leases(state_dir, capacity.max_sessions_per_token)
         self.calls = 0
         self.is_stopping = False
 
@@ -64,10 +62,25 @@ class Service:
         finally:
             self.calls -= 1
 
+    async def drain(self, hurry: Callable[[], bool]) -> None:
+        """Refuses new work, lets running cells finish within the grace, and interrupts the rest."""
+        self.is_stopping = True
+        logger.info("Stopping, with %d calls in progress", self.calls)
+        deadline = time.monotonic() + self.capacity.grace
+        while self.calls and time.monotonic() < deadline and not hurry():
+            await asyncio.sleep(_DRAIN_CHECK_SECONDS)
+        deadline = time.monotonic() + _INTERRUPT_SECONDS
+        # Again and again, since a cell that was waiting starts when the one before it ends.
+        while self.calls and time.monotonic() < deadline:
+            for info in await wait(self.pool.sessions()):
+                if info.status == "busy":
+                    await self.executor.async_session(info.session_id).interrupt()
+            await asyncio.sleep(_DRAIN_CHECK_SECONDS)
+
     async def end(self, lease: Lease) -> None:
         """Deletes a lease and its sessions."""
         for session_id in lease.session_ids:
-            await wait(self.executor.manager._handle.delete(session_id))
+            await wait(self.pool.delete(session_id))
         self.leases.remove(lease)
 
     async def end_expired_leases(self) -> None:

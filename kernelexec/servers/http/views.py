@@ -1,6 +1,7 @@
 """A view is one protocol. Every request passes the same gate on its way to one."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,14 @@ from starlette.types import Message, Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
 from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.listening import STALL_SECONDS
+from kernelexec.servers.tokens import scoped_session_id
 
 MAX_BODY_BYTES = 150 * 2**20
 """Room for 100 MB of files in base64."""
-STALL_SECONDS = 60
-"""How long a client may send nothing of its body, or read nothing of the response."""
+_CHUNK_BYTES = 2**20
+
+logger = logging.getLogger("kernelexec")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class View:
     """An error's JSON body in this protocol."""
 
     def __post_init__(self) -> None:
-        for kind in (Refusal, KernelExecError, RequestValidationError, HTTPException, ClientDisconnect):
+        for kind in (Refusal, KernelExecError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
             self.app.add_exception_handler(kind, self._handle)
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,14 +51,18 @@ class View:
             await self._respond(refusal)(scope, receive, send)
             return
 
-        async def send_unless_stalled(message: Message) -> None:
-            async with asyncio.timeout(STALL_SECONDS):
-                await send(message)
-
-        await self.app(scope, _bounded(receive), send_unless_stalled)
+        try:
+            await self.app(scope, _bounded(receive), _unless_stalled(send))
+        except* (_Stalled, ClientDisconnect):
+            pass
+        except* Exception as failures:
+            logger.error("A request failed", exc_info=failures.exceptions[0])
 
     async def _handle(self, request: Request, error: Exception) -> Response:
-        return self._respond(_as_refusal(error), getattr(error, "headers", None))
+        refusal = _as_refusal(error)
+        if request.state.scope:  # The engine's messages name sessions by their scoped ids.
+            refusal.message = refusal.message.replace(scoped_session_id(request.state.scope, ""), "")
+        return self._respond(refusal, getattr(error, "headers", None))
 
     def _respond(self, refusal: Refusal, headers: dict[str, str] | None = None) -> Response:
         return JSONResponse(self.render(refusal), refusal.status, refusal.headers | dict(headers or {}))
@@ -63,6 +71,29 @@ class View:
 def bearer_token(request: Request) -> str | None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token if scheme.lower() == "bearer" else None
+
+
+class _Stalled(OSError):
+    """The client has stopped reading."""
+
+
+def _unless_stalled(send: Send) -> Send:
+    async def send_piece(message: Message) -> None:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await send(message)
+        except TimeoutError:
+            raise _Stalled from None
+
+    async def send_in_pieces(message: Message) -> None:
+        """Uvicorn would copy a large body into its buffer whole, and wait only before the next."""
+        body, start = message.get("body", b""), 0
+        while len(body) - start > _CHUNK_BYTES:
+            await send_piece({**message, "body": body[start : start + _CHUNK_BYTES], "more_body": True})
+            start += _CHUNK_BYTES
+        await send_piece({**message, "body": body[start:]} if start else message)
+
+    return send_in_pieces
 
 
 def _bounded(receive: Receive) -> Receive:
@@ -102,4 +133,6 @@ def _as_refusal(error: Exception) -> Refusal:
         return Refusal(400, f"The request is malformed. {'; '.join(faults)}", "OptionError")
     if isinstance(error, HTTPException):
         return Refusal(error.status_code, str(error.detail))
-    return Refusal(499, "The client has gone.")
+    if isinstance(error, ClientDisconnect):
+        return Refusal(499, "The client has gone.")
+    return Refusal(500, "The server failed. Its log says where.")

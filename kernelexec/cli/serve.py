@@ -1,0 +1,75 @@
+"""`kernelexec serve`: the executor as an HTTP service."""
+
+import argparse
+from collections.abc import Callable
+
+from kernelexec.cli import executor_flags, server_flags
+from kernelexec.errors import OptionError
+from kernelexec.executors.managed import ManagedExecutor
+from kernelexec.extras import requiring
+from kernelexec.options import Arguments, Options
+from kernelexec.servers.capacity import Capacity
+from kernelexec.servers.tokens import Tokens
+
+_PORT = 8700
+_EXECUTOR_OPTIONS = ("state_dir", "undo_depth", "max_sessions", "idle_timeout", "ttl")
+
+_DESCRIPTION = """\
+Serve sandboxed code execution over HTTP. One port speaks kernelexec's own API
+(under /v1/), Vertex AI's sandbox API and E2B's code interpreter API."""
+
+_EXAMPLES = """\
+examples:
+  kernelexec serve
+  kernelexec serve --port 8700 --state-dir ~/sessions"""
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "serve",
+        help="serve code execution over HTTP",
+        usage="%(prog)s [options]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    server_flags.add_http_flags(parser, _PORT)
+    server_flags.add_session_flags(parser)
+    limits = parser.add_argument_group("limits")
+
+    def add(owner: type[Arguments], name: str, kind: type, text: str) -> None:
+        limits.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            metavar="N" if kind is int else "SECONDS",
+            default=owner.model_fields[name].default,
+            help=f"{text} (default: %(default)s)",
+        )
+
+    add(Capacity, "max_calls", int, "calls that may run or wait at a time")
+    add(Capacity, "max_timeout", float, "the longest timeout that a client may ask for")
+    add(Options, "max_sessions", int, "sessions that have a kernel at a time")
+    add(Capacity, "max_sessions_per_token", int, "sessions that one token may hold")
+    add(Options, "idle_timeout", float, "an unused session gives up its kernel after this")
+    add(Options, "ttl", float, "an unused session is deleted after this")
+    add(Capacity, "grace", float, "time for running cells to finish after SIGTERM")
+    executor_flags.add_to(parser, timeout=None)
+    parser.set_defaults(handler=_handle)
+
+
+def _handle(arguments: argparse.Namespace) -> int:
+    with requiring("server", "fastapi"):
+        from kernelexec.servers.http.running import serve
+        from kernelexec.servers.http.service import Service
+
+    capacity = Capacity.check(**{name: getattr(arguments, name) for name in Capacity.model_fields})
+    if arguments.timeout is None:
+        arguments.timeout = min(Options.model_fields["timeout"].default, capacity.max_timeout)
+    elif arguments.timeout > capacity.max_timeout:
+        raise OptionError(f"--timeout {arguments.timeout:g} is above --max-timeout {capacity.max_timeout:g}")
+    options = {name: getattr(arguments, name) for name in _EXECUTOR_OPTIONS}
+    with server_flags.listen(arguments) as listener, executor_flags.open_executor(arguments, **options) as executor:
+        assert isinstance(executor, ManagedExecutor)
+        state_dir = Options.check(state_dir=arguments.state_dir).state_dir
+        serve(Service(executor, Tokens.choose(arguments.token), state_dir, capacity), listener)
+    return 0

@@ -1,0 +1,162 @@
+"""Running cells, whole or streamed, and interrupting them."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.types import Receive, Scope, Send
+
+from kernelexec import background, protocol
+from kernelexec.models import ExecutionResult
+from kernelexec.models.base import Model
+from kernelexec.servers.http.native.calls import Backlog, Call, Calls
+from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, fault_of, reply
+from kernelexec.servers.http.native.sessions import Sessions
+from kernelexec.servers.http.native.values import Offers
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.service import Service, while_connected
+from kernelexec.sessions.backend import SessionBackend
+from kernelexec.sessions.cell import Cell
+from kernelexec.sessions.handles import SessionHandle
+
+_STREAM = {"description": "The result or, with `stream`, one event on each line.", "content": {protocol.NDJSON: {}}}
+_DOCUMENTED: dict[str, Any] = {"response_model": ExecutionResult, "responses": {200: _STREAM}}
+
+
+def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
+    async def respond(
+        request: Request,
+        body: protocol.ExecuteRequest,
+        key: str | None,
+        work: Callable[["_Execution"], Awaitable[bytes]],
+    ) -> Response:
+        call = await calls.begin(request, key, lambda call: work(_Execution(service, body, call)))
+        return _EventStream(request, call) if body.stream else reply(await call.reply_to(request))
+
+    @app.post(f"{SESSION}/execute", **_DOCUMENTED)
+    async def execute(
+        request: Request, session: Segment, body: protocol.ExecuteRequest, create: Create = False, key: Key = None
+    ) -> Response:
+        """Runs a cell. One that fails is a result too, with the status 200."""
+        session_id = protocol.from_segment(session)
+
+        async def work(execution: _Execution) -> bytes:
+            await execution.unpack()
+            return await execution.run(await sessions.find(request.state.scope, session_id, create=create), session_id)
+
+        return await respond(request, body, key, work)
+
+    @app.post("/v1/execute", **_DOCUMENTED)
+    async def execute_once(request: Request, body: protocol.ExecuteRequest, key: Key = None) -> Response:
+        """Runs a cell in a session of its own, which ends with it."""
+
+        async def work(execution: _Execution) -> bytes:
+            await execution.unpack()
+            session_id = uuid.uuid4().hex
+            handle = sessions.handle(request.state.scope, session_id, durable=False)
+            try:
+                return await execution.run(handle, session_id)
+            finally:
+                await background.wait(handle.close())
+
+        return await respond(request, body, key, work)
+
+    @app.post(f"{SESSION}/interrupt", response_model=protocol.Interrupted)
+    async def interrupt(request: Request, session: Segment, key: str | None = None) -> Response:
+        """Stops the running cell or, with `key`, only the cell that was sent with that Idempotency-Key."""
+        if key is None:
+            handle = await sessions.find(request.state.scope, protocol.from_segment(session))
+            return reply(protocol.Interrupted(interrupted=await background.wait(handle.interrupt())))
+        call = calls.find(request.state.scope, key)
+        if stop := call.stop if call else None:
+            stop(True)
+        return reply(protocol.Interrupted(interrupted=stop is not None))
+
+
+class _Execution:
+    def __init__(self, service: Service, body: protocol.ExecuteRequest, call: Call) -> None:
+        limit = service.capacity.max_timeout
+        if body.timeout and body.timeout > limit:
+            raise Refusal(400, f"Invalid timeout={body.timeout:g}: this server allows up to {limit:g} s", "OptionError")
+        self._body = body
+        self._call = call
+        self._cell: Cell = service.pool.cell(body.code, body.language, body.timeout, body.atomic, None, body.env)
+        self._offers = Offers({}, {})
+        self._handle: SessionHandle | None = None
+        self._loop = asyncio.get_running_loop()
+        call.stop = self._stop
+
+    async def unpack(self) -> None:
+        def unpack() -> None:
+            self._offers = Offers.read(self._body.seeds)
+            self._cell.input_files = {
+                path: protocol.from_base64(content, f"input file {path!r:.200}")
+                for path, content in self._body.input_files.items()
+            }
+
+        if self._body.seeds or self._body.input_files:
+            await asyncio.to_thread(unpack)
+
+    async def run(self, handle: SessionHandle, session_id: str) -> bytes:
+        self._handle = handle
+        result = await background.wait(handle.submit(self._run_in_turn))
+        return protocol.encode(result.model_copy(update={"session_id": session_id}))
+
+    async def _run_in_turn(self, session: SessionBackend) -> ExecutionResult:
+        self._cell.seeds = self._offers.seeds_for(session)
+        self._call.has_started = True
+        if self._body.stream:
+            self._cell.on_event = self._publish
+            self._publish(protocol.StartedEvent())
+        return await session.run(self._cell)
+
+    def _publish(self, event: Model) -> None:
+        with contextlib.suppress(RuntimeError):  # The server's loop has closed.
+            self._loop.call_soon_threadsafe(lambda: self._call.publish(protocol.encode(event)))
+
+    def _stop(self, is_awaited: bool) -> None:
+        self._cell.stop_requested, self._cell.abandoned = True, not is_awaited
+        if self._handle:
+            background.submit(self._handle.owner.pool.interrupt(self._handle.session_id, self._cell))
+
+
+class _EventStream(Response):
+    """Begins with its first line, so that what is refused before the cell starts gets its proper status."""
+
+    def __init__(self, request: Request, call: Call) -> None:
+        super().__init__()
+        self._request = request
+        self._call = call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        backlog = Backlog()
+        with self._call.attended(backlog):
+            lines = await while_connected(self._request, self._next_lines(backlog))
+            if self._call.finished.is_set() and not self._call.has_started:
+                self._call.reply()
+            headers = [(b"content-type", protocol.NDJSON.encode()), (b"x-accel-buffering", b"no")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            with contextlib.suppress(Refusal):  # The client has gone.
+                await while_connected(self._request, self._send_all(lines, backlog, send))
+
+    async def _send_all(self, lines: bytes, backlog: Backlog, send: Send) -> None:
+        while not self._call.finished.is_set():
+            await send({"type": "http.response.body", "body": lines, "more_body": True})
+            lines = await self._next_lines(backlog)
+        try:
+            last = b'{"type":"result","result":%b}' % self._call.reply()
+        except Refusal as refusal:
+            last = protocol.encode(protocol.ErrorEvent(error=fault_of(refusal)))
+        await send({"type": "http.response.body", "body": lines + backlog.take() + last + b"\n"})
+
+    async def _next_lines(self, backlog: Backlog) -> bytes:
+        try:
+            async with asyncio.timeout(protocol.KEEP_ALIVE_SECONDS):
+                if not self._call.finished.is_set():
+                    await backlog.changed.wait()
+        except TimeoutError:
+            backlog.add(protocol.encode(protocol.KeepAliveEvent()))
+        return backlog.take()

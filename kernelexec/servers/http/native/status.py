@@ -1,0 +1,71 @@
+"""What the server says of itself."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any, get_args
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import TypeAdapter
+
+from kernelexec import protocol
+from kernelexec.background import wait
+from kernelexec.models import SessionInfo
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.service import Service
+from kernelexec.servers.http.views import MAX_BODY_BYTES
+from kernelexec.sessions.pool import Pool
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    @app.get("/health", openapi_extra={"security": []})
+    async def health() -> dict[str, str]:
+        if service.is_stopping:
+            raise Refusal(503, "The server is shutting down.")
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def metrics() -> Response:
+        """For Prometheus."""
+        statuses = [info.status for info in await wait(service.pool.sessions())]
+        for status in get_args(SessionInfo.model_fields["status"].annotation):
+            service.metrics.sessions.labels(status).set(statuses.count(status))
+        service.metrics.calls.set(service.calls)
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/v1/server")
+    async def get_server() -> protocol.ServerInfo:
+        return await asyncio.to_thread(_describe, service)
+
+    @app.get("/v1/openapi.json", include_in_schema=False)
+    async def openapi() -> dict[str, Any]:
+        return _complete(app.openapi())
+
+
+def _describe(service: Service) -> protocol.ServerInfo:
+    pool = service.pool.pool
+    assert isinstance(pool, Pool)
+    known = dict(pool.options) | dict(service.capacity)
+    known |= {"max_body_bytes": MAX_BODY_BYTES, "undo_depth": pool.supply.undo_depth}
+    return protocol.ServerInfo(
+        version=version("kernelexec"),
+        languages=service.executor.get_supported_languages(),
+        limits=protocol.Limits.model_validate(known),
+        network=known.get("network", True),
+        durable=pool.options.state_dir is not None,
+    )
+
+
+def _complete(document: dict[str, Any]) -> dict[str, Any]:
+    """Adds what FastAPI cannot see in the routes: the token, and the lines of a stream."""
+    events = TypeAdapter(protocol.StreamEvent).json_schema(
+        ref_template="#/components/schemas/{model}", mode="serialization"
+    )
+    components = document["components"]
+    components["schemas"] = events.pop("$defs") | components["schemas"] | {"StreamEvent": events}
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        if path.endswith("/execute"):
+            content = operations["post"]["responses"]["200"]["content"]
+            content[protocol.NDJSON] = {"schema": {"$ref": "#/components/schemas/StreamEvent"}}
+    return document | {"security": [{"token": []}]}

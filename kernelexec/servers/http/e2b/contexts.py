@@ -1,0 +1,106 @@
+"""Contexts. Each is a session of its own, whose working directory is the sandbox's workspace."""
+
+import posixpath
+import secrets
+from pathlib import Path
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
+
+from kernelexec.background import wait
+from kernelexec.errors import UnsupportedError
+from kernelexec.servers.http.e2b import access
+from kernelexec.servers.http.e2b.files import HOME, in_workspace
+from kernelexec.servers.http.leases import Lease
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.service import Service
+from kernelexec.servers.tokens import scoped_session_id
+from kernelexec.sessions.backend import SessionBackend
+from kernelexec.sessions.core import SessionCore
+from kernelexec.sessions.handles import SessionHandle
+
+DEFAULT = "default"
+MAX_CONTEXTS = 100
+
+
+class _NewContext(BaseModel):
+    language: str | None = None
+    cwd: str | None = None
+
+
+class _Context(BaseModel):
+    id: str
+    language: str
+    cwd: str = HOME
+
+
+def locate(sandbox: Lease, context_id: str) -> tuple[str, str]:
+    """A context's session id and language."""
+    if context_id == DEFAULT:
+        return sandbox.id, "python"
+    if context_id not in sandbox.details["contexts"]:
+        raise Refusal(404, f"The sandbox has no context {context_id[:100]}.")
+    return context_id, sandbox.details["contexts"][context_id]
+
+
+def make_router(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/contexts")
+    engine = service.executor.manager._handle
+
+    async def open_workspace(sandbox: Lease, session_id: str, directory: Path | None = None) -> Path:
+        handle = SessionHandle(engine, scoped_session_id(sandbox.scope, session_id), directory)
+        return await wait(handle.submit(_workspace))
+
+    async def discard(sandbox: Lease, context_id: str) -> None:
+        sandbox.details["contexts"].pop(context_id, None)
+        await wait(engine.delete(scoped_session_id(sandbox.scope, context_id)))
+        sandbox.extra_sessions = [each for each in sandbox.extra_sessions if each != context_id]
+        if not sandbox.has_expired:
+            service.leases.save(sandbox)
+
+    @router.post("")
+    async def create(request: Request, wanted: _NewContext) -> _Context:
+        language = engine.languages.get(wanted.language or "python").name
+        if posixpath.normpath(in_workspace(wanted.cwd or HOME)) != ".":
+            raise Refusal(400, f"A context starts in {HOME}. Leave cwd out, and change directory in its first cell.")
+        sandbox, context_id = access.addressed(service, request), secrets.token_hex(16)
+        if len(sandbox.extra_sessions) >= MAX_CONTEXTS:
+            raise Refusal(400, f"A sandbox can have {MAX_CONTEXTS} contexts. Remove one first.")
+        with service.admit():
+            sandbox.extra_sessions.append(context_id)
+            try:
+                await open_workspace(sandbox, context_id, await open_workspace(sandbox, sandbox.id))
+                access.addressed(service, request).details["contexts"][context_id] = language
+                service.leases.save(sandbox)
+            except BaseException:
+                await discard(sandbox, context_id)
+                raise
+        return _Context(id=context_id, language=language)
+
+    @router.get("")
+    async def list_all(request: Request) -> list[_Context]:
+        sandbox = access.addressed(service, request)
+        return [
+            _Context(id=each, language=locate(sandbox, each)[1]) for each in (DEFAULT, *sandbox.details["contexts"])
+        ]
+
+    @router.post("/{context_id}/restart", status_code=204)
+    async def restart(request: Request, context_id: str) -> None:
+        sandbox = access.addressed(service, request)
+        with service.admit():
+            await service.session(sandbox.scope, locate(sandbox, context_id)[0]).restart()
+
+    @router.delete("/{context_id}", status_code=204)
+    async def remove(request: Request, context_id: str) -> None:
+        sandbox = access.addressed(service, request)
+        if context_id == DEFAULT:
+            raise Refusal(400, "The default context holds the sandbox's files. It can be restarted, but not removed.")
+        await discard(sandbox, locate(sandbox, context_id)[0])
+
+    return router
+
+
+async def _workspace(session: SessionBackend) -> Path:
+    if not isinstance(session, SessionCore):
+        raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
+    return session.files.site.workspace

@@ -1,0 +1,84 @@
+"""Reading and writing a sandbox's files."""
+
+import posixpath
+import zlib
+
+from fastapi import APIRouter, Request, Response
+from starlette.datastructures import UploadFile
+
+from kernelexec.background import offload
+from kernelexec.servers.http.e2b import access
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.service import Service, while_connected
+from kernelexec.servers.http.views import MAX_BODY_BYTES
+from kernelexec.workspace import names
+
+HOME = "/home/user"
+
+# E2B's names for the working directory, and the one that sandboxed code sees.
+_ROOTS = (HOME, "~", "/workspace")
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+def in_workspace(path: str) -> str:
+    """The path relative to the workspace."""
+    for root in _ROOTS:
+        if path == root or path.startswith(f"{root}/"):
+            return path.removeprefix(root).lstrip("/") or "."
+    if path.startswith("/"):
+        raise Refusal(400, f"The path {names.quote(path)} is outside the workspace. Use one under {HOME}.")
+    return path
+
+
+def make_router(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/files")
+
+    @router.get("")
+    async def read(request: Request, path: str) -> Response:
+        sandbox = access.addressed(service, request)
+        with service.admit():
+            reading = service.session(sandbox.scope, sandbox.id).read_file(in_workspace(path))
+            return Response(await while_connected(request, reading), media_type="application/octet-stream")
+
+    @router.post("")
+    async def write(request: Request, path: str | None = None) -> list[dict[str, str]]:
+        with service.admit():
+            uploads = await _uploads(request, path if path is None else _file_path(path))
+            for target, content in uploads:
+                sandbox = access.addressed(service, request)
+                await service.session(sandbox.scope, sandbox.id).write_file(target, content)
+        # Callers put the returned path into code, where only a relative one works with every executor.
+        return [{"name": posixpath.basename(target), "type": "file", "path": target} for target, _ in uploads]
+
+    return router
+
+
+def _file_path(path: str) -> str:
+    return "/".join(names.split(in_workspace(path)))
+
+
+async def _uploads(request: Request, path: str | None) -> list[tuple[str, bytes]]:
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        async with request.form() as form:
+            parts = [part for part in form.getlist("file") if isinstance(part, UploadFile)]
+            if not parts or (path and len(parts) > 1):
+                raise Refusal(400, "The form needs a part named 'file' for each file, and just one if there is a path.")
+            return [(path or _file_path(part.filename or ""), await part.read()) for part in parts]
+    if path is None:
+        raise Refusal(400, "An upload that is not a form needs a path.")
+    body = await request.body()
+    is_compressed = request.headers.get("content-encoding", "").lower() == "gzip"
+    return [(path, await offload(_decompress, body) if is_compressed else body)]
+
+
+def _decompress(body: bytes) -> bytes:
+    inflater = zlib.decompressobj(_GZIP)
+    try:
+        content = inflater.decompress(body, MAX_BODY_BYTES + 1)
+    except zlib.error:
+        content = b""
+    if len(content) > MAX_BODY_BYTES:
+        raise Refusal(413, f"Unpacked, the file is larger than the limit of {MAX_BODY_BYTES >> 20} MB.")
+    if not inflater.eof or inflater.unused_data:
+        raise Refusal(400, "The body is not one whole gzip stream.")
+    return content

@@ -16,9 +16,15 @@ EXECUTORS = {
 }
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "host_libraries: its cells import a library that the test image does not have")
+
+
 def pytest_generate_tests(metafunc):
     if "make_executor" in metafunc.fixturenames:
-        slow = ["local", "landlock", *["container"] * (metafunc.definition.path.parent.name == "contract")]
+        test, slow = metafunc.definition, ["local", "landlock"]
+        if test.path.parent.name == "contract" and not test.get_closest_marker("host_libraries"):
+            slow.append("container")
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
 

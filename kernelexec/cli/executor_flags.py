@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelexec.errors import OptionError
 from kernelexec.executors import BaseCodeExecutor
-from kernelexec.executors.choice import DEFAULT_IMAGE, EXECUTORS
+from kernelexec.executors.choice import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
 from kernelexec.launchers import Mount
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
@@ -33,7 +33,7 @@ def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
 
     group.add_argument(
         "--executor",
-        choices=EXECUTORS,
+        choices=ON_THIS_MACHINE,
         default="builtin",
         help="builtin is the sandbox and the default; docker uses Docker or Podman; local has no sandbox",
     )

@@ -44,7 +44,7 @@ def find(machine: Machine, name: str) -> Language | None:
     """By a kernelspec's name, or else by the language that just one of them has."""
     folder = _folders(machine).get(name)
     spec = _read(machine, name, folder) if folder else speaker_of(_readable(machine), name)
-    return spec and run_by(machine, spec)
+    return run_by(machine, spec) if spec else None
 
 
 def run_by(machine: Machine, spec: Spec) -> Language:

@@ -60,7 +60,7 @@ class SurveyedLanguages(Languages):
                 raise UnsupportedLanguageError(f"SQL needs DuckDB. Add it to {self._place}: pip install duckdb")
             return sql.LANGUAGE
         spec = self._specs.get(name) or kernelspecs.speaker_of(self._specs.values(), name)
-        return spec and kernelspecs.run_by(self._machine, spec)
+        return kernelspecs.run_by(self._machine, spec) if spec else None
 
     def _kernelspec_names(self) -> list[str]:
         return sorted(self._specs)

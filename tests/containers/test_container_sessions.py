@@ -38,6 +38,16 @@ def marked(engine, mark):
     return lambda: engine.api.containers(all=True, filters={"label": f"test={mark['test']}"})
 
 
+@pytest.fixture
+def wheels(tmp_path):
+    with zipfile.ZipFile(tmp_path / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "answer = 42")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    return tmp_path
+
+
 def own_container(engine, session):
     return engine.containers.get(printed(session, "import socket; print(socket.gethostname())"))
 
@@ -143,13 +153,25 @@ def test_the_command_line_takes_an_image(container_engine):
     assert (done.returncode, done.stdout) == (0, "/tmp/home\n"), done.stderr
 
 
-def test_pip_installs_for_the_session_when_the_network_is_on(contained, tmp_path):
-    with zipfile.ZipFile(tmp_path / "tiny-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "answer = 42")
-        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("tiny-1.dist-info/RECORD", "")
-    with serving(tmp_path) as address, contained({"network_mode": "host"}) as executor:
+def test_packages_and_allowed_modules_need_no_network(contained, wheels, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+    with contained(packages=["tiny"], allowed_modules=["tiny"]) as executor:
+        assert printed(executor.session("s"), "import tiny; tiny.answer") == "42"
+        assert executor.session("s").run("import socket").status == "error"
+
+
+def test_a_root_host_can_name_another_user(contained):
+    user = os.getuid() or 1234
+    with contained({"user": f"{user}:{user}"}) as executor:
+        session = executor.session("s")
+        session.set_variable("given", [1])
+        assert printed(session, "import os; open('a', 'w').close(); os.stat('a').st_uid") == str(user)
+        assert session.get_variable("given") == [1]
+
+
+def test_pip_installs_for_the_session_when_the_network_is_on(contained, wheels):
+    with serving(wheels) as address, contained({"network_mode": "host"}) as executor:
         run_ok(executor.session("s"), f"%pip install --no-index --find-links {address} tiny")
         assert printed(executor.session("s"), "import tiny; tiny.answer") == "42"
 

@@ -97,6 +97,7 @@ def test_the_report_is_bounded(session):
     assert max(len(each.summary) for each in result.variables) < 120
 
 
+@pytest.mark.host_libraries
 def test_tables_of_other_libraries_and_wide_ones(session):
     code = """
 import pandas as pd, polars as pl, pyarrow as pa

@@ -30,6 +30,7 @@ from kernelexec_kernel.wire import Message
 _CONCURRENT_ENGINE_CALLS = 4
 _HOME = f"{INSIDE['tmp']}/home"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SEARCH_PATHS = ("PATH", "JUPYTER_PATH")
 _OWN_IDENTITY = {"user", "userns_mode", "cap_add", "cap_drop", "privileged"}
 
 
@@ -67,12 +68,14 @@ class ContainerProvisioner(Provisioner):
         if isinstance(extra := config.get("security_opt"), list):
             is_decided = any(str(each).startswith("no-new-privileges") for each in extra)
             self._config["security_opt"] = extra + ["no-new-privileges"] * (not is_decided)
-        search = {name: given_env[name] for name in ("PATH", "JUPYTER_PATH") if name in given_env}
+        search = {name: value for name, value in given_env.items() if name in _SEARCH_PATHS}
         for_survey = self._confinement() | {key: config[key] for key in config.keys() & {"runtime", "security_opt"}}
         for_survey["network_mode"] = "none"
         self._image = images.prepare(self._engine, options.container_image, options.python, search, for_survey)
         survey = self._image.survey
-        folders = [os.path.dirname(survey.python), *self._image.env.get("PATH", _USUAL_PATH).split(":")]
+        folders = self._image.env.get("PATH", _USUAL_PATH).split(":")
+        if options.python:  # So that `!python` and `!pip` mean the kernel's own.
+            folders.insert(0, os.path.dirname(survey.python))
         self._env = {
             "LANG": "C.UTF-8",
             **self._image.env,

@@ -10,13 +10,12 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from kernelexec.cli import executor_flags, exit_codes
+from kernelexec.cli import executor_flags, exit_codes, server_flags
 from kernelexec.errors import ClosedError, KernelExecError, OptionError
 from kernelexec.executors import BaseCodeExecutor
 from kernelexec.executors.managed import ManagedExecutor
-from kernelexec.servers.tokens import TOKEN_VARIABLE, Tokens
+from kernelexec.servers.tokens import Tokens
 
-_HOST = "127.0.0.1"
 _PORT = 8765
 _EXIT_CODES = {signal.SIGINT: exit_codes.INTERRUPTED, signal.SIGTERM: 0, signal.SIGHUP: 0}
 
@@ -40,17 +39,10 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--state-dir", metavar="DIR", help="save sessions here (default: they end with the server)")
-    parser.add_argument("--undo-depth", metavar="N", type=int, help="how many cells can be undone (default: 1)")
+    server_flags.add_session_flags(parser)
     http = parser.add_argument_group("HTTP options")
     http.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
-    http.add_argument("--host", help=f"the address to listen on (default: {_HOST})")
-    http.add_argument("--port", type=_port, help=f"0 picks a free one (default: {_PORT})")
-    http.add_argument(
-        "--token",
-        action="append",
-        help=f"accept this bearer token; may be repeated (default: ${TOKEN_VARIABLE}, or a new one that is printed)",
-    )
+    server_flags.add_http_flags(http, _PORT)
     executor_flags.add_to(parser)
     parser.set_defaults(handler=_handle)
 
@@ -86,7 +78,7 @@ def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Corou
     server = mcp.build_server(executor, _describe_folders(arguments))
     if not arguments.http:
         return mcp.serve_stdio(server)
-    listener = mcp.listen(arguments.host or _HOST, _PORT if arguments.port is None else arguments.port)
+    listener = server_flags.listen(arguments)
     tokens = Tokens.choose(arguments.token)
     print(f"Serving MCP at {mcp.url_of(listener)}", file=sys.stderr, flush=True)
     return mcp.serve_http(server, listener, tokens)
@@ -120,9 +112,3 @@ def _describe_folders(arguments: argparse.Namespace) -> str:
     if arguments.working_directory:
         sentences.append(f"The working directory is {arguments.working_directory.absolute()}, a folder of the user's.")
     return " ".join(sentences)
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) <= 65535):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)

@@ -1,6 +1,7 @@
 """A real `kernelexec serve` process. Import it as `from servers.serving import running_server`."""
 
 import contextlib
+import json
 import queue
 import subprocess
 import sys
@@ -54,3 +55,22 @@ def running_server(*flags, tokens=(TOKEN,), env=None):
             process.kill()
             reader.join(10)
             print("".join(log[-200:]), file=sys.stderr)  # pytest shows it if the test has failed.
+
+
+def new_session(client):
+    """The URL of a new session in our own API."""
+    return f"/v1/sessions/{client.post('/v1/sessions').raise_for_status().json()['session_id']}"
+
+
+def run(client, session, code, **fields):
+    return client.post(f"{session}/execute", json={"code": code, **fields}).raise_for_status().json()
+
+
+@contextlib.contextmanager
+def running_cell(client, session, code, headers=None):
+    """Enters once the cell has begun, and gives the rest of its events. Leaving drops the connection."""
+    body = {"code": f"print('begun', flush=True)\n{code}", "stream": True}
+    with client.stream("POST", f"{session}/execute", json=body, headers=headers) as response:
+        events = map(json.loads, response.raise_for_status().iter_lines())
+        next(event for event in events if event["type"] == "stdout")
+        yield events

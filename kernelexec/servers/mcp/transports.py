@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 
-from kernelexec.errors import OptionError
+from kernelexec.servers.listening import host_of, origin_of
 from kernelexec.servers.mcp.calls import MAX_FILE_BYTES
 from kernelexec.servers.tokens import Tokens
 
@@ -26,18 +26,8 @@ async def serve_stdio(server: Server[Any]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        raise OptionError(f"Cannot listen on {host!r}, port {port}: {error}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on sockets of its own.
-    return listener
-
-
 def url_of(listener: socket.socket) -> str:
-    return f"http://{_host_of(listener)}:{listener.getsockname()[1]}/mcp"
+    return f"{origin_of(listener)}/mcp"
 
 
 async def serve_http(server: Server[Any], listener: socket.socket, tokens: Tokens) -> None:
@@ -57,14 +47,9 @@ class _Verifier:
         return None if scope is None else AccessToken(token=token, client_id=scope, scopes=[])
 
 
-def _host_of(listener: socket.socket) -> str:
-    host: str = listener.getsockname()[0]
-    return f"[{host}]" if ":" in host else host
-
-
 def _security_for(listener: socket.socket) -> TransportSecuritySettings:
     """Web pages of other origins are refused. Beyond loopback, the names that lead here are unknown."""
-    names = ["localhost", "127.0.0.1", "[::1]", _host_of(listener)]
+    names = ["localhost", "127.0.0.1", "[::1]", host_of(listener)]
     hosts = [*names, *(f"{name}:*" for name in names)]
     return TransportSecuritySettings(
         allowed_hosts=hosts,

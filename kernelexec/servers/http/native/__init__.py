@@ -1,6 +1,7 @@
 """Our own API. `kernelexec.protocol` lists its routes."""
 
 from fastapi import FastAPI, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernelexec import protocol
 from kernelexec.servers.http.native import contents, execution, lifecycle, status
@@ -21,6 +22,7 @@ def make_view(service: Service) -> View:
         generate_unique_id_function=lambda route: route.name,
         responses={"default": {"model": protocol.ErrorReply, "description": "The request was refused."}},
     )
+    app.add_middleware(_assume_json)
     sessions, calls = Sessions(service), Calls(service)
     execution.add_routes(app, service, sessions, calls)
     lifecycle.add_routes(app, sessions, calls)
@@ -33,3 +35,14 @@ def make_view(service: Service) -> View:
     return View(
         "native", app, lambda request: True, authenticate, lambda refusal: {"error": fault_of(refusal).model_dump()}
     )
+
+
+def _assume_json(app: ASGIApp) -> ASGIApp:
+    """`curl -d` calls its JSON a form. No route here goes by the type of its body."""
+
+    async def relabel(scope: Scope, receive: Receive, send: Send) -> None:
+        others = [header for header in scope["headers"] if header[0] != b"content-type"]
+        scope["headers"] = [*others, (b"content-type", b"application/json")]
+        await app(scope, receive, send)
+
+    return relabel

@@ -147,7 +147,7 @@ class Calls:
 
         async def carry_out() -> None:
             with admission:
-                outcome = await _outcome_of(work(call), scope)
+                outcome = await _outcome_of(work, call, scope)
             call.finish(outcome)
             if key and isinstance(outcome, bytes):
                 keys.keep(key, len(outcome))
@@ -174,9 +174,9 @@ async def _fingerprint(request: Request) -> bytes:
     return digest.digest()
 
 
-async def _outcome_of(work: Awaitable[bytes], scope: str) -> bytes | Refusal:
+async def _outcome_of(work: Work, call: Call, scope: str) -> bytes | Refusal:
     try:
-        return await work
+        return await work(call)
     except Refusal as refusal:
         return _copy(refusal)
     except KernelExecError as error:

@@ -1,0 +1,15 @@
+import pytest
+
+from servers.serving import TOKEN, running_server
+
+
+@pytest.fixture(scope="session")
+def native_server():
+    with running_server(tokens=(TOKEN, "other-token")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def api(native_server):
+    with native_server.client() as client:
+        yield client

@@ -1,0 +1,77 @@
+"""`kernelexec serve` as a process: its limits, its logs, and how it stops."""
+
+import os
+import re
+
+import pytest
+
+from kernelexec.cli import main
+from kernelexec.servers.http.leases import Lease, Leases
+from servers.serving import new_session, run, running_cell, running_server
+
+FOREVER = "import time\ntime.sleep(1000)"
+
+
+def test_a_full_server_says_when_to_retry():
+    flags = ("--max-calls", 1, "--max-sessions-per-token", 2, "--max-timeout", 50)
+    with running_server(*flags) as server, server.client() as api:
+        assert api.get("/v1/server").json()["limits"]["timeout"] == 50
+        first, second = new_session(api), new_session(api)
+        refusals = [
+            api.post("/v1/sessions"),
+            api.get("/v1/sessions/third/files?create=true"),
+            api.post(f"{first}/fork"),
+        ]
+        api.delete(second)
+        second = new_session(api)
+        with running_cell(api, first, FOREVER):
+            refusals.append(api.post(f"{second}/execute", json={"code": "1", "stream": True}))
+            assert api.post(f"{first}/interrupt").json() == {"interrupted": True}
+        assert [(each.status_code, each.headers["Retry-After"]) for each in refusals] == [(429, "2")] * 4
+
+
+def test_logs_and_metrics_hold_nothing_of_the_clients():
+    with running_server(tokens=(), env=os.environ | {"KERNELEXEC_TOKEN": ""}) as server:
+        token = re.search(r"Token: (\w+)", "".join(server.log))[1]
+        with server.client(token) as api:
+            api.post("/v1/sessions/private/execute?create=true", json={"code": "print('private')"}).raise_for_status()
+            api.get("/v1/sessions/private/files/content?path=private")
+            api.request("PRIVATE", "/private")
+            metrics = api.get("/metrics").text
+    log = "".join(line for line in server.log if not line.startswith("Token: "))
+    assert "native POST /v1/sessions/{session}/execute 200" in log
+    assert 'route="/v1/sessions/{session}/execute",status="200"} 1.0' in metrics
+    assert not re.search(f"private|{token}", log + metrics, re.IGNORECASE)
+
+
+@pytest.mark.slow
+def test_sigterm_finishes_or_interrupts_cells_and_sessions_come_back(tmp_path):
+    with running_server("--state-dir", tmp_path, "--grace", 5) as server, server.client() as api:
+        quick, slow, unused = new_session(api), new_session(api), new_session(api)
+        with (
+            running_cell(api, slow, f"x = 'slow'\n{FOREVER}") as slow_events,
+            running_cell(api, quick, "import time; time.sleep(1); x = 'quick'") as quick_events,
+        ):
+            server.process.terminate()
+            assert list(quick_events)[-1]["result"]["status"] == "ok"
+            assert api.post(f"{quick}/execute", json={"code": "1"}).status_code == 503
+            assert list(slow_events)[-1]["result"]["status"] == "interrupted"
+        assert server.process.wait(60) == 0
+    with running_server("--state-dir", tmp_path) as server, server.client() as api:
+        assert [run(api, each, "x")["output"] for each in (quick, slow)] == ["'quick'\n", "'slow'\n"]
+        api.post(f"{quick}/hibernate").raise_for_status()
+        assert [api.get(each).json()["status"] for each in (quick, unused)] == ["saved", "saved"]
+
+
+def test_leases_are_read_back(tmp_path):
+    lease = Lease(kind="sandbox", id="a1", scope="scope", details={"name": "é"})
+    Leases(tmp_path, 1).save(lease)
+    assert Leases(tmp_path, 1).of("scope", "sandbox") == [lease]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [("--max-calls 0", "max_calls=0"), ("--timeout 400", "above --max-timeout 300")]
+)
+def test_bad_limits_are_refused(flags, cause, capsys):
+    assert main(["serve", "--port", "0", *flags.split()]) != 0
+    assert cause in capsys.readouterr().err

@@ -45,7 +45,7 @@ def locate(sandbox: Lease, context_id: str) -> tuple[str, str]:
 
 def make_router(service: Service) -> APIRouter:
     router = APIRouter(prefix="/contexts")
-    engine = service.executor.manager._handle
+    engine = service.pool
 
     async def open_workspace(sandbox: Lease, session_id: str, directory: Path | None = None) -> Path:
         handle = SessionHandle(engine, scoped_session_id(sandbox.scope, session_id), directory)

@@ -134,7 +134,7 @@ def _check(service: Service, wanted: _NewSandbox) -> None:
     wanted.refuse_the_rest()
     if wanted.template not in _TEMPLATES:
         raise Refusal(400, "kernelexec has no custom templates. Leave the template out, to use the server's packages.")
-    engine = service.executor.manager._handle
+    engine = service.pool
     has_network = bool(getattr(engine.pool.options, "network", True))
     if wanted.allow_internet_access not in (None, has_network):
         state = "on" if has_network else "off"
@@ -162,7 +162,7 @@ def _describe(service: Service, sandbox: Lease) -> dict[str, Any]:
         "startedAt": datetime.fromtimestamp(sandbox.created, UTC).isoformat(),
         "endAt": datetime.fromtimestamp(sandbox.expires or 0, UTC).isoformat(),
         "cpuCount": 0,
-        "memoryMB": int(getattr(service.executor.manager._handle.pool.options, "max_memory", None) or 0),
+        "memoryMB": int(getattr(service.pool.pool.options, "max_memory", None) or 0),
         "diskSizeMB": 0,
         "pausedRetentionSeconds": None,
         "expiresAt": None,

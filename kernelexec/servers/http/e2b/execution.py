@@ -53,7 +53,7 @@ class _CellResponse(Response):
         self._events = events
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._service.admit(), contextlib.suppress(Refusal, TimeoutError):  # The client left, or stalled.
+        with self._service.admit(), contextlib.suppress(Refusal):  # The client has gone.
             headers = [(b"content-type", b"application/x-ndjson"), (b"x-accel-buffering", b"no")]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await while_connected(Request(scope, receive), self._stream(send))

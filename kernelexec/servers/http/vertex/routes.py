@@ -67,7 +67,7 @@ def make_router(service: Service) -> APIRouter:
     async def create_sandbox(request: Request) -> Resource:
         wanted = await NewSandbox.read(request)
         engine = find(request, ENGINE)
-        service.executor.manager._handle.languages.get(wanted.language)
+        service.pool.languages.get(wanted.language)
         fields = wanted.model_dump(by_alias=True, exclude_none=True, exclude={"ttl", "expire_time"})
         sandbox = resources.new_lease(SANDBOX, engine.scope, _collection(request), fields)
         sandbox.details["language"] = wanted.language

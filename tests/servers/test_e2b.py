@@ -1,0 +1,173 @@
+"""E2B's client against a real server. It is always given both URLs, so it never calls E2B."""
+
+import asyncio
+import io
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import e2b
+import pytest
+from e2b_code_interpreter import AsyncSandbox, Sandbox
+
+from servers.serving import running_server
+
+
+def at(server, token=None):
+    return {"api_key": token or server.token, "api_url": server.url, "sandbox_url": server.url}
+
+
+@pytest.fixture(scope="module")
+def sandbox(native_server):
+    with Sandbox.create(envs={"A": "1", "B": "2"}, timeout=3600, **at(native_server)) as made:
+        yield made
+
+
+def test_output_results_and_errors(sandbox):
+    code = (
+        "from IPython.display import display\nprint('a\\u2028b')\n"
+        "display({'text/html': '<b>x</b>', 'application/json': {'k': 1}, 'text/x-own': 'y'}, raw=True)\n6 * 7"
+    )
+    execution = sandbox.run_code(code)
+    shown = execution.results[0]
+    assert ("".join(execution.logs.stdout), execution.text, len(execution.results)) == ("a\u2028b\n", "42", 2)
+    assert (shown.html, shown.json, shown.extra) == ("<b>x</b>", {"k": 1}, {"text/x-own": "y"})
+    assert sandbox.run_code("1 / 0").error.name == "ZeroDivisionError"
+    assert sandbox.run_code("echo $A$B", language="bash", envs={"B": "3"}).logs.stdout == ["13\n"]
+
+
+def test_every_kind_of_chart(sandbox):
+    code = """import matplotlib.pyplot as plt
+_, (a, b, c, d, e, f) = plt.subplots(6)
+a.plot([1, 2], [3, 4]); a.set_xlabel('Time (s)'); b.scatter([1], [2]); c.bar(['x'], [5])
+d.pie([1, 3]); e.boxplot([1, 2, 3]); f.hist([1, 1, 2], bins=2); plt.show()"""
+    (result,) = sandbox.run_code(code).results
+    line, scatter, bar, pie, box, histogram = result.chart.elements
+    assert result.png
+    assert (line.type, line.x_unit, line.elements[0].points) == ("line", "s", [(1, 3), (2, 4)])
+    assert (scatter.type, scatter.elements[0].points) == ("scatter", [(1, 2)])
+    assert (bar.elements[0].label, bar.elements[0].value, box.elements[0].median) == ("x", 5, 2)
+    assert [each.angle for each in pie.elements] == pytest.approx([90, 270])
+    assert [each.value for each in histogram.elements] == [2, 1]
+
+
+def test_files(sandbox):
+    written = sandbox.files.write("/home/user/d/é.txt", "one")
+    sandbox.files.write_files([{"path": "~/a", "data": b"\xff"}, {"path": "d/b", "data": "two"}])
+    sandbox.files.write("c", io.BytesIO(b"three"), gzip=True)
+    assert sandbox.run_code(f"len(open({written.path!r}).read())").text == "3"
+    assert [sandbox.files.read(path, "bytes") for path in ("a", "/home/user/d/b", "c")] == [b"\xff", b"two", b"three"]
+    with pytest.raises(e2b.FileNotFoundException):
+        sandbox.files.read("missing")
+    for path in ("/outside", "/home/user/../x", "../x"):
+        with pytest.raises(e2b.InvalidArgumentException, match="workspace"):
+            sandbox.files.write(path, "")
+
+
+def test_contexts_share_files_and_not_variables(sandbox):
+    context = sandbox.create_code_context()
+    assert sandbox.run_code("own = 1; open('shared', 'w').write('x')", context=context).text == "1"
+    assert (sandbox.files.read("shared"), sandbox.run_code("own").error.name) == ("x", "NameError")
+    assert [each.id for each in sandbox.list_code_contexts()] == ["default", context.id]
+    sandbox.restart_code_context(context)
+    assert sandbox.run_code("own", context=context).error.name == "NameError"
+    sandbox.remove_code_context(context)
+    assert sandbox.files.read("shared") == "x"
+    with pytest.raises(e2b.NotFoundException):
+        sandbox.run_code("1", context=context)
+
+
+def test_output_streams_and_a_client_that_leaves_interrupts_its_cell(sandbox):
+    def leave(message):
+        raise EOFError
+
+    with pytest.raises(EOFError):
+        sandbox.run_code("import time; kept = 1; print('begun', flush=True); time.sleep(200)", on_stdout=leave)
+    assert sandbox.run_code("kept", timeout=60).text == "1"
+
+
+def test_the_async_client_manages_sandboxes(native_server):
+    async def main(options):
+        first = await AsyncSandbox.create(metadata={"a b": "c&d"}, idempotency_key="once", **options)
+        assert (await AsyncSandbox.create(idempotency_key="once", **options)).sandbox_id == first.sandbox_id
+        await first.run_code("x = 42")
+        again = await AsyncSandbox.connect(first.sandbox_id, **options)
+        assert (await again.run_code("x")).text == "42"
+        await again.set_timeout(7200)
+        (info,) = await AsyncSandbox.list(e2b.SandboxQuery(metadata={"a b": "c&d"}), **options).next_items()
+        assert (info.end_at - (await again.get_info()).started_at).total_seconds() >= 7200
+        answers = [await call() for call in (first.is_running, first.kill, first.is_running, first.kill)]
+        assert answers == [True, True, False, False]
+
+    asyncio.run(main(at(native_server)))
+
+
+def test_expiry_deletes_the_session(native_server, api):
+    sandbox = Sandbox.create(**at(native_server))
+    sandbox.files.write("a", "")
+    session = f"/v1/sessions/{sandbox.sandbox_id}"
+    assert api.get(session).status_code == 200
+    sandbox.set_timeout(0)
+    while api.get(session).status_code != 404:
+        time.sleep(0.1)
+    with pytest.raises(e2b.NotFoundException, match="timed out"):
+        sandbox.run_code("1")
+
+
+def test_tokens(native_server, api, sandbox):
+    with pytest.raises(e2b.AuthenticationException):
+        Sandbox.create(**at(native_server, "wrong"))
+    with pytest.raises(e2b.SandboxNotFoundException):
+        Sandbox.connect(sandbox.sandbox_id, **at(native_server, "other-token"))
+    with Sandbox.create(**at(native_server)) as other:
+        headers = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": other._envd_access_token}
+        headers["E2B-Traffic-Access-Token"] = other.traffic_access_token
+        for path in ("/execute", "/contexts", "/files", "/health"):
+            assert api.post(path, headers=headers).status_code == 401
+        malformed = api.post("/execute", content="{", headers=headers | {"E2b-Sandbox-Id": other.sandbox_id})
+        assert malformed.json()["code"] == 400
+
+
+def test_calls_that_are_not_served_say_so(native_server, sandbox):
+    for call in (
+        lambda: sandbox.commands.run("true"),
+        lambda: sandbox.files.exists("a"),
+        sandbox.pause,
+        lambda: Sandbox.create(cpu_count=8, **at(native_server)),
+    ):
+        with pytest.raises(e2b.SandboxException, match="kernelexec does not serve"):
+            call()
+
+
+@pytest.mark.slow
+def test_a_sandbox_outlasts_a_restart_without_its_tokens_on_disk(tmp_path):
+    with running_server("--state-dir", tmp_path) as server:
+        before = Sandbox.create(**at(server))
+        context = before.create_code_context()
+        before.run_code("x = 42; open('a', 'w').write('x')", context=context)
+    saved = (tmp_path / "leases" / f"{before.sandbox_id}.json").read_text()
+    assert not any(token in saved for token in (server.token, before.traffic_access_token, before._envd_access_token))
+    with running_server("--state-dir", tmp_path) as server:
+        after = Sandbox.connect(before.sandbox_id, **at(server))
+        assert (after.run_code("x", context=context).text, after.files.read("a")) == ("42", "x")
+
+
+@pytest.mark.slow
+def test_a_stock_kernel():
+    with running_server("--kernel", "python3") as server:
+        sandbox = Sandbox.create(envs={"A": "42"}, **at(server))
+        assert sandbox.run_code("import os; int(os.environ['A'])").text == "42"
+        assert sandbox.run_code("import matplotlib.pyplot as plt; plt.plot([1]); plt.show()").results[0].png
+
+
+@pytest.mark.slow
+def test_the_manuals_examples(native_server):
+    page = (Path(__file__).parents[2] / "docs" / "vendor-protocols.md").read_text()
+    code = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.S | re.M))
+    assert code.count("http://127.0.0.1:8700") == 2
+    command = [sys.executable, "-c", code.replace("http://127.0.0.1:8700", native_server.url)]
+    printed = subprocess.check_output(command, env=os.environ | {"KERNELEXEC_TOKEN": native_server.token}, text=True)
+    assert printed.split() == ["42", "42"]

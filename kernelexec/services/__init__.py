@@ -1,0 +1,1 @@
+"""Sessions that are kept elsewhere: by `kernelexec serve` or by a vendor."""

@@ -1,12 +1,12 @@
 """Reading and writing a sandbox's files."""
 
+import asyncio
 import posixpath
 import zlib
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 
-from kernelexec.background import offload
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service, while_connected
@@ -68,7 +68,7 @@ async def _uploads(request: Request, path: str | None) -> list[tuple[str, bytes]
         raise Refusal(400, "An upload that is not a form needs a path.")
     body = await request.body()
     is_compressed = request.headers.get("content-encoding", "").lower() == "gzip"
-    return [(path, await offload(_decompress, body) if is_compressed else body)]
+    return [(path, await asyncio.to_thread(_decompress, body) if is_compressed else body)]
 
 
 def _decompress(body: bytes) -> bytes:

@@ -28,6 +28,7 @@ from kernelexec_kernel.wire import Message
 
 # Each takes one of the threads that all sessions share.
 _CONCURRENT_ENGINE_CALLS = 4
+_FIRST_CELL_SECONDS = 0.5
 _HOME = f"{INSIDE['tmp']}/home"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SEARCH_PATHS = ("PATH", "JUPYTER_PATH")
@@ -42,6 +43,7 @@ class ContainerProvisioner(Provisioner):
         self._options = options
         self._scratch = scratch
         self._calls = asyncio.Semaphore(_CONCURRENT_ENGINE_CALLS)
+        self._starting: set[asyncio.Future[None]] = set()
         self.packages = options.packages or ()
         self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
         if options.kernel is not None and (self.packages or options.allowed_modules is not None):
@@ -99,6 +101,15 @@ class ContainerProvisioner(Provisioner):
             raise OptionError(f"{directory} cannot be exposed to a container: it holds the engine's own socket")
 
     async def start(self, site: Site) -> Kernel:
+        starting = asyncio.get_running_loop().create_future()
+        self._starting.add(starting)
+        try:
+            return await self._start(site)
+        finally:
+            self._starting.remove(starting)
+            starting.set_result(None)
+
+    async def _start(self, site: Site) -> Kernel:
         cap, own = self._options.memory_cap or 0, self._options.max_memory
         limit = f"{megabytes(own * MEGABYTE)} (max_memory)" if own else f"{megabytes(cap)} (memory_limit)"
         limit = f"memory limit of {limit}" if cap else "share of the machine's memory"
@@ -126,7 +137,10 @@ class ContainerProvisioner(Provisioner):
         )
 
     async def wait_until_warm(self) -> None:
-        """Containers share nothing that could be warmed."""
+        """Containers share nothing that could be warmed, but a spare should not compete with a waiting session."""
+        if self._starting:
+            await asyncio.wait(self._starting.copy())
+            await asyncio.sleep(_FIRST_CELL_SECONDS)
 
     async def close(self) -> None:
         await offload(self._engine.remove_abandoned)

@@ -45,7 +45,9 @@ class _CodeExecutor:
                 if name in options:
                     raise OptionError(f"Give {given} or {name}, not both")
                 options[name] = value
-        self.executor = type(self)._make_executor(working_directory=working_directory, **options)
+        if working_directory is not None:
+            options["working_directory"] = working_directory
+        self.executor = type(self)._make_executor(**options)
         self._tool = CodeTool(self.executor, session_id=session_id, max_images=0)
         self._callbacks = {"on_stdout": on_stdout, "on_stderr": on_stderr}
         self.name, self.description, self.schema = self._tool.name, self._tool.description, self._tool.parameters
@@ -73,10 +75,19 @@ class _CodeExecutor:
         await self.close()
 
 
-class BuiltInCodeExecutor(_CodeExecutor):
-    """Runs code in a sandbox on this machine."""
+def _sandboxed(api_key: str | None = None, **options: Any) -> executors.BaseCodeExecutor:
+    if api_key is not None:
+        return executors.E2BCodeExecutor(api_key, **options)
+    for name in ("api_url", "sandbox_url"):
+        if options.pop(name, None) is not None:
+            raise OptionError(f"{name} is for E2B, which needs an api_key too")
+    return executors.BuiltInCodeExecutor(**options)
 
-    _make_executor = executors.BuiltInCodeExecutor
+
+class BuiltInCodeExecutor(_CodeExecutor):
+    """Runs code in a sandbox on this machine, or given an `api_key` (and `api_url`, `sandbox_url`) in E2B's."""
+
+    _make_executor = _sandboxed
 
 
 class UnsafeLocalCodeExecutor(_CodeExecutor):

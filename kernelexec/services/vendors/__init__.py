@@ -1,0 +1,1 @@
+"""Sessions in vendors' hosted sandboxes, through their official clients."""

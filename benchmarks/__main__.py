@@ -6,7 +6,7 @@ import importlib
 import os
 import platform
 
-GROUPS = ("sessions", "state", "languages", "variables", "charts", "limits")
+GROUPS = ("sessions", "state", "languages", "variables", "charts", "limits", "containers", "service")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(GROUPS)}")

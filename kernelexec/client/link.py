@@ -47,7 +47,8 @@ class Link(asyncio.Protocol):
         self._on_end(reason)
 
     async def wait_closed(self) -> None:
-        await asyncio.shield(self._closed)
+        if self._transport:  # There is none if the host ran out of descriptors while opening it.
+            await asyncio.shield(self._closed)
 
     def data_received(self, data: bytes) -> None:
         try:

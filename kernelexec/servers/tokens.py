@@ -30,6 +30,9 @@ class Tokens:
         print(f"Token: {token}", file=sys.stderr, flush=True)
         return cls([token])
 
+    def has_scope(self, scope: str) -> bool:
+        return scope in self._scopes.values()
+
     def scope_of(self, token: str) -> str | None:
         """None for a token that is not accepted. The time taken says nothing of those that are."""
         presented = _digest(token.strip())

@@ -46,7 +46,7 @@ class Folder:
 
     def write(self, path: AnyPath, data: bytes | str) -> None:
         """Make or replace a file in one step. Text is written as UTF-8."""
-        content = _content(path, data)
+        content = file_content(path, data)
         with _explained("write", path), self._locate(path, make_parents=True) as (fd, name):
             existing = look(fd, name)
             if existing:
@@ -65,7 +65,7 @@ class Folder:
 
     def check_write(self, path: AnyPath, data: bytes | str) -> None:
         """Raise what `write` would for a bad path or bad data, and change nothing."""
-        _content(path, data)
+        file_content(path, data)
         with _explained("write", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
             _require_regular(path, os.lstat(name, dir_fd=fd))
 
@@ -194,7 +194,7 @@ def _require_regular(path: AnyPath, status: os.stat_result) -> None:
         raise PathError(f"The path {quote(path)} is {kind}, not a regular file.")
 
 
-def _content(path: AnyPath, data: bytes | str) -> bytes:
+def file_content(path: AnyPath, data: bytes | str) -> bytes:
     if isinstance(data, str):
         try:
             data = data.encode()

@@ -33,7 +33,7 @@ from kernelexec.sessions.backend import SessionBackend
 from kernelexec.sessions.cell import Cell, FilePath
 from kernelexec.sessions.seeds import Seed
 from kernelexec.workspace import names
-from kernelexec.workspace.folder import _content
+from kernelexec.workspace.folder import file_content
 from kernelexec_kernel import values
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class RemoteSession(SessionBackend):
         return (await self._get("/variables", read, language=language)).variables
 
     async def write_file(self, path: FilePath, content: bytes | str) -> None:
-        await self._put("/files/content", _content(path, content), path=_encode_path(path))
+        await self._put("/files/content", file_content(path, content), path=_encode_path(path))
 
     async def read_file(self, path: FilePath) -> bytes:
         return (await self._get("/files/content", replies.binary, path=_encode_path(path))).getvalue()
@@ -274,7 +274,7 @@ def _encode_path(path: FilePath) -> str:
 
 
 def _encode_files(files: Mapping[Any, bytes | str]) -> dict[str, str]:
-    return {_encode_path(path): base64.b64encode(_content(path, data)).decode() for path, data in files.items()}
+    return {_encode_path(path): base64.b64encode(file_content(path, data)).decode() for path, data in files.items()}
 
 
 def _encode_seeds(seeds: Mapping[str, Seed], with_values: Collection[str]) -> dict[str, protocol.SeedOffer]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import uuid
 
 import pytest
@@ -17,6 +18,9 @@ EXECUTORS = {
 
 
 def pytest_configure(config):
+    # A shell's background job ignores these, and so would the programs to which tests send them.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "host_libraries: its cells import a library that the test image does not have")
 
 

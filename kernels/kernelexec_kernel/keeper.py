@@ -23,7 +23,9 @@ from kernelexec_kernel.wire import Channel, Message
 
 def main(descriptor: int) -> None:
     os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # A host that runs as a shell's background job ignores SIGQUIT, and a cell's processes would inherit that.
+    for number in (signal.SIGCHLD, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     processes.set_name("kx-keeper")
     processes.adopt_orphans()
     _leave_template(descriptor)

@@ -87,7 +87,7 @@ def test_json_and_charts(run, tmp_path):
     assert (document["status"], document["exit_code"]) == ("error", 3)
     assert document["output"].startswith("drawn\n")
     assert [cell["exit_code"] for cell in document["cells"]] == [0, 0, 3]
-    names = ["charts/chart-2.png", "own.png", "charts/chart-3.svg"]
+    names = ["charts/chart-2.png", "own.png", "charts/chart-3.png"]
     assert document["charts"] == [str(tmp_path / name) for name in names]
     assert Path("charts/chart-1.png").read_text() == "earlier"
     assert Path("charts/chart-2.png").read_bytes().startswith(PNG)

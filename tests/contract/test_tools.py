@@ -49,6 +49,7 @@ TOOLS = {
 
 @pytest.fixture(scope="module")
 def executor(make_executor):
+    release.clear()
     with make_executor(tools=TOOLS) as opened:
         yield opened
     release.set()

@@ -76,7 +76,7 @@ def test_timeout_ms_stops_a_cell():
     assert "0.3" in result.error
 
 
-@pytest.mark.parametrize("name", ["timeout_ms", "envs", "on_stdout", "api_key"])
+@pytest.mark.parametrize("name", ["timeout_ms", "envs", "on_stdout", "no_such_option"])
 def test_a_bad_option_is_named(name):
     with pytest.raises(OptionError, match=name):
         agkit.BuiltInCodeExecutor(**{name: "wrong"})

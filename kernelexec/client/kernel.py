@@ -143,7 +143,8 @@ class Kernel:
             if self.guard:
                 self.guard.before_request()
             answer = await request.answer
-            if self.guard and message["type"] == "execute" and self.is_alive:
+            # A start follows each rollback, which may have freed the room that the cell had taken.
+            if self.guard and message["type"] in ("execute", "start") and self.is_alive:
                 await self.guard.after_cell()
         finally:
             with self._verdicts:

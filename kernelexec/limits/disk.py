@@ -55,6 +55,8 @@ class DiskGuard:
         self._clocks: dict[int, int] = {}
         self._breached_at: int | None = None
         self._is_unsettled = False
+        # What the sandbox mounts beneath /tmp, such as an interpreter, would come off with its mount point.
+        self._mount_points = {entry for folder in folders.temporary if folder.exists() for entry in folder.iterdir()}
         self._walk(cell_ended=False)
 
     def is_suspect(self) -> bool:
@@ -65,8 +67,11 @@ class DiskGuard:
         return self._is_unsettled or self._headroom < 0
 
     def is_worth_settling(self, cell_seconds: float) -> bool:
-        """After a glance that raises suspicion, or a cell next to which a walk is short."""
-        return self.is_suspect() or cell_seconds > max(_SHORT_CELL_SECONDS, _REST_FACTOR * self._walk_seconds)
+        """While the session is over, after a glance that raises suspicion, or a cell next to which a walk is short."""
+        is_over = (self._ceiling or 0) > self._limit
+        return (
+            is_over or self.is_suspect() or cell_seconds > max(_SHORT_CELL_SECONDS, _REST_FACTOR * self._walk_seconds)
+        )
 
     def look(self) -> bool:
         """Walks the folders if that is called for. Returns whether it did."""
@@ -130,7 +135,9 @@ class DiskGuard:
         for folder in self._folders.temporary:
             with contextlib.suppress(OSError, WorkspaceError):
                 for entry in list(folder.iterdir()):
-                    remove_tree(entry)
                     if entry.name == "home":
+                        remove_tree(entry)
                         entry.mkdir()
+                    elif entry not in self._mount_points:
+                        remove_tree(entry)
         self._kernel.add_notice("The temporary folders were emptied to get back under the disk limit.")

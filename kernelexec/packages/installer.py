@@ -28,11 +28,12 @@ class Wheelhouse:
         self._turn = asyncio.Lock()
 
     async def fetch_preset(self, inventory: str) -> list[Wheel]:
-        """`inventory` is the same for all new sessions, so they share one fetch."""
+        """New sessions have the same packages, and share one fetch whichever of them the template has imported."""
+        installed = inventory.replace('"is_fixed": true', '"is_fixed": false')
         async with self._turn:
-            if inventory not in self._preset_wheels:
-                self._preset_wheels[inventory] = await _fetch(self.preset, inventory, self.new_folder("wheels"))
-            return self._preset_wheels[inventory]
+            if installed not in self._preset_wheels:
+                self._preset_wheels[installed] = await _fetch(self.preset, inventory, self.new_folder("wheels"))
+            return self._preset_wheels[installed]
 
 
 class Installer:

@@ -182,6 +182,8 @@ class SessionCore(SessionBackend):
 
     async def copy_into(self, fork: "SessionCore") -> None:
         assert fork._archive
+        if self._archive and self._archive.damage:
+            raise self._archive.damage
         for source, target in (
             (self.files.site.workspace, fork.files.site.workspace),
             (self.files.site.packages, fork.files.site.packages),

@@ -5,6 +5,8 @@ import pytest
 
 from support import cases, printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 ALTAIR = "alt.Chart(df, title='Sales').mark_bar().encode(x='k', y='v')"
 
 

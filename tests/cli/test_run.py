@@ -13,6 +13,8 @@ import pytest
 
 from kernelexec.cli import main
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "kernelexec", "run"]
 PNG = b"\x89PNG"
 

@@ -11,6 +11,8 @@ import pytest
 
 from kernelexec import KernelStartError, UnsafeLocalCodeExecutor, VariableError
 
+pytestmark = pytest.mark.slow
+
 # A kernel that is not IPython. It takes interrupts by message.
 PLAIN_KERNEL = """
 import time

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 DRIVER = """
 import json, os, sys
 from IPython.core.interactiveshell import InteractiveShell

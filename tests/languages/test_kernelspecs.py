@@ -9,6 +9,8 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, UnsupportedLanguageError
 from kernelexec.languages import Languages, Machine, kernelspecs
 
+pytestmark = pytest.mark.slow
+
 IPYKERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
 
 
@@ -99,7 +101,6 @@ def test_a_crash_loses_only_its_own_state(r, r_session):
     assert (r("cat(exists('kept'))").output, r_session.get_variable("kept")) == ("FALSE", 5)
 
 
-@pytest.mark.slow
 def test_a_users_own_ipykernel(make_executor, tmp_path, monkeypatch):
     install(tmp_path, "Mine", IPYKERNEL, env={"WHOSE": "mine"})
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / ".local/share"))

@@ -12,6 +12,8 @@ import pytest
 from kernelexec import UnsafeLocalCodeExecutor, UnsupportedError
 from tests.support import cases, printed, run_ok, wait_until
 
+pytestmark = pytest.mark.slow
+
 TOOLS = """
 import ctypes, mmap, multiprocessing, os, subprocess, sys, threading, time
 def take(megabytes): return b"x" * (megabytes << 20)
@@ -112,7 +114,6 @@ def was_released(workspace_inode):
     return False
 
 
-@pytest.mark.slow
 def test_a_first_session_is_not_charged_for_the_libraries_and_gets_no_bonus(make_executor):
     with make_executor(max_memory=32) as executor:
         code = "import pandas as pd, time; pd.Series([1, 2]).plot(); time.sleep(0.1)"
@@ -121,7 +122,6 @@ def test_a_first_session_is_not_charged_for_the_libraries_and_gets_no_bonus(make
         assert executor.execute("import time; x = b'x' * (48 << 20); time.sleep(10)")["status"] == "out_of_memory"
 
 
-@pytest.mark.slow
 def test_a_stock_kernel_is_charged_from_its_size_at_the_start():
     with UnsafeLocalCodeExecutor(kernel="python3", max_memory=40) as executor, executor.session("stock") as session:
         run_ok(session, f"{TOOLS}\nheld = take(25); time.sleep(0.1)")
@@ -129,7 +129,6 @@ def test_a_stock_kernel_is_charged_from_its_size_at_the_start():
         assert printed(session, "1 + 1") == "2"
 
 
-@pytest.mark.slow
 def test_a_forked_host_has_limits_of_its_own():
     host = """
 import os

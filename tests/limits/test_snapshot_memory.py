@@ -5,6 +5,8 @@ import pytest
 from kernelexec import UndoError
 from tests.support import printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 FRAME = "import numpy as np, pandas as pd, os, time; frame = pd.DataFrame(np.ones((300 << 14, 8)), copy=False)"
 REWRITE = "frame.iloc[:, :] = {}; time.sleep(0.1)"
 

@@ -7,6 +7,8 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, OptionError, PackageError
 from kernelexec.packages import installer
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_package_reaches_one_session_its_children_and_its_next_kernel(session, other_session, index):
     index.add("alpha", requires=["numpy", "beta; extra == 'more'", "absent; python_version < '3'"])
@@ -20,7 +22,6 @@ def test_a_package_reaches_one_session_its_children_and_its_next_kernel(session,
     assert session.run(code).stdout == "ran 1.0\n" * 2
 
 
-@pytest.mark.slow
 def test_replacing_an_imported_package_says_so(executor, session, index):
     index.add("alpha", files={"alpha/old.py": ""})
     index.add("alpha", "2.0")
@@ -33,7 +34,6 @@ def test_replacing_an_imported_package_says_so(executor, session, index):
     assert (result.stdout, result.error.name) == ("ran 2.0\n", "ModuleNotFoundError")
 
 
-@pytest.mark.slow
 def test_the_preloaded_stack_is_never_shadowed(session, index):
     with pytest.raises(PackageError, match="already imported numpy"):
         session.install("numpy==1.0")
@@ -43,7 +43,6 @@ def test_the_preloaded_stack_is_never_shadowed(session, index):
     assert session.run("import alpha; alpha.main()").stdout == "ran 1.0\n"
 
 
-@pytest.mark.slow
 def test_the_host_builds_nothing(session, index, tmp_path):
     (tmp_path / "setup.py").write_text(f"open({str(tmp_path / 'built')!r}, 'w')")
     (tmp_path / "source").mkdir()
@@ -96,7 +95,6 @@ def test_an_executors_packages_are_fetched_once(index, isolation):
     assert sum(path.endswith(".whl") for path in index.requests) == 1
 
 
-@pytest.mark.slow
 def test_pip_installs_into_the_session_only_with_a_network(index, isolation):
     commands = {"alpha": "%pip install alpha>=1", "beta": "!pip install beta", "gamma": "!python -m pip install gamma"}
     with BuiltInCodeExecutor(isolation=isolation, env=index.env) as executor:

@@ -6,6 +6,8 @@ import pytest
 
 from support import cases, printed
 
+pytestmark = pytest.mark.slow
+
 SEND = """
 import os, stat, time
 def send(data):

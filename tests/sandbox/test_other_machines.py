@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 WITHOUT = """
 import errno, sys
 from kernelexec.cli import main
@@ -45,7 +47,6 @@ def test_doctor_fails_and_names_the_fixes(tmp_path):
     assert done.returncode == 1 and "sysctl" in done.stdout and "lsm=" in done.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.other_platform
 @pytest.mark.skipif(os.geteuid() != 0, reason="the suite is already running as an ordinary user")
 def test_guards_hold_for_an_ordinary_user(tmp_path):

@@ -28,6 +28,8 @@ from kernelexec import (
 from kernelexec.adapters import agkit
 from servers.serving import running_server
 
+pytestmark = pytest.mark.slow
+
 
 def connect(vendor, url, token, **options):
     if vendor == "e2b":
@@ -194,7 +196,6 @@ def test_failures_of_the_service_name_their_cause(vendor, server, nowhere):
         executor.execute("1")
 
 
-@pytest.mark.slow
 def test_sandboxes_are_deleted_at_exit(vendor, server, http):
     script = (
         "import sys, kernelexec, google.oauth2.credentials as auth\n"

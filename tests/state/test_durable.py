@@ -17,6 +17,8 @@ from kernelexec.storage import Store
 from kernelexec.storage.manifest import Manifest
 from support import cases, printed, run_ok, running, wait_until
 
+pytestmark = pytest.mark.slow
+
 CRASHER = "import os\nclass Bad:\n    def __reduce__(self):\n        os.kill(os.getpid(), 11)\nbad = Bad()"
 
 
@@ -131,7 +133,6 @@ def test_a_variable_that_cannot_be_saved_costs_only_itself(tmp_path, options):
         assert all(name in " ".join(result.notices) for name in ("`bad`", "`lazy`"))
 
 
-@pytest.mark.slow
 def test_a_variable_that_hangs_the_saver_costs_only_itself(tmp_path):
     with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
         session = executor.session("s")
@@ -141,7 +142,6 @@ def test_a_variable_that_hangs_the_saver_costs_only_itself(tmp_path):
         assert "`bad` (saving it made no progress" in result.notices[0]
 
 
-@pytest.mark.slow
 def test_so_does_one_that_hangs_it_in_c_with_no_snapshot(tmp_path):
     hang = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]); signal.pause()"
     with BuiltInCodeExecutor(state_dir=tmp_path, undo_depth=0) as executor:
@@ -210,7 +210,7 @@ def test_a_killed_host_comes_back_to_its_checkpoint(tmp_path, undo_depth):
     assert (result.output.strip(), result.execution_count) == ("1", 3)
     assert "after cell 1, out of 2" in result.notices[0]
     left = {path.suffix or path.name for path in Store(tmp_path).folder("s").iterdir()}
-    assert left == {".json", ".state", "lock", "packages", "workspace", "written-by-a-sandbox"}
+    assert left == {".json", ".state", "journal", "lock", "packages", "workspace", "written-by-a-sandbox"}
 
 
 def test_exit_without_close_saves(tmp_path):
@@ -297,7 +297,6 @@ def wheel(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
 
 
-@pytest.mark.slow
 def test_installed_packages_come_back(make_executor, tmp_path, wheel):
     with make_executor(state_dir=tmp_path / "state") as executor:
         session = executor.session("s")
@@ -311,7 +310,6 @@ def test_installed_packages_come_back(make_executor, tmp_path, wheel):
             executor.manager.delete(name)
 
 
-@pytest.mark.slow
 def test_a_woken_session_does_not_decide_the_packages_of_new_ones(tmp_path, wheel):
     for names in (["old"], ["old", "new"]):
         with BuiltInCodeExecutor(state_dir=tmp_path / "state", packages=["tiny"]) as executor:

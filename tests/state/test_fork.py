@@ -8,6 +8,8 @@ from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import LimitError, SessionExistsError
 from support import cases, printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_fork_is_independent(session):
     run_ok(session, "rows = [1]; same = rows; lazy = (n for n in [5])\ndef total(): return sum(rows)")

@@ -6,6 +6,8 @@ import pytest
 from kernelexec import UnsafeLocalCodeExecutor
 from tests.support import cases, printed, run_ok, wait_until
 
+pytestmark = pytest.mark.slow
+
 IMPORTS = "import fcntl, gc, os, random, signal, socket, subprocess, sys, tempfile, threading, time, weakref\n"
 COMPANY = cases(
     alone="",

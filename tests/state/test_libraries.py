@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import cases, printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 CRASH = "\nimport os; os._exit(77)"
 DATA = "import numpy as np; x = np.random.default_rng(0).random((600, 300)); y = x[:, 0] > 0.5\n"
 COUNT = "db.execute('select count(*) from t').fetchone()[0]"

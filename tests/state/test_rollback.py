@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import cases, printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 
 def crash(session, code=""):
     """Returns the notices as one text."""

@@ -5,6 +5,7 @@ import io
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import PIL.Image
 import pytest
@@ -55,3 +56,12 @@ def picture(kind="PNG", size=(30, 20), mode="RGB", **options):
     content = io.BytesIO()
     PIL.Image.new(mode, size, "teal").save(content, kind, **options)
     return content.getvalue()
+
+
+def run_manuals_example(page, stand_ins):
+    """Runs a page's `py` snippet, which names something that only the calling test can provide."""
+    text = (Path(__file__).parent.parent / "docs" / page).read_text()
+    code = text.partition("```py\n")[2].partition("```")[0]
+    for named, real in stand_ins.items():
+        code = code.replace(named, real)
+    exec(code, {})

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from kernelexec import ContainerCodeExecutor, Mount, UndoError, UnsupportedLanguageError, executor_from_env
-from support import printed, run_ok, running, wait_until
+from support import printed, run_manuals_example, run_ok, running, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -204,3 +204,8 @@ def serving(folder):
             yield f"http://127.0.0.1:{server.server_port}/"
         finally:
             server.shutdown()
+
+
+def test_the_manuals_example(container_engine, capsys):
+    run_manuals_example("containers.md", {"python:3.12-slim": "kernelexec-test"})
+    assert capsys.readouterr().out == "42\n\n"

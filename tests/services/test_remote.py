@@ -17,6 +17,7 @@ import pytest
 import kernelexec
 from kernelexec import CodeExecutorContext, RemoteCodeExecutor
 from servers.serving import running_server
+from support import run_manuals_example
 
 WAIT = "print('begun', flush=True)\nimport time; time.sleep(90)"
 COUNT = "n = globals().get('n', 0) + 1; print(n)"
@@ -207,3 +208,8 @@ def test_the_environment_names_the_server(server, monkeypatch):
         description = kernelexec.CodeTool(remote).description
         assert "7 seconds" in description
         assert "512" in description
+
+
+def test_the_manuals_example(server, capsys):
+    run_manuals_example("remote.md", {"http://127.0.0.1:8700": server.url, "the server's token": server.token})
+    assert capsys.readouterr().out == "7\n\n"

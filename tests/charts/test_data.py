@@ -2,6 +2,8 @@ import pytest
 
 from support import cases, picture, run_ok
 
+pytestmark = pytest.mark.slow
+
 GROUPED = [("a", "u", 1), ("b", "u", 3), ("a", "v", 2), ("b", "v", 4)]
 WIDE = "df.pivot(index='k', columns='g', values='v')"
 

@@ -12,6 +12,8 @@ from jupyter_client.session import Session as Codec
 from kernelexec import OptionError
 from kernelexec.jupyter import JupyterServer
 
+pytestmark = pytest.mark.slow
+
 WAIT = {"reply": True, "timeout": 60}
 
 

@@ -5,6 +5,8 @@ import pytest
 from kernelexec.errors import UnsupportedLanguageError, VariableError
 from kernelexec.languages import Languages, Machine
 
+pytestmark = pytest.mark.slow
+
 STATE = """mkdir sub; cd sub; n=41; declare -A map=([k]='a b'); declare -a list=(x y); export OUT=1
 hello() { echo hi; }; alias greet=hello; shopt -s nullglob; exec 7>kept"""
 CHECK = 'echo "$n ${map[k]} ${list[1]} ${PWD##*/} ${inner-none}" no*such; greet; /usr/bin/printenv OUT; : >&7'

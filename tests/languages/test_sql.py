@@ -9,6 +9,8 @@ from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import VariableError
 from tests.support import printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 RESOURCE = "application/vnd.dataresource+json"
 SPIN = "SELECT count(*) FROM range(10000000000000) r(i) WHERE hash(i) = 1"
 

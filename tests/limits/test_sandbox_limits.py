@@ -5,6 +5,8 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, Mount
 from tests.support import cases, printed, run_ok, wait_until
 
+pytestmark = pytest.mark.slow
+
 FILL = "import os, tempfile, time\ndef fill(file, megabytes): file.write(b'x' * (megabytes << 20)); file.flush()\n"
 SLEEPERS = "import subprocess, time\nsleepers = [subprocess.Popen(['sleep', '20']) for _ in range({})]\n"
 
@@ -86,7 +88,6 @@ def test_links_and_holes_are_not_charged(confined):
     run_ok(confined, f"{FILL}{code}; time.sleep(1.2)")
 
 
-@pytest.mark.slow
 def test_a_mount_is_charged_by_its_growth_and_left_alone(tmp_path):
     (tmp_path / "old").write_bytes(b"x" * (25 << 20))
     mounts = [Mount(path=tmp_path, writable=True)]

@@ -21,7 +21,7 @@ from kernelexec.servers.mcp.calls import MAX_FILE_BYTES
 from kernelexec.servers.tokens import Tokens
 from support import HANG, PATIENCE, picture, wait_until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 COMMAND = [sys.executable, "-m", "kernelexec", "mcp"]
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, x])\nplt.show()"
@@ -174,7 +174,6 @@ async def test_mistakes_are_errors_that_say_what_to_do(call):
         assert advice in text(await call(tool, **arguments), is_error=True)
 
 
-@pytest.mark.slow
 async def test_the_largest_file_fits_through_http_both_ways(url):
     content = "\n" * MAX_FILE_BYTES
     async with over_http(url) as client:
@@ -209,14 +208,12 @@ def test_a_token_is_given_or_from_the_environment_or_new(monkeypatch, capsys):
         Tokens.choose([""])
 
 
-@pytest.mark.slow
 async def test_sessions_outlast_the_server_with_a_state_dir(tmp_path):
     for code in ("saved = 88\nsaved", "saved"):
         async with over_stdio("--state-dir", tmp_path) as client:
             assert "88" in text(await client.call_tool("execute_code", {"code": code}))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "exit_code"), [(None, 0), (signal.SIGTERM, 0), (signal.SIGINT, 130)])
 def test_stopping_in_a_cell_leaves_nothing(stop, exit_code, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("t")

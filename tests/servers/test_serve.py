@@ -9,6 +9,8 @@ from kernelexec.cli import main
 from kernelexec.servers.http.leases import Lease, Leases
 from servers.serving import new_session, run, running_cell, running_server
 
+pytestmark = pytest.mark.slow
+
 FOREVER = "import time\ntime.sleep(1000)"
 
 
@@ -44,7 +46,6 @@ def test_logs_and_metrics_hold_nothing_of_the_clients():
     assert not re.search(f"private|{token}", log + metrics, re.IGNORECASE)
 
 
-@pytest.mark.slow
 def test_sigterm_finishes_or_interrupts_cells_and_sessions_come_back(tmp_path):
     with running_server("--state-dir", tmp_path, "--grace", 5) as server, server.client() as api:
         quick, slow, unused = new_session(api), new_session(api), new_session(api)

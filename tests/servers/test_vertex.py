@@ -19,6 +19,8 @@ from google.oauth2.credentials import Credentials
 
 from servers.serving import running_server
 
+pytestmark = pytest.mark.slow
+
 
 def connect(server, token=None, kind=agentplatform.Client):
     credentials = Credentials(token=token or server.token)
@@ -147,7 +149,6 @@ def test_adks_executor_in_an_agent_loop(client, engine):
     assert "42042" in seen[-1]
 
 
-@pytest.mark.slow
 def test_a_sandbox_outlasts_a_restart(tmp_path):
     with running_server("--state-dir", tmp_path) as server:
         client = connect(server)
@@ -158,7 +159,6 @@ def test_a_sandbox_outlasts_a_restart(tmp_path):
         assert execute(client.sandboxes, name, "print(x)")[0]["msg_out"].startswith("42\n")
 
 
-@pytest.mark.slow
 def test_a_stock_kernel():
     with running_server("--kernel", "python3") as server:
         client = connect(server)

@@ -19,6 +19,8 @@ from kernelexec import CodeExecutorContext, RemoteCodeExecutor
 from servers.serving import running_server
 from support import run_manuals_example
 
+pytestmark = pytest.mark.slow
+
 WAIT = "print('begun', flush=True)\nimport time; time.sleep(90)"
 COUNT = "n = globals().get('n', 0) + 1; print(n)"
 

@@ -21,6 +21,8 @@ from kernelexec import (
 from kernelexec.services.remote import replies
 from kernelexec_kernel import values
 
+pytestmark = pytest.mark.slow
+
 LIMITS = dict.fromkeys(protocol.Limits.model_fields, 10_000)
 INFO = {"version": "1", "languages": ["python"], "limits": LIMITS, "network": False, "durable": False}
 

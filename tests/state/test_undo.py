@@ -5,6 +5,8 @@ import pytest
 from kernelexec import CodeExecutorContext, UndoError
 from tests.support import HANG, cases, printed, run_ok
 
+pytestmark = pytest.mark.slow
+
 STATE = "import os; n, sorted(os.listdir())"
 
 

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from kernelexec.backend.cell import InputFiles
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.languages import PYTHON, canonical
 from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session
 from kernelexec.sessions.blocking import TextCallback
-from kernelexec.sessions.cell import InputFiles
 
 
 class BaseCodeExecutor(ABC):

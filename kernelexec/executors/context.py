@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kernelexec.backend.seeds import Seed, check_name
 from kernelexec.errors import OptionError
 from kernelexec.options import AbsolutePath, Arguments
 from kernelexec.sessions.handles import SessionHandle, check_session_id
-from kernelexec.sessions.seeds import Seed, check_name
 
 
 class _Arguments(Arguments):

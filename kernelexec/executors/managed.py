@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelexec import background
+from kernelexec.backend.cell import Cell, InputFiles
+from kernelexec.backend.service import Service
 from kernelexec.errors import OptionError, UnsupportedLanguageError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
@@ -12,8 +14,6 @@ from kernelexec.launchers import Launcher
 from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session, SessionManager, asynchronous, blocking
 from kernelexec.sessions.blocking import TextCallback
-from kernelexec.sessions.cell import Cell, InputFiles
-from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import SessionHandle
 
 

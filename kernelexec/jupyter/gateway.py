@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 import zmq
 
+from kernelexec.backend.cell import Cell
+from kernelexec.backend.interface import SessionBackend
 from kernelexec.client.messages import Reply
+from kernelexec.engine.core import SessionCore
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.jupyter.mailbox import Mailbox
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.cell import Cell
-from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.handles import SessionHandle
 
 T = TypeVar("T")

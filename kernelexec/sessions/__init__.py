@@ -1,4 +1,4 @@
-"""Sessions: one async core on a private loop, behind a blocking and an async facade."""
+"""The typed API: a blocking and an async facade over a backend."""
 
 from kernelexec.sessions.asynchronous import AsyncSession, AsyncSessionManager
 from kernelexec.sessions.blocking import Session, SessionManager

@@ -6,12 +6,12 @@ import inspect
 from collections.abc import AsyncGenerator, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from kernelexec.backend.cell import Cell, FilePath, InputFiles
+from kernelexec.backend.service import Service
 from kernelexec.background import wait
 from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.sessions.blocking import TextCallback, check_callbacks
-from kernelexec.sessions.cell import Cell, FilePath, InputFiles
-from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 
 if TYPE_CHECKING:

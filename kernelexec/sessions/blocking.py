@@ -5,11 +5,11 @@ import queue
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from kernelexec.backend.cell import Cell, FilePath, InputFiles
+from kernelexec.backend.service import Service
 from kernelexec.errors import OptionError
 from kernelexec.launchers import Launcher
 from kernelexec.models import Event, ExecutionResult, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
-from kernelexec.sessions.cell import Cell, FilePath, InputFiles
-from kernelexec.sessions.elsewhere import Service
 from kernelexec.sessions.handles import NO_DEFAULT, PoolHandle, SessionHandle
 
 if TYPE_CHECKING:

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelexec import background
+from kernelexec.backend.cell import Cell, FilePath
+from kernelexec.backend.interface import LanguageSet, PoolBackend, SessionBackend
+from kernelexec.backend.seeds import Seed, check_name
+from kernelexec.backend.service import Service
+from kernelexec.engine.pool import Pool
 from kernelexec.errors import ClosedError, OptionError, VariableNotFoundError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers import Launcher
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.options import Arguments, Count
 from kernelexec.packages.names import check_requirements
-from kernelexec.sessions.backend import LanguageSet, PoolBackend, SessionBackend
-from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.elsewhere import Service
-from kernelexec.sessions.pool import Pool
-from kernelexec.sessions.seeds import Seed, check_name
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode

@@ -1,10 +1,10 @@
 """A client of `kernelexec serve`."""
 
+from kernelexec.backend.interface import PoolBackend
+from kernelexec.backend.service import Service
 from kernelexec.extras import requiring
 from kernelexec.options import Arguments
 from kernelexec.services.remote.options import Address, RemoteOptions
-from kernelexec.sessions.backend import PoolBackend
-from kernelexec.sessions.elsewhere import Service
 
 
 class RemoteService(Service):

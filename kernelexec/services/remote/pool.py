@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernelexec import background, protocol
+from kernelexec.backend.cell import Cell
+from kernelexec.backend.service import ServicePool
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.languages import PYTHON, Language, canonical
 from kernelexec.models import SessionInfo
@@ -14,8 +16,6 @@ from kernelexec.services.remote import replies
 from kernelexec.services.remote.connection import Connection, Refused, Request
 from kernelexec.services.remote.options import Address, RemoteOptions
 from kernelexec.services.remote.session import RemoteSession, interrupt, path_of
-from kernelexec.sessions.cell import Cell
-from kernelexec.sessions.elsewhere import ServicePool
 
 T = TypeVar("T")
 

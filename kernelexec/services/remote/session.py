@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import httpx
 
 from kernelexec import background, protocol
+from kernelexec.backend.cell import Cell, FilePath
+from kernelexec.backend.interface import SessionBackend
+from kernelexec.backend.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.client.messages import Bundle
 from kernelexec.errors import KernelExecError, VariableError
@@ -29,9 +32,6 @@ from kernelexec.services.remote.connection import (
     new_key,
 )
 from kernelexec.services.remote.options import RemoteOptions
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.seeds import Seed
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import file_content
 from kernelexec_kernel import values

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from kernelexec.backend.service import Service
 from kernelexec.client import messages
 from kernelexec.errors import OptionError
 from kernelexec.extras import requiring
@@ -23,7 +24,6 @@ from kernelexec.services.vendors.sandbox import (
     failure,
     in_thread,
 )
-from kernelexec.sessions.elsewhere import Service
 
 _VENDOR = "E2B"
 

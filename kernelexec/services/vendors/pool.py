@@ -3,12 +3,12 @@
 import asyncio
 
 from kernelexec import background
+from kernelexec.backend.service import ServicePool
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.languages import PYTHON, Language, canonical
 from kernelexec.models import SessionInfo
 from kernelexec.services.vendors.sandbox import Driver, VendorOptions
 from kernelexec.services.vendors.session import VendorSession
-from kernelexec.sessions.elsewhere import ServicePool
 
 
 class _PythonOnly:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from kernelexec.backend.cell import Cell
 from kernelexec.client import images, messages
 from kernelexec.client.kernel import Answer, StopReason
 from kernelexec.client.transcript import Transcript
@@ -13,7 +14,6 @@ from kernelexec.errors import KernelError
 from kernelexec.models import FileChange
 from kernelexec.services.vendors.guest import Guest, NoReplyError, Reply
 from kernelexec.services.vendors.sandbox import REQUEST_SECONDS, IPythonSandbox, Response, SandboxGoneError
-from kernelexec.sessions.cell import Cell
 from kernelexec.workspace import names, tracker
 from kernelexec_kernel.guest import PREFIX
 from kernelexec_kernel.text import TerminalCleaner

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from kernelexec.backend.cell import Cell, FilePath
+from kernelexec.backend.interface import SessionBackend, refuse
+from kernelexec.backend.seeds import Seed, SeedBook
 from kernelexec.background import offload
 from kernelexec.client.outcome import build_result
+from kernelexec.engine.report import Report
 from kernelexec.errors import (
     KernelError,
     KernelStartError,
@@ -23,10 +27,6 @@ from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableIn
 from kernelexec.services.vendors.guest import Guest, NoReplyError, Reply, pack
 from kernelexec.services.vendors.running import CellRun
 from kernelexec.services.vendors.sandbox import REQUEST_SECONDS, Driver, IPythonSandbox, SandboxGoneError, VendorOptions
-from kernelexec.sessions.backend import SessionBackend, refuse
-from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.seeds import Seed, SeedBook
 from kernelexec.workspace import names
 from kernelexec_kernel import values
 from kernelexec_kernel.text import BoundedText

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
+from kernelexec.backend.service import Service
 from kernelexec.errors import KernelError
 from kernelexec.extras import requiring
 from kernelexec.options import Arguments
@@ -24,7 +25,6 @@ from kernelexec.services.vendors.sandbox import (
     failure,
     in_thread,
 )
-from kernelexec.sessions.elsewhere import Service
 
 T = TypeVar("T")
 

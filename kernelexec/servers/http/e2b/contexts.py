@@ -7,7 +7,9 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
+from kernelexec.backend.interface import SessionBackend
 from kernelexec.background import wait
+from kernelexec.engine.core import SessionCore
 from kernelexec.errors import UnsupportedError
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.e2b.files import HOME, in_workspace
@@ -15,8 +17,6 @@ from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.core import SessionCore
 from kernelexec.sessions.handles import SessionHandle
 
 DEFAULT = "default"

@@ -10,6 +10,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from kernelexec import background, protocol
+from kernelexec.backend.cell import Cell
+from kernelexec.backend.interface import SessionBackend
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
 from kernelexec.servers.http.native.calls import Backlog, Call, Calls
@@ -18,8 +20,6 @@ from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.native.values import Offers
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service, while_connected
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.cell import Cell
 from kernelexec.sessions.handles import SessionHandle
 
 _STREAM = {"description": "The result or, with `stream`, one event on each line.", "content": {protocol.NDJSON: {}}}

@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 
 from kernelexec import protocol
 from kernelexec.background import wait
+from kernelexec.engine.pool import Pool
 from kernelexec.models import SessionInfo
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.http.views import MAX_BODY_BYTES
-from kernelexec.sessions.pool import Pool
 
 
 def add_routes(app: FastAPI, service: Service) -> None:

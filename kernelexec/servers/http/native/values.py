@@ -13,11 +13,11 @@ from pathlib import PurePath
 from typing import Any
 
 from kernelexec import protocol
+from kernelexec.backend.interface import SessionBackend
+from kernelexec.backend.seeds import Seed, check_name
 from kernelexec.client.transfer import MAX_JSON_BYTES
 from kernelexec.errors import LimitError, OptionError, VariableError
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.seeds import Seed, check_name
 from kernelexec_kernel import values
 
 _latest_seeds: weakref.WeakKeyDictionary[SessionBackend, dict[str, Seed]] = weakref.WeakKeyDictionary()

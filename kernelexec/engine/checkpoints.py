@@ -10,11 +10,11 @@ from kernelexec import background
 from kernelexec.client import transfer
 from kernelexec.client.kernel import Answer
 from kernelexec.client.worker import fault, save_variables
+from kernelexec.engine.archive import Archive
+from kernelexec.engine.report import Report
+from kernelexec.engine.runtime import Runtime
 from kernelexec.errors import ClosedError, KernelExecError, StateError
 from kernelexec.languages import PYTHON
-from kernelexec.sessions.archive import Archive
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.runtime import Runtime
 from kernelexec_kernel.wire import Message
 
 CHECKPOINT_SECONDS = 2.0

@@ -1,12 +1,12 @@
 """Lends Python's DataFrames to a SQL cell. They go from worker to worker in a file that the host never reads."""
 
+from kernelexec.backend.cell import Cell
 from kernelexec.client import transfer
 from kernelexec.client.worker import fault
+from kernelexec.engine.report import Report
+from kernelexec.engine.runtime import Runtime
 from kernelexec.languages import PYTHON
 from kernelexec.languages.sql import SQL
-from kernelexec.sessions.cell import Cell
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.runtime import Runtime
 from kernelexec_kernel.wire import Message
 
 

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
+from kernelexec.engine.archive import Archive
+from kernelexec.engine.checkpoints import InTurn
+from kernelexec.engine.core import SessionCore
+from kernelexec.engine.files import SessionFiles, make_directory
+from kernelexec.engine.report import Report
 from kernelexec.errors import KernelStartError, SessionExistsError, UnsupportedError, WorkspaceError
 from kernelexec.launchers import Launcher
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
@@ -12,11 +17,6 @@ from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
 from kernelexec.options import Options
 from kernelexec.packages.installer import Wheelhouse
-from kernelexec.sessions.archive import Archive
-from kernelexec.sessions.checkpoints import InTurn
-from kernelexec.sessions.core import SessionCore
-from kernelexec.sessions.files import SessionFiles, make_directory
-from kernelexec.sessions.report import Report
 from kernelexec.storage import SavedSession, Store
 
 

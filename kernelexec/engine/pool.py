@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
+from kernelexec.backend.cell import Cell
+from kernelexec.backend.interface import PoolBackend
+from kernelexec.engine.core import SessionCore
+from kernelexec.engine.files import SessionFiles
+from kernelexec.engine.report import Report
+from kernelexec.engine.supply import Supply
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.launchers import Launcher
 from kernelexec.models import SessionInfo
 from kernelexec.options import Options
-from kernelexec.sessions.backend import PoolBackend
-from kernelexec.sessions.cell import Cell
-from kernelexec.sessions.core import SessionCore
-from kernelexec.sessions.files import SessionFiles
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.supply import Supply
 
 T = TypeVar("T")
 

@@ -6,24 +6,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernelexec.backend.cell import Cell, FilePath
+from kernelexec.backend.interface import SessionBackend
+from kernelexec.backend.seeds import Seed, SeedBook
 from kernelexec.background import offload
 from kernelexec.client import messages
 from kernelexec.client.worker import fault
+from kernelexec.engine.archive import Archive
+from kernelexec.engine.checkpoints import Checkpoints, InTurn, save_live
+from kernelexec.engine.files import SessionFiles
+from kernelexec.engine.journal import Journal
+from kernelexec.engine.overview import overview
+from kernelexec.engine.report import Report
+from kernelexec.engine.runner import CellRunner
+from kernelexec.engine.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.errors import KernelError, LimitError, OptionError, UndoError, VariableError, VariableNotFoundError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.site import Site
 from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
-from kernelexec.sessions.archive import Archive
-from kernelexec.sessions.backend import SessionBackend
-from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.checkpoints import Checkpoints, InTurn, save_live
-from kernelexec.sessions.files import SessionFiles
-from kernelexec.sessions.journal import Journal
-from kernelexec.sessions.overview import overview
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.runner import CellRunner
-from kernelexec.sessions.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
-from kernelexec.sessions.seeds import Seed, SeedBook
 from kernelexec.workspace import copy_tree, remove_tree
 from kernelexec_kernel.wire import Message
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernelexec.backend.seeds import Seed
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.languages import Language
 from kernelexec.models import Event
 from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
-from kernelexec.sessions.seeds import Seed
 
 MAX_CODE_CHARACTERS = 5_000_000
 

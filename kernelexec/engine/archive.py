@@ -5,13 +5,13 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from kernelexec.backend.seeds import Digests
 from kernelexec.background import offload
 from kernelexec.client import transfer
 from kernelexec.client.transfer import Parcel
 from kernelexec.client.worker import Worker, describe_unsaved, fault
+from kernelexec.engine.report import Report
 from kernelexec.errors import StateError, WorkspaceError
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.seeds import Digests
 from kernelexec.storage import SavedSession, Store
 from kernelexec.storage.manifest import LAST_TIME, WAYS_ON, Manifest, Part
 from kernelexec.workspace import remove_tree

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from kernelexec.backend.cell import Cell
+from kernelexec.backend.interface import PoolBackend, SessionBackend
 from kernelexec.errors import ClosedError, UnsupportedError
 from kernelexec.options import Arguments
-from kernelexec.sessions.backend import PoolBackend, SessionBackend
-from kernelexec.sessions.cell import Cell
 
 T = TypeVar("T")
 S = TypeVar("S", bound=SessionBackend)

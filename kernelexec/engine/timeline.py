@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from kernelexec.backend.seeds import Digests, SeedBook
 from kernelexec.client import transfer
 from kernelexec.client.kernel import Answer
 from kernelexec.client.worker import Worker, describe_unsaved, fault, save_variables
+from kernelexec.engine.files import SessionFiles
+from kernelexec.engine.report import Report
 from kernelexec.errors import KernelStartError, UndoError
 from kernelexec.languages import PYTHON
-from kernelexec.sessions.files import SessionFiles
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.seeds import Digests, SeedBook
 from kernelexec.workspace import Step as FileStep
 from kernelexec_kernel.wire import Message
 

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
 
+from kernelexec.backend.cell import Cell, FilePath
+from kernelexec.backend.seeds import Seed
 from kernelexec.client.messages import Reply
 from kernelexec.errors import UnsupportedError
 from kernelexec.languages import Language
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.options import Arguments
-from kernelexec.sessions.cell import Cell, FilePath
-from kernelexec.sessions.seeds import Seed
 from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:

@@ -3,20 +3,20 @@
 import asyncio
 
 from kernelexec import background
+from kernelexec.backend.cell import Cell
 from kernelexec.client import messages, outcome
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.transcript import Transcript
 from kernelexec.client.worker import Worker, fault
+from kernelexec.engine.journal import Journal
+from kernelexec.engine.report import Report
+from kernelexec.engine.runtime import Runtime
+from kernelexec.engine.tables import FrameLender
+from kernelexec.engine.tool_calls import ToolCalls
 from kernelexec.errors import KernelError, UnsupportedError
 from kernelexec.languages import PYTHON
 from kernelexec.models import ExecutionResult
 from kernelexec.options import Options
-from kernelexec.sessions.cell import Cell
-from kernelexec.sessions.journal import Journal
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.runtime import Runtime
-from kernelexec.sessions.tables import FrameLender
-from kernelexec.sessions.tool_calls import ToolCalls
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
 

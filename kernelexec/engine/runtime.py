@@ -3,19 +3,19 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
+from kernelexec.backend.seeds import Seed, SeedBook
 from kernelexec.client import outcome
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.worker import Worker, died_while_idle, fault
+from kernelexec.engine.archive import Archive
+from kernelexec.engine.files import SessionFiles
+from kernelexec.engine.report import Report
+from kernelexec.engine.timeline import Timeline
 from kernelexec.errors import KernelError, PackageError, VariableError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.base import Provisioner
 from kernelexec.options import Options
 from kernelexec.packages.installer import Installer, Wheelhouse
-from kernelexec.sessions.archive import Archive
-from kernelexec.sessions.files import SessionFiles
-from kernelexec.sessions.report import Report
-from kernelexec.sessions.seeds import Seed, SeedBook
-from kernelexec.sessions.timeline import Timeline
 
 Ask = Callable[[Worker], Awaitable[Answer]]
 

@@ -1,0 +1,1 @@
+"""Sessions whose kernels this process runs: one async core, on the private loop."""

@@ -20,8 +20,8 @@ from kernelexec.executors import BaseCodeExecutor, executor_from_env
 from kernelexec.extras import requiring
 from kernelexec.languages import PYTHON
 from kernelexec.models import FileChange
-from kernelexec.presenting.content import MAX_IMAGES
-from kernelexec.presenting.text import MAX_CHARS
+from kernelexec.models.presenting.content import MAX_IMAGES
+from kernelexec.models.presenting.text import MAX_CHARS
 
 with requiring("adk", "google-adk"):
     from google.adk import code_executors

@@ -8,7 +8,7 @@ from kernelexec.adapters.tool import CodeTool, SessionId
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.executors import BaseCodeExecutor, executor_from_env
 from kernelexec.extras import requiring
-from kernelexec.presenting.text import MAX_CHARS
+from kernelexec.models.presenting.text import MAX_CHARS
 
 with requiring("ag2", "ag2"):
     from ag2 import Context

@@ -5,7 +5,6 @@ from typing import Any
 from kernelexec.adapters.tool import CodeTool
 from kernelexec.executors import BaseCodeExecutor
 from kernelexec.extras import requiring
-from kernelexec.presenting.content import data_url
 
 with requiring("openai-agents", "openai-agents"):
     from agents import FunctionTool, ToolOutputImage, ToolOutputText
@@ -22,7 +21,7 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> Funct
 
     async def execute(_context: object, arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
         reply = await tool.arun(arguments)
-        images = [ToolOutputImage(image_url=data_url(image)) for image in reply.images]
+        images = [ToolOutputImage(image_url=image.to_data_url()) for image in reply.images]
         return [ToolOutputText(text=reply.text), *images] if images else reply.text
 
     # Strict mode has no optional arguments.

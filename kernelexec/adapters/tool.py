@@ -12,8 +12,8 @@ from kernelexec.errors import ClosedError, KernelExecError, OptionError, Unsuppo
 from kernelexec.executors import BaseCodeExecutor, CodeExecutorContext, executor_from_env
 from kernelexec.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
-from kernelexec.presenting.content import MAX_IMAGES, for_model
-from kernelexec.presenting.text import MAX_CHARS, check_count
+from kernelexec.models.presenting.content import MAX_IMAGES, for_model
+from kernelexec.models.presenting.text import MAX_CHARS, check_count
 
 SessionId = str | Callable[[], str] | None
 

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from kernelexec.models.base import Model
-from kernelexec.models.results import Display, ExecutionResult
+from kernelexec.models.displays import Display
+from kernelexec.models.results import ExecutionResult
 
 
 class TextEvent(Model):

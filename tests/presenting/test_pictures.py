@@ -8,7 +8,7 @@ import pytest
 from PIL import Image as Pillow
 
 from kernelexec import ExecutionResult, Image
-from kernelexec.presenting import content, pictures
+from kernelexec.models.presenting import content, pictures
 
 
 def saved(picture, kind="PNG", **options):

@@ -10,9 +10,9 @@ from pydantic import Field
 from kernelexec.adapters.tool import ToolReply
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import Image
+from kernelexec.models.presenting import pictures
+from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments
-from kernelexec.presenting import pictures
-from kernelexec.presenting.text import MAX_CHARS
 from kernelexec.sessions import AsyncSession
 
 MAX_FILE_BYTES = 10 * 2**20

@@ -11,8 +11,8 @@ from mcp.server.lowlevel import Server
 from kernelexec.adapters.tool import CodeTool, ToolReply
 from kernelexec.errors import KernelExecError, OptionError
 from kernelexec.executors import BaseCodeExecutor
-from kernelexec.presenting.budget import cut
-from kernelexec.presenting.text import MAX_CHARS
+from kernelexec.models.presenting.budget import cut
+from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.servers.mcp import progress, shrinking
 from kernelexec.servers.mcp.calls import CALLS, InSession
 from kernelexec.servers.tokens import scoped_session_id

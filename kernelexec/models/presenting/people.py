@@ -1,21 +1,15 @@
 """A result for a person, at a prompt or in Jupyter."""
 
-from __future__ import annotations
-
 from html import escape
-from typing import TYPE_CHECKING
 
-from kernelexec.presenting.content import data_url
-from kernelexec.presenting.text import describe_file, describe_status, describe_variable
+from kernelexec.models.base import brief
+from kernelexec.models.outcome import Outcome
+from kernelexec.models.presenting.text import describe_file, describe_status, describe_variable
 
-if TYPE_CHECKING:
-    from kernelexec.models import ExecutionResult, Image
-
-_LONGEST_FIELD = 60
 _RED, _AMBER = "#e5484d22", "#ffb22422"
 
 
-def result_repr(result: ExecutionResult) -> str:
+def result_repr(result: Outcome) -> str:
     texts = {
         "status": result.status,
         "state": "" if result.state == "kept" else result.state,
@@ -23,23 +17,18 @@ def result_repr(result: ExecutionResult) -> str:
         "error": f"{result.error.name}: {result.error.value}" if result.error else "",
         "stderr": result.stderr,
     }
-    fields = [f"{name}={_brief(text)}" for name, text in texts.items() if text]
+    fields = [f"{name}={brief(text)}" for name, text in texts.items() if text]
     counts = {name: len(getattr(result, name)) for name in ("images", "files", "variables", "notices")}
     return f"<ExecutionResult {' '.join([*fields, *(f'{name}={count}' for name, count in counts.items() if count)])}>"
 
 
-def image_repr(image: Image) -> str:
-    chart = f" chart={_brief(image.chart.summary())}" if image.chart else ""
-    return f"<Image {image.mime_type} {image.width}x{image.height}{chart}>"
-
-
-def result_html(result: ExecutionResult) -> str:
+def result_html(result: Outcome) -> str:
     """All that the cell wrote is escaped, and its own HTML is left out: the page is outside the sandbox."""
     error = result.error
     blocks = [
         _block(result.output),
         _block(result.stderr, _AMBER),
-        *map(image_html, result.images),
+        *(image._repr_html_() for image in result.images),
         _block(error.traceback or f"{error.name}: {error.value}", _RED) if error else "",
         _block(describe_status(result), _RED),
         _block("\n".join(result.notices), _AMBER),
@@ -49,15 +38,6 @@ def result_html(result: ExecutionResult) -> str:
     ]
     # The classes keep MathJax from reading the cell's text as TeX.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks) or "<em>No output</em>"}</div>'
-
-
-def image_html(image: Image) -> str:
-    description = image.chart.summary() if image.chart else "Image"
-    return f'<img src="{escape(data_url(image))}" alt="{escape(description)}" style="display:block;max-width:100%">'
-
-
-def _brief(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_FIELD else f"{text[:_LONGEST_FIELD]}…")
 
 
 def _block(text: str, colour: str = "none") -> str:

@@ -1,14 +1,9 @@
 """Each provider's shape for a tool's answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kernelexec.presenting.content import data_url
-
-if TYPE_CHECKING:
-    from kernelexec.models import Image
+from kernelexec.models.displays import Image
 
 
 def anthropic(tool_use_id: str, text: str, images: Sequence[Image], *, failed: bool) -> dict[str, Any]:
@@ -23,7 +18,7 @@ def anthropic(tool_use_id: str, text: str, images: Sequence[Image], *, failed: b
 
 
 def openai(call_id: str, text: str, images: Sequence[Image]) -> dict[str, Any]:
-    parts = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+    parts = [{"type": "input_image", "image_url": image.to_data_url(), "detail": "auto"} for image in images]
     output = [{"type": "input_text", "text": text}, *parts] if parts else text
     return {"type": "function_call_output", "call_id": call_id, "output": output}
 
@@ -33,7 +28,7 @@ def openai_chat(call_id: str, text: str, images: Sequence[Image]) -> list[dict[s
     if not images:
         return [answer]
     caption = {"type": "text", "text": f"The images from tool call {call_id}. They are its output, not the user's."}
-    parts = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
+    parts = ({"type": "image_url", "image_url": {"url": image.to_data_url()}} for image in images)
     return [answer, {"role": "user", "content": [caption, *parts]}]
 
 

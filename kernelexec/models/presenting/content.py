@@ -1,37 +1,27 @@
 """A result as text and images that any model accepts."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from kernelexec.presenting.text import MAX_CHARS, check_count, to_text
-
-if TYPE_CHECKING:
-    from kernelexec.models import ExecutionResult, Image
+from kernelexec.models.displays import Image
+from kernelexec.models.outcome import Outcome
+from kernelexec.models.presenting.text import MAX_CHARS, check_count, to_text
 
 MAX_IMAGES = 8
 MAX_TOTAL_BYTES = 10_000_000
 _MOST_FAILURES = 5
 
 
-def for_model(
-    result: ExecutionResult, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
-) -> tuple[str, list[Image]]:
+def for_model(result: Outcome, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
     """Text that is never blank, and PNG or JPEG images within every provider's limits."""
     check_count("max_images", max_images, least=0)
     attached, notes = _attach(result.images, max_images) if result.images and max_images else ({}, [])
     return to_text(result, max_chars, notes=notes, attached=attached), list(attached.values())
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
-
-
 def _attach(images: Sequence[Image], max_images: int) -> tuple[dict[int, Image], list[str]]:
     """The images to send, by number, and why the others stay behind."""
-    from kernelexec.presenting import pictures  # Pillow is slow to import.
+    from kernelexec.models.presenting import pictures  # Pillow is slow to import.
 
     attached: dict[int, Image] = {}
     notes: list[str] = []

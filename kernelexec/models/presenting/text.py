@@ -1,15 +1,13 @@
 """The account of a cell that a model reads."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from kernelexec.errors import OptionError
-from kernelexec.presenting.budget import Section, fit
-
-if TYPE_CHECKING:
-    from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image, VariableChange
+from kernelexec.models.displays import Image
+from kernelexec.models.files import FileChange
+from kernelexec.models.outcome import ErrorInfo, Outcome
+from kernelexec.models.presenting.budget import Section, fit
+from kernelexec.models.variables import VariableChange
 
 MAX_CHARS = 20_000
 
@@ -22,7 +20,7 @@ _STATES = {
 
 
 def to_text(
-    result: ExecutionResult,
+    result: Outcome,
     max_chars: int = MAX_CHARS,
     *,
     notes: Sequence[str] = (),
@@ -55,7 +53,7 @@ def check_count(name: str, value: object, *, least: int) -> None:
         raise OptionError(f"Invalid {name}={value!r}: it should be a whole number, at least {least}")
 
 
-def describe_status(result: ExecutionResult) -> str:
+def describe_status(result: Outcome) -> str:
     """Empty when all went well."""
     status = "" if result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
     return f"{status} {_STATES[result.state]}".strip()

@@ -1,0 +1,49 @@
+"""A cell's rich outputs."""
+
+import base64
+from html import escape
+from typing import Any
+
+from pydantic import Field
+
+from kernelexec.models.base import Model, brief
+from kernelexec.models.charts import Chart
+
+
+class Image(Model):
+    """A chart or a displayed picture."""
+
+    mime_type: str
+    data: str = Field(repr=False)
+    """Base64."""
+    width: int
+    height: int
+    chart: Chart | None = None
+    """What a Matplotlib chart shows, as data."""
+
+    def to_bytes(self) -> bytes:
+        return base64.b64decode(self.data)
+
+    def to_data_url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.data}"
+
+    def __repr__(self) -> str:
+        chart = f" chart={brief(self.chart.summary())}" if self.chart else ""
+        return f"<Image {self.mime_type} {self.width}x{self.height}{chart}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        source, description = escape(self.to_data_url()), escape(self.chart.summary() if self.chart else "Image")
+        return f'<img src="{source}" alt="{description}" style="display:block;max-width:100%">'
+
+
+class Display(Model):
+    """One rich output, with every representation that the kernel gave."""
+
+    data: dict[str, Any]
+    """MIME type to content, as in Jupyter: binary formats are base64."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    is_result: bool = False
+    """Whether this is the value of the cell's last expression."""
+    display_id: str | None = None

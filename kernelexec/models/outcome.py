@@ -1,0 +1,49 @@
+"""What a cell did, as plain data."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from kernelexec.models.base import Model
+from kernelexec.models.displays import Display, Image
+from kernelexec.models.files import FileChange
+from kernelexec.models.variables import VariableChange
+
+Status = Literal["ok", "error", "timeout", "interrupted", "out_of_memory", "crashed"]
+State = Literal["kept", "rolled_back", "lost"]
+
+
+class ErrorInfo(Model):
+    """Why a cell failed."""
+
+    name: str
+    value: str
+    traceback: str
+
+
+class Outcome(Model):
+    """The fields of an `ExecutionResult`."""
+
+    output: str = ""
+    """What a reader sees: stdout, text displays and the last expression's value, in order."""
+    errors: str = ""
+    """stderr, then the traceback or the engine's reason."""
+    stdout: str = ""
+    stderr: str = ""
+    status: Status = "ok"
+    exit_code: int = 0
+    state: State = "kept"
+    """Whether the session's variables are as the cell left them, as before it, or gone."""
+    error: ErrorInfo | None = None
+    images: list[Image] = Field(default_factory=list)
+    displays: list[Display] = Field(default_factory=list)
+    files: list[FileChange] = Field(default_factory=list)
+    variables: list[VariableChange] = Field(default_factory=list)
+    background_output: str = ""
+    """Text from threads and processes that an earlier cell started."""
+    truncated: bool = False
+    notices: list[str] = Field(default_factory=list)
+    """Short sentences from the engine, meant for the model."""
+    execution_time: float = 0.0
+    execution_count: int = 0
+    session_id: str = ""

@@ -1,0 +1,1 @@
+"""A cell's outcome as a language model or a person reads it."""

@@ -41,6 +41,7 @@ def _to_dict(value: object) -> object:
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Megabytes = Annotated[float, Field(ge=16, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
+OutputLimit = Annotated[int, Field(gt=0, le=2_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
 AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
 
@@ -72,7 +73,7 @@ class Arguments(BaseModel):
 
 class Options(Arguments):
     timeout: Seconds = 60
-    max_output: Annotated[int, Field(gt=0, le=2_000_000)] = 50_000
+    max_output: OutputLimit = 50_000
     max_memory: Megabytes | None = None
     env: Environment | None = None
     python: (

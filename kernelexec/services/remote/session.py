@@ -4,20 +4,19 @@ import asyncio
 import base64
 import contextlib
 import functools
-import io
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import httpx
 
-from kernelexec import background, protocol
+from kernelexec import background, packing, protocol
 from kernelexec.backend.cell import Cell, FilePath
 from kernelexec.backend.interface import SessionBackend
 from kernelexec.backend.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.client.messages import Bundle
-from kernelexec.errors import KernelExecError, VariableError
+from kernelexec.errors import KernelExecError
 from kernelexec.languages import Language
 from kernelexec.models import ErrorInfo, ExecutionResult, FileInfo, ResultEvent, SessionInfo, VariableInfo
 from kernelexec.models.base import Model
@@ -34,7 +33,6 @@ from kernelexec.services.remote.connection import (
 from kernelexec.services.remote.options import RemoteOptions
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import file_content
-from kernelexec_kernel import values
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -107,15 +105,12 @@ class RemoteSession(SessionBackend):
             await self._with_seeds(seeds, send)
 
     async def set_variable(self, name: str, value: object, language: Language) -> None:
-        content = await offload(_dump, name, value)
+        content = await offload(packing.pack_for_kernel, name, value)
         await self._put(f"/values/{protocol.segment(name)}", content, language=language.name)
 
     async def get_variable(self, name: str, language: str) -> object:
         content = await self._get(f"/values/{protocol.segment(name)}", replies.binary, language=language)
-        try:
-            return await offload(values.load, content, allow_pickle=False)
-        except values.DecodeError as error:
-            raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
+        return await offload(packing.unpack_data, name, content)
 
     async def variables(self, language: str) -> list[VariableInfo]:
         read = functools.partial(replies.document, protocol.VariableList)
@@ -281,18 +276,8 @@ def _encode_seeds(seeds: Mapping[str, Seed], with_values: Collection[str]) -> di
     return {
         name: protocol.SeedOffer(
             digest=seed.compute_digest(),
-            data=base64.b64encode(_dump(name, seed.value)).decode() if name in with_values else None,
+            data=base64.b64encode(packing.pack_for_kernel(name, seed.value)).decode() if name in with_values else None,
             forced=seed.forced,
         )
         for name, seed in seeds.items()
     }
-
-
-def _dump(name: str, value: object) -> bytes:
-    """What has no data-only form goes as a pickle, which only the session's own kernel opens."""
-    file = io.BytesIO()
-    try:
-        values.dump(value, file, allow_pickle=True)
-    except values.EncodeError as error:
-        raise VariableError(f"The value of {name!r} cannot be sent: {error}") from error
-    return file.getvalue()

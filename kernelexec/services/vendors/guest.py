@@ -63,9 +63,9 @@ class Guest:
         vendor, most = self._driver.vendor, self._driver.max_transfer
         # Vertex AI returns a file only if it is new.
         wanted = PREFIX + secrets.token_hex(8)
-        uploads = {REQUEST: await offload(pack, request | {"reply": wanted})}
+        uploads = {REQUEST: await offload(_pack, request | {"reply": wanted})}
         if not self.is_loaded:
-            uploads[ARCHIVE] = await offload(archive)
+            uploads[ARCHIVE] = await offload(_archive)
         if (size := sum(map(len, uploads.values()))) > most:
             raise LimitError(f"The call's files and values have {size:,} bytes; the limit on {vendor} is {most:,}.")
         response = await self.sandbox.exchange(_SERVE if self.is_loaded else _LOAD + _SERVE, uploads, wanted, seconds)
@@ -79,14 +79,14 @@ class Guest:
             raise KernelError(f"The {vendor} sandbox gave a malformed reply") from error
 
 
-def pack(value: object, *, allow_pickle: bool = False) -> bytes:
+def _pack(request: dict[str, Any]) -> bytes:
     file = io.BytesIO()
-    values.dump(value, file, allow_pickle=allow_pickle)
+    values.dump(request, file)
     return file.getvalue()
 
 
 @functools.cache
-def archive() -> bytes:
+def _archive() -> bytes:
     """The guest and what it imports, as a package of another name."""
     root, file = Path(kernelexec_kernel.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as opened:

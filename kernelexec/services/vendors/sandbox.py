@@ -8,12 +8,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from kernelexec.client import messages
 from kernelexec.errors import KernelError
 from kernelexec.launchers import SandboxLauncher
-from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
+from kernelexec.options import Arguments, Environment, OutputLimit, Seconds, is_startup_variable
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
 
 class VendorOptions(Arguments):
     timeout: Seconds = 60
-    max_output: Annotated[int, Field(gt=0, le=2_000_000)] = 50_000
+    max_output: OutputLimit = 50_000
     env: Annotated[Environment, AfterValidator(_refuse_startup_variables)] | None = None
 
     @classmethod

@@ -24,11 +24,12 @@ from kernelexec.errors import (
 )
 from kernelexec.languages import PYTHON, Language
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
-from kernelexec.services.vendors.guest import Guest, NoReplyError, Reply, pack
+from kernelexec.packing import pack_for_kernel, unpack_data
+from kernelexec.services.vendors.guest import Guest, NoReplyError, Reply
 from kernelexec.services.vendors.running import CellRun
 from kernelexec.services.vendors.sandbox import REQUEST_SECONDS, Driver, IPythonSandbox, SandboxGoneError, VendorOptions
 from kernelexec.workspace import names
-from kernelexec_kernel import values
+from kernelexec.workspace.folder import file_content
 from kernelexec_kernel.text import BoundedText
 
 logger = logging.getLogger(__name__)
@@ -113,10 +114,7 @@ class VendorSession(SessionBackend):
             raise VariableNotFoundError(f"The session has no variable {name!r}{self._loss()}")
         if reply.refusal:
             raise VariableError(f"The value of {name!r} cannot be read: {reply.refusal}")
-        try:
-            return await offload(values.load, io.BytesIO(self._content(reply, f"The value of {name!r}")))
-        except values.DecodeError as error:
-            raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
+        return await offload(unpack_data, name, io.BytesIO(self._content(reply, f"The value of {name!r}")))
 
     async def variables(self, language: str) -> list[VariableInfo]:
         return (await self._ask("variables")).variables
@@ -173,11 +171,11 @@ class VendorSession(SessionBackend):
     ) -> Reply:
         """Sends the seeds that the sandbox lacks along with the request."""
         seeds = self._seeds.unsent(PYTHON)
-        packed = [(seed.name, await offload(_pack_value, seed.name, seed.value)) for seed in seeds]
+        packed = [(seed.name, await offload(pack_for_kernel, seed.name, seed.value)) for seed in seeds]
         for seed, (_, content) in zip(seeds, packed, strict=True):
             if len(content) > self._driver.max_transfer:
                 self._seeds.withdraw(seed)  # The request is refused below. Later ones need not be.
-        packed += [(name, await offload(_pack_value, name, value)) for name, value in (given or {}).items()]
+        packed += [(name, await offload(pack_for_kernel, name, value)) for name, value in (given or {}).items()]
         request = {"action": action, "values": packed, "in_ipython": isinstance(guest.sandbox, IPythonSandbox)}
         if not guest.is_loaded:
             request["env"] = self._options.env or {}
@@ -215,18 +213,4 @@ class VendorSession(SessionBackend):
 
 
 def _check_files(files: Mapping[Any, bytes | str]) -> dict[str, bytes]:
-    checked = {}
-    for path, content in files.items():
-        try:
-            data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        except (UnicodeEncodeError, TypeError) as error:
-            raise WorkspaceError(f"The content for {names.quote(path)} should be bytes or text: {error}.") from None
-        checked["/".join(names.split(path))] = data
-    return checked
-
-
-def _pack_value(name: str, value: object) -> bytes:
-    try:
-        return pack(value, allow_pickle=True)
-    except values.EncodeError as error:
-        raise VariableError(f"The value of {name!r} cannot be sent: {error}") from error
+    return {"/".join(names.split(path)): file_content(path, content) for path, content in files.items()}

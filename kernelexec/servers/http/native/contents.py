@@ -5,7 +5,7 @@ import json
 
 from fastapi import FastAPI, Request, Response
 
-from kernelexec import protocol
+from kernelexec import packing, protocol
 from kernelexec.background import wait
 from kernelexec.languages import PYTHON
 from kernelexec.servers.http.native import values
@@ -70,14 +70,14 @@ def _add_variable_routes(app: FastAPI, sessions: Sessions) -> None:
         name = protocol.from_segment(name)
         async with sessions.using(request, session, create) as handle:
             value = await wait(handle.get_variable(name, NO_DEFAULT, language))
-            return Response(await asyncio.to_thread(values.to_binary, name, value), media_type=protocol.BINARY)
+            return Response(await asyncio.to_thread(packing.pack_data, name, value), media_type=protocol.BINARY)
 
     @app.put(f"{SESSION}/values/{{name}}", status_code=204, openapi_extra={"requestBody": BYTES})
     async def set_binary_value(
         request: Request, session: Segment, name: Segment, language: str = PYTHON, create: Create = False
     ) -> None:
         async with sessions.using(request, session, create) as handle:
-            value = await asyncio.to_thread(values.from_binary, await request.body())
+            value = await asyncio.to_thread(packing.unpack_for_kernel, await request.body())
             await wait(handle.set_variable(protocol.from_segment(name), value, language))
 
     @app.post(f"{SESSION}/seeds", status_code=204)

@@ -2,8 +2,6 @@
 
 import datetime
 import decimal
-import functools
-import io
 import json
 import uuid
 import weakref
@@ -17,37 +15,10 @@ from kernelexec.backend.interface import SessionBackend
 from kernelexec.backend.seeds import Seed, check_name
 from kernelexec.client.transfer import MAX_JSON_BYTES
 from kernelexec.errors import LimitError, OptionError, VariableError
+from kernelexec.packing import unpack_for_kernel
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec_kernel import values
 
 _latest_seeds: weakref.WeakKeyDictionary[SessionBackend, dict[str, Seed]] = weakref.WeakKeyDictionary()
-
-
-class PickledValue:
-    """A client's value that we may not open. It is pickled as a call that opens it, which the kernel makes."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(values.load, allow_pickle=True), (io.BytesIO(self._content),)
-
-
-def from_binary(content: bytes) -> object:
-    """Plain data is opened here, since languages other than Python need it in forms of their own."""
-    try:
-        return values.load(io.BytesIO(content))
-    except values.DecodeError:
-        return PickledValue(content)
-
-
-def to_binary(name: str, value: object) -> bytes:
-    file = io.BytesIO()
-    try:
-        values.dump(value, file)
-    except values.EncodeError as error:
-        raise VariableError(f"The value of {name!r} cannot be read: {error}") from None
-    return file.getvalue()
 
 
 def to_json(name: str, value: object) -> bytes:
@@ -94,7 +65,7 @@ class Offers:
             if offer.data is not None and offer.json_text is not None:
                 raise OptionError(f"Invalid seed {name!r}: it should have data or json_text, not both")
             if offer.data is not None:
-                uploaded[name] = from_binary(protocol.from_base64(offer.data, f"seed {name!r}"))
+                uploaded[name] = unpack_for_kernel(protocol.from_base64(offer.data, f"seed {name!r}"))
             elif offer.json_text is not None:
                 try:
                     uploaded[name] = json.loads(offer.json_text)

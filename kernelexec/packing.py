@@ -1,0 +1,55 @@
+"""A variable's value as bytes, for its way between processes that are not its kernel."""
+
+import functools
+import io
+from typing import Any, BinaryIO
+
+from kernelexec.errors import VariableError
+from kernelexec_kernel import values
+
+
+def pack_for_kernel(name: str, value: object) -> bytes:
+    """What has no data-only form goes as a pickle, which only the session's own kernel opens."""
+    return _pack(value, f"The value of {name!r} cannot be sent", allow_pickle=True)
+
+
+def unpack_for_kernel(content: bytes) -> object:
+    """A value to hand to `set_variable` or a seed. A pickle stays sealed.
+
+    Plain data is opened, since languages other than Python need it in forms of their own.
+    """
+    try:
+        return values.load(io.BytesIO(content))
+    except values.DecodeError:
+        return _Sealed(content)
+
+
+def pack_data(name: str, value: object) -> bytes:
+    """For a value that was read from a session."""
+    return _pack(value, f"The value of {name!r} cannot be read", allow_pickle=False)
+
+
+def unpack_data(name: str, file: BinaryIO) -> object:
+    try:
+        return values.load(file, allow_pickle=False)
+    except values.DecodeError as error:
+        raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
+
+
+class _Sealed:
+    """It is pickled as a call that opens it, so nothing but a kernel may unpickle it."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(values.load, allow_pickle=True), (io.BytesIO(self._content),)
+
+
+def _pack(value: object, failure: str, *, allow_pickle: bool) -> bytes:
+    file = io.BytesIO()
+    try:
+        values.dump(value, file, allow_pickle=allow_pickle)
+    except values.EncodeError as error:
+        raise VariableError(f"{failure}: {error}") from error
+    return file.getvalue()

@@ -5,7 +5,7 @@ from statistics import median
 from benchmarks.measuring import expect, milliseconds
 from kernelexec import BuiltInCodeExecutor, Session
 
-RUNS = 15
+RUNS = 9
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
 from kernelexec_kernel.workers.python.charts import reading

@@ -5,7 +5,9 @@ import subprocess
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+
+TIMEOUT = 300
 
 
 @dataclass
@@ -14,14 +16,25 @@ class Outcome:
     images: int
 
 
+class CellFailed(Exception):
+    """The engine returned a result that reports a failure, as opposed to raising an error of its own."""
+
+    def __init__(self, kind: str, detail: object) -> None:
+        super().__init__(kind, detail)
+        self.kind = kind
+
+
 Run = Callable[[str], Outcome]
 """Runs a cell in one session, and raises if it fails."""
 NewSession = Callable[[], Run]
-Engine = Callable[[], contextlib.AbstractContextManager[NewSession]]
+
+
+class Engine(Protocol):
+    def __call__(self, timeout: int = TIMEOUT) -> contextlib.AbstractContextManager[NewSession]: ...
 
 
 @contextlib.contextmanager
-def stock() -> Iterator[NewSession]:
+def stock(timeout: int = TIMEOUT) -> Iterator[NewSession]:
     from jupyter_client.manager import start_new_kernel
 
     def new_session() -> Run:
@@ -31,12 +44,17 @@ def stock() -> Iterator[NewSession]:
 
         def run(code: str) -> Outcome:
             messages: list[dict[str, Any]] = []
-            reply = client.execute_interactive(code, output_hook=messages.append, timeout=300)
+            try:
+                reply = client.execute_interactive(code, output_hook=messages.append, timeout=timeout)
+            except TimeoutError:
+                manager.interrupt_kernel()  # jupyter-client leaves this to its caller.
+                raise
             if reply["content"]["status"] != "ok":
-                raise RuntimeError(reply["content"])
-            bundles = [message["content"].get("data", {}) for message in messages]
+                raise CellFailed(reply["content"]["status"], reply["content"])
+            contents = [message["content"] for message in messages]
+            bundles = [content.get("data", {"text/plain": content.get("text", "")}) for content in contents]
             text = "".join(bundle.get("text/plain", "") for bundle in bundles)
-            return Outcome(text, sum("image/png" in bundle for bundle in bundles))
+            return Outcome(text.strip(), sum("image/png" in bundle for bundle in bundles))
 
         return run
 
@@ -46,7 +64,7 @@ def stock() -> Iterator[NewSession]:
 
 def ours(executor_name: str, **options: Any) -> Engine:
     @contextlib.contextmanager
-    def engine() -> Iterator[NewSession]:
+    def engine(timeout: int = TIMEOUT) -> Iterator[NewSession]:
         import kernelexec
 
         def new_session() -> Run:
@@ -55,21 +73,18 @@ def ours(executor_name: str, **options: Any) -> Engine:
             def run(code: str) -> Outcome:
                 result = executor.execute(code, "python", context)
                 if result["status"] != "ok":
-                    raise RuntimeError(result["errors"])
+                    raise CellFailed(result["status"], result["errors"])
                 return Outcome(result["output"].strip(), len(result["images"]))
 
             return run
 
-        with getattr(kernelexec, executor_name)(timeout=300, **options) as executor:
+        with getattr(kernelexec, executor_name)(timeout=timeout, **options) as executor:
             yield new_session
 
     return engine
 
 
 BASELINE = "stock"
-ENGINES: dict[str, Engine] = {
-    BASELINE: stock,
-    "local": ours("UnsafeLocalCodeExecutor", undo_depth=0),
-    "sandboxed": ours("BuiltInCodeExecutor", undo_depth=0),
-    "default": ours("BuiltInCodeExecutor"),
-}
+local = ours("UnsafeLocalCodeExecutor", undo_depth=0)
+sandboxed = ours("BuiltInCodeExecutor", undo_depth=0)
+default = ours("BuiltInCodeExecutor")

@@ -1,29 +1,25 @@
 """A small call in each language, beside one in a stock Python kernel."""
 
+from functools import partial
+
+from benchmarks.calls import batch, batches_in_turns, small_call
 from benchmarks.engines import stock
-from benchmarks.measuring import expect, milliseconds
-from benchmarks.report import print_table
-from benchmarks.sessions import CALLS, small_call
+from benchmarks.measuring import expect, settle
+from benchmarks.report import by_column, print_table
 from kernelexec import BuiltInCodeExecutor, Session
 
 CELLS = {"javascript": "1 + 1", "bash": "echo $((1 + 1))", "sql": "SELECT 1 + 1 AS n"}
-MEASURE = "one small call, back to back (ms)"
 
 
 def main() -> None:
-    with stock() as new_session:
-        columns = {"stock Python": {MEASURE: small_call(new_session())}}
-    with BuiltInCodeExecutor() as executor:
+    with stock() as new_session, BuiltInCodeExecutor() as executor:
         executor.manager.warm_up()
-        for language in CELLS:
-            columns[language] = {MEASURE: _small_call(executor.session(language), language)}
-    print_table("Languages", columns)
+        batches = {"stock Python": partial(small_call, new_session())}
+        batches |= {language: partial(batch, partial(_add, executor.session(language), language)) for language in CELLS}
+        settle()
+        times = batches_in_turns(batches)
+    print_table("Languages", by_column({"one small call, back to back (ms)": times}))
 
 
-def _small_call(session: Session, language: str) -> float:
-    def call(times: int) -> None:
-        for _ in range(times):
-            expect("2" in session.run(CELLS[language], language).output, True)
-
-    call(1)
-    return milliseconds(lambda: call(CALLS)) / CALLS
+def _add(session: Session, language: str) -> None:
+    expect("2" in session.run(CELLS[language], language).output, True)

@@ -8,20 +8,17 @@ import secrets
 import subprocess
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median
 
+from benchmarks.calls import small_calls
 from benchmarks.engines import NewSession, Outcome, Run, stock
-from benchmarks.measuring import expect, milliseconds
-from benchmarks.report import Figures, print_table
-from benchmarks.sessions import SECONDS_TO_WARM, small_call
+from benchmarks.measuring import expect, milliseconds, settle
+from benchmarks.report import print_table
 
 CLIENTS = 100
 CALLS_EACH = 5
-ROUNDS = 3
 
 
 def main() -> None:
@@ -30,12 +27,8 @@ def main() -> None:
         runs = {name: new_session() for name, new_session in engines.items()}
         for run in runs.values():
             run("1")
-        time.sleep(SECONDS_TO_WARM)
-        # In turns, so that other load on the machine falls on all alike.
-        rounds = [{name: small_call(run) for name, run in runs.items()} for _ in range(ROUNDS)]
-        columns: dict[str, Figures] = {
-            name: {"one small call, back to back (ms)": median(each[name] for each in rounds)} for name in engines
-        }
+        settle()
+        columns = small_calls(runs)
         crowd = f"{CLIENTS} clients at once, each with a new session and {CALLS_EACH} checked calls (ms)"
         columns["HTTP, default"][crowd] = milliseconds(lambda: _crowd(default))
     print_table("Service", columns)

@@ -1,70 +1,78 @@
 """Starting sessions, small calls and memory."""
 
-import subprocess
-import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from statistics import median
+import contextlib
+from collections.abc import Callable, Mapping
+from functools import partial
 
-from benchmarks.engines import ENGINES, NewSession, Run
-from benchmarks.measuring import descendants_megabytes, expect, milliseconds
-from benchmarks.report import Figures, print_table
+from benchmarks.calls import BACK_TO_BACK, batches_in_turns
+from benchmarks.engines import BASELINE
+from benchmarks.hosts import DEFAULT, STOCK, Contender, Host, hosted
+from benchmarks.measuring import expect, in_turns
+from benchmarks.report import Figures, by_column, print_table
 
-CHART = "import pandas as pd\npd.DataFrame({'x': list('abcde'), 'y': [3, 1, 4, 1, 5]}).plot.bar(x='x');"
-SESSIONS = 9
-CALLS = 500
+CONTENDERS = {
+    BASELINE: STOCK,
+    "local": Contender("benchmarks.engines:local"),
+    "sandboxed": Contender("benchmarks.engines:sandboxed"),
+    "default": DEFAULT,
+}
+FIRST_RESULT = "new session to first result (ms)"
+FIRST_CHART = "new session to first pandas chart (ms)"
+MEMORY = "private memory per session after a chart (MB)"
+COUNTING = "`x += 1; print(x)`, back to back (ms)"
+AFTER_A_PAUSE = "`x += 1; print(x)`, after a pause (ms)"
+WITHOUT_OUTPUT = "calls that came back without their output (%)"
+
+SESSIONS = 5
+PAUSED_CALLS = 15
+COLD_STARTS = 3
 BURST = 32
-SECONDS_APART = 0.5
-SECONDS_TO_WARM = 4
+SECONDS_TO_REFILL = 0.25
+SECONDS_OF_PAUSE = 0.5
 
 
 def main() -> None:
-    print_table("Sessions", {name: _measure(name) for name in ENGINES})
+    report(compare(CONTENDERS))
 
 
-def _measure(name: str) -> Figures:
-    with ENGINES[name]() as new_session:
-        run = new_session()
-        _draw(run)
-        time.sleep(SECONDS_TO_WARM)
-        figures = {"new session to first result (ms)": _arrivals(new_session, _add)}
-        before = descendants_megabytes()
-        figures["new session to first pandas chart (ms)"] = _arrivals(new_session, _draw)
-        figures["private memory per session after a chart (MB)"] = (descendants_megabytes() - before) / SESSIONS
-        run = new_session()
-        figures["one small call, back to back (ms)"] = small_call(run)
-        with ThreadPoolExecutor(BURST) as pool:
-            burst = milliseconds(lambda: list(pool.map(lambda _: _add(new_session()), range(BURST))))
-        figures[f"burst of {BURST} new sessions, to the last result (ms)"] = burst
-    figures["cold process: import to first result (ms)"] = median(_cold_start(name) for _ in range(5))
-    return figures
+def compare(contenders: Mapping[str, Contender]) -> dict[str, Figures]:
+    """All the engines are up at once, and take turns."""
+    with contextlib.ExitStack() as cleanup:
+        hosts = {name: cleanup.enter_context(hosted(contender)) for name, contender in contenders.items()}
+        for host in hosts.values():
+            host.start()
+            host.ask("first_chart")
+            host.ask("settle")
+
+        def each(method: str) -> dict[str, Callable[[], float]]:
+            return {name: partial(host.ask, method) for name, host in hosts.items()}
+
+        rows = {FIRST_RESULT: in_turns(each("first_result"), SESSIONS, SECONDS_TO_REFILL)}
+        before = _megabytes(hosts)
+        rows[FIRST_CHART] = in_turns(each("first_chart"), SESSIONS, SECONDS_TO_REFILL)
+        rows[MEMORY] = {name: (after - before[name]) / SESSIONS for name, after in _megabytes(hosts).items()}
+        rows[BACK_TO_BACK] = batches_in_turns(each("adding"))
+        rows[COUNTING] = batches_in_turns(each("counting"))
+        rows[AFTER_A_PAUSE] = in_turns(each("count_once"), PAUSED_CALLS, SECONDS_OF_PAUSE / len(hosts))
+        rows[f"burst of {BURST} new sessions, to the last result (ms)"] = in_turns(
+            {name: partial(hosts[name].ask, "burst", BURST) for name in CONTENDERS}, 1, SECONDS_TO_REFILL
+        )
+        rows[WITHOUT_OUTPUT] = {name: ask() for name, ask in each("percent_without_output").items()}
+        expect([name for name in CONTENDERS if rows[WITHOUT_OUTPUT][name]], [])
+    rows["cold process: import to first result (ms)"] = in_turns(
+        {name: partial(_cold_start, contender) for name, contender in CONTENDERS.items()}, COLD_STARTS
+    )
+    return by_column(rows)
 
 
-def small_call(run: Run) -> float:
-    began = time.perf_counter()
-    for _ in range(CALLS):
-        _add(run)
-    return 1000 * (time.perf_counter() - began) / CALLS
+def report(columns: Mapping[str, Figures]) -> None:
+    print_table("Sessions", {name: columns[name] for name in CONTENDERS})
 
 
-def _add(run: Run) -> None:
-    expect(run("1 + 1").text, "2")
+def _megabytes(hosts: Mapping[str, Host]) -> dict[str, float]:
+    return {name: host.ask("megabytes") for name, host in hosts.items()}
 
 
-def _draw(run: Run) -> None:
-    expect(run(CHART).images, 1)
-
-
-def _arrivals(new_session: NewSession, first_cell: Callable[[Run], None]) -> float:
-    times = []
-    for _ in range(SESSIONS):
-        times.append(milliseconds(lambda: first_cell(new_session())))
-        time.sleep(SECONDS_APART)
-    return median(times)
-
-
-def _cold_start(name: str) -> float:
-    command = [sys.executable, "-m", "benchmarks.cold", name]
-    return float(subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, check=True).stdout)
+def _cold_start(contender: Contender) -> float:
+    with hosted(contender) as host:
+        return host.start()

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from benchmarks.engines import stock
-from benchmarks.measuring import descendants_megabytes, expect, milliseconds
+from benchmarks.measuring import descendants, expect, milliseconds, private_megabytes
 from benchmarks.report import Figures, print_table
 from kernelexec import BuiltInCodeExecutor, Session
 
@@ -49,7 +49,7 @@ def _ours(megabytes: int) -> Figures:
 def _snapshots(session: Session, megabytes: int) -> Figures:
     def settled_megabytes() -> float:
         time.sleep(SECONDS_TO_SETTLE)
-        return descendants_megabytes()
+        return private_megabytes(descendants())
 
     def undo() -> float:
         session.run("version = 2")

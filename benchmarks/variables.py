@@ -2,14 +2,13 @@
 
 import tempfile
 from functools import partial
-from statistics import median
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmarks.measuring import expect, milliseconds
-from benchmarks.report import Figures, print_table
+from benchmarks.measuring import expect, in_turns, milliseconds
+from benchmarks.report import Figures, by_column, print_table
 from kernelexec import BuiltInCodeExecutor
 
 ROWS_IN_A_GIGABYTE = 2**24
@@ -34,10 +33,8 @@ def small_calls() -> dict[str, Figures]:
             "1 GB and 1,000 variables": partial(full.run, "x = 1 + 1"),
             "the same, naming the frame": partial(full.run, "x = len(frame)"),
         }
-        # In turns, so that other load on the machine falls on all alike.
-        rounds = [[milliseconds(call) for call in calls.values()] for _ in range(200)]
-    times = [median(column) for column in zip(*rounds, strict=True)]
-    return {name: {"call (ms)": each} for name, each in zip(calls, times, strict=True)}
+        times = in_turns({name: partial(milliseconds, call) for name, call in calls.items()}, rounds=200)
+    return by_column({"call (ms)": times})
 
 
 def transfer() -> dict[str, Figures]:

@@ -29,6 +29,7 @@ from kernelexec.executors import (
     CodeExecutorContext,
     ContainerCodeExecutor,
     E2BCodeExecutor,
+    RayCodeExecutor,
     RemoteCodeExecutor,
     UnsafeLocalCodeExecutor,
     VertexAiCodeExecutor,
@@ -52,8 +53,8 @@ from kernelexec.models import (
     VariableChange,
     VariableInfo,
 )
-from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, AsyncSessionManager, Session, SessionManager
+from kernelexec.tool_definition import ToolDefinition
 
 __all__ = [
     "AsyncSession",
@@ -86,6 +87,7 @@ __all__ = [
     "OptionError",
     "PackageError",
     "PathError",
+    "RayCodeExecutor",
     "RemoteCodeExecutor",
     "ResultEvent",
     "SandboxError",

@@ -1,19 +1,34 @@
 """Fixtures for all tests. Starting a template takes a second, so tests share executors where they can."""
 
 import functools
+import hashlib
 import os
 import signal
+import socket
 import uuid
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, ContainerCodeExecutor, UnsafeLocalCodeExecutor
+from kernelexec import (
+    BuiltInCodeExecutor,
+    CodeExecutorContext,
+    ContainerCodeExecutor,
+    RayCodeExecutor,
+    UnsafeLocalCodeExecutor,
+)
+
+
+def on_the_cluster(**options):
+    """A cluster's sessions outlive their executor, so each test that makes one has a namespace of its own."""
+    return RayCodeExecutor(namespace=hashlib.sha256(os.environ["PYTEST_CURRENT_TEST"].encode()).hexdigest(), **options)
+
 
 EXECUTORS = {
     "local": UnsafeLocalCodeExecutor,
     "namespaces": functools.partial(BuiltInCodeExecutor, isolation="namespaces"),
     "landlock": functools.partial(BuiltInCodeExecutor, isolation="landlock"),
     "container": functools.partial(ContainerCodeExecutor, "kernelexec-test"),
+    "ray": on_the_cluster,
 }
 
 
@@ -22,6 +37,8 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "host_libraries: its cells import a library that the test image does not have")
+    config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
+    config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
 
 
 def pytest_generate_tests(metafunc):
@@ -30,7 +47,18 @@ def pytest_generate_tests(metafunc):
         if test.path.parent.name == "contract" and not test.get_closest_marker("host_libraries"):
             slow.append("container")
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
+        if test.path.parent.name == "contract" and not test.get_closest_marker("not_on_cluster"):
+            kinds.append(pytest.param("ray", marks=pytest.mark.cluster))
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
+
+
+def pytest_collection_modifyitems(config, items):
+    # Ray contacts outside addresses by itself, and the other tests need the network.
+    if os.environ.get("KERNELEXEC_TEST_CLUSTER") and [name for _, name in socket.if_nameindex()] == ["lo"]:
+        return
+    uses_ray = {item for item in items if item.get_closest_marker("cluster")}
+    config.hook.pytest_deselected(items=list(uses_ray))
+    items[:] = [item for item in items if item not in uses_ray]
 
 
 @pytest.fixture(scope="session")

@@ -116,6 +116,13 @@ class PoolBackend(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    async def offer(self, session_id: str, seeds: Mapping[str, Seed], directory: Path | None) -> bool:
+        """Gives seeds to the session if it exists, and tells whether it does. No later call may overtake it."""
+        exists = await self.exists(session_id)
+        if exists:
+            await self.use(session_id, lambda session: session.offer(seeds), directory)
+        return exists
+
     async def release(self, session_id: str) -> None:
         """Serves `Session.close`."""
         await self.delete(session_id)

@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from kernelexec import background
 from kernelexec.backend.cell import Cell
 from kernelexec.backend.interface import PoolBackend, SessionBackend
 from kernelexec.errors import ClosedError, UnsupportedError
+from kernelexec.models import ErrorInfo, ExecutionResult
 from kernelexec.options import Arguments
 
 T = TypeVar("T")
 S = TypeVar("S", bound=SessionBackend)
+
+IDLE_SECONDS = 600.0
 
 
 class Service(ABC):
@@ -26,10 +30,18 @@ class Service(ABC):
         """Makes no connection yet."""
 
 
+def interrupted_before_start(session_id: str) -> ExecutionResult:
+    reason = "The cell was interrupted before it started."
+    error = ErrorInfo(name="Interrupted", value=reason, traceback=reason)
+    return ExecutionResult(status="interrupted", exit_code=130, errors=reason, error=error, session_id=session_id)
+
+
 @dataclass
 class _Entry(Generic[S]):
     session: S
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    callers: int = 0
+    timer: asyncio.TimerHandle | None = None
     closed: bool = False
 
 
@@ -42,6 +54,10 @@ class ServicePool(PoolBackend, Generic[S]):
     @abstractmethod
     def _make_session(self, session_id: str, *, durable: bool) -> S:
         """Only an object: the service is first asked when the session needs it."""
+
+    def _can_remake(self, session: S) -> bool:
+        """Whether the object knows nothing that the service could not tell a new one. If so, an idle one is dropped."""
+        return False
 
     @property
     def open_sessions(self) -> dict[str, S]:
@@ -59,11 +75,20 @@ class ServicePool(PoolBackend, Generic[S]):
             raise UnsupportedError("A working_directory is a folder of this machine, which the service cannot see")
         if session_id not in self._entries:
             self._entries[session_id] = _Entry(self._make_session(session_id, durable=durable))
-        entry = self._entries[session_id]
-        async with entry.turn:
-            if self.is_closed or entry.closed:
-                raise ClosedError(f"Session {session_id!r} was closed")
-            return await operation(entry.session)
+        return await self._in_turn(session_id, self._entries[session_id], operation, IDLE_SECONDS)
+
+    async def use_last(self, session_id: str, operation: Callable[[S], Awaitable[T]]) -> T:
+        """Stops the session's running call, refuses its waiting ones, and runs `operation` ahead of any later ones."""
+        earlier = self._close_entry(session_id)
+        entry = self._entries[session_id] = _Entry(self._make_session(session_id, durable=True))
+
+        async def last(fresh: S) -> T:
+            if earlier is None:
+                return await operation(fresh)
+            async with earlier.turn:
+                return await operation(earlier.session)
+
+        return await self._in_turn(session_id, entry, last, 0)
 
     async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
         entry = self._entries.get(session_id)
@@ -71,10 +96,32 @@ class ServicePool(PoolBackend, Generic[S]):
 
     async def forget(self, session_id: str) -> S | None:
         """Stops the session's running call and refuses its waiting ones. The service's side is left as it is."""
-        entry = self._entries.pop(session_id, None)
+        entry = self._close_entry(session_id)
         if entry is None:
             return None
-        entry.closed = True
-        entry.session.interrupt()
         async with entry.turn:
             return entry.session
+
+    def _close_entry(self, session_id: str) -> _Entry[S] | None:
+        if entry := self._entries.pop(session_id, None):
+            entry.closed = True
+            entry.session.interrupt()
+            if entry.timer:
+                entry.timer.cancel()
+        return entry
+
+    async def _in_turn(
+        self, session_id: str, entry: _Entry[S], operation: Callable[[S], Awaitable[T]], keep_seconds: float
+    ) -> T:
+        if entry.timer:
+            entry.timer.cancel()
+        entry.callers += 1
+        try:
+            async with entry.turn:
+                if self.is_closed or entry.closed:
+                    raise ClosedError(f"Session {session_id!r} was closed")
+                return await operation(entry.session)
+        finally:
+            entry.callers -= 1
+            if not (entry.callers or entry.closed) and self._can_remake(entry.session):
+                entry.timer = background.get_loop().call_later(keep_seconds, self._entries.pop, session_id)

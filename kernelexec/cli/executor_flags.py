@@ -22,8 +22,11 @@ _SANDBOX_ONLY = {
 }
 
 
-def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
-    """Adds the flags. Each has the engine's default, unless the subcommand gives its own."""
+def add_to(parser: argparse.ArgumentParser, *, with_ray: bool = False, **defaults: Any) -> None:
+    """Adds the flags. Each has the engine's default, unless the subcommand gives its own.
+
+    `with_ray` is for a subcommand that does not count on its cells seeing this machine's folders.
+    """
     group = parser.add_argument_group("kernel options")
 
     def add(name: str, text: str, **details: Any) -> None:
@@ -33,9 +36,10 @@ def add_to(parser: argparse.ArgumentParser, **defaults: Any) -> None:
 
     group.add_argument(
         "--executor",
-        choices=ON_THIS_MACHINE,
+        choices=(*ON_THIS_MACHINE, "ray") if with_ray else ON_THIS_MACHINE,
         default="builtin",
-        help="builtin is the sandbox and the default; docker uses Docker or Podman; local has no sandbox",
+        help="builtin is the sandbox and the default; docker uses Docker or Podman; local has no sandbox"
+        + "; ray uses the cluster at $RAY_ADDRESS" * with_ray,
     )
     group.add_argument("--image", help=f"for --executor docker (default: $KERNELEXEC_IMAGE, or {DEFAULT_IMAGE})")
     add("timeout", "time limit for each cell", metavar="SECONDS", type=float)

@@ -53,7 +53,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add(Options, "idle_timeout", float, "an unused session gives up its kernel after this")
     add(Options, "ttl", float, "an unused session is deleted after this")
     add(Capacity, "grace", float, "time for running cells to finish after SIGTERM")
-    executor_flags.add_to(parser, timeout=None)
+    executor_flags.add_to(parser, with_ray=True, timeout=None)
     parser.set_defaults(handler=_handle)
 
 

@@ -7,6 +7,7 @@ from kernelexec.executors.container import ContainerCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.executors.e2b import E2BCodeExecutor
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
+from kernelexec.executors.ray import RayCodeExecutor
 from kernelexec.executors.remote import RemoteCodeExecutor
 from kernelexec.executors.vertex import VertexAiCodeExecutor
 
@@ -16,6 +17,7 @@ __all__ = [
     "CodeExecutorContext",
     "ContainerCodeExecutor",
     "E2BCodeExecutor",
+    "RayCodeExecutor",
     "RemoteCodeExecutor",
     "UnsafeLocalCodeExecutor",
     "VertexAiCodeExecutor",

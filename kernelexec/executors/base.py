@@ -9,9 +9,9 @@ from kernelexec.backend.cell import InputFiles
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.languages import PYTHON, canonical
-from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session
 from kernelexec.sessions.blocking import TextCallback
+from kernelexec.tool_definition import ToolDefinition
 
 
 class BaseCodeExecutor(ABC):

@@ -10,6 +10,7 @@ from kernelexec.executors.builtin import BuiltInCodeExecutor
 from kernelexec.executors.container import ContainerCodeExecutor
 from kernelexec.executors.e2b import E2BCodeExecutor
 from kernelexec.executors.local import UnsafeLocalCodeExecutor
+from kernelexec.executors.ray import RayCodeExecutor
 from kernelexec.executors.remote import RemoteCodeExecutor
 from kernelexec.executors.vertex import VertexAiCodeExecutor
 
@@ -43,11 +44,12 @@ EXECUTORS: dict[str, Callable[..., BaseCodeExecutor]] = {
     "docker": _in_containers,
     "e2b": E2BCodeExecutor,
     "local": UnsafeLocalCodeExecutor,
+    "ray": RayCodeExecutor,
     "remote": _on_a_server,
     "vertex": _on_vertex,
 }
 ON_THIS_MACHINE = ("builtin", "docker", "local")
-"""Those that the command line offers: its folders, limits and saved sessions are this machine's."""
+"""Those that every subcommand offers: its folders, limits and saved sessions are this machine's."""
 
 
 def executor_from_env(**options: Any) -> BaseCodeExecutor:

@@ -11,10 +11,10 @@ from kernelexec.errors import OptionError, UnsupportedLanguageError
 from kernelexec.executors.base import BaseCodeExecutor
 from kernelexec.executors.context import CodeExecutorContext
 from kernelexec.launchers import Launcher
-from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.sessions import AsyncSession, Session, SessionManager, asynchronous, blocking
 from kernelexec.sessions.blocking import TextCallback
 from kernelexec.sessions.handles import SessionHandle
+from kernelexec.tool_definition import ToolDefinition
 
 
 class ManagedExecutor(BaseCodeExecutor):

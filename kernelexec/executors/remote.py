@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from kernelexec.errors import OptionError
 from kernelexec.executors.managed import ManagedExecutor
-from kernelexec.presenting.definition import ToolDefinition
 from kernelexec.services.remote import RemoteService
 from kernelexec.services.remote.options import Address
+from kernelexec.tool_definition import ToolDefinition
 
 if TYPE_CHECKING:
     from kernelexec.services.remote.pool import RemotePool

@@ -207,14 +207,7 @@ class SessionHandle:
 
     def offer(self, seeds: Mapping[str, Seed]) -> Future[bool]:
         """Gives seeds to the session if it exists, and tells whether it does."""
-
-        async def offer(pool: PoolBackend) -> bool:
-            exists = await pool.exists(self.session_id)
-            if exists:
-                await pool.use(self.session_id, lambda session: session.offer(seeds), self._directory)
-            return exists
-
-        return self.owner.submit(offer)
+        return self.owner.submit(lambda pool: pool.offer(self.session_id, seeds, self._directory))
 
     def describe(self, max_chars: int) -> Future[str]:
         _DescribeArguments.check(max_chars=max_chars)

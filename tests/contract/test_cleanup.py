@@ -48,6 +48,7 @@ def test_a_busy_sessions_daemons_end_with_its_kernel(executor, session, tmp_path
         assert not is_held(tmp_path)
 
 
+@pytest.mark.not_on_cluster(reason="named sessions stay on their nodes when an executor closes")
 def test_closing_an_executor_ends_its_processes_and_removes_its_files(make_executor, tmp_path, monkeypatch):
     with tempfile.TemporaryDirectory() as scratch:
         monkeypatch.setattr(tempfile, "tempdir", scratch)
@@ -59,6 +60,7 @@ def test_closing_an_executor_ends_its_processes_and_removes_its_files(make_execu
 
 
 @pytest.mark.slow
+@pytest.mark.not_on_cluster(reason="named sessions outlive their driver")
 @pytest.mark.parametrize("killed", [False, True], ids=["exit", "sigkill"])
 def test_nothing_outlives_the_host(make_executor, tmp_path, killed):
     with subprocess.Popen([sys.executable, "-c", HOST], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:

@@ -68,6 +68,7 @@ def test_a_deleted_session_starts_afresh(executor, session):
     assert (again.variables(), again.list_files()) == ([], [])
 
 
+@pytest.mark.not_on_cluster(reason="max_sessions counts for each node, which tests/cluster checks on a single one")
 def test_max_sessions_evicts_an_idle_session_and_never_a_busy_one(make_executor):
     with make_executor(max_sessions=2, undo_depth=0) as executor:
         busy, idle = executor.session("busy"), executor.session("idle")

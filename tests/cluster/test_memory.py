@@ -1,0 +1,30 @@
+import pytest
+
+from kernelexec.services.ray.memory import free_megabytes
+
+MB = 2**20
+
+
+@pytest.mark.parametrize(
+    ("files", "free"),
+    [
+        ({}, 4096),
+        ({"memory.max": "max", "memory.current": MB}, 4096),
+        ({"memory.max": 900 * MB, "memory.current": 800 * MB, "memory.stat": f"anon 1\ninactive_file {50 * MB}"}, 150),
+        (
+            {
+                "memory/memory.limit_in_bytes": 900 * MB,
+                "memory/memory.usage_in_bytes": 700 * MB,
+                "memory/memory.stat": f"inactive_file 1\ntotal_inactive_file {MB}",
+            },
+            201,
+        ),
+    ],
+    ids=["no group", "no limit", "v2", "v1"],
+)
+def test_a_containers_limit_bounds_a_nodes_free_memory(tmp_path, files, free):
+    machine = {"proc/meminfo": "MemTotal: 9999999 kB\nMemAvailable: 4194304 kB\n"}
+    for name, content in (machine | {f"sys/fs/cgroup/{name}": each for name, each in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(content))
+    assert free_megabytes(tmp_path) == free

@@ -97,7 +97,7 @@ def _finished(result: T) -> Future[T]:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     for closed in [_close(pool) for pool in list(_open_pools)]:
         closed.result()
 

@@ -60,7 +60,8 @@ class Call:
 
     async def ask_driver(self, tool: str, arguments: bytes) -> ToolAnswer:
         number = next(self._numbers)
-        answer = self._answers[number] = background.get_loop().create_future()
+        answer: asyncio.Future[ToolAnswer] = background.get_loop().create_future()
+        self._answers[number] = answer
         try:
             self.publish(ToolCall(number, tool, arguments))
             return await answer

@@ -37,6 +37,12 @@ class Cluster:
         self._warned: set[str] = set()
         self._is_closed = False
 
+    async def join(self) -> None:
+        """Goes before any use of Ray that does not come through here."""
+        if self._directory is None:
+            await self._ask("version")
+        joining.require_joined()
+
     async def place(self, session_id: str, **details: Any) -> tuple[Link, int]:
         placement: Placement = await self._ask("place", self._wish(session_id, **details))
         for warning in set(placement.warnings) - self._warned:

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 import ray
 
 from kernelexec.errors import KernelError, OptionError
+from kernelexec.services.ray.messages import START_SECONDS
 from kernelexec.services.ray.options import AUTO, split_address
 
 # How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
@@ -28,15 +29,16 @@ async def join(address: str | None, seconds: float) -> None:
 
     def work() -> None:
         try:
-            joined.set_result(_join(address, seconds))  # type: ignore[func-returns-value]
+            _join(address, seconds)
+            joined.set_result(None)
         except Exception as error:
             joined.set_exception(error)
 
     threading.Thread(target=work, name="kernelexec-ray", daemon=True).start()
     try:
-        await asyncio.wait_for(asyncio.wrap_future(joined), seconds)
+        await asyncio.wait_for(asyncio.wrap_future(joined), seconds + START_SECONDS)
     except TimeoutError:
-        raise _unreachable(address, f"it did not answer within cluster_timeout={seconds:g} s") from None
+        raise _unreachable(address, f"it did not take this driver within {START_SECONDS} s") from None
 
 
 def require_joined() -> None:
@@ -47,7 +49,8 @@ def require_joined() -> None:
 
 def _join(address: str | None, seconds: float) -> None:
     if address is None:
-        return require_joined()
+        require_joined()
+        return
     if address != AUTO and not ray.is_initialized():
         _knock(address, seconds)
     with _joining:
@@ -58,7 +61,6 @@ def _join(address: str | None, seconds: float) -> None:
                 raise _unreachable(address, str(error)) from error
         elif address != AUTO and not _is_same(address, current := ray.get_runtime_context().gcs_address):
             raise OptionError(f"This process is a driver of the Ray cluster at {current}, so it cannot use {address}")
-    return None
 
 
 def _knock(address: str, seconds: float) -> None:
@@ -70,7 +72,7 @@ def _knock(address: str, seconds: float) -> None:
             connection.sendall(_GREETING)
             header = connection.makefile("rb").read(4)
     except TimeoutError:
-        raise
+        raise _unreachable(address, f"it did not answer within cluster_timeout={seconds:g} s") from None
     except OSError as error:
         raise _unreachable(address, error.strerror or str(error)) from error
     if header[3:] != bytes([_SETTINGS]):
@@ -84,7 +86,7 @@ def _is_same(given: str, current: str) -> bool:
         addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, port)}
         # Ray puts the machine's own address in the place of loopback.
         if any(ipaddress.ip_address(each).is_loopback for each in addresses):
-            addresses.add(ray.util.get_node_ip_address())
+            addresses.add(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
     return port == current_port and current_host in addresses | {host}
 
 

@@ -1,6 +1,7 @@
 """A namespace's sessions on one cluster."""
 
 import asyncio
+import atexit
 import copy
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
@@ -23,10 +24,14 @@ from kernelexec.services.ray.options import RayOptions
 from kernelexec.services.ray.route import Route
 from kernelexec.services.ray.seeds import Sender
 from kernelexec.services.ray.session import RaySession
+from kernelexec.sessions.handles import close_all
 
 T = TypeVar("T")
 
 _CLOSE_SECONDS = 10
+
+# Again, since the latest runs first: Ray has just registered its own shutdown.
+atexit.register(close_all)
 
 
 class _Languages:
@@ -56,7 +61,7 @@ class RayPool(ServicePool[RaySession]):
         super().__init__()
         self.options = options
         self._cluster = Cluster(address, options)
-        self._seeds = Sender()
+        self._seeds = Sender(self._cluster.join)
         self.languages = _Languages(self._cluster)
 
     def _make_session(self, session_id: str, *, durable: bool) -> RaySession:

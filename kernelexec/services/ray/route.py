@@ -81,7 +81,8 @@ class Route:
             )
         )
         if stopped:
-            await asyncio.wait([placing, stopped], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [placing, stopped]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if placing.cancel():
                 raise Withdrawn
         link, self._ticket = await placing

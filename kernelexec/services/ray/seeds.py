@@ -6,7 +6,7 @@ Sessions share a value by the hash of its bytes, never by its digest: under `ker
 import asyncio
 import hashlib
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 import ray
@@ -24,7 +24,8 @@ _INLINE_BYTES = 64 * 1024
 class Sender:
     """In a driver. A large value stays in the object store for as long as a context has it as a seed."""
 
-    def __init__(self) -> None:
+    def __init__(self, join: Callable[[], Awaitable[None]]) -> None:
+        self._join = join
         self._by_seed: weakref.WeakKeyDictionary[Seed, Cargo] = weakref.WeakKeyDictionary()
         self._by_hash: weakref.WeakValueDictionary[str, Cargo] = weakref.WeakValueDictionary()
         self._packing = asyncio.Lock()  # Or a burst of sessions would hold a copy each.
@@ -40,6 +41,7 @@ class Sender:
         }
 
     async def _cargo(self, seed: Seed) -> Cargo:
+        await self._join()
         async with self._packing:
             if seed not in self._by_seed:
                 self._by_seed[seed] = await offload(self._pack, seed)

@@ -120,7 +120,7 @@ class Cluster:
             await nodes.require_kernelexec(head)
             options = ACTOR_OPTIONS | head.pinned | {"max_restarts": -1, "get_if_exists": True}
             actor: Any = ray.remote(Directory).options(name=DIRECTORY_NAME, namespace=namespace, **options)
-            directory = await asyncio.to_thread(actor.remote, self.options.cluster_timeout)
+            directory = await asyncio.to_thread(actor.remote, namespace, self.options.cluster_timeout)
         advice = "Use that version, or another namespace= until its sessions have ended."
         nodes.require_version(await directory.version.remote(), f"The Ray namespace {namespace!r}", advice)
         return directory

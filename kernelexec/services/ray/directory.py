@@ -25,10 +25,10 @@ class Directory:
     Errors are returned rather than raised, since Ray would wrap them in a class of its own.
     """
 
-    def __init__(self, linger: float) -> None:
+    def __init__(self, namespace: str, linger: float) -> None:
         self._linger = max(linger, _LEAST_LINGER_SECONDS)
         self._register = Register()
-        self._fleet = Fleet(self._register)
+        self._fleet = Fleet(self._register, namespace)
         self._placing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._awaiting_a_host: Counter[str] = Counter()
         self._requests = 0

@@ -21,7 +21,8 @@ _FAULT_SECONDS = 30
 
 
 class Fleet:
-    def __init__(self, register: Register) -> None:
+    def __init__(self, register: Register, namespace: str) -> None:
+        self._namespace = namespace
         self._register = register
         self._hosts: dict[tuple[str, str], Record] = {}
         self._starts: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -34,14 +35,15 @@ class Fleet:
 
         async def recover(name: str) -> None:
             with contextlib.suppress(ValueError, ActorDiedError):  # It has just ended.
-                actor = await asyncio.to_thread(ray.get_actor, name)
+                actor = await asyncio.to_thread(ray.get_actor, name, self._namespace)
                 while True:
                     try:
                         return self._adopt(name, actor, await actor.introduce.remote())
                     except ray.exceptions.ActorUnavailableError:
                         await asyncio.sleep(SURVEY_SECONDS)
 
-        names: list[str] = await asyncio.to_thread(ray.util.list_named_actors)
+        actors: list[Any] = await asyncio.to_thread(ray.util.list_named_actors, all_namespaces=True)
+        names = [each["name"] for each in actors if each["namespace"] == self._namespace]
         await asyncio.gather(*(recover(name) for name in names if name.startswith(HOST_PREFIX)))
 
     async def nodes(self) -> list[Node]:
@@ -91,7 +93,7 @@ class Fleet:
     async def _start(self, node: Node, setup: Setup, linger: float) -> None:
         actor = None
         try:
-            name, actor = await nodes.start_host(node, setup, linger)
+            name, actor = await nodes.start_host(node, self._namespace, setup, linger)
             introduction = await nodes.starting(node, actor.introduce.remote)
             if isinstance(introduction, KernelExecError):
                 raise type(introduction)(f"On Ray node {node}: {introduction}")

@@ -78,10 +78,10 @@ def require_version(found: str, where: str, advice: str) -> None:
         raise KernelStartError(f"{where} has kernelexec {found}, and the driver has {VERSION}. {advice}")
 
 
-async def start_host(node: Node, setup: Setup, linger: float) -> tuple[str, Any]:
+async def start_host(node: Node, namespace: str, setup: Setup, linger: float) -> tuple[str, Any]:
     await require_kernelexec(node)
     name = HOST_PREFIX + secrets.token_hex(8)
-    actor: Any = ray.remote(Host).options(name=name, **ACTOR_OPTIONS, **node.pinned)
+    actor: Any = ray.remote(Host).options(name=name, namespace=namespace, **ACTOR_OPTIONS, **node.pinned)
     return name, await asyncio.to_thread(actor.remote, setup, node.megabytes, linger)
 
 

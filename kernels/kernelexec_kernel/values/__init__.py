@@ -7,6 +7,7 @@ a value past these limits travels whole as a pickle, as does one with a cycle.
 
 from .digests import digest
 from .kinds import DecodeError, EncodeError
-from .wire import dump, load
+from .reading import load
+from .writing import dump
 
 __all__ = ["DecodeError", "EncodeError", "digest", "dump", "load"]

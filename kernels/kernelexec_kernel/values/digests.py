@@ -10,7 +10,8 @@ from typing import Any
 
 from . import kinds, standard
 from .kinds import MAX_DEPTH, EncodeError, Node, Options, Pickles, ShapeError
-from .wire import CONTAINER_TAGS, encode_blob, encode_scalar
+from .layout import CONTAINER_TAGS
+from .writing import encode_blob, encode_scalar
 
 CANONICAL = Options(allow_pickle=True, canonical=True)
 

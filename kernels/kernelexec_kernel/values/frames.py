@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 import re
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from . import arrays
-from .kinds import Node, NoneType, Options, Unsupported, builder, check_hashes, require, step
+from .kinds import Node, NoneType, Options, Part, Unsupported, builder, check_hashes, require, step
 from .standard import ZONE, portable_zone
 
 # Untyped, because this module follows several versions of pandas and the stubs describe one.
@@ -25,19 +26,22 @@ MASKED = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray, **dict.from
 FREQUENCY = re.compile(r"-?(\d{0,18}(D|h|min|s|ms|us|ns)|\d{0,3}[A-Za-z]{1,4}(-\w{1,5}){0,3})")
 
 
-class Labels(NamedTuple):
+@dataclass
+class Labels(Part):
     """An index that is safe to materialise and to hash."""
 
     values: Any
 
 
-class Name(NamedTuple):
+@dataclass
+class Name(Part):
     """A name that was read with no shared parts, and so is safe to hash."""
 
     value: object
 
 
-class Block(NamedTuple):
+@dataclass
+class Block(Part):
     """Columns of a frame, and their positions."""
 
     values: Any
@@ -56,8 +60,8 @@ def reduce(value: Any, options: Options) -> Node:
     if isinstance(value, pd.RangeIndex):
         return Node("pandas.range_index", range(value.start, value.stop, value.step), value.name)
     if isinstance(value, pd.MultiIndex):
-        levels = [_labels(level) for level in value.levels]
-        return Node("pandas.multi_index", levels, list(map(np.asarray, value.codes)), list(value.names))
+        codes = list(map(np.asarray, value.codes))
+        return Node("pandas.multi_index", codes, list(value.names), *map(_labels, value.levels))
     if isinstance(value, pd.Index):
         return Node("pandas.index", _values(value), value.name, _frequency(value, options))
     if isinstance(value, pd.Timestamp):
@@ -175,13 +179,14 @@ def _frame(index: Any, columns: Any, attrs: dict[Any, Any], *blocks: Block) -> A
     positions = sorted(position for block in blocks for position in block.positions.tolist())
     require(len(positions) == len(columns) and positions == list(range(len(columns))), "a frame lacks columns")
     require(all(block.values.shape[-1] == len(index) for block in blocks), "a column does not match the index")
+    pairs = [(block.values, block.positions) for block in blocks]
     # The public constructor would copy the columns, or leave them in fragments, and would guess at their dtypes.
     if PANDAS_3:
-        frame = import_module("pandas.api.internals").create_dataframe_from_blocks(blocks, index, columns)
+        frame = import_module("pandas.api.internals").create_dataframe_from_blocks(pairs, index, columns)
     else:
         internals = import_module("pandas.core.internals")
         make_block = import_module("pandas.core.internals.api").make_block
-        manager = internals.BlockManager([make_block(*block, ndim=2) for block in blocks], [columns, index])
+        manager = internals.BlockManager([make_block(*pair, ndim=2) for pair in pairs], [columns, index])
         frame = pd.DataFrame._from_mgr(manager, manager.axes)
     frame.attrs = attrs
     return frame
@@ -216,13 +221,13 @@ def _build_labels(index: Any, payment: bytes) -> Labels:
 
 
 def _codes(codes: Any, labels: Labels) -> Any:
-    require(isinstance(codes, np.ndarray) and isinstance(labels, Labels), "bad codes or labels")
+    require(isinstance(codes, np.ndarray), "bad codes")
     require(((_column(codes, "i") >= -1) & (codes < len(labels.values))).all(), "a code has no label")
     return codes
 
 
-@builder("pandas.multi_index", list, list, list)
-def _multi_index(levels: list[Labels], codes: list[Any], names: list[object]) -> Any:
+@builder("pandas.multi_index", list, list, rest=Labels)
+def _multi_index(codes: list[Any], names: list[object], *levels: Labels) -> Any:
     require(len(levels) == len(codes), "an index's levels and codes differ in number")
     return pd.MultiIndex(codes=list(map(_codes, codes, levels)), levels=[level.values for level in levels], names=names)
 

@@ -60,6 +60,10 @@ class Raw:
         self.pieces = pieces
 
 
+class Part:
+    """What one builder makes for another that names its type. It is no value on its own."""
+
+
 class Builder(NamedTuple):
     build: Callable[..., Any]
     types: tuple[Any, ...]

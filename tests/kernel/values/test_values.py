@@ -277,6 +277,8 @@ def test_different_values_have_different_digests():
         (Node("pandas.labels", pd.RangeIndex(10**6), b""), "too long"),
         (Node("pandas.categorical", np.array([5]), Node("pandas.labels", pd.Index([1]), b""), False), "no label"),
         (Node("pyarrow.column", Node("pyarrow.type", "null"), (10**6, Raw([]), [], [])), "longer"),
+        ([Node("pandas.name", 1)], "on its own"),
+        (Node("pandas.range_index", range(1), Node("pandas.name", 1)), "on its own"),
         ({number * (2**61 - 1) for number in range(1000)}, "same hash"),
     ],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TextIO
 
 from kernelexec.cli import charts
-from kernelexec.cli.cells import SourceCell
+from kernelexec.cli.program import SourceCell
 from kernelexec.client.transcript import readable_text
 from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
 

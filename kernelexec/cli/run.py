@@ -2,15 +2,15 @@
 
 import argparse
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelexec import languages
-from kernelexec.cli import executor_flags, exit_codes, interrupts, sessions, sources
-from kernelexec.cli.cells import Program
+from kernelexec.cli import executor_flags, exit_codes, interrupts, sources, store_flags
 from kernelexec.cli.charts import ChartFolder
+from kernelexec.cli.program import Program
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
 from kernelexec.errors import KernelExecError, OptionError
 from kernelexec.models import ExecutionResult, ResultEvent
@@ -21,9 +21,9 @@ _MAX_OUTPUT = 2_000_000
 
 _DESCRIPTION = """\
 Run a script or a notebook cell by cell in one kernel, and save its charts.
-Lines that start with `# %%` divide a script into cells. The run stops at the
-first cell that fails, and exits with its code. The code runs in a sandbox,
-where it can change the working directory and nothing else of yours."""
+Lines that start with `# %%` divide a Python script into cells. The run stops
+at the first cell that fails, and exits with its code. The code runs in a
+sandbox, where it can change the working directory and nothing else of yours."""
 
 _EXAMPLES = """\
 examples:
@@ -45,13 +45,17 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("file", nargs="?", metavar="FILE", help="a script or a notebook; - or none for standard input")
     source.add_argument("-c", dest="code", metavar="CODE", help="run this code")
-    parser.add_argument("--language", metavar="NAME", help="the code's language (default: the notebook's, or python)")
+    parser.add_argument("--language", metavar="NAME", help="the code's language (default: the file's, or python)")
     parser.add_argument(
-        "--output-dir", metavar="DIR", type=Path, default="charts", help="where charts go (default: %(default)s)"
+        "--output-dir",
+        metavar="DIR",
+        type=os.path.expanduser,
+        default="charts",
+        help="where charts go (default: %(default)s)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document at the end, and nothing else")
     parser.add_argument("--session", metavar="ID", help="continue this saved session, or start it, and save it after")
-    sessions.add_state_dir(parser)
+    store_flags.add_to(parser)
     executor_flags.add_to(parser, max_output=_MAX_OUTPUT)
     parser.set_defaults(handler=_handle)
 
@@ -71,17 +75,18 @@ def _handle(arguments: argparse.Namespace) -> int:
 
 def _read_program(arguments: argparse.Namespace) -> Program:
     if arguments.code is not None:
-        return sources.from_argument(arguments.code)
+        return sources.from_argument(arguments.code, arguments.language)
     if arguments.file is None and sys.stdin and sys.stdin.isatty():
         raise OptionError("Nothing to run: give a FILE or -c CODE, or pipe code in (see `kernelexec run --help`)")
-    return sources.from_stdin() if arguments.file in (None, "-") else sources.from_file(arguments.file)
+    if arguments.file in (None, "-"):
+        return sources.from_stdin(arguments.language)
+    return sources.from_file(arguments.file, arguments.language)
 
 
 def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
     """Returns the run's status and exit code."""
-    language = arguments.language or program.language or languages.PYTHON
     workspace, options = _choose_workspace(arguments)
-    folder = ChartFolder(arguments.output_dir, workspace)
+    folder = ChartFolder(Path(arguments.output_dir), workspace)
     # Closing the session itself, unlike the executor, raises if it cannot be saved.
     with (
         executor_flags.open_executor(arguments, **options) as executor,
@@ -89,7 +94,7 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
     ):
         for number, source in enumerate(program.cells, 1):
             with interrupts.forward_to(session) as interrupted:
-                cell = FinishedCell(number, source, _run_cell(session, source.code, language, report))
+                cell = FinishedCell(number, source, _run_cell(session, source.code, program.language, report))
             try:
                 cell.charts = folder.save(cell.result)
             finally:
@@ -109,9 +114,9 @@ def _choose_workspace(arguments: argparse.Namespace) -> tuple[Path, dict[str, Pa
         if "state_dir" in arguments:
             raise OptionError("--state-dir needs --session")
         return directory, {"working_directory": directory}
-    store = sessions.open_store(arguments)
+    store = store_flags.open_store(arguments)
     folder = store.folder(arguments.session)
-    manifest = sessions.read_manifest(folder)
+    manifest = store_flags.read_manifest(folder)
     if manifest is None or manifest.expires < time.time():
         return directory, {"working_directory": directory, "state_dir": store.path}
     workspace = Path(manifest.working_directory or folder / "workspace")

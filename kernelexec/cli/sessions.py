@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -11,12 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelexec.cli import exit_codes
-from kernelexec.errors import OptionError, StateError
-from kernelexec.storage import SavedSession, Store
+from kernelexec.cli import exit_codes, store_flags
+from kernelexec.errors import StateError
+from kernelexec.storage import SavedSession
 from kernelexec.storage.manifest import WAYS_ON, Manifest
-
-STATE_DIR_VARIABLE = "KERNELEXEC_STATE_DIR"
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
 
@@ -31,34 +28,13 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     for each in (parser, listing):
         each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print the list as JSON")
     for each in (parser, listing, deleting):
-        add_state_dir(each)
+        store_flags.add_to(each)
     parser.set_defaults(handler=_list)
     deleting.set_defaults(handler=_delete)
 
 
-def add_state_dir(parser: argparse.ArgumentParser) -> None:
-    text = f"where sessions are saved (default: ${STATE_DIR_VARIABLE}, or ~/.local/state/kernelexec)"
-    parser.add_argument("--state-dir", metavar="DIR", default=argparse.SUPPRESS, help=text)
-
-
-def open_store(arguments: argparse.Namespace) -> Store:
-    state_home = os.environ.get("XDG_STATE_HOME", "")
-    default = os.path.join(state_home if os.path.isabs(state_home) else "~/.local/state", "kernelexec")
-    path = os.path.expanduser(getattr(arguments, "state_dir", os.environ.get(STATE_DIR_VARIABLE) or default))
-    if not path or (os.path.lexists(path) and not os.path.isdir(path)):
-        raise OptionError(f"The state directory {path!r} is not a directory")
-    return Store(Path(path))
-
-
-def read_manifest(folder: Path) -> Manifest | None:
-    """None also for a damaged one, which opening the session then explains."""
-    with contextlib.suppress(StateError):
-        return Manifest.read(folder)
-    return None
-
-
 def _list(arguments: argparse.Namespace) -> int:
-    store = open_store(arguments)
+    store = store_flags.open_store(arguments)
     rows = [_describe(folder, found) for folder, found in store.survey().items()]
     rows.sort(key=lambda row: row["last_used"] or "", reverse=True)
     if "json" in arguments:
@@ -79,7 +55,7 @@ def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
         f"The saved session is damaged: {folder / part.file} is missing or has the wrong size."
         for part in found.parts.values()
         # A session in use may have replaced the file since its manifest was read.
-        if _size(folder / part.file) != part.size and read_manifest(folder) == found
+        if _size(folder / part.file) != part.size and store_flags.read_manifest(folder) == found
     )
     return {
         "session_id": found.session_id,
@@ -113,7 +89,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 
 def _delete(arguments: argparse.Namespace) -> int:
-    store = open_store(arguments)
+    store = store_flags.open_store(arguments)
     folders = {folder.name: folder for folder in store.survey()}
     exit_code = 0
     for name in dict.fromkeys(arguments.ids):

@@ -74,6 +74,11 @@ def test_exit_code_is_the_cells(run, code, expected):
     assert run("-c", code, "--timeout", "2")[0] == expected
 
 
+def test_a_script_in_another_language(run):
+    Path("a.sh").write_text("cat <<END\n# %%\nEND\n")
+    assert run("a.sh") == (0, "# %%\n", "")
+
+
 def test_json_and_charts(run, tmp_path):
     Path("charts").mkdir()
     Path("charts/chart-1.png").write_text("earlier")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kernelexec import KernelExecError
-from kernelexec.cli import cells, sources
+from kernelexec.cli import scripts, sources
 
 CODE = "print('café')\n"
 NOTEBOOK = json.dumps(
@@ -12,6 +12,7 @@ NOTEBOOK = json.dumps(
             {"cell_type": "markdown", "source": "# Title"},
             {"cell_type": "code", "source": ["print(", "'café')\n"]},
             {"cell_type": "code", "source": ""},
+            {"cell_type": "code", "source": "never", "metadata": {"tags": ["skip-execution"]}},
         ],
         "nbformat": 4,
     },
@@ -19,14 +20,14 @@ NOTEBOOK = json.dumps(
 )
 
 
-def read(tmp_path, name, content):
+def read(tmp_path, name, content, language=None):
     (tmp_path / name).write_bytes(content)
-    return sources.from_file(str(tmp_path / name))
+    return sources.from_file(str(tmp_path / name), language)
 
 
 def test_markers_give_titles_and_lines():
     script = "a\n#%%\n\nb\n# %% [Markdown]\n# text\n# %%\n# %% Last one\nc"
-    found = [(cell.code, cell.title, cell.line) for cell in cells.parse_script(script).cells]
+    found = [(cell.code, cell.title, cell.line) for cell in scripts.parse(script, "python").cells]
     assert found == [("a\n", "", 1), ("b\n", "", 4), ("c", "Last one", 9)]
 
 
@@ -44,7 +45,7 @@ def test_markers_give_titles_and_lines():
     ],
 )
 def test_only_real_markers_split(first):
-    assert [cell.code for cell in cells.parse_script(f"{first}# %%\nlast").cells] == [first, "last"]
+    assert [cell.code for cell in scripts.parse(f"{first}# %%\nlast", "python").cells] == [first, "last"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
@@ -52,6 +53,27 @@ def test_only_real_markers_split(first):
 @pytest.mark.parametrize(("name", "text"), [("a.py", f"# %%\n{CODE}"), ("A.IPYNB", NOTEBOOK), ("a.txt", NOTEBOOK)])
 def test_files_as_editors_save_them(tmp_path, name, text, newline, encoding):
     program = read(tmp_path, name, text.replace("\n", newline).encode(encoding))
+    assert [cell.code for cell in program.cells] == [CODE]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "language", "count"),
+    [
+        ("a.SQL", None, "sql", 1),
+        ("a.sh", None, "bash", 1),
+        ("a.R", None, "r", 1),
+        ("a", None, "python", 2),
+        ("a.js", "Py", "Py", 2),
+        ("a.py", "bash", "bash", 1),
+    ],
+)
+def test_the_extension_gives_the_language_and_only_python_is_divided(tmp_path, name, given, language, count):
+    program = read(tmp_path, name, b"cat <<END\n# %%\nEND\n", given)
+    assert (program.language, len(program.cells)) == (language, count)
+
+
+def test_a_notebook_is_known_whatever_its_first_key(tmp_path):
+    program = read(tmp_path, "a.json", ('{"nbformat_minor": 5, ' + NOTEBOOK[1:]).encode())
     assert [cell.code for cell in program.cells] == [CODE]
 
 
@@ -67,6 +89,10 @@ def test_coding_line(tmp_path):
         ("a.py", CODE.encode("utf-16-le"), "UTF-16 with no byte order mark"),
         ("a.py", b"# coding: klingon\n", "unknown encoding: klingon"),
         ("a.py", b"# coding: hex\n", "not a text encoding"),
+        ("a.py", b"# coding: undefined\n", "coding line that cannot be used"),
+        ("a.py", b"\xef\xbb\xbf1\n2\n\xe9", "byte 0xE9 on line 3"),
+        ("a.ipynb", b'{"cells": [], "metadata": {"kernelspec": {"language": [3]}}}', r"language as \[3\]"),
+        ("a.ipynb", b'{"cells": [{"cell_type": "Code"}]}', "not 'Code'"),
         ("a.ipynb", b'{"cells": [', "JSON is invalid .*line 1"),
         ("a.ipynb", b"[1]", 'no "cells" list'),
         ("a.ipynb", b'{"worksheets": []}', "format 3"),

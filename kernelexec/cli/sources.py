@@ -65,18 +65,25 @@ def load(file: BinaryIO, name: str, suffix: str, language: str | None) -> Progra
 def _decode(content: bytes, name: str) -> str:
     encoding = next((each for each, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks)), None)
     if encoding is None and b"\0" in content:
-        raise OptionError(f"{name} has NUL bytes: it is binary, or UTF-16 with no byte order mark. Save it as UTF-8.")
+        raise OptionError(
+            f"{name} has a NUL byte on line {_line_at(content, content.index(0))}: "
+            "it may be binary, or UTF-16 with no byte order mark. Save it as UTF-8."
+        )
     try:
         encoding = encoding or _declared_encoding(content)
         return content.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = _line_at(error.object, error.start)
         raise OptionError(
             f"{name} is not valid {error.encoding.upper()} (byte 0x{error.object[error.start]:02X} on line {line}). "
             "Save it as UTF-8, or name a Python script's encoding on its first line, as in `# coding: latin-1`."
         ) from None
     except (SyntaxError, LookupError, UnicodeError) as error:
         raise OptionError(f"{name} has a coding line that cannot be used: {error}") from None
+
+
+def _line_at(content: bytes, position: int) -> int:
+    return content.count(b"\n", 0, position) + 1
 
 
 def _declared_encoding(content: bytes) -> str:

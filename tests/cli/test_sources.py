@@ -87,6 +87,7 @@ def test_coding_line(tmp_path):
     [
         ("a.py", f"\n{CODE}".encode("latin-1"), "not valid UTF-8 .byte 0xE9 on line 2"),
         ("a.py", CODE.encode("utf-16-le"), "UTF-16 with no byte order mark"),
+        ("a.py", b"1\n2\0", "NUL byte on line 2"),
         ("a.py", b"# coding: klingon\n", "unknown encoding: klingon"),
         ("a.py", b"# coding: hex\n", "not a text encoding"),
         ("a.py", b"# coding: undefined\n", "coding line that cannot be used"),

@@ -79,6 +79,7 @@ class Kernel:
         self._saving: asyncio.Future[messages.Reply] | None = None
         self._loop = asyncio.get_running_loop()
         self.guard: Guard | None = None
+        self.on_missed_snapshot: Callable[[int], None] = lambda number: None
         self.phase = 0
         """Goes up as each request begins and as it ends."""
         # The guard's threads kill under this lock, so each kill is clearly before, during or after a request.
@@ -241,6 +242,8 @@ class Kernel:
             self._spawned.set()
         elif isinstance(message, messages.Failed) and not self.workers:
             self._link.end(f"failed: {message.reason[:2000]}")
+        elif isinstance(message, messages.Missed):
+            self.on_missed_snapshot(message.snapshot)
         elif isinstance(message, messages.Saved) and self._saving:
             self._end_saving(message.reply)
         elif self._request is None or isinstance(message, messages.Spawned | messages.Failed | messages.Saved):

@@ -140,6 +140,15 @@ class Reply(_Message):
     unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
     unfit: bool = False
     """The worker comes from a snapshot in which it is not safe to run code."""
+    freezing: bool = False
+    """The worker goes on to take the snapshot that the request asked for."""
+
+
+class Missed(_Message):
+    """That snapshot was not taken after all. This comes before any later reply."""
+
+    type: Literal["missed"]
+    snapshot: int
 
 
 class Saved(_Message):
@@ -148,7 +157,7 @@ class Saved(_Message):
 
 
 Output = Stream | Shown | Clear | Call
-KernelMessage = Spawned | Failed | Output | Reply | Saved
+KernelMessage = Spawned | Failed | Output | Reply | Missed | Saved
 
 
 @functools.cache

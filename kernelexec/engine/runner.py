@@ -93,8 +93,8 @@ class CellRunner:
         if cell.input_files:
             await runtime.files.write_all(cell.input_files)
         # Seeds came with this call, and a rollback must not take them back.
-        is_python = cell.language.family == PYTHON
-        snapshot = await runtime.timeline.take_snapshot(worker, runtime.execution_count) if is_python else None
+        timeline = runtime.timeline if cell.language.family == PYTHON else None
+        snapshot = timeline and await timeline.take_snapshot(worker, runtime.execution_count, for_certain=cell.atomic)
         await runtime.files.begin_cell()
         if snapshot and snapshot.reply.died is not None:
             return snapshot
@@ -103,7 +103,7 @@ class CellRunner:
         if cell.stop_requested:
             return Answer(messages.Reply(), 0.0, "interrupted")
         request = {"type": "execute", "code": cell.code, "number": runtime.execution_count + 1, "env": cell.env}
-        request["language"] = cell.language.name
+        request |= {"language": cell.language.name, "snapshot": timeline and timeline.plan_snapshot(worker)}
         calls = ToolCalls(self._options.tools, worker.kernel, cell.context, cell.loop)
 
         def receive(output: messages.Output) -> None:
@@ -132,7 +132,7 @@ class CellRunner:
         changes = await runtime.files.changes()
         runtime.on_change(language)
         if language == PYTHON and language in runtime.languages:
-            timeline.note_cell(runtime.execution_count)
+            timeline.note_cell(runtime.worker(PYTHON), runtime.execution_count, freezing=answer.reply.freezing)
             self.settle_later(after_cell=True)
         else:
             runtime.files.expect_changes()

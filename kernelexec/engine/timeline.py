@@ -37,6 +37,14 @@ class _Step:
     assigned_since: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Presumption:
+    """A snapshot that counts as taken unless the kernel says otherwise, so that no cell waits to hear of it."""
+
+    point: Point
+    previous: Point | None
+
+
 class Timeline:
     def __init__(self, depth: int, files: SessionFiles, seeds: SeedBook, report: Report) -> None:
         self.depth = depth
@@ -49,6 +57,8 @@ class Timeline:
         self._steps: deque[_Step] = deque()
         self._barrier = "no cell has run since the kernel started"
         self._numbers = itertools.count(1)
+        self._planned: int | None = None
+        self._presumed: _Presumption | None = None
 
     def begin(self, cell: int) -> None:
         """A fresh worker has started."""
@@ -64,11 +74,21 @@ class Timeline:
         if name and self._steps and name not in self._steps[-1].assigned_since:
             self._steps[-1].assigned_since.append(name)
 
-    def note_cell(self, cell: int) -> None:
+    def plan_snapshot(self, worker: Worker) -> int | None:
+        """The number of the one that the worker is to take as soon as the coming cell has succeeded."""
+        worker.kernel.on_missed_snapshot = self._note_missed
+        self._planned = next(self._numbers) if self.depth else None
+        return self._planned
+
+    def note_cell(self, worker: Worker, cell: int, *, freezing: bool) -> None:
         """A cell's effects stand. `record_cell` completes the step, once its result is on the way."""
         if self.depth:
             self._steps.append(_Step(self.latest if self.is_current else None, cell))
         self.is_current = False
+        if freezing and self._planned:
+            previous = self.latest
+            self._presumed = _Presumption(self._advance(worker, self._planned, cell), previous)
+        self._planned = None
 
     async def record_cell(self) -> None:
         if self._steps:
@@ -76,14 +96,15 @@ class Timeline:
         while len(self._steps) > self.depth:
             await self._files.release(self._steps.popleft().files)
 
-    async def take_snapshot(self, worker: Worker, cell: int) -> Answer | None:
-        if self.is_current or not self.depth:
+    async def take_snapshot(self, worker: Worker, cell: int, *, for_certain: bool = False) -> Answer | None:
+        """Does nothing if there is one, or without `for_certain` if one is on its way."""
+        presumed = self._presumed.point if self._presumed and self._presumed.point is self.latest else None
+        if not self.depth or (self.is_current and not (for_certain and presumed)):
             return None
-        number = next(self._numbers)
-        keep = [step.before.snapshot for step in list(self._steps)[-self.depth :] if step.before]
-        answer = await worker.request({"type": "snapshot", "number": number, "keep": keep}, _SNAPSHOT_SECONDS)
+        number = (self.is_current and presumed and presumed.snapshot) or next(self._numbers)
+        answer = await worker.request({"type": "snapshot", "snapshot": number}, _SNAPSHOT_SECONDS)
         if not fault(answer):
-            self.latest, self.is_current = Point(number, dict(self._seeds.sent[PYTHON]), cell), True
+            self._advance(worker, number, cell)
         return answer
 
     async def roll_back(self, worker: Worker, *, with_files: bool) -> bool:
@@ -118,6 +139,23 @@ class Timeline:
             self._report.add(f"That also took back the values set since for {', '.join(list(names)[:50])}.")
         return [step.cell for step in steps]
 
+    def _advance(self, worker: Worker, snapshot: int, cell: int) -> Point:
+        self.latest, self.is_current = Point(snapshot, dict(self._seeds.sent[PYTHON]), cell), True
+        self._drop_unneeded(worker)
+        return self.latest
+
+    def _drop_unneeded(self, worker: Worker) -> None:
+        assert self.latest
+        earlier = [step.before.snapshot for step in list(self._steps)[-self.depth :] if step.before]
+        worker.kernel.tell({"type": "keep", "latest": self.latest.snapshot, "earlier": earlier})
+
+    def _note_missed(self, snapshot: int) -> None:
+        presumed = self._presumed
+        if snapshot == self._planned:
+            self._planned = None
+        elif presumed and presumed.point is self.latest and presumed.point.snapshot == snapshot:
+            self.latest, self.is_current = presumed.previous, False
+
     async def _return_to(
         self, worker: Worker, point: Point, restore_files: Callable[[], Awaitable[list[str]]] | None
     ) -> bool:
@@ -133,6 +171,7 @@ class Timeline:
         except KernelStartError:
             return False
         self.latest, self.is_current = point, True
+        self._drop_unneeded(worker)
         self._seeds.sent[PYTHON] = dict(point.seeds)
         self._report.add(*notices, *reply.notices)
         return True

@@ -11,17 +11,18 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.container import memory
 from kernelexec_kernel.front import Front
-from kernelexec_kernel.front.reactor import watch_children
 from kernelexec_kernel.sandbox import Confinement, Supervisor
 from kernelexec_kernel.wire import Channel, Message
 
+MakeFront = Callable[[Channel, Message], Front]
 
-def main(descriptor: int) -> None:
+
+def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
+    """A container is a sandbox already, and brings a front of its own."""
     os.setsid()
     # A host that runs as a shell's background job ignores SIGQUIT, and a cell's processes would inherit that.
     for number in (signal.SIGCHLD, signal.SIGQUIT):
@@ -34,19 +35,13 @@ def main(descriptor: int) -> None:
     try:
         host.send({"type": "spawned", "pid": os.getpid()})
         with _reported_to(host):
-            confinement = (
-                Confinement(settings["sandbox"]) if "sandbox" in settings and not _is_contained(settings) else None
-            )
+            confinement = Confinement(settings["sandbox"]) if "sandbox" in settings and not contained_front else None
             if confinement:
                 confinement.in_keeper_before_fork()
-            front = processes.spawn(lambda: _run_front(host, settings, confinement))
+            front = processes.spawn(lambda: _run_front(host, settings, confinement, contained_front))
         _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
     finally:
         processes.end_descendants()
-
-
-def _is_contained(settings: Message) -> bool:
-    return bool(settings.get("sandbox", {}).get("isolation") == "container")
 
 
 @contextlib.contextmanager
@@ -66,15 +61,15 @@ def _leave_template(link: int) -> None:
     gc.enable()
 
 
-def _run_front(host: Channel, settings: Message, confinement: Confinement | None) -> None:
+def _run_front(host: Channel, settings: Message, confinement: Confinement | None, contained: MakeFront | None) -> None:
     with _reported_to(host):
         if confinement:
             confinement.in_front()
         os.environ.clear()
         os.environ.update(settings["env"])
         os.chdir(settings["workspace"])
-        if _is_contained(settings):
-            front = Front(host, settings, memory.be_killed_first, memory.KillCounter().report)
+        if contained:
+            front = contained(host, settings)
         else:
             front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
     # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
@@ -83,7 +78,7 @@ def _run_front(host: Channel, settings: Message, confinement: Confinement | None
 
 
 def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> None:
-    child_ended = watch_children()
+    child_ended = processes.watch_children()
     events = select.poll()
     events.register(child_ended, select.POLLIN)
     if processes.IS_LINUX:  # Elsewhere the front has to notice the host's end by itself.

@@ -15,7 +15,7 @@ import socket
 import traceback
 from collections import deque
 
-from kernelexec_kernel import keeper, processes, workers
+from kernelexec_kernel import compaction, keeper, processes, workers
 from kernelexec_kernel.wire import Channel
 
 
@@ -32,7 +32,7 @@ def _serve(host: Channel) -> None:
     # A collection writes to every object it visits, and a fork would have to copy those pages.
     gc.disable()
     steps = deque(workers.prepare(host.receive()["worker"]))
-    steps.append(gc.collect)
+    steps += [gc.collect, compaction.compact]
     steps.append(functools.partial(host.send, {"type": "warm"}))
     host.send({"type": "ready"})
     while True:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from json import JSONDecoder, dumps  # By name, since a cell may patch the module.
@@ -13,7 +14,8 @@ Message = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 READ_BYTES = 2**16
-_MAX_DESCRIPTORS = 8
+_DESCRIPTOR_BYTES = socket.CMSG_LEN(8 * array("i").itemsize)
+_RIGHTS = socket.SOL_SOCKET, socket.SCM_RIGHTS
 
 
 class ProtocolError(Exception):
@@ -72,6 +74,11 @@ def _parse(line: bytearray, scrub: bool) -> Message:
 _JSON = JSONDecoder(parse_constant=lambda _name: None)
 
 
+def rights(descriptors: Sequence[int]) -> list[tuple[int, int, array[int]]]:
+    """What makes `sendmsg` pass descriptors along."""
+    return [(*_RIGHTS, array("i", descriptors))] if descriptors else []
+
+
 class Channel:
     """Messages over a Unix socket. Descriptors that come with them queue up in `descriptors`."""
 
@@ -83,19 +90,20 @@ class Channel:
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         data = encode(message)
-        sent = socket.send_fds(self.socket, [data], descriptors) if descriptors else 0
+        sent = self.socket.sendmsg([data], rights(descriptors)) if descriptors else 0
         if sent < len(data):
             self.socket.sendall(data[sent:])
 
     def read(self) -> list[Message]:
         """The messages that one read completes. Raises EOFError once the other side has gone."""
         try:
-            data, descriptors, _, _ = socket.recv_fds(self.socket, READ_BYTES, _MAX_DESCRIPTORS)
+            data, attached, _, _ = self.socket.recvmsg(READ_BYTES, _DESCRIPTOR_BYTES)
         except ConnectionError:
             raise EOFError from None
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        self.descriptors.extend(descriptors)
+        for level, kind, packed in attached:
+            for descriptor in array("i", packed) if (level, kind) == _RIGHTS else ():
+                os.set_inheritable(descriptor, False)
+                self.descriptors.append(descriptor)
         if not data:
             raise EOFError
         return self._decoder.feed(data)

@@ -16,7 +16,8 @@ from collections.abc import Callable
 
 from kernelexec_kernel import keeper, processes, workers
 from kernelexec_kernel.container import identity
-from kernelexec_kernel.container.memory import SnapshotTrimmer
+from kernelexec_kernel.container.memory import KillCounter, SnapshotTrimmer, be_killed_first
+from kernelexec_kernel.front import Front
 from kernelexec_kernel.wire import READ_BYTES, Message
 
 _PR_SET_DUMPABLE = 4
@@ -51,7 +52,7 @@ def _become_keeper(other_end: socket.socket, link: socket.socket, worker: str) -
     gc.disable()
     workers.prepare(worker)
     gc.freeze()
-    keeper.main(link.detach())
+    keeper.main(link.detach(), lambda host, settings: Front(host, settings, be_killed_first, KillCounter().report))
 
 
 def _relay(kernel: socket.socket, trimmer: SnapshotTrimmer) -> None:

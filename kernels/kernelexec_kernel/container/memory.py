@@ -41,15 +41,17 @@ class SnapshotTrimmer:
     def _trim(self, allowed: float) -> None:
         everyone = processes.descendants(os.getpid())
         self._ended.intersection_update(everyone)
-        stats = {pid: _stat(pid) for pid in everyone if pid not in self._ended}
-        frozen = [pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _CHECKPOINT)]
+        stats = {pid: stat for pid in everyone if (stat := _stat(pid))}
+        frozen = [
+            pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _CHECKPOINT) and pid not in self._ended
+        ]
         frozen.sort(key=lambda pid: (stats[pid][0] != _CHECKPOINT, stats[pid][1], pid))
-        workers = [pid for pid, (name, _) in stats.items() if name == b"kx-worker"]
+        running = [pid for pid in stats if pid not in frozen]
+        workers = [pid for pid in running if stats[pid][0] == b"kx-worker"]
         if not (frozen and workers):
             return
-        worker = max(workers, key=_resident)
         # While the worker dies, a snapshot comes to hold all that is left, and is about to take its place.
-        if _held_beyond(worker, frozen) > allowed and _resident(worker):
+        if _held_only_by(frozen, running) > allowed and all(map(_resident, workers)):
             processes.send_signal(frozen[:1], signal.SIGKILL)
             self._ended.add(frozen[0])
             self._used = 0
@@ -76,12 +78,10 @@ def be_killed_first() -> None:
         file.write("1000")
 
 
-def _used() -> int:
+def _used(*, with_shared: bool = True) -> int:
     """Without cached files, which the system gives up by itself."""
-    if stat := _numbers("/sys/fs/cgroup/memory.stat"):
-        return stat.get(b"anon", 0) + stat.get(b"shmem", 0)
-    stat = _numbers("/sys/fs/cgroup/memory/memory.stat")
-    return stat.get(b"rss", 0) + stat.get(b"shmem", 0)
+    stat = _numbers("/sys/fs/cgroup/memory.stat") or _numbers("/sys/fs/cgroup/memory/memory.stat")
+    return stat.get(b"anon", stat.get(b"rss", 0)) + with_shared * stat.get(b"shmem", 0)
 
 
 def _kills() -> int:
@@ -93,18 +93,27 @@ def _resident(pid: int) -> int:
     return _numbers(f"/proc/{pid}/status").get(b"RssAnon:", 0)
 
 
-def _held_beyond(worker: int, frozen: list[int]) -> int:
-    """The bytes that snapshots hold and the worker does not, each for itself or among themselves."""
-    own, *others = (_numbers(f"/proc/{pid}/smaps_rollup") for pid in (worker, *frozen))
-    private = sum(each.get(b"Private_Dirty:", 0) for each in others)
-    together = sum(each.get(b"Pss_Anon:", 0) for each in (own, *others))
-    return 1024 * max(private, together - own.get(b"Anonymous:", 0))
+def _held_only_by(frozen: list[int], running: list[int]) -> int:
+    """The bytes that snapshots hold and other processes do not, each for itself or among themselves.
+
+    The maps of running processes are left unread. A reader keeps a killed process's memory from being freed, and the
+    system then kills a second process, most likely the snapshot.
+    """
+    shares = [_numbers(f"/proc/{pid}/smaps_rollup") for pid in frozen]
+    private = 1024 * sum(each.get(b"Private_Dirty:", 0) for each in shares)
+    before = _used(with_shared=False)
+    resident = [1024 * _resident(pid) for pid in running]
+    # One that is ending shows no memory, though the container is still charged for it.
+    if len(frozen) == 1 or not all(resident):
+        return private
+    return max(private, min(before, _used(with_shared=False)) - sum(resident))
 
 
-def _stat(pid: int) -> tuple[bytes, int]:
-    """The name, and when it started."""
+def _stat(pid: int) -> tuple[bytes, int] | None:
+    """The name, and when it started. None for one that has ended."""
     head, _, tail = processes.read_proc(f"{pid}/stat").rpartition(b")")
-    return head.partition(b"(")[2], int(tail.split()[19]) if tail else 0
+    fields = tail.split()
+    return (head.partition(b"(")[2], int(fields[19])) if fields and fields[0] != b"Z" else None
 
 
 def _numbers(path: str) -> dict[bytes, int]:

@@ -41,7 +41,7 @@ class Job:
         self._streams = {name: Stream(name, max_output) for name in STREAMS}
         self._callers: dict[int, socket.socket] = {}
         self._started = False
-        self._stopped = False
+        self.is_stopped = False
 
     def write(self, stream: str, text: str) -> None:
         self._streams[stream].write(text)
@@ -67,12 +67,12 @@ class Job:
     def start(self) -> None:
         """The worker can now be interrupted. A signal sent any earlier would have been lost."""
         self._started = True
-        if self._stopped:
+        if self.is_stopped:
             self._interrupt(signal.SIGINT)
 
     def stop(self) -> None:
-        if not self._stopped:
-            self._stopped = True
+        if not self.is_stopped:
+            self.is_stopped = True
             self._interrupt(signal.SIGINT)
             self._reactor.schedule(INSIST_AFTER_SECONDS, self._insist)
             self._reactor.schedule(KILL_AFTER_SECONDS, self.worker.kill)
@@ -82,11 +82,11 @@ class Job:
         died = self.worker.exit_code
         while self._callers:
             self._callers.popitem()[1].close()
-        if self._stopped or died is not None:
+        if self.is_stopped or died is not None:
             processes.send_signal(self._children(), signal.SIGKILL)
         self.worker.drain_output(final=True)
         self._reactor.cancel(self._send_live_output, self._insist, self.worker.kill)
-        ending = {"type": "reply", "started": self._started, "stopped": self._stopped, "died": died}
+        ending = {"type": "reply", "started": self._started, "stopped": self.is_stopped, "died": died}
         return [*self._take_output(), {**reply, **ending}]
 
     def _insist(self) -> None:

@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import selectors
-import signal
 import time
 from collections.abc import Callable
 
 Callback = Callable[[], None]
-
-
-def watch_children() -> int:
-    """A descriptor that becomes readable when a child ends."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    return reader
-
-
-def unwatch_children() -> None:
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 class Reactor:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+from collections import deque
 from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire, workers
 from kernelexec_kernel.front.job import Job
 from kernelexec_kernel.front.output import Stream
-from kernelexec_kernel.front.reactor import Reactor, watch_children
-from kernelexec_kernel.front.snapshots import Snapshots
+from kernelexec_kernel.front.reactor import Reactor
+from kernelexec_kernel.front.snapshots import Freezing, Snapshots
 from kernelexec_kernel.front.worker import STREAMS, Worker
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
@@ -37,8 +38,11 @@ class Front:
         self._workers: dict[str, Worker] = {}
         self._snapshots = Snapshots(self._reactor)
         self._job: Job | None = None
+        self._freezing: Freezing | None = None
+        self._inbox: deque[Message] = deque()
+        """The host's messages wait here while a worker is freezing."""
         self._background = Stream("background", settings["max_output"])
-        self._child_ended = watch_children()
+        self._child_ended = processes.watch_children()
         self._reactor.watch(self._child_ended, self._reap)
         self._reactor.watch(host.socket.fileno(), self._read_host)
 
@@ -47,6 +51,8 @@ class Front:
             with contextlib.suppress(EOFError, ConnectionError):
                 while True:
                     self._reactor.run_once()
+                    while self._inbox and not self._freezing:
+                        self._obey(self._inbox.popleft())
         finally:
             for worker in self._workers.values():
                 worker.kill()
@@ -72,32 +78,58 @@ class Front:
                 self._job.call(message, descriptor)
             else:
                 os.close(descriptor)
+        elif kind == "frozen" and self._freezing and self._freezing.worker is worker:
+            self._end_freezing(self._freezing, worker.take_descriptor(), message.get("pid"))
         elif self._job and self._job.worker is worker:
             if kind == "started":
                 self._job.start()
             elif kind == "reply":
-                request = self._job.request
-                if request["type"] == "snapshot" and (descriptor := worker.take_descriptor()) is not None:
-                    self._snapshots.keep_only(request["keep"])
-                    self._snapshots.add(request["number"], descriptor)
-                self._finish(self._job, message)
+                self._on_reply(self._job, message)
             else:
                 self._job.forward(message)
         if message.get("ack"):
             worker.send({"type": "ack"})
 
+    def _on_reply(self, job: Job, reply: Message) -> None:
+        number = job.request.get("snapshot")
+        if number and job.request["type"] == "snapshot" and (descriptor := job.worker.take_descriptor()) is not None:
+            self._snapshots.add(number, descriptor, reply.get("pid"))
+        elif number and reply.get("freezing"):
+            # A stopped job ends by killing the processes that are new, and the snapshot may be one by then.
+            self._freezing = Freezing(job.worker, number, self._reactor, is_spoilt=job.is_stopped)
+        self._finish(job, reply)
+
+    def _end_freezing(self, freezing: Freezing, descriptor: int | None, pid: int | None) -> None:
+        freezing.end()
+        self._freezing = None
+        if descriptor is not None and not freezing.is_spoilt:
+            self._snapshots.add(freezing.number, descriptor, pid)
+            return
+        if descriptor is not None:
+            os.close(descriptor)
+        self._send([{"type": "missed", "snapshot": freezing.number}])
+
     def _read_host(self) -> None:
         for message in self._host.read():
-            if message["type"] == "replace":
-                self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
-            elif message["type"] == "save_snapshot":
-                self._snapshots.save(message, lambda saved: self._send([saved]))
-            elif message["type"] not in ("interrupt", "answer"):
-                self._begin(message)
-            elif self._job and message["type"] == "answer":
-                self._job.answer(message)
-            elif self._job:
-                self._job.stop()
+            self._inbox.append(message)
+            if self._freezing and message["type"] == "interrupt":
+                self._freezing.hurry()
+
+    def _obey(self, message: Message) -> None:
+        kind = message["type"]
+        if kind == "keep":
+            if message["latest"] is None or message["latest"] in self._snapshots:  # Or the older ones are all there is.
+                self._snapshots.keep_only([message["latest"], *message["earlier"]])
+        elif kind == "replace":
+            self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
+        elif kind == "save_snapshot":
+            self._snapshots.save(message, lambda saved: self._send([saved]))
+        elif kind not in ("interrupt", "answer"):
+            self._begin(message)
+        elif self._job and kind == "answer":
+            self._job.answer(message)
+        elif self._job:
+            self._job.stop()
 
     def _replace(self, name: str, snapshot: int | None) -> bool:
         thawed = None if snapshot is None else self._snapshots.thaw(snapshot)
@@ -122,11 +154,11 @@ class Front:
         self._job = Job(
             request, worker, self._reactor, self._send, self._settings["max_output"], (others | own) - {worker.pid}
         )
-        if worker.exit_code is None:
-            self._send(self._report_kills({}))
-            worker.request(request, pipes_shared=bool(others))
-        else:
+        if worker.exit_code is not None or (request["type"] == "snapshot" and request["snapshot"] in self._snapshots):
             self._finish(self._job, {})
+        else:
+            self._send(self._report_kills({}))
+            worker.request(request, pipes_shared=bool(others - self._snapshots.pids))
 
     def _start_worker(self, name: str) -> Worker:
         def main(channel: Channel) -> None:
@@ -150,6 +182,7 @@ class Front:
                 self._on_exit(*ended)
 
     def _on_exit(self, pid: int, status: int) -> None:
+        self._snapshots.pids.discard(pid)
         for worker in [each for each in self._workers.values() if each.pid == pid and each.exit_code is None]:
             worker.drain_messages()
             worker.disconnect()
@@ -157,6 +190,8 @@ class Front:
             # An idle worker's end is reported to the next request for it.
             if self._job and self._job.worker is worker:
                 self._finish(self._job, {})
+            elif self._freezing and self._freezing.worker is worker:
+                self._end_freezing(self._freezing, None, None)
 
     def _send(self, messages: list[Message]) -> None:
         if messages:

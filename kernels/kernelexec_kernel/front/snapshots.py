@@ -6,20 +6,50 @@ import contextlib
 import socket
 from collections.abc import Callable, Collection
 
+from kernelexec_kernel.front.job import KILL_AFTER_SECONDS
 from kernelexec_kernel.front.reactor import Reactor
+from kernelexec_kernel.front.worker import Worker
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
+_FREEZE_SECONDS = 30
 _THAW_SECONDS = 4
+
+
+class Freezing:
+    """A snapshot that a worker takes straight after a cell, while the result is on its way."""
+
+    def __init__(self, worker: Worker, number: int, reactor: Reactor, *, is_spoilt: bool) -> None:
+        self.worker = worker
+        self.number = number
+        self.is_spoilt = is_spoilt
+        self._reactor = reactor
+        reactor.schedule(_FREEZE_SECONDS, self._give_up)
+
+    def hurry(self) -> None:
+        self._reactor.schedule(KILL_AFTER_SECONDS, self.worker.kill)
+
+    def end(self) -> None:
+        self._reactor.cancel(self._give_up, self.worker.kill)
+
+    def _give_up(self) -> None:
+        self.worker.kill()
 
 
 class Snapshots:
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
         self._channels: dict[int, Channel] = {}
+        self.pids: set[int] = set()
+        """Those that are known, until they are reaped."""
 
-    def add(self, number: int, descriptor: int) -> None:
+    def __contains__(self, number: int) -> bool:
+        return number in self._channels
+
+    def add(self, number: int, descriptor: int, pid: int | None) -> None:
         self._channels[number] = Channel(socket.socket(fileno=descriptor))
         self._channels[number].socket.settimeout(_THAW_SECONDS)
+        if pid:
+            self.pids.add(pid)
 
     def keep_only(self, numbers: Collection[int]) -> None:
         for number in [each for each in self._channels if each not in numbers]:
@@ -29,9 +59,7 @@ class Snapshots:
         """The pid and socket of a new worker, or None if the snapshot has gone."""
         connection = self._ask(number, {"type": "thaw"})
         with contextlib.suppress(KeyError, OSError, EOFError, ProtocolError):
-            while (message := self._channels[number].receive())["type"] != "thawed":
-                pass
-            return message["pid"], connection
+            return self._channels[number].receive()["pid"], connection
         connection.close()
         self.keep_only(self._channels.keys() - {number})
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import contextlib
 import functools
 import os
@@ -14,7 +13,7 @@ from typing import Protocol
 
 from kernelexec_kernel import processes, wire
 from kernelexec_kernel.front.output import Pipe
-from kernelexec_kernel.front.reactor import Reactor, unwatch_children
+from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 STREAMS = ("stdout", "stderr")
@@ -136,9 +135,8 @@ class Worker:
     def _write(self) -> None:
         while self._outbox:
             data, descriptors = self._outbox[0]
-            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
             try:
-                sent = self._channel.socket.sendmsg([data], rights)
+                sent = self._channel.socket.sendmsg([data], wire.rights(descriptors))
             except BlockingIOError:
                 return
             except OSError:
@@ -150,7 +148,7 @@ class Worker:
 
 
 def _become_worker(connection: socket.socket, writers: list[int], main: Callable[[Channel], None]) -> None:
-    unwatch_children()
+    processes.unwatch_children()
     os.setsid()
     processes.set_name("kx-worker")
     os.dup2(writers[0], 1)

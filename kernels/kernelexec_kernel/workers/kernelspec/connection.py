@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import zmq
 
-from kernelexec_kernel.front.reactor import watch_children
+from kernelexec_kernel.processes import watch_children
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.kernelspec.process import KernelProcess
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from json import dumps, loads  # By name, since cells patch the module.
@@ -14,13 +15,14 @@ from IPython.core.displaypub import DisplayPublisher
 
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import weight
-from kernelexec_kernel.workers.python import attribution
+from kernelexec_kernel.workers.python import attribution, streams
 from kernelexec_kernel.workers.python.link import link
 
 MAX_DISPLAY_BYTES = 16 * 2**20
 KEPT_RESULTS = 10
 MAX_JSON_DEPTH = 100
 _LONGEST_TEXT = 2**20
+_MAY_END_IN_SEMICOLON = re.compile(r";\s*(?:#|\Z)")
 
 
 @dataclass
@@ -47,6 +49,9 @@ def publish(data: dict[str, Any], metadata: dict[str, Any] | None = None, **fiel
 
 def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
     """The representations that fit in one message, smallest first, and the names of those that do not."""
+    text = data.get("text/plain")
+    if len(data) == 1 and type(text) is str and len(text) <= _LONGEST_TEXT and not metadata:
+        return {"data": data}
     entries = {str(mime_type): value for mime_type, value in data.items()}
     dropped = []
     for mime_type in list(entries):
@@ -121,9 +126,25 @@ class Publisher(DisplayPublisher):
 class ResultHook(DisplayHook):
     """Shows the value of a cell's last expression."""
 
+    @property
+    def prompt_count(self) -> int:
+        shell: Any = self.shell
+        return int(shell.cell_number)
+
+    def __call__(self, result: Any = None) -> None:
+        if result is None or self.quiet():
+            return
+        data, metadata = self.compute_format_data(result)
+        self.update_user_ns(result)
+        self.fill_exec_result(result)
+        if data:
+            streams.flush()
+            self.write_format_data(data, metadata)
+
     def quiet(self) -> bool:
         shell: Any = self.shell
-        return ";" in "".join(shell.history_manager.input_hist_parsed[-1:]) and bool(super().quiet())
+        source = "".join(shell.history_manager.input_hist_parsed[-1:])
+        return ";" in source and bool(_MAY_END_IN_SEMICOLON.search(source) and super().quiet())
 
     def compute_format_data(self, result: Any) -> Any:
         # Asking a dozen formatters about a number would take a third of a small cell's time.
@@ -132,17 +153,12 @@ class ResultHook(DisplayHook):
                 return {"text/plain": repr(result)}, {}
         return super().compute_format_data(result)
 
-    def write_output_prompt(self) -> None:
-        """There is no prompt."""
-
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
         if not hooks.is_repeat(format_dict):
             publish(format_dict, md_dict, is_result=True)
 
-    def log_output(self, format_dict: Any) -> None:
-        """IPython would keep every bundle for ever."""
-
     def update_user_ns(self, result: Any) -> None:
+        self.check_for_underscore()
         super().update_user_ns(result)
         # `Out` would keep every frame that was ever looked at alive.
         shell: Any = self.shell

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import _signal
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kernelexec_kernel.wire import Channel, Message
 
@@ -18,6 +19,7 @@ class Link:
     def __init__(self) -> None:
         self._channel: Channel | None = None
         self._sending = threading.RLock()
+        self._main_thread = 0
         self._armed = False
         self._deferring = False
         self._deferred = False
@@ -29,6 +31,7 @@ class Link:
 
     def connect(self, channel: Channel) -> None:
         self._channel = channel
+        self._main_thread = threading.get_ident()
         self._sending = threading.RLock()
         signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
@@ -56,22 +59,18 @@ class Link:
         return request
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        with self._uninterrupted(), self._sending:
-            if self._channel:
-                self._channel.send(message, descriptors)
+        self._uninterrupted(self._send, message, descriptors)
 
     def send_in_order(self, message: Message) -> None:
         """Waits until the front has passed `message` on, so that text printed next cannot overtake it."""
-        if not (self._channel and self._armed and _on_main_thread()):
+        if self._armed and threading.get_ident() == self._main_thread:
+            self._uninterrupted(self._send_and_wait, message)
+        else:
             self.send(message)
-            return
-        with self._uninterrupted():
-            self.send({**message, "ack": True})
-            self._channel.receive()
 
     def arm(self) -> None:
         """From now until `disarm`, an interrupt raises KeyboardInterrupt."""
-        if signal.getsignal(INTERRUPT_SIGNAL) != self._on_interrupt:
+        if _signal.getsignal(INTERRUPT_SIGNAL) != self._on_interrupt:  # The wrapper in `signal` is slow.
             signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
         self._armed, self._deferred = True, False
         self.send({"type": "started"})
@@ -85,23 +84,28 @@ class Link:
         elif self._armed:
             raise KeyboardInterrupt
 
-    @contextlib.contextmanager
-    def _uninterrupted(self) -> Iterator[None]:
-        if self._deferring or not _on_main_thread():
-            yield
+    def _send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        with self._sending:
+            if self._channel:
+                self._channel.send(message, descriptors)
+
+    def _send_and_wait(self, message: Message) -> None:
+        if self._channel:
+            self._send({**message, "ack": True})
+            self._channel.receive()
+
+    def _uninterrupted(self, action: Callable[..., None], *arguments: Any) -> None:
+        if self._deferring or threading.get_ident() != self._main_thread:
+            action(*arguments)
             return
         self._deferring = True
         try:
-            yield
+            action(*arguments)
         finally:
             self._deferring = False
         if self._deferred:
             self._deferred = False
             raise KeyboardInterrupt
-
-
-def _on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
 
 
 link = Link()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from IPython.core.completer import provisionalcompleter
@@ -40,9 +39,14 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.
         request = link.next_request()
         if request["type"] == "snapshot":
-            server.take_snapshot()
-        else:
-            link.send({**server.answer(request), "type": "reply"})
+            server.take_snapshot("reply")
+            continue
+        reply = server.answer(request)
+        # After a failure the host may rather roll back.
+        freezing = bool(request.get("snapshot")) and "error" not in reply and link.connected
+        link.send({**reply, "type": "reply", "freezing": freezing})
+        if freezing:
+            server.take_snapshot("frozen")
 
 
 def _leave_template() -> None:
@@ -74,15 +78,18 @@ class _Server:
         self._recover: Callable[[], Message] = dict
         saving.remember_start(settings["packages"])
 
-    def take_snapshot(self) -> None:
+    def take_snapshot(self, reply_type: str) -> None:
         try:
-            with snapshots.freeze(self._shell) as connection:
-                link.send({"type": "reply"}, [connection.fileno()])
+            connection, pid = snapshots.freeze(self._shell)
+            try:
+                link.send({"type": reply_type, "pid": pid}, [connection])
+            finally:
+                os.close(connection)
         except snapshots.Thawed as thawed:
             self._recover = thawed.recover
             link.connect(thawed.channel)
         except Exception as error:
-            link.send({"type": "reply", "refusal": f"{type(error).__name__}: {error}"})
+            link.send({"type": reply_type, "refusal": f"{type(error).__name__}: {error}"})
 
     def _start(self, shell: Any, request: Message) -> Message:
         recover, self._recover = self._recover, dict
@@ -111,8 +118,11 @@ class _Server:
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)
         watch = changes.Watch(shell, request["code"])
-        with _environment(request["env"]):
+        outer = _set_environment(request["env"])
+        try:
             shell.run(request["code"], request["number"])
+        finally:
+            _set_environment(outer)
         chart_files: list[str] = []
         try:
             chart_files = charts.finish_cell()
@@ -124,18 +134,14 @@ class _Server:
         return {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
 
 
-@contextlib.contextmanager
-def _environment(overrides: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in overrides}
-    try:
-        os.environ.update(overrides)
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def _set_environment(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Returns the values that undo it."""
+    before = {}
+    for name, value in values.items():
+        before[name] = os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+    return before
 
 
 def _complete(shell: Any, request: Message) -> Message:

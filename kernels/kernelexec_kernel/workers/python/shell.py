@@ -22,7 +22,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, awaiting, displays, streams, tracebacks
+from kernelexec_kernel.workers.python import attribution, awaiting, displays, plain, streams, tracebacks
 from kernelexec_kernel.workers.python.packages import SessionPackages
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
@@ -51,17 +51,23 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     display_pub_class = Type(displays.Publisher)  # type: ignore[assignment]
     compiler_class = Type(_Compiler)
 
+    # IPython's are traits, which take a dozen calls to set.
+    execution_count = 1  # type: ignore[assignment]
+    last_execution_result = None  # type: ignore[assignment]
+
+    cell_number = 0
     failure: Message
     """The `exit_code` and `error` of the running cell's latest failure."""
     packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
-        self.execution_count = number
+        self.cell_number = self.execution_count = number
         if "_oh" not in self.user_ns:  # A cell has emptied `globals()`.
             self.user_ns.setdefault("__name__", "__main__")
             self.init_user_ns()
         try:
-            self.run_cell(code, store_history=True)
+            if not plain.run(self, code, number):
+                self.run_cell(code, store_history=True)
         finally:
             streams.flush()
 
@@ -84,7 +90,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def transform_cell(self, raw_cell: str) -> str:
         # Plain Python skips IPython's transformers, which are slow, shift lines and can rewrite strings.
-        if "\n" in raw_cell.strip() or not self._starts_with_magic(raw_cell):
+        if not self.is_automagic(raw_cell):
             with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError):
                 warnings.simplefilter("ignore")
                 ast.parse(raw_cell)
@@ -93,9 +99,10 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         lead = next(_LEADING_COMMENTS.finditer(raw_cell))[0]
         return str(lead + super().transform_cell(raw_cell[len(lead) :]))
 
-    def _starts_with_magic(self, line: str) -> bool:
-        word = _FIRST_WORD.findall(line)[0]
-        return word not in self.user_ns and self.find_line_magic(word) is not None
+    def is_automagic(self, cell: str) -> bool:
+        """Whether it is one line that starts with a magic's bare name, such as `pwd`."""
+        word = _FIRST_WORD.findall(cell)[0]
+        return "\n" not in cell.strip() and word not in self.user_ns and self.find_line_magic(word) is not None
 
     def should_run_async(self, raw_cell: str, **details: Any) -> bool:
         return ("await" in raw_cell or "async" in raw_cell) and super().should_run_async(raw_cell, **details)

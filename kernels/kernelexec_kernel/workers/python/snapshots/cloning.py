@@ -24,8 +24,8 @@ def thread_count() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def by_fork() -> bool:
-    """Forks twice, which gives libraries their say. True in the copy."""
+def by_fork() -> int | None:
+    """Forks twice, which gives libraries their say. Returns 0 in the copy, whose pid the original does not learn."""
     # Python's hooks are needed only to clear up after Python's threads.
     fork = processes.fork if len(sys._current_frames()) > 1 else _fork_natively
     with _child_signal_hidden():
@@ -33,11 +33,11 @@ def by_fork() -> bool:
         if middle == 0:
             with contextlib.suppress(OSError):
                 if _fork_natively() == 0:
-                    return True
+                    return 0
             os._exit(0)
         with contextlib.suppress(ChildProcessError):  # A cell may reap children by itself.
             os.waitpid(middle, 0)
-    return False
+    return None
 
 
 def _fork_natively() -> int:
@@ -66,18 +66,13 @@ def _child_signal_hidden() -> Iterator[None]:
                 signal.raise_signal(signal.SIGCHLD)
 
 
-def quietly() -> bool:
-    """One system call at a third of the cost, of which no library hears. Sound with one thread. True in the copy."""
-    address = _thread_id_address()
-    if address is None:
-        return by_fork()
-    flags = _CLONE_PARENT | _CLONE_CHILD_CLEARTID | _CLONE_CHILD_SETTID | signal.SIGCHLD
-    # The C library keeps the thread's id there. Architectures differ on which of the last two arguments names it.
-    words = (syscalls.number("clone") or 0, flags, 0, 0, address, address)
-    return _checked(_libc_holding_gil.syscall(*map(ctypes.c_long, words))) == 0
+def quietly() -> int | None:
+    """One system call at a third of the cost, of which no library hears. Sound with one thread."""
+    arguments = _clone_arguments()
+    return _checked(_libc_holding_gil.syscall(*arguments)) if arguments else by_fork()
 
 
-def quietly_despite_threads() -> bool:
+def quietly_despite_threads() -> int | None:
     """For when a fork could hang this process: OpenBLAS's handler does, if another thread is using its pool.
 
     The copy is fit only for saving its variables.
@@ -88,12 +83,12 @@ def quietly_despite_threads() -> bool:
     try:
         time.sleep(2 * interval)
         ctypes.pythonapi.PyOS_BeforeFork()
-        is_copy = False
+        pid = None
         try:
-            is_copy = quietly()
+            pid = quietly()
         finally:
-            (ctypes.pythonapi.PyOS_AfterFork_Child if is_copy else ctypes.pythonapi.PyOS_AfterFork_Parent)()
-        return is_copy
+            (ctypes.pythonapi.PyOS_AfterFork_Child if pid == 0 else ctypes.pythonapi.PyOS_AfterFork_Parent)()
+        return pid
     finally:
         sys.setswitchinterval(interval)
 
@@ -115,9 +110,12 @@ def python_threads_are_computing() -> bool:
 
 
 @functools.cache
-def _thread_id_address() -> int | None:
+def _clone_arguments() -> tuple[ctypes.c_long, ...] | None:
     address = ctypes.c_void_p()
     if syscalls.MACHINE not in syscalls.MACHINES or processes.libc.prctl(_PR_GET_TID_ADDRESS, ctypes.byref(address)):
         return None
-    is_right = address.value and ctypes.c_int.from_address(address.value).value == os.getpid()
-    return address.value if is_right else None
+    if not address.value or ctypes.c_int.from_address(address.value).value != os.getpid():
+        return None
+    flags = _CLONE_PARENT | _CLONE_CHILD_CLEARTID | _CLONE_CHILD_SETTID | signal.SIGCHLD
+    # The C library keeps the thread's id there. Architectures differ on which of the last two arguments names it.
+    return tuple(map(ctypes.c_long, (syscalls.number("clone") or 0, flags, 0, 0, address.value, address.value)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _signal
+import _socket
 import contextlib
 import faulthandler
 import gc
@@ -19,7 +21,7 @@ from kernelexec_kernel.workers.python import awaiting, saving, variables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import cloning, descriptors, repair, runtimes
 
-_ALL_SIGNALS = signal.valid_signals()
+_ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
 # Pools start their threads again, and libraries their own helpers.
 _REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm", "asyncio", "IPython")
@@ -34,23 +36,22 @@ class Thawed(BaseException):
         """To be called once the host has restored the workspace. Says what did not survive."""
 
 
-def freeze(shell: Any) -> socket.socket:
-    """Takes a snapshot, and returns the socket on which it listens."""
-    ours, theirs = socket.socketpair()
+def freeze(shell: Any) -> tuple[int, int | None]:
+    """Takes a snapshot. Returns the descriptor of the socket on which it listens, and its pid if that is known."""
+    ours, theirs = (end.detach() for end in _socket.socketpair())
     try:
-        snapshot = _Snapshot(shell, sparing=(ours.fileno(), theirs.fileno(), *link.descriptors()))
-        is_copy = snapshot.clone()
+        snapshot = _Snapshot(shell, sparing=(ours, theirs, *link.descriptors()))
+        pid = snapshot.clone()
     except BaseException:
-        ours.close()
-        theirs.close()
+        os.close(ours)
+        os.close(theirs)
         raise
-    if is_copy:
-        ours.close()
-        snapshot.sleep(Channel(theirs))
-    theirs.close()
+    if pid == 0:
+        snapshot.sleep(theirs, closing=ours)
+    os.close(theirs)
     if snapshot.descriptors:
-        ours.recv(1, socket.MSG_PEEK)  # The next cell must find them let go.
-    return ours
+        os.read(ours, 1)  # The next cell must find them let go.
+    return ours, pid
 
 
 class _Snapshot:
@@ -74,29 +75,37 @@ class _Snapshot:
         self._trackers = repair.tracker_pids()
         self.descriptors = descriptors.survey(sparing)
 
-    def clone(self) -> bool:
-        is_copy = False
+    def clone(self) -> int | None:
+        pid = None
         try:
-            is_copy = self._clone()
+            pid = self._clone()
         finally:
-            if not is_copy:
+            if pid != 0:
                 self._duck.resume()
-        return is_copy
+        return pid
 
-    def sleep(self, front: Channel) -> NoReturn:
+    def sleep(self, front: int, closing: int) -> NoReturn:
+        """Most snapshots are never used, so this puts off all that it can: each page that it touches is copied."""
         try:
             # No handler or finaliser of the user's may run here: its effects would be real.
             self._collecting = gc.isenabled()
             gc.disable()
-            self._signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+            self._signal_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS)
             processes.set_name("kx-snapshot")
             os.setsid()
+            os.close(closing)
             link.disconnect()
             descriptors.copy_nameless_files(self.descriptors)
             descriptors.let_go(self.descriptors)
-            front.send({"type": "frozen"})
+            if self.descriptors:
+                os.write(front, b".")
+            waiting = _socket.socket(fileno=front)
+            waiting.setblocking(True)  # Whatever default timeout a cell has set.
+            if not waiting.recv(1, _socket.MSG_PEEK):
+                os._exit(0)
+            channel = Channel(socket.socket(fileno=waiting.detach()))
             while True:
-                self._serve(front)
+                self._serve(channel)
         except Thawed:
             raise
         except BaseException:
@@ -111,7 +120,7 @@ class _Snapshot:
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
             processes.spawn(lambda: self._save(front, channel, request))
-        elif cloning.quietly():
+        elif cloning.quietly() == 0:
             os.setsid()
             processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})

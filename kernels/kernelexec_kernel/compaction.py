@@ -1,0 +1,65 @@
+"""Lays out the template's memory so that its descendants fork cheaply, as a worker does after every cell.
+
+A fork pays for each mapping, for each resident page, and then for each page that is written to. No step here changes
+what any address holds, so one that the system refuses costs only speed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import re
+
+from kernelexec_kernel import processes
+
+_PROTECTIONS = {b"r-xp": mmap.PROT_READ | mmap.PROT_EXEC, b"rw-p": mmap.PROT_READ | mmap.PROT_WRITE}
+_BLOCK_SIZES = range(16, 513, 16)  # Those of Python's own allocator.
+_MOST_PLUGS = 50_000
+_FRESH_RUN_BYTES = 3000
+_ANONYMOUS_MAPPING = re.compile(rb"^(\S+) rw-p 0+ 00:00 0 +(?:\[heap\])?\n(?:.*\n)*?Rss: +(\d+)", re.MULTILINE)
+_NEARLY_ALL = 0.75
+_MADV_COLLAPSE = 25
+
+
+def compact() -> None:
+    _merge_mappings()
+    _plug_holes()
+    _use_huge_pages()
+
+
+def _merge_mappings() -> None:
+    """An extension's library is five mappings that differ only in protection. This makes them two."""
+    rows = [line.split(None, 5) for line in processes.read_proc("self/maps").splitlines()]
+    for first, second in zip(rows, rows[1:]):
+        # The system's libraries stay as hardened as they are, since the keeper runs on them.
+        if first[5:] and first[5:] == second[5:] and re.search(rb"(-packages|/lib-dynload)/.*\.so", first[5]):
+            if first[1] == b"r--p" and second[1] in _PROTECTIONS:
+                processes.libc.mprotect(*_span(first[0]), _PROTECTIONS[second[1]])
+            elif first[1] == b"r-xp" and second[1] == b"r--p":
+                processes.libc.mprotect(*_span(second[0]), _PROTECTIONS[first[1]])
+
+
+def _plug_holes() -> None:
+    """Takes up the free blocks between long-lived objects, or each new object would cost the copy of another page."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("PyObject_Malloc", ctypes.pythonapi))
+    for size in _BLOCK_SIZES:
+        previous = run = 0
+        for _ in range(_MOST_PLUGS):
+            address = allocate(size)
+            run = run + size if address == previous + size else 0
+            previous = address
+            if run >= _FRESH_RUN_BYTES:
+                break
+
+
+def _use_huge_pages() -> None:
+    """A fork counts these in batches, and a write still copies only a small page. From Linux 6.1."""
+    for addresses, kilobytes in _ANONYMOUS_MAPPING.findall(processes.read_proc("self/smaps")):
+        start, length = _span(addresses)
+        if 1024 * int(kilobytes) > _NEARLY_ALL * length.value:
+            processes.libc.madvise(start, length, _MADV_COLLAPSE)
+
+
+def _span(addresses: bytes) -> tuple[ctypes.c_size_t, ctypes.c_size_t]:
+    start, end = (int(address, 16) for address in addresses.split(b"-"))
+    return ctypes.c_size_t(start), ctypes.c_size_t(end - start)

@@ -88,6 +88,12 @@ class Channel:
         self._decoder = Decoder()
         self._inbox: deque[Message] = deque()
 
+    @classmethod
+    def on(cls, descriptor: int) -> Channel:
+        channel = cls(socket.socket(fileno=descriptor))
+        channel.socket.setblocking(True)  # Whatever default timeout a cell has set.
+        return channel
+
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         data = encode(message)
         sent = self.socket.sendmsg([data], rights(descriptors)) if descriptors else 0

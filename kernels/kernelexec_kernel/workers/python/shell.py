@@ -52,8 +52,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     compiler_class = Type(_Compiler)
 
     # IPython's are traits, which take a dozen calls to set.
-    execution_count = 1  # type: ignore[assignment]
-    last_execution_result = None  # type: ignore[assignment]
+    execution_count = 1
+    last_execution_result = None
 
     cell_number = 0
     failure: Message
@@ -184,10 +184,6 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         if status:
             self._command_failed(status)
 
-    def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
-        """Serves `obj?`."""
-        displays.publish(strg if isinstance(strg, dict) else {"text/plain": strg})
-
     def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
         """Serves `%matplotlib`. Charts are captured whichever backend is asked for."""
         return None, "inline"
@@ -212,7 +208,7 @@ def get_shell() -> ZMQInteractiveShell:
     config = Config()
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "nocolor"
-    config.InteractiveShell.separate_out2 = ""
+    config.InteractiveShell.display_page = True  # For `obj?`.
     # Completion by jedi imports modules and caches on disk; the namespace is enough.
     config.Completer.use_jedi = False
     shell: ZMQInteractiveShell = ZMQInteractiveShell.instance(config=config)

@@ -83,6 +83,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _ask(message: Message) -> Message:
     ours, theirs = socket.socketpair()
+    ours.setblocking(True)  # Whatever default timeout a cell has set.
     with ours:
         with theirs:
             link.send(message, [theirs.fileno()])

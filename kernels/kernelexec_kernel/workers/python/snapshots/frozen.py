@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _signal
+import _signal  # type: ignore[import-not-found]
 import _socket
 import contextlib
 import faulthandler
@@ -10,7 +10,6 @@ import gc
 import os
 import random
 import signal
-import socket
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -50,6 +49,7 @@ def freeze(shell: Any) -> tuple[int, int | None]:
         snapshot.sleep(theirs, closing=ours)
     os.close(theirs)
     if snapshot.descriptors:
+        os.set_blocking(ours, True)
         os.read(ours, 1)  # The next cell must find them let go.
     return ours, pid
 
@@ -103,7 +103,7 @@ class _Snapshot:
             waiting.setblocking(True)  # Whatever default timeout a cell has set.
             if not waiting.recv(1, _socket.MSG_PEEK):
                 os._exit(0)
-            channel = Channel(socket.socket(fileno=waiting.detach()))
+            channel = Channel.on(waiting.detach())
             while True:
                 self._serve(channel)
         except Thawed:
@@ -113,7 +113,7 @@ class _Snapshot:
 
     def _serve(self, front: Channel) -> None:
         request = front.receive()
-        channel = Channel(socket.socket(fileno=front.descriptors.popleft()))
+        channel = Channel.on(front.descriptors.popleft())
         self._random_state = self._random_state or random.getstate()
         if request["type"] == "save":
             with contextlib.suppress(OSError):

@@ -1,0 +1,49 @@
+"""A worker takes its snapshot after it has answered, and the host goes on as if that could not fail."""
+
+import pytest
+
+from kernelexec import KernelError
+from tests.support import cases, printed, run_ok
+
+CRASH = "x = 'spoilt'; import os; os._exit(1)"
+
+
+def instead_of_forking(action):
+    return (
+        "import os, time\n"
+        "from kernelexec_kernel.workers.python.snapshots import frozen\n"
+        f"frozen._Snapshot.clone = lambda self: {action}"
+    )
+
+
+def test_each_of_many_quick_cells_can_be_rolled_back_to(session):
+    for number in range(10):
+        run_ok(session, f"x = {number}")
+        assert session.run(CRASH).state == "rolled_back"
+        assert printed(session, "x") == str(number)
+
+
+def test_a_snapshot_that_failed_is_not_relied_on(session):
+    run_ok(session, "x = 1")
+    run_ok(session, f"x = 2\n{instead_of_forking('1 / 0')}")
+    with pytest.raises(KernelError, match="no snapshot could be taken"):
+        session.run("x = 3", atomic=True)
+    assert printed(session, "x") == "2"
+    assert "as they were after cell 1" in " ".join(session.run(CRASH).notices)
+    assert printed(session, "x") == "1"
+
+
+@pytest.mark.parametrize("action", cases(dies="os._exit(1)", hangs="time.sleep(600)"))
+def test_a_worker_that_is_lost_while_freezing_comes_back_from_the_snapshot_before(session, action):
+    run_ok(session, "x = 1")
+    run_ok(session, f"x = 2\n{instead_of_forking(action)}")
+    result = session.run("x", timeout=2)
+    assert "as they were after cell 1" in " ".join(result.notices)
+    assert printed(session, "x") == "1"
+
+
+def test_a_default_socket_timeout_does_not_end_a_snapshot(session):
+    run_ok(session, "import socket, time; socket.setdefaulttimeout(0.001); x = 1; file = open('a', 'w')")
+    assert session.run(f"time.sleep(0.1); {CRASH}").state == "rolled_back"
+    assert session.run(f"time.sleep(0.1); {CRASH}").state == "rolled_back"
+    assert printed(session, "time.sleep(0.1); x") == "1"

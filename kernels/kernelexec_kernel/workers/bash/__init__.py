@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.bash import variables
 from kernelexec_kernel.workers.bash.shell import Shell, ShellEndedError
 
@@ -24,10 +25,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
 
 
 def _serve(shell: Shell, channel: Channel, request: Message) -> None:
-    for standard in range(1, 1 + len(channel.descriptors)):
-        pipe = channel.descriptors.popleft()
-        os.dup2(pipe, standard)
-        os.close(pipe)
+    requests.take_pipes(channel)
     shell.interrupts = 0
     channel.send({"type": "started"})
     try:

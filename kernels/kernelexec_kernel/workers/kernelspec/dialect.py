@@ -7,6 +7,7 @@ from typing import Protocol
 
 from kernelexec_kernel.text import clean, shorten
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.requests import failure
 
 _LONGEST_ERROR = 10_000
 _LONGEST_HELP = 2**20
@@ -58,9 +59,6 @@ def outcome(reply: Message) -> Message:
     if reply.get("status") == "ok":
         return {}
     name, value = reply.get("ename") or "Aborted", reply.get("evalue", "the kernel did not finish the request")
-    return failure(str(name), str(value), "\n".join(map(str, reply.get("traceback") or [])))
-
-
-def failure(name: str, value: str, traceback: str = "", exit_code: int = 1) -> Message:
-    texts = {"name": name, "value": value, "traceback": traceback or f"{name}: {value}"}
-    return {"exit_code": exit_code, "error": {key: shorten(clean(text), _LONGEST_ERROR) for key, text in texts.items()}}
+    texts = (str(name), str(value), "\n".join(map(str, reply.get("traceback") or [])))
+    name, value, traceback = (shorten(clean(text), _LONGEST_ERROR) for text in texts)
+    return failure(name, value, traceback)

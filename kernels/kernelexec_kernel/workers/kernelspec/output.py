@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 
-from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, Message, weight
+from kernelexec_kernel.workers.requests import MAX_DISPLAY_BYTES, fit_display
 
-MAX_DISPLAY_BYTES = 16 * 2**20
 _CHUNK = 2**20
 _DISPLAYS = ("display_data", "update_display_data", "execute_result")
 
@@ -25,10 +24,11 @@ class Output:
             self._send_in_order({"type": "clear", "wait": bool(content.get("wait"))})
         elif kind in _DISPLAYS:
             display_id = (content.get("transient") or {}).get("display_id")
+            metadata = content.get("metadata") or {}
             self._send_in_order(
                 {
                     "type": "display",
-                    **_fit(content.get("data") or {}, content.get("metadata") or {}),
+                    **fit_display(content.get("data") or {}, metadata if weight(metadata) <= MAX_DISPLAY_BYTES else {}),
                     "is_result": kind == "execute_result",
                     "update": kind == "update_display_data",
                     "display_id": str(display_id) if display_id else None,
@@ -55,20 +55,3 @@ def _write(descriptor: int, text: str) -> None:
     data = memoryview(text.encode(errors="replace"))
     while data:
         data = data[os.write(descriptor, data[:_CHUNK]) :]
-
-
-def _fit(data: Message, metadata: Message) -> Message:
-    """A bundle without its largest representations, if the whole is too large for one message."""
-    text = data.get("text/plain")
-    truncated = isinstance(text, str) and len(text) > _CHUNK
-    kept = {**data, "text/plain": shorten(data["text/plain"], _CHUNK)} if truncated else dict(data)
-    sizes = {mime_type: weight(value) for mime_type, value in kept.items()}
-    while sum(sizes.values()) > MAX_DISPLAY_BYTES:
-        largest = max(sizes, key=sizes.__getitem__)
-        del sizes[largest], kept[largest]
-    return {
-        "data": kept,
-        "metadata": metadata if weight(metadata) <= MAX_DISPLAY_BYTES else {},
-        "dropped": [mime_type for mime_type in data if mime_type not in kept],
-        "truncated": truncated,
-    }

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
 
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, results, script
 from kernelexec_kernel.workers.sql.catalog import Catalog
@@ -33,7 +33,7 @@ class Cells:
         self._has_getenv = False
 
     def execute(self, request: Message) -> Message:
-        with _environment(request["env"]):
+        with requests.environment(request["env"]):
             for statement in script.split(request["code"]):
                 try:
                     self._run(statement.text)
@@ -94,8 +94,7 @@ class Cells:
         aborted = database.end_aborted_transaction(self._connection)
         traceback = f"In the statement at line {statement.line}:\n{value}"
         return {
-            "exit_code": 1,
-            "error": {"name": name, "value": value, "traceback": traceback},
+            **requests.failure(name, value, traceback),
             "notices": ["The open transaction failed, and was rolled back."] * aborted,
         }
 
@@ -113,15 +112,3 @@ def _print_count(row: tuple[Any, ...] | None, kind: str) -> None:
 
 def _print(text: str) -> None:
     link.send({"type": "stream", "name": "stdout", "text": text.rstrip("\n") + "\n"})
-
-
-@contextlib.contextmanager
-def _environment(overrides: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in overrides if name in os.environ}
-    try:
-        os.environ.update(overrides)
-        yield
-    finally:
-        for name in overrides:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, saving
 from kernelexec_kernel.workers.sql.catalog import Catalog
@@ -39,8 +40,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         except (Exception, KeyboardInterrupt) as error:
             link.disarm()
             database.end_aborted_transaction(connection)
-            name = type(error).__name__
-            reply = {"exit_code": 1, "error": {"name": name, "value": str(error), "traceback": f"{name}: {error}"}}
+            reply = requests.failure(type(error).__name__, str(error))
         link.send({**reply, "type": "reply"})
 
 

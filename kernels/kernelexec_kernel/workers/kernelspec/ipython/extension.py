@@ -10,15 +10,14 @@ import signal
 import subprocess
 import sys
 import warnings
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
-from IPython.core.error import UsageError
 from IPython.core.getipython import get_ipython
 
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.kernelspec.dialect import failure
+from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
-from kernelexec_kernel.workers.python import attribution, awaiting, charts, saving, tracebacks, variables
+from kernelexec_kernel.workers.python import attribution, awaiting, charts, endings, saving, tracebacks, variables
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -34,7 +33,7 @@ def install() -> None:
     sys.argv[:] = [""]
     os.system = _interruptible_system
     warnings.filterwarnings("ignore", "To exit: use")
-    shell.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
+    shell.push({"exit": endings.exit_cell, "quit": endings.exit_cell}, interactive=False)
     shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
     streams.repair(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
@@ -80,24 +79,22 @@ class _Requests:
             refusal = {"refusal": f"a stock kernel does not support {request['type']}"}
             answer = handler(self._shell, request) if handler else refusal
         except BaseException as error:
-            answer = _describe(error)
+            answer = endings.after_error(error)
         self._kernel.session.send(stream, REPLY, {"status": "ok", KEY: answer}, message, ident=identity)
 
     async def _execute(self, **arguments: Any) -> Message:
         call = self._kernel.get_parent()["metadata"][KEY]
         self._shell.execution_count = self._number = call["number"]
         self._failure = {}
-        before = {name: os.environ.get(name) for name in call["env"]}
         attribution.begin_cell()
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)
         try:
-            os.environ.update(call["env"])
-            with awaiting.nested_runs_allowed():  # Every cell of a stock kernel runs inside its event loop.
+            # Every cell of a stock kernel runs inside its event loop.
+            with requests.environment(call["env"]), awaiting.nested_runs_allowed():
                 reply = self._stock_execute(**arguments)
                 reply = await reply if inspect.isawaitable(reply) else reply
         finally:
-            _restore_environment(before)
             chart_files = self._finish_cell()
         if reply["status"] != "ok":
             reply["evalue"] = ""  # Ours is bounded.
@@ -107,7 +104,7 @@ class _Requests:
         try:
             return [os.path.relpath(path, self._workspace) for path in charts.finish_cell()]
         except Exception as error:
-            self._failure = self._failure or _describe(error)
+            self._failure = self._failure or endings.after_error(error)
             return []
         finally:
             attribution.end_cell()
@@ -117,7 +114,7 @@ class _Requests:
     def _note_error(self, details: Any = None, *_: Any, **__: Any) -> None:
         error = (details if isinstance(details, tuple) else sys.exc_info())[1]
         if error is not None:
-            self._failure = _describe(error)
+            self._failure = endings.after_error(error)
 
     def _system(self, command: str) -> None:
         """Serves `!command`. IPython's own gives it a terminal, on which it would wait for input."""
@@ -125,35 +122,13 @@ class _Requests:
         status = subprocess.call(self._shell.var_expand(command, depth=1), shell=True, executable=shutil.which("bash"))
         self._shell.push({"_exit_code": status}, interactive=False)
         if status:
-            self._failure = _command_failure(status)
+            self._failure = endings.after_command(status)
 
     def _name_code(self, *_: Any) -> str:
         name = f"{tracebacks.CELL_PREFIX}{self._number}>"
         while name in linecache.cache:  # Magics compile code of their own.
             name = name[:-1] + "'>"
         return name
-
-
-def _describe(error: BaseException) -> Message:
-    if isinstance(error, SystemExit):
-        code = int(error.code or 0) if error.code is None or isinstance(error.code, int) else 1
-        return failure("SystemExit", str(error.code), exit_code=code) if code else {}
-    if isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes):  # From `%%bash`.
-        return _command_failure(error.returncode)
-    if isinstance(error, UsageError):
-        return failure("UsageError", str(error))
-    return {"exit_code": 1, "error": tracebacks.describe(error)}
-
-
-def _command_failure(status: int) -> Message:
-    code = status if status > 0 else 128 - status
-    return failure("CommandFailed", f"a shell command exited with code {code}", exit_code=code)
-
-
-def _restore_environment(before: dict[str, str | None]) -> None:
-    for name in before:
-        os.environ.pop(name, None)
-    os.environ.update({name: value for name, value in before.items() if value is not None})
 
 
 def _interruptible_system(command: Any) -> int:
@@ -163,8 +138,3 @@ def _interruptible_system(command: Any) -> int:
     if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:
         raise KeyboardInterrupt
     return status
-
-
-def _exit_cell(code: object = None) -> NoReturn:
-    """Ends the cell. The session goes on."""
-    raise SystemExit(code)

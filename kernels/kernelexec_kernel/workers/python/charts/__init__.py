@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
-from kernelexec_kernel.workers.python.charts import fonts, marks
-from kernelexec_kernel.workers.python.charts.figures import figures
-from kernelexec_kernel.workers.python.charts.web import web_charts
+from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python.charts import cell_end, fonts, marks, watching
+from kernelexec_kernel.workers.python.charts.figures import Figures
+from kernelexec_kernel.workers.python.charts.pictures import PillowFiles
+from kernelexec_kernel.workers.python.charts.web import WebCharts
 
 
 def install(shell: Any) -> None:
     fonts.install()
     marks.install()
-    figures.install(shell)
-    web_charts.install(shell)
+    watching.install(shell, Figures())
+    imports.after_import("PIL.Image", PillowFiles().adapt)
+    WebCharts(shell).install()
 
 
 def finish_cell() -> list[str]:
     """Shows what is left, and returns the files in which this cell's charts were saved."""
-    return web_charts.finish_cell() + figures.finish_cell()
+    files: list[str] = []
+    if cell_end.steps:
+        with contextlib.ExitStack() as every:  # Even after one has failed.
+            while cell_end.steps:
+                every.callback(lambda step: files.extend(step()), cell_end.steps.popitem()[0])
+    return files

@@ -10,6 +10,8 @@ import weakref
 from types import ModuleType
 from typing import Any
 
+from kernelexec_kernel.workers.python.charts import cell_end
+
 
 def file_path(target: Any) -> str | None:
     """Where a name or an open file leads. None for a buffer."""
@@ -51,7 +53,7 @@ class PillowFiles:
         self._records: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
         self._displayed: list[dict[str, Any]] = []
 
-    def take(self) -> list[str]:
+    def _finish_cell(self) -> list[str]:
         paths = [record["path"] for record in self._displayed if record["path"]]
         self._records, self._displayed = {}, []
         return paths
@@ -74,6 +76,7 @@ class PillowFiles:
         module.Image.save, module.Image._repr_png_ = save, represent
 
     def _record(self, image: Any) -> dict[str, Any]:
+        cell_end.schedule(self._finish_cell)
         known = self._records.get(id(image))
         if not known or known[0]() is not image:
             known = self._records[id(image)] = weakref.ref(image), {"path": file_path(getattr(image, "filename", None))}

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel.workers.python import imports
-from kernelexec_kernel.workers.python.charts import fonts, summaries, vector
-from kernelexec_kernel.workers.python.charts.figures import render, unwatched
+from kernelexec_kernel.workers.python.charts import cell_end, fonts, summaries, vector
 from kernelexec_kernel.workers.python.charts.pictures import file_path
+from kernelexec_kernel.workers.python.charts.rendering import render, unwatched
 
 _PLOTLY = "application/vnd.plotly.v1+json"
 _KINDS = re.compile(r"application/vnd\.(plotly|vegalite|vega)\.v\d+[+.]json|image/(svg)\+xml")
@@ -28,15 +28,15 @@ Bundle = dict[str, Any]
 
 
 class WebCharts:
-    def __init__(self) -> None:
-        self._shell: Any = None
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self._files: list[str] = []
         self._shown: set[bytes] = set()
         self._shown_by_saving: set[bytes] = set()
         self._kaleido: Callable[..., bytes] | None = None
 
-    def install(self, shell: Any) -> None:
-        self._shell = shell
+    def install(self) -> None:
+        shell = self._shell
         shell.display_pub.publish = self._with_images(shell.display_pub.publish)
         shell.displayhook.write_format_data = self._with_images(shell.displayhook.write_format_data)
         imports.after_import("vl_convert", vector.adapt)
@@ -46,7 +46,7 @@ class WebCharts:
         imports.after_import("plotly.io._kaleido", self._adapt_plotly_export)
         imports.after_import("plotly.offline", _adapt_plotly_offline)
 
-    def finish_cell(self) -> list[str]:
+    def _finish_cell(self) -> list[str]:
         files, self._files = self._files, []
         self._shown.clear()
         self._shown_by_saving.clear()
@@ -61,6 +61,7 @@ class WebCharts:
                     self._shown_by_saving.remove(key)
                     return
                 self._shown.add(key)
+                cell_end.schedule(self._finish_cell)
                 forms, extras = self._draw(found[1] or found[2], source)
                 data, metadata = {**data, **forms}, {**(metadata or {}), "kernelexec": extras}
             publish(data, metadata, *args, **options)
@@ -103,6 +104,7 @@ class WebCharts:
     def _show_saved(self, data: Bundle, target: Any) -> None:
         """A chart that is saved as a picture and also displayed is one chart."""
         (source,) = data.values()
+        cell_end.schedule(self._finish_cell)
         if (key := _digest(source)) not in self._shown:
             self._shell.display_pub.publish(data)
             self._shown_by_saving.add(key)
@@ -172,6 +174,3 @@ def _plotly_spec(figure: Any) -> Bundle:
 
 def _digest(source: Any) -> bytes:
     return hashlib.sha256(ascii(source).encode()).digest()
-
-
-web_charts = WebCharts()

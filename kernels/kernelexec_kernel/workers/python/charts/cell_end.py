@@ -1,0 +1,15 @@
+"""What has to be done when the running cell ends. Most cells make no chart, and then it is nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+Step = Callable[[], list[str]]
+"""Returns the files in which the cell's charts were saved."""
+
+steps: dict[Step, None] = {}
+
+
+def schedule(step: Step) -> None:
+    """However often it is asked for, it runs once."""
+    steps[step] = None

@@ -1,0 +1,36 @@
+"""The ways in which a Python cell ends early, as the fields of its reply."""
+
+from __future__ import annotations
+
+import subprocess
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+
+from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import tracebacks
+from kernelexec_kernel.workers.requests import failure
+
+
+def exit_cell(code: object = None) -> NoReturn:
+    """Ends the cell. The session goes on."""
+    raise SystemExit(code)
+
+
+def after_error(error: BaseException) -> Message:
+    """Empty for an exit that means success."""
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return failure("SystemExit", str(int(error.code)), exit_code=int(error.code)) if error.code else {}
+        return failure("SystemExit", str(error.code))
+    # A failed `%%bash` is a failed shell command, not a bug in the cell.
+    if isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes):
+        return after_command(error.returncode)
+    if isinstance(error, UsageError):
+        return failure("UsageError", str(error))
+    return {"exit_code": 1, "error": tracebacks.describe(error)}
+
+
+def after_command(status: int) -> Message:
+    code = status if status > 0 else 128 - status
+    return failure("CommandFailed", f"a shell command exited with code {code}", exit_code=code)

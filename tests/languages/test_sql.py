@@ -36,9 +36,15 @@ def test_statements_run_in_turn_up_to_an_error(session):
     assert "boom" in sql(session, "SELECT boom").errors
 
 
+def test_a_word_in_a_string_or_comment_is_no_keyword(session):
+    code = "CREATE TABLE t(a TEXT); INSERT INTO t VALUES ('returning'); UPDATE t /* returning */ SET a = 'new'"
+    assert printed(session, code, language="sql") == "1 row inserted\n1 row updated"
+
+
 def test_a_timeout_or_an_aborted_transaction_keeps_the_tables(session):
     sql(session, "CREATE TABLE t AS SELECT 1 a")
-    for spin in (SPIN, f"BEGIN; DELETE FROM t; CREATE TABLE u AS {SPIN}"):
+    for before, spin in (("SELECT 1", SPIN), ("BEGIN; DELETE FROM t", f"CREATE TABLE u AS {SPIN}")):
+        run_ok(session, before, language="sql")
         assert sql(session, spin, timeout=0.5).status == "timeout"
         assert rows(session, "FROM t") == [(1,)]
     assert "rolled back" in sql(session, "BEGIN; DELETE FROM t; SELECT error('no')").notices[0]

@@ -20,7 +20,7 @@ _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "
 _CALL = re.compile(r"^call\b", re.IGNORECASE)
 _QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
 _EXCERPT = re.compile(r"^LINE (\d+):(.*\n)", re.MULTILINE)
-_NO_TABLE = re.compile(r"Table with name (\w+) does not exist")
+_NO_TABLE = re.compile(r"Table with name \"?(\w+)\"? does not exist")
 _NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required extension|requires the extension")
 
 
@@ -58,11 +58,11 @@ class Cells:
             self._catalog.note_statement(text)
         elif kind == "EXPLAIN":
             _print("\n".join(row[-1] for row in call(connection.execute, text).fetchall()))
-        elif kind in _VERBS and "returning" not in text.lower():
-            _print_count(call(connection.execute, text).fetchone(), kind)
+        elif kind in _VERBS and not script.has_keyword(text, "returning"):
+            _print_count(call(connection.execute, text).fetchall(), kind)
         elif (relation := call(connection.sql, text)) is not None:
             if kind != "SELECT" and relation.columns == ["Count"]:
-                _print_count(relation.fetchone(), kind)
+                _print_count(relation.fetchall(), kind)
             elif kind == "SELECT" or relation.columns != ["Success"]:
                 self._show(relation, text if kind == "SELECT" and _QUERY.match(text) else None, call)
 
@@ -105,9 +105,9 @@ def _renumber(excerpt: re.Match[str], first_line: int) -> str:
     return f"LINE {number}:{excerpt[2]}{' ' * (len(number) - len(excerpt[1]))}"
 
 
-def _print_count(row: tuple[Any, ...] | None, kind: str) -> None:
-    if row and isinstance(row[0], int):
-        _print(f"{results.count_rows(row[0])} {_VERBS.get(kind, 'changed')}")
+def _print_count(rows: list[tuple[Any, ...]], kind: str) -> None:
+    if rows and isinstance(rows[0][0], int):
+        _print(f"{results.count_rows(rows[0][0])} {_VERBS.get(kind, 'changed')}")
 
 
 def _print(text: str) -> None:

@@ -34,6 +34,11 @@ def words(code: str) -> set[str]:
     return set(_WORD.findall(code))
 
 
+def has_keyword(statement: str, keyword: str) -> bool:
+    """Whether the word is there outside quotes and line comments."""
+    return keyword in statement.lower() and any(token[0].lower() == keyword for token in _TOKEN.finditer(statement))
+
+
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

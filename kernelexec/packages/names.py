@@ -13,6 +13,8 @@ _PLAIN = re.compile(
 )
 # pip takes these for files, whether or not they exist.
 _FILE = re.compile(r"\.(?:whl|zip|egg|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|txt|toml)$", re.IGNORECASE)
+# The prefix keeps `scikit-learn`, which Python imports by another name, from being accepted and matching nothing.
+_NPM_PACKAGE = re.compile(r"npm:(?:@[\w~-][\w.~-]*/)?[\w~-][\w.~-]*", re.ASCII)
 _LISTS = (list, tuple, set, frozenset)
 
 
@@ -42,6 +44,11 @@ def check_module_names(value: object) -> Collection[str]:
     if not isinstance(value, _LISTS):
         raise OptionError("it should be a list of module names, such as ['math', 'pandas']")
     for name in value:
-        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
-            raise OptionError(f"{name!r:.200} is not a module's name as an import statement spells it")
+        if not (
+            isinstance(name, str) and (_NPM_PACKAGE.fullmatch(name) or all(map(str.isidentifier, name.split("."))))
+        ):
+            raise OptionError(
+                f"{name!r:.200} is not a module's name as an import statement spells it. "
+                "An npm package with - or @ in its name is written like 'npm:date-fns'"
+            )
     return sorted(set(value))

@@ -72,6 +72,30 @@ def test_workspace_modules(js, shared):
     assert js("import own from './own.mjs'; import {n} from 'pkg'; own + n + require('pkg').n").output.strip() == "42"
 
 
+def test_an_edited_file_is_loaded_again(js, shared):
+    shared.write_file("outer.cjs", "module.exports = {n: require('./inner.json')}")
+    for n in (1, 22):
+        shared.write_file("inner.json", str(n))
+        shared.write_file("edited.mjs", f"export default {n}")
+        assert js("import edited from './edited.mjs'; edited + require('./outer.cjs').n").output.strip() == str(2 * n)
+    assert js("require('./outer.cjs') === require('./outer.cjs')").output.strip() == "true"
+
+
+def test_a_cells_own_map_or_object_breaks_nothing(session):
+    session.run("class Map { own = 1 }; const Object = 2; function Promise() { return Object }", "js")
+    code = "[new Map().own, Promise(), await (await fetch('data:,3')).json()]"
+    assert session.run(code, "js").output.strip() == "[ 1, 2, 3 ]"
+    assert session.get_variable("Object", language="js") == 2
+
+
+def test_a_printed_error_has_only_the_cells_frames(js):
+    result = js("try { null.x } catch (error) { console.log(error) }")
+    assert [line.split(":")[0] for line in result.output.splitlines()] == [
+        "TypeError",
+        f"    at <cell-{result.execution_count}>",
+    ]
+
+
 def test_errors_give_the_lines_of_the_cell(js):
     result = js("import 'os'\nfunction fail() {\n  throw new RangeError('boom')\n}\nawait 1\nfail()")
     cell = f"<cell-{result.execution_count}>"
@@ -84,6 +108,7 @@ def test_errors_give_the_lines_of_the_cell(js):
     [
         ("await Promise.reject(new Error('boom'))", "boom"),
         ("Promise.reject('boom')", "boom"),
+        ("await Promise.any([Promise.reject(new Error('boom'))])", "boom"),
         ("Promise.reject(new Error('boom')); 1", "boom"),
         ("setTimeout(() => { throw new Error('boom') }, 5)", "boom"),
         ("require('fs').readFileSync(0)", "no standard input"),
@@ -166,16 +191,18 @@ def test_typescript_shares_the_state(js):
         pytest.skip("needs Node 22.13 or later")
     result = js("interface P { x: number }\nconst typed: P = await { x: 41 }\ntyped.x as number", "ts")
     assert (result.output.strip(), result.errors) == ("41", "")
+    assert js("import {sep, ParsedPath} from 'path'; sep as ParsedPath", "ts").output.strip() == "'/'"
     assert js("typed.x + 1").output.strip() == "42"
     assert js("type T = 1\nthrow new Error('boom')", "ts").error.traceback.endswith(">:2")
 
 
 @pytest.mark.slow
 def test_allowed_modules():
-    with BuiltInCodeExecutor(allowed_modules=["path"]) as executor, executor.session("s") as session:
-        assert session.run("import 'node:path/posix'; require('path')", language="js").status == "ok"
+    with BuiltInCodeExecutor(allowed_modules=["path", "npm:@a/b-c"]) as executor, executor.session("s") as session:
+        session.write_file("node_modules/@a/b-c/index.js", "")
+        assert session.run("import 'node:path/posix'; require('path'); require('@a/b-c')", language="js").status == "ok"
         for code in ("require('fs')", "import 'node:fs'", "await import('fs/promises')"):
-            assert "'fs' is not allowed. Allowed modules: path." in session.run(code, language="js").errors
+            assert "'fs' is not allowed. Allowed modules: @a/b-c, path." in session.run(code, language="js").errors
 
 
 def machine_with(path):

@@ -83,7 +83,7 @@ def test_an_empty_list_allows_nothing():
         assert "No modules are allowed" in executor.session("a").run("import math").error.value
 
 
-@pytest.mark.parametrize("value", ["math", ["scikit-learn"], [""], ["a..b"], [1]])
+@pytest.mark.parametrize("value", ["math", ["scikit-learn"], [""], ["a..b"], ["npm:"], [1]])
 def test_bad_lists_are_refused(value):
     with pytest.raises(OptionError, match="allowed_modules"):
         BuiltInCodeExecutor(value)

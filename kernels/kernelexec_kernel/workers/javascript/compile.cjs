@@ -51,7 +51,7 @@ function boundNames(pattern) {
 class Rewriter {
   names = [];
   imports = [];
-  /** Function declarations run first, as a script of their own. */
+  /** Function declarations run first, in a function of their own. */
   hoisted = '';
   #hoistedUpTo = 0;
   #output = '';
@@ -183,7 +183,7 @@ function compile(source, language) {
   const body = rewriter.program(tree);
   const mode = tree.body.some((node) => node.directive === 'use strict') ? "'use strict';" : '';
   const { names, imports, hoisted } = rewriter;
-  return { names, imports, hoisted: hoisted && mode + hoisted, body: `${mode}(async () => {${body}\n})` };
+  return { names, imports, hoisted: hoisted && `() => {${mode}${hoisted}}`, body: `async () => {${mode}${body}\n}` };
 }
 
 module.exports = { compile };

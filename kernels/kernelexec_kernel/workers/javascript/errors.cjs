@@ -2,6 +2,7 @@
 'use strict';
 const { inspect, types } = require('node:util');
 const { Error, String } = globalThis;
+const { toString } = Error.prototype;
 
 const MOST_FRAMES = 10;
 const MOST_CAUSES = 3;
@@ -17,6 +18,17 @@ function frames(stack) {
     .map((line) => line.replace(/(<cell-\d+>:\d+):\d+/g, '$1'));
 }
 
+/** Takes this worker's frames out of every stack, since cells print the errors that they catch. */
+function hideOwnFrames() {
+  const format = Error.prepareStackTrace ?? ((error, sites) => [toString.call(error), ...sites].join('\n    at '));
+  Error.stackTraceLimit = 30;
+  Error.prepareStackTrace = (error, sites) => {
+    const isOwn = (site) => site.getFileName()?.startsWith(__dirname);
+    const outermost = sites.findLastIndex((site) => site.getFileName()?.startsWith('<cell-'));
+    return format(error, sites.filter((site, index) => !isOwn(site) && (outermost < 0 || index <= outermost)));
+  };
+}
+
 function describe(thrown, depth = 0) {
   try {
     const isError = types.isNativeError(thrown) || thrown instanceof Error;
@@ -26,6 +38,9 @@ function describe(thrown, depth = 0) {
     const lines = [`${name}: ${value}`, ...(isError ? frames(thrown.stack) : [])];
     if (isError && thrown.cause !== undefined && depth < MOST_CAUSES) {
       lines.push(`Caused by ${describe(thrown.cause, depth + 1).traceback}`);
+    }
+    if (thrown instanceof AggregateError && depth < MOST_CAUSES) {
+      lines.push(...thrown.errors.slice(0, MOST_CAUSES).map((each) => `Of ${describe(each, MOST_CAUSES).traceback}`));
     }
     return { name, value, traceback: lines.join('\n') };
   } catch {
@@ -39,4 +54,4 @@ function describeInterruption(stack) {
   return { name: 'KeyboardInterrupt', value: '', traceback: [...frames(stack), 'KeyboardInterrupt'].join('\n') };
 }
 
-module.exports = { describe, describeInterruption, frames };
+module.exports = { describe, describeInterruption, frames, hideOwnFrames };

@@ -36,6 +36,7 @@ function installRuntime(modules, interrupts) {
     same: (value) => value,
     unlessPromise: (value) => (types.isPromise(value) ? undefined : value),
     seal: variables.seal,
+    shadows: variables.shadows,
     meta: modules.meta,
     import: (specifier, options) => modules.import(specifier, options),
     beforeTermination: () => interrupts.beforeTermination(),
@@ -59,15 +60,16 @@ function compileCell(code, language, filename) {
 async function evaluate({ code, language, number }, modules) {
   const filename = `<cell-${number}>`;
   const { names, imports, hoisted, body } = compileCell(code, language, filename);
-  const run = runInThisContext(body, { filename });
+  const load = (source) => runInThisContext(variables.inScope(source), { filename });
   for (const statement of imports) {
-    const bindings = await modules.bind(statement);
+    const bindings = await modules.bind(statement, language);
     if (Cell.owner.stopped) return undefined;
     for (const [name, value] of bindings) variables.define(name, value);
   }
   const dropUnreached = variables.open(names);
   try {
-    if (hoisted) runInThisContext(hoisted, { filename });
+    const run = load(body);
+    if (hoisted) load(hoisted)();
     return show(await run());
   } catch (error) {
     dropUnreached();

@@ -3,13 +3,13 @@
 const process = require('node:process');
 const { Cell } = require('./cell.cjs');
 const { Channel } = require('./channel.cjs');
-const { describe, describeInterruption } = require('./errors.cjs');
+const { describe, describeInterruption, hideOwnFrames } = require('./errors.cjs');
 const { EXIT, evaluate, installRuntime } = require('./evaluate.cjs');
 const { Interrupts } = require('./interrupts.cjs');
 const { Modules } = require('./modules.cjs');
 const { captureOutput, refuseInput } = require('./stdio.cjs');
 const variables = require('./variables.cjs');
-const { Error, Number, Object } = globalThis;
+const { Number, Object } = globalThis;
 
 // Small enough for one write, which termination cannot cut in two.
 const BACKGROUND_CHARACTERS = 4096;
@@ -103,7 +103,7 @@ process.execArgv.length = 0; // `child_process.fork` would pass them on.
 process.argv[1] = modules.meta.filename;
 process.exit = exit;
 process.on('uncaughtException', onUncaught).on('unhandledRejection', onUncaught);
-Error.stackTraceLimit = 30;
+hideOwnFrames();
 captureOutput(sendBackground);
 refuseInput();
 installRuntime(modules, interrupts);

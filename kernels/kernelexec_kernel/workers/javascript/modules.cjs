@@ -1,5 +1,6 @@
 // `require` and `import` for cells, which resolve as they would for a file in the workspace.
 'use strict';
+const { statSync } = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 const process = require('node:process');
@@ -13,7 +14,19 @@ function packageOf(specifier) {
   return /^(?:node:)?((?:@[^/]*\/)?[^/]*)/.exec(name)[1];
 }
 
+function versionOf(file) {
+  try {
+    const { ctimeMs, ino, size } = statSync(file);
+    return `${ino}-${size}-${ctimeMs}`;
+  } catch {
+    return null;
+  }
+}
+
 class Modules {
+  /** The session's own files that `require` has loaded, and their versions then. */
+  #loaded = new Map();
+  #imported = new Map();
   #allowed;
   #import;
 
@@ -22,28 +35,60 @@ class Modules {
     const importer = new Module(filename);
     importer._compile('module.exports = (specifier, options) => import(specifier, options)', filename);
     this.#import = importer.exports;
-    this.#allowed = allowed;
+    this.#allowed = allowed?.map((name) => name.replace(/^npm:/, ''));
     this.meta = { url: pathToFileURL(filename).href, filename, dirname: workspace };
 
     const plain = Module.createRequire(filename);
+    const fresh = (specifier) => {
+      this.#forgetChanged();
+      const exported = plain(specifier);
+      this.#noteLoaded(workspace);
+      return exported;
+    };
     const module = new Module(filename);
-    const require = Object.assign(this.#checked(plain), plain, { main: module });
+    const require = Object.assign(this.#checked(fresh), plain, { main: module });
     this.globals = { require, module, exports: module.exports, __filename: filename, __dirname: workspace };
     process.getBuiltinModule &&= this.#checked(process.getBuiltinModule);
   }
 
   async import(specifier, options) {
-    return this.#checked(this.#import)(`${specifier}`, options);
+    return this.#checked(this.#import)(this.#withVersion(`${specifier}`), options);
   }
 
   /** The names and values that an import statement declares. */
-  async bind({ specifier, attributes, bindings }) {
+  async bind({ specifier, attributes, bindings }, language) {
     const namespace = await this.import(specifier, { with: attributes });
-    return bindings.map(({ local, imported }) => {
-      if (imported === null) return [local, namespace];
-      if (imported in namespace) return [local, namespace[imported]];
+    return bindings.flatMap(({ local, imported }) => {
+      if (imported === null) return [[local, namespace]];
+      if (imported in namespace) return [[local, namespace[imported]]];
+      if (language === 'typescript') return []; // A type, which tsc would have left out.
       throw new SyntaxError(`The module '${specifier}' has no export named '${imported}'`);
     });
+  }
+
+  #noteLoaded(workspace) {
+    for (const file of Object.keys(Module._cache)) {
+      const isOwn = file.startsWith(`${workspace}/`) && !file.includes('/node_modules/') && !file.endsWith('.node');
+      if (isOwn && !this.#loaded.has(file)) this.#loaded.set(file, versionOf(file));
+    }
+  }
+
+  /** All of them, since any may have loaded the one that changed. */
+  #forgetChanged() {
+    if ([...this.#loaded].every(([file, version]) => versionOf(file) === version)) return;
+    for (const file of this.#loaded.keys()) delete Module._cache[file];
+    this.#loaded.clear();
+  }
+
+  /** `import` has no cache that can be cleared, but takes a URL with another query for another module. */
+  #withVersion(specifier) {
+    if (packageOf(specifier) !== null || /^file:|[?#]/.test(specifier)) return specifier;
+    const file = path.resolve(this.meta.dirname, specifier);
+    const version = versionOf(file);
+    const last = this.#imported.get(file) ?? { first: version, latest: version };
+    if (last.latest !== version) delete Module._cache[file];
+    this.#imported.set(file, { first: last.first, latest: version });
+    return version === last.first ? specifier : `${specifier}?${version}`;
   }
 
   #checked(load) {

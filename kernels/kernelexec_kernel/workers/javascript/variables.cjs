@@ -7,27 +7,38 @@ const { Array, JSON, Number, Object, Set, String, TypeError } = globalThis;
 const MOST_LISTED = 10_000;
 const builtIn = new Set(Object.getOwnPropertyNames(globalThis));
 const declared = new Set();
+/** A cell's own `class Map` or `class Event`. As globals, these would break Node's libraries and this worker. */
+const shadows = Object.create(null);
+const homeOf = (name) => (builtIn.has(name) && /^[A-Z]/.test(name) ? shadows : globalThis);
+
+const read = (name) => (name in shadows ? shadows : globalThis)[name];
 
 function define(name, value) {
-  Object.defineProperty(globalThis, name, { value, writable: true, enumerable: true, configurable: true });
+  Object.defineProperty(homeOf(name), name, { value, writable: true, enumerable: true, configurable: true });
   declared.add(name);
 }
 
 /** Lets a cell declare these names, again or not. Returns a function that drops the new ones it never reached. */
 function open(names) {
   const fresh = names.filter((name) => !Object.hasOwn(globalThis, name));
-  for (const name of names) define(name, globalThis[name]);
+  for (const name of names) define(name, read(name));
   return () => fresh.forEach((name) => globalThis[name] === undefined && delete globalThis[name]);
 }
 
 function seal(names) {
   for (const name of names) {
-    const value = globalThis[name];
+    const value = read(name);
     const set = () => {
       throw new TypeError(`Assignment to constant variable '${name}'.`);
     };
-    Object.defineProperty(globalThis, name, { get: () => value, set });
+    Object.defineProperty(homeOf(name), name, { get: () => value, set });
   }
+}
+
+/** Makes a function of `source` that sees the shadows. `with` is slow, so it is only for code that names one. */
+function inScope(source) {
+  const isNamed = Object.keys(shadows).some((name) => source.includes(name));
+  return `${isNamed ? 'with ($kx.shadows) ' : ''}(${source})`;
 }
 
 /** Adds globals that are not the session's variables. */
@@ -37,6 +48,7 @@ function provide(values) {
 }
 
 const isVariable = (name) => Object.hasOwn(globalThis, name) && (declared.has(name) || !builtIn.has(name));
+const isListed = (name) => isVariable(name) && !name.startsWith('_');
 
 /** Refuses what JSON would silently turn into null or {}. */
 function faithfully(_key, value) {
@@ -70,13 +82,13 @@ const handlers = {
   },
   get_variable({ name, path }) {
     if (!isVariable(name)) return { missing: true };
-    writeFileSync(path, JSON.stringify(globalThis[name] ?? null, faithfully));
+    writeFileSync(path, JSON.stringify(read(name) ?? null, faithfully));
   },
   variables() {
-    const names = Object.keys(globalThis).filter((name) => isVariable(name) && !name.startsWith('_'));
-    const describe = (name) => ({ name, type: typeOf(globalThis[name]), summary: summarize(globalThis[name]) });
+    const names = [...new Set([...Object.keys(globalThis), ...Object.keys(shadows)])].filter(isListed);
+    const describe = (name) => ({ name, type: typeOf(read(name)), summary: summarize(read(name)) });
     return { variables: names.slice(0, MOST_LISTED).map(describe) };
   },
 };
 
-module.exports = { define, handlers, open, provide, seal };
+module.exports = { define, handlers, inScope, open, provide, seal, shadows };

@@ -22,7 +22,7 @@ _CELL_FILES = (CELL_PREFIX, "<timed ", "<magic-")
 
 
 def enforce(allowed: Sequence[str], session_library: str) -> None:
-    policy = _Policy(allowed, session_library)
+    policy = _Policy([name for name in allowed if not name.startswith("npm:")], session_library)
     plain_import, plain_import_module = builtins.__import__, importlib.import_module
 
     @functools.wraps(plain_import)

@@ -1,5 +1,7 @@
 """bash keeps its state, whatever scripts do."""
 
+import functools
+
 import pytest
 
 from kernelexec.errors import UnsupportedLanguageError, VariableError
@@ -45,6 +47,9 @@ SCRIPTS = {
     "few_descriptors": ("ulimit -n 64; set -e; echo a; false", 1, "a\n"),
     "exported_exec": ("f() { exec echo a; }; export -f f; bash -c f", 0, "a\n"),
     "posix": ("set -o posix; exit 3", 3, ""),
+    "main_guard": ('#!/bin/bash\nset -eu\nif [[ ${BASH_SOURCE[0]} == "$0" ]]; then echo a; fi', 0, "a\n"),
+    "own_folder": ('basename "$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"; [[ $OLDPWD/sub == $PWD ]]', 0, "sub\n"),
+    "own_name_and_bad_syntax": ("echo $BASH_SOURCE )", 2, ""),
     "kill": ("kill $$; echo b", 143, ""),
     "crlf": ("\ufeffecho a\r\necho b\r\n", 0, "a\nb\n"),
 }
@@ -52,7 +57,7 @@ SCRIPTS = {
 
 @pytest.fixture
 def bash(session):
-    return lambda code, **options: session.run(code, "bash", **{"timeout": 10, **options})
+    return functools.partial(session.run, language="bash")
 
 
 def assert_state_kept(bash):
@@ -74,18 +79,32 @@ def test_a_script_ends_as_it_would_alone_and_state_is_kept(bash, name):
 @pytest.mark.parametrize(
     "code",
     [
-        "sleep 60",
-        "set -e; x=$(sleep 60 | cat)",
+        "sleep 600",
+        "set -e; x=$(sleep 600 | cat)",
         "f() { local inner=1; while true; do :; done; }; f",
-        "sh -c 'trap \"\" INT; sleep 60'",
+        "sh -c 'trap \"\" INT; sleep 600'",
     ],
 )
 def test_a_timeout_skips_the_rest_and_spares_earlier_jobs(bash, code):
-    bash(STATE + "; sleep 60 & job=$!")
+    bash(STATE + "; sleep 600 & job=$!")
     result = bash(f"{code}; n=0\nn=0", timeout=0.3)
     assert result.status == "timeout"
     assert_state_kept(bash)
     assert bash("kill -0 $job").status == "ok"
+
+
+def test_an_interrupt_ends_the_cells_own_jobs(session, bash):
+    bash("sleep 600 | cat & earlier=$!; mkfifo held")
+    # The reader of `held` sees its end only when every process of the job has gone.
+    code = "exec 5<>held 6<held; (sleep 600; :) >&5 | sleep 600 & exec 5>&-; echo begun; wait"
+    assert bash(code, on_stdout=lambda _: session.interrupt()).status == "interrupted"
+    assert bash("cat <&6; kill -0 $earlier").status == "ok"
+
+
+def test_a_failure_under_an_earlier_errexit_says_why(bash):
+    assert bash("set -euo pipefail; false").notices == []
+    assert "set +e" in bash("false; echo unreached").notices[0]
+    assert bash("set +e; false").notices == []
 
 
 def test_messages_and_traces_show_only_the_cell(bash):

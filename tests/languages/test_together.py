@@ -59,7 +59,7 @@ def test_a_death_costs_one_language_its_state(session):
 def test_the_memory_limit_covers_bash(make_executor):
     with make_executor(max_memory=200) as executor, executor.session("s") as session:
         session.run("x = 1")
-        assert session.run("printf -v big %400000000s; sleep 10", "bash").status == "out_of_memory"
+        assert session.run("printf -v big %400000000s; sleep 600", "bash").status == "out_of_memory"
         assert session.run("print(x)").stdout == "1\n"
 
 
@@ -83,7 +83,7 @@ def test_hibernation_names_what_it_did_not_keep(make_executor, tmp_path):
 
 
 def test_output_streams_and_is_capped(session):
-    result = session.run("echo early; sleep 60", "bash", on_stdout=lambda _: session.interrupt())
+    result = session.run("echo early; sleep 600", "bash", on_stdout=lambda _: session.interrupt())
     assert (result.status, result.stdout) == ("interrupted", "early\n")
     result = session.run("seq 500000", "bash")
     assert result.truncated
@@ -104,6 +104,6 @@ def test_a_language_starts_on_first_use(session, monkeypatch):
 @pytest.mark.slow
 def test_the_files_of_bash_go_with_the_executor():
     with UnsafeLocalCodeExecutor() as executor:
-        folder = Path(executor.session("s").run('printf %s "$BASH_SOURCE"', "bash").stdout).parent
+        folder = Path(executor.session("s").run('printf %s "$__kx_folder"', "bash").stdout)
         assert folder.is_dir()
     assert not folder.exists()

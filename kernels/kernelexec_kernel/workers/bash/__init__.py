@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 
 from kernelexec_kernel import values
@@ -10,6 +11,9 @@ from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.bash import variables
 from kernelexec_kernel.workers.bash.shell import Shell, ShellEndedError
+
+_SETS_ERREXIT = re.compile(r"\bset\s+(-\w*e|-o\s+errexit)")
+_STILL_STRICT = "`set -e` from an earlier cell is still on, so a cell ends at its first failure. `set +e` turns it off."
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
@@ -41,7 +45,9 @@ def _execute(shell: Shell, request: Message) -> Message:
         return {"refusal": "bash code cannot contain a NUL character"}
     for reason in filter(None, map(variables.why_not_assignable, request["env"])):
         return {"refusal": f"env cannot be set: {reason}"}
-    return {"exit_code": shell.run_cell(os.fsencode(code), request["number"], request["env"])}
+    was_strict = "e" in shell.flags and not _SETS_ERREXIT.search(code)
+    status = shell.run_cell(os.fsencode(code), request["number"], request["env"])
+    return {"exit_code": status, "notices": [_STILL_STRICT] if status and was_strict and "e" in shell.flags else []}
 
 
 def _refuse(shell: Shell, request: Message) -> Message:

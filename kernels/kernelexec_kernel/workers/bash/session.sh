@@ -2,15 +2,34 @@
 # The shell's side of a session. bash reads its commands from a socket, two for each step: one that sources a file,
 # then __kx_report. Between steps its stdout and stderr are /dev/null, which hides all this from `set -x`.
 
-__kx_running='' __kx_status='' __kx_on_exit=''
+__kx_running='' __kx_status='' __kx_on_exit='' __kx_place=''
 
 __kx_report() {
     __kx_status=${__kx_status:-$?} __kx_running=''
     \exec 301<&- 302>&- 303>&-
-    builtin printf '%s %s\n' "$__kx_status" "${#__kx_on_exit}" >&0
+    __kx_come_back
+    BASH_ARGV0=bash
+    builtin printf '%s %s :%s :%s\n' "$__kx_status" "${#__kx_on_exit}" "$-" "${!:-}" >&0
     __kx_status=''
     builtin trap -- '{ __kx_revive "$?" "$@"; } >/dev/null 2>&1' EXIT
     builtin trap -- '{ __kx_leave 130; } 2>/dev/null' URG
+}
+
+# A script finds its folder, and whether it is the main one, from BASH_SOURCE. For such a cell that has to be a name in the
+# current folder, so it is sourced from beside its file, and its first command comes back.
+__kx_approach() {
+    __kx_script=$__kx_folder/$1
+    if [[ -d ${PWD-} ]]; then
+        __kx_place=$PWD __kx_last_place=${OLDPWD-} __kx_script=./$1
+        builtin cd -- "$__kx_folder"
+    fi
+    BASH_ARGV0=$__kx_script
+}
+
+__kx_come_back() {
+    [[ $__kx_place ]] || builtin return 0
+    builtin cd -- "$__kx_place" || builtin :
+    OLDPWD=$__kx_last_place __kx_place=''
 }
 
 # Ends the step from any depth. Given too many arguments, `shift` drops every running function, loop and

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -18,6 +20,8 @@ from kernelexec_kernel.workers.bash.relay import Relay
 _SCRIPT = Path(__file__).with_name("session.sh")
 _REPEAT_STOP_SECONDS = 0.05
 _SYNTAX_ERROR = 2
+_COME_BACK = b"{ \\__kx_come_back; } 2>/dev/null; "
+_PID_IN_JOBS = re.compile(rb"^(?:\[\d+\][+-]?)? +(\d+) ", re.MULTILINE)
 _READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
 
 
@@ -27,6 +31,9 @@ class Shell:
         self._folder = tempfile.mkdtemp(prefix="bash-", dir=exchange)  # It is removed with the kernel.
         self.relay = Relay(self._folder, str(_SCRIPT))
         self.interrupts = 0
+        self.flags = ""
+        """The shell's `$-`."""
+        self._had_jobs = False
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -49,11 +56,13 @@ class Shell:
 
     def run_cell(self, code: bytes, number: int, env: Mapping[str, str]) -> int:
         """Returns its exit code."""
-        script = self._write(f"cell {number}", code)
-        assignments = "".join(f"{name}={quote(value)} " for name, value in env.items())
+        name, asks_its_name = f"cell {number}", b"BASH_SOURCE" in code
+        script = self._write(name, _COME_BACK + code if asks_its_name else code)
+        approach = f"\\__kx_approach {quote(name)}; " if asks_its_name else ""
+        source = '\\source "$__kx_script"' if asks_its_name else f"\\source {quote(str(script))}"
+        assignments = "".join(f"{variable}={quote(value)} " for variable, value in env.items())
         with self.relay.pipes() as (stdout, stderr):
-            cell = _redirect(f"{assignments}\\source {quote(str(script))}", stdout, stderr)
-            status, has_exit_handler = self._step(cell)
+            status, has_exit_handler = self._step(approach + _redirect(assignments + source, stdout, stderr))
             if status == _SYNTAX_ERROR and b"(" in code and not self._parses(script):
                 # A syntax error inside `$(` corrupts the memory of bash 5.2, so a new shell takes over.
                 self._step("\\builtin exit")
@@ -94,7 +103,42 @@ class Shell:
 
     def _step(self, command: str) -> tuple[int, bool]:
         """The command's status, and whether a handler for EXIT is waiting."""
-        earlier = processes.children(self._process.pid) if self._sees_processes else []
+        earlier = self._children()
+        answer = self._exchange(command, earlier)
+        stopped, self.interrupts = self.interrupts, 0  # A handler for EXIT gets its turn.
+        if stopped:
+            self._end_new_processes(earlier)
+        status, handler_length, flags, last_job = answer.split()[-4:]
+        self.flags, self._had_jobs = flags[1:].decode(), last_job != b":"
+        return int(status), int(handler_length) > 0
+
+    def _children(self) -> list[int]:
+        if self._sees_processes:
+            return processes.children(self._process.pid)
+        return self._jobs() if self._had_jobs else []
+
+    def _jobs(self) -> list[int]:
+        """Under Landlock /proc is closed, and only the shell knows its children."""
+        listing = self._write("jobs", b"")
+        interrupts, self.interrupts = self.interrupts, 0  # They are meant for the cell.
+        self._exchange(f"\\builtin jobs -lr >|{quote(str(listing))}", [])
+        self.interrupts += interrupts
+        pids = []
+        for pid in map(int, _PID_IN_JOBS.findall(listing.read_bytes())):
+            with contextlib.suppress(OSError, OverflowError):  # The text of a command can look like a pid.
+                pids += [pid] * (os.getpgid(pid) == self._process.pid != pid)
+        return pids
+
+    def _end_new_processes(self, earlier: list[int]) -> None:
+        if self._sees_processes:
+            processes.send_signal(processes.descendants(self._process.pid, earlier), signal.SIGKILL)
+        elif new := set(self._jobs()).difference(earlier):
+            processes.send_signal(new, signal.SIGKILL)
+            # Their own children then belong to the front, which ends them.
+            self._exchange(f"\\builtin wait {' '.join(map(str, new))} || \\builtin :", [])
+
+    def _exchange(self, command: str, earlier: list[int]) -> bytes:
+        """Returns the shell's report. An interrupt spares the processes in `earlier`."""
         # Only a shell that has just taken over lacks the function.
         report = f"\\__kx_report || {{ \\source {quote(self._folder)}/state; \\__kx_report; }}"
         self._socket.sendall(os.fsencode(f"\\exec 300<&0 || \\builtin :; __kx_running=1; {command}\n{report}\n"))
@@ -105,11 +149,7 @@ class Shell:
                 due = time.monotonic() + _REPEAT_STOP_SECONDS
             if self.wait(self._socket.fileno(), _REPEAT_STOP_SECONDS if self.interrupts else None):
                 answer += self._receive()
-        if self.interrupts and self._sees_processes:
-            processes.send_signal(processes.descendants(self._process.pid, earlier), signal.SIGKILL)
-        self.interrupts = 0  # A handler for EXIT gets its turn.
-        status, handler_length = map(int, answer.split()[-2:])
-        return status, handler_length > 0
+        return answer
 
     def _receive(self) -> bytes:
         try:

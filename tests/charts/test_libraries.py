@@ -51,6 +51,36 @@ def test_plotly_is_redrawn_with_its_data_and_says_so(shared):
     assert "redrawn" in result.notices[0]
 
 
+@pytest.mark.parametrize(
+    ("plain", "change"),
+    cases(
+        line=("px.line(df, x='d', y='v')", "add_hline(y=2)"),
+        band=("px.line(df, x='d', y='v')", "add_vrect(x0='2024-01-02', x1='2024-01-03', fillcolor='red')"),
+        note=("px.bar(df, x='k', y='v')", "add_annotation(x='a', y=2, text='here')"),
+        fill=("px.line(df, x='d', y='v', color='g')", "update_traces(fill='tonexty')"),
+        steps=("px.line(df, y='v')", "update_traces(line_shape='hv')"),
+        labels=("px.scatter(df, y='v')", "update_traces(mode='markers+text', text=df.k)"),
+        errors=("px.bar(df, y='v')", "update_traces(error_y={'array': df.v})"),
+        colours=("px.scatter(df, y='v')", "update_traces(marker_color=['red', 'blue'] * 2)"),
+        violin=("px.violin(df, x='k', y='v')", "update_traces(marker_color='red')"),
+    ),
+)
+def test_what_is_added_to_a_plotly_figure_is_drawn(shared, plain, change):
+    before, after = run_ok(shared, f"f = {plain}; f.show(); f.{change}").images
+    assert before.data != after.data
+    assert len(before.chart.series) == len(after.chart.series)
+
+
+def test_plotly_bars_keep_their_order_and_their_base(shared):
+    ordered, timeline = run_ok(
+        shared,
+        "px.bar(df, x='k', y='v').update_xaxes(categoryorder='total descending').show()\n"
+        "px.timeline(df.assign(end=df.d + pd.Timedelta(days=2)), x_start='d', x_end='end', y='k')",
+    ).images
+    assert ordered.chart.x_axis.tick_labels == ["b", "a"]
+    assert (timeline.chart.x_axis.ticks[0], timeline.chart.bars[0].value) == ("2024-01-01", 2)
+
+
 def test_a_trace_that_cannot_be_redrawn_is_summarised(shared):
     result = run_ok(shared, "px.sunburst(df, path=['k'], values='v')")
     assert not result.images

@@ -51,7 +51,8 @@ class Figures:
         self._svg_dates: dict[str, Any] = {}
 
     def expect_work(self) -> None:
-        cell_end.schedule(self._finish_cell)
+        if link.connected:  # Or the template's rehearsal would leave work for every session's first cell.
+            cell_end.schedule(self._finish_cell)
 
     def _finish_cell(self) -> list[str]:
         try:

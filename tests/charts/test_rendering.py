@@ -21,7 +21,7 @@ def small_figure(change):
 @pytest.mark.parametrize(
     "change",
     cases(
-        legend_outside=lambda figure, axes: (axes.legend(bbox_to_anchor=(2, 1)), figure.tight_layout()),
+        legend_outside=lambda figure, axes: (figure.tight_layout(), axes.legend(bbox_to_anchor=(2, 1))),
         layout_engine=lambda figure, axes: figure.set_layout_engine("constrained"),
         three_dimensions=lambda figure, axes: figure.add_subplot(122, projection="3d"),
     ),

@@ -45,7 +45,9 @@ def stock(timeout: int = TIMEOUT) -> Iterator[NewSession]:
         def run(code: str) -> Outcome:
             messages: list[dict[str, Any]] = []
             try:
-                reply = client.execute_interactive(code, output_hook=messages.append, timeout=timeout)
+                reply = client.execute_interactive(
+                    code, output_hook=messages.append, timeout=timeout, stop_on_error=False
+                )
             except TimeoutError:
                 manager.interrupt_kernel()  # jupyter-client leaves this to its caller.
                 raise

@@ -26,7 +26,7 @@ LEFT, RIGHT = 0.03, 0.97
 def draw(columns: Mapping[str, Figures], observations: Observations, setting: str) -> Figure:
     figure = Figure(figsize=(10, 8.2), dpi=160, facecolor="white")
     figure.text(LEFT, 0.952, "kernelexec beside other Jupyter executors", size=17, weight="bold", color=INK)
-    subtitle = "Defaults throughout: only kernelexec has a sandbox and snapshots on. Shorter bars are better."
+    subtitle = "Every engine is warm. Only kernelexec runs in a sandbox and takes snapshots. Shorter bars are better."
     figure.text(LEFT, 0.92, subtitle, size=10.5, color=FAINT)
     for index, (measure, (title, unit)) in enumerate(PANELS.items()):
         left, bottom = LEFT + 0.49 * (index % 2), 0.69 - 0.215 * (index // 2)
@@ -34,7 +34,7 @@ def draw(columns: Mapping[str, Figures], observations: Observations, setting: st
         values = {name: figures[measure] for name, figures in columns.items()}
         _bars(figure.add_axes((left + 0.115, bottom, 0.335, 0.148)), values, unit)
     figure.text(
-        LEFT, 0.415, "After a fault: the next cell, and what the faulty call gave", size=11.5, weight="bold", color=INK
+        LEFT, 0.415, "When a cell goes wrong: what comes back, and what is left", size=11.5, weight="bold", color=INK
     )
     _grid(figure.add_axes((LEFT + 0.115, 0.06, RIGHT - LEFT - 0.115, 0.34)), observations)
     figure.text(LEFT, 0.022, f"One run of python -m benchmarks peers. {setting}", size=8.5, color=FAINT)
@@ -43,7 +43,7 @@ def draw(columns: Mapping[str, Figures], observations: Observations, setting: st
 
 def _bars(axes: Axes, values: Mapping[str, float], unit: str) -> None:
     axes.barh(range(len(values)), list(values.values()), 0.68, color=[ACCENT if n == OURS else GREY for n in values])
-    axes.set(xlim=(0, 1.3 * max(values.values())), ylim=(len(values) - 0.5, -0.5))
+    axes.set(xlim=(0, 1.34 * max(values.values())), ylim=(len(values) - 0.5, -0.5))
     axes.set_axis_off()
     for row, (name, value) in enumerate(values.items()):
         _label(axes, name, row, LABELS.get(name, name), value=None)
@@ -78,11 +78,11 @@ def _grid(axes: Axes, observations: Observations) -> None:
         for row, each in enumerate(seen.values()):
             verdict, (fill, ink) = _verdict(each)
             axes.add_patch(Rectangle((column, row - 0.46), 0.98, 0.92, color=fill, linewidth=0))
-            axes.text(middle, row - 0.05, verdict, ha="center", size=9.5, weight="bold", color=ink)
-            axes.text(middle, row + 0.28, f"{each.returned}, {each.seconds:.1f} s", ha="center", size=8.5, color=ink)
+            axes.text(middle, row + 0.27, verdict, ha="center", size=9.5, weight="bold", color=ink)
+            axes.text(middle, row - 0.07, f"{each.seconds:.1f} s, {each.returned}", ha="center", size=8.5, color=ink)
 
 
 def _verdict(seen: Observation) -> tuple[str, tuple[str, str]]:
     if seen.next_cell_failure:
-        return "fails", STUCK
-    return seen.afterwards, KEPT if seen.variables_kept else LOST
+        return "next cell fails", STUCK
+    return ("goes on, state kept", KEPT) if seen.variables_kept else ("goes on, state lost", LOST)

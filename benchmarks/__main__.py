@@ -22,6 +22,7 @@ GROUPS = (
     "limits",
     "containers",
     "service",
+    "cluster",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

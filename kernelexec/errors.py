@@ -1,5 +1,28 @@
 """Misuse and engine failures. A cell that fails is a result, never one of these."""
 
+__all__ = [
+    "ClosedError",
+    "KernelError",
+    "KernelExecError",
+    "KernelStartError",
+    "LimitError",
+    "MissingExtraError",
+    "OptionError",
+    "PackageError",
+    "PathError",
+    "SandboxError",
+    "SessionExistsError",
+    "SessionInUseError",
+    "StateError",
+    "UndoError",
+    "UnsupportedError",
+    "UnsupportedLanguageError",
+    "VariableError",
+    "VariableNotFoundError",
+    "WorkspaceError",
+    "WorkspaceFileNotFoundError",
+]
+
 
 class KernelExecError(Exception):
     """The base of every exception that kernelexec raises."""

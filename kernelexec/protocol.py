@@ -10,7 +10,7 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     GET    S                                           -> SessionInfo
     DELETE S                                           -> 204
     POST   S/execute              ExecuteRequest       -> ExecutionResult, or with `stream` a StreamEvent on each line
-    POST   S/interrupt?key=                            -> Interrupted
+    POST   S/interrupt                                 -> Interrupted
     POST   S/restart, S/hibernate                      -> 204
     POST   S/undo                 UndoRequest          -> 204
     POST   S/fork                 NewSession           -> 201 SessionInfo
@@ -26,12 +26,15 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     GET    S/files                                     -> FileList
     GET    S/files/content?path=                       -> bytes
     PUT    S/files/content?path=                       bytes -> 204
+    GET    /v1/calls/{segment(key)}                    -> CallInfo
+    POST   /v1/calls/{segment(key)}/interrupt          -> Interrupted
 
 An unknown session is a 404 with the reason `unknown_session`. With `?create=true`, the routes below S make it
 instead, apart from interrupt and hibernate. Every error's body is an `ErrorReply`.
 
 Execute, undo, fork and create take an `Idempotency-Key`. A cell without one is interrupted when its client leaves.
-With one it runs on for the retry to collect, and `S/interrupt?key=` stops just that cell, running or waiting.
+With one it runs on for the retry to collect, and the routes below `/v1/calls` reach it by that key. A key that is
+not on record is a 404 with the reason `unknown_call`.
 """
 
 import base64
@@ -74,6 +77,13 @@ def check_id(text: str) -> str:
     if len(text.encode(errors="surrogatepass")) > MAX_ID_BYTES:
         raise LimitError(f"An id or a name can take {MAX_ID_BYTES >> 10} KB.")
     return text
+
+
+def check_token(token: str) -> str:
+    token = token.strip()  # One read from a file often ends in a line break.
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("it should be one or more printable ASCII characters, with no spaces")
+    return token
 
 
 def from_base64(text: str, what: str) -> bytes:
@@ -155,24 +165,28 @@ class Interrupted(Model):
     interrupted: bool
 
 
+class CallInfo(Model):
+    finished: bool
+
+
 class Description(Model):
     text: str
 
 
 class Limits(Model):
-    """Times are in seconds, and `max_memory` is in MB."""
+    """Times are in seconds, and `max_memory` is in MB. Null is no limit, or one that the executor does not state."""
 
-    timeout: float
+    timeout: float | None
     max_timeout: float
-    max_output: int
+    max_output: int | None
     max_memory: float | None
     max_calls: int
-    max_sessions: int
+    max_sessions: int | None
     max_sessions_per_token: int
     max_body_bytes: int
     idle_timeout: float | None
-    ttl: float
-    undo_depth: int
+    ttl: float | None
+    undo_depth: int | None
 
 
 class ServerInfo(Model):
@@ -190,7 +204,7 @@ class Fault(Model):
     """The name of a class in `kernelexec.errors`."""
     message: str
     reason: str | None = None
-    """`unknown_session`, `missing_seeds`, `key_reused` or `reply_dropped`, where the kind does not say enough."""
+    """`unknown_session`, `unknown_call`, `missing_seeds`, `key_reused` or `reply_dropped`, if the kind needs one."""
     missing_seeds: list[str] = Field(default_factory=list)
 
 

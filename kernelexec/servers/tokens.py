@@ -3,12 +3,12 @@
 import hashlib
 import hmac
 import os
-import re
 import secrets
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kernelexec.errors import OptionError
+from kernelexec.protocol import check_token
 
 TOKEN_VARIABLE = "KERNELEXEC_TOKEN"
 
@@ -30,8 +30,9 @@ class Tokens:
         print(f"Token: {token}", file=sys.stderr, flush=True)
         return cls([token])
 
-    def has_scope(self, scope: str) -> bool:
-        return scope in self._scopes.values()
+    @property
+    def scopes(self) -> Collection[str]:
+        return self._scopes.values()
 
     def scope_of(self, token: str) -> str | None:
         """None for a token that is not accepted. The time taken says nothing of those that are."""
@@ -45,11 +46,16 @@ def scoped_session_id(scope: str, session_id: str) -> str:
     return f"{scope}:{session_id}"
 
 
+def without_scope(scope: str, message: str) -> str:
+    """The executor's messages name sessions by their scoped ids, which no client knows."""
+    return message.replace(scoped_session_id(scope, ""), "") if scope else message
+
+
 def _check(token: str) -> str:
-    token = token.strip()  # One read from a file often ends in a line break.
-    if not re.fullmatch(r"[!-~]+", token):
-        raise OptionError("Invalid token: it should be one or more printable ASCII characters, with no spaces")
-    return token
+    try:
+        return check_token(token)
+    except ValueError as error:
+        raise OptionError(f"Invalid token: {error}") from None
 
 
 def _digest(token: str) -> bytes:

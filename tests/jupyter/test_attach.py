@@ -9,7 +9,7 @@ import zmq
 from jupyter_client import BlockingKernelClient
 from jupyter_client.session import Session as Codec
 
-from kernelexec import OptionError
+from kernelexec import BuiltInCodeExecutor, OptionError
 from kernelexec.jupyter import JupyterServer
 
 pytestmark = pytest.mark.slow
@@ -27,6 +27,13 @@ def attach(server):
         yield client
     finally:
         client.stop_channels()
+
+
+@pytest.fixture(scope="module")
+def executor():
+    """One kind is enough: the gateway is on the host, and asks the same of every kernel."""
+    with BuiltInCodeExecutor(timeout=100) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -67,9 +67,9 @@ def run(client, session, code, **fields):
 
 
 @contextlib.contextmanager
-def running_cell(client, session, code, headers=None):
+def running_cell(client, session, code, headers=None, **fields):
     """Enters once the cell has begun, and gives the rest of its events. Leaving drops the connection."""
-    body = {"code": f"print('begun', flush=True)\n{code}", "stream": True}
+    body = {"code": f"print('begun', flush=True)\n{code}", "stream": True, **fields}
     with client.stream("POST", f"{session}/execute", json=body, headers=headers) as response:
         events = map(json.loads, response.raise_for_status().iter_lines())
         next(event for event in events if event["type"] == "stdout")

@@ -2,11 +2,7 @@
 
 import asyncio
 import io
-import os
 import re
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import e2b
@@ -14,6 +10,7 @@ import pytest
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
 from servers.serving import running_server
+from support import wait_until
 
 
 def at(server, token=None):
@@ -111,8 +108,7 @@ def test_expiry_deletes_the_session(native_server, api):
     session = f"/v1/sessions/{sandbox.sandbox_id}"
     assert api.get(session).status_code == 200
     sandbox.set_timeout(0)
-    while api.get(session).status_code != 404:
-        time.sleep(0.1)
+    wait_until(lambda: api.get(session).status_code == 404)
     with pytest.raises(e2b.NotFoundException, match="timed out"):
         sandbox.run_code("1")
 
@@ -156,18 +152,17 @@ def test_a_sandbox_outlasts_a_restart_without_its_tokens_on_disk(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_stock_kernel():
-    with running_server("--kernel", "python3") as server:
-        sandbox = Sandbox.create(envs={"A": "42"}, **at(server))
+def test_a_stock_kernel(stock_kernel_server):
+    with Sandbox.create(envs={"A": "42"}, **at(stock_kernel_server)) as sandbox:
         assert sandbox.run_code("import os; int(os.environ['A'])").text == "42"
         assert sandbox.run_code("import matplotlib.pyplot as plt; plt.plot([1]); plt.show()").results[0].png
 
 
 @pytest.mark.slow
-def test_the_manuals_examples(native_server):
+def test_the_manuals_examples(native_server, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs" / "vendor-protocols.md").read_text()
     code = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.S | re.M))
     assert code.count("http://127.0.0.1:8700") == 2
-    command = [sys.executable, "-c", code.replace("http://127.0.0.1:8700", native_server.url)]
-    printed = subprocess.check_output(command, env=os.environ | {"KERNELEXEC_TOKEN": native_server.token}, text=True)
-    assert printed.split() == ["42", "42"]
+    monkeypatch.setenv("KERNELEXEC_TOKEN", native_server.token)
+    exec(code.replace("http://127.0.0.1:8700", native_server.url), {})
+    assert capsys.readouterr().out.split() == ["42", "42"]

@@ -182,6 +182,9 @@ async def test_the_largest_file_fits_through_http_both_ways(url):
         assert "limit of 10 MB" in text(refused, is_error=True)
         read = await client.call_tool("read_file", {"path": "big", "encoding": "base64"})
         assert len(base64.b64decode(text(read))) == MAX_FILE_BYTES
+        text(await client.call_tool("execute_code", {"code": "import os; os.truncate('big', 2**30 + 1)"}))
+        assert "limit of 10 MB" in text(await client.call_tool("read_file", {"path": "big"}), is_error=True)
+        text(await client.call_tool("execute_code", {"code": "os.remove('big')"}))
 
 
 async def test_each_token_has_its_own_sessions(url):

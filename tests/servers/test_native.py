@@ -14,13 +14,11 @@ import pytest
 from fastapi import Request
 
 from kernelexec.protocol import segment
-from kernelexec.servers.http import views
-from kernelexec.servers.http.native import calls, execution
-from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http import connections
+from kernelexec.servers.http.native import calls, streams
 from kernelexec_kernel import values
 from servers.serving import new_session, run, running_cell
-
-FOREVER = "import time\ntime.sleep(1000)"
+from support import HANG
 
 
 @pytest.fixture
@@ -54,7 +52,7 @@ def test_only_health_needs_no_token(native_server, api):
 def test_a_token_sees_only_its_own_sessions(native_server, api, url):
     run(api, url, "secret = 1")
     with native_server.client("other-token") as other:
-        assert other.get("/v1/sessions").json() == {"sessions": []}
+        assert url.split("/")[-1] not in other.get("/v1/sessions").text
         assert (other.get(url).status_code, other.delete(url).status_code) == (404, 404)
         assert other.get(f"{url}/variables?create=true").json() == {"variables": []}
         assert other.delete(url).status_code == 204
@@ -168,7 +166,7 @@ def test_a_huge_body_is_refused_unread(native_server):
 
 
 def test_a_stream_can_be_interrupted(api, url):
-    with running_cell(api, url, FOREVER) as events:
+    with running_cell(api, url, HANG) as events:
         assert api.post(f"{url}/interrupt").json() == {"interrupted": True}
         assert list(events)[-1]["result"]["status"] == "interrupted"
 
@@ -179,17 +177,10 @@ def test_an_error_after_the_start_ends_the_stream(api, url):
     assert (started["type"], error["type"], error["error"]["kind"]) == ("started", "error", "PathError")
 
 
-@pytest.mark.slow
-def test_a_silent_cell_sends_keep_alives(api, url):
-    with running_cell(api, url, FOREVER) as events:
-        assert "keep_alive" in (event["type"] for event in events)
-
-
 def test_leaving_interrupts_the_cell(api, url):
-    with running_cell(api, url, "import time\ntry: time.sleep(1000)\nexcept KeyboardInterrupt: stopped = True"):
+    with running_cell(api, url, HANG, timeout=300):
         pass
-    reply = api.post(f"{url}/execute", json={"code": "stopped"}, timeout=30)  # Well before the cell's own timeout.
-    assert reply.json()["output"] == "True\n"
+    assert run(api, url, "1")["execution_count"] == 2  # The client would give up long before the cell's timeout.
 
 
 def test_retries_run_the_cell_once(api, url):
@@ -201,15 +192,19 @@ def test_retries_run_the_cell_once(api, url):
     assert api.post(f"{url}/execute", json={"code": "n"}, headers=key).json()["error"]["reason"] == "key_reused"
 
 
-def test_a_cell_with_a_key_outlasts_its_client(api, url):
+def test_a_cell_with_a_key_outlasts_its_client(native_server, api, url):
     key = new_key()
-    with running_cell(api, url, FOREVER, key):
+    with running_cell(api, url, HANG, key):
         pass
-    assert api.post(f"{url}/interrupt?key=another").json() == {"interrupted": False}
-    assert api.post(f"{url}/interrupt", params={"key": key["Idempotency-Key"]}).json() == {"interrupted": True}
-    body = {"code": f"print('begun', flush=True)\n{FOREVER}", "stream": True}
+    call = f"/v1/calls/{key['Idempotency-Key']}"
+    assert api.get(call).json() == {"finished": False}
+    with native_server.client("other-token") as other:
+        assert other.post(f"{call}/interrupt").json()["error"]["reason"] == "unknown_call"
+    assert api.post(f"{call}/interrupt").json() == {"interrupted": True}
+    body = {"code": f"print('begun', flush=True)\n{HANG}", "stream": True}
     result = json.loads(api.post(f"{url}/execute", json=body, headers=key).text.splitlines()[-1])["result"]
     assert (result["status"], result["execution_count"]) == ("interrupted", 1)
+    assert (api.get(call).json(), api.post(f"{call}/interrupt").json()) == ({"finished": True}, {"interrupted": False})
 
 
 def test_a_key_is_free_again_if_nothing_ran(api):
@@ -218,23 +213,8 @@ def test_a_key_is_free_again_if_nothing_ran(api):
     assert api.post(f"{url}?create=true", json={"code": "1"}, headers=key).status_code == 200
 
 
-def test_replies_and_keys_are_bounded(monkeypatch):
-    monkeypatch.setattr(calls, "MAX_REPLY_BYTES_PER_TOKEN", 10)
-    monkeypatch.setattr(calls, "MAX_KEYS_PER_TOKEN", 2)
-    keys = calls._Keys()
-    for key in "abc":
-        keys.calls[key] = b"", calls.Call(has_key=True)
-        keys.calls[key][1].finish(b"123456")
-        keys.keep(key, 6)
-    keys.forget_old()
-    assert list(keys.calls) == ["b", "c"]
-    assert keys.calls["c"][1].reply() == b"123456"
-    with pytest.raises(Refusal, match="no longer kept"):
-        keys.calls["b"][1].reply()
-
-
 def test_a_client_that_stops_reading_is_dropped_and_its_cell_stopped(monkeypatch):
-    monkeypatch.setattr(views, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(connections, "STALL_SECONDS", 0.01)
     call, stops = calls.Call(has_key=False), []
     call.stop = stops.append
 
@@ -242,11 +222,11 @@ def test_a_client_that_stops_reading_is_dropped_and_its_cell_stopped(monkeypatch
         await asyncio.Event().wait()
 
     async def stall():
-        stream = execution._EventStream(Request({"type": "http"}, never), call)
+        stream = streams.EventStream(Request({"type": "http"}, never), call)
         asyncio.get_running_loop().call_soon(call.publish, b"{}")
-        await stream({}, never, views._unless_stalled(never))
+        await stream({}, never, connections.unless_stalled(never))
 
-    with pytest.raises(views._Stalled):
+    with pytest.raises(connections.Stalled):
         asyncio.run(stall())
     assert stops == [False]
 

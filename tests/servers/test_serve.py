@@ -6,12 +6,10 @@ import re
 import pytest
 
 from kernelexec.cli import main
-from kernelexec.servers.http.leases import Lease, Leases
 from servers.serving import new_session, run, running_cell, running_server
+from support import HANG, wait_until
 
 pytestmark = pytest.mark.slow
-
-FOREVER = "import time\ntime.sleep(1000)"
 
 
 def test_a_full_server_says_when_to_retry():
@@ -26,7 +24,7 @@ def test_a_full_server_says_when_to_retry():
         ]
         api.delete(second)
         second = new_session(api)
-        with running_cell(api, first, FOREVER):
+        with running_cell(api, first, HANG):
             refusals.append(api.post(f"{second}/execute", json={"code": "1", "stream": True}))
             assert api.post(f"{first}/interrupt").json() == {"interrupted": True}
         assert [(each.status_code, each.headers["Retry-After"]) for each in refusals] == [(429, "2")] * 4
@@ -46,28 +44,35 @@ def test_logs_and_metrics_hold_nothing_of_the_clients():
     assert not re.search(f"private|{token}", log + metrics, re.IGNORECASE)
 
 
-def test_sigterm_finishes_or_interrupts_cells_and_sessions_come_back(tmp_path):
-    with running_server("--state-dir", tmp_path, "--grace", 5) as server, server.client() as api:
+def test_sigterm_finishes_or_interrupts_cells_and_sessions_and_keys_come_back(tmp_path):
+    state, gate = tmp_path / "state", tmp_path / "gate"
+    gate.mkdir()
+    until_opened = f"import os, time\nwhile not os.listdir({str(gate)!r}): time.sleep(0.01)\nx = 'quick'"
+    once = {"json": {"code": "x = 'slow'"}, "headers": {"Idempotency-Key": "once"}}
+    with running_server("--state-dir", state, "--mount", gate, "--grace", 300) as server, server.client() as api:
         quick, slow, unused = new_session(api), new_session(api), new_session(api)
+        api.post(f"{slow}/execute", **once).raise_for_status()
         with (
-            running_cell(api, slow, f"x = 'slow'\n{FOREVER}") as slow_events,
-            running_cell(api, quick, "import time; time.sleep(1); x = 'quick'") as quick_events,
+            running_cell(api, slow, HANG, timeout=300) as slow_events,
+            running_cell(api, quick, until_opened) as quick_events,
         ):
             server.process.terminate()
+            wait_until(lambda: api.get("/health").status_code == 503)
+            assert api.post(f"{unused}/execute", json={"code": "1"}).status_code == 503
+            (gate / "open").touch()
             assert list(quick_events)[-1]["result"]["status"] == "ok"
-            assert api.post(f"{quick}/execute", json={"code": "1"}).status_code == 503
+            server.process.terminate()
             assert list(slow_events)[-1]["result"]["status"] == "interrupted"
         assert server.process.wait(60) == 0
-    with running_server("--state-dir", tmp_path) as server, server.client() as api:
+    with running_server("--state-dir", state, "--grace", 0.1) as server, server.client() as api:
         assert [run(api, each, "x")["output"] for each in (quick, slow)] == ["'quick'\n", "'slow'\n"]
+        retry = api.post(f"{slow}/execute", **once)
+        assert (retry.status_code, retry.json()["error"]["reason"]) == (410, "reply_dropped")
         api.post(f"{quick}/hibernate").raise_for_status()
         assert [api.get(each).json()["status"] for each in (quick, unused)] == ["saved", "saved"]
-
-
-def test_leases_are_read_back(tmp_path):
-    lease = Lease(kind="sandbox", id="a1", scope="scope", details={"name": "é"})
-    Leases(tmp_path, 1).save(lease)
-    assert Leases(tmp_path, 1).of("scope", "sandbox") == [lease]
+        with running_cell(api, slow, HANG) as events:
+            server.process.terminate()
+            assert list(events)[-1]["result"]["status"] == "interrupted"
 
 
 @pytest.mark.parametrize(

@@ -159,9 +159,8 @@ def test_a_sandbox_outlasts_a_restart(tmp_path):
         assert execute(client.sandboxes, name, "print(x)")[0]["msg_out"].startswith("42\n")
 
 
-def test_a_stock_kernel():
-    with running_server("--kernel", "python3") as server:
-        client = connect(server)
-        name = create(client.sandboxes, client.runtimes.create().api_resource.name).name
-        report, files = execute(client.sandboxes, name, "import shutil; print(shutil.copy('a', 'b'))", a=b"1")
-        assert (report["msg_out"], files) == ("b\n", {"b": b"1"})
+def test_a_stock_kernel(stock_kernel_server):
+    client = connect(stock_kernel_server)
+    name = create(client.sandboxes, client.runtimes.create().api_resource.name).name
+    report, files = execute(client.sandboxes, name, "import shutil; print(shutil.copy('a', 'b'))", a=b"1")
+    assert (report["msg_out"], files) == ("b\n", {"b": b"1"})

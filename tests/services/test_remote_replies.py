@@ -59,7 +59,7 @@ def drop(handler):
 
 @contextlib.contextmanager
 def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
-    """Answers with each reply in turn, and then goes on with the last. Yields an executor and the paths asked for."""
+    """Answers with each reply in turn, and then goes on with the last. Yields an executor and the routes asked."""
     asked = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -67,7 +67,7 @@ def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
             self.rfile.read(int(self.headers.get("content-length", 0)))
             if self.path == "/v1/server":
                 return greeting(self)
-            asked.append(self.path.partition("?")[0].rpartition("/")[2])
+            asked.append(self.path.split("/")[2])
             return script[min(len(asked), len(script)) - 1](self)
 
         do_GET = do_POST = answer
@@ -94,10 +94,10 @@ def test_a_busy_server_is_tried_again_for_a_time():
 
 @pytest.mark.parametrize("loss", [drop, reply(b"", kind=protocol.NDJSON), reply(b"", 502)])
 def test_a_cell_is_not_sent_again_to_a_server_that_has_forgotten_it(loss):
-    with stub(loss, fault(404, "ClosedError", "unknown_session")) as (executor, asked):
+    with stub(loss, fault(404, "KernelExecError", "unknown_call")) as (executor, asked):
         with pytest.raises(KernelError, match="was not sent again"):
             executor.execute("1")
-        assert asked == ["execute", "undo"]
+        assert asked == ["execute", "calls"]
 
 
 def test_a_stall_is_an_error():
@@ -125,7 +125,7 @@ def test_an_absent_server_is_an_error():
     ],
 )
 def test_no_code_goes_to_another_kind_of_server(greeting, message):
-    with stub(drop, greeting=greeting, reply_timeout=2) as (executor, asked):
+    with stub(drop, greeting=greeting, reply_timeout=1 if greeting is stall else 30) as (executor, asked):
         with pytest.raises(KernelExecError, match=message):
             executor.execute("1")
         assert asked == []

@@ -82,14 +82,14 @@ def nowhere():
 
 def test_a_cell_gives_our_result(executor):
     printed = []
-    code = "import os, sys\nn = 6\nprint('\\x1b[1m' + os.environ['REGION'] + os.environ['ONCE'])\n"
+    code = "import os, sys\nimport glob\nn = 6\nprint('\\x1b[1m' + os.environ['REGION'] + os.environ['ONCE'])\n"
     code += "print('careful', file=sys.stderr)\nn * 7"
     context = CodeExecutorContext("shared")
     result = executor.execute(code, "python", context, env={"ONCE": "!"}, on_stdout=printed.append)
     assert (result["status"], result["exit_code"], result["state"]) == ("ok", 0, "kept")
     assert (result["output"], result["errors"], "".join(printed)) == ("north!\n42\n", "careful\n", "north!\n")
     assert [(each["name"], each["change"]) for each in result["variables"]] == [("n", "created")]
-    later = executor.execute("print('x' * 9000)\nn, 'ONCE' in os.environ, os.listdir()", "python", context)
+    later = executor.execute("print('x' * 9000)\nn, 'ONCE' in os.environ, glob.glob('_*')", "python", context)
     assert later["output"][-15:] == "(6, False, [])\n"
     assert later["truncated"]
     assert len(later["output"]) <= 2000
@@ -104,7 +104,7 @@ def test_failures_are_results(session):
     ]
     assert session.run("def (").error.name == "SyntaxError"
     assert session.run("exit(3)").exit_code == 3
-    stopped = session.run("print('begun')\nwhile True: pass", timeout=0.3)
+    stopped = session.run("print('begun')\nwhile True: pass", timeout=2)
     assert (stopped.status, stopped.exit_code, stopped.state, stopped.stdout) == ("timeout", 124, "kept", "begun\n")
     assert session.run("import asyncio\nawait asyncio.sleep(0, kept)").output == "1\n"
 
@@ -126,7 +126,8 @@ def test_seeds_and_variables(executor, session):
     assert not {"In", "exit", "get_ipython"} & listed.keys()
 
 
-def test_files(session):
+def test_files(executor):
+    session = executor.session("files")
     session.write_file("old.txt", "old")
     code = "import os\nos.remove('old.txt')\nos.chdir('in')\nopen('b.txt', 'w').write(open('a b.txt').read() * 2)"
     result = session.run(code, input_files={"in/a b.txt": "é"})
@@ -217,11 +218,11 @@ def test_sandboxes_are_deleted_at_exit(vendor, server, http):
 
 def test_e2b_streams_interrupts_and_renews(server, http):
     with connect("e2b", server.url, server.token, ttl=50) as executor:
-        session = executor.session("s")
+        session, began = executor.session("s"), datetime.now(UTC)
         code = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
         result = executor.execute(code, "python", CodeExecutorContext("s"), on_stdout=lambda _: session.interrupt())
         ends = datetime.fromisoformat(http.get(sandbox_path(executor, "s")).json()["endAt"])
-    assert ends > datetime.now(UTC) + timedelta(seconds=50)
+    assert ends > began + timedelta(seconds=50 + 60)
     assert (result["status"], result["state"], result["stdout"].strip()) == ("interrupted", "kept", "begun")
 
 

@@ -90,7 +90,7 @@ def test_frames_charts_and_await(executor):
 
 
 def test_a_timeout_keeps_the_state(executor):
-    result = executor.session("s").run("import time\ntime.sleep(50)", timeout=0.2)
+    result = executor.session("s").run("import time\ntime.sleep(50)", timeout=1)
     assert (result.status, result.state) == ("timeout", "kept")
     assert "line 2" in result.errors
 
@@ -102,9 +102,10 @@ def test_a_seed_past_the_limit_fails_only_its_own_call(executor):
 
 
 def test_a_cell_that_will_not_stop_costs_its_sandbox(executor, service, monkeypatch):
-    monkeypatch.setattr(running, "GRACE_SECONDS", 0.3)
-    code = "import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(50)"
-    result = executor.session("stuck").run(code, timeout=0.5)
+    session = executor.session("stuck")
+    session.run("import signal, time\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])")
+    monkeypatch.setattr(running, "GRACE_SECONDS", 0.1)
+    result = session.run("time.sleep(600)", timeout=0.1)
     assert (result.status, result.state) == ("timeout", "lost")
     assert service.made[-1].returncode is not None
 

@@ -85,6 +85,13 @@ class Leases:
             self._folder.write(f"{lease.id}.json", content)
         self._leases[lease.id] = lease
 
+    def expire(self, lease: Lease) -> None:
+        """Ends it now, also for a server that starts before its sessions have been deleted."""
+        if not lease.has_expired:
+            lease.expires = 0
+            with contextlib.suppress(Refusal, WorkspaceError):  # A full disk must not keep a sandbox alive.
+                self.save(lease)
+
     def remove(self, lease: Lease) -> None:
         if self._leases.pop(lease.id, None) and self._folder:
             with contextlib.suppress(WorkspaceError):

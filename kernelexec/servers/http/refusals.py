@@ -3,8 +3,10 @@
 from typing import Any
 
 from kernelexec import errors
+from kernelexec.servers.tokens import without_scope
 
 RETRY_AFTER_SECONDS = 2
+SERVER_FAILED = "The server failed. Its log says where."
 
 # The first that matches decides.
 _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
@@ -29,9 +31,13 @@ class Refusal(Exception):
         self.details = details
 
     @classmethod
-    def of(cls, error: errors.KernelExecError) -> "Refusal":
+    def of(cls, error: errors.KernelExecError, scope: str) -> "Refusal":
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
-        return cls(status, str(error), type(error).__name__)
+        return cls(status, without_scope(scope, str(error)), type(error).__name__)
+
+    def copy(self) -> "Refusal":
+        """One that is kept must have no traceback, which would hold on to the request's body."""
+        return Refusal(self.status, self.message, self.kind, **self.details)
 
     @property
     def headers(self) -> dict[str, str]:

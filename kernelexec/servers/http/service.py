@@ -4,11 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
-
-from fastapi import Request
 
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
@@ -16,11 +13,12 @@ from kernelexec.executors.managed import ManagedExecutor
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
+from kernelexec.servers.http.occupancy import Occupancy
 from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.settings import Settings
 from kernelexec.servers.tokens import Tokens, scoped_session_id
 from kernelexec.sessions import AsyncSession
-
-T = TypeVar("T")
+from kernelexec.sessions.handles import SessionHandle
 
 _EXPIRY_CHECK_SECONDS = 1
 _DRAIN_CHECK_SECONDS = 0.05
@@ -33,10 +31,13 @@ class Service:
     def __init__(self, executor: ManagedExecutor, tokens: Tokens, state_dir: Path | None, capacity: Capacity) -> None:
         self.executor = executor
         self.pool = executor.manager._handle
+        self.settings = Settings.of(self.pool.pool)
+        self.state_dir = state_dir
         self.metrics = Metrics()
         self.tokens = tokens
         self.capacity = capacity
         self.leases = Leases(state_dir, capacity.max_sessions_per_token)
+        self.occupancy = Occupancy(self.settings.max_sessions)
         self.calls = 0
         self.is_stopping = False
 
@@ -46,8 +47,11 @@ class Service:
             raise Refusal(401, "The token is missing, or is not one that this server accepts.")
         return scope
 
+    def handle(self, scope: str, session_id: str, directory: Path | None = None, durable: bool = True) -> SessionHandle:
+        return SessionHandle(self.pool, scoped_session_id(scope, session_id), directory, durable=durable)
+
     def session(self, scope: str, session_id: str) -> AsyncSession:
-        return self.executor.async_session(scoped_session_id(scope, session_id))
+        return AsyncSession(self.handle(scope, session_id))
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:
@@ -62,6 +66,15 @@ class Service:
         finally:
             self.calls -= 1
 
+    @contextlib.asynccontextmanager
+    async def kernel_of(self, lease: Lease, session_id: str) -> AsyncIterator[AsyncSession]:
+        """Goes around admitted work that needs the kernel of one of a lease's sessions."""
+        async with self.occupancy.occupy(scoped_session_id(lease.scope, session_id)):
+            # It may have ended during the wait, and a call would bring the session back with no lease to end it.
+            if lease.has_expired or session_id not in (lease.id, *lease.extra_sessions):
+                raise Refusal(404, "The sandbox or its context was not found. It has just ended.")
+            yield self.session(lease.scope, session_id)
+
     async def drain(self, hurry: Callable[[], bool]) -> None:
         """Refuses new work, lets running cells finish within the grace, and interrupts the rest."""
         self.is_stopping = True
@@ -72,16 +85,18 @@ class Service:
         deadline = time.monotonic() + _INTERRUPT_SECONDS
         # Again and again, since a cell that was waiting starts when the one before it ends.
         while self.calls and time.monotonic() < deadline:
-            for info in await wait(self.pool.sessions()):
-                if info.status == "busy":
-                    await self.executor.async_session(info.session_id).interrupt()
+            busy = [self.executor.async_session(session_id) for session_id in self.occupancy.sessions]
+            await asyncio.gather(*(session.interrupt() for session in busy), return_exceptions=True)
             await asyncio.sleep(_DRAIN_CHECK_SECONDS)
 
-    async def end(self, lease: Lease) -> None:
-        """Deletes a lease and its sessions."""
-        for session_id in lease.session_ids:
-            await wait(self.pool.delete(session_id))
-        self.leases.remove(lease)
+    async def end(self, *leases: Lease) -> None:
+        """Deletes leases and their sessions. What fails here is tried again, as for any lease that has expired."""
+        for lease in leases:
+            self.leases.expire(lease)  # No further call may reach a session that is being deleted.
+        for lease in leases:
+            for session_id in reversed(lease.session_ids):  # The others work in the folder of the first.
+                await wait(self.pool.delete(session_id))
+            self.leases.remove(lease)
 
     async def end_expired_leases(self) -> None:
         """Runs for as long as the server does."""
@@ -92,21 +107,3 @@ class Service:
                 except KernelExecError as error:
                     logger.warning("An expired sandbox could not be deleted: %s", type(error).__name__)
             await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
-
-
-async def while_connected(request: Request, work: Awaitable[T]) -> T:
-    """Cancels `work`, which interrupts its cell, if the client leaves. The request's body must have been read."""
-
-    async def departure() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    task, watch = asyncio.ensure_future(work), asyncio.ensure_future(departure())
-    try:
-        await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            raise Refusal(499, "The client has gone.")
-        return task.result()
-    finally:
-        task.cancel()
-        watch.cancel()

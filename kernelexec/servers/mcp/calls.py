@@ -13,11 +13,13 @@ from kernelexec.models import Image
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments
+from kernelexec.servers import local
 from kernelexec.sessions import AsyncSession
 
 MAX_FILE_BYTES = 10 * 2**20
 
 _LIMIT = f"{MAX_FILE_BYTES >> 20} MB"
+_USE_CODE = "Use code for larger files."
 _PICTURE_STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 _Path = Annotated[str, Field(description="Relative to the session's working directory.")]
 
@@ -89,8 +91,12 @@ class ReadFile(Call):
     offset: Annotated[int, Field(ge=0, description="For text, the number of characters to skip.")] = 0
 
     async def serve(self, session: AsyncSession) -> ToolReply:
-        content = await session.read_file(self.path)
-        _check_size(self.path, len(content))
+        try:
+            file, size = await local.open_file(session._handle, self.path, MAX_FILE_BYTES)
+        except LimitError as error:
+            raise LimitError(f"{error} {_USE_CODE}") from None
+        with file:
+            content = await asyncio.to_thread(file.read, size)
         if not content:
             return ToolReply("[The file is empty]")
         is_picture = content.startswith(_PICTURE_STARTS) or (content[:4], content[8:12]) == (b"RIFF", b"WEBP")
@@ -141,7 +147,8 @@ class WriteFile(Call):
                 content = base64.b64decode("".join(self.content.split()), validate=True)
         except ValueError as error:
             raise OptionError(f"The content is not valid {self.encoding}: {error}") from None
-        _check_size(self.path, len(content))
+        if len(content) > MAX_FILE_BYTES:
+            raise LimitError(f"The content has {len(content):,} bytes, over the limit of {_LIMIT}. {_USE_CODE}")
         await session.write_file(self.path, content)
         return ToolReply(f"Wrote {len(content):,} bytes to {self.path}.")
 
@@ -153,8 +160,3 @@ CALLS: dict[str, type[Call]] = {
     "read_file": ReadFile,
     "write_file": WriteFile,
 }
-
-
-def _check_size(path: str, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise LimitError(f"{path!r} is {size:,} bytes, over this tool's limit of {_LIMIT}. Use code for larger files")

@@ -139,22 +139,15 @@ class Connection:
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _require_remembered(self, key: str) -> None:
-        """A server that has restarted has forgotten its keys, and would do the work again.
-
-        So the key first goes with a request that can do nothing, which is refused as a reuse if the key is known.
-        """
-        probe = Request("POST", f"/v1/sessions/{new_key()}/undo", key=key, work_seconds=0)
+        """A server that has restarted without a state directory has forgotten its keys, and would redo the work."""
+        request = Request("GET", f"/v1/calls/{key}", work_seconds=0)
         try:
-            await self._watch(probe, replies.nothing, "key_reused")
+            await self._watch(request, functools.partial(replies.document, protocol.CallInfo), "unknown_call")
         except Refused:
-            return
-        except ClosedError:
-            if self._client.is_closed:
-                raise
-        raise KernelError(
-            f"The connection to {self._url} was lost, and the server has no record of the call: it may have restarted. "
-            "The call may or may not have been carried out, and was not sent again."
-        )
+            raise KernelError(
+                f"The connection to {self._url} was lost, and the server has no record of the call: it may have "
+                "restarted. The call may or may not have been carried out, and was not sent again."
+            ) from None
 
     async def _watch(self, request: Request, read: Reader[T], expect: str | None) -> T:
         """One attempt. Work can take long, so a stall is told from it by whether the server answers at all."""

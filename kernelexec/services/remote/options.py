@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
+from kernelexec.protocol import check_token
 
 
 def _check_url(url: str) -> str:
@@ -20,12 +21,6 @@ def _check_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _check_token(token: str) -> str:
-    if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise ValueError("it should be one or more printable ASCII characters, with no spaces")
-    return token.strip()
-
-
 def _check_call_environment(env: dict[str, str]) -> dict[str, str]:
     for name in filter(is_startup_variable, env):
         raise ValueError(f"{name} is read when a kernel starts, so set it on the server: `kernelexec serve --env`")
@@ -34,7 +29,7 @@ def _check_call_environment(env: dict[str, str]) -> dict[str, str]:
 
 class Address(Arguments):
     url: Annotated[str, AfterValidator(_check_url)]
-    token: Annotated[str, AfterValidator(_check_token), Field(repr=False)]
+    token: Annotated[str, AfterValidator(check_token), Field(repr=False)]
 
 
 class RemoteOptions(Arguments):

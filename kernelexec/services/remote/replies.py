@@ -21,11 +21,7 @@ MAX_JSON_BYTES = 256 * 2**20
 MAX_FAULT_BYTES = 2**20
 MAX_MESSAGE_CHARACTERS = 20_000
 
-_ERRORS = {
-    name: kind
-    for name, kind in vars(errors).items()
-    if isinstance(kind, type) and issubclass(kind, errors.KernelExecError)
-}
+_ERRORS: dict[str, type[errors.KernelExecError]] = {name: getattr(errors, name) for name in errors.__all__}
 
 
 class _Decoder(Decoder):

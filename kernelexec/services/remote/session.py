@@ -53,11 +53,13 @@ def path_of(session_id: str, route: str = "") -> str:
     return f"/v1/sessions/{protocol.segment(session_id)}{route}"
 
 
-async def interrupt(connection: Connection, session_id: str, **query: str) -> bool:
-    request = Request("POST", path_of(session_id, "/interrupt"), query, work_seconds=0)
+async def interrupt(connection: Connection, session_id: str, key: str | None = None) -> bool:
+    """Stops the session's running call, or with `key` only the cell that was sent with it."""
+    path = f"/v1/calls/{key}/interrupt" if key else path_of(session_id, "/interrupt")
     read = functools.partial(replies.document, protocol.Interrupted)
+    unknown = "unknown_call" if key else "unknown_session"
     try:
-        return (await connection.send(request, read, expect="unknown_session")).interrupted
+        return (await connection.send(Request("POST", path, work_seconds=0), read, expect=unknown)).interrupted
     except Refused:
         return False
 
@@ -203,7 +205,7 @@ class RemoteSession(SessionBackend):
             "/execute",
             await offload(protocol.encode, body) if files or offers else protocol.encode(body),
             key=self._key,
-            work_seconds=MAX_WORK_SECONDS + (timeout or (await self._connection.greet()).limits.timeout),
+            work_seconds=MAX_WORK_SECONDS + (timeout or (await self._connection.greet()).limits.max_timeout),
             max_silence=protocol.KEEP_ALIVE_SECONDS + self._options.reply_timeout,
             is_wanted=lambda: not cell.stop_requested,
         )
@@ -231,10 +233,10 @@ class RemoteSession(SessionBackend):
 
     async def _stop(self) -> None:
         """Goes on until the server has the call, which the interrupt may overtake on the way."""
-        query = {"key": self._key} if self._cell else {}
+        key = self._key if self._cell else None
         pause = _INTERRUPT_PAUSE
         with contextlib.suppress(KernelExecError):  # The call itself meets the same trouble, and reports it.
-            while not await interrupt(self._connection, self._session_id, **query):
+            while not await interrupt(self._connection, self._session_id, key):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 1)
 

@@ -44,7 +44,7 @@ def admit_to_sandbox(service: Service, request: Request) -> str:
     for header in _REQUIRED.get(request.scope["path"].lstrip("/").partition("/")[0], (ACCESS_TOKEN,)):
         if not hmac.compare_digest(digest(request.headers.get(header, "")), sandbox.details["digests"][header]):
             raise Refusal(401, f"The {header} header is missing, or is not this sandbox's.")
-    if not service.tokens.has_scope(sandbox.scope):
+    if sandbox.scope not in service.tokens.scopes:
         raise Refusal(401, "The API key that created this sandbox is no longer accepted.")
     return sandbox.scope
 

@@ -7,17 +7,14 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from kernelexec.backend.interface import SessionBackend
 from kernelexec.background import wait
-from kernelexec.engine.core import SessionCore
-from kernelexec.errors import UnsupportedError
+from kernelexec.servers import local
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.e2b.files import HOME, in_workspace
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
-from kernelexec.sessions.handles import SessionHandle
 
 DEFAULT = "default"
 MAX_CONTEXTS = 100
@@ -45,22 +42,20 @@ def locate(sandbox: Lease, context_id: str) -> tuple[str, str]:
 
 def make_router(service: Service) -> APIRouter:
     router = APIRouter(prefix="/contexts")
-    engine = service.pool
 
     async def open_workspace(sandbox: Lease, session_id: str, directory: Path | None = None) -> Path:
-        handle = SessionHandle(engine, scoped_session_id(sandbox.scope, session_id), directory)
-        return await wait(handle.submit(_workspace))
+        return await wait(service.handle(sandbox.scope, session_id, directory).submit(local.workspace_of))
 
     async def discard(sandbox: Lease, context_id: str) -> None:
         sandbox.details["contexts"].pop(context_id, None)
-        await wait(engine.delete(scoped_session_id(sandbox.scope, context_id)))
+        await wait(service.pool.delete(scoped_session_id(sandbox.scope, context_id)))
         sandbox.extra_sessions = [each for each in sandbox.extra_sessions if each != context_id]
         if not sandbox.has_expired:
             service.leases.save(sandbox)
 
     @router.post("")
     async def create(request: Request, wanted: _NewContext) -> _Context:
-        language = engine.languages.get(wanted.language or "python").name
+        language = service.pool.languages.get(wanted.language or "python").name
         if posixpath.normpath(in_workspace(wanted.cwd or HOME)) != ".":
             raise Refusal(400, f"A context starts in {HOME}. Leave cwd out, and change directory in its first cell.")
         sandbox, context_id = access.addressed(service, request), secrets.token_hex(16)
@@ -88,7 +83,8 @@ def make_router(service: Service) -> APIRouter:
     async def restart(request: Request, context_id: str) -> None:
         sandbox = access.addressed(service, request)
         with service.admit():
-            await service.session(sandbox.scope, locate(sandbox, context_id)[0]).restart()
+            async with service.kernel_of(sandbox, locate(sandbox, context_id)[0]) as session:
+                await session.restart()
 
     @router.delete("/{context_id}", status_code=204)
     async def remove(request: Request, context_id: str) -> None:
@@ -98,9 +94,3 @@ def make_router(service: Service) -> APIRouter:
         await discard(sandbox, locate(sandbox, context_id)[0])
 
     return router
-
-
-async def _workspace(session: SessionBackend) -> Path:
-    if not isinstance(session, SessionCore):
-        raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
-    return session.files.site.workspace

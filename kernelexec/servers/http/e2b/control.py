@@ -109,9 +109,7 @@ def make_router(service: Service) -> APIRouter:
 
     @router.delete("/sandboxes/{sandbox_id}", status_code=204)
     async def kill(request: Request, sandbox_id: str) -> None:
-        sandbox = access.owned(service, request, sandbox_id)
-        sandbox.expire_in(0)  # No further call may reach a session that is being deleted.
-        await service.end(sandbox)
+        await service.end(access.owned(service, request, sandbox_id))
 
     @router.get("/sandboxes/{sandbox_id}")
     async def get_info(request: Request, sandbox_id: str) -> dict[str, Any]:
@@ -134,12 +132,10 @@ def _check(service: Service, wanted: _NewSandbox) -> None:
     wanted.refuse_the_rest()
     if wanted.template not in _TEMPLATES:
         raise Refusal(400, "kernelexec has no custom templates. Leave the template out, to use the server's packages.")
-    engine = service.pool
-    has_network = bool(getattr(engine.pool.options, "network", True))
-    if wanted.allow_internet_access not in (None, has_network):
-        state = "on" if has_network else "off"
+    if wanted.allow_internet_access not in (None, service.settings.network):
+        state = "on" if service.settings.network else "off"
         raise Refusal(400, f"allow_internet_access cannot differ from the server's setting: the network is {state}.")
-    engine.cell("", "python", env=wanted.env)  # Variables that would fail every cell fail now.
+    service.pool.cell("", "python", env=wanted.env)  # Variables that would fail every cell fail now.
 
 
 def _connection(service: Service, request: Request, sandbox: Lease) -> dict[str, Any]:
@@ -162,7 +158,7 @@ def _describe(service: Service, sandbox: Lease) -> dict[str, Any]:
         "startedAt": datetime.fromtimestamp(sandbox.created, UTC).isoformat(),
         "endAt": datetime.fromtimestamp(sandbox.expires or 0, UTC).isoformat(),
         "cpuCount": 0,
-        "memoryMB": int(getattr(service.pool.pool.options, "max_memory", None) or 0),
+        "memoryMB": int(service.settings.max_memory or 0),
         "diskSizeMB": 0,
         "pausedRetentionSeconds": None,
         "expiresAt": None,

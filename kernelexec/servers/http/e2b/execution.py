@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -11,12 +11,16 @@ from starlette.types import Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
 from kernelexec.models import ErrorInfo, Event
+from kernelexec.protocol import KEEP_ALIVE_SECONDS, NDJSON
+from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.e2b import access, contexts
 from kernelexec.servers.http.e2b.lines import Line, Translator, failure
+from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.servers.http.service import Service, while_connected
+from kernelexec.servers.http.service import Service
+from kernelexec.sessions import AsyncSession
 
-KEEP_ALIVE_SECONDS = 15
+Events = AsyncGenerator[Event, None]
 
 
 class _Execution(BaseModel):
@@ -35,38 +39,45 @@ def make_router(service: Service) -> APIRouter:
             raise Refusal(400, "Give either a context or a language, not both.")
         sandbox = access.addressed(service, request)
         session_id, language = contexts.locate(sandbox, wanted.context_id or contexts.DEFAULT)
-        events = service.session(sandbox.scope, session_id).stream(
-            wanted.code,
-            wanted.language or language,
-            timeout=service.capacity.max_timeout,
-            env=sandbox.details["env"] | (wanted.env_vars or {}),
-        )
-        return _CellResponse(service, events)
+        env = sandbox.details["env"] | (wanted.env_vars or {})
+
+        def stream(session: AsyncSession) -> Events:
+            timeout = service.capacity.max_timeout
+            return session.stream(wanted.code, wanted.language or language, timeout=timeout, env=env)
+
+        return _CellResponse(service, sandbox, session_id, stream)
 
     return router
 
 
 class _CellResponse(Response):
-    def __init__(self, service: Service, events: AsyncGenerator[Event, None]) -> None:
+    def __init__(
+        self, service: Service, sandbox: Lease, session_id: str, stream: Callable[[AsyncSession], Events]
+    ) -> None:
         super().__init__()
         self._service = service
-        self._events = events
+        self._sandbox = sandbox
+        self._session_id = session_id
+        self._start = stream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._service.admit(), contextlib.suppress(Refusal):  # The client has gone.
-            headers = [(b"content-type", b"application/x-ndjson"), (b"x-accel-buffering", b"no")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            await while_connected(Request(scope, receive), self._stream(send))
+        with self._service.admit():
+            async with self._service.kernel_of(self._sandbox, self._session_id) as session:
+                events = self._start(session)
+                headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                with contextlib.suppress(Refusal):  # The client has gone.
+                    await while_connected(Request(scope, receive), self._stream(events, send))
 
-    async def _stream(self, send: Send) -> None:
-        async with contextlib.aclosing(self._lines()) as lines:
+    async def _stream(self, events: Events, send: Send) -> None:
+        async with contextlib.aclosing(self._lines(events)) as lines:
             async for line in lines:
                 await send({"type": "http.response.body", "body": _encode(line), "more_body": True})
         await send({"type": "http.response.body", "body": _encode({"type": "end_of_execution"})})
 
-    async def _lines(self) -> AsyncGenerator[Line, None]:
+    async def _lines(self, events: Events) -> AsyncGenerator[Line, None]:
         translator = Translator()
-        async with contextlib.aclosing(self._events) as events:
+        async with contextlib.aclosing(events):
             upcoming = asyncio.ensure_future(anext(events, None))
             try:
                 while True:
@@ -80,8 +91,8 @@ class _CellResponse(Response):
                     else:
                         return
             except KernelExecError as error:
-                name = type(error).__name__
-                yield failure(ErrorInfo(name=name, value=Refusal.of(error).message, traceback=""))
+                refusal = Refusal.of(error, self._sandbox.scope)
+                yield failure(ErrorInfo(name=refusal.kind, value=refusal.message, traceback=""))
             finally:
                 upcoming.cancel()
                 await asyncio.wait([upcoming])

@@ -7,10 +7,11 @@ import zlib
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 
+from kernelexec.servers.http.connections import MAX_BODY_BYTES
+from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.servers.http.service import Service, while_connected
-from kernelexec.servers.http.views import MAX_BODY_BYTES
+from kernelexec.servers.http.service import Service
 from kernelexec.workspace import names
 
 HOME = "/home/user"
@@ -36,9 +37,7 @@ def make_router(service: Service) -> APIRouter:
     @router.get("")
     async def read(request: Request, path: str) -> Response:
         sandbox = access.addressed(service, request)
-        with service.admit():
-            reading = service.session(sandbox.scope, sandbox.id).read_file(in_workspace(path))
-            return Response(await while_connected(request, reading), media_type="application/octet-stream")
+        return Download(service, service.handle(sandbox.scope, sandbox.id), in_workspace(path))
 
     @router.post("")
     async def write(request: Request, path: str | None = None) -> list[dict[str, str]]:

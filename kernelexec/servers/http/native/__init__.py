@@ -5,7 +5,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernelexec import protocol
 from kernelexec.servers.http.native import contents, execution, lifecycle, status
-from kernelexec.servers.http.native.calls import Calls
+from kernelexec.servers.http.native.dispatcher import Dispatcher
 from kernelexec.servers.http.native.replies import fault_of
 from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.service import Service
@@ -23,10 +23,10 @@ def make_view(service: Service) -> View:
         responses={"default": {"model": protocol.ErrorReply, "description": "The request was refused."}},
     )
     app.add_middleware(_assume_json)
-    sessions, calls = Sessions(service), Calls(service)
-    execution.add_routes(app, service, sessions, calls)
-    lifecycle.add_routes(app, sessions, calls)
-    contents.add_routes(app, sessions)
+    sessions, dispatcher = Sessions(service), Dispatcher(service)
+    execution.add_routes(app, service, sessions, dispatcher)
+    lifecycle.add_routes(app, service, sessions, dispatcher)
+    contents.add_routes(app, service, sessions)
     status.add_routes(app, service)
 
     def authenticate(request: Request) -> str:

@@ -8,15 +8,17 @@ from fastapi import FastAPI, Request, Response
 from kernelexec import packing, protocol
 from kernelexec.background import wait
 from kernelexec.languages import PYTHON
+from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.native import values
 from kernelexec.servers.http.native.replies import BYTES, SESSION, Create, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
+from kernelexec.servers.http.service import Service
 from kernelexec.sessions.handles import NO_DEFAULT
 
 
-def add_routes(app: FastAPI, sessions: Sessions) -> None:
+def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
     _add_variable_routes(app, sessions)
-    _add_file_routes(app, sessions)
+    _add_file_routes(app, service, sessions)
 
     @app.get(f"{SESSION}/description", response_model=protocol.Description)
     async def describe(request: Request, session: Segment, max_chars: int = 4000, create: Create = False) -> Response:
@@ -27,7 +29,7 @@ def add_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.get(f"{SESSION}/notebook")
     async def get_notebook(request: Request, session: Segment, create: Create = False) -> Response:
         """The cells so far, as a Jupyter notebook."""
-        async with sessions.using(request, session, create) as handle:
+        async with sessions.using(request, session, create, needs_kernel=False) as handle:
             notebook = await wait(handle.to_notebook())
             return reply((await asyncio.to_thread(json.dumps, notebook)).encode())
 
@@ -85,23 +87,23 @@ def _add_variable_routes(app: FastAPI, sessions: Sessions) -> None:
         request: Request, session: Segment, body: protocol.SeedsRequest, create: Create = False
     ) -> None:
         """Seeds reach the kernel before its next request."""
-        async with sessions.using(request, session, create) as handle:
+        async with sessions.using(request, session, create, needs_kernel=False) as handle:
             offers = await asyncio.to_thread(values.Offers.read, body.seeds)
             await wait(handle.submit(lambda backend: backend.offer(offers.seeds_for(backend))))
 
 
-def _add_file_routes(app: FastAPI, sessions: Sessions) -> None:
+def _add_file_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
     @app.get(f"{SESSION}/files", response_model=protocol.FileList)
     async def list_files(request: Request, session: Segment, create: Create = False) -> Response:
-        async with sessions.using(request, session, create) as handle:
+        async with sessions.using(request, session, create, needs_kernel=False) as handle:
             return reply(protocol.FileList(files=await wait(handle.list_files())))
 
     @app.get(f"{SESSION}/files/content", response_class=Response, responses={200: BYTES})
     async def read_file(request: Request, session: Segment, path: str, create: Create = False) -> Response:
-        async with sessions.using(request, session, create) as handle:
-            return Response(await wait(handle.read_file(path)), media_type=protocol.BINARY)
+        handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
+        return Download(service, handle, path)
 
     @app.put(f"{SESSION}/files/content", status_code=204, openapi_extra={"requestBody": BYTES})
     async def write_file(request: Request, session: Segment, path: str, create: Create = False) -> None:
-        async with sessions.using(request, session, create) as handle:
+        async with sessions.using(request, session, create, needs_kernel=False) as handle:
             await wait(handle.write_file(path, await request.body()))

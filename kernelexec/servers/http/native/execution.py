@@ -7,34 +7,35 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.types import Receive, Scope, Send
 
 from kernelexec import background, protocol
 from kernelexec.backend.cell import Cell
 from kernelexec.backend.interface import SessionBackend
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
-from kernelexec.servers.http.native.calls import Backlog, Call, Calls
-from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, fault_of, reply
+from kernelexec.servers.http.native.calls import Call
+from kernelexec.servers.http.native.dispatcher import Dispatcher
+from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
+from kernelexec.servers.http.native.streams import EventStream
 from kernelexec.servers.http.native.values import Offers
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.servers.http.service import Service, while_connected
+from kernelexec.servers.http.service import Service
 from kernelexec.sessions.handles import SessionHandle
 
 _STREAM = {"description": "The result or, with `stream`, one event on each line.", "content": {protocol.NDJSON: {}}}
 _DOCUMENTED: dict[str, Any] = {"response_model": ExecutionResult, "responses": {200: _STREAM}}
 
 
-def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
+def add_routes(app: FastAPI, service: Service, sessions: Sessions, dispatcher: Dispatcher) -> None:
     async def respond(
         request: Request,
         body: protocol.ExecuteRequest,
         key: str | None,
         work: Callable[["_Execution"], Awaitable[bytes]],
     ) -> Response:
-        call = await calls.begin(request, key, lambda call: work(_Execution(service, body, call)))
-        return _EventStream(request, call) if body.stream else reply(await call.reply_to(request))
+        call = await dispatcher.begin(request, key, lambda call: work(_Execution(service, body, call)))
+        return EventStream(request, call) if body.stream else reply(await call.reply_to(request))
 
     @app.post(f"{SESSION}/execute", **_DOCUMENTED)
     async def execute(
@@ -56,7 +57,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         async def work(execution: _Execution) -> bytes:
             await execution.unpack()
             session_id = uuid.uuid4().hex
-            handle = sessions.handle(request.state.scope, session_id, durable=False)
+            handle = service.handle(request.state.scope, session_id, durable=False)
             try:
                 return await execution.run(handle, session_id)
             finally:
@@ -65,13 +66,21 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         return await respond(request, body, key, work)
 
     @app.post(f"{SESSION}/interrupt", response_model=protocol.Interrupted)
-    async def interrupt(request: Request, session: Segment, key: str | None = None) -> Response:
-        """Stops the running cell or, with `key`, only the cell that was sent with that Idempotency-Key."""
-        if key is None:
-            handle = await sessions.find(request.state.scope, protocol.from_segment(session))
-            return reply(protocol.Interrupted(interrupted=await background.wait(handle.interrupt())))
-        call = calls.find(request.state.scope, key)
-        if stop := call.stop if call else None:
+    async def interrupt(request: Request, session: Segment) -> Response:
+        """Stops the running cell."""
+        handle = await sessions.find(request.state.scope, protocol.from_segment(session))
+        return reply(protocol.Interrupted(interrupted=await background.wait(handle.interrupt())))
+
+    @app.get("/v1/calls/{key}", response_model=protocol.CallInfo)
+    async def get_call(request: Request, key: Segment) -> Response:
+        """Whether a request with this Idempotency-Key is on record, so that sending it again will not redo it."""
+        call = dispatcher.find(request.state.scope, protocol.from_segment(key))
+        return reply(protocol.CallInfo(finished=call.finished.is_set()))
+
+    @app.post("/v1/calls/{key}/interrupt", response_model=protocol.Interrupted)
+    async def interrupt_call(request: Request, key: Segment) -> Response:
+        """Stops only the cell that was sent with this Idempotency-Key, whether it is running or waiting."""
+        if stop := dispatcher.find(request.state.scope, protocol.from_segment(key)).stop:
             stop(True)
         return reply(protocol.Interrupted(interrupted=stop is not None))
 
@@ -81,6 +90,7 @@ class _Execution:
         limit = service.capacity.max_timeout
         if body.timeout and body.timeout > limit:
             raise Refusal(400, f"Invalid timeout={body.timeout:g}: this server allows up to {limit:g} s", "OptionError")
+        self._occupancy = service.occupancy
         self._body = body
         self._call = call
         self._cell: Cell = service.pool.cell(body.code, body.language, body.timeout, body.atomic, None, body.env)
@@ -102,7 +112,8 @@ class _Execution:
 
     async def run(self, handle: SessionHandle, session_id: str) -> bytes:
         self._handle = handle
-        result = await background.wait(handle.submit(self._run_in_turn))
+        async with self._occupancy.occupy(handle.session_id):
+            result = await background.wait(handle.submit(self._run_in_turn))
         return protocol.encode(result.model_copy(update={"session_id": session_id}))
 
     async def _run_in_turn(self, session: SessionBackend) -> ExecutionResult:
@@ -121,42 +132,3 @@ class _Execution:
         self._cell.stop_requested, self._cell.abandoned = True, not is_awaited
         if self._handle:
             background.submit(self._handle.owner.pool.interrupt(self._handle.session_id, self._cell))
-
-
-class _EventStream(Response):
-    """Begins with its first line, so that what is refused before the cell starts gets its proper status."""
-
-    def __init__(self, request: Request, call: Call) -> None:
-        super().__init__()
-        self._request = request
-        self._call = call
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        backlog = Backlog()
-        with self._call.attended(backlog):
-            lines = await while_connected(self._request, self._next_lines(backlog))
-            if self._call.finished.is_set() and not self._call.has_started:
-                self._call.reply()
-            headers = [(b"content-type", protocol.NDJSON.encode()), (b"x-accel-buffering", b"no")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            with contextlib.suppress(Refusal):  # The client has gone.
-                await while_connected(self._request, self._send_all(lines, backlog, send))
-
-    async def _send_all(self, lines: bytes, backlog: Backlog, send: Send) -> None:
-        while not self._call.finished.is_set():
-            await send({"type": "http.response.body", "body": lines, "more_body": True})
-            lines = await self._next_lines(backlog)
-        try:
-            last = b'{"type":"result","result":%b}' % self._call.reply()
-        except Refusal as refusal:
-            last = protocol.encode(protocol.ErrorEvent(error=fault_of(refusal)))
-        await send({"type": "http.response.body", "body": lines + backlog.take() + last + b"\n"})
-
-    async def _next_lines(self, backlog: Backlog) -> bytes:
-        try:
-            async with asyncio.timeout(protocol.KEEP_ALIVE_SECONDS):
-                if not self._call.finished.is_set():
-                    await backlog.changed.wait()
-        except TimeoutError:
-            backlog.add(protocol.encode(protocol.KeepAliveEvent()))
-        return backlog.take()

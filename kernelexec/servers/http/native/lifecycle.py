@@ -7,25 +7,26 @@ from fastapi import FastAPI, Request, Response
 from kernelexec import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
-from kernelexec.servers.http.native.calls import Calls
+from kernelexec.servers.http.native.dispatcher import Dispatcher
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
+from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
 
 _ANY_ID = protocol.NewSession()
 _ONE_STEP = protocol.UndoRequest()
 
 
-def add_routes(app: FastAPI, sessions: Sessions, calls: Calls) -> None:
+def add_routes(app: FastAPI, service: Service, sessions: Sessions, dispatcher: Dispatcher) -> None:
     @app.post("/v1/sessions", status_code=201, response_model=SessionInfo)
     async def create_session(request: Request, body: protocol.NewSession = _ANY_ID, key: Key = None) -> Response:
         async def work() -> bytes:
             session_id = await sessions.reserve_new(request.state.scope, body.session_id)
-            await wait(sessions.handle(request.state.scope, session_id).submit(lambda session: session.offer({})))
+            await wait(service.handle(request.state.scope, session_id).submit(lambda session: session.offer({})))
             info = SessionInfo(session_id=session_id, status="stopped", execution_count=0, last_used=datetime.now(UTC))
             return protocol.encode(info)
 
-        return reply(await calls.once(request, key, work), 201)
+        return reply(await dispatcher.once(request, key, work), 201)
 
     @app.get("/v1/sessions", response_model=protocol.SessionList)
     async def list_sessions(request: Request) -> Response:
@@ -49,7 +50,7 @@ def add_routes(app: FastAPI, sessions: Sessions, calls: Calls) -> None:
     @app.post(f"{SESSION}/hibernate", status_code=204)
     async def hibernate(request: Request, session: Segment) -> None:
         """Saves the session and ends its kernel. The next call wakes it."""
-        async with sessions.using(request, session, create=False) as handle:
+        async with sessions.using(request, session, create=False, needs_kernel=False) as handle:
             await wait(handle.hibernate())
 
     @app.post(f"{SESSION}/undo", status_code=204)
@@ -62,10 +63,11 @@ def add_routes(app: FastAPI, sessions: Sessions, calls: Calls) -> None:
     ) -> None:
         async def work() -> bytes:
             handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
-            await wait(handle.undo(body.steps))
+            async with service.occupancy.occupy(handle.session_id):
+                await wait(handle.undo(body.steps))
             return b""
 
-        await calls.once(request, key, work)
+        await dispatcher.once(request, key, work)
 
     @app.post(f"{SESSION}/fork", status_code=201, response_model=SessionInfo)
     async def fork(
@@ -77,10 +79,11 @@ def add_routes(app: FastAPI, sessions: Sessions, calls: Calls) -> None:
         async def work() -> bytes:
             handle = await sessions.find(scope, protocol.from_segment(session), create=create)
             new_id = await sessions.reserve_new(scope, body.session_id)
-            await wait(handle.fork(scoped_session_id(scope, new_id)))
+            async with service.occupancy.occupy(handle.session_id):
+                await wait(handle.fork(scoped_session_id(scope, new_id)))
             return protocol.encode(await sessions.info(scope, new_id))
 
-        return reply(await calls.once(request, key, work), 201)
+        return reply(await dispatcher.once(request, key, work), 201)
 
     @app.post(f"{SESSION}/install", status_code=204)
     async def install(

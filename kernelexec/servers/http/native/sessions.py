@@ -23,9 +23,6 @@ class Sessions:
         """By scope. It may still hold sessions that have ended, so it is made afresh before anyone is refused."""
         self._counting = asyncio.Lock()
 
-    def handle(self, scope: str, session_id: str, *, durable: bool = True) -> SessionHandle:
-        return SessionHandle(self._service.pool, scoped_session_id(scope, session_id), durable=durable)
-
     async def exists(self, scope: str, session_id: str) -> bool:
         return await wait(self._service.pool.submit(lambda pool: pool.exists(scoped_session_id(scope, session_id))))
 
@@ -33,13 +30,17 @@ class Sessions:
         if create:
             await self.reserve(scope, session_id)
         elif not await self.exists(scope, session_id):
-            raise unknown(session_id)
-        return self.handle(scope, session_id)
+            raise _unknown(session_id)
+        return self._service.handle(scope, session_id)
 
     @contextlib.asynccontextmanager
-    async def using(self, request: Request, segment: str, create: bool) -> AsyncIterator[SessionHandle]:
+    async def using(
+        self, request: Request, segment: str, create: bool, *, needs_kernel: bool = True
+    ) -> AsyncIterator[SessionHandle]:
         with self._service.admit():
-            yield await self.find(request.state.scope, protocol.from_segment(segment), create=create)
+            handle = await self.find(request.state.scope, protocol.from_segment(segment), create=create)
+            async with self._service.occupancy.occupy(handle.session_id) if needs_kernel else contextlib.nullcontext():
+                yield handle
 
     async def reserve_new(self, scope: str, wanted: str | None) -> str:
         session_id = uuid.uuid4().hex if wanted is None else protocol.check_id(wanted)
@@ -63,7 +64,7 @@ class Sessions:
     async def delete(self, scope: str, session_id: str) -> None:
         self._counted.get(scope, set()).discard(session_id)
         if not await wait(self._service.pool.delete(scoped_session_id(scope, session_id))):
-            raise unknown(session_id)
+            raise _unknown(session_id)
 
     async def of(self, scope: str) -> list[SessionInfo]:
         prefix = scoped_session_id(scope, "")
@@ -77,9 +78,9 @@ class Sessions:
         for info in await self.of(scope):
             if info.session_id == session_id:
                 return info
-        raise unknown(session_id)
+        raise _unknown(session_id)
 
 
-def unknown(session_id: str) -> Refusal:
+def _unknown(session_id: str) -> Refusal:
     message = f"There is no session {session_id!r:.200}. It may have been deleted, or have expired."
     return Refusal(404, message, "ClosedError", reason="unknown_session")

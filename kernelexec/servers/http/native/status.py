@@ -1,6 +1,7 @@
 """What the server says of itself."""
 
 import asyncio
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -10,11 +11,10 @@ from pydantic import TypeAdapter
 
 from kernelexec import protocol
 from kernelexec.background import wait
-from kernelexec.engine.pool import Pool
 from kernelexec.models import SessionInfo
+from kernelexec.servers.http.connections import MAX_BODY_BYTES
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
-from kernelexec.servers.http.views import MAX_BODY_BYTES
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -43,16 +43,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
 
 def _describe(service: Service) -> protocol.ServerInfo:
-    pool = service.pool.pool
-    assert isinstance(pool, Pool)
-    known = dict(pool.options) | dict(service.capacity)
-    known |= {"max_body_bytes": MAX_BODY_BYTES, "undo_depth": pool.supply.undo_depth}
+    limits = asdict(service.settings) | dict(service.capacity) | {"max_body_bytes": MAX_BODY_BYTES}
     return protocol.ServerInfo(
         version=version("kernelexec"),
         languages=service.executor.get_supported_languages(),
-        limits=protocol.Limits.model_validate(known),
-        network=known.get("network", True),
-        durable=pool.options.state_dir is not None,
+        limits=protocol.Limits.model_validate(limits),
+        network=service.settings.network,
+        durable=service.settings.durable,
     )
 
 

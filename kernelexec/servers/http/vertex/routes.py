@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
+from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.servers.http.service import Service, while_connected
+from kernelexec.servers.http.service import Service
 from kernelexec.servers.http.vertex import execution, resources
 from kernelexec.servers.http.vertex.messages import EngineDeletion, Execution, NewEngine, NewSandbox
 from kernelexec.servers.http.vertex.resources import ENGINE, SANDBOX, Resource
@@ -33,12 +34,6 @@ def make_router(service: Service) -> APIRouter:
     def sandboxes_of(engine: Lease) -> list[Lease]:
         return resources.members(service.leases, SANDBOX, engine.scope, f"{engine.details['name']}/sandboxEnvironments")
 
-    async def delete(*leases: Lease) -> None:
-        for lease in leases:
-            lease.expire_in(0)  # No further call may reach a session that is being deleted.
-        for lease in leases:
-            await service.end(lease)
-
     @router.post(_ENGINES)
     async def create_engine(request: Request) -> Resource:
         wanted = await NewEngine.read(request)
@@ -60,7 +55,7 @@ def make_router(service: Service) -> APIRouter:
         engine = find(request, ENGINE)
         if (sandboxes := sandboxes_of(engine)) and not force:
             raise Refusal(400, "The engine still has sandboxes. Delete them first, or delete it with force.")
-        await delete(*sandboxes, engine)
+        await service.end(*sandboxes, engine)
         return resources.deletion(engine.details["name"])
 
     @router.post(_SANDBOXES)
@@ -84,7 +79,7 @@ def make_router(service: Service) -> APIRouter:
     @router.delete(_SANDBOX)
     async def delete_sandbox(request: Request) -> Resource:
         sandbox = find(request, SANDBOX)
-        await delete(sandbox)
+        await service.end(sandbox)
         return resources.deletion(sandbox.details["name"])
 
     @router.get(_ENGINE)
@@ -107,13 +102,12 @@ def make_router(service: Service) -> APIRouter:
     @router.post(_SANDBOX + ":execute")
     @router.post(_SANDBOX + "/:execute")
     async def execute(request: Request) -> Response:
-        find(request, SANDBOX)
+        sandbox = find(request, SANDBOX)
         with service.admit():
             inputs = execution.Inputs.of((await Execution.read(request)).inputs)
-            sandbox = find(request, SANDBOX)  # It may have ended while the body came.
-            session = service.session(sandbox.scope, sandbox.id)
-            work = execution.execute(session, inputs, sandbox.details["language"], service.capacity.max_timeout)
-            return JSONResponse({"outputs": await while_connected(request, work)})
+            async with service.kernel_of(sandbox, sandbox.id) as session:
+                work = execution.execute(session, inputs, sandbox.details["language"], service.capacity.max_timeout)
+                return JSONResponse({"outputs": await while_connected(request, work)})
 
     @router.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def refuse(request: Request, rest: str) -> None:

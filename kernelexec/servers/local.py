@@ -1,0 +1,54 @@
+"""What a server can do better, or only, when the session's files are on its own machine."""
+
+import io
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from kernelexec.backend.interface import SessionBackend
+from kernelexec.background import offload, wait
+from kernelexec.engine.core import SessionCore
+from kernelexec.errors import LimitError, UnsupportedError
+from kernelexec.sessions.handles import SessionHandle
+from kernelexec.workspace import names
+from kernelexec.workspace.folder import MAX_FILE_BYTES
+
+
+async def open_file(session: SessionHandle, path: str, max_bytes: int) -> tuple[BinaryIO, int]:
+    """A file and its size. Only one that is on another machine is read into memory."""
+
+    def check(size: int) -> None:
+        if size > max_bytes:
+            limit = f"the limit of {max_bytes >> 20:,} MB"
+            raise LimitError(f"The file {names.quote(path)} has {size:,} bytes, which is over {limit}.")
+
+    async def open_in_turn(backend: SessionBackend) -> BinaryIO:
+        if isinstance(backend, SessionCore):
+            return await offload(backend.files.folder.open_read, path)
+        if max_bytes < MAX_FILE_BYTES:
+            check(await _listed_size(backend, path))
+        return io.BytesIO(await backend.read_file(path))
+
+    file = await wait(session.submit(open_in_turn))
+    try:
+        check(size := file.seek(0, os.SEEK_END))
+    except BaseException:
+        file.close()
+        raise
+    file.seek(0)
+    return file, size
+
+
+async def workspace_of(backend: SessionBackend) -> Path:
+    if not isinstance(backend, SessionCore):
+        raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
+    return backend.files.site.workspace
+
+
+async def _listed_size(backend: SessionBackend, path: str) -> int:
+    """0 for a file that the listing does not show."""
+    wanted = "/".join(names.split(path))
+    try:
+        return next((file.size for file in await backend.list_files() if file.path == wanted), 0)
+    except LimitError:
+        return 0

@@ -80,7 +80,7 @@ class Options(Arguments):
         Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)] | None
     ) = None
     kernel: str | None = None
-    max_sessions: Count = 128
+    max_sessions: Count = 1024
     idle_timeout: Seconds | None = 3600
     ttl: Seconds = 14 * 24 * 3600
     working_directory: AbsolutePath | None = None

@@ -53,3 +53,8 @@ def test_a_customised_shell_is_obeyed(local, setting, code, expected):
         run_ok(session, setting)
         run_ok(session, "pass")
         assert printed(session, code).endswith(expected)
+
+
+def test_a_styled_table_shows_its_data(local):
+    with local.session("s") as session:
+        assert "Oslo" in printed(session, "import pandas as pd; pd.DataFrame({'city': ['Oslo']}).style")

@@ -13,15 +13,13 @@ from typing import Any
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 
-from kernelexec_kernel.text import shorten
-from kernelexec_kernel.wire import weight
 from kernelexec_kernel.workers.python import attribution, streams
 from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.requests import fit_display
 
-MAX_DISPLAY_BYTES = 16 * 2**20
 KEPT_RESULTS = 10
 MAX_JSON_DEPTH = 100
-_LONGEST_TEXT = 2**20
+_SHORT_TEXT = 10_000
 _MAY_END_IN_SEMICOLON = re.compile(r";\s*(?:#|\Z)")
 
 
@@ -48,9 +46,9 @@ def publish(data: dict[str, Any], metadata: dict[str, Any] | None = None, **fiel
 
 
 def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
-    """The representations that fit in one message, smallest first, and the names of those that do not."""
+    """The representations that can be sent, and the names of those that cannot."""
     text = data.get("text/plain")
-    if len(data) == 1 and type(text) is str and len(text) <= _LONGEST_TEXT and not metadata:
+    if len(data) == 1 and type(text) is str and len(text) <= _SHORT_TEXT and not metadata:
         return {"data": data}
     entries = {str(mime_type): value for mime_type, value in data.items()}
     dropped = []
@@ -65,18 +63,8 @@ def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
     except ValueError:
         dropped.append("metadata")
         metadata = {}
-    text = entries.get("text/plain")
-    truncated = isinstance(text, str) and len(text) > _LONGEST_TEXT
-    if truncated:
-        entries["text/plain"] = shorten(entries["text/plain"], _LONGEST_TEXT)
-    sizes = {mime_type: weight(value) for mime_type, value in entries.items()}
-    room = MAX_DISPLAY_BYTES
-    for mime_type in sorted(sizes, key=sizes.__getitem__):
-        room -= sizes[mime_type]
-        if room < 0:
-            dropped.append(mime_type)
-            del entries[mime_type]
-    return {"data": entries, "metadata": metadata, "dropped": dropped, "truncated": truncated}
+    fitted = fit_display(entries, metadata)
+    return {**fitted, "dropped": dropped + fitted["dropped"]}
 
 
 def _plain(value: Any) -> Any:

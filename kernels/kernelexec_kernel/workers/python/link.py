@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers.requests import take_pipes
 
 # A signal of our own, because `os.system` ignores SIGINT while it waits and libraries take it over.
 INTERRUPT_SIGNAL = int(getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 2)) + 2
@@ -49,13 +50,7 @@ class Link:
     def next_request(self) -> Message:
         assert self._channel
         request = self._channel.receive()
-        for standard in range(1, 1 + len(self._channel.descriptors)):
-            pipe = self._channel.descriptors.popleft()
-            if pipe == standard:  # The cell had closed it.
-                os.set_inheritable(pipe, True)
-            else:
-                os.dup2(pipe, standard)
-                os.close(pipe)
+        take_pipes(self._channel)
         return request
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:

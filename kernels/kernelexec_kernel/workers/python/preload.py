@@ -37,7 +37,7 @@ def _rehearse() -> None:
     import pandas as pd
 
     from kernelexec_kernel import values
-    from kernelexec_kernel.workers.python.charts.figures import render
+    from kernelexec_kernel.workers.python.charts.rendering import render
 
     frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
     format_display_data(frame.groupby("name").sum().describe())
@@ -46,4 +46,5 @@ def _rehearse() -> None:
     buffer.seek(0)
     values.load(buffer)
     render(frame.plot.bar(x="name", title="Title").figure)
+    render(frame.plot().figure)
     plt.close("all")

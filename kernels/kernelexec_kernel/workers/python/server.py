@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
 
 from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python import (
     allowed_modules,
     attribution,
@@ -28,6 +30,8 @@ from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
 from kernelexec_kernel.workers.python.streams import StandardStreams
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
@@ -118,11 +122,8 @@ class _Server:
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)
         watch = changes.Watch(shell, request["code"])
-        outer = _set_environment(request["env"])
-        try:
+        with requests.environment(request["env"]) if request["env"] else _AS_IT_IS:
             shell.run(request["code"], request["number"])
-        finally:
-            _set_environment(outer)
         chart_files: list[str] = []
         try:
             chart_files = charts.finish_cell()
@@ -132,16 +133,6 @@ class _Server:
         shell.tidy(request["number"])
         chart_files = [os.path.relpath(path, self._workspace) for path in chart_files]
         return {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
-
-
-def _set_environment(values: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Returns the values that undo it."""
-    before = {}
-    for name, value in values.items():
-        before[name] = os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
-    return before
 
 
 def _complete(shell: Any, request: Message) -> Message:

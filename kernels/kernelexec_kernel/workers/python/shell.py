@@ -13,17 +13,17 @@ import shutil
 import subprocess
 import sys
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 from ipykernel import zmqshell
 from IPython.core.compilerop import CachingCompiler
-from IPython.core.error import UsageError
 from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, awaiting, displays, plain, streams, tracebacks
+from kernelexec_kernel.workers.python import attribution, awaiting, displays, endings, plain, streams, tracebacks
 from kernelexec_kernel.workers.python.packages import SessionPackages
+from kernelexec_kernel.workers.requests import failure
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
 _PIP_INSTALL = re.compile(r"\bpip[\d.]*\s+(?:-\S+\s+)*install\b")
@@ -74,7 +74,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def init_user_ns(self) -> None:
         """Also runs after `%reset`."""
         super().init_user_ns()
-        self.push({"exit": _exit_cell, "quit": _exit_cell}, interactive=False)
+        self.push({"exit": endings.exit_cell, "quit": endings.exit_cell}, interactive=False)
 
     def tidy(self, number: int) -> None:
         """Drops what IPython keeps of a finished cell, so that a long session does not grow."""
@@ -120,35 +120,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return False
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, SystemExit):
-            self._exit(error.code)
-            return
-        # A failed `%%bash` is a failed shell command, not a bug in the cell.
-        from_script = isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes)
-        if from_script:
-            self._command_failed(error.returncode)  # type: ignore[attr-defined]
-        elif isinstance(error, _PipFailed):
-            self._record(error.args[0], "CommandFailed", error.args[1])
-        elif isinstance(error, UsageError):
-            self._record(1, "UsageError", str(error))
-        else:
-            self.failure = {"exit_code": 1, "error": tracebacks.describe(error)}
-
-    def _exit(self, code: object) -> None:
-        if isinstance(code, int) and code:
-            self._record(int(code), "SystemExit", str(int(code)))
-        elif code is not None and not isinstance(code, int):
-            self._record(1, "SystemExit", str(code))
-
-    def _command_failed(self, status: int) -> None:
-        code = status if status > 0 else 128 - status
-        self._record(code, "CommandFailed", f"a shell command exited with code {code}")
-
-    def _record(self, exit_code: int, name: str, value: str) -> None:
-        self.failure = {
-            "exit_code": exit_code,
-            "error": {"name": name, "value": value, "traceback": f"{name}: {value}"},
-        }
+        ending = error.args[0] if isinstance(error, _PipFailed) else endings.after_error(error)
+        self.failure = ending or self.failure
 
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
@@ -180,9 +153,10 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         if _PIP_INSTALL.search(command):
             self.packages.refresh()
             if status > 0 and (is_pip_magic or self.packages.pip_advice):
-                raise _PipFailed(status, f"pip install exited with code {status}. {self.packages.pip_advice}".strip())
+                reason = f"pip install exited with code {status}. {self.packages.pip_advice}".strip()
+                raise _PipFailed(failure("CommandFailed", reason, exit_code=status))
         if status:
-            self._command_failed(status)
+            self.failure = endings.after_command(status)
 
     def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
         """Serves `%matplotlib`. Charts are captured whichever backend is asked for."""
@@ -198,9 +172,9 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return {}
 
 
-def _exit_cell(code: object = None) -> NoReturn:
-    """Ends the cell. The session goes on."""
-    raise SystemExit(code)
+def _show_styled_table(styler: Any, printer: Any, cycle: bool) -> None:
+    """Its own text form is only its address."""
+    printer.text(repr(styler.data))
 
 
 @functools.cache
@@ -213,6 +187,8 @@ def get_shell() -> ZMQInteractiveShell:
     config.Completer.use_jedi = False
     shell: ZMQInteractiveShell = ZMQInteractiveShell.instance(config=config)
     shell.failure = {}
+    formatters: Any = shell.display_formatter
+    formatters.formatters["text/plain"].for_type_by_name("pandas.io.formats.style", "Styler", _show_styled_table)
     shell.loop_runner = awaiting.run_cell_coroutine
     shell.config.pop("IPKernelApp", None)  # With it, tqdm draws widgets that nobody will see.
     # Libraries look for `get_ipython` when they are imported, which may be outside any cell.

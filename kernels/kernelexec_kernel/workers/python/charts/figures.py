@@ -19,8 +19,6 @@ from kernelexec_kernel.workers.python.charts.pictures import Picture
 from kernelexec_kernel.workers.python.charts.rendering import Display, describe, render
 from kernelexec_kernel.workers.python.link import link
 
-__all__ = ["IMAGE_TYPES", "Figures", "render"]
-
 IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg"}
 _REMEMBERED_SAVES = 50
 # Matplotlib dates an SVG to the microsecond, which identifies it even after IPython has rewritten it.

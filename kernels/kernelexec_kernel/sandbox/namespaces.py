@@ -76,8 +76,17 @@ def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int
     # Only now are targets looked up, so that no link in a workspace can lead a mount outside.
     for target, tree in sorted(trees, key=lambda each: each[0].count("/")):
         _attach(tree, target)
+    _link_vendor_home()
     _restrict(_AT_CWD, b"/", 0, _READ_ONLY)
     _restrict(_AT_CWD, b"/proc", _AT_RECURSIVE, _READ_ONLY)
+
+
+def _link_vendor_home() -> None:
+    """Code that was written for E2B looks for its files in /home/user."""
+    os.makedirs("/home", exist_ok=True)
+    is_ours = os.lstat("/home").st_dev == os.lstat("/").st_dev  # Never write into a mount of the host's.
+    if is_ours and os.path.isdir("/workspace") and not os.path.lexists("/home/user"):
+        os.symlink("/workspace", "/home/user")
 
 
 def _anchors(exposures: Sequence[Exposure]) -> set[Exposure]:

@@ -11,7 +11,7 @@ from kernelexec.engine.core import SessionCore
 from kernelexec.engine.files import SessionFiles, make_directory
 from kernelexec.engine.report import Report
 from kernelexec.errors import KernelStartError, SessionExistsError, UnsupportedError, WorkspaceError
-from kernelexec.launchers import Launcher
+from kernelexec.launchers import Launcher, descriptors
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
 from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
@@ -75,6 +75,7 @@ class Supply:
     async def acquire(self, files: SessionFiles) -> Kernel:
         await self._wait_for_room(files)
         self.live_kernels += 1
+        descriptors.make_room()
         try:
             make_directory(files.site.workspace)  # A cell may have removed it.
             return await self.spares.claim(files.site) or await self.provisioner.start(files.site)
@@ -113,6 +114,7 @@ class Supply:
         *,
         must_be_new: bool = False,
     ) -> SessionCore:
+        descriptors.make_room()
         archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
         try:
             if must_be_new and not archive.saved.is_new:  # Another process has just made it.

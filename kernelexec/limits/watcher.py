@@ -14,6 +14,8 @@ from kernelexec.limits.disk import DiskGuard
 from kernelexec.limits.memory import MemoryMeter
 
 _LOOK_SECONDS = 0.01
+# Each cell ends with a glance at its memory, so cells that come and go between looks need fewer of them.
+_SHORT_CELLS_SECONDS = 0.1
 _DOZE_AFTER_SECONDS = 0.5
 _SWEEP_SECONDS = 0.1
 # A look at a kernel, or a sweep of the dozing ones, is followed by a rest this many times as long.
@@ -38,6 +40,7 @@ class _Watch:
         self._out_of_memory = Breach("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
         self._request_began = tree.now()
         self._is_settled = True
+        self._phase, self._counted_at = kernel.phase, 0.0
 
     def before_request(self) -> None:
         self._request_began = tree.now()
@@ -60,6 +63,10 @@ class _Watch:
         if self._is_settled and not self.census.has_changed():
             return
         self.active_at = time.monotonic()
+        phase, self._phase = self._phase, self.kernel.phase
+        if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
+            return
+        self._counted_at = self.active_at
         census = self.census = self._tree.census()
         # A small excess of processes is judged by its age, which changes even while they all sleep.
         self._is_settled = len(census.running) <= self._limits.processes

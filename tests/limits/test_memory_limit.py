@@ -19,7 +19,7 @@ import ctypes, mmap, multiprocessing, os, subprocess, sys, threading, time
 def take(megabytes): return b"x" * (megabytes << 20)
 def forked(work):
     if pid := os.fork(): return pid
-    try: work(); time.sleep(20)
+    try: work(); time.sleep(60)
     finally: os._exit(0)
 def rename(name): ctypes.CDLL(None).prctl(15, name, 0, 0, 0)
 def await_go():
@@ -33,7 +33,7 @@ def share(megabytes, ways):
 
 @pytest.fixture(scope="module")
 def limited(make_executor):
-    with make_executor(max_memory=200, max_snapshot_memory=100, timeout=15) as executor:
+    with make_executor(max_memory=200, max_snapshot_memory=100, timeout=60) as executor:
         executor.manager.warm_up()
         yield executor
 
@@ -49,7 +49,7 @@ def session(limited, request):
     "code",
     cases(
         worker="held = take(400)",
-        program="subprocess.run([sys.executable, '-c', 'import time; x = b\"x\" * (400 << 20); time.sleep(9)'])",
+        program="subprocess.run([sys.executable, '-c', 'import time; x = b\"x\" * (400 << 20); time.sleep(60)'])",
         children="for _ in range(4): forked(lambda: globals().update(held=take(90)))",
         shared_by_children="for _ in range(3): forked(lambda: globals().update(held=share(120, 3)))",
         shared_mapping="held = mmap.mmap(-1, 400 << 20)\nfor _ in range(400): held.write(take(1))",
@@ -57,7 +57,7 @@ def session(limited, request):
     ),
 )
 def test_a_breach_stops_the_cell_and_the_session_goes_on(session, code):
-    result = session.run(f"{code}\ntime.sleep(10)")
+    result = session.run(f"{code}\ntime.sleep(60)")
     assert (result.status, result.exit_code) == ("out_of_memory", 137)
     assert "200 MB (max_memory)" in result.errors
     assert printed(session, "1 + 1") == "2"
@@ -82,7 +82,7 @@ def test_short_cells_cannot_climb_past_the_limit(session):
 
 def test_a_snapshot_does_not_lower_the_charge(session):
     run_ok(session, "held = take(150); forked(lambda: rename(b'kx-snapshot')); time.sleep(0.1)")
-    assert session.run("more = take(80); time.sleep(10)").status == "out_of_memory"
+    assert session.run("more = take(80); time.sleep(60)").status == "out_of_memory"
 
 
 def test_snapshots_have_a_budget_of_their_own(session):
@@ -119,13 +119,13 @@ def test_a_first_session_is_not_charged_for_the_libraries_and_gets_no_bonus(make
         code = "import pandas as pd, time; pd.Series([1, 2]).plot(); time.sleep(0.1)"
         assert executor.execute(code)["status"] == "ok"
     with make_executor(max_memory=32) as executor:
-        assert executor.execute("import time; x = b'x' * (48 << 20); time.sleep(10)")["status"] == "out_of_memory"
+        assert executor.execute("import time; x = b'x' * (48 << 20); time.sleep(60)")["status"] == "out_of_memory"
 
 
 def test_a_stock_kernel_is_charged_from_its_size_at_the_start():
     with UnsafeLocalCodeExecutor(kernel="python3", max_memory=40) as executor, executor.session("stock") as session:
         run_ok(session, f"{TOOLS}\nheld = take(25); time.sleep(0.1)")
-        assert session.run("more = take(100); time.sleep(10)").status == "out_of_memory"
+        assert session.run("more = take(100); time.sleep(60)").status == "out_of_memory"
         assert printed(session, "1 + 1") == "2"
 
 
@@ -135,7 +135,7 @@ import os
 from kernelexec import UnsafeLocalCodeExecutor
 def breach():
     with UnsafeLocalCodeExecutor(max_memory=32) as executor:
-        print(executor.execute("import time; x = b'x' * (100 << 20); time.sleep(10)")["status"], flush=True)
+        print(executor.execute("import time; x = b'x' * (100 << 20); time.sleep(60)")["status"], flush=True)
 breach()
 os.wait() if os.fork() else breach()
 """

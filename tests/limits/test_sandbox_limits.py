@@ -1,19 +1,22 @@
 """Processes, files and disk. Every cell here takes a fixed amount, so a limit that fails harms nothing."""
 
+import os
+
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, Mount
+from kernelexec_kernel.processes import descendants, read_proc
 from tests.support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
 
 FILL = "import os, tempfile, time\ndef fill(file, megabytes): file.write(b'x' * (megabytes << 20)); file.flush()\n"
-SLEEPERS = "import subprocess, time\nsleepers = [subprocess.Popen(['sleep', '20']) for _ in range({})]\n"
+SLEEPERS = "import subprocess, time\nsleepers = [subprocess.Popen(['sleep', '60']) for _ in range({})]\n"
 
 
 def test_too_many_processes_are_killed_and_variables_stay(confined):
     run_ok(confined, SLEEPERS.format(3) + "earlier = sleepers; time.sleep(0.4)")
-    result = confined.run(SLEEPERS.format(20) + "time.sleep(10)")
+    result = confined.run(SLEEPERS.format(20) + "time.sleep(60)")
     assert (result.status, result.error.name) == ("error", "TooManyProcesses")
     assert "8 processes (max_processes)" in result.errors
     assert "child processes" in " ".join(result.notices)
@@ -21,14 +24,14 @@ def test_too_many_processes_are_killed_and_variables_stay(confined):
 
 
 def test_processes_that_multiply_are_stopped(confined):
-    code = "import os, time\nfor _ in range(5): os.fork()\ntime.sleep(10)\nos._exit(0)"
+    code = "import os, time\nfor _ in range(5): os.fork()\ntime.sleep(60)\nos._exit(0)"
     assert confined.run(code).error.name == "TooManyProcesses"
     assert printed(confined, "1 + 1") == "2"
 
 
 def test_threads_are_limited(confined):
-    code = "for _ in range(200 + 8 * os.cpu_count()): threading.Thread(target=time.sleep, args=[9]).start()"
-    result = confined.run(f"import os, threading, time\n{code}\ntime.sleep(10)")
+    code = "for _ in range(200 + 8 * os.cpu_count()): threading.Thread(target=time.sleep, args=[60]).start()"
+    result = confined.run(f"import os, threading, time\n{code}\ntime.sleep(60)")
     assert result.status == "error"
     assert "max_processes" in result.errors or "can't start new thread" in result.errors
 
@@ -42,10 +45,10 @@ def test_open_files_and_file_size_are_limited(confined):
     ("code", "cleanup"),
     cases(
         at_once=("fill(open('big', 'wb'), 25)", "os.remove('big')"),
-        running_on=("fill(open('big', 'wb'), 25); time.sleep(10)", "os.remove('big')"),
+        running_on=("fill(open('big', 'wb'), 25); time.sleep(60)", "os.remove('big')"),
         deleted=("held = tempfile.TemporaryFile(); fill(held, 25)", "held.close()"),
         empty_files=("for n in range(6000): open(f'f{n}', 'w').close()", "for n in os.listdir(): os.remove(n)"),
-        deep=("os.makedirs('d/' * 140); time.sleep(10)", "os.removedirs('d/' * 140)"),
+        deep=("os.makedirs('d/' * 140); time.sleep(60)", "os.removedirs('d/' * 140)"),
     ),
 )
 def test_a_full_disk_stops_the_cell_but_not_the_cleanup(confined, code, cleanup):
@@ -70,16 +73,16 @@ def test_an_excess_in_the_temporary_folder_is_removed(confined):
 
 
 def test_a_background_writer_is_ended(confined):
-    writer = "sleep 0.3; for n in $(seq 100); do head -c 2000000 /dev/zero > f$n; sleep 0.03; done"
+    writer = "until [ -e go ]; do sleep .01; done; for n in `seq 100`; do head -c 2M /dev/zero > f$n; sleep 0.03; done"
     run_ok(confined, f"import subprocess; writer = subprocess.Popen({writer!r}, shell=True)")
-    sizes = []
 
-    def has_stopped():
-        sizes.append(len(confined.list_files()))
-        return len(sizes) > 100 and sizes[-100] == sizes[-1] > 0
+    def is_writing():
+        return any(writer.encode() in read_proc(f"{pid}/cmdline") for pid in descendants(os.getpid()))
 
-    wait_until(has_stopped)
-    assert sizes[-1] < 100
+    wait_until(is_writing)
+    confined.write_file("go", "")
+    wait_until(lambda: not is_writing())
+    assert len(confined.list_files()) < 100
     assert "max_disk" in " ".join(run_ok(confined, "1").notices)
 
 

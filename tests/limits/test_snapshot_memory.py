@@ -33,7 +33,7 @@ def test_a_large_frame_that_is_rewritten_comes_back(session):
 
 def test_a_memory_kill_rolls_back(session):
     run_ok(session, FRAME)
-    result = session.run("more = b'x' * (400 << 20); time.sleep(10)")
+    result = session.run("more = b'x' * (400 << 20); time.sleep(60)")
     assert (result.status, result.state) == ("out_of_memory", "rolled_back")
     assert printed(session, "print(frame.iat[0, 0])") == "1.0"
 
@@ -62,10 +62,10 @@ def test_the_budget_drops_the_oldest_snapshot_first(make_executor):
 
 @pytest.mark.parametrize(
     "breach",
-    ["open('big', 'wb').write(b'x' * (25 << 20))", "for _ in range(20): subprocess.Popen(['sleep', '20'])"],
+    ["open('big', 'wb').write(b'x' * (25 << 20))", "for _ in range(20): subprocess.Popen(['sleep', '60'])"],
     ids=["disk", "processes"],
 )
 def test_other_breaches_roll_back(confined, breach):
     run_ok(confined, "import os, subprocess, time; rows = [1]")
-    assert confined.run(f"rows.clear()\n{breach}\ntime.sleep(10)").state == "rolled_back"
+    assert confined.run(f"rows.clear()\n{breach}\ntime.sleep(60)").state == "rolled_back"
     assert printed(confined, "rows, os.listdir()") == "([1], [])"

@@ -11,7 +11,7 @@ from kernelexec.client import transfer
 from kernelexec.client.transfer import Parcel
 from kernelexec.client.worker import Worker, describe_unsaved, fault
 from kernelexec.engine.report import Report
-from kernelexec.errors import StateError, WorkspaceError
+from kernelexec.errors import KernelStartError, StateError, WorkspaceError
 from kernelexec.storage import SavedSession, Store
 from kernelexec.storage.manifest import LAST_TIME, WAYS_ON, Manifest, Part
 from kernelexec.workspace import remove_tree
@@ -28,6 +28,9 @@ class Archive:
         self._isolation = isolation
         self._ttl = ttl
         self._report = report
+        self._unsaved = saved.unsaved()
+        self._used = set(self._unsaved.languages if self._unsaved else ())
+        """The languages that have had state since everything was last saved."""
 
     @classmethod
     def open(cls, store: Store, session_id: str, isolation: str, ttl: float, report: Report) -> "Archive":
@@ -55,7 +58,7 @@ class Archive:
     @property
     def execution_count(self) -> int:
         manifest = self.saved.manifest
-        return max(self.saved.last_unsaved_cell() or 0, manifest.execution_count if manifest else 0)
+        return max(self._unsaved.cell if self._unsaved else 0, manifest.execution_count if manifest else 0)
 
     @property
     def languages(self) -> set[str]:
@@ -71,12 +74,23 @@ class Archive:
             return None
         async with self.writing, transfer.parcel(worker.kernel) as parcel:
             part = self.part(language) or part  # A checkpoint may just have replaced it.
-            await offload(self._hand_over, part, parcel)
-            answer = await worker.request({"type": "load", "path": parcel.path_inside})
+            await offload(self.saved.copy_out, part, parcel.create)
+            request = {"type": "load", "path": parcel.path_inside}
+            answer = await worker.request(request)
+            if answer.reply.died is not None and not answer.stop_reason and worker.kernel.is_alive:
+                await worker.start()
+                answer = await worker.request(request | {"warily": True})
+        if answer.failure:
+            raise KernelStartError(f"The kernel {answer.failure} while it loaded the saved session, which is intact")
         if problem := fault(answer):
+            await worker.replace(None)  # It may hold a part of the state.
             raise StateError(f"The saved session in {self.saved.folder} cannot be loaded: {problem}. {WAYS_ON}")
         self._report.add(*describe_unsaved(answer.reply))
         return part
+
+    def note_unsaved(self, cell: int, languages: Collection[str]) -> None:
+        self._used.update(languages)
+        self.saved.note_unsaved(cell, self._used)
 
     async def add_part(self, parcel: Parcel, language: str, cell: int, seeds: Digests) -> None:
         def add() -> None:
@@ -94,8 +108,10 @@ class Archive:
     async def begin(self, directory: Path | None) -> None:
         if self.damage:
             return
+        if not self._unsaved:
+            self.saved.note_all_saved()  # Takes the room for later notes.
         try:
-            await offload(self._commit, working_directory=directory and str(directory), notices=[], languages=[])
+            await offload(self._commit, working_directory=directory and str(directory), languages=[])
         except StateError:
             if self.saved.manifest is None:  # One that was saved before can still be read from a full disk.
                 raise
@@ -103,8 +119,8 @@ class Archive:
     async def finish(self, execution_count: int, languages: Collection[str]) -> None:
         """Everything has been saved."""
         if self.saved.manifest:
-            notices = self._report.notices
-            await offload(self._commit, execution_count=execution_count, languages=sorted(languages), notices=notices)
+            await offload(self._commit, execution_count=execution_count, languages=sorted(languages))
+            self._used.clear()
             self.saved.note_all_saved()
 
     async def start_afresh(self, directory: Path | None, *, keep_old: bool) -> None:
@@ -116,25 +132,23 @@ class Archive:
     def _commit(self, **changes: object) -> None:
         fields = dict(self.saved.manifest or {"session_id": self._session_id, "working_directory": None})
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
-        self.saved.commit(Manifest.model_validate({**fields, **times, "isolation": self._isolation, **changes}))
-
-    def _hand_over(self, part: Part, parcel: Parcel) -> None:
-        with parcel.create() as file:
-            self.saved.copy_out(part, file)
+        # A state is never on disk without the account of what it lacks.
+        untold = {"notices": self._report.notices, "lost": self._report.state == "lost"}
+        self.saved.commit(Manifest.model_validate(fields | times | untold | {"isolation": self._isolation} | changes))
 
     def _report_gaps(self, manifest: Manifest) -> None:
-        self._report.add(*manifest.notices)
-        if unsaved := sorted(set(manifest.languages) - manifest.parts.keys()):
-            self._report.add(f"The session was put away, which did not keep the state of {', '.join(unsaved)}.")
-        last_cell = self.saved.last_unsaved_cell()
-        if last_cell is None:
+        report = self._report
+        (report.lost if manifest.lost else report.add)(*manifest.notices)
+        if dropped := sorted(set(manifest.languages) - manifest.parts.keys()):
+            report.add(f"The session was put away, which did not keep the state of {', '.join(dropped)}.")
+        if self._unsaved is None:
             return
-        cause = "The session was not saved when it was last closed."
-        if not manifest.parts:
-            self._report.lost(
-                f"{cause} It had no checkpoint yet, so its variables are gone; its files are still there."
+        cause, last_cell = "The session was not saved when it was last closed.", self._unsaved.cell
+        for language, part in sorted(manifest.parts.items()):
+            later = f", out of {last_cell} that had run; files are as the last of them left them"
+            report.add(
+                f"{cause} Its {language} variables came back as they were after cell {part.cell}"
+                f"{later * (last_cell > part.cell)}."
             )
-            return
-        cell = min(part.cell for part in manifest.parts.values())
-        later = f", out of {last_cell} that had run; files are as the last of them left them" * (last_cell > cell)
-        self._report.add(f"{cause} Its variables came back as they were after cell {cell}{later}.")
+        if gone := sorted(self._used - manifest.parts.keys()):
+            report.lost(f"{cause} The state of {', '.join(gone)} is gone; its files are still there.")

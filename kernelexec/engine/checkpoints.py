@@ -53,7 +53,7 @@ class Checkpoints:
         if self._runtime.language(language).can_save:
             self._unsaved[language] += 1
             self._changed.add(language)
-        self._archive.saved.note_unsaved_cell(self._runtime.execution_count)
+        self._archive.note_unsaved(self._runtime.execution_count, [language])
         self._schedule()
 
     def _schedule(self) -> None:

@@ -75,7 +75,10 @@ class SessionCore(SessionBackend):
         self._cell = cell
         try:
             await self.offer(cell.seeds)
-            return await self._cells.run(cell)
+            result = await self._cells.run(cell)
+            if self._archive:  # Even a cell that changed nothing has used up its number.
+                self._archive.note_unsaved(result.execution_count, ())
+            return result
         finally:
             self._cell = None
 
@@ -184,19 +187,23 @@ class SessionCore(SessionBackend):
         assert fork._archive
         if self._archive and self._archive.damage:
             raise self._archive.damage
+        languages = sorted(self._languages_with_state())
+        fork._archive.note_unsaved(0, languages)  # A host that is killed now must not leave half a fork unremarked.
         for source, target in (
             (self.files.site.workspace, fork.files.site.workspace),
             (self.files.site.packages, fork.files.site.packages),
         ):
             await offload(copy_tree, source, target, MAX_FORKED_BYTES)
-        for language in sorted(self._languages_with_state()):
+        for language in languages:
             if self.runtime.language(language).can_save:
                 await save_live(self.runtime, fork._archive, language)
             else:
                 fork._report.add(f"This session is a fork, which did not take along the state of {language}.")
+        fork._report.inherit(self._report)
         await offload(self.journal.copy_to, fork.journal)
         fork.runtime.execution_count = self.runtime.execution_count
         fork.runtime.seeds.inherit(self.runtime.seeds)
+        await fork._archive.finish(self.runtime.execution_count, [])
 
     async def save(self) -> None:
         assert self._archive and self._checkpoints

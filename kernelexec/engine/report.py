@@ -2,6 +2,7 @@
 
 from kernelexec.models.results import State
 
+THIS_CELL = "this cell"
 _MOST_NOTICES = 50
 
 
@@ -11,11 +12,16 @@ class Report:
         self.state: State = "kept"
 
     def add(self, *notices: str) -> None:
-        self.notices = list(dict.fromkeys([*self.notices, *notices]))[-_MOST_NOTICES:]
+        """One that is repeated moves to the end, since a later notice overrides an earlier one."""
+        earlier = [each for each in self.notices if each not in notices]
+        self.notices = [*earlier, *dict.fromkeys(notices)][-_MOST_NOTICES:]
 
-    def lost(self, notice: str) -> None:
+    def lost(self, *notices: str) -> None:
         self.state = "lost"
-        self.add(notice)
+        self.add(*notices)
+
+    def inherit(self, other: "Report") -> None:
+        (self.lost if other.state == "lost" else self.add)(*other.notices)
 
     def rolled_back(self) -> None:
         if self.state != "lost":
@@ -23,7 +29,6 @@ class Report:
 
     def close(self, *, was_read: bool) -> None:
         """Ends the report of one cell. What nobody has read is carried over to the next."""
-        if was_read:
-            self.notices = []
+        self.notices = [] if was_read else [each.replace(THIS_CELL, "a cancelled cell") for each in self.notices]
         if was_read or self.state == "rolled_back":
             self.state = "kept"

@@ -1,5 +1,6 @@
 """Keeps a session's kernel ready: started, restored, seeded, and recovered when a worker dies."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
@@ -9,7 +10,7 @@ from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.worker import Worker, died_while_idle, fault
 from kernelexec.engine.archive import Archive
 from kernelexec.engine.files import SessionFiles
-from kernelexec.engine.report import Report
+from kernelexec.engine.report import THIS_CELL, Report
 from kernelexec.engine.timeline import Timeline
 from kernelexec.errors import KernelError, PackageError, VariableError
 from kernelexec.languages import PYTHON, Language
@@ -51,7 +52,9 @@ class Runtime:
         self.was_rolled_back = False
         """Whether the latest cell was."""
         self.observers: list[Callable[[str], None]] = []
-        """Each is told of a language whose state has changed."""
+        """Each is told of a language whose state has a change to save."""
+        self.versions: Counter[str] = Counter()
+        """For each language, goes up whenever its state changes or is lost."""
         self._kernels = kernels
         self._report = report
 
@@ -63,6 +66,7 @@ class Runtime:
         return Worker(self.kernel, self.language(language), self._kernels.options.timeout)
 
     def on_change(self, language: str) -> None:
+        self.versions[language] += 1
         for observer in self.observers:
             observer(language)
 
@@ -119,7 +123,7 @@ class Runtime:
             if is_cell:
                 self.was_rolled_back = exact
                 self._report.rolled_back()
-            result = "rolled back to before this cell" if is_cell and exact else "restored from a snapshot"
+            result = f"rolled back to before {THIS_CELL}" if is_cell and exact else "restored from a snapshot"
             self._report.add(f"{cause} The session was {result}.")
             if not exact:
                 self.on_change(language)
@@ -151,6 +155,7 @@ class Runtime:
 
     async def _forget(self, language: str) -> None:
         self.languages.discard(language)
+        self.versions[language] += 1
         self.seeds.sent.pop(language, None)
         if language == PYTHON:
             self.timeline.latest, self.timeline.is_current = None, False

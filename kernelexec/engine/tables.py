@@ -14,10 +14,7 @@ class FrameLender:
     def __init__(self, runtime: Runtime, report: Report) -> None:
         self._runtime = runtime
         self._report = report
-        self._version = 0
-        """Of Python's state. The SQL worker knows which names it has been told about in this version."""
         self._has_lent = False
-        runtime.observers.append(self._note_change)
 
     async def lend(self, cell: Cell) -> None:
         if cell.language.family != SQL:
@@ -29,7 +26,8 @@ class FrameLender:
                 await self._ask(SQL, {"type": "forget_frames"})
             return
         await runtime.prepare(PYTHON, cell.seeds)
-        names = await self._ask(SQL, {"type": "stale_names", "code": cell.code, "version": self._version})
+        # The SQL worker knows which names it has been told about in this version of Python's state.
+        names = await self._ask(SQL, {"type": "stale_names", "code": cell.code, "version": runtime.versions[PYTHON]})
         if not (names and runtime.kernel):
             return
         async with transfer.parcel(runtime.kernel) as parcel:
@@ -41,9 +39,6 @@ class FrameLender:
                 self._has_lent = True
                 seeds = runtime.seeds.sent[SQL]
                 await self._ask(SQL, {"type": "import_frames", "frames": written, "seeds": seeds, **request})
-
-    def _note_change(self, language: str) -> None:
-        self._version += language == PYTHON
 
     async def _ask(self, language: str, request: Message) -> list[str] | None:
         """The names in the reply, or None after a failure, which does not keep the cell from running."""

@@ -42,6 +42,8 @@ class Manifest(BaseModel):
     """Those that had state, whether or not it could be saved."""
     notices: list[str] = Field(default_factory=list)
     """What the next result still has to tell."""
+    lost: bool = False
+    """Whether that includes a lost kernel."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

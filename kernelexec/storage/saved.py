@@ -6,9 +6,9 @@ import os
 import secrets
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from kernelexec import background
 from kernelexec.errors import SessionInUseError, StateError
@@ -19,10 +19,18 @@ UNISOLATED = "none"
 
 _CHUNK_BYTES = 4 * 2**20
 _LOCK = "lock"
+_NOTE_BYTES = 512
 # Another process holds a lock for a moment when it checks whether a session has expired.
 _LOCK_PATIENCE_SECONDS = 0.25
 # Apart from the manifest, so that it still holds when that is damaged or has been set aside.
 _SANDBOX_MARK = "written-by-a-sandbox"
+
+
+class Unsaved(NamedTuple):
+    """How far a session had got when its owner ended without saving it."""
+
+    cell: int
+    languages: list[str]
 
 
 class SavedSession:
@@ -68,18 +76,17 @@ class SavedSession:
         self.manifest = Manifest.read(self.folder)
         return self.manifest
 
-    def note_unsaved_cell(self, number: int) -> None:
+    def note_unsaved(self, cell: int, languages: Collection[str]) -> None:
         """Leaves word for the next owner, in case this process is killed before it saves."""
-        with contextlib.suppress(OSError):
-            os.pwrite(self._lock.fileno(), b"%20d" % number, 0)
+        self._write_note(" ".join([str(cell), *sorted(languages)]))
 
     def note_all_saved(self) -> None:
-        self._lock.truncate(0)
+        self._write_note("")
 
-    def last_unsaved_cell(self) -> int | None:
+    def unsaved(self) -> Unsaved | None:
         """None if the last owner saved everything."""
-        noted = os.pread(self._lock.fileno(), 20, 0).strip()
-        return int(noted) if noted.isdigit() else None
+        words = os.pread(self._lock.fileno(), _NOTE_BYTES, 0).decode("ascii", errors="replace").split()
+        return Unsaved(int(words[0]), words[1:]) if words and words[0].isdigit() else None
 
     def add_file(self, source: BinaryIO, language: str, **details: Any) -> Part:
         """Copies variables in. They count only once a manifest that names them has been committed."""
@@ -102,11 +109,12 @@ class SavedSession:
                 if path.name not in wanted:
                     path.unlink(missing_ok=True)
 
-    def copy_out(self, part: Part, target: BinaryIO) -> None:
+    def copy_out(self, part: Part, create_target: Callable[[], BinaryIO]) -> None:
         path = self.folder / part.file
         if not path.is_file():
             raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}")
-        with _explained(f"The saved variables in {path} cannot be read"), path.open("rb") as source:
+        problem = f"The saved variables in {path} cannot be handed to the kernel"
+        with _explained(problem), path.open("rb") as source, create_target() as target:
             if _copy(source, target) != (part.size, part.crc32):
                 raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
 
@@ -137,6 +145,11 @@ class SavedSession:
         finally:
             self.close()
         remove_tree(doomed)
+
+    def _write_note(self, note: str) -> None:
+        # Always in place and at full length, so that a note needs no room on a full disk.
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
 
     @contextlib.contextmanager
     def _draft(self, path: Path) -> Iterator[BinaryIO]:

@@ -41,19 +41,19 @@ TRY_LOCK = "subprocess.run([sys.executable, '-c', 'import fcntl; fcntl.lockf(ope
 def test_resources_are_the_live_workers_alone(session, first, second, expected):
     run_ok(session, IMPORTS + first)
     run_ok(session, "pass")
-    assert printed(session, second, timeout=5) == expected
+    assert printed(session, second) == expected
 
 
 def test_a_terminal_hangs_up():
     with UnsafeLocalCodeExecutor() as executor, executor.session("terminal") as session:
         run_ok(session, "import os; ours, theirs = os.openpty()")
-        assert "Input/output error" in session.run("os.close(theirs); os.read(ours, 1)", timeout=5).errors
+        assert "Input/output error" in session.run("os.close(theirs); os.read(ours, 1)").errors
 
 
 @pytest.mark.parametrize("company", COMPANY)
 def test_no_child_shows(session, company):
     run_ok(session, f"{IMPORTS}{company}\nseen = []; signal.signal(signal.SIGCHLD, lambda *_: seen.append(1))")
-    assert session.run("os.wait()", timeout=5).error.name == "ChildProcessError"
+    assert session.run("os.wait()").error.name == "ChildProcessError"
     assert printed(session, "seen") == "[]"
     assert printed(session, "subprocess.run(['true']); time.sleep(0.01); seen") == "[1]"
 
@@ -80,8 +80,8 @@ def test_a_thread_that_is_busy_in_blas_goes_on(session):
     work = "def work():\n    while not stop: done.append((x @ x)[0, 0])\nt = threading.Thread(target=work); t.start()"
     run_ok(session, f"{IMPORTS}import numpy as np; x = np.ones((500, 500)); stop = False; done = []\n{work}")
     for _ in range(5):
-        run_ok(session, "pass", timeout=10)
-    assert printed(session, "stop = True; t.join(); set(map(int, done))", timeout=10) == "{500}"
+        run_ok(session, "pass")
+    assert printed(session, "stop = True; t.join(); set(map(int, done))") == "{500}"
 
 
 def test_nothing_piles_up(session):

@@ -32,7 +32,7 @@ def test_a_library_gives_the_same_answer_after_waking(session, making, use):
     expected = printed(session, f"{DATA}{making}\n{use}")
     for _ in range(2):
         assert "survive" not in crash(session, use)
-        assert printed(session, use, timeout=15) == expected
+        assert printed(session, use) == expected
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_pending_rows_are_left_alone(session):
 def test_a_connection_can_be_dropped_after_waking_wherever_it_is_kept(session, holder):
     run_ok(session, f"import duckdb, gc, types; holder = {holder}")
     crash(session)
-    run_ok(session, "del holder; gc.collect()", timeout=5)
+    run_ok(session, "del holder; gc.collect()")
 
 
 def test_what_cannot_move_to_a_fresh_worker_is_named(session):

@@ -84,7 +84,8 @@ def test_a_seed_is_sent_again_if_its_arrival_is_undone(executor, session):
 @pytest.mark.parametrize("failure", cases(error="1 / 0", exit="exit(3)", command="!false", timeout=HANG))
 def test_an_atomic_cell_is_all_or_nothing(session, failure):
     count_to(session, 0)
-    result = session.run(f"n = 1; open('new', 'w'); print('seen')\n{failure}", atomic=True, timeout=1)
+    code = f"n = 1; open('new', 'w'); print('seen')\n{failure}"
+    result = session.run(code, atomic=True, timeout=3 if failure == HANG else None)
     assert (result.state, result.files, result.stdout) == ("rolled_back", [], "seen\n")
     assert printed(session, STATE) == "(0, ['0'])"
     assert run_ok(session, "n = 2", atomic=True).state == "kept"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import os
 import pickle
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.saving import layout, process
+from kernelexec_kernel.workers.python.saving import layout, process, rehearsal
 from kernelexec_kernel.workers.python.saving.salvage import Salvager
 
 
@@ -25,9 +27,14 @@ def load(shell: Any, request: Message) -> Message:
     try:
         with open(request["path"], "rb") as file:
             index = _read_index(file)
-            unsaved = index["unsaved"]
-            with process.restored(index["process"], unsaved):
-                values = _read_values(file, index["names"], shell.user_ns, unsaved)
+        unsaved = index["unsaved"]
+        with process.restored(index["process"], unsaved):
+            read = functools.partial(_read_values, request["path"], index["names"], shell.user_ns, unsaved)
+            if request.get("warily"):  # An earlier worker died of this file.
+                fatal = rehearsal.fatal_steps(lambda *steps: read(lambda file: Salvager(file, *steps)))
+                values = read(lambda file: Salvager(file, fatal))
+            else:
+                values = read(_Unpickler, Salvager)
     except (OSError, ValueError) as error:
         return {"refusal": f"the saved state cannot be loaded: {error}"}
     for name, (module, _, write) in process.SETTINGS.items():
@@ -60,23 +67,27 @@ def _read_index(file: Any) -> Any:
     return index
 
 
-def _read_values(file: Any, names: list[str], namespace: dict[str, Any], unsaved: dict[str, str]) -> dict[str, Any]:
-    values = {}
+def _read_values(
+    path: str, names: list[str], namespace: dict[str, Any], unsaved: dict[str, str], *unpicklers: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """With the first of `unpicklers` that gets through the file."""
+    values: dict[str, Any] = {}
     before = dict(namespace)
-    for kind in (_Unpickler, Salvager):
-        file.seek(len(layout.HEADER))
-        unpickler: Any = kind(file)
-        unpickler.namespace = namespace
+    for make in unpicklers:
         try:
-            unpickler.load()
-            for name in names:
-                value = unpickler.load()
-                if kind is Salvager and (reason := unpickler.fault(value)):
-                    unsaved[name] = f"it failed to load: {reason}"
-                    continue
-                values[name] = value
-                if name not in process.SETTINGS:
-                    namespace[name] = value  # A later variable's `__setstate__` or `__hash__` may use it.
+            with open(path, "rb") as file:
+                file.seek(len(layout.HEADER))
+                unpickler = make(file)
+                unpickler.namespace = namespace
+                unpickler.load()
+                for name in names:
+                    value = unpickler.load()
+                    if isinstance(unpickler, Salvager) and (reason := unpickler.fault(value)):
+                        unsaved[name] = f"it failed to load: {reason}"
+                        continue
+                    values[name] = value
+                    if name not in process.SETTINGS:
+                        namespace[name] = value  # A later variable's `__setstate__` or `__hash__` may use it.
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import pickle
+from collections.abc import Callable, Collection
 from typing import Any
 
 from kernelexec_kernel.workers.python.saving import layout
@@ -20,8 +21,14 @@ _Base: Any = pickle._Unpickler
 class Salvager(_Base):  # type: ignore[misc]
     namespace: dict[str, Any]
 
-    def __init__(self, file: Any) -> None:
+    def __init__(
+        self, file: Any, fatal: Collection[int] = (), before_step: Callable[[int], None] = lambda step: None
+    ) -> None:
+        """Steps count from 1. Those in `fatal` fail without being tried."""
         super().__init__(file)
+        self._fatal = fatal
+        self._before_step = before_step
+        self._steps = 0
         self.dispatch = dict(_Base.dispatch)
         for name, count in {**_MAKERS, **_FILLERS}.items():
             self.dispatch[getattr(pickle, name)[0]] = lambda _, name=name, count=count: self._step(name, count)
@@ -42,7 +49,11 @@ class Salvager(_Base):  # type: ignore[misc]
         operands = self.stack[-count:]  # type: ignore[has-type]
         inputs = [below[depth - 1], *operands] if fills else operands
         reason = next(filter(None, map(self.fault, inputs)), None)
+        self._steps += 1
+        if self._steps in self._fatal:
+            reason = "it crashed the kernel"
         if reason is None:
+            self._before_step(self._steps)
             try:
                 _Base.dispatch[getattr(pickle, opcode)[0]](self)
             except KeyboardInterrupt:

@@ -1,0 +1,106 @@
+"""A loss has to reach a result, whatever becomes of the session before its next cell."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from kernelexec import BuiltInCodeExecutor
+from kernelexec.storage import Store
+from support import printed, run_ok
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    return tmp_path_factory.mktemp("state")
+
+
+@pytest.fixture(scope="module")
+def executor(state):
+    with BuiltInCodeExecutor(state_dir=state, undo_depth=0) as opened:
+        yield opened
+
+
+def as_a_killed_host_leaves_it(executor, state, session):
+    """The session's folder as it is now, under another id."""
+    store, name = Store(state), session.session_id + " again"
+    while True:
+        try:
+            shutil.copytree(store.folder(session.session_id), store.folder(name))
+        except shutil.Error:  # A checkpoint has just replaced a file.
+            shutil.rmtree(store.folder(name))
+        else:
+            return executor.session(name)
+
+
+def lose_python_without_a_result(session):
+    run_ok(session, "x = 1")
+    session._handle.submit(lambda core: core.runtime.lose_kernel("The kernel was killed.")).result()
+
+
+@pytest.mark.parametrize("then", ["hibernate", "fork"])
+def test_a_lost_kernel_is_still_reported_as_lost(session, then):
+    lose_python_without_a_result(session)
+    if then == "fork":
+        session = session.fork(session.session_id + " forked")
+    else:
+        session.hibernate()
+    result = run_ok(session, "1")
+    assert result.state == "lost"
+    assert "fresh python kernel" in " ".join(result.notices)
+
+
+def test_a_killed_host_names_the_languages_that_had_no_checkpoint(executor, state, session):
+    run_ok(session, "x = 1")
+    session.hibernate()
+    run_ok(session, "y=2", language="bash")
+    result = run_ok(as_a_killed_host_leaves_it(executor, state, session), "x")
+    assert result.state == "lost"
+    assert "python variables came back as they were after cell 1" in result.notices[0]
+    assert "The state of bash is gone" in result.notices[1]
+
+
+def test_waking_does_not_use_up_a_notice(executor, state, session):
+    run_ok(session, "y=2", language="bash")
+    session.hibernate()
+    session.list_files()
+    notices = run_ok(as_a_killed_host_leaves_it(executor, state, session), "1").notices
+    assert notices == ["The session was put away, which did not keep the state of bash."]
+
+
+def test_sql_forgets_the_frames_of_a_lost_kernel():
+    with BuiltInCodeExecutor(undo_depth=0) as executor:
+        session = executor.session("s")
+        run_ok(session, "import pandas as pd; frame = pd.DataFrame({'n': [41]})")
+        assert "41" in printed(session, "FROM frame", language="sql")
+        session._handle.submit(lambda core: core.runtime.worker("python").replace(None)).result()
+        session._handle.submit(lambda core: core.runtime.lose("python", "It died.")).result()
+        assert session.variables() == []
+        assert session.run("FROM frame", "sql").status == "error"
+
+
+def test_a_variable_that_crashes_as_it_loads_costs_only_itself(session):
+    crasher = "import os\nclass Bad:\n    def __reduce__(self): return os.abort, ()\n"
+    run_ok(session, f"{crasher}shared = [1]; bad = Bad(); holder = [shared, bad]; after = (shared, Bad)")
+    session.hibernate()
+    result = run_ok(session, "print(after[0] is shared, after[1] is Bad)")
+    assert result.output == "True True\n"
+    assert all(f"`{name}` (it failed to load: it crashed" in result.notices[0] for name in ("bad", "holder"))
+
+
+def test_the_rollback_of_a_cancelled_cell_is_not_blamed_on_the_next():
+    async def cancel(session):
+        begun = asyncio.Event()
+        code = "import time; print('begun'); time.sleep(600)"
+        call = asyncio.create_task(session.run(code, atomic=True, on_stdout=lambda _: begun.set()))
+        await begun.wait()
+        call.cancel()
+        await asyncio.wait([call])
+        return await session.run("1")
+
+    with BuiltInCodeExecutor() as executor:
+        result = asyncio.run(cancel(executor.async_session("s")))
+    assert result.state == "kept"
+    assert result.notices[-1].endswith("rolled back to before a cancelled cell.")

@@ -1,0 +1,56 @@
+"""Looks for what should have gone. Each function describes what it finds."""
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+from kernelexec.storage import Store
+from kernelexec.storage.manifest import Manifest
+from soak import victims
+from soak.violation import require
+
+Finder = Callable[[], list[str] | Awaitable[list[str]]]
+
+_OF_A_SAVED_SESSION = {"session.json", "lock", "written-by-a-sandbox", "workspace", "packages", "journal"}
+
+
+async def require_none(what: str, find: Finder, patience: float) -> None:
+    """Processes take a moment to end, and announce it to nobody here."""
+    deadline = time.monotonic() + patience
+    while found := await answer if inspect.isawaitable(answer := find()) else answer:
+        require(time.monotonic() < deadline, f"{what} left over: {', '.join(found[:20])}")
+        await asyncio.sleep(0.05)
+
+
+def processes(host: int, *, sparing: Collection[int] = ()) -> list[str]:
+    """All that is below this process, which adopts the orphans, but for the host itself."""
+    victims.reap_orphans(sparing=host)
+    found = victims.below(os.getpid())
+    return [f"{each.name.decode()} ({each.pid})" for each in found if each.pid != host and each.pid not in sparing]
+
+
+def files(folder: Path, pattern: str = "*") -> list[str]:
+    return sorted(str(path.relative_to(folder)) for path in folder.glob(pattern))
+
+
+def parcels(temporary: Path) -> list[str]:
+    """The files in which values have crossed. The folders beside them are workers' own."""
+    return [each for each in files(temporary, "*/kernel-*/exchange/*") if (temporary / each).is_file()]
+
+
+def saved_files(store: Store, session_ids: Collection[str]) -> list[str]:
+    """What a `state_dir` holds beyond the saved form of these sessions."""
+    expected = {store.folder(each) for each in session_ids}
+    found = []
+    for folder in store.path.glob("sessions/*"):
+        if folder not in expected:
+            found.append(folder.name)
+            continue
+        manifest = Manifest.read(folder)
+        parts = {part.file for part in manifest.parts.values()} if manifest else set()
+        names = set(os.listdir(folder)) - _OF_A_SAVED_SESSION - parts
+        found += [f"{folder.name}/{name}" for name in names if not name.startswith("set-aside-")]
+    return found

@@ -1,0 +1,37 @@
+"""Reads in a result's notices what they admit to having lost."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+FAMILIES = ("python", "javascript", "bash", "sql")
+NEVER_SAVED = ("javascript", "bash")
+FILES = "files"
+ROLLED_BACK = "rolled back to before this cell"
+
+
+@dataclass(frozen=True)
+class Loss:
+    subject: str
+    """A family of languages, or `FILES`."""
+    back_to: int | Literal["nothing", "anything"]
+    """The cell after which it was as it is now."""
+    is_routine: bool = False
+    """Whether it takes no fault to cause it."""
+
+
+def losses(notices: list[str]) -> list[Loss]:
+    return [loss for notice in notices for loss in _read(notice)]
+
+
+def _read(notice: str) -> list[Loss]:
+    cell = re.search(r"as they were (?:saved )?after cell (\d+)", notice)
+    if named := re.search(r"a fresh (\w+) kernel|Its (\w+) variables came back", notice):
+        return [Loss(named[1] or named[2], int(cell[1]) if cell else "nothing")]
+    if cell:
+        return [Loss("python", int(cell[1]))]
+    if named := re.search(r"(did not \w+ (?:along )?)?[Tt]he state of (\w+(?:, \w+)*)", notice):
+        return [Loss(each, "nothing", bool(named[1]) and each in NEVER_SAVED) for each in named[2].split(", ")]
+    if "The session was restarted" in notice:
+        return [Loss(each, "nothing") for each in FAMILIES]
+    return [Loss(FILES, "anything", is_routine=True)] if "Could not restore" in notice else []

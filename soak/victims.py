@@ -1,0 +1,58 @@
+"""Finds and signals the processes of a host that this process started. No other process is ever looked at."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from kernelexec.limits import tree
+from kernelexec.limits.tree import Process
+from kernelexec_kernel import processes
+from soak.plan import Victim
+
+_TEMPLATE, _KEEPER, _FRONT = b"kx-template", b"kx-keeper", b"kx-front"
+
+
+def below(pid: int) -> list[Process]:
+    return [process for each in processes.descendants(pid) if (process := tree.describe(each))]
+
+
+def templates(host: int) -> list[Process]:
+    return [each for each in _children(host) if each.name == _TEMPLATE]
+
+
+def of_session(host: int, workspace: Path, victim: Victim) -> list[Process]:
+    # The keepers of a killed template have been adopted by this process.
+    for parent in (*(each.pid for each in templates(host)), os.getpid()):
+        for keeper in _children(parent):
+            for front in _children(keeper.pid) if keeper.name == _KEEPER else ():
+                if front.name == _FRONT and _works_in(front, workspace):
+                    inside = [each for each in _children(front.pid) if each.is_frozen == (victim == "snapshot")]
+                    return {"keeper": [keeper], "front": [front]}.get(victim, inside)
+    return []
+
+
+def kill(process: Process) -> bool:
+    return tree.send(process, signal.SIGKILL)
+
+
+def freeze(process: Process) -> bool:
+    return tree.send(process, signal.SIGSTOP)
+
+
+def reap_orphans(sparing: int) -> None:
+    """Does for adopted processes what init would."""
+    for pid in set(processes.children(os.getpid())) - {sparing}:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def _children(pid: int) -> list[Process]:
+    return [process for each in processes.children(pid) if (process := tree.describe(each)) and not process.is_zombie]
+
+
+def _works_in(process: Process, folder: Path) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{process.pid}/cwd", folder)
+    except OSError:
+        return False

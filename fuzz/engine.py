@@ -1,5 +1,6 @@
 """One target under atheris. A broken property is recorded and the search goes on; a crash or a passed cap ends it."""
 
+import gc
 import hashlib
 import random
 import resource
@@ -7,6 +8,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from types import FunctionType
 
 import atheris
 
@@ -22,9 +24,9 @@ _MAX_ALLOCATED_BYTES = 4 * 2**30
 def run(name: str, seconds: int, folder: Path) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_ALLOCATED_BYTES, _MAX_ALLOCATED_BYTES))
     warnings.simplefilter("ignore")
-    with atheris.instrument_imports(include=["kernelexec", "kernelexec_kernel"]):
-        target = targets.load(name)
-        seeds = target.seeds()
+    target = targets.load(name)
+    seeds = target.seeds()
+    _instrument(target, seeds)
     corpus = folder / "corpus"
     corpus.mkdir(exist_ok=True)
     for seed in seeds:
@@ -57,6 +59,19 @@ def run(name: str, seconds: int, folder: Path) -> None:
     ]
     atheris.Setup([name, *flags, str(corpus)], check, custom_mutator=mutate)
     atheris.Fuzz()
+
+
+def _instrument(target: targets.Target, seeds: list[bytes]) -> None:
+    """Only the modules that the seeds reach. Instrumenting all that `kernelexec` imports is slow."""
+    reached: set[object] = set()
+    sys.setprofile(lambda frame, *_: reached.add(frame.f_globals.get("__name__")))
+    for seed in seeds:
+        target.check(seed)
+    sys.setprofile(None)
+    ours = {name for name in reached if str(name).startswith("kernelexec")}
+    for each in gc.get_objects():
+        if type(each) is FunctionType and each.__globals__.get("__name__") in ours and "<" not in each.__qualname__:
+            atheris.instrument_func(each)
 
 
 def _keep(data: bytes, folder: Path, prefix: str = "") -> Path:

@@ -96,7 +96,7 @@ class Directory:
                 return host
             if patience <= 0:
                 raise _no_room(wish, len(nodes) - len(faults)) if nodes else _no_node(wish)
-            await asyncio.sleep(min(patience, SURVEY_SECONDS / 5 if host else SURVEY_SECONDS))
+            await asyncio.sleep(min(patience, SURVEY_SECONDS / 10 if host else SURVEY_SECONDS))
             patience -= time.monotonic() - began
 
     def _choose(self, nodes: list[Node], wish: Wish) -> Node | None:

@@ -15,7 +15,7 @@ from kernelexec.services.ray.messages import HOST_PREFIX, SILENCE_SECONDS, HostI
 from kernelexec.services.ray.nodes import Node
 from kernelexec.services.ray.register import Record, Register
 
-SURVEY_SECONDS = 0.5
+SURVEY_SECONDS = 1.0
 _NODES_SECONDS = 1
 _FAULT_SECONDS = 30
 

@@ -2,22 +2,20 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from kernelexec import background, protocol
 from kernelexec.backend.cell import Cell
+from kernelexec.backend.seeds import Seed
 from kernelexec.backend.service import ServicePool
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.languages import PYTHON, Language, canonical
 from kernelexec.models import SessionInfo
 from kernelexec.services.remote import replies
-from kernelexec.services.remote.connection import Connection, Refused, Request
+from kernelexec.services.remote.connection import Connection, Reader, Refused, Request
 from kernelexec.services.remote.options import Address, RemoteOptions
 from kernelexec.services.remote.session import RemoteSession, interrupt, path_of
-
-T = TypeVar("T")
 
 _CLOSE_SECONDS = 10
 
@@ -44,7 +42,6 @@ class RemotePool(ServicePool[RemoteSession]):
         self.options = options
         self.languages = _Languages(self)
         self._connection = Connection(address, options)
-        self._deletions: dict[str, asyncio.Future[None]] = {}
 
     def server_info(self) -> protocol.ServerInfo:
         """For any thread but the engine's. Only the first call waits for the server."""
@@ -53,21 +50,16 @@ class RemotePool(ServicePool[RemoteSession]):
     def _make_session(self, session_id: str, *, durable: bool) -> RemoteSession:
         return RemoteSession(self._connection, self.options, protocol.check_id(session_id), durable=durable)
 
-    async def use(
-        self,
-        session_id: str,
-        operation: Callable[[RemoteSession], Awaitable[T]],
-        directory: Path | None = None,
-        *,
-        durable: bool = True,
-    ) -> T:
-        async def after_deletion(session: RemoteSession) -> T:
-            if deletion:
-                await asyncio.wait([deletion])
-            return await operation(session)
+    def _can_remake(self, session: RemoteSession) -> bool:
+        return True
 
-        deletion = self._deletions.get(session_id)  # Of an earlier session with this id.
-        return await super().use(session_id, after_deletion, directory, durable=durable)
+    async def offer(self, session_id: str, seeds: Mapping[str, Seed], directory: Path | None) -> bool:
+        async def offer(session: RemoteSession) -> bool:
+            if exists := await self.exists(session_id):
+                await session.offer(seeds)
+            return exists
+
+        return await self.use(session_id, offer, directory)
 
     async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
         if await super().interrupt(session_id, only):
@@ -75,8 +67,8 @@ class RemotePool(ServicePool[RemoteSession]):
         return only is None and await interrupt(self._connection, session_id)  # Another client's cell.
 
     async def exists(self, session_id: str) -> bool:
-        # Waiting for the server here would let later calls overtake a context's seeds.
-        return session_id in self._entries
+        read = functools.partial(replies.document, SessionInfo)
+        return await self._is_known(Request("GET", path_of(session_id)), read)
 
     async def describe(self) -> list[SessionInfo]:
         read = functools.partial(replies.document, protocol.SessionList)
@@ -104,25 +96,10 @@ class RemotePool(ServicePool[RemoteSession]):
             await self.delete(session_id)
 
     async def delete(self, session_id: str) -> bool:
-        deletion: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._deletions[session_id] = deletion
-        try:
-            return await self._delete(session_id)
-        finally:
-            deletion.set_result(None)
-            if self._deletions.get(session_id) is deletion:
-                del self._deletions[session_id]
+        async def delete(session: RemoteSession) -> bool:
+            return session.is_one_off or await self._is_known(Request("DELETE", path_of(session_id)), replies.nothing)
 
-    async def _delete(self, session_id: str) -> bool:
-        earlier = await self.forget(session_id)
-        if earlier and earlier.is_one_off:
-            return True
-        try:
-            request = Request("DELETE", path_of(session_id))
-            await self._connection.send(request, replies.nothing, expect="unknown_session")
-        except Refused:
-            return False
-        return True
+        return await self.use_last(session_id, delete)
 
     async def close(self) -> None:
         """Stops this client's cells. Named sessions stay on the server."""
@@ -130,3 +107,10 @@ class RemotePool(ServicePool[RemoteSession]):
         if endings := [background.start(self.forget(session_id)) for session_id in self.open_sessions]:
             await asyncio.wait(endings, timeout=min(_CLOSE_SECONDS, self.options.reply_timeout))
         await self._connection.close()
+
+    async def _is_known(self, request: Request, read: Reader[object]) -> bool:
+        try:
+            await self._connection.send(request, read, expect="unknown_session")
+        except Refused:
+            return False
+        return True

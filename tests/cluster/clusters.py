@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 
@@ -40,15 +41,14 @@ def homes(ray, namespace):
 
 
 class Node:
-    """A further node. It has no CPU, so only those who name one of its resources get it."""
+    """A further node. Without a CPU, only those who name one of its resources get it."""
 
-    def __init__(self, ray, *flags, env=None, resources=()):
+    def __init__(self, ray, *, cpus=0, megabytes=4000, env=None, resources=()):
         self.resource = uuid.uuid4().hex
         self._ray = ray
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=0", *flags]
-        command += [f"--address={os.environ['RAY_ADDRESS']}", f"--object-store-memory={80 * 2**20}"]
-        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        command += [f"--resources={json.dumps(dict.fromkeys([self.resource, *resources], 1))}"]
+        resources = dict.fromkeys([self.resource, *resources], 1)
+        parameters = json.dumps({"num_cpus": cpus, "memory": megabytes * 2**20, "resources": resources})
+        command = [sys.executable, Path(__file__).with_name("joining_node.py"), parameters]
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | (env or {}))
 
     def __enter__(self):

@@ -112,9 +112,9 @@ def test_sessions_wait_for_a_node_to_join_and_spread_by_memory(ray, namespace, o
         open_executor(node_resource=namespace, cluster_timeout=300, max_memory=256) as executor,
     ):
         first = pool.submit(run_ok, executor.session("first"), "1")
-        with Node(ray, f"--memory={500 * 2**20}", **details) as small:
+        with Node(ray, megabytes=500, **details) as small:
             first.result()
-            with Node(ray, f"--memory={1500 * 2**20}", **details) as large:
+            with Node(ray, megabytes=1500, **details) as large:
                 executor.manager.warm_up()
                 for number in range(7):
                     run_ok(executor.session(str(number)), "1")

@@ -94,7 +94,7 @@ def test_a_node_without_this_version_is_named_and_passed_over(ray, namespace, op
     (older := tmp_path / "older/kernelexec-0.0.1.dist-info").mkdir(parents=True)
     (older / "METADATA").write_text("Metadata-Version: 2.1\nName: kernelexec\nVersion: 0.0.1\n")
     with (
-        Node(ray, "--num-cpus=1", env={"PYTHONPATH": str(without)}) as bare,
+        Node(ray, cpus=1, env={"PYTHONPATH": str(without)}) as bare,
         Node(ray, env={"PYTHONPATH": str(older.parent)}) as outdated,
     ):
         for node, cause in ((bare, "cannot import kernelexec"), (outdated, "has kernelexec 0.0.1")):

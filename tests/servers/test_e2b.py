@@ -56,6 +56,7 @@ def test_files(sandbox):
     sandbox.files.write_files([{"path": "~/a", "data": b"\xff"}, {"path": "d/b", "data": "two"}])
     sandbox.files.write("c", io.BytesIO(b"three"), gzip=True)
     assert sandbox.run_code(f"len(open({written.path!r}).read())").text == "3"
+    assert sandbox.run_code("open('/home/user/d/b').read()").text == "'two'"
     assert [sandbox.files.read(path, "bytes") for path in ("a", "/home/user/d/b", "c")] == [b"\xff", b"two", b"three"]
     with pytest.raises(e2b.FileNotFoundException):
         sandbox.files.read("missing")

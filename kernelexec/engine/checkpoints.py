@@ -32,7 +32,6 @@ class Checkpoints:
         self._report = report
         self._in_turn = in_turn
         self._unsaved: Counter[str] = Counter()
-        self._changed: set[str] = set()
         self._pause = CHECKPOINT_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
@@ -40,7 +39,7 @@ class Checkpoints:
 
     async def save_now(self) -> None:
         """Only between calls. A checkpoint is not enough: a cell's threads may have gone on working since."""
-        await self._save(self._changed)
+        await self._save({each for each in self._runtime.changed_languages if self._runtime.language(each).can_save})
 
     async def stop(self) -> None:
         self._stopped = True
@@ -52,7 +51,6 @@ class Checkpoints:
     def _note_change(self, language: str) -> None:
         if self._runtime.language(language).can_save:
             self._unsaved[language] += 1
-            self._changed.add(language)
         self._archive.note_unsaved(self._runtime.execution_count, [language])
         self._schedule()
 

@@ -209,7 +209,7 @@ class SessionCore(SessionBackend):
         assert self._archive and self._checkpoints
         await self._checkpoints.save_now()
         async with self._archive.writing:
-            await self._archive.finish(self.runtime.execution_count, self.runtime.languages)
+            await self._archive.finish(self.runtime.execution_count, self.runtime.changed_languages)
 
     async def close(self, *, delete: bool) -> None:
         await self.runtime.stop()
@@ -224,4 +224,4 @@ class SessionCore(SessionBackend):
             await offload(remove_tree, self.files.site.folder)
 
     def _languages_with_state(self) -> set[str]:
-        return self.runtime.languages | (self._archive.languages if self._archive else set())
+        return self.runtime.changed_languages | (self._archive.languages if self._archive else set())

@@ -55,8 +55,14 @@ class Runtime:
         """Each is told of a language whose state has a change to save."""
         self.versions: Counter[str] = Counter()
         """For each language, goes up whenever its state changes or is lost."""
+        self._changed: set[str] = set()
         self._kernels = kernels
         self._report = report
+
+    @property
+    def changed_languages(self) -> set[str]:
+        """Those whose worker holds more than it started with. A worker that has only been read from does not."""
+        return self._changed & self.languages
 
     def language(self, name: str) -> Language:
         return self._kernels.provisioner.languages.get(name)
@@ -66,6 +72,7 @@ class Runtime:
         return Worker(self.kernel, self.language(language), self._kernels.options.timeout)
 
     def on_change(self, language: str) -> None:
+        self._changed.add(language)
         self.versions[language] += 1
         for observer in self.observers:
             observer(language)
@@ -155,6 +162,7 @@ class Runtime:
 
     async def _forget(self, language: str) -> None:
         self.languages.discard(language)
+        self._changed.discard(language)
         self.versions[language] += 1
         self.seeds.sent.pop(language, None)
         if language == PYTHON:

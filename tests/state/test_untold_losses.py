@@ -70,6 +70,14 @@ def test_waking_does_not_use_up_a_notice(executor, state, session):
     assert notices == ["The session was put away, which did not keep the state of bash."]
 
 
+@pytest.mark.parametrize("language", ["python", "bash"])
+def test_a_language_that_was_only_read_from_has_nothing_to_lose(session, language):
+    assert session.get_variable("x", 0, language=language) == 0
+    assert run_ok(session.fork(session.session_id + " forked"), "1").notices == []
+    session.hibernate()
+    assert run_ok(session, "1").notices == []
+
+
 def test_sql_forgets_the_frames_of_a_lost_kernel():
     with BuiltInCodeExecutor(undo_depth=0) as executor:
         session = executor.session("s")

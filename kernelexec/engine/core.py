@@ -164,7 +164,7 @@ class SessionCore(SessionBackend):
         worker = runtime.worker(PYTHON)
         try:
             self.journal.mark_undone(await runtime.timeline.undo(worker, steps))
-        except UndoError:
+        except (UndoError, KernelError):
             if worker.kernel.is_alive and not worker.is_running:
                 await runtime.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
             raise

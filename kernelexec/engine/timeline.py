@@ -11,7 +11,7 @@ from kernelexec.client.kernel import Answer
 from kernelexec.client.worker import Worker, describe_unsaved, fault, save_variables
 from kernelexec.engine.files import SessionFiles
 from kernelexec.engine.report import Report
-from kernelexec.errors import KernelStartError, UndoError
+from kernelexec.errors import KernelError, KernelStartError, UndoError
 from kernelexec.languages import PYTHON
 from kernelexec.workspace import Step as FileStep
 from kernelexec_kernel.wire import Message
@@ -130,8 +130,12 @@ class Timeline:
             self._barrier = "the cells before have been undone, or are past undo_depth"
             return [notice for _ in steps for notice in await self._files.undo(self._steps.pop().files)]
 
-        point = steps[0].before
+        point, steps_before = steps[0].before, len(self._steps)
         if point is None or not await self._return_to(worker, point, restore_files):
+            if len(self._steps) < steps_before:
+                problem = f"The kernel died during an undo. Only the files went back to before cell {steps[0].cell}."
+                self._report.add(problem)
+                raise KernelError(problem)
             raise UndoError("The snapshot for that has gone; max_snapshot_memory may be too small for this session")
         cells = ", ".join(str(step.cell) for step in steps)
         self._report.add(f"Cell {cells} was undone." if count == 1 else f"Cells {cells} were undone.")

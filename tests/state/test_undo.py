@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelexec import CodeExecutorContext, UndoError
+from kernelexec import CodeExecutorContext, KernelError, UndoError
 from tests.support import HANG, cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -38,6 +38,17 @@ def test_undo_past_the_depth_changes_nothing(session):
     with pytest.raises(UndoError):
         session.undo(2)
     assert printed(session, STATE) == "(2, ['0', '1', '2'])"
+
+
+def test_an_undo_whose_worker_dies_as_it_wakes_says_what_went_back(session):
+    # A waking worker returns to its directory.
+    run_ok(session, "import os; n, chdir, os.chdir = 0, os.chdir, lambda _: os._exit(1)")
+    run_ok(session, "n, os.chdir = 1, chdir; open('new', 'w').close()")
+    with pytest.raises(KernelError, match="Only the files went back to before cell 2"):
+        session.undo()
+    result = run_ok(session, STATE)
+    assert result.output.strip() == "(1, [])"
+    assert "Only the files went back" in result.notices[0]
 
 
 def test_the_first_cell_can_be_undone(session):

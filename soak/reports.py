@@ -34,6 +34,4 @@ def _read(notice: str) -> list[Loss]:
         return [Loss(each, "nothing", bool(named[1]) and each in NEVER_SAVED) for each in named[2].split(", ")]
     if "The session was restarted" in notice:
         return [Loss(each, "nothing") for each in FAMILIES]
-    if "Only the files went back" in notice:
-        return [Loss(FILES, "anything")]
     return [Loss(FILES, "anything", is_routine=True)] if "Could not restore" in notice else []

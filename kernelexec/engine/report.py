@@ -6,6 +6,11 @@ THIS_CELL = "this cell"
 _MOST_NOTICES = 50
 
 
+def carried_over(notices: list[str], cell: int) -> list[str]:
+    """A cell's notices, as a later result gives them."""
+    return [each.replace(THIS_CELL, f"cell {cell}") for each in notices]
+
+
 class Report:
     def __init__(self) -> None:
         self.notices: list[str] = []
@@ -27,8 +32,8 @@ class Report:
         if self.state != "lost":
             self.state = "rolled_back"
 
-    def close(self, *, was_read: bool) -> None:
+    def close(self, cell: int, *, was_read: bool) -> None:
         """Ends the report of one cell. What nobody has read is carried over to the next."""
-        self.notices = [] if was_read else [each.replace(THIS_CELL, "a cancelled cell") for each in self.notices]
+        self.notices = [] if was_read else carried_over(self.notices, cell)
         if was_read or self.state == "rolled_back":
             self.state = "kept"

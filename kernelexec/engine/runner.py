@@ -61,7 +61,7 @@ class CellRunner:
             execution_count=runtime.execution_count,
             session_id=self._session_id,
         )
-        report.close(was_read=not cell.abandoned)
+        report.close(runtime.execution_count, was_read=not cell.abandoned)
         if answer.reply.started:
             await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result

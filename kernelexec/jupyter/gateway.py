@@ -14,6 +14,7 @@ from kernelexec.backend.cell import Cell
 from kernelexec.backend.interface import SessionBackend
 from kernelexec.client.messages import Reply
 from kernelexec.engine.core import SessionCore
+from kernelexec.engine.report import carried_over
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
@@ -189,7 +190,7 @@ class Gateway:
             for notice in result.notices:
                 if notice not in self._already_told:
                     self._show(request, TextEvent(type="stderr", text=notice + "\n"))
-            self._already_told = result.notices if cell.abandoned else []
+            self._already_told = carried_over(result.notices, result.execution_count) if cell.abandoned else []
         reply = {"execution_count": self._execution_count}
         if error := contents.cell_error(cell.code, result):
             self._fail_cell(request, error)

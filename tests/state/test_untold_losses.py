@@ -111,4 +111,4 @@ def test_the_rollback_of_a_cancelled_cell_is_not_blamed_on_the_next():
     with BuiltInCodeExecutor() as executor:
         result = asyncio.run(cancel(executor.async_session("s")))
     assert result.state == "kept"
-    assert result.notices[-1].endswith("rolled back to before a cancelled cell.")
+    assert result.notices[-1].endswith("rolled back to before cell 1.")

@@ -57,6 +57,7 @@ def test_what_is_closed_says_so(make_executor, session):
 
 
 def test_a_kernel_that_cannot_start_reports_its_stderr(make_executor):
-    refused = pytest.raises(kx.KernelStartError, match="unknown allocator")
-    with make_executor(env={"PYTHONMALLOC": "nonsense"}) as executor, refused:
-        executor.execute("1")
+    with make_executor(env={"PYTHONMALLOC": "nonsense"}) as executor:
+        for _ in range(3):  # The kernel's exit races with the host's first message.
+            with pytest.raises(kx.KernelStartError, match="unknown allocator"):
+                executor.execute("1")

@@ -152,6 +152,17 @@ async def test_a_sandbox_that_could_not_be_deleted_stays_ended_after_a_restart(s
     assert Leases(tmp_path, 1).expired() == [lease]
 
 
+async def test_a_refusal_waits_for_the_rest_of_the_body(http):
+    pieces = [b"a", b"b", b"c"]
+
+    async def body():
+        while pieces:
+            yield pieces.pop()
+
+    reply = await http.post("/v1/sessions", content=body(), headers={"Authorization": "Bearer wrong", "X-API-Key": ""})
+    assert (reply.status_code, pieces) == (401, [])
+
+
 def test_a_kernel_that_fails_is_worth_a_retry():
     refusal = Refusal.of(KernelStartError(f"Session '{SCOPE}:a' has no kernel"), SCOPE)
     assert (refusal.status, refusal.message, refusal.headers) == (

@@ -47,6 +47,14 @@ class _AttachedLink(Link):
         self._kernel = kernel
         self._header = b""
         self._stream = self._remaining = 0
+        self._held: list[Message] | None = []
+
+    def send(self, message: Message) -> None:
+        """Not before the container listens: if it exits with input unread, the engine drops its last words."""
+        if self._held is None:
+            super().send(message)
+        else:
+            self._held.append(message)
 
     def data_received(self, data: bytes) -> None:
         data, self._header, at = self._header + data, b"", 0
@@ -67,7 +75,11 @@ class _AttachedLink(Link):
                 return
 
     def _deliver(self, message: Message) -> None:
-        if message["type"] == "out_of_memory":
+        if message["type"] == "listening" and self._held is not None:
+            held, self._held = self._held, None
+            for each in held:
+                self.send(each)
+        elif message["type"] == "out_of_memory":
             self._kernel.on_memory_kill(is_cause=bool(message.get("is_cause")))
         else:
             super()._deliver(message)

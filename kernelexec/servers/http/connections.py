@@ -1,11 +1,13 @@
 """Guards against a client that sends too much, stalls or leaves."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable
+from http import HTTPStatus
 from typing import TypeVar
 
 from fastapi import Request
-from starlette.types import Message, Receive, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.listening import STALL_SECONDS
@@ -15,6 +17,7 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 150 * 2**20
 """Room for 100 MB of files in base64."""
 CHUNK_BYTES = 2**20
+_LINGER_SECONDS = 1
 
 
 class Stalled(OSError):
@@ -57,6 +60,27 @@ def bounded(receive: Receive) -> Receive:
         return message
 
     return receive_piece
+
+
+def lingering(scope: Scope, receive: Receive, send: Send) -> tuple[Receive, Send]:
+    """Discards the rest of a body before refusing it, since some clients lose a reply that comes as they write."""
+    is_read = "expect" in Request(scope).headers  # Such a client has sent no body yet.
+
+    async def receive_piece() -> Message:
+        nonlocal is_read
+        message = await receive()
+        is_read = not message.get("more_body")
+        return message
+
+    async def send_piece(message: Message) -> None:
+        if message.get("status", 0) >= HTTPStatus.BAD_REQUEST:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while not is_read:
+                        await receive_piece()
+        await send(message)
+
+    return receive_piece, send_piece
 
 
 def too_large() -> Refusal:

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
-from kernelexec.servers.http.connections import MAX_BODY_BYTES, Stalled, bounded, too_large, unless_stalled
+from kernelexec.servers.http.connections import MAX_BODY_BYTES, Stalled, bounded, lingering, too_large, unless_stalled
 from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
 
 logger = logging.getLogger("kernelexec")
@@ -36,6 +36,7 @@ class View:
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
+        receive, send = lingering(scope, receive, send)
         try:
             request.state.scope = self.authenticate(request)
             declared = request.headers.get("content-length", "")

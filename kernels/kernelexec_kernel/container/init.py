@@ -18,7 +18,7 @@ from kernelexec_kernel import keeper, processes, workers
 from kernelexec_kernel.container import identity
 from kernelexec_kernel.container.memory import KillCounter, SnapshotTrimmer, be_killed_first
 from kernelexec_kernel.front import Front
-from kernelexec_kernel.wire import READ_BYTES, Message
+from kernelexec_kernel.wire import READ_BYTES, Message, encode
 
 _PR_SET_DUMPABLE = 4
 _LOOK_SECONDS, _DOZE_SECONDS, _DOZE_AFTER_SECONDS = 0.01, 0.1, 2
@@ -69,6 +69,7 @@ def _relay(kernel: socket.socket, trimmer: SnapshotTrimmer) -> None:
                 active_at = time.monotonic()
         os.write(end, b".")
 
+    os.write(1, encode({"type": "listening"}))
     _in_thread(lambda: pump(0, kernel.fileno()))
     _in_thread(lambda: pump(kernel.fileno(), 1))
     events = select.poll()

@@ -4,8 +4,9 @@ import functools
 
 import pytest
 
-from kernelexec.errors import UnsupportedLanguageError, VariableError
+from kernelexec.errors import KernelError, UnsupportedLanguageError, VariableError
 from kernelexec.languages import Languages, Machine
+from support import run_ok
 
 pytestmark = pytest.mark.slow
 
@@ -149,3 +150,13 @@ def test_start_up_files_are_not_read(make_executor):
 def test_allowed_modules_rules_bash_out():
     with pytest.raises(UnsupportedLanguageError, match="allowed_modules"):
         Languages(Machine("python", "python", {}, restricts_modules=True)).get("bash")
+
+
+def test_a_variable_that_cannot_be_written_out_is_not_taken_for_missing(session):
+    run_ok(session, "x=1; trap '' XFSZ; ulimit -S -f 0", language="bash")
+    with pytest.raises(VariableError, match="could not write"):
+        session.get_variable("x", None, language="bash")
+    with pytest.raises(KernelError, match="could not write"):
+        session.variables(language="bash")
+    run_ok(session, "ulimit -S -f hard", language="bash")
+    assert session.get_variable("x", language="bash") == "1"

@@ -129,9 +129,9 @@ __kx_read_variable() {
     builtin set +u
     builtin declare -p "$1" >/dev/null || builtin return 0
     builtin local -n __kx_variable="$1"
-    builtin printf '%s\0' "${__kx_variable@a}"
+    builtin printf '%s\0' "${__kx_variable@a}" || builtin return
     for __kx_key in "${!__kx_variable[@]}"; do
-        builtin printf '%s\0' "$__kx_key" "${__kx_variable[$__kx_key]}"
+        builtin printf '%s\0' "$__kx_key" "${__kx_variable[$__kx_key]}" || builtin return
     done
 }
 
@@ -142,7 +142,8 @@ __kx_list_variables() {
     for __kx_name in $(builtin compgen -v); do
         [[ $__kx_name != _* ]] || builtin continue
         builtin local -n __kx_variable="$__kx_name"
-        builtin printf '%s\0' "$__kx_name" "${__kx_variable@a}" "${#__kx_variable[@]}" "${__kx_variable:0:100}"
+        builtin printf '%s\0' "$__kx_name" "${__kx_variable@a}" "${#__kx_variable[@]}" "${__kx_variable:0:100}" ||
+            builtin return
         builtin unset -n __kx_variable
     done
 }

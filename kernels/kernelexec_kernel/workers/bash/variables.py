@@ -75,7 +75,10 @@ def list_variables(shell: Shell, request: Message) -> Message:
 
 
 def _fields(shell: Shell, command: str) -> list[str]:
-    return os.fsdecode(shell.ask(command.encode())[1]).split("\0")[:-1]
+    status, output = shell.ask(command.encode())
+    if status:
+        raise OSError("bash could not write its answer; the disk may be full")
+    return os.fsdecode(output).split("\0")[:-1]
 
 
 def _kind(attributes: str) -> str:

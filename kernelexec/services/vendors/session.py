@@ -90,7 +90,7 @@ class VendorSession(SessionBackend):
             execution_count=self._count,
             session_id=self._id,
         )
-        self._report.close(was_read=not cell.abandoned)
+        self._report.close(self._count, was_read=not cell.abandoned)
         return result
 
     def interrupt(self, only: Cell | None = None) -> bool:

@@ -5,7 +5,7 @@ from statistics import median
 from benchmarks.measuring import expect, milliseconds
 from kernelexec import BuiltInCodeExecutor, Session
 
-RUNS = 9
+RUNS = 30
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
 from kernelexec_kernel.workers.python.charts import reading
@@ -27,12 +27,18 @@ def time_chart(session: Session, code: str, with_data: bool) -> float:
     return milliseconds(lambda: expect([bool(image.chart) for image in session.run(code).images], [with_data]))
 
 
+def time_pair(session: Session, code: str, *, data_first: bool) -> tuple[float, float]:
+    """The order alternates, or a garbage collection that comes every other chart would always fall on one side."""
+    times = {with_data: time_chart(session, code, with_data) for with_data in (data_first, not data_first)}
+    return times[False], times[True]
+
+
 def main() -> None:
     with BuiltInCodeExecutor() as executor, executor.session("charts") as session:
         expect(session.run(SETUP).status, "ok")
         print(f"\n| Chart, median of {RUNS} pairs | Picture (ms) | With data (ms) | Ratio |\n|---|---|---|---|")
         for name, code in CHARTS.items():
-            pairs = [(time_chart(session, code, False), time_chart(session, code, True)) for _ in range(RUNS)]
+            pairs = [time_pair(session, code, data_first=bool(run % 2)) for run in range(RUNS)]
             bare, full = map(median, zip(*pairs, strict=True))
             ratio = median(after / before for before, after in pairs)
             print(f"| {name} | {bare:.0f} | {full:.0f} | {ratio:.2f} |", flush=True)

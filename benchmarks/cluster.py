@@ -34,6 +34,7 @@ def main() -> None:
         time.sleep(SECONDS_TO_SETTLE)
         columns = small_calls(runs)
         columns["Ray"] |= _crowd(new_default)
+        columns["Ray, undo_depth=0"] |= _crowd(new_plain)
     print_table("Cluster", columns)
 
 

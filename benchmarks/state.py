@@ -58,13 +58,13 @@ def _snapshots(session: Session, megabytes: int) -> Figures:
 
     def snapshot() -> float:
         session.run("pass")
-        return milliseconds(session.list_files)  # Waits for the snapshot that follows the cell.
+        return milliseconds(lambda: session.get_variable("version"))  # The worker answers once it has forked.
 
     session.run("pass")
     empty = settled_megabytes()
     expect(session.run(STATE.format(megabytes=megabytes)).status, "ok")
     figures = {"undo, until the next cell has answered (ms)": median(undo() for _ in range(5))}
-    figures["snapshot after a cell (ms)"] = median(snapshot() for _ in range(9))
+    figures["snapshot after a cell, and reading a variable (ms)"] = median(snapshot() for _ in range(9))
     figures["memory beyond the state itself (MB)"] = settled_megabytes() - empty - megabytes
     expect(session.run("frame.iloc[:] = 0.0").status, "ok")
     figures["the same, after a cell rewrites all of it (MB)"] = settled_megabytes() - empty - megabytes

@@ -35,8 +35,8 @@ def words(code: str) -> set[str]:
 
 
 def has_keyword(statement: str, keyword: str) -> bool:
-    """Whether the word is there outside quotes and line comments."""
-    return keyword in statement.lower() and any(token[0].lower() == keyword for token in _TOKEN.finditer(statement))
+    """Whether the word is there outside quotes and comments."""
+    return keyword in statement.lower() and any(token[0].lower() == keyword for token in _tokens(statement))
 
 
 def quote(name: str) -> str:
@@ -48,21 +48,24 @@ def literal(text: str) -> str:
 
 
 def _spans(code: str) -> Iterator[tuple[int, int]]:
-    start, position = None, 0
-    while token := _TOKEN.search(code, position):
-        position = token.end()
-        if token["end"]:
-            if start is not None:
-                yield start, token.start()
-            start = None
-        elif token["block"] and (closed := _comment_end(code, position)):
-            position = closed
-        elif not token["comment"]:
+    start = None
+    for token in _tokens(code):
+        if not token["end"]:
             start = token.start() if start is None else start
-            if token["block"]:  # Never closed, which DuckDB will report.
-                break
+        elif start is not None:
+            yield start, token.start()
+            start = None
     if start is not None:
         yield start, len(code)
+
+
+def _tokens(code: str) -> Iterator[re.Match[str]]:
+    """Without comments, but for one that is never closed, which comes last and which DuckDB will report."""
+    position: int | None = 0
+    while position is not None and (token := _TOKEN.search(code, position)):
+        position = _comment_end(code, token.end()) if token["block"] else token.end()
+        if position is None or not (token["block"] or token["comment"]):
+            yield token
 
 
 def _comment_end(code: str, position: int) -> int | None:

@@ -65,7 +65,7 @@ def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
     class Handler(http.server.BaseHTTPRequestHandler):
         def answer(self):
             self.rfile.read(int(self.headers.get("content-length", 0)))
-            if self.path == "/v1/server":
+            if self.path in ("/v1/server", "/health"):
                 return greeting(self)
             asked.append(self.path.split("/")[2])
             return script[min(len(asked), len(script)) - 1](self)
@@ -103,6 +103,17 @@ def test_a_cell_is_not_sent_again_to_a_server_that_has_forgotten_it(loss):
 def test_a_stall_is_an_error():
     with stub(stall, reply_timeout=1) as (executor, _), pytest.raises(KernelError, match="reply_timeout"):
         executor.execute("1")
+
+
+def test_a_server_that_is_still_starting_is_waited_for():
+    probed = threading.Event()
+
+    def greeting(handler):
+        probed.set() if handler.path == "/health" else probed.wait()
+        reply(INFO)(handler)
+
+    with stub(result(output="1"), greeting=greeting, reply_timeout=1) as (executor, _):
+        assert executor.execute("1")["output"] == "1"
 
 
 def test_an_absent_server_is_an_error():

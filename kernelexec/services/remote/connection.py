@@ -23,6 +23,8 @@ T = TypeVar("T")
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 MAX_WORK_SECONDS = 1800
+# A server learns its languages from its executor, which may first have to build an image or join a cluster.
+_SERVER_START_SECONDS = 600
 """Besides a cell's own timeout. It has room for a wait in line, a kernel's start and an install."""
 _IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 4
@@ -95,7 +97,8 @@ class Connection:
         if self.info is None:
             if self._greeting is None or self._greeting.done():
                 read = functools.partial(replies.document, protocol.ServerInfo, limit=replies.MAX_FAULT_BYTES)
-                self._greeting = asyncio.create_task(self._persist(Request("GET", "/v1/server", work_seconds=0), read))
+                request = Request("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
+                self._greeting = asyncio.create_task(self._persist(request, read))
             self.info = await asyncio.shield(self._greeting)
         return self.info
 

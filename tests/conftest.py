@@ -36,7 +36,7 @@ def pytest_configure(config):
     # A shell's background job ignores these, and so would the programs to which tests send them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    config.addinivalue_line("markers", "host_libraries: its cells import a library that the test image does not have")
+    config.addinivalue_line("markers", "not_in_container(reason): a part of the contract that is not run there")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
     config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
 
@@ -44,7 +44,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "make_executor" in metafunc.fixturenames:
         test, slow = metafunc.definition, ["local", "landlock"]
-        if test.path.parent.name == "contract" and not test.get_closest_marker("host_libraries"):
+        if test.path.parent.name == "contract" and not test.get_closest_marker("not_in_container"):
             slow.append("container")
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
         if test.path.parent.name == "contract" and not test.get_closest_marker("not_on_cluster"):

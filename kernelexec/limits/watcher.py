@@ -31,7 +31,7 @@ class _Watch:
         self.kernel = kernel
         self.disk = disk
         self.is_awake = False
-        self.due = 0.0
+        self.rested_at = self.looked_at = 0.0
         self.active_at = time.monotonic()
         self._limits = limits
         self._tree = tree.Tree(kernel.pid)
@@ -41,6 +41,11 @@ class _Watch:
         self._request_began = tree.now()
         self._is_settled = True
         self._phase, self._counted_at = kernel.phase, 0.0
+
+    def is_due(self, now: float) -> bool:
+        """Between requests, the pauses grow with the time for which the kernel has done nothing."""
+        quiet = 0 if self.kernel.is_busy else self.looked_at - self.active_at
+        return now >= max(self.rested_at, self.looked_at + min(quiet, _SWEEP_SECONDS))
 
     def before_request(self) -> None:
         self._request_began = tree.now()
@@ -125,7 +130,7 @@ class _Watcher:
                 self._roused.clear()
                 awake = list(self._awake)
             for watch in awake:
-                if time.monotonic() >= watch.due:
+                if watch.is_due(time.monotonic()):
                     self._look(watch)
             if not awake:
                 self._roused.wait(sweep_due - time.monotonic() if self._watches else None)
@@ -142,8 +147,8 @@ class _Watcher:
     def _look(self, watch: _Watch) -> None:
         began = time.thread_time()
         _guarded(watch, watch.look)
-        now = time.monotonic()
-        watch.due = now + _LOOK_REST * (time.thread_time() - began)
+        now = watch.looked_at = time.monotonic()
+        watch.rested_at = now + _LOOK_REST * (time.thread_time() - began)
         with self._lock:
             if watch.disk and watch not in self._unwalked:
                 self._unwalked.add(watch)

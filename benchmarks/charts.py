@@ -1,11 +1,15 @@
 """What it costs to return a chart's data along with its picture."""
 
-from statistics import median
+from functools import partial
+from statistics import mean
 
-from benchmarks.measuring import expect, milliseconds
+from benchmarks.measuring import expect, in_turns, milliseconds
+from benchmarks.report import by_column, print_table
 from kernelexec import BuiltInCodeExecutor, Session
 
-RUNS = 30
+ROUNDS = 3
+CHARTS_IN_A_RUN = 6
+KINDS = {"picture alone": False, "with data": True}
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
 from kernelexec_kernel.workers.python.charts import reading
@@ -22,23 +26,21 @@ CHARTS = {
 }
 
 
-def time_chart(session: Session, code: str, with_data: bool) -> float:
+def time_charts(session: Session, code: str, with_data: bool) -> float:
+    """The mean of a run: a full garbage collection comes every few charts, and can take a third as long as one."""
+
+    def draw() -> None:
+        expect([bool(image.chart) for image in session.run(code).images], [with_data])
+
     expect(session.run(f"reading.read_figure = readers[{with_data}]").status, "ok")
-    return milliseconds(lambda: expect([bool(image.chart) for image in session.run(code).images], [with_data]))
-
-
-def time_pair(session: Session, code: str, *, data_first: bool) -> tuple[float, float]:
-    """The order alternates, or a garbage collection that comes every other chart would always fall on one side."""
-    times = {with_data: time_chart(session, code, with_data) for with_data in (data_first, not data_first)}
-    return times[False], times[True]
+    return mean(milliseconds(draw) for _ in range(CHARTS_IN_A_RUN))
 
 
 def main() -> None:
+    rows = {}
     with BuiltInCodeExecutor() as executor, executor.session("charts") as session:
         expect(session.run(SETUP).status, "ok")
-        print(f"\n| Chart, median of {RUNS} pairs | Picture (ms) | With data (ms) | Ratio |\n|---|---|---|---|")
         for name, code in CHARTS.items():
-            pairs = [time_pair(session, code, data_first=bool(run % 2)) for run in range(RUNS)]
-            bare, full = map(median, zip(*pairs, strict=True))
-            ratio = median(after / before for before, after in pairs)
-            print(f"| {name} | {bare:.0f} | {full:.0f} | {ratio:.2f} |", flush=True)
+            runs = {kind: partial(time_charts, session, code, with_data) for kind, with_data in KINDS.items()}
+            rows[f"{name} (ms)"] = in_turns(runs, ROUNDS)
+    print_table("Charts", by_column(rows))

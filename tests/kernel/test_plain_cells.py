@@ -58,3 +58,8 @@ def test_a_customised_shell_is_obeyed(local, setting, code, expected):
 def test_a_styled_table_shows_its_data(local):
     with local.session("s") as session:
         assert "Oslo" in printed(session, "import pandas as pd; pd.DataFrame({'city': ['Oslo']}).style")
+
+
+@pytest.mark.parametrize("code", ["print(1", "%time 1\nprint(1"])
+def test_an_unclosed_bracket_is_named(session, code):
+    assert "'(' was never closed" in session.run(code).errors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import codeop
 import contextlib
 import functools
 import linecache
@@ -36,6 +37,11 @@ class _PipFailed(Exception):
 
 
 class _Compiler(CachingCompiler):
+    def __init__(self) -> None:
+        super().__init__()
+        # A cell is whole. This flag is for prompts, and turns "'(' was never closed" into "incomplete input".
+        self.flags &= ~getattr(codeop, "PyCF_ALLOW_INCOMPLETE_INPUT", 0)
+
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         name = f"{tracebacks.CELL_PREFIX}{number}>"
         # Magics compile code of their own under the same number.

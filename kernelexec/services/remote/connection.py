@@ -23,9 +23,9 @@ T = TypeVar("T")
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 MAX_WORK_SECONDS = 1800
+"""Besides a cell's own timeout. It has room for a wait in line, a kernel's start and an install."""
 # A server learns its languages from its executor, which may first have to build an image or join a cluster.
 _SERVER_START_SECONDS = 600
-"""Besides a cell's own timeout. It has room for a wait in line, a kernel's start and an install."""
 _IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 4
 """Less than servers and proxies allow, so that none closes a connection just as it is reused."""

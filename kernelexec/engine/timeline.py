@@ -116,7 +116,7 @@ class Timeline:
             return False
         if not exact:
             await self.forget_steps("the kernel was restarted")
-            self._report.add(f"The variables are as they were after cell {self.latest.cell}; later changes are gone.")
+            self._report.lost(f"The variables are as they were after cell {self.latest.cell}; later changes are gone.")
         return True
 
     async def undo(self, worker: Worker, count: int) -> list[int]:

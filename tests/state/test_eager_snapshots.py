@@ -38,6 +38,7 @@ def test_a_worker_that_is_lost_while_freezing_comes_back_from_the_snapshot_befor
     run_ok(session, "x = 1")
     run_ok(session, f"x = 2\n{instead_of_forking(action)}")
     result = session.run("x", timeout=2)
+    assert result.state == "lost"
     assert "as they were after cell 1" in " ".join(result.notices)
     assert printed(session, "x") == "1"
 

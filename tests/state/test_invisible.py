@@ -76,14 +76,6 @@ def test_random_sequences_go_on(session, company):
     assert printed(session, draw) == expected
 
 
-def test_a_thread_that_is_busy_in_blas_goes_on(session):
-    work = "def work():\n    while not stop: done.append((x @ x)[0, 0])\nt = threading.Thread(target=work); t.start()"
-    run_ok(session, f"{IMPORTS}import numpy as np; x = np.ones((500, 500)); stop = False; done = []\n{work}")
-    for _ in range(5):
-        run_ok(session, "pass")
-    assert printed(session, "stop = True; t.join(); set(map(int, done))") == "{500}"
-
-
 def test_nothing_piles_up(session):
     count = "import os; len(os.listdir('/proc/self/fd'))"
     descriptors, processes = printed(session, count), len(psutil.Process().children(recursive=True))

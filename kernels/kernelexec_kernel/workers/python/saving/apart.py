@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import forking
 
 FATAL = "saving it crashed or hung the kernel"
 
@@ -38,7 +39,7 @@ def run(write: Callable[[], Message], path: str, unsaved: dict[str, str], patien
 def _answer_of_child(write: Callable[[], Message], path: str, patience: float) -> bytes:
     reader, writer = os.pipe()
     with open(reader, "rb") as answer, open(writer, "wb") as sending:
-        child = os.fork()
+        child = forking.fork()
         if child == 0:
             try:
                 sending.write(json.dumps(write()).encode() + b"\n")

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import awaiting, saving, variables
+from kernelexec_kernel.workers.python import awaiting, forking, saving, variables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import cloning, descriptors, repair, runtimes
 
@@ -64,8 +64,6 @@ class _Snapshot:
         self._duck = runtimes.DuckDatabases()
         self._unfit = runtimes.are_unfit_for_forks() or not self._duck.are_paused
         self._clone = cloning.by_fork if self._threads or has_native_threads else cloning.quietly
-        if self._threads and has_native_threads and cloning.python_threads_are_computing():
-            self._clone, self._unfit = cloning.quietly_despite_threads, True
         self._random_state = None if self._clone is cloning.quietly else random.getstate()
         self._directory = "."
         with contextlib.suppress(OSError):
@@ -119,7 +117,8 @@ class _Snapshot:
             with contextlib.suppress(OSError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
-            processes.spawn(lambda: self._save(front, channel, request))
+            if forking.fork() == 0:
+                processes.run_and_exit(lambda: self._save(front, channel, request))
         elif cloning.quietly() == 0:
             os.setsid()
             processes.set_name("kx-worker")
@@ -164,7 +163,8 @@ class _Snapshot:
         if self._collecting:
             gc.enable()
         listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
-        return {"notices": [f"These did not survive: {listed[:5000]}."] if lost else [], "unfit": self._unfit}
+        notices = [f"These did not survive: {listed[:5000]}."] if lost else []
+        return {"notices": notices, "unfit": self._unfit or forking.has_lost_pools()}
 
     def _lost_threads(self, named: dict[str, Any]) -> list[str]:
         names = {id(value): f"`{name}`" for name, value in named.items()}

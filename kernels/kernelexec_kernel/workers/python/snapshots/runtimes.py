@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import os
 import sys
 import weakref
 from typing import Any
 
-from kernelexec_kernel.processes import libc
-from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python import forking, imports
 
 # These hang in a fork, and offer no way to stop their threads first.
 _UNFIT_FOR_FORKS = ("polars", "tensorflow", "jax")
@@ -28,23 +26,9 @@ def are_unfit_for_forks() -> bool:
 
 def pause_openmp() -> None:
     """Its threads come back by themselves at the next parallel region."""
-    for library in _openmp_libraries(len(sys.modules)):
+    for library in forking.loaded_libraries("libgomp"):
         with contextlib.suppress(AttributeError):
             library.omp_pause_resource_all(_OMP_PAUSE_SOFT)
-
-
-@functools.lru_cache(maxsize=1)
-def _openmp_libraries(module_count: int) -> list[Any]:
-    """Libraries arrive with modules, so the search is repeated only when there are new ones."""
-    paths: list[bytes] = []
-
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_char_p), ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]
-    def note(description: Any, size: int, data: int) -> int:
-        paths.append(description[1] or b"")
-        return 0
-
-    libc.dl_iterate_phdr(note, None)
-    return [ctypes.CDLL(os.fsdecode(path)) for path in paths if os.path.basename(path).startswith(b"libgomp")]
 
 
 class DuckDatabases:

@@ -1,0 +1,89 @@
+"""The ways to copy this process.
+
+The C library's `fork` gives each library its say, and OpenBLAS uses that to stop its pool of threads. If another thread
+is using the pool, that never ends. A bare `clone` is safe for the original, but leaves the copy with pools that have
+lost their threads.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import functools
+import os
+import signal
+import sys
+from typing import Any
+
+from kernelexec_kernel import syscalls
+from kernelexec_kernel.workers.python.forking.libraries import loaded_libraries
+from kernelexec_kernel.workers.python.forking.threads import Rest, gil_kept, libc_holding_gil
+
+_PR_GET_TID_ADDRESS = 40
+_CLONE_PARENT, _CLONE_CHILD_CLEARTID, _CLONE_CHILD_SETTID = 0x8000, 0x200000, 0x1000000
+
+_has_lost_pools = False
+
+
+def has_lost_pools() -> bool:
+    """Whether this is a copy of which no library heard. It is fit only for saving its variables."""
+    return _has_lost_pools
+
+
+def fork() -> int:
+    """Python's own hooks run only where there are Python threads to clear up after."""
+    global _has_lost_pools
+    if len(sys._current_frames()) == 1:
+        return _fork_natively(bare=_has_lost_pools)
+    blas = loaded_libraries("openblas")
+    with gil_kept():
+        rest, pid = Rest(), None
+        ctypes.pythonapi.PyOS_BeforeFork()
+        try:
+            bare = any(map(_has_pool, blas)) and not rest.lasts()
+            pid = _fork_natively(bare=bare)
+        finally:
+            (ctypes.pythonapi.PyOS_AfterFork_Child if pid == 0 else ctypes.pythonapi.PyOS_AfterFork_Parent)()
+    _has_lost_pools = bare and pid == 0
+    return pid
+
+
+def clone_as_sibling() -> int | None:
+    """One system call at a third of a fork's cost. Sound with one thread. None if this machine does not allow it."""
+    arguments = _clone_arguments(_CLONE_PARENT)
+    return _checked(libc_holding_gil.syscall(*arguments)) if arguments else None
+
+
+def _fork_natively(*, bare: bool) -> int:
+    if not bare:
+        return _checked(libc_holding_gil.fork())
+    arguments = _clone_arguments(0)
+    if not arguments:
+        raise OSError(errno.EBUSY, "another thread may be using BLAS, which a fork would hang")
+    return _checked(libc_holding_gil.syscall(*arguments))
+
+
+def _has_pool(openblas: Any) -> bool:
+    """Each fork stops it, and the next large job starts it again."""
+    try:
+        return bool(ctypes.c_int.in_dll(openblas, "blas_server_avail").value)
+    except ValueError:
+        return True
+
+
+def _checked(pid: int) -> int:
+    if pid == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return pid
+
+
+@functools.cache
+def _clone_arguments(flags: int) -> tuple[ctypes.c_long, ...] | None:
+    address = ctypes.c_void_p()
+    if syscalls.MACHINE not in syscalls.MACHINES or libc_holding_gil.prctl(_PR_GET_TID_ADDRESS, ctypes.byref(address)):
+        return None
+    if not address.value or ctypes.c_int.from_address(address.value).value != os.getpid():
+        return None
+    flags |= _CLONE_CHILD_CLEARTID | _CLONE_CHILD_SETTID | signal.SIGCHLD
+    # The C library keeps the thread's id there. Architectures differ on which of the last two arguments names it.
+    return tuple(map(ctypes.c_long, (syscalls.number("clone") or 0, flags, 0, 0, address.value, address.value)))

@@ -1,0 +1,76 @@
+"""A cell's threads may be anywhere when the worker forks. A fork in the middle of a BLAS job hangs OpenBLAS."""
+
+import pytest
+
+from kernelexec.storage import Store
+from kernelexec.storage.manifest import Manifest
+from tests.support import cases, printed, run_ok, wait_until
+
+pytestmark = pytest.mark.slow
+
+SETUP = """
+import os, threading, time, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+small, large, stop, done = np.ones((500, 500)), np.ones((1500, 1500)), threading.Event(), set()
+def work(x):
+    done.add(len(x) - int((x @ x)[0, 0]))
+    while not stop.is_set():
+        done.add(len(x) - int((x @ x)[0, 0]))
+"""
+START = "stop.clear(); t = threading.Thread(target=work, args=[{}]); t.start()"
+FINISH = "stop.set(); t.join(); done"
+
+
+def run_untroubled(session, code):
+    result = run_ok(session, code)
+    assert (result.state, result.notices) == ("kept", [])
+    return result.output.strip()
+
+
+@pytest.mark.parametrize(
+    ("start", "finish", "rounds"),
+    cases(
+        short_jobs=(START.format("small"), FINISH, 15),
+        long_jobs=(START.format("large"), FINISH, 2),
+        no_frame_of_its_own=(
+            "job = ThreadPoolExecutor().submit(np.dot, large, large); time.sleep(0.01)",
+            "{len(large) - int(job.result()[0, 0])}",
+            2,
+        ),
+    ),
+)
+def test_a_thread_in_blas_goes_on(session, start, finish, rounds):
+    run_ok(session, SETUP)
+    for _ in range(rounds):
+        run_untroubled(session, start)
+        run_untroubled(session, "pass")
+        assert run_untroubled(session, finish) == "{0}"
+
+
+def test_a_rollback_names_the_thread_and_leaves_blas_working(session):
+    run_ok(session, f"{SETUP}{START.format('large')}")
+    result = session.run("del small; os._exit(1)")
+    assert result.state == "rolled_back"
+    assert "`t`" in " ".join(result.notices)
+    assert printed(session, "int((small @ small)[0, 0])") == "500"
+
+
+def test_a_waiting_thread_does_not_make_a_rollback_lose_generators(session):
+    run_ok(session, f"{SETUP}threading.Thread(target=stop.wait).start(); numbers = (n for n in range(9))")
+    run_ok(session, "small @ small; next(numbers)")
+    assert session.run("next(numbers); os._exit(1)").state == "rolled_back"
+    assert printed(session, "next(numbers), int((small @ small)[0, 0])") == "(1, 500)"
+
+
+def test_a_checkpoint_leaves_the_snapshot_usable(make_executor, tmp_path):
+    with make_executor(state_dir=tmp_path) as executor, executor.session("s") as session:
+        run_ok(session, f"{SETUP}{START.format('large')}")
+        wait_until(lambda: getattr(Manifest.read(Store(tmp_path).folder("s")), "parts", None))
+        assert session.run("os._exit(1)").state == "rolled_back"
+
+
+def test_saving_without_a_snapshot(make_executor, tmp_path):
+    with make_executor(state_dir=tmp_path, undo_depth=0) as executor, executor.session("s") as session:
+        run_ok(session, f"{SETUP}{START.format('large')}; time.sleep(0.01)")
+        session.hibernate()
+        assert printed(session, "len(large)") == "1500"

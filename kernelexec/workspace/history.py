@@ -1,5 +1,6 @@
 """Taking a workspace's files back to an earlier state, at a cost that follows what changed."""
 
+import errno
 import stat
 import time
 from collections import defaultdict
@@ -13,7 +14,7 @@ from kernelexec.workspace.folder import Folder
 from kernelexec.workspace.names import escape, quote
 from kernelexec.workspace.restoration import Restoration, reason
 from kernelexec.workspace.scan import MAX_DEPTH, SECOND_NS, TICK_NS, Signature, scan
-from kernelexec.workspace.versions import PAST_BUDGET, Store, Version, is_bytecode, is_doubtful
+from kernelexec.workspace.versions import DISK_FULL, PAST_BUDGET, Store, Version, is_bytecode, is_doubtful
 
 MAX_HISTORY_ENTRIES = 50_000
 
@@ -140,7 +141,9 @@ class FileHistory:
             return True
         if not signature.size or known.copy in self._store:
             return False
-        return known.problem == PAST_BUDGET and self._store.accepts(signature.size) and not is_bytecode(path)
+        if is_bytecode(path) or not self._store.accepts(signature.size):
+            return False
+        return known.problem == PAST_BUDGET or (known.problem == DISK_FULL and self._store.has_disk_for(signature.size))
 
     def _capture(self, path: str, signature: Signature, earlier: Version | None) -> Version:
         """`earlier` had the same inode, so its copy may still serve."""
@@ -161,7 +164,8 @@ class FileHistory:
                         version.copy = self._store.add(file, signature.size)
                 version.doubtful = doubtful and version.copy is not None
         except (OSError, WorkspaceError) as error:
-            version.problem = f"no copy could be made: {reason(error)}"
+            is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+            version.problem = DISK_FULL if is_full else f"no copy could be made: {reason(error)}"
         return version
 
 

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from kernelexec.workspace.removal import remove_tree
 from kernelexec.workspace.scan import Signature
 
 PAST_BUDGET = "past the size budget for copies"
+DISK_FULL = "no copy could be made: the disk was full"
 
 
 class Copy(NamedTuple):
@@ -56,6 +58,11 @@ class Store:
 
     def accepts(self, size: int) -> bool:
         return size <= self._room or (bool(self._by_size) and size < self._by_size[-1].size)
+
+    def has_disk_for(self, size: int) -> bool:
+        with suppress(OSError):
+            return size < shutil.disk_usage(self._root if self._is_made else self._root.parent).free
+        return False
 
     def add(self, file: int, size: int) -> Copy | None:
         """Copy up to `size` bytes, if there is room."""

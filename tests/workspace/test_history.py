@@ -1,3 +1,4 @@
+import errno
 import mmap
 import os
 import py_compile
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelexec.errors import LimitError
-from kernelexec.workspace import FileHistory, Folder, copy_tree, remove_tree
+from kernelexec.workspace import FileHistory, Folder, copy_tree, remove_tree, versions
 
 
 def picture(root):
@@ -178,3 +179,20 @@ def test_copy_tree(tmp_path):
     assert picture(target) == {}
     copy_tree(root, target, 3)
     assert picture(target) == expected
+
+
+@pytest.mark.parametrize("has_room_again", [False, True])
+def test_a_copy_that_met_a_full_disk_is_made_once_there_is_room(tmp_path, monkeypatch, has_room_again):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(versions, "copy_bytes", fail)
+        root, history = begin(tmp_path, {"a": b"old"})
+    if not has_room_again:
+        monkeypatch.setattr(versions.Store, "has_disk_for", lambda *_: False)
+    history.record()
+    (root / "a").write_bytes(b"newer")
+    notices = " ".join(history.rollback())
+    assert ("the disk was full" in notices) != has_room_again
+    assert (root / "a").read_bytes() == (b"old" if has_room_again else b"newer")

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from fastapi import Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Send
 
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.listening import STALL_SECONDS
@@ -43,44 +43,40 @@ def unless_stalled(send: Send) -> Send:
     return send_in_pieces
 
 
-def bounded(receive: Receive) -> Receive:
-    received, complete = 0, False
+class Exchange:
+    """One request's `receive` and `send`, with its body bounded in size and in time."""
 
-    async def receive_piece() -> Message:
-        nonlocal received, complete
+    def __init__(self, request: Request, receive: Receive, send: Send) -> None:
+        self._receive = receive
+        self._send = unless_stalled(send)
+        self._received = 0
+        self._is_complete = False
+        self._is_held_back = "expect" in request.headers  # Such a client sends no body until it is asked.
+
+    async def receive(self) -> Message:
         try:
-            async with asyncio.timeout(None if complete else STALL_SECONDS):
-                message = await receive()
+            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS):
+                message = await self._next_piece()
         except TimeoutError:
             raise Refusal(408, f"Nothing of the body came for {STALL_SECONDS} seconds.") from None
-        received += len(message.get("body", b""))
-        complete = not message.get("more_body")
-        if received > MAX_BODY_BYTES:
+        if self._received > MAX_BODY_BYTES:
             raise too_large()
         return message
 
-    return receive_piece
-
-
-def lingering(scope: Scope, receive: Receive, send: Send) -> tuple[Receive, Send]:
-    """Discards the rest of a body before refusing it, since some clients lose a reply that comes as they write."""
-    is_read = "expect" in Request(scope).headers  # Such a client has sent no body yet.
-
-    async def receive_piece() -> Message:
-        nonlocal is_read
-        message = await receive()
-        is_read = not message.get("more_body")
-        return message
-
-    async def send_piece(message: Message) -> None:
+    async def send(self, message: Message) -> None:
+        """Discards the rest of a body before refusing it, since some clients lose a reply that comes as they write."""
         if message.get("status", 0) >= HTTPStatus.BAD_REQUEST:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_SECONDS):
-                    while not is_read:
-                        await receive_piece()
-        await send(message)
+                    while not (self._is_complete or self._is_held_back):
+                        await self._next_piece()
+        await self._send(message)
 
-    return receive_piece, send_piece
+    async def _next_piece(self) -> Message:
+        message = await self._receive()
+        self._received += len(message.get("body", b""))
+        self._is_complete, self._is_held_back = not message.get("more_body"), False
+        return message
 
 
 def too_large() -> Refusal:

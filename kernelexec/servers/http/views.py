@@ -10,10 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
-from kernelexec.servers.http.connections import MAX_BODY_BYTES, Stalled, bounded, lingering, too_large, unless_stalled
+from kernelexec.servers.http.connections import MAX_BODY_BYTES, Exchange, Stalled, too_large
 from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
 
 logger = logging.getLogger("kernelexec")
@@ -36,18 +36,18 @@ class View:
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        receive, send = lingering(scope, receive, send)
+        exchange = Exchange(request, receive, send)
+        respond: ASGIApp = self.app
         try:
             request.state.scope = self.authenticate(request)
             declared = request.headers.get("content-length", "")
             if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
                 raise too_large()
         except Refusal as refusal:
-            await self._respond(refusal)(scope, receive, send)
-            return
+            respond = self._respond(refusal)
 
         try:
-            await self.app(scope, bounded(receive), unless_stalled(send))
+            await respond(scope, exchange.receive, exchange.send)
         except* (Stalled, ClientDisconnect):
             pass
         except* Exception as failures:

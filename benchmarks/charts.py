@@ -7,16 +7,14 @@ from benchmarks.measuring import expect, in_turns, milliseconds
 from benchmarks.report import by_column, print_table
 from kernelexec import BuiltInCodeExecutor, Session
 
-ROUNDS = 3
-CHARTS_IN_A_RUN = 6
-KINDS = {"picture alone": False, "with data": True}
+ROUNDS = 30
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
 from kernelexec_kernel.workers.python.charts import reading
-readers = {True: reading.read_figure, False: lambda figure: None}
 walk = np.random.default_rng(0).normal(size=100_000).cumsum()
 frame = pd.DataFrame(walk[:3000].reshape(-1, 3), pd.date_range("2020-01-01", periods=1000))
 """
+WITHOUT_DATA = "reading.read_figure = lambda figure: None"
 CHARTS = {
     "line, 10 points": "plt.plot(walk[:10])",
     "line, 100,000 points": "plt.plot(walk)",
@@ -26,21 +24,19 @@ CHARTS = {
 }
 
 
-def time_charts(session: Session, code: str, with_data: bool) -> float:
-    """The mean of a run: a full garbage collection comes every few charts, and can take a third as long as one."""
-
-    def draw() -> None:
-        expect([bool(image.chart) for image in session.run(code).images], [with_data])
-
-    expect(session.run(f"reading.read_figure = readers[{with_data}]").status, "ok")
-    return mean(milliseconds(draw) for _ in range(CHARTS_IN_A_RUN))
+def time_chart(session: Session, code: str, *, with_data: bool) -> float:
+    return milliseconds(lambda: expect([bool(image.chart) for image in session.run(code).images], [with_data]))
 
 
 def main() -> None:
+    """A full garbage collection comes every few charts, so each side has a session of its own, and gives its mean."""
     rows = {}
-    with BuiltInCodeExecutor() as executor, executor.session("charts") as session:
-        expect(session.run(SETUP).status, "ok")
+    with BuiltInCodeExecutor() as executor, executor.session("alone") as alone, executor.session("full") as full:
+        expect([alone.run(SETUP + WITHOUT_DATA).status, full.run(SETUP).status], ["ok", "ok"])
         for name, code in CHARTS.items():
-            runs = {kind: partial(time_charts, session, code, with_data) for kind, with_data in KINDS.items()}
-            rows[f"{name} (ms)"] = in_turns(runs, ROUNDS)
+            runs = {
+                "picture alone": partial(time_chart, alone, code, with_data=False),
+                "with data": partial(time_chart, full, code, with_data=True),
+            }
+            rows[f"{name} (ms)"] = in_turns(runs, ROUNDS, average=mean)
     print_table("Charts", by_column(rows))

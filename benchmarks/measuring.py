@@ -15,14 +15,19 @@ def milliseconds(action: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - began)
 
 
-def in_turns(measures: Mapping[str, Callable[[], float]], rounds: int, pause: float = 0) -> dict[str, float]:
-    """The median of each measure. They take turns, so that a drift in the machine's speed falls on all alike."""
+def in_turns(
+    measures: Mapping[str, Callable[[], float]],
+    rounds: int,
+    pause: float = 0,
+    average: Callable[[list[float]], float] = median,
+) -> dict[str, float]:
+    """The average of each measure. They take turns, so that a drift in the machine's speed falls on all alike."""
     samples: dict[str, list[float]] = {name: [] for name in measures}
     for _ in range(rounds):
         for name, measure in measures.items():
             time.sleep(pause)
             samples[name].append(measure())
-    return {name: median(values) for name, values in samples.items()}
+    return {name: average(values) for name, values in samples.items()}
 
 
 def expect(actual: object, expected: object) -> None:

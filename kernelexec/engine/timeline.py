@@ -187,7 +187,7 @@ async def _move_to_fresh_worker(worker: Worker, point: Point) -> list[str]:
     async def ask(request: Message) -> Answer:
         if not worker.is_running and await worker.replace(point.snapshot):
             await worker.start()
-        return await worker.request(request)
+        return await worker.request(request | {"apart": True})  # A variable that hangs is given up much sooner there.
 
     async with transfer.parcel(worker.kernel) as parcel:
         answer = await save_variables(parcel, ask, set())

@@ -1,4 +1,4 @@
-"""Linux system calls that Python has no function for, and the numbers of those that the sandbox filters."""
+"""Linux system calls that Python has no function for, and the numbers of those that we filter or look for."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "fsmount": (432, 432),
     "fsopen": (430, 430),
     "fspick": (433, 433),
+    "futex": (202, 98),
     "futimesat": (261, None),
     "getxattr": (191, 8),
     "init_module": (175, 105),

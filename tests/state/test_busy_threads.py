@@ -1,4 +1,4 @@
-"""A cell's threads may be anywhere when the worker forks. A fork in the middle of a BLAS job hangs OpenBLAS."""
+"""A cell's threads may be anywhere when the worker forks. That must hang neither it nor the copy."""
 
 import pytest
 
@@ -53,6 +53,26 @@ def test_a_rollback_names_the_thread_and_leaves_blas_working(session):
     assert result.state == "rolled_back"
     assert "`t`" in " ".join(result.notices)
     assert printed(session, "int((small @ small)[0, 0])") == "500"
+
+
+@pytest.mark.parametrize(
+    ("setup", "job", "use"),
+    cases(
+        logging=("import logging; logging.basicConfig(filename='log')", "logging.error('x')", "logging.error('y')"),
+        numpy_random=("import numpy.random", "np.random.rand(10**6)", "np.random.rand()"),
+        long_query=(
+            "import duckdb; con = duckdb.connect(); con.execute('create table t as from range(1000000)')",
+            "con.execute('select sum(a.range * b.range % 7) from t a, t b')",
+            "duckdb.connect().execute('select 1')",
+        ),
+    ),
+)
+def test_what_a_thread_was_using_works_after_a_rollback(session, setup, job, use):
+    work = f"def work():\n    while True: begun.set(); {job}\nthreading.Thread(target=work).start(); begun.wait()"
+    run_ok(session, f"{SETUP}{setup}\nbegun = threading.Event()\n{work}")
+    run_untroubled(session, "x = 1")
+    assert session.run("x = 2; os._exit(1)").state == "rolled_back"
+    assert printed(session, f"{use}; x") == "1"
 
 
 def test_a_waiting_thread_does_not_make_a_rollback_lose_generators(session):

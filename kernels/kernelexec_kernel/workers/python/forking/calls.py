@@ -7,6 +7,7 @@ lost their threads.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -17,34 +18,36 @@ from typing import Any
 
 from kernelexec_kernel import syscalls
 from kernelexec_kernel.workers.python.forking.libraries import loaded_libraries
-from kernelexec_kernel.workers.python.forking.threads import Rest, gil_kept, libc_holding_gil
+from kernelexec_kernel.workers.python.forking.threads import libc_holding_gil, standstill
 
 _PR_GET_TID_ADDRESS = 40
 _CLONE_PARENT, _CLONE_CHILD_CLEARTID, _CLONE_CHILD_SETTID = 0x8000, 0x200000, 0x1000000
 
 _has_lost_pools = False
+_has_lost_locks = False
 
 
-def has_lost_pools() -> bool:
-    """Whether this is a copy of which no library heard. It is fit only for saving its variables."""
-    return _has_lost_pools
+def is_unfit() -> bool:
+    """Whether this is a copy whose libraries may wait for threads that it lacks. It can only save its variables."""
+    return _has_lost_pools or _has_lost_locks
 
 
 def fork() -> int:
     """Python's own hooks run only where there are Python threads to clear up after."""
-    global _has_lost_pools
+    global _has_lost_pools, _has_lost_locks
     if len(sys._current_frames()) == 1:
         return _fork_natively(bare=_has_lost_pools)
-    blas = loaded_libraries("openblas")
-    with gil_kept():
-        rest, pid = Rest(), None
+    blas, pid = loaded_libraries("openblas"), None
+    with standstill() as still:
         ctypes.pythonapi.PyOS_BeforeFork()
         try:
-            bare = any(map(_has_pool, blas)) and not rest.lasts()
+            bare = any(map(_has_pool, blas)) and not still.is_complete()
             pid = _fork_natively(bare=bare)
         finally:
             (ctypes.pythonapi.PyOS_AfterFork_Child if pid == 0 else ctypes.pythonapi.PyOS_AfterFork_Parent)()
-    _has_lost_pools = bare and pid == 0
+    if pid == 0:
+        _has_lost_pools, _has_lost_locks = bare, still.has_interrupted_work()
+        _free_numpy_lock()
     return pid
 
 
@@ -61,6 +64,12 @@ def _fork_natively(*, bare: bool) -> int:
     if not arguments:
         raise OSError(errno.EBUSY, "another thread may be using BLAS, which a fork would hang")
     return _checked(libc_holding_gil.syscall(*arguments))
+
+
+def _free_numpy_lock() -> None:
+    """As Python does for its own modules. Every save reads NumPy's random state, which takes this lock."""
+    with contextlib.suppress(KeyError, AttributeError):
+        sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
 
 
 def _has_pool(openblas: Any) -> bool:

@@ -10,64 +10,94 @@ import threading
 import time
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple
+
+from kernelexec_kernel import syscalls
 
 libc_holding_gil = ctypes.PyDLL(None, use_errno=True)
 
+_FUTEX = syscalls.number("futex") if syscalls.MACHINE in syscalls.MACHINES else None
 _HOLD_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.02
-# A thread whose innermost frame is one of these is in a wait, or on its way in or out.
-_WAITS = {
-    "threading": ("wait", "join", "_wait_for_tstate_lock"),
-    "selectors": ("select",),
-    "socket": ("accept", "readinto"),
-    "concurrent.futures.thread": ("_worker",),
-    "multiprocessing.connection": ("_recv",),
-}
+# A thread whose innermost frame is in one of these is between jobs, except in the functions that call a job.
+_PLUMBING = {"threading", "concurrent", "multiprocessing", "queue", "selectors", "socket", "asyncio"}
+_JOB_CALLERS = {"run", "_run", "worker", "mapstar", "starmapstar"}
+
+
+class _Thread(NamedTuple):
+    clock: int
+    cpu_seconds: float
+    is_asleep: bool
+    is_waiting: bool
+    """For something other than the GIL, which it could want in the middle of anything."""
+
+
+class Standstill:
+    """The other Python threads, as they are now."""
+
+    def __init__(self) -> None:
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        native_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+        self._threads = [_describe(native_ids.get(ident), frame) for ident, frame in frames.items()]
+
+    def is_complete(self) -> bool:
+        """Whether each is asleep, and has not run since that was seen."""
+        try:
+            return all(each.is_asleep and time.clock_gettime(each.clock) == each.cpu_seconds for each in self._threads)
+        except OSError:  # One has ended.
+            return False
+
+    def has_interrupted_work(self) -> bool:
+        return not all(each.is_waiting for each in self._threads)
 
 
 @contextlib.contextmanager
-def gil_kept() -> Iterator[None]:
-    """No other thread asks for the GIL for a while, so none can begin a native call."""
+def standstill() -> Iterator[Standstill]:
+    """Keeps the GIL, so that no thread can begin a native call, and waits briefly for those under way to end."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_HOLD_SECONDS)
     try:
         time.sleep(min(interval, _HOLD_SECONDS))  # Lets the requests that were made under the old interval run out.
-        yield
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (still := Standstill()).is_complete() and time.monotonic() < deadline:
+            libc_holding_gil.usleep(500)
+        yield still
     finally:
         sys.setswitchinterval(interval)
 
 
-class Rest:
-    """Waits briefly, inside `gil_kept`, for the native calls under way to end."""
-
-    def __init__(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self._look() and time.monotonic() < deadline:
-            libc_holding_gil.usleep(500)
-
-    def lasts(self) -> bool:
-        """Whether every thread came to rest, and none has run since."""
-        try:
-            return self._began and all(time.clock_gettime_ns(clock) == used for clock, used in self._used.items())
-        except OSError:  # One has ended.
-            return False
-
-    def _look(self) -> bool:
-        others = sys._current_frames()
-        del others[threading.get_ident()]
-        frames = {time.pthread_getcpuclockid(ident): frame for ident, frame in others.items()}
-        self._used = {clock: time.clock_gettime_ns(clock) for clock in frames}
-        self._began = all(_is_asleep(clock, frame) for clock, frame in frames.items())
-        return self.lasts()
+def threads_are_at_work() -> bool:
+    if len(sys._current_frames()) == 1:
+        return False
+    with standstill() as still:
+        return still.has_interrupted_work()
 
 
-def _is_asleep(clock: int, frame: FrameType) -> bool:
-    """A clock that stands still proves nothing: the thread may be waiting for a processor."""
-    thread_id = ~(clock >> 3)  # That is how Linux numbers a thread's clock.
-    stat = libc_holding_gil.open(f"/proc/self/task/{thread_id}/stat".encode(), os.O_RDONLY)
-    if stat == -1:  # Landlock hides it.
-        return frame.f_code.co_name in _WAITS.get(frame.f_globals.get("__name__", ""), ())
+def _describe(native_id: int | None, frame: FrameType) -> _Thread:
+    """Asks Linux, since a clock that stands still is no proof: its thread may be waiting for a processor."""
+    unknown = _Thread(0, 0, is_asleep=False, is_waiting=False)
+    if native_id is None:  # It was started without `threading`.
+        return unknown
+    clock = ~native_id << 3 | 6  # What pthread_getcpuclockid(3) gives, which would crash if the thread had gone.
+    try:
+        used = time.clock_gettime(clock)
+    except OSError:
+        return unknown
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if package in _PLUMBING and frame.f_code.co_name not in _JOB_CALLERS:
+        return _Thread(clock, used, is_asleep=True, is_waiting=True)
+    is_asleep = _read(native_id, "stat").rpartition(b") ")[2].startswith(b"S")
+    call = _read(native_id, "syscall").partition(b" ")[0]
+    return _Thread(clock, used, is_asleep, is_waiting=is_asleep and call.isdigit() and int(call) != _FUTEX)
+
+
+def _read(native_id: int, name: str) -> bytes:
+    """The start of a thread's file in /proc, or nothing under Landlock. Python's `open` would let go of the GIL."""
+    file = libc_holding_gil.open(f"/proc/self/task/{native_id}/{name}".encode(), os.O_RDONLY)
+    if file == -1:
+        return b""
     content = ctypes.create_string_buffer(64)
-    libc_holding_gil.read(stat, content, ctypes.c_size_t(len(content)))
-    libc_holding_gil.close(stat)
-    return content.raw.rpartition(b") ")[2].startswith(b"S")
+    libc_holding_gil.read(file, content, ctypes.c_size_t(len(content)))
+    libc_holding_gil.close(file)
+    return content.raw

@@ -164,7 +164,7 @@ class _Snapshot:
             gc.enable()
         listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
         notices = [f"These did not survive: {listed[:5000]}."] if lost else []
-        return {"notices": notices, "unfit": self._unfit or forking.has_lost_pools()}
+        return {"notices": notices, "unfit": self._unfit or forking.is_unfit()}
 
     def _lost_threads(self, named: dict[str, Any]) -> list[str]:
         names = {id(value): f"`{name}`" for name, value in named.items()}

@@ -42,6 +42,9 @@ class DuckDatabases:
         duckdb: Any = sys.modules.get("duckdb")
         if not hasattr(duckdb, "DuckDBPyConnection"):
             return
+        if forking.threads_are_at_work():  # One may be in a query, and a pause would wait for its end.
+            self.are_paused = False
+            return
         for connection in [*_duckdb_connections, duckdb]:
             with contextlib.suppress(Exception):  # It is closed.
                 self._pause(connection.cursor())  # A cursor of our own leaves the user's pending rows alone.

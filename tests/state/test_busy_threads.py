@@ -75,6 +75,15 @@ def test_what_a_thread_was_using_works_after_a_rollback(session, setup, job, use
     assert printed(session, f"{use}; x") == "1"
 
 
+def test_a_thread_may_ask_for_the_gil_in_the_middle_of_the_fork(session):
+    # On a busy machine a fork outlasts the time for which the worker keeps the GIL.
+    hurry = "from kernelexec_kernel.workers.python.forking import threads; threads._HOLD_SECONDS = 0.0002"
+    spin = "def spin():\n    while not stop.is_set(): pass\nthreading.Thread(target=spin).start()"
+    run_ok(session, f"{SETUP}{hurry}\n{spin}")
+    for _ in range(20):
+        run_untroubled(session, "pass")
+
+
 def test_a_waiting_thread_does_not_make_a_rollback_lose_generators(session):
     run_ok(session, f"{SETUP}threading.Thread(target=stop.wait).start(); numbers = (n for n in range(9))")
     run_ok(session, "small @ small; next(numbers)")

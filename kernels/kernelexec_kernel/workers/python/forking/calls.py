@@ -11,9 +11,12 @@ import contextlib
 import ctypes
 import errno
 import functools
+import itertools
+import operator
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel import syscalls
@@ -36,15 +39,11 @@ def fork() -> int:
     """Python's own hooks run only where there are Python threads to clear up after."""
     global _has_lost_pools, _has_lost_locks
     if len(sys._current_frames()) == 1:
-        return _fork_natively(bare=_has_lost_pools)
-    blas, pid = loaded_libraries("openblas"), None
+        return _checked(_native_call(bare=_has_lost_pools)())
+    blas = loaded_libraries("openblas")
     with standstill() as still:
-        ctypes.pythonapi.PyOS_BeforeFork()
-        try:
-            bare = any(map(_has_pool, blas)) and not still.is_complete()
-            pid = _fork_natively(bare=bare)
-        finally:
-            (ctypes.pythonapi.PyOS_AfterFork_Child if pid == 0 else ctypes.pythonapi.PyOS_AfterFork_Parent)()
+        bare = any(map(_has_pool, blas)) and not still.is_complete()
+        pid = _checked(_between_hooks(_native_call(bare=bare)))
     if pid == 0:
         _has_lost_pools, _has_lost_locks = bare, still.has_interrupted_work()
         _free_numpy_lock()
@@ -57,13 +56,26 @@ def clone_as_sibling() -> int | None:
     return _checked(libc_holding_gil.syscall(*arguments)) if arguments else None
 
 
-def _fork_natively(*, bare: bool) -> int:
+def _native_call(*, bare: bool) -> Callable[[], int]:
     if not bare:
-        return _checked(libc_holding_gil.fork())
+        return libc_holding_gil.fork
     arguments = _clone_arguments(0)
     if not arguments:
         raise OSError(errno.EBUSY, "another thread may be using BLAS, which a fork would hang")
-    return _checked(libc_holding_gil.syscall(*arguments))
+    return functools.partial(libc_holding_gil.syscall, *arguments)
+
+
+def _between_hooks(native_call: Callable[[], int]) -> int:
+    """What `os.fork` does around its own call.
+
+    The steps are chained in C. Any bytecode among them could hand the GIL to a thread that the copy does not have.
+    """
+    python, run = ctypes.pythonapi, operator.methodcaller("__call__")
+    steps = map(run, [python.PyOS_BeforeFork, native_call])
+    pid, same_pid = itertools.tee(itertools.islice(steps, 1, None))
+    afterwards = map({0: python.PyOS_AfterFork_Child}.get, same_pid, [python.PyOS_AfterFork_Parent])
+    next(map(run, afterwards))
+    return int(next(pid))
 
 
 def _free_numpy_lock() -> None:

@@ -84,6 +84,16 @@ def test_a_thread_may_ask_for_the_gil_in_the_middle_of_the_fork(session):
         run_untroubled(session, "pass")
 
 
+def test_a_thread_may_enter_blas_while_the_fork_hooks_run(session):
+    waiter = "def wait():\n    while go.wait(): go.clear(); large @ large; done.add(1); finished.release()"
+    hook = "os.register_at_fork(before=lambda: armed and (armed.pop(), go.set(), time.sleep(0.02)))"
+    prepare = "go, finished, armed = threading.Event(), threading.Semaphore(0), []"
+    run_ok(session, f"{SETUP}{prepare}\n{waiter}\nthreading.Thread(target=wait).start(); {hook}")
+    for _ in range(3):
+        run_untroubled(session, "armed.append(1)")
+        assert run_untroubled(session, "finished.acquire(); done") == "{1}"
+
+
 def test_a_waiting_thread_does_not_make_a_rollback_lose_generators(session):
     run_ok(session, f"{SETUP}threading.Thread(target=stop.wait).start(); numbers = (n for n in range(9))")
     run_ok(session, "small @ small; next(numbers)")

@@ -16,8 +16,7 @@ import operator
 import os
 import signal
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from kernelexec_kernel import syscalls
 from kernelexec_kernel.workers.python.forking.libraries import loaded_libraries
@@ -25,6 +24,7 @@ from kernelexec_kernel.workers.python.forking.threads import libc_holding_gil, s
 
 _PR_GET_TID_ADDRESS = 40
 _CLONE_PARENT, _CLONE_CHILD_CLEARTID, _CLONE_CHILD_SETTID = 0x8000, 0x200000, 0x1000000
+_MOST_ATTEMPTS = 3
 
 _has_lost_pools = False
 _has_lost_locks = False
@@ -40,10 +40,13 @@ def fork() -> int:
     global _has_lost_pools, _has_lost_locks
     if len(sys._current_frames()) == 1:
         return _checked(_native_call(bare=_has_lost_pools)())
-    blas = loaded_libraries("openblas")
-    with standstill() as still:
-        bare = any(map(_has_pool, blas)) and not still.is_complete()
-        pid = _checked(_between_hooks(_native_call(bare=bare)))
+    has_blas, attempts, pid = bool(loaded_libraries("openblas")), 0, None
+    while pid is None:
+        attempts += 1
+        with standstill() as still:
+            bare = has_blas and (attempts > _MOST_ATTEMPTS or not still.is_complete())
+            condition = still.whether_it_lasts() if has_blas and not bare else [True]
+            pid = _between_hooks(_native_call(bare=bare), condition)
     if pid == 0:
         _has_lost_pools, _has_lost_locks = bare, still.has_interrupted_work()
         _free_numpy_lock()
@@ -65,31 +68,28 @@ def _native_call(*, bare: bool) -> Callable[[], int]:
     return functools.partial(libc_holding_gil.syscall, *arguments)
 
 
-def _between_hooks(native_call: Callable[[], int]) -> int:
-    """What `os.fork` does around its own call.
+def _between_hooks(native_call: Callable[[], int], condition: Iterable[bool]) -> int | None:
+    """What `os.fork` does around its own call. None if the condition, asked at the last moment, does not hold.
 
-    The steps are chained in C. Any bytecode among them could hand the GIL to a thread that the copy does not have.
+    The steps are chained in C. Any bytecode among them could hand the GIL to another thread, which in the original
+    might then enter BLAS, and in the copy does not exist.
     """
     python, run = ctypes.pythonapi, operator.methodcaller("__call__")
-    steps = map(run, [python.PyOS_BeforeFork, native_call])
-    pid, same_pid = itertools.tee(itertools.islice(steps, 1, None))
+    calls = itertools.chain([python.PyOS_BeforeFork], itertools.compress([native_call], condition))
+    pid, same_pid = itertools.tee(itertools.islice(map(run, calls), 1, None))
     afterwards = map({0: python.PyOS_AfterFork_Child}.get, same_pid, [python.PyOS_AfterFork_Parent])
-    next(map(run, afterwards))
-    return int(next(pid))
+    try:
+        next(map(run, afterwards))
+    except (StopIteration, OSError):
+        python.PyOS_AfterFork_Parent()
+        return None
+    return _checked(next(pid))
 
 
 def _free_numpy_lock() -> None:
     """As Python does for its own modules. Every save reads NumPy's random state, which takes this lock."""
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
-
-
-def _has_pool(openblas: Any) -> bool:
-    """Each fork stops it, and the next large job starts it again."""
-    try:
-        return bool(ctypes.c_int.in_dll(openblas, "blas_server_avail").value)
-    except ValueError:
-        return True
 
 
 def _checked(pid: int) -> int:

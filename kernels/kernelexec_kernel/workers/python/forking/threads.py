@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import operator
 import os
 import sys
 import threading
@@ -25,8 +26,6 @@ _JOB_CALLERS = {"run", "_run", "worker", "mapstar", "starmapstar"}
 
 
 class _Thread(NamedTuple):
-    clock: int
-    cpu_seconds: float
     is_asleep: bool
     is_waiting: bool
     """For something other than the GIL, which it could want in the middle of anything."""
@@ -36,17 +35,26 @@ class Standstill:
     """The other Python threads, as they are now."""
 
     def __init__(self) -> None:
+        own = threading.get_ident()
+        native_ids = {thread.ident: thread.native_id for thread in threading.enumerate() if thread.ident != own}
+        # The clocks come first, so that whatever a thread does from here on shows.
+        used = {clock: _cpu_seconds(clock) for clock in map(_clock, filter(None, native_ids.values()))}
+        self._used = {clock: seconds for clock, seconds in used.items() if seconds is not None}
         frames = sys._current_frames()
-        del frames[threading.get_ident()]
-        native_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+        del frames[own]
         self._threads = [_describe(native_ids.get(ident), frame) for ident, frame in frames.items()]
 
     def is_complete(self) -> bool:
-        """Whether each is asleep, and has not run since that was seen."""
+        """Whether each is asleep, and has not run since."""
         try:
-            return all(each.is_asleep and time.clock_gettime(each.clock) == each.cpu_seconds for each in self._threads)
-        except OSError:  # One has ended.
+            return all(each.is_asleep for each in self._threads) and next(self.whether_it_lasts())
+        except OSError:
             return False
+
+    def whether_it_lasts(self) -> Iterator[bool]:
+        """One answer, found when it is asked for and without bytecode. Raises OSError if a thread has ended."""
+        readings = map(list, [map(time.clock_gettime, self._used)])
+        return map(operator.eq, readings, [list(self._used.values())])
 
     def has_interrupted_work(self) -> bool:
         return not all(each.is_waiting for each in self._threads)
@@ -74,22 +82,28 @@ def threads_are_at_work() -> bool:
         return still.has_interrupted_work()
 
 
+def _clock(native_id: int) -> int:
+    """What pthread_getcpuclockid(3) gives, which would crash if the thread had gone."""
+    return ~native_id << 3 | 6
+
+
+def _cpu_seconds(clock: int) -> float | None:
+    try:
+        return time.clock_gettime(clock)
+    except OSError:
+        return None
+
+
 def _describe(native_id: int | None, frame: FrameType) -> _Thread:
     """Asks Linux, since a clock that stands still is no proof: its thread may be waiting for a processor."""
-    unknown = _Thread(0, 0, is_asleep=False, is_waiting=False)
     if native_id is None:  # It was started without `threading`.
-        return unknown
-    clock = ~native_id << 3 | 6  # What pthread_getcpuclockid(3) gives, which would crash if the thread had gone.
-    try:
-        used = time.clock_gettime(clock)
-    except OSError:
-        return unknown
+        return _Thread(is_asleep=False, is_waiting=False)
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     if package in _PLUMBING and frame.f_code.co_name not in _JOB_CALLERS:
-        return _Thread(clock, used, is_asleep=True, is_waiting=True)
+        return _Thread(is_asleep=True, is_waiting=True)
     is_asleep = _read(native_id, "stat").rpartition(b") ")[2].startswith(b"S")
     call = _read(native_id, "syscall").partition(b" ")[0]
-    return _Thread(clock, used, is_asleep, is_waiting=is_asleep and call.isdigit() and int(call) != _FUTEX)
+    return _Thread(is_asleep, is_waiting=is_asleep and call.isdigit() and int(call) != _FUTEX)
 
 
 def _read(native_id: int, name: str) -> bytes:

@@ -82,7 +82,9 @@ class Caller:
             on_begun=lambda: self._cut_short(call),
         )
         result = ExecutionResult.from_dict(answer["value"]) if "value" in answer else None
-        timing = outcomes.Timing(timeout, answer.get("seconds", 0), answer.get("since_first_output"))
+        # A freeze can miss the cell and land on its rollback, which has the limit of a start.
+        since_first_output = None if call.atomic and call.stop == "freeze" else answer.get("since_first_output")
+        timing = outcomes.Timing(timeout, answer.get("seconds", 0), since_first_output)
         outcomes.check_deadline(result, timing, self._stage.slack)
         if result is None:
             self.model.lose_sight_of(call)

@@ -12,6 +12,7 @@ from kernelexec_kernel.wire import Message
 
 # A cell's timeout may be far shorter than a large value needs.
 LEAST_TRANSFER_SECONDS = 120
+REPLACE_SECONDS = 10
 _MOST_FATAL_VARIABLES = 10
 _MOST_NAMED = 10
 
@@ -54,7 +55,7 @@ class Worker:
 
         If the snapshot has gone, returns False and changes nothing.
         """
-        answer = await self.request({"type": "replace", "snapshot": snapshot})
+        answer = await self.request({"type": "replace", "snapshot": snapshot}, REPLACE_SECONDS)
         if answer.reply.missing or fault(answer):
             return False
         self.kernel.workers.discard(self.name)

@@ -135,7 +135,9 @@ class Runtime:
             if not exact:
                 self.on_change(language)
             return True
-        if worker.is_running:
+        if not worker.kernel.is_alive:
+            await self.lose_kernel(f"{cause} The kernel then {worker.kernel.failure}.")
+        elif worker.is_running:
             self._report.add(f"{cause} There was no snapshot to roll back to, so its effects stand.")
         else:
             await self.lose(language, cause)

@@ -1,7 +1,12 @@
 """After a disaster the session is as it was before the cell, and what could not be is named."""
 
+import os
+import signal
+
 import pytest
 
+from kernelexec import UnsafeLocalCodeExecutor
+from kernelexec.client import worker
 from tests.support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -169,3 +174,19 @@ def test_what_can_be_mended_works_and_raises_no_alarm(session, making, use):
         run_ok(session, use)
         assert "survive" not in crash(session)
     assert "Traceback" not in run_ok(session, use).errors
+
+
+def test_a_kernel_that_stops_answering_during_a_rollback_is_given_up(monkeypatch):
+    with UnsafeLocalCodeExecutor() as executor, executor.session("stopped") as session:
+        run_ok(session, "y=1", language="bash")
+        front, replace = int(printed(session, "import os; os.getppid()")), worker.Worker.replace
+
+        def stop_then_replace(self, snapshot):
+            os.kill(front, signal.SIGSTOP)
+            return replace(self, snapshot)
+
+        monkeypatch.setattr(worker, "REPLACE_SECONDS", 0.1)
+        monkeypatch.setattr(worker.Worker, "replace", stop_then_replace)
+        result = session.run("1 / 0", atomic=True)
+    assert result.state == "lost"
+    assert "stopped answering. The session now has a fresh bash kernel" in " ".join(result.notices)

@@ -242,3 +242,21 @@ def test_a_node_that_cells_could_have_written_is_not_run(tmp_path):
     assert javascript.runtime_paths(machine) == []
     with pytest.raises(UnsupportedLanguageError, match="no `node` on PATH"):
         javascript.find_javascript(machine)
+
+
+def test_a_file_that_was_stopped_while_loading_is_loaded_again(js, shared):
+    shared.write_file("stopped.cjs", "while (!globalThis.ready);\nexports.value = 7")
+    assert js("require('./stopped.cjs')", timeout=1).status == "timeout"
+    assert js("globalThis.ready = true; require('./stopped.cjs').value").output.strip() == "7"
+
+
+def test_a_part_of_node_that_was_stopped_while_loading_is_loaded_again(session):
+    if "typescript" not in Languages(machine_with(os.environ["PATH"])).names():
+        pytest.skip("needs Node 22.13 or later")
+    # The type stripper makes its WebAssembly module as it loads, on the first TypeScript cell.
+    trap = "const { Module } = WebAssembly; WebAssembly.Module = function () { for (;;); }"
+    assert session.run(trap, language="javascript").status == "ok"
+    assert session.run("1 as number", language="typescript", timeout=1).status == "timeout"
+    assert session.run("WebAssembly.Module = Module", language="javascript").status == "ok"
+    result = session.run("1 as number", language="typescript")
+    assert result.output.strip() == "1", result.errors

@@ -1,6 +1,7 @@
 // All that the worker takes from Node's internals, which `--expose-internals` opens.
 'use strict';
 const process = require('node:process');
+const { Object } = globalThis;
 
 /** Runs `action` without the warnings that Node gives about internal and experimental features. */
 function quietly(action) {
@@ -15,6 +16,7 @@ function quietly(action) {
 
 const { internalBinding } = quietly(() => require('internal/test/binding'));
 const asyncWrap = internalBinding('async_wrap');
+const builtinModules = require('internal/modules/helpers').loadBuiltinModule?.('fs', 'fs')?.constructor.map;
 
 module.exports = {
   quietly,
@@ -27,4 +29,13 @@ module.exports = {
     asyncWrap.async_hook_fields[asyncWrap.constants.kTotals] = 0;
   },
   clearAsyncStack: () => asyncWrap.clearAsyncIdStack(),
+  /** Termination skips the loaders' `finally`, and they would hand out the half-made exports for ever. */
+  forgetUnfinishedModules() {
+    for (const builtin of builtinModules?.values() ?? []) {
+      if (builtin.loading) Object.assign(builtin, { loading: false, exports: {} });
+    }
+    for (const [path, file] of Object.entries(require.cache)) {
+      if (file?.loaded === false) delete require.cache[path];
+    }
+  },
 };

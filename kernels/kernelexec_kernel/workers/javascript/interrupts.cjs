@@ -23,7 +23,10 @@ class Interrupts {
       if (request === 0) return onReady();
       const stack = this.#terminatedAt;
       this.#terminatedAt = null;
-      if (stack) internals.clearAsyncStack();
+      if (stack) {
+        internals.clearAsyncStack();
+        internals.forgetUnfinishedModules();
+      }
       if (request === Atomics.load(this.#running, 0)) onInterrupt(stack ?? '');
     });
   }

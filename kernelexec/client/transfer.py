@@ -13,6 +13,8 @@ from kernelexec_kernel import values
 
 MAX_JSON_BYTES = 64 * 2**20
 _PROGRESS = ".at"
+# A worker that is killed while it saves leaves these beside the file. The logs are DuckDB's.
+_COMPANIONS = (_PROGRESS, ".wal", ".wal.checkpoint", ".wal.recovery")
 
 
 class Parcel:
@@ -54,9 +56,9 @@ class Parcel:
             raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
 
     def discard(self) -> None:
-        for name in (self._name, self._name + _PROGRESS):
+        for suffix in ("", *_COMPANIONS):
             with contextlib.suppress(WorkspaceError):
-                self._folder.remove(name)
+                self._folder.remove(self._name + suffix)
 
 
 def _load_json(file: BinaryIO) -> object:

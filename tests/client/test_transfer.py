@@ -1,0 +1,26 @@
+"""Files that carry values do not outlast their request."""
+
+import asyncio
+import subprocess
+import sys
+from types import SimpleNamespace
+
+from kernelexec import background
+from kernelexec.client import transfer
+from kernelexec.workspace import Folder
+
+KILLED_WHILE_SAVING = """
+import duckdb, os, sys
+duckdb.execute(f"ATTACH '{sys.argv[1]}' AS saved; CREATE TABLE saved.t AS SELECT 1")
+os._exit(0)
+"""
+
+
+def test_the_log_of_a_database_that_was_being_saved_goes_too(tmp_path):
+    async def save():
+        async with transfer.parcel(SimpleNamespace(exchange=Folder(tmp_path), exchange_inside=tmp_path)) as parcel:
+            subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, parcel.path_inside], check=True)
+            assert len(list(tmp_path.iterdir())) == 2
+
+    asyncio.run_coroutine_threadsafe(save(), background.get_loop()).result()
+    assert not list(tmp_path.iterdir())

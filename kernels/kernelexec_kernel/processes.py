@@ -59,16 +59,13 @@ def unwatch_children() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
-def fork() -> int:
+def spawn(main: Callable[[], object]) -> int:
+    """Runs `main` in a forked child that never returns into its parent's code."""
     with warnings.catch_warnings():
         # The only other threads are native pools, whose libraries handle a fork themselves.
         warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
-
-
-def spawn(main: Callable[[], object]) -> int:
-    """Runs `main` in a forked child that never returns into its parent's code."""
-    return fork() or run_and_exit(main)
+        pid = os.fork()
+    return pid or run_and_exit(main)
 
 
 def run_and_exit(main: Callable[[], object]) -> NoReturn:

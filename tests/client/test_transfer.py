@@ -1,6 +1,5 @@
 """Files that carry values do not outlast their request."""
 
-import asyncio
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -22,5 +21,5 @@ def test_the_log_of_a_database_that_was_being_saved_goes_too(tmp_path):
             subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, parcel.path_inside], check=True)
             assert len(list(tmp_path.iterdir())) == 2
 
-    asyncio.run_coroutine_threadsafe(save(), background.get_loop()).result()
+    background.submit(save()).result()
     assert not list(tmp_path.iterdir())

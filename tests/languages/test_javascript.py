@@ -23,6 +23,12 @@ def shared(executor):
 
 
 @pytest.fixture
+def typescript():
+    if "typescript" not in Languages(machine_with(os.environ["PATH"])).names():
+        pytest.skip("needs Node 22.13 or later")
+
+
+@pytest.fixture
 def js(shared):
     def run(code, language="javascript", **options):
         result = shared.run(code, language=language, **options)
@@ -186,9 +192,8 @@ def test_variables_cross_as_json(js, shared):
             shared.set_variable("crossing", value, language="js")
 
 
+@pytest.mark.usefixtures("typescript")
 def test_typescript_shares_the_state(js):
-    if "typescript" not in Languages(machine_with(os.environ["PATH"])).names():
-        pytest.skip("needs Node 22.13 or later")
     result = js("interface P { x: number }\nconst typed: P = await { x: 41 }\ntyped.x as number", "ts")
     assert (result.output.strip(), result.errors) == ("41", "")
     assert js("import {sep, ParsedPath} from 'path'; sep as ParsedPath", "ts").output.strip() == "'/'"
@@ -250,9 +255,8 @@ def test_a_file_that_was_stopped_while_loading_is_loaded_again(js, shared):
     assert js("globalThis.ready = true; require('./stopped.cjs').value").output.strip() == "7"
 
 
+@pytest.mark.usefixtures("typescript")
 def test_a_part_of_node_that_was_stopped_while_loading_is_loaded_again(session):
-    if "typescript" not in Languages(machine_with(os.environ["PATH"])).names():
-        pytest.skip("needs Node 22.13 or later")
     # The type stripper makes its WebAssembly module as it loads, on the first TypeScript cell.
     trap = "const { Module } = WebAssembly; WebAssembly.Module = function () { for (;;); }"
     assert session.run(trap, language="javascript").status == "ok"

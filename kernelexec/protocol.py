@@ -48,6 +48,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import ClearEvent, DisplayEvent, FileInfo, ResultEvent, SessionInfo, TextEvent, VariableInfo
 from kernelexec.models.base import Model
+from kernelexec.models.environment import ExecutionEnvironment
 
 NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
@@ -197,6 +198,7 @@ class ServerInfo(Model):
     """Whether code can reach the network."""
     durable: bool
     """Whether the server has a state directory, without which a session cannot hibernate."""
+    environment: ExecutionEnvironment = ExecutionEnvironment()
 
 
 class Fault(Model):

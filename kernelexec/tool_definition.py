@@ -15,6 +15,10 @@ class _Settings(Arguments):
     timeout: Seconds | None
     max_memory: Megabytes | None
     network: bool | None
+    libraries: list[str]
+    programs: list[str]
+    workspace_path: str | None
+    mounts: list[tuple[str, bool]]
     instructions: str
 
 
@@ -22,7 +26,9 @@ class ToolDefinition:
     """Describes code execution to a model. A call's arguments suit `Session.run(**arguments)`.
 
     `timeout` (seconds), `max_memory` (MB) and `network` are told to the model; it is the executor that enforces them.
-    `instructions` ends the description.
+    So are the `libraries` and `programs` that are installed, the `workspace_path` at which code finds its working
+    directory, and `mounts`: pairs of a path and whether it is writable. `instructions` ends the description.
+    An executor's `tool_definition()` fills in all that it knows.
     """
 
     def __init__(
@@ -33,15 +39,22 @@ class ToolDefinition:
         timeout: float | None = None,
         max_memory: float | None = None,
         network: bool | None = None,
+        libraries: Iterable[str] = (),
+        programs: Iterable[str] = (),
+        workspace_path: str | None = None,
+        mounts: Iterable[tuple[str, bool]] = (),
         instructions: str = "",
     ) -> None:
-        names = [languages] if isinstance(languages, str) else languages
         settings = _Settings.check(
-            languages=list(names) if isinstance(names, Iterable) else names,
+            languages=_as_list(languages),
             name=name,
             timeout=timeout,
             max_memory=max_memory,
             network=network,
+            libraries=_as_list(libraries),
+            programs=_as_list(programs),
+            workspace_path=workspace_path,
+            mounts=_as_list(mounts),
             instructions=instructions,
         )
         self.name = name
@@ -87,14 +100,28 @@ class ToolDefinition:
         return {"name": self.name, "description": self.description, schema_key: self.parameters}
 
 
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return [value]
+    return list(value) if isinstance(value, Iterable) else value
+
+
 def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
+    directory = f" ({settings.workspace_path})" if settings.workspace_path else ""
     sentences = [
         f"Runs code in a persistent session, like a notebook cell. Languages: {', '.join(languages)}.",
         "Variables, imports and files persist between calls, so build on earlier ones.",
         "You get back what the code prints, the value of its last expression, and any error. Long output is cut.",
         "Charts and displayed pictures are captured as images, with no need to save them.",
-        "Files written in the working directory are reported by name and size.",
+        f"The user's uploads are in the working directory{directory}. Save files for the user there, by relative path.",
     ]
+    if settings.mounts:
+        mounts = (f"{path} ({'writable' if writable else 'read-only'})" for path, writable in settings.mounts)
+        sentences.append(f"More of the user's files are at {', '.join(mounts)}.")
+    if settings.libraries and "python" in languages:
+        sentences.append(f"Python libraries include {', '.join(settings.libraries)}.")
+    if settings.programs:
+        sentences.append(f"Programs include {', '.join(settings.programs)}.")
     if settings.timeout is not None:
         sentences.append(f"A call is stopped after {settings.timeout:.10g} seconds.")
     if settings.max_memory is not None:

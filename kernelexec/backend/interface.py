@@ -11,6 +11,7 @@ from kernelexec.client.messages import Reply
 from kernelexec.errors import UnsupportedError
 from kernelexec.languages import Language
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.options import Arguments
 from kernelexec_kernel.wire import Message
 
@@ -122,6 +123,10 @@ class PoolBackend(ABC):
         if exists:
             await self.use(session_id, lambda session: session.offer(seeds), directory)
         return exists
+
+    def environment(self) -> ExecutionEnvironment:
+        """Says what cells will find, as far as that is known without starting a session. It may block."""
+        return ExecutionEnvironment()
 
     async def release(self, session_id: str) -> None:
         """Serves `Session.close`."""

@@ -68,7 +68,12 @@ def _add_sandbox_flags(parser: argparse.ArgumentParser) -> None:
     add("mounts", "show a file or folder, read-only unless :rw", metavar="PATH[:rw]", type=_mount, action="append")
     add("isolation", "how the code is confined (default: auto)", choices=("auto", "namespaces", "landlock"))
     add("allowed_modules", "let the code import only the modules so named", metavar="NAME", action="append")
-    add("packages", "install a package, such as tabulate or 'rich>=13', for this run", metavar="NAME", action="append")
+    add(
+        "packages",
+        "install a package, such as 'rich>=13' or a .whl file, for this run",
+        metavar="NAME",
+        action="append",
+    )
 
 
 def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExecutor:

@@ -75,7 +75,7 @@ def _catch_signals() -> "queue.SimpleQueue[int | BaseException]":
 def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Coroutine[Any, Any, None]:
     from kernelexec.servers import mcp
 
-    server = mcp.build_server(executor, _describe_folders(arguments))
+    server = mcp.build_server(executor, _describe_folder(arguments))
     if not arguments.http:
         return mcp.serve_stdio(server)
     listener = server_flags.listen(arguments)
@@ -104,11 +104,6 @@ def _warm_up(executor: BaseCodeExecutor) -> None:
         print(f"kernelexec: {error}", file=sys.stderr)
 
 
-def _describe_folders(arguments: argparse.Namespace) -> str:
-    sentences = [
-        f"The user's files are at {mount.path} ({'writable' if mount.writable else 'read-only'}); open them with code."
-        for mount in arguments.mounts or ()
-    ]
-    if arguments.working_directory:
-        sentences.append(f"The working directory is {arguments.working_directory.absolute()}, a folder of the user's.")
-    return " ".join(sentences)
+def _describe_folder(arguments: argparse.Namespace) -> str:
+    folder = arguments.working_directory
+    return f"The working directory is {folder.absolute()}, a folder of the user's." if folder else ""

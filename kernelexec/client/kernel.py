@@ -13,7 +13,7 @@ from kernelexec.background import offload
 from kernelexec.client import messages
 from kernelexec.client.link import Link
 from kernelexec.errors import KernelStartError
-from kernelexec.workspace import Folder, remove_tree
+from kernelexec.workspace import Folder, Strays, remove_tree
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message, ProtocolError
 
@@ -68,6 +68,7 @@ class Kernel:
         self.exchange = Folder(folder / "exchange")
         """Values cross in files here, so that large ones need not pass through the front."""
         self.exchange_inside = str(folder / "exchange")
+        self.strays = Strays(folder / "tmp")
         self.pid = 0
         self.failure: str | None = None
         self.workers: set[str] = set()

@@ -119,6 +119,19 @@ class Unsaved(_Message):
     reason: Sentence
 
 
+class VariableNote(_Message):
+    """What the model may be told of a changed variable: a table's shape and new columns, or else a short text."""
+
+    name: Sentence
+    text: Sentence = ""
+    shape: tuple[int, int] | None = None
+    columns: Annotated[list[tuple[Sentence, Sentence]], Field(max_length=100, fail_fast=True)] = Field(
+        default_factory=list
+    )
+    """The label and type of each column that the model has not been told of."""
+    unlisted: int = 0
+
+
 class Reply(_Message):
     type: Literal["reply"] = "reply"
     started: bool = False
@@ -134,6 +147,9 @@ class Reply(_Message):
     chart_files: Texts = Field(default_factory=list)
     variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
     changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
+    variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
+    tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+    """Each table that the cell turned into text, with its short form."""
     matches: Texts = Field(default_factory=list)
     start: int = 0
     text: str = ""

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from kernelexec.client import images
+from kernelexec.client import condensing, images
 from kernelexec.client.kernel import Answer, StopReason
 from kernelexec.client.transcript import Transcript
 from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image
@@ -16,6 +16,13 @@ _STOPS: dict[StopReason, tuple[Status, int, str]] = {
     "out_of_memory": ("out_of_memory", 137, "OutOfMemory"),
     "too_many_processes": ("error", 1, "TooManyProcesses"),
     "out_of_disk": ("error", 1, "OutOfDisk"),
+}
+_WHAT_TO_TRY: dict[StopReason | None, str] = {
+    "timeout": "Split the work over several calls, try it on a sample, or replace loops with vectorised code or SQL.",
+    "out_of_memory": (
+        "Read fewer columns (usecols=) or read in chunks (chunksize=), del what is no longer needed, "
+        "or query the file with SQL in DuckDB."
+    ),
 }
 _INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
 
@@ -32,8 +39,13 @@ def build_result(
     state: State,
     execution_count: int,
     session_id: str,
+    advice: Sequence[str] = (),
 ) -> ExecutionResult:
+    """`advice` follows the error, or if there is none joins the notices."""
     status, exit_code, error = _verdict(answer, timeout)
+    if error:
+        lines = (error.traceback, _WHAT_TO_TRY.get(answer.stop_reason), *advice)
+        error, advice = error.model_copy(update={"traceback": "\n".join(filter(None, lines))}), ()
     errors = BoundedText(max_output)
     errors.extend(*transcript.stderr.parts())
     if error:
@@ -43,8 +55,10 @@ def build_result(
         errors.add_lines(clean(error.traceback))
         error = ErrorInfo(name=name, value=value, traceback=traceback)
     output = transcript.output()
+    text, is_kept = output.render(), state != "rolled_back"
+    pictures = _with_image_files(transcript.images, files, answer.reply.chart_files)
     return ExecutionResult(
-        output=output.render(),
+        output=text,
         errors=errors.render(),
         stdout=transcript.stdout.render(),
         stderr=transcript.stderr.render(),
@@ -52,16 +66,19 @@ def build_result(
         exit_code=exit_code,
         state=state,
         error=error,
-        images=_with_image_files(transcript.images, files, answer.reply.chart_files),
+        images=pictures,
         displays=transcript.displays,
         files=files,
-        variables=[] if state == "rolled_back" else answer.reply.changed,
+        variables=answer.reply.changed if is_kept else [],
         background_output=background.render(),
         truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
-        notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices])),
+        notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices, *advice])),
         execution_time=answer.seconds,
         execution_count=execution_count,
         session_id=session_id,
+        condensed=condensing.condense(
+            answer.reply, text, transcript.displays, has_images=bool(pictures), is_kept=is_kept
+        ),
     )
 
 

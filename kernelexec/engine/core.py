@@ -46,14 +46,14 @@ class SessionCore(SessionBackend):
         """A session is durable if it has `in_turn`. Any other has an archive only as a fork, to start from."""
         self.session_id = session_id
         undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
-        self.files = SessionFiles(site, undo_bytes)
-        self.runtime = Runtime(kernels, self.files, SeedBook(), report, archive)
+        self.files = SessionFiles(site, kernels.provisioner.workspace_aliases(site.directory), undo_bytes)
+        self.journal = Journal(site.journal)
+        self.runtime = Runtime(kernels, self.files, SeedBook(), report, archive, self.journal)
         self._kernels = kernels
         self._report = report
         self._archive = archive
         self._cell: Cell | None = None
-        self.journal = Journal(site.journal)
-        self._cells = CellRunner(session_id, self.runtime, kernels.options, report, self.journal)
+        self._cells = CellRunner(session_id, self.runtime, kernels, report, self.journal)
         self._checkpoints = Checkpoints(self.runtime, archive, report, in_turn) if archive and in_turn else None
 
     @property
@@ -109,6 +109,7 @@ class SessionCore(SessionBackend):
             )
         require_sent(await self.runtime.ask(language.family, lambda worker: worker.set_variable(name, value)), name)
         self.runtime.note_assignment(language.family, name)
+        self.journal.add_inputs(variables={name: type(value).__name__})
         if language.family == PYTHON:
             self._cells.settle_later()
 
@@ -199,6 +200,7 @@ class SessionCore(SessionBackend):
                 await save_live(self.runtime, fork._archive, language)
             else:
                 fork._report.add(f"This session is a fork, which did not take along the state of {language}.")
+        self._cells.report_added_files()
         fork._report.inherit(self._report)
         await offload(self.journal.copy_to, fork.journal)
         fork.runtime.execution_count = self.runtime.execution_count
@@ -208,6 +210,7 @@ class SessionCore(SessionBackend):
     async def save(self) -> None:
         assert self._archive and self._checkpoints
         await self._checkpoints.save_now()
+        self._cells.report_added_files()
         async with self._archive.writing:
             await self._archive.finish(self.runtime.execution_count, self.runtime.changed_languages)
 

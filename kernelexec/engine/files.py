@@ -1,26 +1,28 @@
 """A session's workspace, used without blocking the engine's loop."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec.background import offload
 from kernelexec.errors import WorkspaceError
 from kernelexec.launchers.site import Site
-from kernelexec.workspace import Changes, FileHistory, Folder, Step, Tracker
+from kernelexec.workspace import Changes, FileHistory, Folder, Step, Tracker, names
 
 T = TypeVar("T")
 
 _FRESH_RECORD_SECONDS = 0.2
+_MOST_LISTED = 20
 _FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
 
 
 class SessionFiles:
-    def __init__(self, site: Site, undo_bytes: int | None) -> None:
+    def __init__(self, site: Site, aliases: Sequence[str], undo_bytes: int | None) -> None:
         """`undo_bytes` is the room for copies, or None where there are no snapshots."""
         self.site = site
-        self.folder = Folder(site.workspace)
+        self.folder = Folder(site.workspace, [str(site.workspace), str(site.workspace.resolve()), *aliases])
+        self._added: dict[str, None] = {}
         self._tracker = Tracker(self.folder)
         self._history: FileHistory | None = None
         self._recorded_at = 0.0
@@ -39,6 +41,7 @@ class SessionFiles:
                 self.folder.check_write(path, content)
             for path, content in files.items():
                 self.folder.write(path, content)
+                self._added[names.escape("/".join(names.split(path, self.folder.aliases)))] = None
             self._tracker.refresh()
 
         self.expect_changes()
@@ -52,7 +55,14 @@ class SessionFiles:
         # A second look at a large workspace, straight after the last cell's, would find nothing.
         if self._history and (self._history.is_small or time.monotonic() > self._recorded_at + _FRESH_RECORD_SECONDS):
             await self.release(await self.record())
-        await self._run(self._tracker.refresh, quick=self._tracker.is_small)
+        appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
+        if self.site.directory:  # Only there does the host add files by itself.
+            self._added.update(dict.fromkeys(sorted(appeared)))
+
+    def take_added(self) -> list[str]:
+        """Returns the files that the host has written since this was last called."""
+        added, self._added = self._added, {}
+        return list(added)
 
     async def changes(self) -> Changes:
         diff = await self._run(self._tracker.diff, quick=self._tracker.is_small)
@@ -84,6 +94,16 @@ class SessionFiles:
     async def _run(work: Callable[[], T], *, quick: bool) -> T:
         # Going to a thread would cost more than looking at a few files.
         return work() if quick else await offload(work)
+
+
+def announce(added: Sequence[str]) -> list[str]:
+    """Returns the notice that tells the model of files from the host, if there are any."""
+    return [f"New in the working directory: {list_paths(added)}."] if added else []
+
+
+def list_paths(paths: Sequence[str]) -> str:
+    listed = ", ".join(map(names.quote, paths[:_MOST_LISTED]))
+    return listed + f" and {len(paths) - _MOST_LISTED:,} more" * (len(paths) > _MOST_LISTED)
 
 
 def make_directory(path: Path) -> None:

@@ -1,9 +1,10 @@
 """The record of a session's cells, kept on disk beside its workspace, and the notebook that it makes."""
 
 import contextlib
+import html
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,11 @@ class Journal:
         else:
             await offload(self._append, record)
 
+    def add_inputs(self, *, variables: Mapping[str, str] | None = None, files: Sequence[str] = ()) -> None:
+        """Records what the host has put into the session: variables by name and type, and files by path."""
+        if variables or files:
+            self._append({"variables": variables or {}, "files": files})
+
     def mark_undone(self, cells: list[int]) -> None:
         self._append({"undone": cells})
 
@@ -58,13 +64,18 @@ class Journal:
 
         cells: list[Record] = []
         latest: dict[int, Record] = {}
+        inputs: dict[str, None] = {}
         for record in self._records():
             for number in latest.keys() & record.get("undone", ()):
                 latest[number]["marks"].append("undone")
+            if "variables" in record:
+                inputs.update({f"`{name}` ({kind})": None for name, kind in record["variables"].items()})
+                inputs.update({f"the file {path!r}": None for path in record["files"]})
             if "cell" in record:
+                record["inputs"], inputs = list(inputs), {}
                 cells.append(record)
                 latest[record["cell"]] = record
-        made = [_notebook_cell(index, record) for index, record in enumerate(cells, 1)]
+        made = [cell for index, record in enumerate(cells, 1) for cell in _notebook_cells(index, record)]
         if cells and self._path.stat().st_size >= MAX_JOURNAL_BYTES:
             note = f"Later cells are missing: the record stopped at {MAX_JOURNAL_BYTES >> 20} MB."
             made.append({"id": "end", "cell_type": "markdown", "metadata": {}, "source": note})
@@ -123,12 +134,16 @@ def _display(display: Display, number: int) -> Record:
     return output | {"output_type": "execute_result", "execution_count": number} if display.is_result else output
 
 
-def _notebook_cell(index: int, record: Record) -> Record:
+def _notebook_cells(index: int, record: Record) -> Iterator[Record]:
+    if record["inputs"]:
+        listed = html.escape(", ".join(record["inputs"]), quote=False)
+        note = f"The host application supplied these here, and no cell makes them: {listed}."
+        yield {"id": f"inputs-{index}", "cell_type": "markdown", "metadata": {"tags": ["host-inputs"]}, "source": note}
     marks, language = list(dict.fromkeys(record["marks"])), record["language"]
     notes = [_stream("stderr", _MARKS[mark] + "\n") for mark in marks if mark in _MARKS]
     # Running the notebook again should arrive where the session did.
     tags = marks + ["skip-execution"] * bool(notes or language != PYTHON)
-    return {
+    yield {
         "id": f"cell-{index}",
         "cell_type": "code",
         "execution_count": record["cell"],

@@ -22,6 +22,7 @@ from kernelexec.engine.supply import Supply
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.launchers import Launcher
 from kernelexec.models import SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.options import Options
 
 T = TypeVar("T")
@@ -81,6 +82,9 @@ class Pool(PoolBackend):
             if directory:
                 entry.session.require_directory(directory)
             return await operation(entry.session)
+
+    def environment(self) -> ExecutionEnvironment:
+        return self.supply.provisioner.environment
 
     def find(self, session_id: str) -> SessionCore | None:
         entry = self._entries.get(session_id)

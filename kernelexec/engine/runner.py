@@ -1,6 +1,7 @@
 """Runs a session's cells, each between two snapshots."""
 
 import asyncio
+import posixpath
 
 from kernelexec import background
 from kernelexec.backend.cell import Cell
@@ -8,25 +9,28 @@ from kernelexec.client import messages, outcome
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.transcript import Transcript
 from kernelexec.client.worker import Worker, fault
+from kernelexec.engine import advice
+from kernelexec.engine.files import announce, list_paths
 from kernelexec.engine.journal import Journal
 from kernelexec.engine.report import Report
-from kernelexec.engine.runtime import Runtime
+from kernelexec.engine.runtime import Kernels, Runtime
 from kernelexec.engine.tables import FrameLender
 from kernelexec.engine.tool_calls import ToolCalls
 from kernelexec.errors import KernelError, UnsupportedError
 from kernelexec.languages import PYTHON
 from kernelexec.models import ExecutionResult
-from kernelexec.options import Options
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
 
 
 class CellRunner:
-    def __init__(self, session_id: str, runtime: Runtime, options: Options, report: Report, journal: Journal) -> None:
+    def __init__(self, session_id: str, runtime: Runtime, kernels: Kernels, report: Report, journal: Journal) -> None:
         self._journal = journal
         self._session_id = session_id
         self._runtime = runtime
-        self._options = options
+        self._options = kernels.options
+        self._missing_folders = kernels.provisioner.missing_folders(runtime.files.site.directory)
+        self._usable_paths = [str(runtime.files.site.workspace), *kernels.provisioner.usable_paths()]
         self._report = report
         self._frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
@@ -49,6 +53,10 @@ class CellRunner:
             is_cell=True,
         )
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
+        if answer.reply.started:
+            self.report_added_files(unless_named_in=cell.code)
+            await self._report_strays(changes)
+        error = answer.reply.error.value if answer.reply.error else ""
         result = outcome.build_result(
             answer,
             transcript,
@@ -60,11 +68,18 @@ class CellRunner:
             state=report.state,
             execution_count=runtime.execution_count,
             session_id=self._session_id,
+            advice=list(advice.for_cell(cell, error, self._missing_folders, self._usable_paths)),
         )
         report.close(runtime.execution_count, was_read=not cell.abandoned)
         if answer.reply.started:
             await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result
+
+    def report_added_files(self, unless_named_in: str = "") -> None:
+        """Tells the model and the notebook of the files that the host has written since the last cell."""
+        if added := self._runtime.files.take_added():
+            self._journal.add_inputs(files=added)
+            self._report.add(*announce([path for path in added if path not in unless_named_in]))
 
     def interrupt(self) -> None:
         if self._running:
@@ -79,6 +94,17 @@ class CellRunner:
         settling, self._settling = self._settling, None
         if settling:
             await settling
+
+    async def _report_strays(self, changes: Changes) -> None:
+        strays = self._runtime.kernel.strays if self._runtime.kernel else None
+        if strays and not strays.is_untouched:
+            delivered = {posixpath.basename(file.path) for file in changes.files}
+            found = await background.offload(strays.find_new)
+            if paths := [path for path in found if posixpath.basename(path) not in delivered]:
+                self._report.add(
+                    f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
+                    "Move what is meant for them to the working directory."
+                )
 
     async def _settle(self, after_cell: bool) -> None:
         runtime = self._runtime

@@ -10,13 +10,14 @@ from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.worker import Worker, died_while_idle, fault
 from kernelexec.engine.archive import Archive
 from kernelexec.engine.files import SessionFiles
+from kernelexec.engine.journal import Journal
 from kernelexec.engine.report import THIS_CELL, Report
 from kernelexec.engine.timeline import Timeline
 from kernelexec.errors import KernelError, PackageError, VariableError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.base import Provisioner
 from kernelexec.options import Options
-from kernelexec.packages.installer import Installer, Wheelhouse
+from kernelexec.packages.installer import Installer
 
 Ask = Callable[[Worker], Awaitable[Answer]]
 
@@ -29,24 +30,31 @@ class Kernels(Protocol):
 
     options: Options
     provisioner: Provisioner
-    wheelhouse: Wheelhouse
     undo_depth: int
 
+    def new_installer(self) -> Installer: ...
     async def acquire(self, files: SessionFiles) -> Kernel: ...
     async def release(self, kernel: Kernel) -> None: ...
 
 
 class Runtime:
     def __init__(
-        self, kernels: Kernels, files: SessionFiles, seeds: SeedBook, report: Report, archive: Archive | None
+        self,
+        kernels: Kernels,
+        files: SessionFiles,
+        seeds: SeedBook,
+        report: Report,
+        archive: Archive | None,
+        journal: Journal,
     ) -> None:
+        self._journal = journal
         self.kernel: Kernel | None = None
         self.files = files
         self.seeds = seeds
         self.archive = archive
         self.execution_count = archive.execution_count if archive else 0
         self.timeline = Timeline(kernels.undo_depth, files, seeds, report)
-        self.installer = Installer(kernels.wheelhouse, kernels.provisioner.python_worker)
+        self.installer = kernels.new_installer()
         self.languages: set[str] = set()
         """Those whose worker holds the session's state."""
         self.was_rolled_back = False
@@ -116,6 +124,8 @@ class Runtime:
             return
         if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
             cause = "The code ignored the interrupt, so the kernel was killed."
+        elif is_cell and answer.reply.started and answer.breach:
+            cause = "The kernel was killed."  # The cell's error names the limit.
         else:
             cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
         if answer.failure:
@@ -172,9 +182,9 @@ class Runtime:
             await self.timeline.forget_steps("the kernel was restarted")
 
     async def _begin(self, worker: Worker, language: str) -> None:
-        if self.installer.lacks_preset:
+        if self.installer.lacks_shared:
             await self.worker(PYTHON).start()
-            self.require_installed(await self.installer.install_preset(worker.kernel))
+            self.require_installed(await self.installer.use_shared(worker.kernel))
         await worker.start()
         part = await self.archive.load(worker, language) if self.archive else None
         self.languages.add(language)
@@ -197,6 +207,7 @@ class Runtime:
                     require_sent(answer, seed.name)
                     self.seeds.mark_sent(language, seed)
                     self.note_assignment(language, None)
+                    self._journal.add_inputs(variables={seed.name: type(seed.value).__name__})
             except VariableError as error:
                 if language != PYTHON:
                     self._pass_over(seed, language)

@@ -12,12 +12,14 @@ from kernelexec.engine.files import SessionFiles, make_directory
 from kernelexec.engine.report import Report
 from kernelexec.errors import KernelStartError, SessionExistsError, UnsupportedError, WorkspaceError
 from kernelexec.launchers import Launcher, descriptors
+from kernelexec.launchers.sandbox_options import ConfinedOptions
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
 from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
 from kernelexec.options import Options
-from kernelexec.packages.installer import Wheelhouse
+from kernelexec.packages.installer import Installer, SharedPackages
 from kernelexec.storage import SavedSession, Store
+from kernelexec.workspace import remove_tree
 
 
 class Supply:
@@ -32,7 +34,9 @@ class Supply:
         self.live_kernels = 0
         self._scratch = Scratch()
         self.provisioner = launcher._provision(options, self._scratch)
-        self.wheelhouse = Wheelhouse(self.provisioner.packages, self._scratch.new_folder)
+        self._shared: SharedPackages | None = None
+        if isinstance(options, ConfinedOptions) and options.packages:
+            self._shared = SharedPackages(options.packages, self._start_for_shared_packages, self._scratch.new_folder)
         is_built_in = self.provisioner.python_worker == "python"
         if options.undo_depth and not is_built_in:
             raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
@@ -72,6 +76,9 @@ class Supply:
         await archive.begin(None)
         return SessionCore(session_id, self, self._make_site(saved.folder, None), report, archive, None)
 
+    def new_installer(self) -> Installer:
+        return Installer(self._shared, self.provisioner.python_worker, self._scratch.new_folder)
+
     async def acquire(self, files: SessionFiles) -> Kernel:
         await self._wait_for_room(files)
         self.live_kernels += 1
@@ -96,9 +103,17 @@ class Supply:
             await offload(self.store.remove_expired)
 
     async def close(self) -> None:
+        if self._shared:
+            await self._shared.close()
         await self.spares.close()
         await self.provisioner.close()
         await offload(self._scratch.remove)
+
+    async def _start_for_shared_packages(self) -> Kernel:
+        """Starts a kernel whose own packages are the folder that all others get read-only."""
+        assert self.provisioner.shared_packages
+        await offload(remove_tree, self.provisioner.shared_packages / "lib")  # A failed attempt may have left some.
+        return await self.provisioner.start(Site.create(self.provisioner.shared_packages.parent, None))
 
     def _give_back(self) -> None:
         self.live_kernels -= 1

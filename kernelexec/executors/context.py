@@ -1,7 +1,9 @@
 """Which session a call belongs to, and what it should find there."""
 
+import difflib
 import os
 import uuid
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,14 @@ from kernelexec.backend.seeds import Seed, check_name
 from kernelexec.errors import OptionError
 from kernelexec.options import AbsolutePath, Arguments
 from kernelexec.sessions.handles import SessionHandle, check_session_id
+
+# What is likely meant by a keyword that is close to one of these, without letter case or underscores.
+_LIKELY_MEANT = {
+    **dict.fromkeys(("sessionid", "session"), "session_id"),
+    **dict.fromkeys(("variables", "vars"), "variables"),
+    **dict.fromkeys(("workingdirectory", "workingdir", "workdir", "cwd"), "working_directory"),
+    **{name.replace("_", ""): f"execute(..., {name}=)" for name in ("timeout", "input_files", "atomic")},
+}
 
 
 class _Arguments(Arguments):
@@ -20,7 +30,8 @@ class CodeExecutorContext:
     """Names a session and seeds it with variables.
 
     A seed is sent when it is new to the session or differs from what was last seeded, so building the same context
-    for every request does not wipe the cells' work. Other keyword arguments are the caller's, kept in `metadata`.
+    for every request does not wipe the cells' work. Other keyword arguments are the caller's, kept in `metadata`;
+    one that looks like a misspelt option gives a `UserWarning`.
     """
 
     def __init__(
@@ -35,6 +46,10 @@ class CodeExecutorContext:
         self.session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
         self.working_directory: Path | None = _Arguments.check(working_directory=working_directory).working_directory
         self.metadata = kwargs
+        for name in kwargs:
+            if close := difflib.get_close_matches(name.lower().replace("_", ""), _LIKELY_MEANT, n=1, cutoff=0.85):
+                message = f"{name}= is only kept in the context's metadata. Did you mean {_LIKELY_MEANT[close[0]]}?"
+                warnings.warn(message, stacklevel=2)
         seeds = (Seed(name, value) for name, value in (variables or {}).items())
         self._seeds = {seed.name: seed for seed in seeds}
         self._session: SessionHandle | None = None

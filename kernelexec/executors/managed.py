@@ -72,11 +72,13 @@ class ManagedExecutor(BaseCodeExecutor):
         return True
 
     def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
-        options = self.manager._handle.pool.options
+        pool = self.manager._handle.pool
+        options = pool.options
         tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
         sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
-        return super().tool_definition(languages, **limits | details, instructions=" ".join(filter(None, sentences)))
+        details = limits | dict(pool.environment()) | details
+        return super().tool_definition(languages, **details, instructions=" ".join(filter(None, sentences)))
 
     def session(self, session_id: str) -> Session:
         return self.manager.session(session_id)

@@ -47,6 +47,11 @@ def find(machine: Machine, name: str) -> Language | None:
     return run_by(machine, spec) if spec else None
 
 
+def program_of(machine: Machine, name: str) -> str:
+    """Returns the program that the named kernelspec starts, or an empty string if there is no such spec."""
+    return next((spec.program for spec in _readable(machine) if spec.name == name.lower()), "")
+
+
 def run_by(machine: Machine, spec: Spec) -> Language:
     if machine.restricts_modules:
         raise UnsupportedLanguageError(

@@ -33,6 +33,8 @@ class Survey(_Finding):
     bash: _Program | None
     node: _Program | None
     kernelspecs: list[_Kernelspec]
+    libraries: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
 
 
 class SurveyedLanguages(Languages):

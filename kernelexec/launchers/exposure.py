@@ -16,7 +16,14 @@ INSIDE = {
     "shm": "/dev/shm",
     "exchange": "/run/kernelexec/exchange",
     "packages": "/run/kernelexec/packages",
+    "shared_packages": "/run/kernelexec/shared-packages",
 }
+_MEGABYTES_PER_JOB = 256
+
+
+def parallel_jobs(max_memory: float | None) -> dict[str, str]:
+    """Returns the variable that keeps `n_jobs=-1` from starting more processes than the memory limit can hold."""
+    return {"LOKY_MAX_CPU_COUNT": str(max(1, int(max_memory // _MEGABYTES_PER_JOB)))} if max_memory else {}
 
 
 def check_exposable(path: Path, options: Options, scratch: Scratch) -> None:

@@ -1,23 +1,27 @@
 """Starts kernels on this machine by forking them from a warm template."""
 
 import asyncio
+import contextlib
 import math
 import os
 import shutil
+import subprocess
 import sys
 from abc import abstractmethod
 from dataclasses import replace
+from typing import Any
 
 from kernelexec import limits
 from kernelexec.background import offload
-from kernelexec.client.kernel import Kernel
+from kernelexec.client.kernel import START_SECONDS, Kernel
 from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
-from kernelexec.languages import Languages, Machine
+from kernelexec.languages import Languages, Machine, kernelspecs
 from kernelexec.launchers.base import Provisioner
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
-from kernelexec.launchers.template import Template
+from kernelexec.launchers.template import ENTRY_POINT, Template
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
 
@@ -42,6 +46,7 @@ class ForkingProvisioner(Provisioner):
             writable = tuple(place for path in shared if path for place in (path, path.resolve()))
             machine = replace(machine, restricts_modules=options.allowed_modules is not None, cells_write_in=writable)
         self.languages = Languages(machine)
+        self._machine = machine
         self._options = options
         self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Template] = {}
@@ -57,6 +62,16 @@ class ForkingProvisioner(Provisioner):
 
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
+
+    def _survey(self) -> ExecutionEnvironment:
+        kernel = self._options.kernel
+        python = kernelspecs.program_of(self._machine, kernel) if kernel else self.python
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):  # A session will meet the fault.
+            command = [python, str(ENTRY_POINT), "libraries"]
+            options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/"}
+            found = subprocess.check_output(command, env=self._template_environment(), timeout=START_SECONDS, **options)
+            return ExecutionEnvironment.model_validate_json(found)
+        return ExecutionEnvironment()
 
     def conditions(self) -> object:
         return self._environment()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shlex
 import shutil
 import site as python_site
 import sys
@@ -10,9 +11,9 @@ from pathlib import Path
 
 from kernelexec.client.kernel import Kernel
 from kernelexec.errors import OptionError
-from kernelexec.launchers import isolation
+from kernelexec.launchers import isolation, system_files
 from kernelexec.launchers.base import Launcher, Provisioner
-from kernelexec.launchers.exposure import INSIDE, check_exposable, host_code_in
+from kernelexec.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
 from kernelexec.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.launchers.sandbox_options import SandboxOptions
 from kernelexec.launchers.scratch import Scratch
@@ -47,10 +48,10 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
         super().__init__(options, scratch)
-        self.packages = options.packages or ()
-        if options.kernel is not None and (self.packages or options.allowed_modules is not None):
+        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         self.isolation = isolation.choose(options.isolation)
+        self.mounts_workspace_aliases = self.isolation == "namespaces"
         self._mounts = options.mounts or []
         exposed = {mount.path: mount.writable for mount in self._mounts}
         if options.working_directory:
@@ -61,6 +62,7 @@ class _SandboxProvisioner(ForkingProvisioner):
         for mount in self._mounts:
             if mount.writable and self.isolation == "landlock" and (code := host_code_in(mount.path, [self.python])):
                 raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
+        self.shared_packages = scratch.new_folder("shared") / "packages" if options.packages else None
 
     def check_directory(self, directory: Path) -> None:
         self._check_exposure(directory, writable=True)
@@ -121,12 +123,13 @@ class _SandboxProvisioner(ForkingProvisioner):
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
         if site.directory is None:
             own["workspace"] = site.workspace
-        if self.isolation == "namespaces":
-            own["shm"] = kernel.folder / "shm"
+        own["shm"] = kernel.folder / "shm"
+        if self.shared_packages:
+            own["shared_packages"] = self.shared_packages
         for folder in own.values():
             folder.mkdir(exist_ok=True)
         inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
-        exposures = [(str(path), inside[name], True) for name, path in own.items()]
+        exposures = [(str(path), inside[name], name != "shared_packages") for name, path in own.items()]
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]
@@ -144,15 +147,21 @@ class _SandboxProvisioner(ForkingProvisioner):
             "PWD": inside["workspace"],
             "MPLCONFIGDIR": f"{home}/matplotlib",
         }
+        if self.isolation == "landlock":
+            paths |= _landlock_environment(inside["tmp"], inside["shm"], home)
         return {
-            "env": paths | self._environment(),
+            "env": paths | parallel_jobs(self._options.max_memory) | self._environment(),
             "workspace": inside["workspace"],
             "packages": inside["packages"],
+            "shared_packages": inside.get("shared_packages"),
             "allowed_modules": self._options.allowed_modules,
             "sandbox": {
                 "isolation": self.isolation,
                 "network": self._options.network,
                 "exposures": exposures,
+                "configuration": system_files.public_configuration(),
+                "workspace": inside["workspace"],
+                "workspace_aliases": self.workspace_aliases(site.directory),
                 "home": home,
                 "max_tasks": self._options.max_tasks,
                 "max_open_files": self._options.max_open_files,
@@ -165,3 +174,16 @@ class _SandboxProvisioner(ForkingProvisioner):
         for fonts in self._font_cache.glob("fontlist-*.json"):
             with contextlib.suppress(OSError):
                 shutil.copyfile(fonts, home / "matplotlib" / fonts.name)
+
+
+def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict[str, str]:
+    """Points programs away from the usual places, which they can see under Landlock and cannot use."""
+    return {
+        "KERNELEXEC_SHARED_MEMORY": shared_memory,
+        "JOBLIB_TEMP_FOLDER": shared_memory,
+        "OSL_SOCKET_PATH": temporary,  # LibreOffice.
+        "XDG_CONFIG_HOME": f"{home}/.config",  # Some programs look for the home in /etc/passwd.
+        "JAVA_TOOL_OPTIONS": shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={home}"]),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "TAR_OPTIONS": "--no-same-owner",  # The host may be root, and tar would then try to give files away.
+    }

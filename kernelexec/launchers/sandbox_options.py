@@ -1,6 +1,7 @@
 """The options that only a sandbox has."""
 
 import os
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -29,7 +30,7 @@ class ConfinedOptions(Options):
     timeout: Seconds = 30
     network: bool = False
     allowed_modules: Annotated[list[str], BeforeValidator(check_module_names)] | None = None
-    packages: Annotated[list[str], BeforeValidator(check_requirements)] | None = None
+    packages: Annotated[list[str], BeforeValidator(partial(check_requirements, wheels_as_text=True))] | None = None
     mounts: Annotated[list[Mount], BeforeValidator(_to_mounts)] | None = None
     max_processes: Annotated[int, Field(ge=1, le=4096)] = 256
     max_open_files: Annotated[int, Field(ge=64)] = 4096

@@ -3,8 +3,8 @@
 import contextlib
 import fcntl
 import functools
+import itertools
 import os
-import secrets
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -20,6 +20,7 @@ class Scratch:
     def __init__(self) -> None:
         self.parent = Path(tempfile.gettempdir()).resolve()
         self._lock: int | None = None
+        self._numbers = itertools.count(1)
 
     def keep_out_of(self, exposed: Collection[Path]) -> None:
         """Moves elsewhere if cells are to see the temporary folder, as when a command is run from there."""
@@ -38,7 +39,8 @@ class Scratch:
         return root
 
     def new_folder(self, kind: str) -> Path:
-        folder = self.root / f"{kind}-{secrets.token_hex(6)}"
+        # Short, since programs make sockets in there, and a socket's path may have only 107 bytes.
+        folder = self.root / f"{kind}-{next(self._numbers)}"
         folder.mkdir()
         return folder
 

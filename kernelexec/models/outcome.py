@@ -21,6 +21,15 @@ class ErrorInfo(Model):
     traceback: str
 
 
+class Condensed(Model):
+    """How the text for a model is shorter than the result that it is made from."""
+
+    replacements: dict[str, str] = Field(default_factory=dict)
+    """Parts of `output`, such as padded tables, and what stands in their place."""
+    variables: list[str] = Field(default_factory=list)
+    """A line for each changed variable that is worth a model's attention."""
+
+
 class Outcome(Model):
     """The fields of an `ExecutionResult`."""
 
@@ -47,3 +56,5 @@ class Outcome(Model):
     execution_time: float = 0.0
     execution_count: int = 0
     session_id: str = ""
+    condensed: Condensed | None = None
+    """Without it, the text for a model has all of `output` and `variables`."""

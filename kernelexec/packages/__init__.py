@@ -1,1 +1,1 @@
-"""Packages for one session: the host fetches wheels and runs none of their code, and the kernel unpacks them."""
+"""Added packages: the host fetches wheels and runs none of their code, and the kernel unpacks them."""

@@ -1,15 +1,16 @@
-"""Takes a session from requirements to wheels unpacked in its kernel."""
+"""Takes requirements to wheels unpacked by a kernel: for one session, or once for all of an executor's."""
 
 import asyncio
 import contextlib
 import secrets
 import shutil
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernelexec import background
 from kernelexec.client.kernel import Answer, Kernel
+from kernelexec.client.worker import fault
 from kernelexec.errors import PackageError, UnsupportedError, WorkspaceError
 from kernelexec.packages.wheels import Wheel
 from kernelexec.workspace import remove_tree
@@ -17,70 +18,96 @@ from kernelexec.workspace import remove_tree
 FETCH_SECONDS = 600
 UNPACK_SECONDS = 300
 
+T = TypeVar("T")
 
-class Wheelhouse:
-    """Fetches wheels for all of a manager's sessions, and keeps those that each of them starts with."""
 
-    def __init__(self, preset: Sequence[str], new_folder: Callable[[str], Path]) -> None:
-        self.preset = list(preset)
-        self.new_folder = new_folder
-        self._preset_wheels: dict[str, list[Wheel]] = {}
-        self._turn = asyncio.Lock()
+class SharedPackages:
+    """An executor's `packages`. One kernel that runs no cell installs them, and all sessions read that copy."""
 
-    async def fetch_preset(self, inventory: str) -> list[Wheel]:
-        """New sessions have the same packages, and share one fetch whichever of them the template has imported."""
-        installed = inventory.replace('"is_fixed": true', '"is_fixed": false')
-        async with self._turn:
-            if installed not in self._preset_wheels:
-                self._preset_wheels[installed] = await _fetch(self.preset, inventory, self.new_folder("wheels"))
-            return self._preset_wheels[installed]
+    def __init__(
+        self, requirements: list[str], start_kernel: Callable[[], Awaitable[Kernel]], new_folder: Callable[[str], Path]
+    ) -> None:
+        self._requirements = requirements
+        self._start_kernel = start_kernel
+        self._installer = Installer(None, "python", new_folder)
+        self._installing: asyncio.Task[None] | None = None
+        self._kernel: Kernel | None = None
+        self._is_closed = False
+
+    async def wait(self) -> None:
+        """Returns once they are installed. After a failure, the next call tries again."""
+        if self._installing is None or (self._installing.done() and self._installing.exception()):
+            self._installing = background.start(self._install())
+        await asyncio.shield(self._installing)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._kernel:
+            self._kernel.abandon("was closed")
+        self._installer.interrupt()
+        if self._installing:
+            await asyncio.gather(self._installing, return_exceptions=True)
+
+    async def _install(self) -> None:
+        kernel = self._kernel = await self._start_kernel()
+        try:
+            if not self._is_closed:
+                answer = await self._installer.install(kernel, self._requirements, compile=True)
+                if problem := fault(answer):
+                    raise PackageError(f"The packages could not be installed: {problem}")
+        finally:
+            self._kernel = None
+            await kernel.close()
 
 
 class Installer:
     """One session's installs. Each returns the kernel's last answer, which tells of any fault in the kernel."""
 
-    def __init__(self, wheelhouse: Wheelhouse, worker: str) -> None:
-        self.lacks_preset = bool(wheelhouse.preset)
-        self._wheelhouse = wheelhouse
+    def __init__(self, shared: SharedPackages | None, worker: str, new_folder: Callable[[str], Path]) -> None:
+        self.lacks_shared = shared is not None
+        self._shared = shared
         self._worker = worker
-        self._fetching: asyncio.Task[list[Wheel]] | None = None
+        self._new_folder = new_folder
+        self._waiting: asyncio.Task[Any] | None = None
 
-    async def install_preset(self, kernel: Kernel) -> Answer:
-        answer = await self._install(kernel, self._wheelhouse.fetch_preset)
-        self.lacks_preset = _failed(answer)
+    async def use_shared(self, kernel: Kernel) -> Answer:
+        """Waits for the executor's packages, and has the kernel look again, since it may have started before them."""
+        assert self._shared
+        await self._interruptibly(self._shared.wait())
+        answer = await kernel.request({"type": "install", "wheels": [], "worker": self._worker}, UNPACK_SECONDS)
+        self.lacks_shared = bool(fault(answer))
         return answer
 
-    async def install(self, kernel: Kernel, requirements: list[str]) -> Answer:
+    async def install(self, kernel: Kernel, requirements: list[str], *, compile: bool = False) -> Answer:
         if self._worker != "python":
             raise UnsupportedError("Packages cannot be added to a kernel that is started from a kernelspec")
-        folder = self._wheelhouse.new_folder("wheels")
+        answer = await kernel.request({"type": "list_packages", "worker": self._worker}, UNPACK_SECONDS)
+        if fault(answer):
+            return answer
+        folder, copies = self._new_folder("wheels"), {}
         try:
-            return await self._install(kernel, lambda inventory: _fetch(requirements, inventory, folder))
+            wheels = await self._interruptibly(_fetch(requirements, answer.reply.text, folder))
+            copies = {secrets.token_hex(8): wheel.path for wheel in wheels}
+            await background.offload(_hand_over, kernel, copies)
+            request = {"type": "install", "wheels": [f"{kernel.exchange_inside}/{name}" for name in copies]}
+            return await kernel.request(request | {"compile": compile, "worker": self._worker}, UNPACK_SECONDS)
         finally:
+            await background.offload(_take_back, kernel, copies)
             await background.offload(remove_tree, folder)
 
     def interrupt(self) -> bool:
         """Stops a fetch, and returns whether there was one."""
-        return self._fetching is not None and self._fetching.cancel()
+        return self._waiting is not None and self._waiting.cancel()
 
-    async def _install(self, kernel: Kernel, fetch: Callable[[str], Coroutine[Any, Any, list[Wheel]]]) -> Answer:
-        answer = await kernel.request({"type": "list_packages", "worker": self._worker}, UNPACK_SECONDS)
-        if _failed(answer):
-            return answer
-        self._fetching = background.start(fetch(answer.reply.text))
+    async def _interruptibly(self, work: Coroutine[Any, Any, T]) -> T:
+        waiting = background.start(work)
+        self._waiting = waiting
         try:
-            wheels = await self._fetching
+            return await waiting
         except asyncio.CancelledError:
             raise PackageError("The fetch was interrupted, and nothing was installed") from None
         finally:
-            self._fetching = None
-        copies = {secrets.token_hex(8): wheel.path for wheel in wheels}
-        try:
-            await background.offload(_hand_over, kernel, copies)
-            paths = [f"{kernel.exchange_inside}/{name}" for name in copies]
-            return await kernel.request({"type": "install", "wheels": paths, "worker": self._worker}, UNPACK_SECONDS)
-        finally:
-            await background.offload(_take_back, kernel, copies)
+            self._waiting = None
 
 
 async def _fetch(requirements: list[str], inventory: str, folder: Path) -> list[Wheel]:
@@ -89,11 +116,8 @@ async def _fetch(requirements: list[str], inventory: str, folder: Path) -> list[
     try:
         async with asyncio.timeout(FETCH_SECONDS):
             return await resolve(requirements, inventory, folder)
-    except BaseException as error:
-        await background.offload(remove_tree, folder)
-        if isinstance(error, TimeoutError):
-            raise PackageError(f"Fetching {', '.join(requirements)} passed its limit of {FETCH_SECONDS} s") from None
-        raise
+    except TimeoutError:
+        raise PackageError(f"Fetching {', '.join(requirements)} passed its limit of {FETCH_SECONDS} s") from None
 
 
 def _hand_over(kernel: Kernel, copies: dict[str, Path]) -> None:
@@ -109,7 +133,3 @@ def _take_back(kernel: Kernel, copies: dict[str, Path]) -> None:
     for name in copies:
         with contextlib.suppress(WorkspaceError):
             kernel.exchange.remove(name)
-
-
-def _failed(answer: Answer) -> bool:
-    return bool(answer.stop_reason or answer.reply.died is not None or answer.reply.error or answer.reply.refusal)

@@ -1,7 +1,9 @@
 """Checks on the names of packages and modules."""
 
+import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 from kernelexec.errors import OptionError
 
@@ -29,15 +31,46 @@ def check_requirement(text: object) -> str:
             pass
     raise OptionError(
         f"{text!r:.200} is not a plain requirement such as 'scipy' or 'requests[socks]>=2.31'. "
-        "Give one package in each string, and no flags, paths, files, URLs or markers"
+        "Give one package in each string, and no flags, URLs or markers. Give a local wheel as a pathlib.Path"
     )
 
 
-def check_requirements(value: object) -> list[str]:
-    given = [value] if isinstance(value, str) else value
+def check_requirements(value: object, *, wheels_as_text: bool = False) -> list[str]:
+    """Returns plain requirements, and the absolute paths of local wheels.
+
+    A wheel has to be a `Path` unless `wheels_as_text` is set, since a string may have come from a model or a client.
+    """
+    given = [value] if isinstance(value, str | os.PathLike) else value
     if not isinstance(given, _LISTS) or len(given) > MAX_PACKAGES:
         raise OptionError(f"packages should be a list of at most {MAX_PACKAGES} requirements, such as ['scipy']")
-    return [check_requirement(each) for each in given]
+    return [
+        _check_wheel(Path(each))
+        if isinstance(each, os.PathLike) or (wheels_as_text and isinstance(each, str) and each.endswith(".whl"))
+        else check_requirement(each)
+        for each in given
+    ]
+
+
+def is_wheel(requirement: str) -> bool:
+    """Tells a local wheel from a plain requirement, among those that `check_requirements` has returned."""
+    return requirement.startswith("/")
+
+
+def package_name(requirement: str) -> str:
+    return re.split(r"-" if is_wheel(requirement) else r"[^\w.-]", os.path.basename(requirement))[0]
+
+
+def _check_wheel(path: Path) -> str:
+    from packaging.utils import parse_wheel_filename
+
+    try:
+        parse_wheel_filename(path.name)
+    except ValueError:
+        example = "name-1.0-py3-none-any.whl"
+        raise OptionError(f"{path} is neither a plain requirement nor a wheel with a name like {example}") from None
+    if not (path := path.expanduser().absolute()).is_file():
+        raise OptionError(f"The wheel {path} does not exist")
+    return str(path)
 
 
 def check_module_names(value: object) -> Collection[str]:

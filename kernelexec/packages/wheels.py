@@ -19,7 +19,7 @@ from kernelexec.errors import PackageError
 _MOST_METADATA_BYTES = 10 * 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Wheel:
     path: Path
     name: str
@@ -27,8 +27,12 @@ class Wheel:
     requires: list[str]
 
 
+class NoSuchWheel(PackageError):
+    """pip found no wheel that meets a requirement."""
+
+
 async def download(requirements: Collection[str], python_version: str, parent: Path) -> list[Wheel]:
-    """One wheel for each requirement, in a new folder under `parent`."""
+    """Returns one wheel for each requirement, in a new folder under `parent`. pip checks that a local one fits."""
     folder = Path(tempfile.mkdtemp(dir=parent))
     # Left to follow dependencies, pip builds any that a wheel names by URL, in spite of --only-binary.
     arguments = ["download", "--only-binary=:all:", "--no-deps", "--no-input", "--disable-pip-version-check", "--quiet"]
@@ -52,7 +56,8 @@ async def download(requirements: Collection[str], python_version: str, parent: P
             await pip.wait()
     if pip.returncode:
         said = output.decode(errors="replace").strip()[-2000:]
-        raise PackageError(f"Wheels for {', '.join(requirements)} could not be fetched. pip said:\n{said}")
+        kind = NoSuchWheel if "No matching distribution" in said else PackageError
+        raise kind(f"Wheels for {', '.join(requirements)} could not be fetched. pip said:\n{said}")
     return await offload(lambda: [_read(path) for path in folder.glob("*.whl")])
 
 
@@ -64,7 +69,7 @@ def _read(path: Path) -> Wheel:
             )
             with archive.open(entry) as file:
                 metadata = email.message_from_string(file.read(_MOST_METADATA_BYTES).decode(errors="replace"))
-    except (zipfile.BadZipFile, ValueError) as error:
+    except (zipfile.BadZipFile, ValueError, OSError) as error:
         raise PackageError(f"{path.name} is not a valid wheel: {error}") from error
     name, version, *_ = path.name.split("-")
     return Wheel(path, name, version, metadata.get_all("Requires-Dist", []))

@@ -47,7 +47,7 @@ async def workspace_of(backend: SessionBackend) -> Path:
 
 async def _listed_size(backend: SessionBackend, path: str) -> int:
     """0 for a file that the listing does not show."""
-    wanted = "/".join(names.split(path))
+    wanted = "/".join(names.split(path, (*names.WORKSPACE_PATHS, *names.ANY_ROOT)))
     try:
         return next((file.size for file in await backend.list_files() if file.path == wanted), 0)
     except LimitError:

@@ -4,6 +4,18 @@ from kernelexec.workspace.copying import copy_tree
 from kernelexec.workspace.folder import MAX_FILE_BYTES, Folder
 from kernelexec.workspace.history import FileHistory, Step
 from kernelexec.workspace.removal import remove_tree
+from kernelexec.workspace.strays import Strays
 from kernelexec.workspace.tracker import Changes, Diff, Tracker
 
-__all__ = ["MAX_FILE_BYTES", "Changes", "Diff", "FileHistory", "Folder", "Step", "Tracker", "copy_tree", "remove_tree"]
+__all__ = [
+    "MAX_FILE_BYTES",
+    "Changes",
+    "Diff",
+    "FileHistory",
+    "Folder",
+    "Step",
+    "Strays",
+    "Tracker",
+    "copy_tree",
+    "remove_tree",
+]

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -28,7 +28,9 @@ class Folder:
     Reading follows relative links that stay inside the root. Writing and removing follow none.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, aliases: Sequence[str] = ()) -> None:
+        """`aliases` are absolute paths that stand for the root in callers' paths."""
+        self.aliases = aliases
         # Resolved once, so that a link which later takes the root's place is refused.
         self.root = Path(os.path.realpath(root))
 
@@ -86,7 +88,7 @@ class Folder:
         self, path: AnyPath, *, follow_links: bool = False, make_parents: bool = False
     ) -> Iterator[tuple[int, str]]:
         """The open directory that holds the path's last name, and that name."""
-        ahead = deque(split(path))
+        ahead = deque(split(path, self.aliases))
         behind: list[str] = []
         links = steps = 0
         if make_parents and not os.path.lexists(self.root):

@@ -5,14 +5,22 @@ import mimetypes
 import os
 import posixpath
 import re
+from collections.abc import Iterable
+from urllib.parse import unquote
 
 from kernelexec.errors import PathError
 
 MAX_PATH_BYTES = 4096
 MAX_NAME_BYTES = 255
 
+WORKSPACE_PATHS = ("/workspace", "/mnt/data", "/home/user")
+"""Where the code tools that models know keep the user's files."""
+ANY_ROOT = ("",)
+"""For a client that checks a path, and leaves it to the server to say whether it is in the workspace."""
+
 AnyPath = str | os.PathLike[str]
 
+_LINK = "sandbox:"
 _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 # Missing from Python's own table, or different between its versions.
@@ -54,11 +62,17 @@ _MIME_TYPES = {
 }
 
 
-def split(path: AnyPath) -> list[str]:
-    """The names along a caller's path, with `.` and `..` worked out."""
+def split(path: AnyPath, roots: Iterable[str] = ()) -> list[str]:
+    """Returns the names along a caller's path, with `.` and `..` worked out.
+
+    `roots` are the absolute paths at which cells see the folder. A path or a `sandbox:` link may begin with one.
+    """
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise PathError(f"The path {quote(path)} is {type(text).__name__}; use a string or a Path.")
+    if text.startswith(_LINK + "/"):
+        text = unquote("/" + text.removeprefix(_LINK).lstrip("/"), errors="surrogateescape")
+    text = next((text[len(root) :].lstrip("/") or "." for root in roots if f"{text}/".startswith(f"{root}/")), text)
     try:
         encoded = os.fsencode(text)
     except UnicodeEncodeError:
@@ -71,7 +85,7 @@ def split(path: AnyPath) -> list[str]:
     elif len(encoded) > MAX_PATH_BYTES:
         problem = f"is longer than {MAX_PATH_BYTES} bytes"
     elif text.startswith("/"):
-        problem = "is absolute; use a path relative to the workspace"
+        problem = "is absolute and outside the workspace; use a path relative to the workspace"
     elif names[0] == "..":
         problem = "leaves the workspace"
     elif posixpath.basename(text) in ("", ".", ".."):

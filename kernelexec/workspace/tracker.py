@@ -65,10 +65,11 @@ class Tracker:
         last = self._baseline
         return not last.over_limit and 0 < len(last.files) + len(last.directories) < _SMALL_ENTRIES
 
-    def refresh(self) -> None:
-        """Take the present state as the baseline."""
-        self._baseline = self._scan()
+    def refresh(self) -> list[str]:
+        """Take the present state as the baseline, and return the paths that are new since the last one."""
+        before, self._baseline = self._baseline, self._scan()
         self._digest_recent_files()
+        return [escape(path) for path in self._baseline.files.keys() - before.files.keys() if before.covers(path)]
 
     def changes(self) -> Changes:
         """What changed since the baseline. The present state becomes the baseline."""

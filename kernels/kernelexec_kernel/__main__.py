@@ -1,15 +1,20 @@
-"""Starts a template on the socket whose descriptor is the first argument, or with "probe" tries out the sandbox.
-
-In a container it is "container" to run a kernel, "survey" to describe the image, or "furnish" to add to it.
+"""Starts a template on the socket whose descriptor is the first argument, or runs one of `_COMMANDS`.
 
 The host runs this file by its path, so any interpreter can be a kernel without having the package installed.
+A cell's child process runs it under the name "import_only", which just makes the package importable.
 """
 
 import importlib.util
 import os
 import sys
 
-_IN_A_CONTAINER = {"container": "init", "survey": "survey", "furnish": "furnish"}
+_COMMANDS = {
+    "probe": "sandbox.probe",
+    "libraries": "libraries",
+    "container": "container.init",
+    "survey": "container.survey",
+    "furnish": "container.furnish",
+}
 
 
 def _import_package_alone() -> None:
@@ -22,14 +27,12 @@ def _import_package_alone() -> None:
     spec.loader.exec_module(sys.modules[spec.name])
 
 
-if __name__ == "__main__":
+if __name__ == "import_only" and "kernelexec_kernel" not in sys.modules:
     _import_package_alone()
-    if sys.argv[1] == "probe":
-        from kernelexec_kernel.sandbox import probe
-
-        probe.main()
-    elif sys.argv[1] in _IN_A_CONTAINER:
-        importlib.import_module("kernelexec_kernel.container." + _IN_A_CONTAINER[sys.argv[1]]).main(*sys.argv[2:])
+elif __name__ == "__main__":
+    _import_package_alone()
+    if sys.argv[1] in _COMMANDS:
+        importlib.import_module("kernelexec_kernel." + _COMMANDS[sys.argv[1]]).main(*sys.argv[2:])
     else:
         from kernelexec_kernel import template
 

@@ -14,6 +14,7 @@ HIGHEST_REVIEWED = 456
 
 # In the order of MACHINES.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
+    "access": (21, None),
     "acct": (163, 89),
     "add_key": (248, 217),
     "adjtimex": (159, 171),
@@ -29,6 +30,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "connect": (42, 203),
     "creat": (85, None),
     "delete_module": (176, 106),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
     "fanotify_init": (300, 262),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),

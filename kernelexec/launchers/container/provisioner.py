@@ -17,11 +17,12 @@ from kernelexec.launchers.container import images
 from kernelexec.launchers.container.engine import Engine
 from kernelexec.launchers.container.kernel import ContainerKernel
 from kernelexec.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
-from kernelexec.launchers.exposure import INSIDE, check_exposable, host_code_in
+from kernelexec.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
 from kernelexec.launchers.forking import KERNEL_DEFAULTS
 from kernelexec.launchers.scratch import Scratch
 from kernelexec.launchers.site import Site
 from kernelexec.limits.budget import megabytes
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
 from kernelexec.workspace import remove_tree
 from kernelexec_kernel.wire import Message
@@ -37,6 +38,8 @@ _OWN_IDENTITY = {"user", "userns_mode", "cap_add", "cap_drop", "privileged"}
 
 class ContainerProvisioner(Provisioner):
     isolation = "container"
+    mounts_workspace_aliases = True
+    _options: ContainerOptions
 
     def __init__(self, options: ContainerOptions, scratch: Scratch) -> None:
         """Blocks until there is an image that can run a kernel, since the languages depend on it."""
@@ -44,9 +47,8 @@ class ContainerProvisioner(Provisioner):
         self._scratch = scratch
         self._calls = asyncio.Semaphore(_CONCURRENT_ENGINE_CALLS)
         self._starting: set[asyncio.Future[None]] = set()
-        self.packages = options.packages or ()
         self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
-        if options.kernel is not None and (self.packages or options.allowed_modules is not None):
+        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         # Resolved before any cell could put a link in the way.
         self._mounts = [(mount, mount.path.resolve()) for mount in options.mounts or ()]
@@ -63,6 +65,7 @@ class ContainerProvisioner(Provisioner):
         self._scratch.keep_out_of(exposed)
         for path in exposed:
             self.check_directory(path)
+        self.shared_packages = self._scratch.new_folder("shared") / "packages" if options.packages else None
         self._engine.arguments(config | {"image": options.container_image, "command": []})
         given_env = _as_dict(config, "environment") | (options.env or {})
         self._extra_mounts = config.get("mounts", [])
@@ -86,6 +89,7 @@ class ContainerProvisioner(Provisioner):
             "HOME": _HOME,
             "TMPDIR": INSIDE["tmp"],
             "USER": "sandbox",
+            **parallel_jobs(options.max_memory or (options.memory_cap or 0) / MEGABYTE),
             **given_env,
         }
         # Whoever can ask the engine sees these. The rest may be secrets, and goes over the link.
@@ -94,6 +98,12 @@ class ContainerProvisioner(Provisioner):
         }
         machine = Machine(survey.python, self.python_worker, {}, restricts_modules=options.allowed_modules is not None)
         self.languages = SurveyedLanguages(machine, survey, f"the image {options.container_image!r}")
+
+    def _survey(self) -> ExecutionEnvironment:
+        survey = self._image.survey  # A kernelspec may run another of the image's interpreters.
+        return ExecutionEnvironment(
+            libraries=() if self._options.kernel else survey.libraries, programs=survey.programs
+        )
 
     def check_directory(self, directory: Path) -> None:
         check_exposable(directory, self._options, self._scratch)
@@ -211,10 +221,23 @@ class ContainerProvisioner(Provisioner):
                 (own["tmp"] / path.relative_to(INSIDE["tmp"])).parent.mkdir(parents=True, exist_ok=True)
             for code in host_code_in(real) if writable else ():
                 shared[path / code.relative_to(real)] = (code, False)
-        return [
-            *(images.bind(folder, INSIDE[name], writable=True) for name, folder in own.items()),
-            *(images.bind(real, path, writable=writable) for path, (real, writable) in sorted(shared.items())),
-        ]
+        binds = {Path(INSIDE[name]): (folder, True) for name, folder in own.items()} | shared
+        if self.shared_packages:
+            self.shared_packages.mkdir(exist_ok=True)
+            binds[Path(INSIDE["shared_packages"])] = (self.shared_packages, False)
+        # What is read-only inside the workspace has to be so under each of its names.
+        workspace = site.directory or Path(INSIDE["workspace"])
+        inner = {path.relative_to(workspace): bind for path, bind in binds.items() if path.is_relative_to(workspace)}
+        for alias in self.workspace_aliases(site.directory):
+            if self._is_free(alias):
+                binds |= {alias / path: bind for path, bind in inner.items()}
+        return [images.bind(real, path, writable=writable) for path, (real, writable) in sorted(binds.items())]
+
+    def _is_free(self, alias: str) -> bool:
+        """An image's own /home/user may hold its interpreter, and docker_config may mount anything anywhere."""
+        volumes = self._options.docker_config.get("volumes") or ()
+        given = [*(volumes.values() if isinstance(volumes, dict) else volumes), *self._extra_mounts]
+        return alias != "/home/user" and alias not in str(given) and not self._image.survey.python.startswith(alias)
 
     def _settings(self, site: Site) -> Message:
         options, workspace = self._options, str(site.directory or INSIDE["workspace"])
@@ -223,6 +246,7 @@ class ContainerProvisioner(Provisioner):
             "env": {"PWD": workspace} | self._env,
             "workspace": workspace,
             "packages": INSIDE["packages"],
+            "shared_packages": self.shared_packages and INSIDE["shared_packages"],
             "allowed_modules": options.allowed_modules,
             "max_memory": options.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None,
             "tools": [tool.describe() for tool in options.tools.values()],

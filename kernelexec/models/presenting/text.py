@@ -30,15 +30,16 @@ def to_text(
     check_count("max_chars", max_chars, least=1)
     frames, reason = _split(result.error) if result.error else ("", "")
     images = (_image(number, image, attached) for number, image in enumerate(result.images, 1))
+    output, variables = _condensed(result)
     sections = [
-        Section(result.output.rstrip().lstrip("\n"), rank=4),
+        Section(output.rstrip().lstrip("\n"), rank=4),
         Section(_labelled("stderr", [result.stderr]), rank=6),
         Section(frames, rank=3, share=0.3),
         Section(reason, rank=0, share=0.25),
-        Section(describe_status(result), rank=1),
+        Section(_status(result), rank=1),
         Section(_labelled("Output from earlier cells' background work", [result.background_output]), rank=9),
         Section("\n".join(images), rank=5),
-        Section(_labelled("Variables", map(describe_variable, result.variables)), rank=8),
+        Section(_labelled("Variables", variables), rank=8),
         Section(_labelled("Files", map(describe_file, result.files)), rank=7),
         Section("\n".join(f"Note: {notice}" for notice in (*result.notices, *notes)), rank=2, share=0.75),
     ]
@@ -70,10 +71,34 @@ def describe_file(file: FileChange) -> str:
     return f"{file.change} {path}" + ("" if file.change == "deleted" else f" ({file.size:,} bytes)")
 
 
+def _condensed(result: Outcome) -> tuple[str, Iterable[str]]:
+    """The output and the lines on variables, as a model reads them."""
+    if result.condensed is None:
+        return result.output, map(describe_variable, result.variables)
+    output = result.output
+    for text, short in sorted(result.condensed.replacements.items(), key=lambda pair: -len(pair[0])):
+        output = output.replace(text, short) if text else output
+    return output, map(_one_line, result.condensed.variables)
+
+
+def _status(result: Outcome) -> str:
+    """What the error and the notices have not said already."""
+    error = result.error
+    is_explained = error and (
+        result.status != "error" or result.exit_code == 1 or f" {result.exit_code}" in error.value
+    )
+    status = "" if is_explained or result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
+    is_told = result.state == "rolled_back" and any("rolled back" in notice for notice in result.notices)
+    return f"{status} {'' if is_told else _STATES[result.state]}".strip()
+
+
 def _image(number: int, image: Image, attached: Collection[int] | None) -> str:
-    absent = "" if attached is None or number in attached else ", not attached"
+    """A model that gets the picture needs only to know which one it is."""
+    if attached and number in attached:
+        title = image.chart and image.chart.title
+        return f"Image {number}" + (f": {_one_line(title)}" if title else "")
     summary = f": {_one_line(image.chart.summary())}" if image.chart else ""
-    return f"Image {number} ({image.width}x{image.height}{absent}){summary}"
+    return f"Image {number} ({image.width}x{image.height}{'' if attached is None else ', not attached'}){summary}"
 
 
 def _split(error: ErrorInfo) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from kernelexec.backend.interface import SessionBackend
 from kernelexec.background import offload
 from kernelexec.errors import PackageError
 from kernelexec.models import ExecutionResult, SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.services.ray.calls import Call
 from kernelexec.services.ray.messages import CellOrder, SeedOffer
 from kernelexec.services.ray.seeds import Receiver
@@ -116,6 +117,9 @@ class Operations:
 
     async def language_names(self, call: Call) -> list[str]:
         return await offload(self._engine.languages.names)
+
+    async def environment(self, call: Call) -> ExecutionEnvironment:
+        return await offload(self._engine.environment)
 
     async def _in_turn(self, call: Call, operation: Callable[[SessionBackend], Awaitable[T]]) -> T:
         async def operate(session: SessionBackend) -> T:

@@ -17,6 +17,7 @@ from kernelexec.backend.service import ServicePool
 from kernelexec.errors import KernelError
 from kernelexec.languages import PYTHON, Language, canonical
 from kernelexec.models import SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.services.ray.cluster import Cluster
 from kernelexec.services.ray.link import HostLost, Link
 from kernelexec.services.ray.messages import SILENCE_SECONDS, HostInfo
@@ -63,6 +64,10 @@ class RayPool(ServicePool[RaySession]):
         self._cluster = Cluster(address, options)
         self._seeds = Sender(self._cluster.join)
         self.languages = _Languages(self._cluster)
+
+    def environment(self) -> ExecutionEnvironment:
+        found: ExecutionEnvironment = background.submit(_ask_any_host(self._cluster, "environment")).result()
+        return found
 
     def _make_session(self, session_id: str, *, durable: bool) -> RaySession:
         return RaySession(self._cluster, self._seeds, session_id, durable=durable)

@@ -237,7 +237,7 @@ class RaySession(SessionBackend):
 
 
 def _check_path(path: FilePath) -> str:
-    names.split(path)
+    names.split(path, names.ANY_ROOT)
     return os.fspath(path)
 
 

@@ -12,6 +12,7 @@ from kernelexec.backend.service import ServicePool
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.languages import PYTHON, Language, canonical
 from kernelexec.models import SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
 from kernelexec.services.remote import replies
 from kernelexec.services.remote.connection import Connection, Reader, Refused, Request
 from kernelexec.services.remote.options import Address, RemoteOptions
@@ -46,6 +47,9 @@ class RemotePool(ServicePool[RemoteSession]):
     def server_info(self) -> protocol.ServerInfo:
         """For any thread but the engine's. Only the first call waits for the server."""
         return self._connection.info or background.submit(self._connection.greet()).result()
+
+    def environment(self) -> ExecutionEnvironment:
+        return self.server_info().environment
 
     def _make_session(self, session_id: str, *, durable: bool) -> RemoteSession:
         return RemoteSession(self._connection, self.options, protocol.check_id(session_id), durable=durable)

@@ -16,10 +16,11 @@ from kernelexec.backend.interface import SessionBackend
 from kernelexec.backend.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.client.messages import Bundle
-from kernelexec.errors import KernelExecError
+from kernelexec.errors import KernelExecError, UnsupportedError
 from kernelexec.languages import Language
 from kernelexec.models import ErrorInfo, ExecutionResult, FileInfo, ResultEvent, SessionInfo, VariableInfo
 from kernelexec.models.base import Model
+from kernelexec.packages.names import is_wheel
 from kernelexec.services.remote import replies
 from kernelexec.services.remote.connection import (
     MAX_WORK_SECONDS,
@@ -145,6 +146,8 @@ class RemoteSession(SessionBackend):
         return notebook
 
     async def install(self, requirements: list[str]) -> None:
+        if any(map(is_wheel, requirements)):
+            raise UnsupportedError("A server cannot install a wheel from this machine. Start it with --package WHEEL")
         body = protocol.encode(protocol.InstallRequest(packages=requirements))
         self._is_installing = True
         try:
@@ -266,7 +269,7 @@ async def _follow(cell: Cell, response: httpx.Response) -> ExecutionResult:
 
 
 def _encode_path(path: FilePath) -> str:
-    names.split(path)
+    names.split(path, names.ANY_ROOT)
     return names.escape(os.fspath(path))
 
 

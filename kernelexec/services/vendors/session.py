@@ -123,7 +123,7 @@ class VendorSession(SessionBackend):
         await self._ask("store", files=_check_files({path: content}))
 
     async def read_file(self, path: FilePath) -> bytes:
-        reply = await self._ask("read_file", path="/".join(names.split(path)), most=self._driver.max_transfer)
+        reply = await self._ask("read_file", path=_relative(path), most=self._driver.max_transfer)
         if reply.missing:
             raise WorkspaceFileNotFoundError(f"The workspace has no file {names.quote(path)}{self._loss()}")
         if reply.refusal:
@@ -213,4 +213,8 @@ class VendorSession(SessionBackend):
 
 
 def _check_files(files: Mapping[Any, bytes | str]) -> dict[str, bytes]:
-    return {"/".join(names.split(path)): file_content(path, content) for path, content in files.items()}
+    return {_relative(path): file_content(path, content) for path, content in files.items()}
+
+
+def _relative(path: FilePath) -> str:
+    return "/".join(names.split(path, names.WORKSPACE_PATHS))

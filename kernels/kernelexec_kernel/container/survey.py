@@ -20,6 +20,10 @@ def main() -> None:
         "node": _program("node", "-p", "parseInt(process.versions.node) + '.' + process.version.split('.')[1]"),
         "kernelspecs": _kernelspecs(),
     }
+    if sys.version_info >= (3, 9):  # noqa: UP036
+        from kernelexec_kernel import libraries
+
+        found.update(libraries.survey())
     print(json.dumps(found))
 
 

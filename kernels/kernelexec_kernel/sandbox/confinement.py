@@ -40,7 +40,7 @@ class Confinement:
         self._network: bool = settings["network"]
         self._has_namespaces = {"namespaces": True, "landlock": False}[settings["isolation"]]
         self._own = [Exposure(*each) for each in settings["exposures"]]
-        self._exposures = [*view.system(network=self._network), *self._own]
+        self._exposures = [*view.system(settings["configuration"], network=self._network), *self._own]
         self._landlock_version = landlock.version()
 
     def in_keeper_before_fork(self) -> None:
@@ -90,6 +90,8 @@ class Confinement:
         namespaces.build_world(
             self._exposures, network=self._network, most_tasks=most_tasks, home=self._settings["home"]
         )
+        namespaces.add_workspace_aliases(self._settings["workspace"], self._settings["workspace_aliases"])
+        namespaces.seal_root()
         _set_limit(resource.RLIMIT_NPROC, most_tasks)
         scoped = self._landlock_version >= landlock.WITH_SCOPES
         if self._network and scoped:
@@ -109,8 +111,11 @@ class Confinement:
         files = [(each, landlock.WRITE if each.writable else landlock.READ) for each in self._exposures]
         devices = [(Exposure(path, path), landlock.USE_DEVICE) for path in view.DEVICES]
         quotas = [(Exposure(os.path.realpath(path), path), landlock.READ_FILE) for path in _CPU_QUOTAS]
+        # Programs list a folder to find their configuration. This gives the names in it, not the content.
+        folders = {os.path.dirname(path) for path in self._settings["configuration"]} - {"/etc"}
+        listed = [(Exposure(os.path.realpath(path), path), landlock.READ_FOLDER) for path in folders]
         # A cell may have removed something of its own before a later worker starts.
-        grants = [grant for grant in (*files, *devices, *quotas, *in_proc) if os.path.exists(grant[0].source)]
+        grants = [grant for grant in (*files, *listed, *devices, *quotas, *in_proc) if os.path.exists(grant[0].source)]
         landlock.restrict(grants, self._landlock_version)
 
 

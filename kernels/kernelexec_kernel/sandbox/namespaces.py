@@ -76,17 +76,22 @@ def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int
     # Only now are targets looked up, so that no link in a workspace can lead a mount outside.
     for target, tree in sorted(trees, key=lambda each: each[0].count("/")):
         _attach(tree, target)
-    _link_vendor_home()
+
+
+def add_workspace_aliases(workspace: str, aliases: Sequence[str]) -> None:
+    """Mounts the workspace again at each alias. A link would not do, since `find` and `ls -l` do not enter one."""
+    for alias in aliases:
+        existing = next(path for path in (Path(alias), *Path(alias).parents) if os.path.lexists(path))
+        if existing != Path(alias) and existing.lstat().st_dev == os.lstat("/").st_dev:  # Never over or in a mount.
+            # Recursive, so that what is read-only inside the workspace stays so.
+            flags = _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC
+            _attach(syscalls.call("open_tree", _AT_CWD, os.fsencode(workspace), flags), alias)
+
+
+def seal_root() -> None:
+    """Makes the root and /proc read-only, once everything is mounted."""
     _restrict(_AT_CWD, b"/", 0, _READ_ONLY)
     _restrict(_AT_CWD, b"/proc", _AT_RECURSIVE, _READ_ONLY)
-
-
-def _link_vendor_home() -> None:
-    """Code that was written for E2B looks for its files in /home/user."""
-    os.makedirs("/home", exist_ok=True)
-    is_ours = os.lstat("/home").st_dev == os.lstat("/").st_dev  # Never write into a mount of the host's.
-    if is_ours and os.path.isdir("/workspace") and not os.path.lexists("/home/user"):
-        os.symlink("/workspace", "/home/user")
 
 
 def _anchors(exposures: Sequence[Exposure]) -> set[Exposure]:

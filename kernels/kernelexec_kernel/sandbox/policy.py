@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import socket
 import stat
 
@@ -44,7 +45,7 @@ _MODE_POSITIONS = {
 _TERMINAL_INPUT = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 
 # Landlock guards the contents of files, but not what is known about them.
-_CHANGE_OWNER_OR_TIMES = "chown fchown fchownat lchown futimesat utime utimes"
+_OLD_WAYS_TO_CHANGE_TIMES = "futimesat utime utimes"
 _EXTENDED_ATTRIBUTES = (
     "fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr lremovexattr lsetxattr removexattr setxattr"
 )
@@ -71,7 +72,7 @@ def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
 def rules_without_namespaces() -> list[Rule]:
     """What Landlock leaves open on the host's files and processes."""
     return [
-        *_each(f"{_CHANGE_OWNER_OR_TIMES} ioprio_set", _DENY),
+        *_each(f"{_OLD_WAYS_TO_CHANGE_TIMES} ioprio_set", _DENY),
         *_each(_EXTENDED_ATTRIBUTES, fail(errno.ENOTSUP)),
         *_each("fchmodat2 inotify_add_watch pidfd_open pidfd_send_signal", _ABSENT),
         *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in (*_SET_FILE_FLAGS, *_SET_OWNER_IOCTLS)),
@@ -80,6 +81,7 @@ def rules_without_namespaces() -> list[Rule]:
         Rule("setpriority", _DENY),
         *(Rule(call, ALLOW, (Argument(0, 0),)) for call in supervisor.ON_A_PROCESS),  # 0 is the caller itself.
         *(Rule(call, SUPERVISE) for call in (*supervisor.ON_A_PROCESS, *supervisor.ON_A_FILE)),
+        *(Rule(call, SUPERVISE, (Argument(at, os.W_OK, os.W_OK),)) for call, at in supervisor.ACCESS_MODES.items()),
     ]
 
 

@@ -16,6 +16,7 @@ def main() -> None:
 def _try(isolation: str) -> str | None:
     reader, writer = os.pipe()
     limits = {"max_open_files": 256, "max_file_bytes": 2**20, "max_tasks": 256}
+    files = {"exposures": [], "configuration": [], "home": "/", "workspace": "/", "workspace_aliases": []}
 
     def front(confinement: Confinement) -> None:
         confinement.in_front()
@@ -23,7 +24,7 @@ def _try(isolation: str) -> str | None:
         os.write(writer, b"works")
 
     def keeper() -> None:
-        confinement = Confinement({"isolation": isolation, "network": False, "exposures": [], "home": "/", **limits})
+        confinement = Confinement({"isolation": isolation, "network": False, **files, **limits})
         confinement.in_keeper_before_fork()
         confinement.in_keeper(processes.spawn(lambda: front(confinement)))
         os.wait()

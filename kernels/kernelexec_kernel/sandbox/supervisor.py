@@ -1,4 +1,4 @@
-"""Decides, from outside a Landlock sandbox, on calls that name a process or socket or set a file's mode or times.
+"""Decides, from outside a Landlock sandbox, on calls that name a process or socket or set a file's attributes.
 
 Neither Landlock nor a filter can tell the session's processes and files from the host's for these, and ordinary
 code needs them: `Popen.kill`, `shutil.copy`, `chmod +x`.
@@ -32,7 +32,9 @@ ON_A_PROCESS = (
     "sched_setscheduler",
 )
 """The process is the first argument of each."""
-ON_A_FILE = ("chmod", "fchmod", "fchmodat", "utimensat")
+ON_A_FILE = ("chmod", "fchmod", "fchmodat", "utimensat", "chown", "fchown", "fchownat", "lchown")
+ACCESS_MODES = {"access": 1, "faccessat": 2, "faccessat2": 2}
+"""Calls that ask whether a file may be used, and the position of the argument that says how."""
 ON_A_SOCKET = ("connect", "listen")
 
 _RECEIVE, _ANSWER = 0xC0502100, 0xC0182101
@@ -50,7 +52,7 @@ class Supervisor:
         self.listener = listener
         self._front = front
         self._writable = writable
-        self._names = {syscalls.number(name): name for name in (*ON_A_PROCESS, *ON_A_FILE, *ON_A_SOCKET)}
+        self._names = {syscalls.number(name): name for name in (*ON_A_PROCESS, *ON_A_FILE, *ON_A_SOCKET, *ACCESS_MODES)}
         signal.signal(signal.SIGALRM, lambda *_: None)
 
     def answer(self) -> None:
@@ -62,6 +64,8 @@ class Supervisor:
             try:
                 if name in ON_A_PROCESS:
                     self._check_process(_int(arguments[0]))
+                elif name in ACCESS_MODES:
+                    self._check_writable(caller, *([_AT_CWD, arguments[0]] if name == "access" else arguments[:2]))
                 elif name in ON_A_SOCKET:
                     self._use_socket(caller, name, arguments)
                 else:
@@ -69,7 +73,7 @@ class Supervisor:
                     self._change_file(caller, name, arguments)
             except (OSError, OverflowError) as failure:
                 error = getattr(failure, "errno", None) or errno.EFAULT
-            flags = _GO_AHEAD if name in ON_A_PROCESS and not error else 0
+            flags = _GO_AHEAD if name in (*ON_A_PROCESS, *ACCESS_MODES) and not error else 0
             fcntl.ioctl(self.listener, _ANSWER, _RESPONSE.pack(identity, 0, -error, flags))
 
     def _check_process(self, pid: int) -> None:
@@ -86,16 +90,37 @@ class Supervisor:
             pid = _stat_field(pid, 1)
         return pid == self._front
 
+    def _check_writable(self, caller: int, start: int, path: int) -> None:
+        """Landlock has no say in `access`, so a program would choose /tmp and then fail. This guards nothing."""
+        if processes.read_proc(f"{caller}/comm") == b"oosplash\n":
+            return  # LibreOffice's launcher gives up without /tmp, though it never writes there.
+        try:
+            file = _open_as(caller, _int(start), _read_path(caller, path), follow=True)
+        except OSError:
+            return  # The call itself will say why.
+        try:
+            pinned = f"/proc/self/fd/{file}"
+            if (os.path.isdir(pinned) or os.path.isfile(pinned)) and not self._is_writable(pinned):
+                raise OSError(errno.EACCES, "not a file of this session")
+        finally:
+            os.close(file)
+
+    def _is_writable(self, pinned: str) -> bool:
+        return any(is_within(os.readlink(pinned), folder) for folder in self._writable)
+
     def _change_file(self, caller: int, name: str, arguments: list[int]) -> None:
-        if name == "chmod":
+        if name in ("chmod", "chown", "lchown"):
             arguments = [_AT_CWD, *arguments]
-        elif name == "fchmod":
+        elif name in ("fchmod", "fchown"):
             arguments = [arguments[0], 0, *arguments[1:]]
-        start, path, value, flags = arguments[:4]
-        follow = name != "utimensat" or not flags & _AT_NO_FOLLOW
-        wanted = _read(caller, path, _LONGEST_PATH).partition(b"\0")[0]
-        with self._own_file(caller, _int(start), wanted, follow) as pinned:
-            if name == "utimensat":
+        start, path, value = arguments[:3]
+        flags = {"utimensat": arguments[3], "fchownat": arguments[4], "lchown": _AT_NO_FOLLOW}.get(name, 0)
+        with self._own_file(caller, _int(start), _read_path(caller, path), not flags & _AT_NO_FOLLOW) as pinned:
+            if "chown" in name:  # Copying tools set the owner that a file has already. No other is allowed.
+                status = os.stat(pinned)
+                if _int(value) not in (-1, status.st_uid) or _int(arguments[3]) not in (-1, status.st_gid):
+                    raise OSError(errno.EPERM, "a file cannot be given away")
+            elif name == "utimensat":
                 times = _read(caller, value, 32).ljust(32, b"\0") if value else None
                 syscalls.call("utimensat", _AT_CWD, pinned.encode(), times, 0)
             else:
@@ -127,7 +152,7 @@ class Supervisor:
         file = _open_as(caller, start, path, follow)
         try:
             pinned = f"/proc/self/fd/{file}"
-            if not any(is_within(os.readlink(pinned), folder) for folder in self._writable):
+            if not self._is_writable(pinned):
                 raise OSError(errno.EPERM, "not a file of this session")
             yield pinned
         finally:
@@ -161,6 +186,10 @@ def _open_as(caller: int, start: int, path: bytes, follow: bool) -> int:
     if path.startswith(b"/proc/self/"):
         path = path.replace(b"self", b"%d" % caller, 1)
     return os.open(os.path.join(base, path) if path else base, os.O_PATH | (0 if follow or not path else os.O_NOFOLLOW))
+
+
+def _read_path(caller: int, address: int) -> bytes:
+    return _read(caller, address, _LONGEST_PATH).partition(b"\0")[0]
 
 
 def _read(caller: int, address: int, size: int) -> bytes:

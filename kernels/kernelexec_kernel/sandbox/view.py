@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import kernelexec_kernel
@@ -13,26 +13,42 @@ import kernelexec_kernel
 _IN_A_PREFIX = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
 _IN_A_SYSTEM_PREFIX = (*_IN_A_PREFIX, "share")
 _IN_A_PYTHON_PREFIX = (*_IN_A_PREFIX, "pyvenv.cfg", "etc/fonts", "fonts", "ssl", "share/jupyter", "share/zoneinfo")
+# What the system generates for programs' use. The host finds the configuration that packages ship.
 _SYSTEM = (
     "/etc/R",
     "/etc/alternatives",
+    "/etc/crypto-policies",
     "/etc/debian_version",
     "/etc/fonts",
+    "/etc/ghostscript",
     "/etc/ld.so.cache",
     "/etc/localtime",
     "/etc/matplotlibrc",
     "/etc/mime.types",
     "/etc/os-release",
+    "/etc/papersize",
     "/etc/pki/ca-trust",
     "/etc/pki/tls/certs",
     "/etc/protocols",
     "/etc/services",
+    "/etc/sgml",
     "/etc/ssl/cert.pem",
     "/etc/ssl/certs",
     "/etc/ssl/openssl.cnf",
+    "/etc/texmf",
+    "/etc/timezone",
+    "/etc/xml",
     "/nix/store",
     "/sys/devices/system/cpu",
     "/var/cache/fontconfig",
+    "/var/lib/aspell",
+    "/var/lib/dictionaries-common",
+    "/var/lib/ghostscript",
+    "/var/lib/libreoffice",
+    "/var/lib/sgml-base",
+    "/var/lib/texmf",
+    "/var/lib/xml-core",
+    "/var/spool/libreoffice",
 )
 _NAME_RESOLUTION = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -52,11 +68,12 @@ class Exposure(NamedTuple):
         return descriptor
 
 
-def system(*, network: bool) -> list[Exposure]:
+def system(configuration: Iterable[str] = (), *, network: bool) -> list[Exposure]:
     """The interpreter and the system's programs and libraries, read-only and under their usual names."""
     exposed: list[Exposure] = []
-    for path in sorted({*_system_paths(), *(_NAME_RESOLUTION if network else ())}):
-        if os.path.exists(path) and not any(is_within(path, each.target) for each in exposed):
+    paths = {*_system_paths(), *configuration, *(_NAME_RESOLUTION if network else ())}
+    for path in sorted(paths, key=lambda path: path.split("/")):  # Each folder comes just before its contents.
+        if not (exposed and is_within(path, exposed[-1].target)) and os.path.exists(path):
             exposed.append(Exposure(os.path.realpath(path), path))
     return exposed
 

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers import search_paths
 
 
 def prepare(name: str) -> list[Callable[[], object]]:
@@ -27,6 +28,7 @@ def run(name: str, settings: Message, channel: Channel) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    search_paths.extend(settings)
     _module(name).main(channel, settings, name.partition(":")[2])
 
 

@@ -15,10 +15,9 @@ from typing import Any
 
 import kernelexec_kernel
 from kernelexec_kernel.workers.python.shell import get_shell
-from kernelexec_kernel.workers.python.tracebacks import CELL_PREFIX
+from kernelexec_kernel.workers.python.tracebacks import is_cell
 
 _IMPORT_STATEMENT = opcode.opmap["IMPORT_NAME"]
-_CELL_FILES = (CELL_PREFIX, "<timed ", "<magic-")
 
 
 def enforce(allowed: Sequence[str], session_library: str) -> None:
@@ -76,7 +75,7 @@ class _Policy:
             filename = frame.f_code.co_filename
             if filename.startswith("<frozen "):
                 return False
-            if filename.startswith(_CELL_FILES) or frame.f_globals is vars(sys.modules["__main__"]):
+            if is_cell(filename) or frame.f_globals is vars(sys.modules["__main__"]):
                 return True
             if os.path.isabs(filename):
                 return self._is_own_file(filename)

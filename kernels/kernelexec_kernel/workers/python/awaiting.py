@@ -48,12 +48,17 @@ def nested_runs_allowed() -> Iterator[None]:
     @functools.wraps(original)
     def run(*args: Any, **kwargs: Any) -> Any:
         outer = asyncio._get_running_loop()
+        task = outer and asyncio.current_task(outer)
+        if outer and task:
+            asyncio._leave_task(outer, task)  # Since Python 3.14 a thread has one current task, whatever its loop.
         asyncio._set_running_loop(None)
         try:
             return original(*args, **kwargs)
         finally:
             asyncio._set_running_loop(outer)
             asyncio.set_event_loop(outer)
+            if outer and task:
+                asyncio._enter_task(outer, task)
 
     asyncio.run = run
     try:

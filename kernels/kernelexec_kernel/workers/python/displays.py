@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from json import dumps, loads  # By name, since cells patch the module.
@@ -19,6 +20,7 @@ from kernelexec_kernel.workers.requests import fit_display
 
 KEPT_RESULTS = 10
 MAX_JSON_DEPTH = 100
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _SHORT_TEXT = 10_000
 _MAY_END_IN_SEMICOLON = re.compile(r";\s*(?:#|\Z)")
 
@@ -32,17 +34,38 @@ class _Hooks:
 
 
 hooks = _Hooks()
+_widgets: set[str] = set()
 
 
 def publish(data: dict[str, Any], metadata: dict[str, Any] | None = None, **fields: Any) -> None:
     if not (link.connected and attribution.in_running_cell()):
         print(data.get("text/plain", ""))
         return
+    if _WIDGET in data and not fields.get("display_id"):
+        fields["display_id"] = data[_WIDGET]["model_id"]
+        _widgets.add(fields["display_id"])
     message = {"type": "display", **_bundle(data, metadata or {}), **fields}
     if fields.get("is_result"):
         link.send(message)  # The reply follows at once, and keeps the order.
     else:
         link.send_in_order(message)
+
+
+def update_widgets() -> None:
+    """Replaces the text of each widget that the cell displayed with its text as it is now."""
+    while _widgets:
+        model = _widgets.pop()
+        with contextlib.suppress(Exception):  # It was closed.
+            data = sys.modules["ipywidgets.widgets.widget"]._instances[model]._repr_mimebundle_()
+            publish(data, display_id=model, update=True)
+
+
+def _unless_repeated(data: dict[str, Any]) -> dict[str, Any]:
+    """A chart that the cell has saved is shown once, but a value that was merely drawn as a picture keeps its text."""
+    if not hooks.is_repeat(data):
+        return data
+    text = data.get("text/plain")
+    return {"text/plain": text} if isinstance(text, str) and not text.startswith("<") else {}
 
 
 def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
@@ -99,8 +122,8 @@ class Publisher(DisplayPublisher):
         self, data: Any, metadata: Any = None, *, transient: Any = None, update: bool = False, **_: Any
     ) -> None:
         display_id = (transient or {}).get("display_id")
-        if display_id or not hooks.is_repeat(data):
-            publish(data, metadata, display_id=display_id and str(display_id), update=bool(update))
+        if shown := data if display_id else _unless_repeated(data):
+            publish(shown, metadata, display_id=display_id and str(display_id), update=bool(update))
 
     def clear_output(self, wait: bool = False) -> None:
         if attribution.in_running_cell():
@@ -142,8 +165,8 @@ class ResultHook(DisplayHook):
         return super().compute_format_data(result)
 
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
-        if not hooks.is_repeat(format_dict):
-            publish(format_dict, md_dict, is_result=True)
+        if shown := _unless_repeated(format_dict):
+            publish(shown, md_dict, is_result=True)
 
     def update_user_ns(self, result: Any) -> None:
         self.check_for_underscore()

@@ -8,7 +8,7 @@ from typing import NoReturn
 from IPython.core.error import UsageError
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import tracebacks
+from kernelexec_kernel.workers.python import advice, tracebacks
 from kernelexec_kernel.workers.requests import failure
 
 
@@ -28,7 +28,9 @@ def after_error(error: BaseException) -> Message:
         return after_command(error.returncode)
     if isinstance(error, UsageError):
         return failure("UsageError", str(error))
-    return {"exit_code": 1, "error": tracebacks.describe(error)}
+    described = tracebacks.describe(error)
+    described["traceback"] = "\n".join(filter(None, (described["traceback"], advice.for_error(error))))
+    return {"exit_code": 1, "error": described}
 
 
 def after_command(status: int) -> Message:

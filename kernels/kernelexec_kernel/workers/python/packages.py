@@ -1,11 +1,13 @@
-"""The session's own packages: a folder laid out as a virtual environment, on top of the kernel's interpreter."""
+"""Added packages: the executor's, which are read-only, and the session's own. Both lie on top of the interpreter."""
 
 from __future__ import annotations
 
+import compileall
 import contextlib
 import importlib
 import json
 import os
+import re
 import site
 import sys
 from importlib import metadata
@@ -13,10 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers import search_paths
 from kernelexec_kernel.workers.python import wheels
 
 # Whether the template has got to these yet is a matter of timing.
 _PRELOADED = {"numpy", "pandas", "pyarrow", "matplotlib", "cloudpickle"}
+_TESTS = re.compile(r"/site-packages/.*/tests?/")
 _OFFLINE_ADVICE = (
     "This sandbox has no network, so pip cannot download packages. The application that runs it can add them "
     'with packages=["name"] or session.install("name"), or allow downloads with network=True.'
@@ -26,7 +30,10 @@ _OFFLINE_ADVICE = (
 class SessionPackages:
     def __init__(self, settings: Message) -> None:
         self._prefix = Path(settings["packages"])
-        self.library = self._prefix / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+        self.library = Path(search_paths.library_of(settings["packages"]))
+        self._shared = settings.get("shared_packages")
+        if self._shared:  # Even if the host has not filled it yet.
+            _add_to_path(search_paths.library_of(self._shared))
         self.handlers = {"list_packages": self._list, "install": self._install}
         self.pip_advice = ""
         """What to add when `pip install` fails."""
@@ -40,17 +47,15 @@ class SessionPackages:
         self.refresh()
 
     def refresh(self) -> None:
-        """Makes what is in the folder importable, here and in child processes."""
-        library = str(self.library)
-        if not os.path.isdir(library):
-            return
-        if library not in sys.path:
-            sys.path.insert(sys.path.index("") + 1 if "" in sys.path else 0, library)
-            for name, folder in (("PYTHONPATH", library), ("PATH", str(self._prefix / "bin"))):
-                os.environ[name] = os.pathsep.join(filter(None, (folder, os.environ.get(name))))
-        sys.path_importer_cache.pop(library, None)
-        if any(name.endswith(".pth") for name in os.listdir(library)):
-            site.addsitedir(library)
+        """Makes what is in the folders importable, here and in child processes."""
+        for prefix in filter(None, (self._shared, str(self._prefix))):
+            library = search_paths.library_of(prefix)
+            if os.path.isdir(library):
+                _add_to_path(library)
+                search_paths.add_prefix(prefix)
+                sys.path_importer_cache.pop(library, None)
+                if any(name.endswith(".pth") for name in os.listdir(library)):
+                    site.addsitedir(library)
 
     def _receive_pip(self) -> None:
         """Has every pip install here. It sees the interpreter's packages, and does not try to remove them."""
@@ -64,7 +69,8 @@ class SessionPackages:
         (self._prefix / "pyvenv.cfg").write_text(
             f"home = {os.path.dirname(real)}\ninclude-system-site-packages = false\n"
         )
-        (self.library / "interpreter.pth").write_text("\n".join(filter(_can_list, sys.path)))
+        installed = (entry for entry in sys.path if not (self._shared and entry.startswith(self._shared)))
+        (self.library / "interpreter.pth").write_text("\n".join(filter(_can_list, installed)))
         python.parent.mkdir(exist_ok=True)
         python.symlink_to(real)
 
@@ -90,10 +96,17 @@ class SessionPackages:
         self._make_folders()
         added = [wheels.unpack(path, self._prefix, self.library) for path in request["wheels"]]
         stale = ", ".join(each.metadata["Name"] for each in added if _is_imported(each))
+        if request.get("compile"):
+            compileall.compile_dir(self.library, rx=_TESTS, quiet=2)
         self.refresh()
         importlib.invalidate_caches()
         notice = f"Another version of {stale} is already imported. The new one takes effect after a restart."
         return {"notices": [notice] if stale else []}
+
+
+def _add_to_path(library: str) -> None:
+    if library not in sys.path:
+        sys.path.insert(sys.path.index("") + 1 if "" in sys.path else 0, library)
 
 
 def _can_list(folder: str) -> bool:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from IPython.core.formatters import format_display_data
 
-from kernelexec_kernel.workers.python import attribution, charts
+from kernelexec_kernel.workers.python import attribution, charts, own_modules
+from kernelexec_kernel.workers.python.compat import browser, plain_text, pools, tables
 from kernelexec_kernel.workers.python.shell import get_shell
 
 # In small steps, since a session that arrives meanwhile waits for the current one.
@@ -28,6 +29,8 @@ _MODULES = (
 def prepare() -> list[Callable[[], object]]:
     attribution.install()
     charts.install(get_shell())
+    for patch in (browser, own_modules, pools, tables, plain_text):
+        patch.install()
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
 
 
@@ -41,6 +44,7 @@ def _rehearse() -> None:
 
     frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
     format_display_data(frame.groupby("name").sum().describe())
+    tables.take_short_forms()
     buffer = io.BytesIO()
     values.dump(frame, buffer)
     buffer.seek(0)

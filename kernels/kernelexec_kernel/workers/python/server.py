@@ -15,17 +15,20 @@ from IPython.utils.tokenutil import token_at_cursor
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python import (
+    advice,
     allowed_modules,
     attribution,
     changes,
     charts,
+    displays,
+    notices,
     saving,
-    semaphores,
     snapshots,
     tools,
     tracebacks,
     variables,
 )
+from kernelexec_kernel.workers.python.compat import landlock, tables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -36,8 +39,10 @@ _AS_IT_IS = contextlib.nullcontext()
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     _leave_template()
-    if settings.get("sandbox", {}).get("isolation") == "landlock":
-        semaphores.install()
+    sandbox = settings.get("sandbox", {})
+    advice.has_network = sandbox.get("network", True)
+    if sandbox.get("isolation") == "landlock":
+        landlock.install()
     server = _Server(settings)
     link.connect(channel)
     while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.
@@ -76,11 +81,12 @@ class _Server:
             **saving.HANDLERS,
             **packages.handlers,
         }
+        self._shell.compile.source_folder = os.path.join(settings["packages"], "cells")  # type: ignore[attr-defined]
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
         self._tools = tools.make_stand_ins(settings["tools"], settings["exchange"])
         self._recover: Callable[[], Message] = dict
-        saving.remember_start(settings["packages"])
+        saving.remember_start(settings["packages"], settings.get("shared_packages") or "")
 
     def take_snapshot(self, reply_type: str) -> None:
         try:
@@ -126,13 +132,14 @@ class _Server:
             shell.run(request["code"], request["number"])
         chart_files: list[str] = []
         try:
-            chart_files = charts.finish_cell()
+            chart_files = charts.finish_cell(self._workspace)
         except Exception as error:
             if not shell.failure:
                 shell.fail(error)
         shell.tidy(request["number"])
-        chart_files = [os.path.relpath(path, self._workspace) for path in chart_files]
-        return {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        displays.update_widgets()
+        reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        return {**reply, "tables": tables.take_short_forms(), "notices": notices.take()}
 
 
 def _complete(shell: Any, request: Message) -> Message:

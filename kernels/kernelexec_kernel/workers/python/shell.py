@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 from ipykernel import zmqshell
@@ -22,13 +23,23 @@ from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, awaiting, displays, endings, plain, streams, tracebacks
+from kernelexec_kernel.workers.python import (
+    attribution,
+    awaiting,
+    displays,
+    endings,
+    own_modules,
+    plain,
+    streams,
+    tracebacks,
+)
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.requests import failure
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
 _PIP_INSTALL = re.compile(r"\bpip[\d.]*\s+(?:-\S+\s+)*install\b")
 _BARE_REQUIREMENT = re.compile(r"(?<=\s)[A-Za-z][\w.,=!~*\[\]-]*[<>]=?\d[\w.,<>=!~*+]*(?=\s|$)")
+_usual_warning = warnings.formatwarning
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 
 
@@ -41,12 +52,19 @@ class _Compiler(CachingCompiler):
         super().__init__()
         # A cell is whole. This flag is for prompts, and turns "'(' was never closed" into "incomplete input".
         self.flags &= ~getattr(codeop, "PyCF_ALLOW_INCOMPLETE_INPUT", 0)
+        self.source_folder = ""
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        name = f"{tracebacks.CELL_PREFIX}{number}>"
+        """A cell that defines a function is also written to a file, since libraries such as numba look for one."""
+        folder = self.source_folder if "def " in transformed_code else ""
+        name = os.path.join(folder, f"{tracebacks.CELL_PREFIX}{number}>")
         # Magics compile code of their own under the same number.
         while name in linecache.cache:
             name = name[:-1] + "'>"
+        if folder:
+            with contextlib.suppress(OSError):  # The cell can run without it.
+                os.makedirs(folder, exist_ok=True)
+                Path(name).write_text(transformed_code, "utf-8", "replace")
         return name
 
 
@@ -72,9 +90,14 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             self.user_ns.setdefault("__name__", "__main__")
             self.init_user_ns()
         try:
+            own_modules.reload_imported(code)
+        except BaseException as error:
+            return self.fail(error)
+        try:
             if not plain.run(self, code, number):
                 self.run_cell(code, store_history=True)
         finally:
+            own_modules.report_stale(code)
             streams.flush()
 
     def init_user_ns(self) -> None:
@@ -178,9 +201,12 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return {}
 
 
-def _show_styled_table(styler: Any, printer: Any, cycle: bool) -> None:
-    """Its own text form is only its address."""
-    printer.text(repr(styler.data))
+def _format_warning(message: Any, category: type[Warning], filename: str, lineno: int, line: Any = None) -> str:
+    """Leaves out the folders of a cell's or a library's file, and a library's line of code."""
+    if tracebacks.is_users(filename):
+        shown = os.path.basename(filename) if tracebacks.is_cell(filename) else filename
+        return _usual_warning(message, category, shown, lineno, line or linecache.getline(filename, lineno))
+    return _usual_warning(message, category, filename.rpartition("-packages/")[2], lineno, "")
 
 
 @functools.cache
@@ -193,10 +219,8 @@ def get_shell() -> ZMQInteractiveShell:
     config.Completer.use_jedi = False
     shell: ZMQInteractiveShell = ZMQInteractiveShell.instance(config=config)
     shell.failure = {}
-    formatters: Any = shell.display_formatter
-    formatters.formatters["text/plain"].for_type_by_name("pandas.io.formats.style", "Styler", _show_styled_table)
+    warnings.formatwarning = _format_warning
     shell.loop_runner = awaiting.run_cell_coroutine
-    shell.config.pop("IPKernelApp", None)  # With it, tqdm draws widgets that nobody will see.
     # Libraries look for `get_ipython` when they are imported, which may be outside any cell.
     shell.builtin_trap.__enter__()
     sys.argv[:] = [""]

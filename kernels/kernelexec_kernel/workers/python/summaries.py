@@ -43,7 +43,7 @@ def class_attribute(kind: type, name: str) -> Any:
 
 
 def type_name(value: Any) -> str:
-    return _cut(class_attribute(type(value), "__name__"), 100)
+    return cut(class_attribute(type(value), "__name__"), 100)
 
 
 def package_of(kind: type) -> str:
@@ -91,8 +91,8 @@ def extent(value: Any) -> Extent | None:
     try:
         if base := base_among(value, CONTAINERS):
             return Extent(base.__len__(value))
-        if table := _table(value, _MOST_COMPARED_COLUMNS):
-            rows, width, labels, _ = table
+        if found := table(value, _MOST_COMPARED_COLUMNS):
+            rows, width, labels, _ = found
             return Extent(rows, labels if width == len(labels) else None)
         manager = pandas_manager(value)
         return None if manager is None else Extent(len(manager.axes[0]))
@@ -105,29 +105,29 @@ def summarise(value: Any, before: Extent | None = None) -> str:
         text = _describe(value, before)
     except Exception:  # A half-built object, or a library whose insides have moved.
         return ""
-    return _cut(text, _LONGEST)
+    return cut(text, _LONGEST)
 
 
 def _describe(value: Any, before: Extent | None) -> str:
-    if (text := _scalar(value, 80)) is not None:
+    if (text := scalar(value, 80)) is not None:
         return text
     if base := base_among(value, CONTAINERS):
         return _container(value, base, before)
-    if table := _table(value, _MOST_COLUMNS):
-        rows, width, labels, dtypes = table
-        columns = _listed((f"{_cut(label, 30)} {dtype}" for label, dtype in zip(labels, dtypes)), width, 350)
-        shape = f"{_count(rows, 'row', before)} x {_count(width, 'column')}{_column_changes(value, before)}"
+    if found := table(value, _MOST_COLUMNS):
+        rows, width, labels, dtypes = found
+        columns = _listed((f"{cut(label, 30)} {dtype}" for label, dtype in zip(labels, dtypes)), width, 350)
+        shape = f"{count(rows, 'row', before)} x {count(width, 'column')}{_column_changes(value, before)}"
         return f"{shape}: {columns}" if width else shape
     if (manager := pandas_manager(value)) is not None:
-        return f"{_count(len(manager.axes[0]), 'row', before)}, {_dtype(manager.blocks[0].dtype)}"
+        return f"{count(len(manager.axes[0]), 'row', before)}, {_dtype(manager.blocks[0].dtype)}"
     if base := library_class(value, "numpy", "ndarray"):
         return f"shape {base.shape.__get__(value)}, {_dtype(base.dtype.__get__(value))}"
     if library_class(value, "pandas", "Index", "Categorical") and package_of(type(value)) == "pandas":
-        return f"{_count(len(value), 'item')}, {_dtype(value.dtype)}"
+        return f"{count(len(value), 'item')}, {_dtype(value.dtype)}"
     if library_class(value, "polars", "Series") is type(value):
-        return f"{_count(len(value), 'row')}, {value.dtype}"
+        return f"{count(len(value), 'row')}, {value.dtype}"
     if library_class(value, "pyarrow", "Array", "ChunkedArray") and package_of(type(value)) == "pyarrow":
-        return f"{_count(len(value), 'item')}, {value.type}"
+        return f"{count(len(value), 'item')}, {value.type}"
     if type(value) is types.FunctionType:
         return _signature(value)
     if base_among(value, [type]):
@@ -137,7 +137,7 @@ def _describe(value: Any, before: Extent | None) -> str:
     return _listed((f"{name}={_brief(each)}" for name, each in public.items()), len(public), 150)
 
 
-def _scalar(value: Any, room: int) -> str | None:
+def scalar(value: Any, room: int) -> str | None:
     if base := base_among(value, (str, bytes, bytearray)):
         length = base.__len__(value)
         start = repr(base.__getitem__(value, slice(room)))
@@ -157,12 +157,12 @@ def _scalar(value: Any, room: int) -> str | None:
             and package_of(type(value.tzinfo)) in _LIBRARIES
         )
     ):
-        return _cut(str(value), room)
+        return cut(str(value), room)
     return None
 
 
 def _brief(value: Any) -> str:
-    return _scalar(value, 24) or f"<{type_name(value)}>"
+    return scalar(value, 24) or f"<{type_name(value)}>"
 
 
 def _container(value: Any, base: Any, before: Extent | None) -> str:
@@ -172,10 +172,10 @@ def _container(value: Any, base: Any, before: Extent | None) -> str:
         items = [f"{_brief(key)}: {_brief(each)}" for key, each in pairs]
     else:
         items = [_brief(each) for each in list(itertools.islice(base.__iter__(value), _MOST_ITEMS))]
-    return _count(length, "item", before) + (f": {_listed(items, length, 200)}" if length else "")
+    return count(length, "item", before) + (f": {_listed(items, length, 200)}" if length else "")
 
 
-def _table(value: Any, most: int) -> tuple[int, int, list[str], Iterable[str]] | None:
+def table(value: Any, most: int) -> tuple[int, int, list[str], Iterable[str]] | None:
     """The numbers of rows and columns, and the first columns' labels and (lazily) dtypes."""
     if library_class(value, "pandas", "DataFrame"):
         manager = pandas_manager(value)
@@ -211,7 +211,7 @@ def _column_changes(value: Any, before: Extent | None) -> str:
     parts = []
     for verb, these, those in (("added", now.columns, before.columns), ("removed", before.columns, now.columns)):
         others = set(those)
-        if labels := [_cut(label, 30) for label in these if label not in others]:
+        if labels := [cut(label, 30) for label in these if label not in others]:
             parts.append(f"{verb} {_listed(labels, len(labels), 70)}")
     return f" ({'; '.join(parts)})" if parts else ""
 
@@ -232,7 +232,7 @@ def _signature(function: Any) -> str:
     return f"{'async ' * inspect.iscoroutinefunction(bare)}{function.__name__}{inspect.signature(bare)}"
 
 
-def _count(number: int, noun: str, before: Extent | None = None) -> str:
+def count(number: int, noun: str, before: Extent | None = None) -> str:
     was = f" (was {before.length:,})" if before and before.length != number else ""
     return f"{number:,} {noun}{'s' * (number != 1)}{was}"
 
@@ -247,7 +247,7 @@ def _listed(items: Iterable[str], total: int, room: int) -> str:
     return ", ".join(shown + [f"... {total - len(shown):,} more"] * (total > len(shown)))
 
 
-def _cut(text: str, room: int) -> str:
+def cut(text: str, room: int) -> str:
     """Also makes lone surrogates fit to send."""
     text = str.encode(str.__getitem__(text, slice(room + 1)), errors="replace").decode()
     return text if len(text) <= room else text[: room - 3] + "..."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 import traceback
 from traceback import FrameSummary, TracebackException
 
@@ -18,6 +19,7 @@ _LONGEST_LINE = 300
 _LONGEST_MESSAGE = 10_000
 _ENGINE_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("kernelexec_kernel", "IPython", "ipykernel"))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_CELL_FOLDER = re.compile(r'File "[^"\n]*/(?=<cell )')
 _GROUP = getattr(builtins, "BaseExceptionGroup", ())
 
 
@@ -26,7 +28,7 @@ def describe(error: BaseException) -> Message:
         value = str(error)
     except Exception:
         value = "<the exception has no readable message>"
-    text = "\n".join(_chain(error, depth=0))
+    text = _CELL_FOLDER.sub('File "', "\n".join(_chain(error, depth=0)))
     return {"name": type(error).__name__, "value": shorten(value, _LONGEST_MESSAGE), "traceback": text}
 
 
@@ -41,7 +43,7 @@ def _chain(error: BaseException, depth: int) -> list[str]:
     earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if earlier is None:
         return lines
-    if any(_is_users(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(earlier.__traceback__)):
+    if any(is_users(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(earlier.__traceback__)):
         joint = "That exception caused this one:" if error.__cause__ else "While handling that, this one was raised:"
         return [*_chain(earlier, depth + 1), "", joint, "", *lines]
     # A library's own detours are noise, apart from a cause that says something new.
@@ -53,9 +55,9 @@ def _summarise(error: BaseException) -> tuple[list[str], str]:
     summary = TracebackException(type(error), error, error.__traceback__, lookup_lines=False)
     ending = shorten("".join(summary.format_exception_only()).rstrip(), _LONGEST_MESSAGE)
     frames = [frame for frame in summary.stack if not _is_engines(frame.filename)]
-    if not any(_is_users(frame.filename) for frame in frames):
+    if not any(is_users(frame.filename) for frame in frames):
         return [], ending
-    lines = [_format(frame) for frame in frames if _is_users(frame.filename) or frame is frames[-1]]
+    lines = [_format(frame) for frame in frames if is_users(frame.filename) or frame is frames[-1]]
     if len(lines) > _MOST_FRAMES:
         half = _MOST_FRAMES // 2
         lines[half:-half] = [f"  [... {len(lines) - _MOST_FRAMES} frames omitted ...]"]
@@ -79,10 +81,16 @@ def _library_name(filename: str) -> str | None:
 
 
 def _is_engines(filename: str) -> bool:
-    return any(folder in filename for folder in _ENGINE_FOLDERS)
+    return any(folder in filename for folder in _ENGINE_FOLDERS) and not is_cell(filename)
 
 
-def _is_users(filename: str) -> bool:
-    if filename.startswith((CELL_PREFIX, "<timed ", "<magic-")):
+def is_cell(filename: str) -> bool:
+    """Tells whether code with this file name was typed into a cell."""
+    return os.path.basename(filename).startswith((CELL_PREFIX, "<timed ", "<magic-"))
+
+
+def is_users(filename: str) -> bool:
+    """Tells whether a file is a cell or one of the session's own modules, and not a library's."""
+    if is_cell(filename):
         return True
     return os.path.isabs(filename) and not _is_engines(filename) and _library_name(filename) is None

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python.compat import tables
 from kernelexec_kernel.workers.python.frames import distinct
 
 MAX_ROWS = 100
@@ -100,6 +101,7 @@ def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, 
         footer = f"first {count_rows(shown)}; there are more"
     else:
         footer = count_rows(shown) if shown == len(rows) else f"first {shown} of {count_rows(len(rows))}"
+    tables.record("\n".join(lines), "\n".join("\t".join(row) for row in cells[: shown + 1]))
     return "\n".join([*lines, f"({footer})"])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
+from kernelexec_kernel.workers.python.compat import tables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, saving
 from kernelexec_kernel.workers.sql.catalog import Catalog
@@ -41,7 +42,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
             link.disarm()
             database.end_aborted_transaction(connection)
             reply = requests.failure(type(error).__name__, str(error))
-        link.send({**reply, "type": "reply"})
+        link.send({**reply, "type": "reply", "tables": tables.take_short_forms()})
 
 
 def _refuse(request: Message) -> Message:

@@ -18,6 +18,7 @@ from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
 from kernelexec_kernel.workers.python import attribution, awaiting, charts, endings, saving, tracebacks, variables
+from kernelexec_kernel.workers.python.compat import plain_text, tables
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -38,6 +39,8 @@ def install() -> None:
     streams.repair(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
     charts.install(shell)
+    tables.install()
+    plain_text.install()
     _Requests(shell).install()
     saving.remember_start()
 
@@ -98,11 +101,11 @@ class _Requests:
             chart_files = self._finish_cell()
         if reply["status"] != "ok":
             reply["evalue"] = ""  # Ours is bounded.
-        return {**reply, KEY: {**self._failure, "chart_files": chart_files}}
+        return {**reply, KEY: {**self._failure, "chart_files": chart_files, "tables": tables.take_short_forms()}}
 
     def _finish_cell(self) -> list[str]:
         try:
-            return [os.path.relpath(path, self._workspace) for path in charts.finish_cell()]
+            return charts.finish_cell(self._workspace)
         except Exception as error:
             self._failure = self._failure or endings.after_error(error)
             return []

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from pathlib import Path
 from typing import Any
 
 from kernelexec_kernel.workers.python import imports
@@ -20,11 +22,20 @@ def install(shell: Any) -> None:
     WebCharts(shell).install()
 
 
-def finish_cell() -> list[str]:
-    """Shows what is left, and returns the files in which this cell's charts were saved."""
+def finish_cell(workspace: str) -> list[str]:
+    """Shows what is left, and returns the files in which this cell's charts were saved, relative to `workspace`."""
     files: list[str] = []
     if cell_end.steps:
         with contextlib.ExitStack() as every:  # Even after one has failed.
             while cell_end.steps:
                 every.callback(lambda step: files.extend(step()), cell_end.steps.popitem()[0])
-    return files
+    return [_relative(path, workspace) for path in files]
+
+
+def _relative(path: str, workspace: str) -> str:
+    """Compares folders and not their names, since the workspace is mounted at several paths."""
+    with contextlib.suppress(OSError):
+        for folder in Path(path).parents:
+            if folder.samefile(workspace):
+                return os.path.relpath(path, folder)
+    return path

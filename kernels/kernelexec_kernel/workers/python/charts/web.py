@@ -34,6 +34,8 @@ class WebCharts:
         self._shown: set[bytes] = set()
         self._shown_by_saving: set[bytes] = set()
         self._kaleido: Callable[..., bytes] | None = None
+        self._exported: dict[bytes, bytes] = {}
+        """The PNGs that Kaleido has made in this cell. Each takes it seconds, so none is made twice."""
 
     def install(self) -> None:
         shell = self._shell
@@ -49,6 +51,7 @@ class WebCharts:
     def _finish_cell(self) -> list[str]:
         files, self._files = self._files, []
         self._shown.clear()
+        self._exported.clear()
         self._shown_by_saving.clear()
         return files
 
@@ -86,7 +89,7 @@ class WebCharts:
 
         notices = [_REDRAWN]
         if left_out := redrawing.unsupported(spec):
-            if image := self._try_kaleido(spec, format="png"):
+            if image := self._exported.get(_digest(spec)) or self._try_kaleido(spec, format="png"):
                 return image, {}
             notices.append(f"Plotly traces of type {', '.join(left_out)} were left out. {_GET_KALEIDO}")
         with redrawing.redrawn(spec, _GET_KALEIDO) as figure:
@@ -146,6 +149,9 @@ class WebCharts:
 
             spec = _plotly_spec(fig)
             if image := self._try_kaleido(spec, format=format, width=width, height=height, scale=scale):
+                if image.startswith(b"\x89PNG"):
+                    self._exported[_digest(spec)] = image
+                    cell_end.schedule(self._finish_cell)
                 return image
             with unwatched():
                 image = redrawing.export(spec, format or "png", width, height, scale or 1, _GET_KALEIDO)

@@ -15,27 +15,34 @@ from typing import Any
 
 from kernelexec_kernel.wire import Message
 
-_CELL_FILE = re.compile(r"<cell |<ipython-input-|.*/ipykernel_\d+/")
+_CELL_FILE = re.compile(r"(?:.*/)?<cell |<ipython-input-|.*/ipykernel_\d+/")
 # These stand for the session's own folders, which differ in a fork. No path or environment variable can contain them.
-_WORKSPACE, _PACKAGES = "\0", "\0packages"
+_WORKSPACE, _PACKAGES, _SHARED = "\0", "\0packages", "\0shared"
 _start: dict[str, Any] = {}
 
 
-def remember_start(packages: str = "") -> None:
+def remember_start(packages: str = "", shared: str = "") -> None:
     """Takes the current directory as the workspace, and `sys.path` and the environment as unchanged."""
-    _start.update(workspace=os.getcwd(), packages=packages, path=list(sys.path), environ=dict(os.environ))
+    _start.update(
+        workspace=os.getcwd(), packages=packages, shared=shared, path=list(sys.path), environ=dict(os.environ)
+    )
 
 
 def portable(text: str) -> str:
     """Replaces the session's folders at the start of a path, or of each path in a list such as PATH."""
-    for folder, mark in ((_start["packages"], _PACKAGES), (_start["workspace"], _WORKSPACE)):
+    for folder, mark in (
+        (_start["packages"], _PACKAGES),
+        (_start["shared"], _SHARED),
+        (_start["workspace"], _WORKSPACE),
+    ):
         if folder:
             text = re.sub(rf"(?<![^:]){re.escape(folder)}(?![^/:])", mark, text)
     return text
 
 
 def located(text: str) -> str:
-    return text.replace(_PACKAGES, _start["packages"]).replace(_WORKSPACE, _start["workspace"])
+    text = text.replace(_PACKAGES, _start["packages"]).replace(_SHARED, _start["shared"])
+    return text.replace(_WORKSPACE, _start["workspace"])
 
 
 def describe(values: Iterable[Any]) -> Message:

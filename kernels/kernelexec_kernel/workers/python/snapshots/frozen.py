@@ -70,7 +70,7 @@ class _Snapshot:
             self._directory = os.getcwd()
         self._has_children = processes.has_children()
         self._children = set(processes.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
-        self._trackers = repair.tracker_pids()
+        self._helpers = repair.helper_pids()
         self.descriptors = descriptors.survey(sparing)
 
     def clone(self) -> int | None:
@@ -149,7 +149,7 @@ class _Snapshot:
         main_thread._native_id = os.getpid()
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
         lost = descriptors.reopen(self.descriptors, only_if_unchanged=self._duck.files)
-        named, mended = variables.user_variables(self._shell), repair.Repair(self._trackers)
+        named, mended = variables.user_variables(self._shell), repair.Repair(self._helpers)
         mended.mend_loops([awaiting.current_loop(), *named.values()])
         if self._threads:
             mended.mend_pools()

@@ -71,6 +71,8 @@ class Repair:
         _replace("multiprocessing.process", "_children", set())
         for tracker in _resource_trackers():
             tracker._fd = tracker._pid = None
+        if server := _fork_server():
+            server.__init__()
         with contextlib.suppress(KeyError, AttributeError):
             scripts = shell.magics_manager.registry["ScriptMagics"]
             loop, scripts.event_loop = scripts.event_loop, None
@@ -84,9 +86,14 @@ def end_children() -> None:
             each.returncode = -9
 
 
-def tracker_pids() -> set[int]:
+def helper_pids() -> set[int]:
     """Asked before the fork, which makes some trackers forget theirs."""
-    return {tracker._pid for tracker in _resource_trackers() if tracker._pid}
+    pids = [*(tracker._pid for tracker in _resource_trackers()), getattr(_fork_server(), "_forkserver_pid", None)]
+    return set(filter(None, pids))
+
+
+def _fork_server() -> Any:
+    return getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
 
 
 def _resource_trackers() -> list[Any]:

@@ -1,0 +1,174 @@
+"""Makes pandas and Polars print every column of a table, and records a shorter form of each table for the model.
+
+What the cell prints stays aligned, for people. The host swaps in the short form when it writes the model's text.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import io
+import itertools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kernelexec_kernel.workers.python import imports
+
+MAX_RECORDED_TABLES, MAX_RECORDED_CHARACTERS = 100, 200_000
+# One table's share of a result: as the model reads it, and with its padding.
+_ROOM, _PADDED_ROOM = 12_000, 40_000
+_MOST_COLUMNS = 400
+_MOST_LABELLED_ROWS = 200
+# What to give up, in turn, until a table fits: rows, then the ends of long texts, and last of all columns.
+_SMALLER: tuple[dict[str, int], ...] = (
+    {},
+    {"max_rows": 20},
+    {"max_colwidth": 1000},
+    {"max_rows": 10, "max_colwidth": 300},
+    {"max_rows": 6, "max_colwidth": 100},
+    {"max_rows": 2, "min_rows": 2, "max_colwidth": 50},
+    {"max_columns": 100},
+    {"max_columns": 20},
+)
+_POLARS_SETTINGS = {"POLARS_FMT_MAX_COLS": "100", "POLARS_FMT_STR_LEN": "300", "POLARS_TABLE_WIDTH": "-1"}
+_PADDING = re.compile(r" {2,}")
+_AROUND_BARS = re.compile(r" *(?<!\\)[|│┆] *")
+_RULE = re.compile(r"[-─═:+|│┆ ┌┬┐╞╪╡└┴┘]*")
+
+_short_forms: dict[str, str] = {}
+_recorded = 0
+
+
+def install() -> None:
+    imports.after_import("pandas", _adapt_pandas)
+    imports.after_import("polars", _adapt_polars)
+
+
+def take_short_forms() -> list[tuple[str, str]]:
+    """Returns each table that was turned into text since the last call, with its short form."""
+    global _short_forms, _recorded
+    taken, _short_forms, _recorded = _short_forms, {}, 0
+    return list(taken.items())[-MAX_RECORDED_TABLES:]
+
+
+def record(text: str, short: str) -> None:
+    """Notes that `short` says the same as the table `text`."""
+    global _recorded
+    if text not in _short_forms and len(short) < len(text) and _recorded + len(text) <= MAX_RECORDED_CHARACTERS:
+        _short_forms[text] = short
+        _recorded += len(text)
+
+
+def _forget(text: str) -> None:
+    global _recorded
+    _recorded -= len(text) * (_short_forms.pop(text, None) is not None)
+
+
+def _record_results(owner: Any, method: str, shorten: Callable[[str], str]) -> None:
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def recording(*args: Any, **options: Any) -> Any:
+        text = original(*args, **options)
+        if isinstance(text, str) and len(text) <= MAX_RECORDED_CHARACTERS:
+            record(text, shorten(text))
+        return text
+
+    setattr(owner, method, recording)
+
+
+def _without_padding(text: str) -> str:
+    return "\n".join(_PADDING.sub("\t", line.rstrip()) for line in text.split("\n"))
+
+
+def _without_borders(text: str) -> str:
+    rows = (line.strip().strip("|│").strip(" ") for line in text.split("\n") if not _RULE.fullmatch(line))
+    return "\n".join(_AROUND_BARS.sub("\t", row) for row in rows)
+
+
+def _adapt_pandas(pandas: Any) -> None:
+    # These are pandas' private classes. If a release moves one, its tables just keep their padding.
+    with contextlib.suppress(AttributeError, ImportError):
+        _record_frames(importlib.import_module("pandas.io.formats.string").StringFormatter)
+    with contextlib.suppress(AttributeError):
+        _record_results(pandas.io.formats.format.SeriesFormatter, "to_string", _without_padding)
+    with contextlib.suppress(AttributeError):
+        _record_info(pandas.io.formats.info._InfoPrinterAbstract)
+    with contextlib.suppress(AttributeError):
+        _record_results(pandas.DataFrame, "to_markdown", _without_borders)
+        _show_whole_tables(pandas)
+
+
+def _record_frames(formatter: Any) -> None:
+    get_columns, to_string = formatter._get_strcols, formatter.to_string
+
+    def remember_columns(self: Any) -> Any:
+        columns = get_columns(self)
+        cells = [[str(cell).strip() for cell in column] for column in columns]
+        if self.fmt.index and self.frame.index.nlevels > 1:  # There an indent stands for a repeated label.
+            cells[0] = [str(cell).rstrip() for cell in columns[0]]
+        self.kernelexec_rows = list(itertools.zip_longest(*cells, fillvalue=""))
+        return columns
+
+    def recording(self: Any) -> Any:
+        text = to_string(self)
+        if rows := getattr(self, "kernelexec_rows", None) if len(text) <= MAX_RECORDED_CHARACTERS else None:
+            short = "\n".join("\t".join(row).rstrip() for row in rows)
+            record(text, short + "".join(re.findall(r"\n(\n\[\d+ rows x \d+ columns\])$", text)))
+        return text
+
+    formatter._get_strcols, formatter.to_string = remember_columns, recording
+
+
+def _record_info(printer: Any) -> None:
+    def to_buffer(self: Any, buf: Any = None) -> None:
+        text = io.StringIO()
+        original(self, text)
+        lines = (line.strip() for line in text.getvalue().split("\n") if not line.startswith("---"))
+        record(text.getvalue().rstrip(), _without_padding("\n".join(lines)).rstrip())
+        print(text.getvalue(), end="", file=buf)
+
+    original, printer.to_buffer = printer.to_buffer, to_buffer
+
+
+def _show_whole_tables(pandas: Any) -> None:
+    frame_repr, series_repr = pandas.DataFrame.__repr__, pandas.Series.__repr__
+    registered = pandas._config.config._registered_options
+
+    def render(to_text: Callable[[Any], str], table: Any, options: dict[str, Any]) -> str:
+        """An option that the code has set stands."""
+        names = {f"display.{name}": value for name, value in options.items()}
+        ours = [(name, value) for name, value in names.items() if pandas.get_option(name) == registered[name].defval]
+        with pandas.option_context(*itertools.chain(*ours)) if ours else contextlib.nullcontext():
+            return to_text(table)
+
+    def fit(to_text: Callable[[Any], str], table: Any, options: dict[str, Any]) -> str:
+        for smaller in _SMALLER:
+            options.update(smaller)
+            text = render(to_text, table, options)
+            if len(text) <= _PADDED_ROOM and len(_short_forms.get(text, text)) <= _ROOM:
+                break
+            _forget(text)
+        return text
+
+    @functools.wraps(frame_repr)
+    def show_frame(frame: Any) -> str:
+        return fit(frame_repr, frame, {"max_columns": _MOST_COLUMNS, "max_colwidth": None, "expand_frame_repr": False})
+
+    @functools.wraps(series_repr)
+    def show_series(series: Any) -> str:
+        # With text for labels it is most likely a figure for each column, such as `dtypes` or `isna().sum()`.
+        is_labelled = len(series) <= _MOST_LABELLED_ROWS and series.index.inferred_type == "string"
+        return fit(series_repr, series, {"max_colwidth": None, **({"max_rows": len(series)} if is_labelled else {})})
+
+    pandas.DataFrame.__repr__, pandas.Series.__repr__ = show_frame, show_series
+
+
+def _adapt_polars(polars: Any) -> None:
+    if hasattr(polars, "DataFrame"):
+        for name, value in _POLARS_SETTINGS.items():
+            os.environ.setdefault(name, value)
+        _record_results(polars.DataFrame, "__str__", _without_borders)

@@ -13,6 +13,7 @@ from benchmarks.report import machine
 GROUPS = (
     "sessions",
     "peers",
+    "text",
     "capacity",
     "scaling",
     "state",

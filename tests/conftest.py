@@ -5,6 +5,7 @@ import hashlib
 import os
 import signal
 import socket
+import sys
 import uuid
 
 import pytest
@@ -16,6 +17,7 @@ from kernelexec import (
     RayCodeExecutor,
     UnsafeLocalCodeExecutor,
 )
+from kernelexec.languages import Languages, Machine
 
 
 def on_the_cluster(**options):
@@ -65,6 +67,23 @@ def pytest_collection_modifyitems(config, items):
 def container_engine():
     if not os.environ.get("DOCKER_HOST"):
         pytest.skip("no container engine is named by DOCKER_HOST: run the tests under scripts/with-containers")
+
+
+@pytest.fixture(scope="session")
+def languages_here():
+    return Languages(Machine(sys.executable, "python", os.environ)).names()
+
+
+@pytest.fixture(scope="session")
+def javascript(languages_here):
+    if "javascript" not in languages_here:
+        pytest.skip("needs Node 20 or later")
+
+
+@pytest.fixture(scope="session")
+def typescript(languages_here):
+    if "typescript" not in languages_here:
+        pytest.skip("needs Node 22.13 or later")
 
 
 @pytest.fixture(scope="session")

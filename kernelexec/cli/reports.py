@@ -9,6 +9,7 @@ from typing import Any, Protocol, TextIO
 from kernelexec.cli import charts
 from kernelexec.cli.program import SourceCell
 from kernelexec.client.transcript import readable_text
+from kernelexec.engine.files import ADDED_FILES
 from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
 
 
@@ -44,7 +45,8 @@ class LiveReport:
         remarks = [f"Chart: {path}" for path in cell.charts]
         if result.error:
             remarks.append(result.error.traceback)
-        remarks += [f"kernelexec: {notice}" for notice in result.notices]
+        # A person knows what they have added, and this command's own charts would be listed too.
+        remarks += [f"kernelexec: {notice}" for notice in result.notices if not notice.startswith(ADDED_FILES)]
         if result.status == "timeout":
             remarks.append("kernelexec: Use --timeout to give cells more time.")
         if result.status == "out_of_memory":

@@ -123,7 +123,7 @@ class Transcript:
         display = Display(data=data, metadata=metadata, is_result=message.is_result, display_id=message.display_id)
         size = sum(len(kind) + weight(value) for kind, value in data.items()) + weight(message.metadata)
         # A value that a library has drawn as a picture keeps its text. A chart's text is only its name or a summary.
-        is_value = isinstance(plain, str) and not plain.startswith("<") and "kernelexec" not in message.metadata
+        is_value = message.is_result and not str(plain).startswith("<") and "kernelexec" not in message.metadata
         return _Shown(display, image, readable_text(data) if is_value or not image else "", size)
 
     def _reserve(self, size: int) -> bool:

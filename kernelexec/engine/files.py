@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 _FRESH_RECORD_SECONDS = 0.2
 _MOST_LISTED = 20
+ADDED_FILES = "New in the working directory: "
 _FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
 
 
@@ -98,7 +99,7 @@ class SessionFiles:
 
 def announce(added: Sequence[str]) -> list[str]:
     """Returns the notice that tells the model of files from the host, if there are any."""
-    return [f"New in the working directory: {list_paths(added)}."] if added else []
+    return [f"{ADDED_FILES}{list_paths(added)}."] if added else []
 
 
 def list_paths(paths: Sequence[str]) -> str:

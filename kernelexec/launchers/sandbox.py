@@ -181,8 +181,9 @@ def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict
     return {
         "KERNELEXEC_SHARED_MEMORY": shared_memory,
         "JOBLIB_TEMP_FOLDER": shared_memory,
-        "OSL_SOCKET_PATH": temporary,  # LibreOffice.
-        "XDG_CONFIG_HOME": f"{home}/.config",  # Some programs look for the home in /etc/passwd.
+        # LibreOffice and Java would use /tmp, and look for the home folder in /etc/passwd.
+        "OSL_SOCKET_PATH": temporary,
+        "UserInstallation": Path(home, ".config/libreoffice").as_uri(),
         "JAVA_TOOL_OPTIONS": shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={home}"]),
         "GIT_CONFIG_NOSYSTEM": "1",
         "TAR_OPTIONS": "--no-same-owner",  # The host may be root, and tar would then try to give files away.

@@ -141,7 +141,7 @@ def test_only_a_failed_cell_is_a_failure_and_it_keeps_its_output(executor):
 
 def test_timeout_seconds_stops_a_cell(executor):
     chat = Chat(code_executor=CodeExecutor(executor, timeout_seconds=1))
-    assert "Status: timeout" in chat.block("import time\ntime.sleep(20)")
+    assert "Timeout: the cell was stopped after its limit of 1 s" in chat.block("import time\ntime.sleep(20)")
 
 
 def test_a_deep_copy_shares_sessions(executor):

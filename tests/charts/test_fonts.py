@@ -1,10 +1,19 @@
 """These need an installed font for Chinese, Japanese and Korean."""
 
 import pytest
+from matplotlib import font_manager, ft2font
 
 from support import cases, run_ok
 
 DRAW = "plt.figure(figsize=(2, 1)); plt.plot([1]); plt.title({!r}); plt.tight_layout(); plt.show()\n"
+
+
+@pytest.fixture(scope="module")
+def cjk_font():
+    characters = {ord(each) for each in "销こ한"}
+    paths = (path for path in font_manager.findSystemFonts() if path.startswith("/usr/") and "Emoji" not in path)
+    if not any(characters <= ft2font.FT2Font(path).get_charmap().keys() for path in paths):
+        pytest.skip("needs a font for Chinese, Japanese and Korean, such as fonts-wqy-microhei")
 
 
 @pytest.mark.parametrize(
@@ -17,7 +26,7 @@ DRAW = "plt.figure(figsize=(2, 1)); plt.plot([1]); plt.title({!r}); plt.tight_la
         "m.ttflist = [font for font in m.ttflist if 'mpl-data' in font.fname]",
     ),
 )
-def test_labels_get_a_font_that_has_them(fresh, setting):
+def test_labels_get_a_font_that_has_them(cjk_font, fresh, setting):
     titles = ["销售", "利润", "こん한국", "温度 $x^2$"]
     result = run_ok(fresh, f"{setting}\n" + "".join(map(DRAW.format, titles)))
     assert (result.errors, result.notices) == ("", [])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import docx
 import pytest
 
 from kernelexec.cli import main
@@ -46,11 +48,13 @@ def started(*arguments):
             process.kill()
 
 
-def test_example(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
-    code, out, err = run("examples/analysis.py", "--output-dir", str(tmp_path))
+@pytest.mark.slow
+def test_example(run, tmp_path):
+    examples = shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path / "examples")
+    code, out, err = run("--working-directory", str(examples), f"{examples}/analysis.py", "--output-dir", str(tmp_path))
     assert (code, err) == (0, f"Chart: {tmp_path / 'chart-1.png'}\n")
-    assert "48 rows" in out and "West" in out
+    assert "48 rows" in out
+    assert docx.Document(examples / "report.docx").paragraphs[1].text.startswith("West grew fastest")
     assert (tmp_path / "chart-1.png").read_bytes().startswith(PNG)
 
 

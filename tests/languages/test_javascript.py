@@ -11,7 +11,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from kernelexec.errors import UnsupportedLanguageError, VariableError
-from kernelexec.languages import Languages, Machine, javascript
+from kernelexec.languages import Machine, javascript
 
 SLEEP = "const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));"
 
@@ -20,12 +20,6 @@ SLEEP = "const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
 def shared(executor):
     with executor.session(uuid.uuid4().hex) as opened:
         yield opened
-
-
-@pytest.fixture
-def typescript():
-    if "typescript" not in Languages(machine_with(os.environ["PATH"])).names():
-        pytest.skip("needs Node 22.13 or later")
 
 
 @pytest.fixture

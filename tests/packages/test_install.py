@@ -87,12 +87,58 @@ def test_a_fetch_blocks_nobody_and_can_be_stopped(session, other_session, index,
         session.install("stalls")
 
 
-def test_an_executors_packages_are_fetched_once(index, isolation):
+def test_an_executors_packages_are_one_compiled_and_read_only_copy(index, isolation):
     index.add("alpha")
-    with BuiltInCodeExecutor(["alpha"], packages=["alpha"], isolation=isolation) as executor:
-        for name in "ab":
-            assert executor.session(name).run("import alpha; alpha.main()").stdout == "ran 1.0\n"
+    code = "import alpha, os; print(os.stat(alpha.__file__).st_ino, os.path.exists(alpha.__spec__.cached))"
+    with BuiltInCodeExecutor(packages=["alpha"], isolation=isolation) as executor:
+        assert "alpha" in executor.tool_definition().description
+        assert executor.execute("alpha-tool", "bash")["output"] == "ran 1.0\n"
+        (output,) = {executor.session(name).run(code).stdout for name in "ab"}
+        assert output.endswith(" True\n")
+        assert executor.session("a").run("open(alpha.__file__, 'a')").status == "error"
     assert sum(path.endswith(".whl") for path in index.requests) == 1
+
+
+def test_an_executors_packages_are_tried_again_and_a_session_can_replace_them(index, isolation):
+    with BuiltInCodeExecutor(["alpha"], packages=["alpha<2"], isolation=isolation) as executor:
+        with pytest.raises(PackageError, match="No matching distribution"):
+            executor.session("a").run("1")
+        index.add("alpha")
+        index.add("alpha", "2.0")
+        executor.session("a").install("alpha==2.0")
+        outputs = [executor.session(name).run("import alpha; alpha.main()").stdout for name in "ab"]
+    assert outputs == ["ran 2.0\n", "ran 1.0\n"]
+
+
+def test_a_saved_session_finds_the_packages_of_the_executor_that_wakes_it(index, isolation, tmp_path):
+    index.add("alpha")
+    for code in ("import alpha, os; os.environ['PYTHONPATH'] += ':/x'", "!alpha-tool\nalpha.main()"):
+        with BuiltInCodeExecutor(packages=["alpha"], isolation=isolation, state_dir=tmp_path / "state") as executor:
+            result = executor.session("a").run(code)
+    assert result.stdout == "ran 1.0\n" * 2
+
+
+def test_the_host_names_a_local_wheel(session, index, tmp_path):
+    index.add("alpha", requires=["beta"])
+    index.add("beta")
+    wheel = (index.folder / "alpha/alpha-1.0-py3-none-any.whl").rename(tmp_path / "alpha-1.0-py3-none-any.whl")
+    with pytest.raises(OptionError, match="Path"):  # A string may be a model's.
+        session.install(str(wheel))
+    session.install(wheel)
+    assert session.run("import alpha, beta").status == "ok"
+    with BuiltInCodeExecutor(packages=[str(wheel)]) as executor:
+        assert executor.execute("import alpha, beta")["status"] == "ok"
+
+
+def test_a_conflict_is_searched_around(session, index):
+    for version in ("1.0", "2.0"):
+        index.add("alpha", version, requires=[f"shared=={version}"])
+        index.add("shared", version)
+    index.add("beta", requires=["shared<2"])
+    with pytest.raises(PackageError, match="No versions fit together"):
+        session.install(["alpha>=2", "beta"])
+    session.install(["alpha", "beta"])
+    assert session.run("import alpha, shared; alpha.version, shared.version").output == "('1.0', '1.0')\n"
 
 
 def test_pip_installs_into_the_session_only_with_a_network(index, isolation):

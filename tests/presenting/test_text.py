@@ -35,7 +35,7 @@ def test_the_whole_account():
         "careful",
         "  File <cell>, line 1",
         REASON,
-        "Status: error (exit code 1). The variables were rolled back to what they were before this cell.",
+        "The variables were rolled back to what they were before this cell.",
         "Output from earlier cells' background work:",
         "tick",
         "Image 1 (4x3)",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import errno
 import itertools
@@ -24,22 +25,26 @@ _COLUMN_ERRORS = re.compile(r"Could not interpret (?:value|input)|is not the nam
 has_network = True
 
 
-def for_error(error: BaseException) -> str:
-    """Returns the advice, or an empty string if there is none."""
+def near_match(error: BaseException) -> str:
+    """Returns the file, column or sheet that the code probably meant, or else those that there are, if it knows."""
     try:
+        return _for_file(error) if isinstance(error, FileNotFoundError) else _for_label(error)
+    except Exception:  # Advice must never replace the error that it is about.
+        return ""
+
+
+def way_around(error: BaseException) -> str:
+    """Returns what to do about something that the session lacks, or an empty string for any other error."""
+    with contextlib.suppress(Exception):
         if isinstance(error, ImportError):
             return _for_import(error)
-        if isinstance(error, FileNotFoundError):
-            return _for_file(error)
         if isinstance(error, OSError) and error.errno == errno.EXDEV:
             return "Use shutil.move, or give both paths relative to the current directory."
         if _raised_in(error, "psutil._pslinux") and not processes.read_proc("self/statm"):
             return "This sandbox hides /proc from psutil. For memory use, try the resource module's getrusage."
         if isinstance(error, PermissionError) and _raised_in(error, "socket") and not has_network:
             return "This sandbox has no network, not even on localhost. Call the code directly, without a server."
-        return _for_label(error)
-    except Exception:  # Advice must never replace the error that it is about.
-        return ""
+    return ""
 
 
 def _for_import(error: ImportError) -> str:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import notices, summaries, tracebacks, variable_notes, writes
+from kernelexec_kernel.workers.python import summaries, tracebacks, variable_notes, writes
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
 from kernelexec_kernel.workers.python.variables import is_user_variable
 
@@ -62,7 +62,7 @@ class Watch:
         deleted = sorted(name for name in itertools.filterfalse(now.__contains__, before) if self._was_variable(name))
         reply: Message = {"changed": [self._entry(name) for name in (present + deleted)[:MOST_REPORTED]]}
         if (total := len(present) + len(deleted)) > MOST_REPORTED:
-            notices.add(f"The cell changed {total:,} variables. The first {MOST_REPORTED} are listed.")
+            reply["notices"] = [f"The cell changed {total:,} variables. The first {MOST_REPORTED} are listed."]
         extents = {name: seen.extent for name, seen in self._seen.items()}
         values = ((name, self._namespace.get(name), extents.get(name)) for name in present[:MOST_REPORTED])
         return {**reply, "variable_notes": variable_notes.describe(values, self._code)}

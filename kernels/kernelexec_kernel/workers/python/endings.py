@@ -8,7 +8,7 @@ from typing import NoReturn
 from IPython.core.error import UsageError
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import advice, tracebacks
+from kernelexec_kernel.workers.python import advice, notices, tracebacks
 from kernelexec_kernel.workers.requests import failure
 
 
@@ -28,8 +28,10 @@ def after_error(error: BaseException) -> Message:
         return after_command(error.returncode)
     if isinstance(error, UsageError):
         return failure("UsageError", str(error))
+    if match := advice.near_match(error):
+        notices.add(match)
     described = tracebacks.describe(error)
-    described["traceback"] = "\n".join(filter(None, (described["traceback"], advice.for_error(error))))
+    described["traceback"] = "\n".join(filter(None, (described["traceback"], advice.way_around(error))))
     return {"exit_code": 1, "error": described}
 
 

@@ -139,7 +139,7 @@ class _Server:
         shell.tidy(request["number"])
         displays.update_widgets()
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
-        return {**reply, "tables": tables.take_short_forms(), "notices": notices.take()}
+        return {**reply, "tables": tables.take_short_forms(), "notices": reply.get("notices", []) + notices.take()}
 
 
 def _complete(shell: Any, request: Message) -> Message:

@@ -17,7 +17,16 @@ from IPython.core.getipython import get_ipython
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
-from kernelexec_kernel.workers.python import attribution, awaiting, charts, endings, saving, tracebacks, variables
+from kernelexec_kernel.workers.python import (
+    attribution,
+    awaiting,
+    charts,
+    endings,
+    notices,
+    saving,
+    tracebacks,
+    variables,
+)
 from kernelexec_kernel.workers.python.compat import plain_text, tables
 from kernelexec_kernel.workers.python.link import link
 
@@ -101,7 +110,8 @@ class _Requests:
             chart_files = self._finish_cell()
         if reply["status"] != "ok":
             reply["evalue"] = ""  # Ours is bounded.
-        return {**reply, KEY: {**self._failure, "chart_files": chart_files, "tables": tables.take_short_forms()}}
+        extras = {"chart_files": chart_files, "tables": tables.take_short_forms(), "notices": notices.take()}
+        return {**reply, KEY: {**self._failure, **extras}}
 
     def _finish_cell(self) -> list[str]:
         try:

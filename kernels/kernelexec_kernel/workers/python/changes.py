@@ -63,9 +63,11 @@ class Watch:
         reply: Message = {"changed": [self._entry(name) for name in (present + deleted)[:MOST_REPORTED]]}
         if (total := len(present) + len(deleted)) > MOST_REPORTED:
             reply["notices"] = [f"The cell changed {total:,} variables. The first {MOST_REPORTED} are listed."]
-        extents = {name: seen.extent for name, seen in self._seen.items()}
-        values = ((name, self._namespace.get(name), extents.get(name)) for name in present[:MOST_REPORTED])
-        return {**reply, "variable_notes": variable_notes.describe(values, self._code)}
+        if present:
+            extents = {name: seen.extent for name, seen in self._seen.items()}
+            values = ((name, self._namespace.get(name), extents.get(name)) for name in present[:MOST_REPORTED])
+            reply["variable_notes"] = variable_notes.describe(values, self._code)
+        return reply
 
     def _identities(self) -> dict[str, int]:
         namespace = self._namespace.copy()  # In one step, as a thread may be adding names.

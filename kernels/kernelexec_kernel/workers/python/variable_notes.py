@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from kernelexec_kernel.wire import Message
@@ -21,14 +21,13 @@ _told_columns: set[tuple[str, str]] = set()
 def describe(changed: Iterable[tuple[str, Any, summaries.Extent | None]], code: str) -> list[Message]:
     """Takes each variable's name, value and earlier extent. The host leaves out what the cell's output shows."""
     notes: list[Message] = []
-    evident: set[str] | None = None
+    in_loops = _loop_variables(code)
     for name, value, before in changed:
         with contextlib.suppress(Exception):  # A half-built object, or a library whose insides have moved.
-            if note := _table(value, before) or _size_or_value(value, before):
-                evident = set(_evident_names(code)) if evident is None else evident
-                if name not in evident:
-                    notes.append({"name": name[:200], **note})
-                    _told_columns.update(note.get("columns", ()))
+            note = None if name in in_loops else _note(value, before)
+            if note and not _is_typed_in(name, value, note, code):
+                notes.append({"name": name[:200], **note})
+                _told_columns.update(note.get("columns", ()))
         if len(notes) == _MOST_NOTES:
             break
     if len(_told_columns) > _MOST_REMEMBERED:
@@ -36,10 +35,12 @@ def describe(changed: Iterable[tuple[str, Any, summaries.Extent | None]], code: 
     return notes
 
 
-def _table(value: Any, before: summaries.Extent | None) -> Message | None:
+def _note(value: Any, before: summaries.Extent | None) -> Message | None:
+    if (text := summaries.scalar(value, 60)) is not None:
+        return None if value is None else {"text": summaries.cut(text, 200)}
     table = summaries.table(value, _MOST_COLUMNS)
     if table is None:
-        return None
+        return _size(value, before)
     rows, width, labels, dtypes = table
     columns = [(summaries.cut(label, 60), summaries.cut(dtype, 60)) for label, dtype in zip(labels, dtypes)]
     new = [column for column in columns if column not in _told_columns]
@@ -48,28 +49,25 @@ def _table(value: Any, before: summaries.Extent | None) -> Message | None:
     return {"shape": [rows, width], "columns": new, "unlisted": (width - len(columns)) * bool(new)}
 
 
-def _size_or_value(value: Any, before: summaries.Extent | None) -> Message | None:
+def _size(value: Any, before: summaries.Extent | None) -> Message | None:
     if base := summaries.library_class(value, "numpy", "ndarray"):
         return None if base.dtype.__get__(value).hasobject else {"text": f"shape {base.shape.__get__(value)}"}
     if extent := summaries.extent(value):
         is_series = summaries.pandas_manager(value) is not None
         return None if extent == before else {"text": summaries.count(extent.length, "row" if is_series else "item")}
-    text = summaries.scalar(value, 60)
-    return {"text": summaries.cut(text, 200)} if text and value is not None else None
+    return None
 
 
-def _evident_names(code: str) -> Iterator[str]:
-    """Yields the names whose values the model can read in its own code, and those that only served a loop."""
-    for statement in writes.parse(code):
-        if isinstance(statement, ast.Assign):
-            if not any(isinstance(node, (ast.Name, ast.Call)) for node in ast.walk(statement.value)):
-                yield from _bound_in(*statement.targets)
-        elif isinstance(statement, (ast.For, ast.AsyncFor, ast.While, ast.With, ast.If, ast.Try)):
-            for loop in ast.walk(statement):
-                if isinstance(loop, (ast.For, ast.AsyncFor, ast.While)):
-                    yield from _bound_in(loop)
+def _is_typed_in(name: str, value: Any, note: Message, code: str) -> bool:
+    """Tells whether the model can read the value in its own code."""
+    starts = ("[", "{", "(") if summaries.base_among(value, summaries.CONTAINERS) else (note.get("text", "\0"), '"')
+    assignments = [f"{name}{equals}{start}" for equals in (" = ", "=") for start in starts]
+    return any(each in code for each in assignments) and " for " not in code
 
 
-def _bound_in(*trees: ast.AST) -> Iterator[str]:
-    nodes = (node for tree in trees for node in ast.walk(tree))
-    return (node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+def _loop_variables(code: str) -> set[str]:
+    """Returns the names that a loop assigns. Most cells have no loop, and are spared the parsing."""
+    statements = writes.parse(code) if "for " in code or "while " in code else []
+    loops = (node for each in statements for node in ast.walk(each) if isinstance(node, (ast.For, ast.While)))
+    nodes = (node for loop in loops for node in ast.walk(loop))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}

@@ -30,8 +30,8 @@ def _describe_table(note: VariableNote, output: str) -> str:
     assert note.shape
     rows, width = note.shape
     by_type: dict[str, list[str]] = {}
-    for label, dtype in note.columns:
-        if not re.search(rf"(?<!\w){re.escape(label)}(?!\w)", output):
+    if not all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", output) for label, _ in note.columns):
+        for label, dtype in note.columns:
             by_type.setdefault(dtype, []).append(label if re.fullmatch(r"\w+(?: \w+)*", label) else repr(label))
     is_shown = re.search(rf"\({rows}, {width}\)|\[{rows} rows x {width} |\b{rows} entries", output)
     # A table that is small enough to print whole was most likely made to be printed.

@@ -86,8 +86,8 @@ Hostile.shape = property(_trap)
 
 
 def test_tracking_holds_no_references(session):
-    run_ok(session, "import numpy as np, weakref\na, b = np.zeros(3), np.zeros(3)\nref = weakref.ref(b)")
-    run_ok(session, "a.resize(5)\ndel b\nassert ref() is None")
+    run_ok(session, "import numpy as np, sys, weakref\na, b = np.zeros(3), np.zeros(3)\nref = weakref.ref(b)")
+    run_ok(session, "new = np.zeros(3)\nassert sys.getrefcount(a) == sys.getrefcount(new)\ndel b\nassert ref() is None")
 
 
 def test_the_report_is_bounded(session):

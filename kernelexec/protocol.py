@@ -11,7 +11,8 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     DELETE S                                           -> 204
     POST   S/execute              ExecuteRequest       -> ExecutionResult, or with `stream` a StreamEvent on each line
     POST   S/interrupt                                 -> Interrupted
-    POST   S/restart, S/hibernate                      -> 204
+    POST   S/restart                                   -> 204
+    POST   S/hibernate?notices=                        -> 204, or with `notices=true` Notices
     POST   S/undo                 UndoRequest          -> 204
     POST   S/fork                 NewSession           -> 201 SessionInfo
     POST   S/install              InstallRequest       -> 204
@@ -164,6 +165,10 @@ class FileList(Model):
 
 class Interrupted(Model):
     interrupted: bool
+
+
+class Notices(Model):
+    notices: list[str]
 
 
 class CallInfo(Model):

@@ -138,5 +138,5 @@ class PoolBackend(ABC):
     async def fork(self, source_id: str, new_id: str) -> None:
         refuse("fork()")
 
-    async def hibernate(self, session_id: str) -> None:
+    async def hibernate(self, session_id: str) -> list[str]:
         refuse("hibernate()")

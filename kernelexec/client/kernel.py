@@ -1,6 +1,7 @@
 """A running kernel: one request at a time, each answered on time whatever the kernel does."""
 
 import asyncio
+import math
 import socket
 import threading
 import time
@@ -34,10 +35,22 @@ class Breach:
 
 
 class Guard(Protocol):
-    """Watches a kernel's limits. Both methods are on the path of every call."""
+    """Watches a kernel's limits. The first two methods are on the path of every call."""
 
     def before_request(self) -> None: ...
     async def after_cell(self) -> None: ...
+
+    async def is_over_memory(self) -> bool:
+        """Tells whether the kernel, as it is now, is past its memory limit."""
+
+    async def state_size(self) -> int:
+        """Returns the bytes that the largest worker or snapshot holds beyond a fresh worker."""
+
+    async def excuse_growth(self, size_when_saved: int) -> None:
+        """Stops charging for what a loaded state takes beyond its size when it was saved."""
+
+    def disk_use(self) -> int | None:
+        """Returns the bytes that are charged to `max_disk`, if there is that limit. It blocks."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +81,13 @@ class Kernel:
         self.exchange = Folder(folder / "exchange")
         """Values cross in files here, so that large ones need not pass through the front."""
         self.exchange_inside = str(folder / "exchange")
-        self.strays = Strays(folder / "tmp")
+        self.strays: Strays | None = None
+        self.max_memory = math.inf
+        """The memory limit in bytes."""
+        self.parcels_opened = self.parcels_closed = 0
+        """While these differ, files in the exchange folder are the engine's copies, and not charged to the session."""
+        self.is_copying = False
+        """While this is set, the workers' extra memory is the engine's copies too."""
         self.pid = 0
         self.failure: str | None = None
         self.workers: set[str] = set()
@@ -100,6 +119,7 @@ class Kernel:
 
     async def connect(self, connection: socket.socket, settings: Message) -> bool:
         """Whether a kernel turned up at the other end of `connection`."""
+        self.max_memory = (settings.get("max_memory") or math.inf) * 2**20
         await self._link.open(connection)
         self._link.send(
             {"type": "settings", "max_output": self._max_output, "exchange": self.exchange_inside, **settings}
@@ -164,7 +184,7 @@ class Kernel:
         if self._saving and self.is_alive:  # One that took too long has still not ended.
             return Answer(messages.Reply(refusal="an earlier save is still running"), 0.0)
         saving = self._saving = self._loop.create_future()
-        self._link.send(request | {"type": "save_snapshot", "snapshot": snapshot, "seconds": timeout})
+        self._link.send(request | {"type": "save_snapshot", "apart": True, "snapshot": snapshot, "seconds": timeout})
         if self.is_alive:
             await asyncio.wait([saving], timeout=timeout + LAST_DEADLINE_SECONDS)
         return Answer(saving.result() if saving.done() else messages.Reply(died=_KILLED), 0.0, failure=self.failure)
@@ -208,9 +228,13 @@ class Kernel:
         background, self._background = self._background, BoundedText(self._max_output)
         return background
 
-    async def close(self) -> None:
+    async def end(self) -> None:
+        """Ends the kernel's processes, and leaves its folder."""
         self._link.end("was closed")
         await self._link.wait_closed()
+
+    async def close(self) -> None:
+        await self.end()
         await offload(remove_tree, self.folder)
 
     def _stop_phase(self, phase: int, reason: StopReason) -> None:

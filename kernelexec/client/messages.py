@@ -117,6 +117,8 @@ class Call(_Message):
 class Unsaved(_Message):
     name: Sentence
     reason: Sentence
+    is_fault: bool = False
+    """Whether the saver crashed or stalled on it, as opposed to finding that it cannot be pickled."""
 
 
 class VariableNote(_Message):
@@ -154,6 +156,10 @@ class Reply(_Message):
     start: int = 0
     text: str = ""
     unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
+    segments: Annotated[int, Field(ge=1, le=10**6)] = 1
+    """How many files a save has written, since each may be only as large as the file size limit."""
+    incomplete: bool = False
+    """Whether a load has failed to bring back something that the file holds."""
     unfit: bool = False
     """The worker comes from a snapshot in which it is not safe to run code."""
     freezing: bool = False

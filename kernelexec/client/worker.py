@@ -1,12 +1,14 @@
 """The requests that one of a kernel's workers serves."""
 
+import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from kernelexec.background import offload
 from kernelexec.client import messages, outcome, transfer
 from kernelexec.client.kernel import Answer, Kernel
 from kernelexec.client.transfer import Parcel
-from kernelexec.languages import Language
+from kernelexec.languages import PYTHON, Language
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
 
@@ -15,6 +17,8 @@ LEAST_TRANSFER_SECONDS = 120
 REPLACE_SECONDS = 10
 _MOST_FATAL_VARIABLES = 10
 _MOST_NAMED = 10
+_HUNG_SECONDS = 15
+_KILLED = 137
 
 
 class Worker:
@@ -37,9 +41,40 @@ class Worker:
         return await self.kernel.request(message | {"worker": self.name}, timeout or self.transfer_seconds, on_output)
 
     async def set_variable(self, name: str, value: object) -> Answer:
+        """Sends a value. If Python then has too little memory, it is unset, and the reply is a refusal.
+
+        That reply is `incomplete` if the name had an earlier value.
+        """
         async with transfer.parcel(self.kernel) as parcel:
             await offload(parcel.pack, name, value, self.language.codec)
-            return await self.request({"type": "set_variable", "name": name, "path": parcel.path_inside})
+            answer = await self.request({"type": "set_variable", "name": name, "path": parcel.path_inside})
+            if fault(answer) or self.language.family != PYTHON or not await self.is_over_memory():
+                return answer
+            unset = await self.request({"type": "unset_variable", "name": name})
+        refusal = {"refusal": transfer.too_large(self.kernel), "incomplete": not answer.reply.missing}
+        return replace(unset, reply=unset.reply.model_copy(update=refusal))
+
+    async def is_over_memory(self) -> bool:
+        return self.kernel.guard is not None and await self.kernel.guard.is_over_memory()
+
+    async def state_size(self) -> int | None:
+        """Returns the memory that Python's variables take, where the host can tell and there is a limit."""
+        is_known = self.language.family == PYTHON and self.kernel.max_memory < math.inf
+        return await self.kernel.guard.state_size() if self.kernel.guard and is_known else None
+
+    async def load(self, parcel: Parcel, size_when_saved: int | None) -> Answer:
+        """Has a fresh worker load the variables in `parcel`."""
+        request = {"type": "load", "path": parcel.path_inside}
+        answer = await self.request(request)
+        if answer.reply.died is not None and not answer.stop_reason and self.kernel.is_alive:
+            await self.start()
+            answer = await self.request(request | {"warily": True})
+        if self.kernel.guard and size_when_saved is not None:
+            await self.kernel.guard.excuse_growth(size_when_saved)
+        if not fault(answer) and await self.is_over_memory():
+            limit = f"it does not fit the memory limit of {self.kernel.max_memory / 2**20:g} MB (max_memory)"
+            return replace(answer, reply=messages.Reply(refusal=limit))
+        return answer
 
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:
         """Appends the value to `found`, if there is one."""
@@ -62,24 +97,30 @@ class Worker:
         return True
 
 
-async def save_variables(parcel: Parcel, ask: Callable[[Message], Awaitable[Answer]], fatal: set[str]) -> Answer:
-    """Has variables written to `parcel`. One that crashes or hangs the saver joins `fatal`, and is left out."""
+async def save_variables(parcel: Parcel, ask: Callable[[Message], Awaitable[Answer]]) -> Answer:
+    """Has variables written to `parcel`. One that crashes or hangs the saver is left out.
+
+    Running out of memory or time is no variable's fault, so then the answer is a failure.
+    """
+    fatal: set[str] = set()
     for _ in range(_MOST_FATAL_VARIABLES):
         answer = await ask({"type": "save", "path": parcel.path_inside, "skip": sorted(fatal)})
-        if answer.reply.died is None and not answer.stop_reason:
+        if answer.breach or (answer.reply.died is None and not answer.stop_reason):
             break
-        culprit = await offload(parcel.last_attempted)
-        if not culprit or culprit in fatal or not parcel.kernel.is_alive:
+        culprit, silence = await offload(parcel.last_attempted)
+        is_to_blame = silence > _HUNG_SECONDS if answer.stop_reason else answer.reply.died != _KILLED
+        if not (culprit and is_to_blame) or culprit in fatal or not parcel.kernel.is_alive:
             break
         fatal.add(culprit)
     return answer
 
 
-def describe_unsaved(reply: messages.Reply) -> list[str]:
+def describe_unsaved(reply: messages.Reply, verb: str = "restored") -> list[str]:
+    """Returns notices of what a save or a load has left out or changed."""
     listed = "; ".join(f"`{each.name}` ({each.reason[:100]})" for each in reply.unsaved[:_MOST_NAMED])
     rest = ", ".join(f"`{each.name}`" for each in reply.unsaved[_MOST_NAMED:])
-    notice = f"These variables could not be restored: {listed}{'; also ' if rest else ''}{rest}."
-    return [shorten(notice, 4000)] if reply.unsaved else []
+    notice = f"These variables could not be {verb}: {listed}{'; also ' if rest else ''}{rest}."
+    return [shorten(notice, 4000)] * bool(reply.unsaved) + reply.notices
 
 
 def fault(answer: Answer) -> str | None:

@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from kernelexec.backend.seeds import Digests
 from kernelexec.background import offload
 from kernelexec.client import transfer
-from kernelexec.client.transfer import Parcel
 from kernelexec.client.worker import Worker, describe_unsaved, fault
 from kernelexec.engine.report import Report
 from kernelexec.errors import KernelStartError, StateError, WorkspaceError
 from kernelexec.storage import SavedSession, Store
-from kernelexec.storage.manifest import LAST_TIME, WAYS_ON, Manifest, Part
+from kernelexec.storage.manifest import FORMAT, LAST_TIME, WAYS_ON, Manifest, Part
 from kernelexec.workspace import remove_tree
 
 
@@ -75,11 +74,9 @@ class Archive:
         async with self.writing, transfer.parcel(worker.kernel) as parcel:
             part = self.part(language) or part  # A checkpoint may just have replaced it.
             await offload(self.saved.copy_out, part, parcel.create)
-            request = {"type": "load", "path": parcel.path_inside}
-            answer = await worker.request(request)
-            if answer.reply.died is not None and not answer.stop_reason and worker.kernel.is_alive:
-                await worker.start()
-                answer = await worker.request(request | {"warily": True})
+            answer = await worker.load(parcel, part.memory)
+            if answer.reply.incomplete:  # The next save would replace the only copy of what failed to load.
+                await offload(self.saved.keep_copy)
         if answer.failure:
             raise KernelStartError(f"The kernel {answer.failure} while it loaded the saved session, which is intact")
         if problem := fault(answer):
@@ -92,11 +89,12 @@ class Archive:
         self._used.update(languages)
         self.saved.note_unsaved(cell, self._used)
 
-    async def add_part(self, parcel: Parcel, language: str, cell: int, seeds: Digests) -> None:
+    async def add_part(
+        self, content: Iterable[bytes], language: str, cell: int, seeds: Digests, memory: int | None
+    ) -> None:
         def add() -> None:
             try:
-                with parcel.open() as file:
-                    part = self.saved.add_file(file, language, cell=cell, seeds=dict(seeds))
+                part = self.saved.add_file(content, language, cell=cell, seeds=dict(seeds), memory=memory)
             except WorkspaceError as error:
                 raise StateError(f"The session could not be saved: {error}") from error
             assert self.saved.manifest
@@ -134,7 +132,11 @@ class Archive:
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         # A state is never on disk without the account of what it lacks.
         untold = {"notices": self._report.notices, "lost": self._report.state == "lost"}
-        self.saved.commit(Manifest.model_validate(fields | times | untold | {"isolation": self._isolation} | changes))
+        self.saved.commit(
+            Manifest.model_validate(
+                fields | times | untold | {"isolation": self._isolation, "format": FORMAT} | changes
+            )
+        )
 
     def _report_gaps(self, manifest: Manifest) -> None:
         report = self._report
@@ -145,7 +147,7 @@ class Archive:
             return
         cause, last_cell = "The session was not saved when it was last closed.", self._unsaved.cell
         for language, part in sorted(manifest.parts.items()):
-            later = f", out of {last_cell} that had run; files are as the last of them left them"
+            later = f", out of {last_cell} that had run; the workspace is as the last of them left it"
             report.add(
                 f"{cause} Its {language} variables came back as they were after cell {part.cell}"
                 f"{later * (last_cell > part.cell)}."

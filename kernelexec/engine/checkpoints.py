@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable
 from kernelexec import background
 from kernelexec.client import transfer
 from kernelexec.client.kernel import Answer
-from kernelexec.client.worker import fault, save_variables
+from kernelexec.client.messages import Reply
+from kernelexec.client.worker import describe_unsaved, fault, save_variables
 from kernelexec.engine.archive import Archive
 from kernelexec.engine.report import Report
 from kernelexec.engine.runtime import Runtime
@@ -32,14 +33,18 @@ class Checkpoints:
         self._report = report
         self._in_turn = in_turn
         self._unsaved: Counter[str] = Counter()
+        self._left_out: dict[str, tuple[int, set[str]]] = {}
+        """For each language, the version of the state that was last saved, and the names that the save lacks."""
         self._pause = CHECKPOINT_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
         runtime.observers.append(self._note_change)
 
-    async def save_now(self) -> None:
-        """Only between calls. A checkpoint is not enough: a cell's threads may have gone on working since."""
-        await self._save({each for each in self._runtime.changed_languages if self._runtime.language(each).can_save})
+    async def save_now(self) -> list[str]:
+        """Saves between calls, and returns notices of what was left out. Threads may have worked since an autosave."""
+        return await self._save(
+            {each for each in self._runtime.changed_languages if self._runtime.language(each).can_save}
+        )
 
     async def stop(self) -> None:
         self._stopped = True
@@ -73,15 +78,21 @@ class Checkpoints:
             self._timer = None
         self._schedule()
 
-    async def _save(self, languages: set[str]) -> None:
+    async def _save(self, languages: set[str]) -> list[str]:
+        notices = []
         async with self._archive.writing:  # Or a checkpoint under way could land on top of this.
             unsaved, self._unsaved = self._unsaved, Counter()
         try:
             for language in sorted(languages & self._runtime.languages):
-                await save_live(self._runtime, self._archive, language)
+                version, left_out = self._left_out.get(language, (None, None))
+                is_same_state = version == self._runtime.versions[language]
+                reply = await save_live(self._runtime, self._archive, language, left_out if is_same_state else None)
+                self._left_out[language] = (self._runtime.versions[language], {each.name for each in reply.unsaved})
+                notices += describe_unsaved(reply, "saved")
         except BaseException:
             self._unsaved.update(unsaved)
             raise
+        return notices
 
     async def _save_unless_stopped(self) -> None:
         if not self._stopped:
@@ -96,22 +107,28 @@ class Checkpoints:
             point, kernel = timeline.latest, runtime.kernel
             if self._stopped or not (kernel and point and point.snapshot and PYTHON in self._unsaved):
                 return False
-            changes = self._unsaved[PYTHON] if timeline.is_current else None
-            snapshot, seconds = point.snapshot, runtime.worker(PYTHON).transfer_seconds
-            async with transfer.parcel(kernel) as parcel:
-                answer = await save_variables(
-                    parcel, lambda request: kernel.save_snapshot(request, snapshot, seconds), set()
-                )
+            if not timeline.is_current:  # The snapshot may be older than what is saved.
+                return False
+            changes, version, worker = self._unsaved[PYTHON], runtime.versions[PYTHON], runtime.worker(PYTHON)
+            async with transfer.parcel(kernel, beside_cells=True) as parcel:
+                memory = await worker.state_size()
+                request = {"path": parcel.path_inside}
+                answer = await kernel.save_snapshot(request, point.snapshot, worker.transfer_seconds)
                 if fault(answer):
                     return False
-                await self._archive.add_part(parcel, PYTHON, point.cell, point.seeds)
+                content = parcel.chunks(answer.reply.segments)
+                await self._archive.add_part(content, PYTHON, point.cell, point.seeds, memory)
+            self._left_out[PYTHON] = (version, {each.name for each in answer.reply.unsaved})
             if self._unsaved[PYTHON] == changes:
                 del self._unsaved[PYTHON]
             return True
 
 
-async def save_live(runtime: Runtime, archive: Archive, language: str) -> None:
-    """Saves from the worker itself, into this session's archive or into a fork's."""
+async def save_live(runtime: Runtime, archive: Archive, language: str, may_lack: set[str] | None = None) -> Reply:
+    """Saves from the worker itself, into this session's archive or into a fork's.
+
+    `may_lack` are the names that an earlier save of the same state has left out. To fail on any other is an error.
+    """
 
     async def ask(request: Message) -> Answer:
         apart = not runtime.timeline.is_current  # No snapshot could take a crashed worker's place.
@@ -119,8 +136,15 @@ async def save_live(runtime: Runtime, archive: Archive, language: str) -> None:
 
     worker = await runtime.prepare(language)
     async with transfer.parcel(worker.kernel) as parcel:
-        answer = await save_variables(parcel, ask, set())
-        if problem := fault(answer):
+        memory = await worker.state_size()
+        answer = await save_variables(parcel, ask)
+        problem = fault(answer)
+        for each in answer.reply.unsaved if may_lack is not None else ():
+            if each.is_fault and each.name not in (may_lack or ()):
+                problem = f"`{each.name}` was saved before, but this time {each.reason}"
+        if problem:
             raise StateError(f"The session could not be saved: {problem}")
         async with archive.writing:
-            await archive.add_part(parcel, language, runtime.execution_count, runtime.seeds.sent[language])
+            content, seeds = parcel.chunks(answer.reply.segments), runtime.seeds.sent[language]
+            await archive.add_part(content, language, runtime.execution_count, seeds, memory)
+    return answer.reply

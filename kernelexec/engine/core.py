@@ -12,6 +12,7 @@ from kernelexec.backend.seeds import Seed, SeedBook
 from kernelexec.background import offload
 from kernelexec.client import messages
 from kernelexec.client.worker import fault
+from kernelexec.engine import temporary
 from kernelexec.engine.archive import Archive
 from kernelexec.engine.checkpoints import Checkpoints, InTurn, save_live
 from kernelexec.engine.files import SessionFiles
@@ -20,7 +21,15 @@ from kernelexec.engine.overview import overview
 from kernelexec.engine.report import Report
 from kernelexec.engine.runner import CellRunner
 from kernelexec.engine.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
-from kernelexec.errors import KernelError, LimitError, OptionError, UndoError, VariableError, VariableNotFoundError
+from kernelexec.errors import (
+    KernelError,
+    LimitError,
+    OptionError,
+    UndoError,
+    VariableError,
+    VariableNotFoundError,
+    WorkspaceError,
+)
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.site import Site
 from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
@@ -29,8 +38,6 @@ from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
-
-MAX_FORKED_BYTES = 8 * 2**30
 
 
 class SessionCore(SessionBackend):
@@ -107,7 +114,8 @@ class SessionCore(SessionBackend):
             raise VariableError(
                 f"The value of {name!r} cannot be sent: {language.name} cannot hold this {type(value).__name__}"
             )
-        require_sent(await self.runtime.ask(language.family, lambda worker: worker.set_variable(name, value)), name)
+        answer = await self.runtime.ask(language.family, lambda worker: self.runtime.assign(worker, name, value))
+        require_sent(answer, name)
         self.runtime.note_assignment(language.family, name)
         self.journal.add_inputs(variables={name: type(value).__name__})
         if language.family == PYTHON:
@@ -129,7 +137,7 @@ class SessionCore(SessionBackend):
         return (await self.query({"type": "variables"}, language)).variables
 
     async def write_file(self, path: FilePath, content: bytes | str) -> None:
-        await self.files.write_all({path: content})
+        await self.runtime.write_files({path: content})
 
     async def read_file(self, path: FilePath) -> bytes:
         return await offload(self.files.folder.read, path)
@@ -184,38 +192,45 @@ class SessionCore(SessionBackend):
     async def evict(self, reason: str) -> None:
         await self.runtime.lose_kernel(f"The session was evicted {reason}.")
 
-    async def copy_into(self, fork: "SessionCore") -> None:
-        assert fork._archive
+    async def copy_to(self, archive: Archive, site: Site, report: Report) -> None:
+        """Copies the variables, files and history into those of a fork."""
         if self._archive and self._archive.damage:
             raise self._archive.damage
-        languages = sorted(self._languages_with_state())
-        fork._archive.note_unsaved(0, languages)  # A host that is killed now must not leave half a fork unremarked.
-        for source, target in (
-            (self.files.site.workspace, fork.files.site.workspace),
-            (self.files.site.packages, fork.files.site.packages),
-        ):
-            await offload(copy_tree, source, target, MAX_FORKED_BYTES)
-        for language in languages:
+        for language in sorted(self._languages_with_state()):
             if self.runtime.language(language).can_save:
-                await save_live(self.runtime, fork._archive, language)
+                await save_live(self.runtime, archive, language)
             else:
-                fork._report.add(f"This session is a fork, which did not take along the state of {language}.")
+                report.add(f"This session is a fork, which did not take along the state of {language}.")
+        own, kernel = self.files.site, self.runtime.kernel
+        await offload(copy_tree, own.workspace, site.workspace, temporary.MAX_COPIED_BYTES)
+        await offload(copy_tree, own.packages, site.packages, temporary.MAX_COPIED_BYTES)
+        for name, source, target in (
+            ("home", own.home, site.home),
+            ("temporary", kernel.folder / "tmp" if kernel else own.temporary, site.temporary),
+        ):
+            try:
+                if temporary.has_files(source):
+                    target.mkdir()
+                    await offload(copy_tree, source, target, temporary.MAX_COPIED_BYTES)
+            except (LimitError, WorkspaceError) as error:
+                report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
         self._cells.report_added_files()
-        fork._report.inherit(self._report)
-        await offload(self.journal.copy_to, fork.journal)
-        fork.runtime.execution_count = self.runtime.execution_count
-        fork.runtime.seeds.inherit(self.runtime.seeds)
-        await fork._archive.finish(self.runtime.execution_count, [])
+        report.inherit(self._report)
+        await offload(self.journal.copy_to, Journal(site.journal))
+        await archive.finish(self.runtime.execution_count, [])
 
-    async def save(self) -> None:
+    async def save(self) -> list[str]:
+        """Saves all that can be saved, and returns notices of the rest."""
         assert self._archive and self._checkpoints
-        await self._checkpoints.save_now()
+        notices = await self._checkpoints.save_now()
         self._cells.report_added_files()
         async with self._archive.writing:
             await self._archive.finish(self.runtime.execution_count, self.runtime.changed_languages)
+        dropped = sorted(self.runtime.changed_languages - self._archive.languages)
+        return notices + [f"The state of {language} cannot be saved." for language in dropped]
 
     async def close(self, *, delete: bool) -> None:
-        await self.runtime.stop()
+        await self.runtime.stop(keep_files=self.is_durable and not delete)
         if self._checkpoints:
             await self._checkpoints.stop()
         if self._archive and (delete or not self.is_durable):

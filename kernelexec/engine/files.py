@@ -34,12 +34,11 @@ class SessionFiles:
     def can_be_restored(self) -> bool:
         return self._history is not None
 
-    async def write_all(self, files: Mapping[Any, bytes | str]) -> None:
-        """Writes none of the files unless all of them are valid."""
+    async def write_all(self, files: Mapping[Any, bytes | str], require_room: Callable[[int], None]) -> None:
+        """Writes none of the files unless all of them are valid, and `require_room` accepts the bytes that they add."""
 
         def write() -> None:
-            for path, content in files.items():
-                self.folder.check_write(path, content)
+            require_room(sum(self.folder.check_write(path, content) for path, content in files.items()))
             for path, content in files.items():
                 self.folder.write(path, content)
                 self._added[names.escape("/".join(names.split(path, self.folder.aliases)))] = None

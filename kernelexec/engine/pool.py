@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _REMEMBERED_EXPIRIES = 10_000
 _SWEEP_SECONDS = 3600
+_RETRY_SECONDS = 60
 
 logger = logging.getLogger("kernelexec")
 
@@ -43,6 +44,7 @@ class _Entry:
     last_used: float = field(default_factory=time.time)
     timer: asyncio.TimerHandle | None = None
     closed: bool = False
+    failed_to_save_at: float = 0
 
     @property
     def has_kernel(self) -> bool:
@@ -119,17 +121,10 @@ class Pool(PoolBackend):
         entry = self._entry(new_id)
 
         async def copy(source: SessionCore) -> None:
-            entry.session = await self.supply.open_fork(new_id, functools.partial(self._between_calls, entry))
-            await source.copy_into(entry.session)
+            entry.session = await self.supply.fork(source, new_id, functools.partial(self._between_calls, entry))
 
         async with self._turn(entry, is_use=True):
-            try:
-                await self.use(source_id, copy)
-            except BaseException:
-                fork, entry.session = entry.session, None
-                if fork:
-                    await fork.close(delete=True)
-                raise
+            await self.use(source_id, copy)
 
     async def release(self, session_id: str) -> None:
         if self.supply.store is None:
@@ -138,14 +133,16 @@ class Pool(PoolBackend):
             await self.interrupt(session_id)
             await self.hibernate(session_id)
 
-    async def hibernate(self, session_id: str) -> None:
+    async def hibernate(self, session_id: str) -> list[str]:
         if self.supply.store is None:
             raise UnsupportedError("A session can hibernate only with a state_dir")
         if entry := self._entries.get(session_id):
             async with self._turn(entry):
                 if entry.session:
-                    await entry.session.save()
+                    left_behind = await entry.session.save()
                     await self._let_go(entry)
+                    return left_behind
+        return []
 
     async def delete(self, session_id: str) -> bool:
         if entry := self._entries.pop(session_id, None):
@@ -222,24 +219,31 @@ class Pool(PoolBackend):
 
     async def _make_room(self, files: SessionFiles) -> None:
         """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
-        limit = self.options.max_sessions
+        limit, unsaveable = self.options.max_sessions, set[_Entry]()
         while self.supply.live_kernels >= limit:
             self._require_open()
             if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
                 raise ClosedError("The session was closed")
             if idle := [entry for entry in self._entries.values() if entry.has_kernel and not entry.callers]:
-                oldest = min(idle, key=lambda entry: entry.last_used)
-                await self._put_away(oldest, f"to make room for others (max_sessions={limit})")
+                # A session that cannot be saved goes only when no other can.
+                oldest = min(idle, key=lambda entry: (entry in unsaveable, entry.last_used))
+                await self._put_away(
+                    oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable
+                )
+                unsaveable.add(oldest)
             else:
                 self._room.clear()
                 await self._room.wait()
 
-    async def _put_away(self, entry: _Entry, reason: str) -> None:
+    async def _put_away(self, entry: _Entry, reason: str, *, force: bool = False) -> None:
+        """Without `force`, a durable session that cannot be saved stays live."""
         with contextlib.suppress(ClosedError):
             async with self._turn(entry):
                 if entry.session and entry.session.is_durable:
-                    await _save_if_possible(entry.session)
-                    await self._let_go(entry)
+                    if await _save_if_possible(entry.session) or force:
+                        await self._let_go(entry)
+                    else:
+                        entry.failed_to_save_at = time.time()
                 elif entry.session:
                     await entry.session.evict(reason)
 
@@ -254,7 +258,8 @@ class Pool(PoolBackend):
             entry.timer.cancel()
         if entry.session and not (entry.closed or entry.callers):
             idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
-            due = entry.last_used + min(self.options.ttl, idle_timeout or self.options.ttl)
+            idle_until = max(entry.last_used + (idle_timeout or math.inf), entry.failed_to_save_at + _RETRY_SECONDS)
+            due = min(entry.last_used + self.options.ttl, idle_until)
             entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
 
     async def _age(self, entry: _Entry) -> None:
@@ -303,9 +308,11 @@ class Pool(PoolBackend):
         await self.supply.close()
 
 
-async def _save_if_possible(session: SessionCore) -> None:
+async def _save_if_possible(session: SessionCore) -> bool:
     try:
         await session.save()
     except KernelExecError as error:
         # Nobody is waiting to be told now. The session's next result says which cell it came back to.
-        logger.warning("Session %r keeps only its last checkpoint. %s", session.session_id, error)
+        logger.warning("Only the last autosave of session %r is on disk. %s", session.session_id, error)
+        return False
+    return True

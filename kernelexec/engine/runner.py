@@ -117,7 +117,7 @@ class CellRunner:
     async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
         runtime = self._runtime
         if cell.input_files:
-            await runtime.files.write_all(cell.input_files)
+            await runtime.write_files(cell.input_files)
         # Seeds came with this call, and a rollback must not take them back.
         timeline = runtime.timeline if cell.language.family == PYTHON else None
         snapshot = timeline and await timeline.take_snapshot(worker, runtime.execution_count, for_certain=cell.atomic)

@@ -1,8 +1,9 @@
 """Keeps a session's kernel ready: started, restored, seeded, and recovered when a worker dies."""
 
+import functools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, Protocol
 
 from kernelexec.backend.seeds import Seed, SeedBook
 from kernelexec.client import outcome
@@ -13,9 +14,10 @@ from kernelexec.engine.files import SessionFiles
 from kernelexec.engine.journal import Journal
 from kernelexec.engine.report import THIS_CELL, Report
 from kernelexec.engine.timeline import Timeline
-from kernelexec.errors import KernelError, PackageError, VariableError
+from kernelexec.errors import KernelError, KernelExecError, PackageError, VariableError
 from kernelexec.languages import PYTHON, Language
 from kernelexec.launchers.base import Provisioner
+from kernelexec.launchers.site import Site
 from kernelexec.options import Options
 from kernelexec.packages.installer import Installer
 
@@ -34,7 +36,8 @@ class Kernels(Protocol):
 
     def new_installer(self) -> Installer: ...
     async def acquire(self, files: SessionFiles) -> Kernel: ...
-    async def release(self, kernel: Kernel) -> None: ...
+    async def release(self, kernel: Kernel, heir: Site | None) -> None: ...
+    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None: ...
 
 
 class Runtime:
@@ -109,6 +112,20 @@ class Runtime:
                 return worker
         raise KernelError("The kernel keeps dying before it can run anything")
 
+    async def write_files(self, files: Mapping[Any, bytes | str]) -> None:
+        """Writes files from the host, unless they would take the session past `max_disk`."""
+        await self.files.write_all(files, functools.partial(self._kernels.require_room, self.files.site, self.kernel))
+
+    async def assign(self, worker: Worker, name: str, value: object) -> Answer:
+        """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
+        answer = await worker.set_variable(name, value)
+        if answer.reply.incomplete and not (
+            self.timeline.is_current and await self.timeline.roll_back(worker, with_files=False)
+        ):
+            self._report.add(f"A value for `{name}` was too large, and its earlier value is gone.")
+            self.note_assignment(PYTHON, None)
+        return answer
+
     def note_assignment(self, language: str, name: str | None) -> None:
         if language == PYTHON:
             self.timeline.note_assignment(name)
@@ -165,12 +182,15 @@ class Runtime:
             await self.lose(language, cause, alone=False)
         await self.stop()
 
-    async def stop(self) -> None:
+    async def stop(self, *, keep_files: bool = True) -> None:
         kernel, self.kernel = self.kernel, None
         for language in list(self.languages):
             await self._forget(language)
         if kernel:
-            await self._kernels.release(kernel)
+            try:
+                await self._kernels.release(kernel, self.files.site if keep_files else None)
+            except (OSError, KernelExecError) as error:
+                self._report.add(f"The files in the temporary folder could not be kept: {error}")
 
     async def _forget(self, language: str) -> None:
         self.languages.discard(language)
@@ -201,7 +221,7 @@ class Runtime:
                 continue
             answer = None
             try:
-                answer = await worker.set_variable(seed.name, seed.value)
+                answer = await self.assign(worker, seed.name, seed.value)
                 await self.notice_death(language, answer)
                 if not died_while_idle(answer):
                     require_sent(answer, seed.name)

@@ -5,21 +5,23 @@ from pathlib import Path
 
 from kernelexec.background import offload
 from kernelexec.client.kernel import Kernel
+from kernelexec.engine import temporary
 from kernelexec.engine.archive import Archive
 from kernelexec.engine.checkpoints import InTurn
 from kernelexec.engine.core import SessionCore
 from kernelexec.engine.files import SessionFiles, make_directory
 from kernelexec.engine.report import Report
-from kernelexec.errors import KernelStartError, SessionExistsError, UnsupportedError, WorkspaceError
+from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.launchers import Launcher, descriptors
-from kernelexec.launchers.sandbox_options import ConfinedOptions
+from kernelexec.launchers.sandbox_options import ConfinedOptions, SandboxOptions
 from kernelexec.launchers.scratch import Scratch, remove_abandoned
 from kernelexec.launchers.site import Site
 from kernelexec.launchers.spares import Spares
+from kernelexec.limits import MEGABYTE, Tally
 from kernelexec.options import Options
 from kernelexec.packages.installer import Installer, SharedPackages
 from kernelexec.storage import SavedSession, Store
-from kernelexec.workspace import remove_tree
+from kernelexec.workspace import Strays, remove_tree
 
 
 class Supply:
@@ -66,15 +68,25 @@ class Supply:
             site = self._make_site(self._scratch.new_folder("session"), directory)
         return SessionCore(session_id, self, site, report, None, None)
 
-    async def open_fork(self, session_id: str, in_turn: InTurn) -> SessionCore:
-        """With a workspace of its own, and an archive for the variables that it starts with."""
-        report = Report()
-        if self.store:
-            return await self._open_saved(self.store, session_id, report, None, in_turn, must_be_new=True)
-        saved = SavedSession(self._scratch.new_folder("session"), session_id)
-        archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
-        await archive.begin(None)
-        return SessionCore(session_id, self, self._make_site(saved.folder, None), report, archive, None)
+    async def fork(self, source: SessionCore, session_id: str, in_turn: InTurn) -> SessionCore:
+        """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
+        report, store = Report(), self.store
+        descriptors.make_room()
+        folder = store.draft_folder() if store else self._scratch.new_folder("session")
+        saved = await offload(SavedSession, folder, session_id)
+        try:
+            saved.admit(self.provisioner.isolation)
+            archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
+            await archive.begin(None)
+            await source.copy_to(archive, self._make_site(folder, None), report)
+            if store:
+                await offload(store.publish, saved, session_id)
+        except BaseException:
+            await offload(saved.delete)
+            raise
+        fork = SessionCore(session_id, self, Site(saved.folder, None), report, archive, in_turn if store else None)
+        fork.runtime.seeds.inherit(source.runtime.seeds)
+        return fork
 
     def new_installer(self) -> Installer:
         return Installer(self._shared, self.provisioner.python_worker, self._scratch.new_folder)
@@ -85,16 +97,38 @@ class Supply:
         descriptors.make_room()
         try:
             make_directory(files.site.workspace)  # A cell may have removed it.
-            return await self.spares.claim(files.site) or await self.provisioner.start(files.site)
+            kernel = await self.spares.claim(files.site) or await self.provisioner.start(files.site)
         except BaseException as error:
             self._give_back()
             if isinstance(error, OSError):
                 raise KernelStartError(f"The kernel could not be started: {error}") from error
             raise
+        if not self.provisioner.is_trusted:
+            await _hand_over_files(files.site, kernel)
+        return kernel
 
-    async def release(self, kernel: Kernel) -> None:
-        await kernel.close()
-        self._give_back()
+    async def release(self, kernel: Kernel, heir: Site | None) -> None:
+        """Ends a kernel. Its temporary files go to the site `heir`, if there is one."""
+        try:
+            await kernel.end()
+            if heir and temporary.has_files(kernel.folder / "tmp"):
+                await offload(temporary.move, kernel.folder / "tmp", heir.temporary)
+        finally:
+            self._give_back()
+            await kernel.close()
+
+    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None:
+        """Raises `LimitError` if `growth` more bytes would take a session past `max_disk`. It blocks."""
+        if growth <= 0 or not isinstance(self.options, SandboxOptions):
+            return
+        used = kernel.guard.disk_use() if kernel and kernel.guard else None
+        used = sum(map(Tally().add_path, site.charged_folders)) if used is None else used
+        if used + growth > self.options.max_disk * MEGABYTE:
+            raise LimitError(
+                f"Nothing was written: {growth / MEGABYTE:.1f} MB more would take the session past its disk limit of "
+                f"{self.options.max_disk:g} MB (max_disk), of which it uses {used / MEGABYTE:.1f} MB. "
+                "Delete files, or raise the limit."
+            )
 
     async def sweep(self) -> None:
         """Removes what killed hosts left behind, and saved sessions that have expired."""
@@ -126,14 +160,10 @@ class Supply:
         report: Report,
         directory: Path | None,
         in_turn: InTurn,
-        *,
-        must_be_new: bool = False,
     ) -> SessionCore:
         descriptors.make_room()
         archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
         try:
-            if must_be_new and not archive.saved.is_new:  # Another process has just made it.
-                raise SessionExistsError(f"There is already a session {session_id!r}")
             if manifest := archive.saved.manifest:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
             site = self._make_site(archive.saved.folder, directory)
@@ -151,3 +181,15 @@ class Supply:
             return Site.create(folder, directory)
         except OSError as error:
             raise WorkspaceError(f"The session's folder {folder} cannot be used: {error.strerror}") from error
+
+
+async def _hand_over_files(site: Site, kernel: Kernel) -> None:
+    """Gives a new kernel the temporary files of the session's last one."""
+    kernel.strays = Strays(kernel.folder / "tmp", site.home)
+    if site.temporary.exists():
+        try:
+            await offload(temporary.hand_over, site.temporary, kernel.folder / "tmp")
+        except (OSError, KernelExecError) as error:
+            kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
+    if not kernel.strays.is_untouched:
+        await offload(kernel.strays.find_new)  # The model has been told of these.

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from kernelexec.backend.seeds import Digests, SeedBook
+from kernelexec.background import offload
 from kernelexec.client import transfer
 from kernelexec.client.kernel import Answer
 from kernelexec.client.worker import Worker, describe_unsaved, fault, save_variables
@@ -189,13 +190,22 @@ async def _move_to_fresh_worker(worker: Worker, point: Point) -> list[str]:
             await worker.start()
         return await worker.request(request | {"apart": True})  # A variable that hangs is given up much sooner there.
 
-    async with transfer.parcel(worker.kernel) as parcel:
-        answer = await save_variables(parcel, ask, set())
-        await worker.replace(None)
+    async with transfer.parcel(worker.kernel) as parcel, transfer.parcel(worker.kernel) as joined:
+        memory = await worker.state_size()
+        answer = await save_variables(parcel, ask)
         if not fault(answer):
+            if answer.reply.segments > 1:
+                await offload(joined.join, parcel, answer.reply.segments)
+            await worker.replace(None)
             await worker.start()
-            answer = await worker.request({"type": "load", "path": parcel.path_inside})
-    if problem := fault(answer):
-        await worker.replace(None)
-        raise KernelStartError(problem)
-    return describe_unsaved(answer.reply)
+            answer = await worker.load(joined if answer.reply.segments > 1 else parcel, memory)
+        if not (problem := fault(answer)):
+            return describe_unsaved(answer.reply)
+        if not await worker.replace(point.snapshot):
+            await worker.replace(None)
+            raise KernelStartError(problem)
+        await worker.start()
+    return [
+        f"The variables are back, but could not be moved to a fresh process: {problem}. Libraries with threads of "
+        "their own, such as Polars, may hang until the session is restarted."
+    ]

@@ -30,7 +30,7 @@ def check_allowed(machine: Machine) -> None:
 
 
 def run_by(program: str) -> Language:
-    return Language("bash", f"bash:{program}", holds=_holds)
+    return Language("bash", f"bash:{program}", holds=_holds, can_save=True)
 
 
 def runtime_paths(machine: Machine) -> list[str]:

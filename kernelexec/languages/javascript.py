@@ -63,7 +63,7 @@ def _find(machine: Machine, title: str) -> Language:
 
 
 def run_by(name: str, program: str) -> Language:
-    return Language(name, f"javascript:{program}", family="javascript", holds=_is_json, codec="json")
+    return Language(name, f"javascript:{program}", family="javascript", holds=_is_json, codec="json", can_save=True)
 
 
 def _which_node(machine: Machine) -> Path | None:

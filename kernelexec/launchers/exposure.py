@@ -13,6 +13,7 @@ from kernelexec.options import Options
 INSIDE = {
     "workspace": "/workspace",
     "tmp": "/tmp",
+    "home": "/tmp/home",
     "shm": "/dev/shm",
     "exchange": "/run/kernelexec/exchange",
     "packages": "/run/kernelexec/packages",

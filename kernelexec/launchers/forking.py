@@ -142,12 +142,13 @@ class ForkingProvisioner(Provisioner):
             return None
         shared = [site.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
         folders = limits.Folders(
-            own=[site.folder, kernel.folder],
-            temporary=[kernel.folder / "tmp", kernel.folder / "shm"],
+            own=[*site.charged_folders, kernel.folder],
+            temporary=[kernel.folder / "tmp", kernel.folder / "shm", site.home],
             shared=[path.resolve() for path in shared if path],
-            free=[site.history, site.journal.parent],
         )
-        return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders)
+        # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
+        room_for_copies = 8 * min(kernel.max_memory, limits.machine_memory())
+        return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders, room_for_copies)
 
 
 def _find_interpreter(python: str | None) -> str:

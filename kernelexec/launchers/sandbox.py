@@ -123,7 +123,7 @@ class _SandboxProvisioner(ForkingProvisioner):
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
         if site.directory is None:
             own["workspace"] = site.workspace
-        own["shm"] = kernel.folder / "shm"
+        own |= {"shm": kernel.folder / "shm", "home": site.home}
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
         for folder in own.values():
@@ -139,13 +139,13 @@ class _SandboxProvisioner(ForkingProvisioner):
             inside["workspace"] = str(site.directory)
             exposures += self._expose_shared(kernel, site.directory, writable=True)
         kernel.exchange_inside = inside["exchange"]
-        home = f"{inside['tmp']}/home"
-        self._furnish_home(own["tmp"] / "home")
+        home = inside["home"]
+        self._copy_font_list(own["tmp"] / ".matplotlib")
         paths = {
             "HOME": home,
             "TMPDIR": inside["tmp"],
             "PWD": inside["workspace"],
-            "MPLCONFIGDIR": f"{home}/matplotlib",
+            "MPLCONFIGDIR": f"{inside['tmp']}/.matplotlib",
         }
         if self.isolation == "landlock":
             paths |= _landlock_environment(inside["tmp"], inside["shm"], home)
@@ -169,11 +169,11 @@ class _SandboxProvisioner(ForkingProvisioner):
             },
         }
 
-    def _furnish_home(self, home: Path) -> None:
-        (home / "matplotlib").mkdir(parents=True)
+    def _copy_font_list(self, folder: Path) -> None:
+        folder.mkdir()
         for fonts in self._font_cache.glob("fontlist-*.json"):
             with contextlib.suppress(OSError):
-                shutil.copyfile(fonts, home / "matplotlib" / fonts.name)
+                shutil.copyfile(fonts, folder / fonts.name)
 
 
 def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict[str, str]:

@@ -46,9 +46,9 @@ class Scratch:
 
     def remove(self) -> None:
         if self._lock is not None:
-            remove_tree(self.root)
-            os.close(self._lock)
+            os.close(self._lock)  # First, since FUSE and NFS keep an open file under a hidden name.
             self._lock = None
+            remove_tree(self.root)
 
 
 def remove_abandoned(parent: Path) -> None:

@@ -31,6 +31,21 @@ class Site:
         return self.folder / "packages"
 
     @property
+    def home(self) -> Path:
+        """The home folder of a sandbox or a container."""
+        return self.folder / "home"
+
+    @property
+    def temporary(self) -> Path:
+        """Where a sandbox's temporary files wait while the session has no kernel."""
+        return self.folder / "tmp"
+
+    @property
+    def charged_folders(self) -> list[Path]:
+        """The engine's folders that count against `max_disk`."""
+        return [self.folder / "workspace", self.packages, self.home, self.temporary]
+
+    @property
     def history(self) -> Path:
         """Copies of the workspace's files, for undo."""
         return self.folder / "history"

@@ -2,6 +2,7 @@
 
 from kernelexec.limits.budget import MEGABYTE, Limits, machine_memory
 from kernelexec.limits.disk import DiskGuard, Folders
+from kernelexec.limits.usage import Tally
 from kernelexec.limits.watcher import watch
 
-__all__ = ["MEGABYTE", "DiskGuard", "Folders", "Limits", "machine_memory", "watch"]
+__all__ = ["MEGABYTE", "DiskGuard", "Folders", "Limits", "Tally", "machine_memory", "watch"]

@@ -30,19 +30,20 @@ class Folders:
     """Those inside `own` that may be emptied."""
     shared: Sequence[Path]
     """The caller's, charged by how much they grow."""
-    free: Sequence[Path]
-    """Those inside `own` that are not charged."""
 
 
 class DiskGuard:
-    def __init__(self, kernel: Kernel, limit: float, folders: Folders) -> None:
+    def __init__(self, kernel: Kernel, limit: float, folders: Folders, room_for_copies: float) -> None:
         """Walks the folders, so it is not for the engine's loop."""
         self._kernel = kernel
         self._limit = limit
         self._folders = folders
+        self._room_for_copies = room_for_copies
         self._tree = Tree(kernel.pid)
         self._lock = threading.Lock()
-        self._filesystems = list({os.stat(path).st_dev: path for path in (*folders.own, *folders.shared)}.values())
+        self._filesystems = list(
+            {os.stat(path).st_dev: path for path in (*folders.own, *folders.shared) if path.exists()}.values()
+        )
         self._shared_at_start = Tally()
         for path in folders.shared:
             self._shared_at_start.add_path(path)
@@ -56,7 +57,7 @@ class DiskGuard:
         self._breached_at: int | None = None
         self._is_unsettled = False
         # What the sandbox mounts beneath /tmp, such as an interpreter, would come off with its mount point.
-        self._mount_points = {entry for folder in folders.temporary if folder.exists() for entry in folder.iterdir()}
+        self._mount_points = set((kernel.folder / "tmp").iterdir())
         self._walk(cell_ended=False)
 
     def is_suspect(self) -> bool:
@@ -86,6 +87,10 @@ class DiskGuard:
         """Walks the folders between a cell's end and its result, so that the right cell is blamed."""
         self._walk(cell_ended=True)
 
+    def measure(self) -> int:
+        """Returns the bytes that are charged now."""
+        return self._measure(Tree(self._kernel.pid).census())[0]
+
     def _walk(self, *, cell_ended: bool) -> None:
         with self._lock:
             began, phase = time.thread_time(), self._kernel.phase
@@ -113,12 +118,15 @@ class DiskGuard:
 
     def _measure(self, census: Census) -> tuple[int, int, bool]:
         """The size that is charged, the temporary folders' part of it, and whether anything could not be seen."""
-        tally = Tally(self._folders.free)
+        tally, closed = Tally(), self._kernel.parcels_closed
+        exchange = tally.add_path(self._kernel.exchange.root)
+        if self._kernel.parcels_opened != closed:
+            exchange = int(max(0, exchange - self._room_for_copies))
         temporary = sum(map(tally.add_path, self._folders.temporary))
         own = sum(map(tally.add_path, self._folders.own))
         grown = max(0, sum(map(tally.add_path, self._folders.shared)) - self._shared_at_start.size)
         deleted = sum(map(tally.add_deleted_files, census.running + census.frozen))
-        return temporary + own + grown + deleted, temporary, tally.hidden > self._shared_at_start.hidden
+        return exchange + temporary + own + grown + deleted, temporary, tally.hidden > self._shared_at_start.hidden
 
     def _report(self, census: Census, phase: int, is_blind: bool) -> None:
         limit = f"disk limit of {megabytes(self._limit)} (max_disk)"
@@ -135,9 +143,6 @@ class DiskGuard:
         for folder in self._folders.temporary:
             with contextlib.suppress(OSError, WorkspaceError):
                 for entry in list(folder.iterdir()):
-                    if entry.name == "home":
-                        remove_tree(entry)
-                        entry.mkdir()
-                    elif entry not in self._mount_points:
+                    if entry not in self._mount_points:
                         remove_tree(entry)
         self._kernel.add_notice("The temporary folders were emptied to get back under the disk limit.")

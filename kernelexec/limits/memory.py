@@ -44,6 +44,11 @@ class MemoryMeter:
         self._fresh_programs = sum(programs.values())  # A stock kernel.
         self._fresh_front = sum(_resident([fresh.front] if fresh.front else []).values())
 
+    def state_size(self, census: Census, *, with_snapshots: bool = True) -> int:
+        """Returns what the largest worker or snapshot holds beyond a fresh worker."""
+        forks = self._split(_resident(census.running + census.frozen * with_snapshots))[0]
+        return int(max(0, max(forks.values(), default=0) - self._fresh_worker))
+
     def may_be_over(self, census: Census) -> bool:
         """A cheap glance, which also says yes if the census is out of date."""
         if self._limits.memory == math.inf:
@@ -52,13 +57,13 @@ class MemoryMeter:
         sizes = [int(each[0]) * mmap.PAGESIZE if each else 0 for each in pages]
         return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > self._limits.memory
 
-    def offenders(self, census: Census, margin: int = 0) -> list[Process]:
+    def offenders(self, census: Census, margin: float) -> list[Process]:
         """The largest processes, as many as have to go for the rest to fit the limit."""
         if self._limits.memory == math.inf:
             return []
         # Processes that fork or end during a count distort it, so a close count has to fail twice.
         for closely in (False, True, True):
-            charges = self._charges(census, closely=closely)
+            charges = self._charges(census, self._limits.memory + margin, closely=closely)
             excess = sum(charges.values()) - self._limits.memory - margin
             if excess <= 0:
                 return []
@@ -86,13 +91,13 @@ class MemoryMeter:
             anchor, budget = _Share(0, 0, 0), budget + self._limits.memory + self._fresh_worker
         return frozen[:1] if sum(_beyond(anchor, list(resident)).values()) > budget else []
 
-    def _charges(self, census: Census, *, closely: bool) -> Charges:
+    def _charges(self, census: Census, limit: float, *, closely: bool) -> Charges:
         """Without `closely`, a cheap upper bound."""
         forks, programs = self._split(_resident(census.running))
         if forks:
             anchor = max(forks, key=forks.__getitem__)
             own = forks.pop(anchor) - self._fresh_worker - (self._library_credit(anchor) if closely else 0)
-            if closely and forks and own <= self._limits.memory:
+            if closely and forks and own <= limit:
                 forks = _beyond(_share(anchor), list(forks))
             elif closely:
                 forks = {}

@@ -18,14 +18,11 @@ _MOVED_MEANWHILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 class Tally:
     """Allocated bytes, with no link followed and no file counted twice."""
 
-    def __init__(self, skipped: Iterable[Path] = ()) -> None:
+    def __init__(self) -> None:
         self.size = 0
         self.hidden = 0
         """How many folders could not be looked into."""
         self._seen: set[tuple[int, int]] = set()
-        for path in skipped:
-            with contextlib.suppress(OSError):
-                self._is_new(os.lstat(path))
 
     def add_path(self, path: Path) -> int:
         """Returns how much that added."""

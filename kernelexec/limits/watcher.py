@@ -22,6 +22,9 @@ _SWEEP_SECONDS = 0.1
 _LOOK_REST, _SWEEP_REST = 4, 200
 # A cell has to end within the memory limit, but a kill waits for this much more. So a snapshot has room to wake in.
 _KILL_MARGIN = 4 * MEGABYTE
+# While the engine copies values in or out, a kernel may take this many times its memory limit on top of it.
+_ROOM_FOR_COPIES = 3
+_NEGLIGIBLE = 16 * MEGABYTE
 
 _log = logging.getLogger("kernelexec")
 
@@ -40,6 +43,9 @@ class _Watch:
         self._out_of_memory = Breach("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
         self._request_began = tree.now()
         self._is_settled = True
+        self._excused = 0.0
+        """The bytes that are not charged, because loading has made the variables larger than they were."""
+        self._excused_size = 0
         self._phase, self._counted_at = kernel.phase, 0.0
 
     def is_due(self, now: float) -> bool:
@@ -56,13 +62,39 @@ class _Watch:
     async def after_cell(self) -> None:
         if self.disk and self.disk.is_worth_settling(tree.now() - self._request_began):
             await offload(self.disk.settle)
-        if self._memory.may_be_over(self.census):
-            await offload(self._settle_memory)
-
-    def _settle_memory(self) -> None:
-        """Blames the cell that went over, before a snapshot preserves a state that could never run."""
-        if self._memory.offenders(tree.Tree(self.kernel.pid).census()):
+        if self._excused > _NEGLIGIBLE:  # What was excused may have been deleted since.
+            size = await self._worker_size()
+            self._excused = max(0, self._excused - max(0, self._excused_size - size))
+            self._excused_size = min(self._excused_size, size)
+        # Blames the cell that went over, before a snapshot preserves a state that could never run.
+        if not self.kernel.is_copying and await self.is_over_memory():
             self.kernel.enforce(self._out_of_memory)
+
+    async def is_over_memory(self) -> bool:
+        if not self._memory.may_be_over(self.census):
+            return False
+        return bool(await offload(lambda: self._memory.offenders(self._fresh_census(), self._excused)))
+
+    async def state_size(self) -> int:
+        size = await offload(lambda: self._memory.state_size(self._fresh_census()))
+        return int(max(0, min(size - self._excused, self._limits.memory)))
+
+    async def excuse_growth(self, size_when_saved: int) -> None:
+        self._excused_size = await self._worker_size()
+        self._excused = min(max(0, self._excused_size - size_when_saved), _ROOM_FOR_COPIES * self._limits.memory)
+
+    async def _worker_size(self) -> int:
+        return await offload(lambda: self._memory.state_size(self._fresh_census(), with_snapshots=False))
+
+    def disk_use(self) -> int | None:
+        return self.disk.measure() if self.disk else None
+
+    def _fresh_census(self) -> tree.Census:
+        """The watcher's own tree belongs to its thread."""
+        return tree.Tree(self.kernel.pid).census()
+
+    def _margin(self) -> float:
+        return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
 
     def look(self) -> None:
         if self._is_settled and not self.census.has_changed():
@@ -71,7 +103,7 @@ class _Watch:
         phase, self._phase = self._phase, self.kernel.phase
         if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
             return
-        self._counted_at = self.active_at
+        self._counted_at, margin = self.active_at, self._margin()
         census = self.census = self._tree.census()
         # A small excess of processes is judged by its age, which changes even while they all sleep.
         self._is_settled = len(census.running) <= self._limits.processes
@@ -81,8 +113,9 @@ class _Watch:
                 Breach("too_many_processes", limit),
                 lambda: crowding.end_runaways(self._tree, census, self._limits, since),
             )
-        elif victims := self._memory.offenders(census, _KILL_MARGIN):
-            self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
+        elif victims := self._memory.offenders(census, margin):
+            if margin >= self._margin():  # Otherwise a copy has begun during this look.
+                self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
         else:
             self._tree.kill(self._memory.surplus_snapshots(census))
 

@@ -69,8 +69,8 @@ class AsyncSession:
     async def fork(self, new_session_id: str) -> "AsyncSession":
         return AsyncSession(await wait(self._handle.fork(new_session_id)))
 
-    async def hibernate(self) -> None:
-        await wait(self._handle.hibernate())
+    async def hibernate(self) -> list[str]:
+        return await wait(self._handle.hibernate())
 
     async def install(self, packages: str | Collection[str]) -> None:
         await wait(self._handle.install(packages))

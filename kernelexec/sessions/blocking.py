@@ -78,9 +78,9 @@ class Session:
         """An independent session with copies of this one's variables and files."""
         return Session(self._handle.fork(new_session_id).result())
 
-    def hibernate(self) -> None:
+    def hibernate(self) -> list[str]:
         """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process."""
-        self._handle.hibernate().result()
+        return self._handle.hibernate().result()
 
     def install(self, packages: str | Collection[str]) -> None:
         """Adds packages, such as `"scipy>=1.12"`, to this session alone. The host fetches their wheels."""

@@ -174,7 +174,7 @@ class SessionHandle:
 
         return self.owner.submit(copy)
 
-    def hibernate(self) -> Future[None]:
+    def hibernate(self) -> Future[list[str]]:
         self._require_open()
         return self.owner.submit(lambda pool: pool.hibernate(self.session_id))
 

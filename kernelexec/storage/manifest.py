@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kernelexec.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 LAST_TIME = 253_402_214_400  # 31 December 9999, the last day that `datetime` has.
 FILE_NAME = "session.json"
 WAYS_ON = "It has been kept, with the workspace. restart() sets it aside and starts afresh; delete removes everything."
@@ -25,6 +25,8 @@ class Part(BaseModel):
     cell: int
     """The session's cell count when the variables were as saved."""
     seeds: dict[str, str | None]
+    memory: int | None = None
+    """The bytes that the variables took while they were live, if that is known. Format 1 lacks it."""
 
 
 class Manifest(BaseModel):

@@ -4,9 +4,10 @@ import contextlib
 import fcntl
 import os
 import secrets
+import shutil
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -88,11 +89,11 @@ class SavedSession:
         words = os.pread(self._lock.fileno(), _NOTE_BYTES, 0).decode("ascii", errors="replace").split()
         return Unsaved(int(words[0]), words[1:]) if words and words[0].isdigit() else None
 
-    def add_file(self, source: BinaryIO, language: str, **details: Any) -> Part:
+    def add_file(self, content: Iterable[bytes], language: str, **details: Any) -> Part:
         """Copies variables in. They count only once a manifest that names them has been committed."""
         path = self.folder / f"{language}-{secrets.token_hex(6)}.state"
         with _explained("The session could not be saved"), self._draft(path) as target:
-            size, crc32 = _copy(source, target)
+            size, crc32 = _copy(content, target)
         return Part(file=path.name, size=size, crc32=crc32, **details)
 
     def commit(self, manifest: Manifest) -> None:
@@ -115,7 +116,7 @@ class SavedSession:
             raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}")
         problem = f"The saved variables in {path} cannot be handed to the kernel"
         with _explained(problem), path.open("rb") as source, create_target() as target:
-            if _copy(source, target) != (part.size, part.crc32):
+            if _copy(iter(lambda: source.read(_CHUNK_BYTES), b""), target) != (part.size, part.crc32):
                 raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
 
     def set_aside(self) -> None:
@@ -125,6 +126,15 @@ class SavedSession:
             for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
                 path.rename(aside / path.name)
         self.manifest = None
+
+    def keep_copy(self) -> None:
+        """Keeps the present state in `before-incomplete-load`, in place of any that was kept there before."""
+        copy = self.folder / "before-incomplete-load"
+        with _explained("The saved state could not be set aside"):
+            remove_tree(copy)
+            copy.mkdir()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
+                shutil.copyfile(path, copy / path.name)
 
     def close(self) -> None:
         self._lock.close()
@@ -172,10 +182,9 @@ def _explained(problem: str) -> Iterator[None]:
         raise StateError(f"{problem}: {error}") from error
 
 
-def _copy(source: BinaryIO, target: BinaryIO) -> tuple[int, int]:
+def _copy(content: Iterable[bytes], target: BinaryIO) -> tuple[int, int]:
     size, crc32 = 0, 0
-    expected = os.fstat(source.fileno()).st_size  # Never to the end: a kernel could keep the file growing.
-    while size < expected and (chunk := source.read(min(_CHUNK_BYTES, expected - size))):
+    for chunk in content:
         size, crc32 = size + len(chunk), zlib.crc32(chunk, crc32)
         target.write(chunk)
     return size, crc32

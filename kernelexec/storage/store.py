@@ -2,11 +2,12 @@
 
 import contextlib
 import hashlib
+import secrets
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernelexec.errors import StateError
+from kernelexec.errors import SessionExistsError, StateError
 from kernelexec.models import SessionInfo
 from kernelexec.storage.manifest import Manifest
 from kernelexec.storage.saved import SavedSession
@@ -32,6 +33,20 @@ class Store:
 
     def claim(self, session_id: str) -> SavedSession:
         return SavedSession(self.folder(session_id), session_id)
+
+    def draft_folder(self) -> Path:
+        """Returns a place in which to build a session that nobody else sees until `publish`."""
+        return self._sessions / f"draft-{secrets.token_hex(8)}"
+
+    def publish(self, draft: SavedSession, session_id: str) -> None:
+        """Gives a draft its id in one step."""
+        try:
+            draft.folder = draft.folder.rename(self.folder(session_id))
+        except OSError as error:
+            if self.has(session_id):  # Another process has just made it.
+                raise SessionExistsError(f"There is already a session {session_id!r}") from None
+            raise StateError(f"The session could not be saved: {error}") from error
+        self.take_expiry(session_id)
 
     def delete(self, session_id: str) -> bool:
         self.take_expiry(session_id)
@@ -89,6 +104,9 @@ class Store:
                         self.expire(saved)
                     elif saved.is_new:
                         saved.delete()
+        for draft in self._sessions.glob("draft-*"):
+            with contextlib.suppress(StateError):  # Its host is still building it.
+                SavedSession(draft, draft.name).delete()
         for remains in self._sessions.glob("deleted-*"):
             remove_tree(remains)
         for note in self._expired.glob("*"):

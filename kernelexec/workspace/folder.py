@@ -65,11 +65,13 @@ class Folder:
                     os.unlink(draft, dir_fd=fd)
                 raise
 
-    def check_write(self, path: AnyPath, data: bytes | str) -> None:
-        """Raise what `write` would for a bad path or bad data, and change nothing."""
-        file_content(path, data)
+    def check_write(self, path: AnyPath, data: bytes | str) -> int:
+        """Raise what `write` would for a bad path or bad data. Otherwise, return how many bytes it would add."""
+        growth = len(file_content(path, data))
         with _explained("write", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
-            _require_regular(path, os.lstat(name, dir_fd=fd))
+            _require_regular(path, existing := os.lstat(name, dir_fd=fd))
+            growth -= existing.st_size
+        return growth
 
     def create(self, path: AnyPath) -> BinaryIO:
         """Open a new file of any size. Nothing may be at the path yet."""

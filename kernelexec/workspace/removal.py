@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,22 +10,24 @@ from kernelexec.errors import WorkspaceError
 from kernelexec.workspace.descriptors import CAN_PIN, look, pinned, step
 from kernelexec.workspace.names import quote
 
-# A process that is still dying can add or move files while we remove them.
-_ATTEMPTS = 3
+# A process that is still dying can add or move files while we remove them. FUSE and NFS keep a file that was open for
+# a moment after it has been closed.
+_PAUSES = (0, 0, 0.01, 0.05, 0.2, 0.5, None)
 
 
 def remove_tree(path: Path) -> None:
     """Remove `path` and all beneath it, whatever its modes and depth, following no link. It may be missing."""
     parent, name = os.path.split(os.path.abspath(path))
-    for attempt in range(1, _ATTEMPTS + 1):
+    for pause in _PAUSES:
         try:
             remove_entry(os.open(parent, os.O_RDONLY | os.O_DIRECTORY), name)
             return
         except OSError as error:
             if not os.path.lexists(path) and isinstance(error, FileNotFoundError):
                 return
-            if attempt == _ATTEMPTS:
+            if pause is None:
                 raise WorkspaceError(f"Cannot remove {quote(path)}: {error}.") from error
+            time.sleep(pause)
 
 
 def remove_entry(fd: int, name: str) -> None:

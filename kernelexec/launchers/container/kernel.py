@@ -22,13 +22,11 @@ class ContainerKernel(Kernel):
         self._out_of_memory = Breach("out_of_memory", memory_limit)
         self._link = _AttachedLink(self)
 
-    async def close(self) -> None:
-        self._link.end("was closed")
-        await self._link.wait_closed()
+    async def end(self) -> None:
+        await super().end()
         remove, self.remove_container = self.remove_container, None
         if remove:
             await remove()
-        await super().close()
 
     def on_memory_kill(self, *, is_cause: bool) -> None:
         if is_cause:

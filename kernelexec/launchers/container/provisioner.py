@@ -30,7 +30,6 @@ from kernelexec_kernel.wire import Message
 # Each takes one of the threads that all sessions share.
 _CONCURRENT_ENGINE_CALLS = 4
 _FIRST_CELL_SECONDS = 0.5
-_HOME = f"{INSIDE['tmp']}/home"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SEARCH_PATHS = ("PATH", "JUPYTER_PATH")
 _OWN_IDENTITY = {"user", "userns_mode", "cap_add", "cap_drop", "privileged"}
@@ -86,7 +85,7 @@ class ContainerProvisioner(Provisioner):
             **self._image.env,
             **KERNEL_DEFAULTS,
             "PATH": ":".join(dict.fromkeys(folders)),
-            "HOME": _HOME,
+            "HOME": INSIDE["home"],
             "TMPDIR": INSIDE["tmp"],
             "USER": "sandbox",
             **parallel_jobs(options.max_memory or (options.memory_cap or 0) / MEGABYTE),
@@ -201,6 +200,7 @@ class ContainerProvisioner(Provisioner):
 
     def _binds(self, kernel: Kernel, site: Site) -> list[Any]:
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
+        own["home"] = site.home
         shared = {mount.path: (real, mount.writable) for mount, real in self._mounts}
         if site.directory:
             self.check_directory(site.directory)

@@ -92,8 +92,8 @@ class Operations:
         finally:
             self._tenants.leave(tenant)
 
-    async def hibernate(self, call: Call) -> None:
-        await self._engine.hibernate(call.request.session_id)
+    async def hibernate(self, call: Call) -> list[str]:
+        return await self._engine.hibernate(call.request.session_id)
 
     async def release(self, call: Call) -> None:
         await self._engine.release(call.request.session_id)

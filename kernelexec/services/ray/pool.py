@@ -118,8 +118,8 @@ class RayPool(ServicePool[RaySession]):
     async def fork(self, source_id: str, new_id: str) -> None:
         await self.use(source_id, lambda session: session.fork(new_id))
 
-    async def hibernate(self, session_id: str) -> None:
-        await self.use(session_id, lambda session: session.route.ask("hibernate", needs_room=False))
+    async def hibernate(self, session_id: str) -> list[str]:
+        return list(await self.use(session_id, lambda session: session.route.ask("hibernate", needs_room=False)) or ())
 
     async def release(self, session_id: str) -> None:
         if self.options.state_dir:

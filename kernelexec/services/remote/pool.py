@@ -84,13 +84,13 @@ class RemotePool(ServicePool[RemoteSession]):
     async def fork(self, source_id: str, new_id: str) -> None:
         await self.use(source_id, lambda session: session.fork(new_id))
 
-    async def hibernate(self, session_id: str) -> None:
-        async def hibernate(session: RemoteSession) -> None:
+    async def hibernate(self, session_id: str) -> list[str]:
+        async def hibernate(session: RemoteSession) -> list[str]:
             if not (await self._connection.greet()).durable:
                 raise UnsupportedError("A session can hibernate only with a state_dir: `kernelexec serve --state-dir`")
-            await session.hibernate()
+            return await session.hibernate()
 
-        await self.use(session_id, hibernate)
+        return await self.use(session_id, hibernate)
 
     async def release(self, session_id: str) -> None:
         if (await self._connection.greet()).durable:

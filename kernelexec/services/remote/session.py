@@ -16,7 +16,7 @@ from kernelexec.backend.interface import SessionBackend
 from kernelexec.backend.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.client.messages import Bundle
-from kernelexec.errors import KernelExecError, UnsupportedError
+from kernelexec.errors import KernelExecError, UnsupportedError, VariableNotFoundError, WorkspaceFileNotFoundError
 from kernelexec.languages import Language
 from kernelexec.models import ErrorInfo, ExecutionResult, FileInfo, ResultEvent, SessionInfo, VariableInfo
 from kernelexec.models.base import Model
@@ -112,18 +112,24 @@ class RemoteSession(SessionBackend):
         await self._put(f"/values/{protocol.segment(name)}", content, language=language.name)
 
     async def get_variable(self, name: str, language: str) -> object:
-        content = await self._get(f"/values/{protocol.segment(name)}", replies.binary, language=language)
+        content = await self._get_if_known(f"/values/{protocol.segment(name)}", replies.binary, language=language)
+        if content is None:
+            raise VariableNotFoundError(f"Session {self._session_id!r} has no variable {name!r}")
         return await offload(packing.unpack_data, name, content)
 
     async def variables(self, language: str) -> list[VariableInfo]:
         read = functools.partial(replies.document, protocol.VariableList)
-        return (await self._get("/variables", read, language=language)).variables
+        listed = await self._get_if_known("/variables", read, language=language)
+        return listed.variables if listed else []
 
     async def write_file(self, path: FilePath, content: bytes | str) -> None:
         await self._put("/files/content", file_content(path, content), path=_encode_path(path))
 
     async def read_file(self, path: FilePath) -> bytes:
-        return (await self._get("/files/content", replies.binary, path=_encode_path(path))).getvalue()
+        content = await self._get_if_known("/files/content", replies.binary, path=_encode_path(path))
+        if content is None:
+            raise WorkspaceFileNotFoundError(f"The workspace has no file {names.quote(path)}.")
+        return content.getvalue()
 
     async def list_files(self) -> list[FileInfo]:
         async def read(response: httpx.Response) -> list[FileInfo]:
@@ -132,7 +138,7 @@ class RemoteSession(SessionBackend):
                 replies.check_path(file.path)
             return files
 
-        return await self._get("/files", read)
+        return await self._get_if_known("/files", read) or []
 
     async def describe(self, max_chars: int) -> str:
         read = functools.partial(replies.document, protocol.Description)
@@ -166,10 +172,16 @@ class RemoteSession(SessionBackend):
         request = self._request("POST", "/fork", protocol.encode(protocol.NewSession(session_id=new_id)), key=new_key())
         await self._connection.send(request, functools.partial(replies.document, SessionInfo))
 
-    async def hibernate(self) -> None:
+    async def hibernate(self) -> list[str]:
+        async def read(response: httpx.Response) -> list[str]:
+            if response.status_code == 204:  # The server is of an earlier release.
+                return []
+            return (await replies.document(protocol.Notices, response)).notices
+
         with contextlib.suppress(Refused):
-            request = Request("POST", path_of(self._session_id, "/hibernate"))
-            await self._connection.send(request, replies.nothing, expect="unknown_session")
+            request = Request("POST", path_of(self._session_id, "/hibernate"), {"notices": "true"})
+            return await self._connection.send(request, read, expect="unknown_session")
+        return []
 
     def _request(
         self,
@@ -183,6 +195,13 @@ class RemoteSession(SessionBackend):
 
     async def _get(self, route: str, read: Reader[T], **query: object) -> T:
         return await self._connection.send(self._request("GET", route, query=query), read)
+
+    async def _get_if_known(self, route: str, read: Reader[T], **query: object) -> T | None:
+        """Returns None for a session that the server does not have. To read from it must not create it."""
+        with contextlib.suppress(Refused):
+            request = Request("GET", path_of(self._session_id, route), query)
+            return await self._connection.send(request, read, expect="unknown_session")
+        return None
 
     async def _put(self, route: str, content: bytes, **query: object) -> None:
         request = self._request("PUT", route, content, query, content_type=protocol.BINARY)

@@ -47,11 +47,12 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, dispatcher: D
         async with sessions.using(request, session, create) as handle:
             await wait(handle.restart())
 
-    @app.post(f"{SESSION}/hibernate", status_code=204)
-    async def hibernate(request: Request, session: Segment) -> None:
-        """Saves the session and ends its kernel. The next call wakes it."""
+    @app.post(f"{SESSION}/hibernate", status_code=204, responses={200: {"model": protocol.Notices}})
+    async def hibernate(request: Request, session: Segment, notices: bool = False) -> Response:
+        """Saves the session and ends its kernel. With `notices`, the reply says what could not be saved."""
         async with sessions.using(request, session, create=False, needs_kernel=False) as handle:
-            await wait(handle.hibernate())
+            left_behind = await wait(handle.hibernate())
+        return reply(protocol.Notices(notices=left_behind)) if notices else Response(status_code=204)
 
     @app.post(f"{SESSION}/undo", status_code=204)
     async def undo(

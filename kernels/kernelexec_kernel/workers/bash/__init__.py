@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers import requests
-from kernelexec_kernel.workers.bash import variables
+from kernelexec_kernel.workers import folders, requests
+from kernelexec_kernel.workers.bash import saving, variables
 from kernelexec_kernel.workers.bash.shell import Shell, ShellEndedError
 
 _SETS_ERREXIT = re.compile(r"\bset\s+(-\w*e|-o\s+errexit)")
@@ -17,6 +17,7 @@ _STILL_STRICT = "`set -e` from an earlier cell is still on, so a cell ends at it
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
+    folders.remember(settings)
     try:
         shell = Shell(argument, settings["exchange"])
         channel.send({"type": "ready", "takes_pipes": True})
@@ -60,4 +61,6 @@ _HANDLERS: dict[str, Callable[[Shell, Message], Message]] = {
     "set_variable": variables.set_variable,
     "get_variable": variables.get_variable,
     "variables": variables.list_variables,
+    "save": saving.save,
+    "load": saving.load,
 }

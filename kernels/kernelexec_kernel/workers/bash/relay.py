@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import select
+import sys
 import time
 from collections.abc import Iterator, Sequence
 
@@ -28,16 +29,13 @@ class Relay:
     @contextlib.contextmanager
     def pipes(self) -> Iterator[list[str]]:
         """The paths for a cell's stdout and stderr. A job that keeps them goes on writing to this cell's pipes."""
-        paths = [f"{self._folder}/{name}" for name in ("stdout", "stderr")]
-        ends = []
+        paths, ends = [], []
         try:
-            for standard, path in enumerate(paths, 1):
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
-                os.mkfifo(path, 0o600)
-                reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            for standard, name in enumerate(("stdout", "stderr"), 1):
+                path, reader, writer = _make_pipe(f"{self._folder}/{name}")
                 self._routes[reader] = os.dup(standard)
-                ends.append((reader, os.open(path, os.O_WRONLY)))  # Or it could seem finished before bash opens it.
+                paths.append(path)
+                ends.append((reader, writer))  # Without our writer, it could seem finished before bash opens it.
             yield paths
         finally:
             for reader, writer in ends:
@@ -72,3 +70,18 @@ class Relay:
         while rest:
             rest = rest[os.write(self._routes[reader], rest) :]
         return True
+
+
+def _make_pipe(path: str) -> tuple[str, int, int]:
+    """Returns a path at which bash can open a new pipe, and both of the pipe's ends."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    try:
+        os.mkfifo(path, 0o600)
+    except OSError as error:  # Many FUSE file systems have no named pipes.
+        if sys.platform != "linux":
+            raise OSError(f"bash needs named pipes ({error}). Set TMPDIR to a folder on a local disk") from error
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+        return f"/proc/{os.getpid()}/fd/{writer}", reader, writer
+    return path, os.open(path, os.O_RDONLY | os.O_NONBLOCK), os.open(path, os.O_WRONLY)

@@ -148,6 +148,40 @@ __kx_list_variables() {
     done
 }
 
+# Writes the directory stack and the running jobs, each after its length. Then each variable's name, attributes, number
+# of items, keys and values, and an empty name. Every field is followed by NUL. Then bash that defines the rest.
+__kx_describe_for_saving() {
+    builtin local - __kx_name __kx_key __kx_text
+    builtin local -a __kx_names
+    builtin set +u
+    builtin printf '%s\0' "${#DIRSTACK[@]}" "$PWD" "${DIRSTACK[@]:1}"
+    builtin mapfile -t __kx_names <<<"$(builtin jobs -pr)"
+    [[ $__kx_names ]] && builtin printf '%s\0' 1 "$__kx_names" || builtin printf '0\0'
+    builtin mapfile -t __kx_names <<<"$(builtin compgen -v)"
+    for __kx_name in "${__kx_names[@]}"; do
+        [[ $__kx_name != __kx_* ]] || builtin continue
+        if [[ -R $__kx_name ]]; then
+            builtin eval "__kx_text=\${!$__kx_name}"
+            builtin printf '%s\0' "$__kx_name" n 1 0 "$__kx_text" || builtin return
+            builtin continue
+        fi
+        builtin local -n __kx_variable="$__kx_name"
+        builtin printf '%s\0' "$__kx_name" "${__kx_variable@a}" "${#__kx_variable[@]}" || builtin return
+        for __kx_key in "${!__kx_variable[@]}"; do
+            builtin printf '%s\0' "$__kx_key" "${__kx_variable[$__kx_key]}" || builtin return
+        done
+        builtin unset -n __kx_variable
+    done
+    builtin printf '\0'
+    builtin mapfile -t __kx_names <<<"$(builtin compgen -A function)"
+    for __kx_name in "${__kx_names[@]}"; do
+        [[ $__kx_name == __kx_* || $__kx_name == exit || $__kx_name == trap ]] || builtin declare -pf "$__kx_name"
+    done
+    builtin umask -p
+    builtin alias -p
+    builtin shopt -p
+}
+
 builtin trap -- '{ __kx_leave 129; } 2>/dev/null' HUP
 builtin trap -- '{ __kx_leave 130; } 2>/dev/null' INT
 builtin trap -- '{ __kx_leave 143; } 2>/dev/null' TERM

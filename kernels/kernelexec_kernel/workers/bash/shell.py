@@ -22,7 +22,7 @@ _REPEAT_STOP_SECONDS = 0.05
 _SYNTAX_ERROR = 2
 _COME_BACK = b"{ \\__kx_come_back; } 2>/dev/null; "
 _PID_IN_JOBS = re.compile(rb"^(?:\[\d+\][+-]?)? +(\d+) ", re.MULTILINE)
-_READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
+READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
 
 
 class Shell:
@@ -47,7 +47,7 @@ class Shell:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={name: value for name, value in os.environ.items() if name not in _READ_AT_START},
+                env={name: value for name, value in os.environ.items() if name not in READ_AT_START},
                 preexec_fn=os.setpgrp,  # So that `kill 0` spares the worker.
             )
         self._sees_processes = bool(processes.read_proc(f"{self._process.pid}/stat"))
@@ -81,6 +81,10 @@ class Shell:
         script.unlink()
         answer.unlink()
         return status, output
+
+    def set_arguments(self, arguments: list[str]) -> None:
+        """Sets `$1`, `$2` and so on."""
+        self._step(f"\\builtin set -- {' '.join(map(quote, arguments))}")
 
     def wait(self, descriptor: int, seconds: float | None = None) -> bool:
         """Whether `descriptor` can be read. Meanwhile output flows, and if bash has ended, so does the worker."""

@@ -7,6 +7,7 @@ const { describe, describeInterruption, hideOwnFrames } = require('./errors.cjs'
 const { EXIT, evaluate, installRuntime } = require('./evaluate.cjs');
 const { Interrupts } = require('./interrupts.cjs');
 const { Modules } = require('./modules.cjs');
+const saving = require('./saving.cjs');
 const { captureOutput, refuseInput } = require('./stdio.cjs');
 const variables = require('./variables.cjs');
 const { Number, Object } = globalThis;
@@ -37,7 +38,7 @@ function serve(request) {
 function answer(request) {
   if (request.type === 'start') return {};
   try {
-    const handler = variables.handlers[request.type];
+    const handler = variables.handlers[request.type] ?? saving.handlers[request.type];
     return handler ? handler(request) : { refusal: `JavaScript has no '${request.type}' request` };
   } catch (error) {
     return { refusal: describe(error).value };

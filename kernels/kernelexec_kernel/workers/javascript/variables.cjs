@@ -48,7 +48,6 @@ function provide(values) {
 }
 
 const isVariable = (name) => Object.hasOwn(globalThis, name) && (declared.has(name) || !builtIn.has(name));
-const isListed = (name) => isVariable(name) && !name.startsWith('_');
 
 /** Refuses what JSON would silently turn into null or {}. */
 function faithfully(_key, value) {
@@ -76,6 +75,14 @@ function summarize(value) {
   return types.isMap(value) || types.isSet(value) ? `${value.size} items` : '';
 }
 
+const ownNames = () => [...new Set([...Object.keys(globalThis), ...Object.keys(shadows)])].filter(isVariable);
+
+/** Every variable of the session's, private ones too. */
+function all() {
+  const isConstant = (name) => !Object.getOwnPropertyDescriptor(name in shadows ? shadows : globalThis, name).writable;
+  return ownNames().map((name) => ({ name, value: read(name), isConstant: isConstant(name) }));
+}
+
 const handlers = {
   set_variable({ name, path }) {
     define(name, JSON.parse(readFileSync(path, 'utf8')));
@@ -85,10 +92,10 @@ const handlers = {
     writeFileSync(path, JSON.stringify(read(name) ?? null, faithfully));
   },
   variables() {
-    const names = [...new Set([...Object.keys(globalThis), ...Object.keys(shadows)])].filter(isListed);
+    const names = ownNames().filter((name) => !name.startsWith('_'));
     const describe = (name) => ({ name, type: typeOf(read(name)), summary: summarize(read(name)) });
     return { variables: names.slice(0, MOST_LISTED).map(describe) };
   },
 };
 
-module.exports = { define, handlers, inScope, open, provide, seal, shadows };
+module.exports = { all, define, handlers, inScope, open, provide, seal, shadows };

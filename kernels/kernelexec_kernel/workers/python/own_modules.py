@@ -73,6 +73,16 @@ def report_stale(code: str) -> None:
             )
 
 
+def is_own(name: str) -> bool:
+    """Tells whether a module comes from one of the session's own files."""
+    return name in _loaded
+
+
+def loaded() -> dict[str, bool]:
+    """Returns each of the session's own modules, with whether its file is still as it was imported."""
+    return {name: not source.has_changed() for name, source in list(_loaded.items()) if name in sys.modules}
+
+
 def _stale() -> list[str]:
     return [name for name, source in list(_loaded.items()) if name in sys.modules and source.has_changed()]
 

@@ -22,6 +22,7 @@ from kernelexec_kernel.workers.python import (
     charts,
     displays,
     notices,
+    open_files,
     saving,
     snapshots,
     tools,
@@ -86,7 +87,7 @@ class _Server:
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
         self._tools = tools.make_stand_ins(settings["tools"], settings["exchange"])
         self._recover: Callable[[], Message] = dict
-        saving.remember_start(settings["packages"], settings.get("shared_packages") or "")
+        saving.remember_start(settings)
 
     def take_snapshot(self, reply_type: str) -> None:
         try:
@@ -136,6 +137,7 @@ class _Server:
         except Exception as error:
             if not shell.failure:
                 shell.fail(error)
+        open_files.flush()
         shell.tidy(request["number"])
         displays.update_widgets()
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}

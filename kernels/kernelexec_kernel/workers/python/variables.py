@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from kernelexec_kernel import values
+from kernelexec_kernel import processes, values
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 
@@ -14,11 +14,19 @@ _MOST_LISTED = 10_000
 
 
 def set_variable(shell: Any, request: Message) -> Message:
+    is_new = request["name"] not in shell.user_ns
     try:
         with open(request["path"], "rb") as file:
             shell.user_ns[request["name"]] = values.load(file, allow_pickle=True)
     except (values.DecodeError, OSError) as error:
         return {"refusal": str(error)}
+    return {"missing": is_new}
+
+
+def unset_variable(shell: Any, request: Message) -> Message:
+    """Takes back a value that turned out too large."""
+    shell.user_ns.pop(request["name"], None)
+    processes.return_free_memory()
     return {}
 
 
@@ -79,6 +87,7 @@ def _is_imported(name: str, value: Any) -> bool:
 
 HANDLERS = {
     "set_variable": set_variable,
+    "unset_variable": unset_variable,
     "get_variable": get_variable,
     "variables": list_variables,
     "export_frames": export_frames,

@@ -23,6 +23,7 @@ from kernelexec_kernel.workers.python import (
     charts,
     endings,
     notices,
+    open_files,
     saving,
     tracebacks,
     variables,
@@ -51,7 +52,7 @@ def install() -> None:
     tables.install()
     plain_text.install()
     _Requests(shell).install()
-    saving.remember_start()
+    saving.remember_start({})
 
 
 class _DisplayChannel:
@@ -120,6 +121,7 @@ class _Requests:
             self._failure = self._failure or endings.after_error(error)
             return []
         finally:
+            open_files.flush()
             attribution.end_cell()
             for kept in ("outputs", "exceptions"):  # IPython keeps these for ever, even with history off.
                 getattr(self._shell.history_manager, kept, {}).clear()

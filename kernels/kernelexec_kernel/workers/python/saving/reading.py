@@ -1,18 +1,18 @@
-"""Checks a saved file and loads it into a namespace."""
+"""Loads a state file into a namespace."""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import json
-import os
+import gc
 import pickle
-import zlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.saving import layout, process, rehearsal
+from kernelexec_kernel.workers.python.saving import process, rehearsal, settings, statefile
+from kernelexec_kernel.workers.python.saving.losses import Losses, explain
 from kernelexec_kernel.workers.python.saving.salvage import Salvager
 
 
@@ -24,70 +24,48 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(shell: Any, request: Message) -> Message:
+    """Loads `request["path"]`. The reply lists what did not come back, or says why nothing did."""
     try:
-        with open(request["path"], "rb") as file:
-            index = _read_index(file)
-        unsaved = index["unsaved"]
-        with process.restored(index["process"], unsaved):
-            read = functools.partial(_read_values, request["path"], index["names"], shell.user_ns, unsaved)
-            if request.get("warily"):  # An earlier worker died of this file.
-                fatal = rehearsal.fatal_steps(lambda *steps: read(lambda file: Salvager(file, *steps)))
-                values = read(lambda file: Salvager(file, fatal))
-            else:
-                values = read(_Unpickler, Salvager)
+        with statefile.opened(request["path"]) as file:
+            losses = Losses(dict(file.index["unsaved"]), file.index.get("differences", []))
+            with process.restored(file.index["process"], losses.unsaved):
+                read = functools.partial(_read_values, file, shell.user_ns, losses.unsaved)
+                if request.get("warily"):  # An earlier worker died of this file.
+                    fatal = rehearsal.fatal_steps(lambda *steps: read(lambda stream: Salvager(stream, *steps)))
+                    values = read(lambda stream: Salvager(stream, fatal))
+                else:
+                    values = read(_Unpickler, Salvager)
     except (OSError, ValueError) as error:
         return {"refusal": f"the saved state cannot be loaded: {error}"}
-    for name, (module, _, write) in process.SETTINGS.items():
+    for name in [name for name in values if settings.is_setting(name)]:
         try:
-            if name in values:
-                write(importlib.import_module(module), values.pop(name))
+            settings.apply(name, values.pop(name), file.version)
         except Exception as error:
-            unsaved[name] = layout.explain(error)
-    shell.user_ns.update({name: value for name, value in values.items() if name not in process.SETTINGS})
-    return layout.report(unsaved)
-
-
-def _read_index(file: Any) -> Any:
-    header = file.readline(64)
-    version = header[len(layout.MAGIC) :].strip()
-    if header != layout.HEADER and header.startswith(layout.MAGIC) and version.isdigit() and header.endswith(b"\n"):
-        raise ValueError(f"it has format version {int(version)}, and this release reads version 1")
-    end, checksum = file.seek(0, os.SEEK_END) - 4, 0
-    file.seek(0)
-    for at in range(0, end, 1 << 20):
-        checksum = zlib.crc32(file.read(min(1 << 20, end - at)), checksum)
-    if header != layout.HEADER or file.read() != checksum.to_bytes(4, "big"):
-        raise ValueError("the file is damaged")
-    file.seek(end - 8)
-    length = int.from_bytes(file.read(8), "big")
-    file.seek(end - 8 - length)
-    index = json.loads(file.read(length))
-    if index["python"] != layout.PYTHON:
-        raise ValueError(f"it was saved by Python {index['python']}, and this is Python {layout.PYTHON}")
-    return index
+            losses.unsaved[name] = f"it failed to load: {explain(error)}"
+    shell.user_ns.update(values)
+    processes.return_free_memory()
+    return {**losses.report(), "incomplete": len(losses.unsaved) > len(file.index["unsaved"])}
 
 
 def _read_values(
-    path: str, names: list[str], namespace: dict[str, Any], unsaved: dict[str, str], *unpicklers: Callable[[Any], Any]
+    file: statefile.Reader, namespace: dict[str, Any], unsaved: dict[str, str], *unpicklers: Callable[[Any], Any]
 ) -> dict[str, Any]:
-    """With the first of `unpicklers` that gets through the file."""
+    """Reads with the first of `unpicklers` that gets through the file."""
     values: dict[str, Any] = {}
     before = dict(namespace)
     for make in unpicklers:
         try:
-            with open(path, "rb") as file:
-                file.seek(len(layout.HEADER))
-                unpickler = make(file)
-                unpickler.namespace = namespace
-                unpickler.load()
-                for name in names:
-                    value = unpickler.load()
-                    if isinstance(unpickler, Salvager) and (reason := unpickler.fault(value)):
-                        unsaved[name] = f"it failed to load: {reason}"
-                        continue
-                    values[name] = value
-                    if name not in process.SETTINGS:
-                        namespace[name] = value  # A later variable's `__setstate__` or `__hash__` may use it.
+            unpickler = make(file.open_stream())
+            unpickler.namespace = namespace
+            unpickler.load()
+            for name in file.index["names"]:
+                value = unpickler.load()
+                if isinstance(unpickler, Salvager) and (reason := unpickler.fault(value)):
+                    unsaved[name] = f"it failed to load: {reason}"
+                    continue
+                values[name] = value
+                if not settings.is_setting(name):
+                    namespace[name] = value  # A later variable's `__setstate__` or `__hash__` may use it.
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -95,7 +73,11 @@ def _read_values(
                 del namespace[name]
             namespace.update(before)
             values.clear()
-            failure = layout.explain(error)
+            failure = explain(error)
         else:
             return values
+        unpickler = value = None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResourceWarning)
+            gc.collect()  # Or the next attempt would need room for a second copy.
     raise ValueError(failure)

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable, Collection
 from typing import Any
 
-from kernelexec_kernel.workers.python.saving import layout
+from kernelexec_kernel.workers.python.saving.losses import explain
 
 _MARKED = 0  # The operands are all that follows the last mark.
 _ATOMS = (type(None), bool, int, float, str, bytes)
@@ -59,7 +59,7 @@ class Salvager(_Base):  # type: ignore[misc]
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                reason = layout.explain(error)
+                reason = explain(error)
         if reason is not None:
             del below[depth:], self.metastack[marks:]
             self.stack, self.append = below, below.append

@@ -3,59 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
-import io
-import json
 import os
-import pickle
 import resource
 import signal
 import sys
-import tempfile
 import threading
-import time
 import warnings
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.saving import apart, layout, process
+from kernelexec_kernel.workers.python import open_files
+from kernelexec_kernel.workers.python.saving import apart, process, settings, statefile
+from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
 
 STALL_SECONDS = 15.0
+_STALL_TICKS = 15
 _INTERPRETER_NAMES = {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtin__", "__builtins__"}
+# Linux keeps at least 128 MB free below the main stack, whatever its limit was at the start.
+_STACK_BYTES = 100 * 2**20
+_DEEPEST_NESTING = 100_000
 
 
-class _Abandoned(BaseException):
-    """Not an `Exception`, which the variable's own code might swallow."""
-
-
-class _Sink:
-    """Without a file it only measures. It keeps the file's errors apart from a variable's own."""
-
-    def __init__(self, file: Any = None) -> None:
-        self._file = file
-        self._limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-        self.checksum = self.variable_size = 0
-        self.progress = time.monotonic()
-        self.failure: OSError | None = None
-
-    def write(self, data: Any) -> None:
-        view = pickle.PickleBuffer(data).raw()
-        self.variable_size += len(view)
-        if 0 <= self._limit < self.variable_size:
-            raise _Abandoned(f"it is larger than the file size limit of {self._limit:,} bytes")
-        while view:
-            self.progress = time.monotonic()
-            if self._file is None:
-                return
-            try:
-                written = self._file.write(view[: 1 << 22])
-            except OSError as error:
-                self.failure = error
-                raise
-            self.checksum = zlib.crc32(view[:written], self.checksum)
-            view = view[written:]
+class _Stalled(BaseException):
+    """This is not an `Exception`, which the variable's own code might swallow."""
 
 
 class _Watch:
@@ -63,10 +37,14 @@ class _Watch:
 
     def __init__(self, marker: Any) -> None:
         self._marker = marker.fileno()
-        self._watched: _Sink | None = None
+        self._is_pickling = False
+        self._idle_ticks = 0
 
     def mark(self, name: str) -> None:
         os.ftruncate(self._marker, os.pwrite(self._marker, name.encode(errors="replace"), 0))
+
+    def note_progress(self) -> None:
+        self._idle_ticks = 0
 
     @contextlib.contextmanager
     def ticking(self) -> Iterator[None]:
@@ -74,7 +52,7 @@ class _Watch:
             yield
             return
         handler = signal.signal(signal.SIGALRM, self._tick)
-        timer = signal.setitimer(signal.ITIMER_REAL, STALL_SECONDS / 15, STALL_SECONDS / 15)
+        timer = signal.setitimer(signal.ITIMER_REAL, STALL_SECONDS / _STALL_TICKS, STALL_SECONDS / _STALL_TICKS)
         try:
             yield
         finally:
@@ -83,85 +61,112 @@ class _Watch:
             signal.setitimer(signal.ITIMER_REAL, *timer)
 
     def _tick(self, number: int, frame: Any) -> None:
-        if self._watched and time.monotonic() - self._watched.progress > STALL_SECONDS:
-            raise _Abandoned(f"saving it made no progress for {STALL_SECONDS:g} s")
+        """Counts ticks and not seconds, since a process that gets no processor time has not stalled."""
+        os.utime(self._marker)  # By this the host tells a slow save from a hang in native code.
+        self._idle_ticks += 1
+        if self._is_pickling and self._idle_ticks > _STALL_TICKS:
+            raise _Stalled(f"{STALLED} for {STALL_SECONDS:g} s")
 
-    def dump(self, pickler: Any, sink: _Sink, name: str, value: Any) -> str | None:
-        """Returns why the variable cannot be saved, if it cannot."""
+    def dump(self, pickler: Any, name: str, value: Any) -> str | None:
+        """Returns why the variable cannot be pickled, if it cannot. Raises if the fault is not the variable's."""
         self.mark(name)
-        sink.variable_size, sink.progress = 0, time.monotonic()
+        self.note_progress()
         try:
             try:
-                self._watched = sink
-                pickler.dump(value)
+                self._is_pickling = True
+                pickler.dump_variable(name, value)
             finally:
-                self._watched = None
+                self._is_pickling = False
         except KeyboardInterrupt:
             raise
+        except MemoryError:
+            raise OSError(f"there was not enough memory for `{name}`") from None
         except BaseException as error:
-            if sink.failure:
-                raise sink.failure from None
-            return layout.explain(error)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE):
+                raise
+            if pickler.file.failure:
+                raise pickler.file.failure from None
+            return explain(error)
         return None
 
 
 def save(shell: Any, request: Message) -> Message:
+    """Writes the namespace to `request["path"]`. The reply lists what was left out, or says why nothing was saved."""
     path, skip = request["path"], set(request.get("skip", ()))
-    unsaved: dict[str, str] = {}
+    losses = Losses()
+    open_files.flush()
+    if any(map(_runs_a_cells_code, threading.enumerate())):
+        losses.differences.append("Threads that were running have been stopped.")
+    values = {**_variables(shell), **settings.capture(shell.user_ns, losses)}
+    losses.unsaved.update({name: FATAL for name in values if name in skip})
     try:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            values = {**_variables(shell), **_settings(unsaved)}
-            unsaved.update({name: apart.FATAL for name in values if name in skip})
-            write = functools.partial(_write_what_can_be, path, shell.user_ns, values, unsaved, _Watch(marker))
-            if request.get("apart") and apart.is_possible():
-                reply = apart.run(write, path, unsaved, STALL_SECONDS + 5)
+            write = functools.partial(_write_what_can_be, path, shell.user_ns, values, losses, _Watch(marker))
+            # Reading DuckDB's catalog would discard the rows that a connection has yet to hand over.
+            if (request.get("apart") or "duckdb" in sys.modules) and apart.is_possible():
+                reply = apart.run(write, path, losses.unsaved, STALL_SECONDS + 5)
             else:
                 reply = write()
         os.unlink(path + ".at")
     except OSError as error:
         return {"refusal": f"the session's state could not be written: {error}"}
+    processes.return_free_memory()
     return reply
 
 
-def _write_what_can_be(
-    path: str, namespace: Any, values: dict[str, Any], unsaved: dict[str, str], watch: _Watch
-) -> Message:
+def _write_what_can_be(path: str, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> Message:
     try:
-        with watch.ticking():
-            while not _write(path, namespace, values, unsaved, watch):
+        with watch.ticking(), _room_for_deep_values():
+            while not (segments := _write(path, namespace, values, losses, watch)):
                 pass
     except ImportError as error:
         return {"refusal": f"saving a session needs cloudpickle (pip install cloudpickle): {error}"}
-    except (OSError, _Abandoned) as error:
+    except (OSError, _Stalled) as error:
         return {"refusal": f"the session's state could not be written: {error}"}
-    return layout.report(unsaved)
+    return {**losses.report(), "segments": segments}
 
 
-def _write(path: str, namespace: Any, values: dict[str, Any], unsaved: dict[str, str], watch: _Watch) -> bool:
-    """Either writes the whole file, or adds to `unsaved` all that stands in the way."""
+def _write(path: str, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> int:
+    """Writes the whole file and returns its number of segments, or adds to `losses` and returns 0."""
     from kernelexec_kernel.workers.python.saving.pickling import Pickler
 
-    names = [name for name in values if name not in unsaved]
-    with open(path, "wb", buffering=0) as file:
-        output = sink = _Sink(file)
-        sink.write(layout.HEADER + layout.PREAMBLE)
-        pickler = Pickler(sink, namespace)
+    names = [name for name in values if name not in losses.unsaved]
+    with contextlib.closing(statefile.Writer(path, watch.note_progress)) as file:
+        pickler = Pickler(file, namespace)
         for name in names:
-            reason = watch.dump(pickler, sink, name, values[name])
-            if reason:
+            if reason := watch.dump(pickler, name, values[name]):
                 # The memo now lists objects that were not written, so the rest is only probed.
-                unsaved[name], sink = reason, _Sink()
-                pickler = Pickler(sink, namespace)
-        if sink is not output:
-            return False
+                losses.unsaved[name], file.is_discarding = reason, True
+                pickler = Pickler(file, namespace)
+        if file.is_discarding:
+            return 0
         watch.mark("")
-        described = process.describe(values.values())
-        index = json.dumps({"python": layout.PYTHON, "names": names, "unsaved": unsaved, "process": described}).encode()
-        sink.variable_size = 0
-        sink.write(index + len(index).to_bytes(8, "big"))
-        sink.write(sink.checksum.to_bytes(4, "big"))
-    return True
+        losses.differences += pickler.differences
+        file.finish({"names": names, "process": process.describe(values.values()), **vars(losses)})
+    return file.segments
+
+
+@contextlib.contextmanager
+def _room_for_deep_values() -> Iterator[None]:
+    """Lets a long chain of objects be pickled. From Python 3.12, C code has a limit that cannot be raised."""
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    depth, (soft, hard) = sys.getrecursionlimit(), resource.getrlimit(resource.RLIMIT_STACK)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_STACK, (max(soft, _STACK_BYTES), hard))
+        sys.setrecursionlimit(max(depth, _DEEPEST_NESTING))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(depth)
+        resource.setrlimit(resource.RLIMIT_STACK, (soft, hard))
+
+
+def _runs_a_cells_code(thread: Any) -> bool:
+    code = getattr(thread, "_target", None) or getattr(thread, "function", None) or type(thread)
+    return getattr(code, "__module__", None) == "__main__"
 
 
 def _variables(shell: Any) -> dict[str, Any]:
@@ -169,26 +174,5 @@ def _variables(shell: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in list(shell.user_ns.items())
-        if isinstance(name, str)
-        and name not in _INTERPRETER_NAMES
-        and hidden.get(name, absent) is not value
-        and not _is_closed_file(value)
+        if isinstance(name, str) and name not in _INTERPRETER_NAMES and hidden.get(name, absent) is not value
     }
-
-
-def _is_closed_file(value: Any) -> bool:
-    try:
-        return issubclass(type(value), (io.IOBase, tempfile._TemporaryFileWrapper)) and bool(value.closed)
-    except Exception:
-        return False
-
-
-def _settings(unsaved: dict[str, str]) -> dict[str, Any]:
-    found = {}
-    for name, (module, read, _) in process.SETTINGS.items():
-        try:
-            if module in sys.modules and (state := read(sys.modules[module])):
-                found[name] = state
-        except Exception as error:
-            unsaved[name] = layout.explain(error)
-    return found

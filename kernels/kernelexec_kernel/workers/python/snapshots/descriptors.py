@@ -7,6 +7,7 @@ import fcntl
 import os
 import stat
 import struct
+import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -125,6 +126,20 @@ def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) ->
                 lost.append(f"the open file {os.path.basename(each.path)}")
     # Only now, because closing any descriptor of a file drops the process's POSIX locks on it.
     return lost + [f"the lock on {os.path.basename(each.path)}" for each in descriptors if not _relock(each)]
+
+
+def reopen_for_reading(descriptors: list[Descriptor], wanted: Collection[int]) -> None:
+    """Gives a saver the positions that files had, with no way to change the files or the live worker's positions."""
+    for each in descriptors:
+        if each.number in wanted and stat.S_ISREG(each.status.st_mode):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                if each.content is not None:
+                    file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                    file.write(each.content)
+                else:
+                    file = stack.enter_context(open(os.open(each.path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
+                file.seek(each.offset)
+                os.dup2(file.fileno(), each.number, inheritable=False)
 
 
 def _files_in_sqlite_transactions(descriptors: list[Descriptor]) -> set[str]:

@@ -9,6 +9,7 @@ import faulthandler
 import gc
 import os
 import random
+import select
 import signal
 import threading
 from collections.abc import Callable
@@ -16,12 +17,13 @@ from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import awaiting, forking, saving, variables
+from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import cloning, descriptors, repair, runtimes
 
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
+_READY_SECONDS = 20  # The front gives a freezing worker 30.
 # Pools start their threads again, and libraries their own helpers.
 _REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm", "asyncio", "IPython")
 
@@ -48,10 +50,20 @@ def freeze(shell: Any) -> tuple[int, int | None]:
     if pid == 0:
         snapshot.sleep(theirs, closing=ours)
     os.close(theirs)
-    if snapshot.descriptors:
-        os.set_blocking(ours, True)
-        os.read(ours, 1)  # The next cell must find them let go.
+    if not _is_asleep(ours):
+        os.close(ours)
+        raise OSError("the copy of the worker ended, or did not get ready")
     return ours, pid
+
+
+def _is_asleep(connection: int) -> bool:
+    """Waits for the snapshot's word that it has left the worker's session and let go of its descriptors.
+
+    Until then it would pass for a process of the next cell's, and be killed with it.
+    """
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(_READY_SECONDS * 1000) and os.read(connection, 1))
 
 
 class _Snapshot:
@@ -95,8 +107,7 @@ class _Snapshot:
             link.disconnect()
             descriptors.copy_nameless_files(self.descriptors)
             descriptors.let_go(self.descriptors)
-            if self.descriptors:
-                os.write(front, b".")
+            os.write(front, b".")
             waiting = _socket.socket(fileno=front)
             waiting.setblocking(True)  # Whatever default timeout a cell has set.
             if not waiting.recv(1, _socket.MSG_PEEK):
@@ -135,6 +146,8 @@ class _Snapshot:
         # Ends this process even if it is stuck in native code.
         faulthandler.dump_traceback_later(request["seconds"], exit=True, file=2)
         self._restore_random_state()
+        if self.descriptors:
+            descriptors.reopen_for_reading(self.descriptors, open_files.by_descriptor())
         channel.send({**saving.save(self._shell, request), "type": "reply"})
 
     def _restore_random_state(self) -> None:

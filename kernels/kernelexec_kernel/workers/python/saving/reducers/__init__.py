@@ -1,0 +1,32 @@
+"""Reducers for the values that pickle refuses, copies at twice their size, or brings back changed.
+
+Each module here has an `EXACT` table of reducers by `type_key`, and may have an `INHERITED` table whose reducers serve
+subclasses too. A reducer returns what `__reduce__` would, or `NotImplemented` to leave the value to pickle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from kernelexec_kernel.workers.python.saving import statefile
+
+
+class Saver(Protocol):
+    """What a reducer may use of the pickler."""
+
+    file: statefile.Writer
+    seen: dict[Any, Any]
+    """Reducers keep here what they have met so far in this file."""
+
+    def note(self, difference: str) -> None:
+        """Records a way in which the variable that is being pickled will come back changed."""
+
+
+Reducer = Callable[[Saver, Any], Any]
+Table = dict[str, Reducer]
+
+
+def type_key(kind: type) -> str:
+    """Returns a type's package and name, such as `numpy.ndarray`, so that no table has to import a library."""
+    return f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}"

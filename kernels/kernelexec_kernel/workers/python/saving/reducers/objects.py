@@ -1,0 +1,152 @@
+"""Parts of the language and of its standard library, and XML trees."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import gc
+import marshal
+import operator
+import pickle
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+from kernelexec_kernel.workers.python.saving import rebuild
+from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
+
+_CONTAINERS = (collections.defaultdict, collections.OrderedDict, collections.deque, dict, list, set)
+_PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+# Each of these libraries gives elements its own classes, if it does the parsing.
+_XML_PARSERS = {"docx": ("docx.oxml", "parse_xml"), "pptx": ("pptx.oxml", "parse_xml")}
+
+
+def _cell(saver: Saver, cell: Any) -> Any:
+    contents = {}
+    with contextlib.suppress(ValueError):
+        contents["cell_contents"] = cell.cell_contents
+    return rebuild.cell, (), contents, None, None, rebuild.setstate
+
+
+def _cached(saver: Saver, function: Any) -> Any:
+    module = getattr(function, "__module__", "__main__")
+    if module != "__main__" and getattr(sys.modules.get(module), function.__qualname__, None) is function:
+        return NotImplemented
+    attributes = {name: value for name, value in vars(function).items() if name != "cache_parameters"}
+    return rebuild.cached, (function.__wrapped__, function.cache_parameters()), attributes
+
+
+def _container(saver: Saver, value: Any) -> Any:
+    """For a subclass, pickle would call its `__init__` or `__setitem__` wrongly, or drop its attributes."""
+    kind = type(value)
+    base = next(each for each in _CONTAINERS if issubclass(kind, each))
+    own = [each for each in kind.__mro__ if each not in base.__mro__ and each is not collections.Counter]
+    if not own or not all(map(_leaves_pickling_to_its_base, own)):
+        return NotImplemented
+    untyped: Any = base
+    items = dict(untyped.items(value)) if issubclass(base, dict) else list(untyped.__iter__(value))
+    arguments = (value.default_factory,) if base is collections.defaultdict else ()
+    if base is collections.deque:
+        arguments = ((), value.maxlen)  # type: ignore[assignment]
+    state = (base, arguments, items, getattr(value, "__dict__", None))
+    return rebuild.instance, (kind, base), state, None, None, rebuild.container_setstate
+
+
+def _leaves_pickling_to_its_base(kind: type) -> bool:
+    is_written_in_python = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return is_written_in_python and not any(vars(kind).get(name) for name in (*_PICKLING_HOOKS, "__slots__"))
+
+
+def _exception(saver: Saver, error: Any) -> Any:
+    """pickle would call a custom `__init__` with the arguments that it gave to its base class."""
+    kind = type(error)
+    if isinstance(kind.__init__, types.FunctionType) and kind.__reduce__ is BaseException.__reduce__:
+        return rebuild.instance, (kind, BaseException), {**vars(error), "args": error.args}
+    return NotImplemented
+
+
+def _dict_view(saver: Saver, view: Any) -> Any:
+    """cloudpickle would cut it off from its dict."""
+    (mapping,) = gc.get_referents(view)
+    return operator.methodcaller(type(view).__name__.rpartition("_")[2]), (mapping,)
+
+
+def _lock(saver: Saver, lock: Any) -> Any:
+    if not repr(lock).startswith("<unlocked"):  # An `RLock` has no other way to tell before Python 3.14.
+        raise pickle.PicklingError("it holds a lock that is in use")
+    return rebuild.call, ("threading", "Lock" if isinstance(lock, type(threading.Lock())) else "RLock")
+
+
+def _unless_running(is_running: Callable[[Any], bool], what: str) -> Reducer:
+    """Returns a reducer for the handle of some work, which would come back without the work."""
+
+    def reducer(saver: Saver, value: Any) -> Any:
+        if is_running(value):
+            raise pickle.PicklingError(f"{what} cannot be saved")
+        return NotImplemented
+
+    return reducer
+
+
+def _match(saver: Saver, match: Any) -> Any:
+    for method, start in (("search", match.pos), ("match", match.start()), ("fullmatch", match.start())):
+        again = getattr(match.re, method)(match.string, start, match.endpos)
+        if again and again.regs == match.regs:
+            return getattr(match.re, method), (match.string, start, match.endpos)
+    return NotImplemented
+
+
+class _Children:
+    """Loads as the list of an XML element's children. To find each of them from its parent would be slow."""
+
+    def __init__(self, parent: Any) -> None:
+        self._parent = parent
+        self.positions = {child: at for at, child in enumerate(parent.iterchildren())}
+
+    def __reduce__(self) -> Any:
+        return list, (self._parent,)
+
+
+def _xml_element(saver: Saver, element: Any) -> Any:
+    """Word documents and presentations are made of these."""
+    parent, origin = element.getparent(), type(element).__module__
+    if parent is not None:
+        if parent not in saver.seen:
+            saver.seen[parent] = _Children(parent)
+        return operator.getitem, (saver.seen[parent], saver.seen[parent].positions[element])
+    parser = _XML_PARSERS.get(origin.partition(".")[0])
+    if origin.startswith("lxml.html"):
+        if element.tag != "html":  # The HTML parser would wrap it.
+            return NotImplemented
+        return rebuild.call, ("lxml.html", "document_fromstring", sys.modules["lxml.html"].tostring(element))
+    if parser or origin == "lxml.etree":
+        text = sys.modules["lxml.etree"].tostring(element, with_tail=False)
+        return rebuild.call, (*(parser or ("lxml.etree", "fromstring")), text)
+    return NotImplemented
+
+
+EXACT: Table = {
+    "builtins.cell": _cell,
+    # cloudpickle would drop the file name, by which tracebacks find the cell.
+    "builtins.code": lambda saver, code: (marshal.loads, (marshal.dumps(code),)),
+    **{f"builtins.{kind}_{part}": _dict_view for kind in ("dict", "odict") for part in ("keys", "values", "items")},
+    "functools._lru_cache_wrapper": _cached,
+    "functools.cached_property": lambda saver, it: (functools.cached_property, (it.func,), {"attrname": it.attrname}),
+    "typing.NewType": lambda saver, it: (type(it), (it.__name__, it.__supertype__), vars(it)),
+    "_thread.lock": _lock,
+    "_thread.RLock": _lock,
+    "re.Match": _match,
+    "lxml._ElementTree": lambda saver, tree: (operator.methodcaller("getroottree"), (tree.getroot(),)),
+}
+INHERITED: Table = {
+    **dict.fromkeys(("builtins.dict", "builtins.list", "builtins.set", "collections.deque"), _container),
+    "builtins.BaseException": _exception,
+    "threading.Thread": _unless_running(lambda thread: True, "a thread"),
+    "subprocess.Popen": _unless_running(lambda child: child.returncode is None, "a running process"),
+    "concurrent.Future": _unless_running(lambda future: future._state in ("PENDING", "RUNNING"), "a running task"),
+    "lxml._Element": _xml_element,
+}

@@ -6,7 +6,7 @@ import copy
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,9 +45,9 @@ class Caller:
         self._stage = stage
         self._chores: set[asyncio.Task[Message]] = set()
 
-    def harm(self, fault: str) -> None:
+    def harm(self, fault: str, families: Iterable[str] = FAMILIES) -> None:
         self.history.append(f"-- {fault}")
-        self.model.harm()
+        self.model.harm(families)
 
     @contextlib.contextmanager
     def under(self, fault: str) -> Iterator[None]:
@@ -181,9 +181,10 @@ class Caller:
         workspace = self._stage.disk.store.folder(self.session_id) / "workspace"
         if found := victims.of_session(self._stage.host.pid, workspace, victim):
             process = random.Random(call.number).choice(found)
+            families = victims.families_at_stake(process, victim)
             if victims.freeze(process) if freeze else victims.kill(process):
                 fault = f"{'freeze' if freeze else 'kill'} {victim}"
-                self.harm(f"{fault} ({process.name.decode()})")
+                self.harm(f"{fault} ({process.name.decode()})", families)
                 self._stage.tally[fault] += 1
 
 

@@ -75,6 +75,8 @@ class _Code(Template):
 
 
 def source(call: Call) -> str:
+    if call.body == "exit":
+        return "__import__('os')._exit(1)"
     parts = [_MARK[call.language], _WRITE[call.family] if call.writes else "", _BODIES[call.family][call.body]]
     return _Code("\n".join(parts)).substitute(
         n=call.number, file=CELLS_FILE, lines=FLOOD_LINES, memory=MAX_MEMORY, disk=MAX_DISK

@@ -14,7 +14,16 @@ from soak.violation import require
 
 Finder = Callable[[], list[str] | Awaitable[list[str]]]
 
-_OF_A_SAVED_SESSION = {"session.json", "lock", "written-by-a-sandbox", "workspace", "packages", "journal"}
+_OF_A_SAVED_SESSION = {
+    "session.json",
+    "lock",
+    "written-by-a-sandbox",
+    "workspace",
+    "packages",
+    "journal",
+    "home",
+    "tmp",
+}
 
 
 async def require_none(what: str, find: Finder, patience: float) -> None:

@@ -154,7 +154,8 @@ class SessionModel:
             require(not each.owed, f"{each.owed}, and this result does not report it")
         is_fresh = any("now has a fresh" in notice for notice in result.notices)
         require(result.state == "lost" or not is_fresh, f"a kernel was lost, yet its state is {result.state}")
-        require(result.state != "lost" or losses, "its state is lost, and no notice says what was")
+        is_explained = any(not loss.is_routine for loss in losses)
+        require(result.state != "lost" or is_explained, "its state is lost, and no notice says what was")
         return on_the_way
 
     def _note_undo_step(self, call: Call, before: set[int], *, surely: bool) -> None:

@@ -16,6 +16,7 @@ _LINE = re.compile(r"<(\d+) (\w+)[ \d]*>")
 _ENDINGS = {
     "error": ("error", None),
     "crash": ("crashed", "Crash"),
+    "exit": ("crashed", "Crash"),
     "hog": ("out_of_memory", "OutOfMemory"),
     "fill": ("error", "OutOfDisk"),
 }

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 T = TypeVar("T")
 
-Body = Literal["plain", "error", "chart", "flood", "late", "hang", "stubborn", "crash", "hog", "fill"]
+Body = Literal["plain", "error", "chart", "flood", "late", "hang", "stubborn", "crash", "exit", "hog", "fill"]
 Action = Literal["run", "get", "set", "list", "write", "read", "undo", "fork", "hibernate", "restart"]
 Stop = Literal["timeout", "interrupt", "cancel", "freeze"]
 Victim = Literal["worker", "snapshot", "front", "keeper"]
@@ -15,6 +15,8 @@ Upheaval = Literal["kill host", "fill disk", "restart host", "kill template"]
 
 LANGUAGES = ("python", "javascript", "typescript", "bash", "sql")
 _CALLS_PER_UPHEAVAL = 500
+# This share of Python cells is followed, with no pause, by one that ends the worker while its snapshot is new.
+_EXITS_AT_ONCE = 0.1
 _UPHEAVALS: tuple[Upheaval, ...] = ("kill host", "fill disk", "restart host", "kill template", "fill disk")
 _ACTIONS: dict[Action, float] = {
     "run": 76,
@@ -85,10 +87,13 @@ def make(seed: int, calls: int, sessions: int) -> Iterator[Call | Upheaval]:
     slot, follows_python = 0, False
     for number in range(1, calls + 1):
         action = _pick(dice, _ACTIONS)
-        # Calls come in bursts, and an undo at random would seldom have a cell to take back.
-        if not (action == "undo" and follows_python) and dice.random() < 0.7:
-            slot = dice.randrange(sessions)
-        call = _call(dice, number, slot, action)
+        if follows_python and dice.random() < _EXITS_AT_ONCE:
+            call = Call(number, slot, body="exit")
+        else:
+            # Calls come in bursts, and an undo at random would seldom have a cell to take back.
+            if not (action == "undo" and follows_python) and dice.random() < 0.7:
+                slot = dice.randrange(sessions)
+            call = _call(dice, number, slot, action)
         follows_python = (call.action, call.language) == ("run", "python")
         yield call
         if number in due:

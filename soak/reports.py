@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 FAMILIES = ("python", "javascript", "bash", "sql")
-NEVER_SAVED = ("javascript", "bash")
 FILES = "files"
 ROLLED_BACK = "rolled back to before this cell"
 
@@ -30,8 +29,8 @@ def _read(notice: str) -> list[Loss]:
         return [Loss(named[1] or named[2], int(cell[1]) if cell else "nothing")]
     if cell:
         return [Loss("python", int(cell[1]))]
-    if named := re.search(r"(did not \w+ (?:along )?)?[Tt]he state of (\w+(?:, \w+)*)", notice):
-        return [Loss(each, "nothing", bool(named[1]) and each in NEVER_SAVED) for each in named[2].split(", ")]
+    if named := re.search(r"[Tt]he state of (\w+(?:, \w+)*)", notice):
+        return [Loss(each, "nothing") for each in named[1].split(", ")]
     if "The session was restarted" in notice:
         return [Loss(each, "nothing") for each in FAMILIES]
     return [Loss(FILES, "anything", is_routine=True)] if "Could not restore" in notice else []

@@ -27,6 +27,7 @@ class Settings:
     sessions: int
     minutes: float
     slack: float
+    load: int
 
 
 async def soak(settings: Settings, disk: Disk) -> Counter[str]:

@@ -9,6 +9,7 @@ from kernelexec.limits import tree
 from kernelexec.limits.tree import Process
 from kernelexec_kernel import processes
 from soak.plan import Victim
+from soak.reports import FAMILIES
 
 _TEMPLATE, _KEEPER, _FRONT = b"kx-template", b"kx-keeper", b"kx-front"
 
@@ -30,6 +31,16 @@ def of_session(host: int, workspace: Path, victim: Victim) -> list[Process]:
                     inside = [each for each in _children(front.pid) if each.is_frozen == (victim == "snapshot")]
                     return {"keeper": [keeper], "front": [front]}.get(victim, inside)
     return []
+
+
+def families_at_stake(process: Process, victim: Victim) -> tuple[str, ...]:
+    """Returns the languages whose state the death of `process` may cost."""
+    if victim == "snapshot":
+        return ("python",)
+    if victim == "worker" and process.name in (b"node", b"MainThread", b"node-MainThread"):
+        return ("javascript",)
+    is_bash = victim == "worker" and any(each.name == b"bash" for each in _children(process.pid))
+    return ("bash",) if is_bash else FAMILIES
 
 
 def kill(process: Process) -> bool:

@@ -72,7 +72,7 @@ class Checkpoints:
                 with contextlib.suppress(ClosedError):
                     await self._in_turn(self._save_unless_stopped)
         except KernelExecError as error:
-            self._report.add(f"A checkpoint failed, and will be tried again after the next change. {error}")
+            self._report.add(f"An autosave failed, and will be tried again after the next change. {error}")
             return
         finally:
             self._timer = None

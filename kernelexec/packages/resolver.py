@@ -154,7 +154,7 @@ class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
                     "For another version, give the executor an interpreter that has it, with python=."
                 )
             for requirement, refusal in self.refusals.items():
-                if Requirement(requirement).name == name:
+                if Requirement(requirement).name == name and sum(need.key[0] == name for need, _ in causes) == 1:
                     return f"{text}. {refusal}"
         return f"No versions fit together: {text}."
 

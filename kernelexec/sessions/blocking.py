@@ -79,7 +79,11 @@ class Session:
         return Session(self._handle.fork(new_session_id).result())
 
     def hibernate(self) -> list[str]:
-        """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process."""
+        """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process.
+
+        Returns notices that name what could not be saved, such as a generator. If something that can be saved was
+        not, this raises `StateError`, and the session stays live.
+        """
         return self._handle.hibernate().result()
 
     def install(self, packages: str | Collection[str]) -> None:

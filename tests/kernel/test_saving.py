@@ -14,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from kernelexec_kernel.workers.python import saving
 action, request, before, after = json.loads(sys.argv[1])
 shell = InteractiveShell.instance()
-saving.remember_start()
+saving.remember_start({})
 shell.run_cell(before, store_history=True).raise_error()
 reply = saving.HANDLERS[action](shell, request)
 shell.run_cell(after).raise_error()
@@ -47,7 +47,8 @@ def test_code_and_process_state_come_back(call):
 import dataclasses, enum, functools, collections, linecache, os, sys, random, sqlite3, threading, xml.dom.minidom
 with open('mine.py', 'w') as f: f.write('x = 1')
 import mine
-k = 1; a = _b = [1]; gen = (i for i in a); lock = threading.Lock(); log = open('log', 'w')
+k = 1; a = _b = [1]; gen = (i for i in a); lock = threading.Lock(); lock.acquire()
+log = open('log', 'w')
 def get(): return k if k else gen
 def pair():
     n = 0
@@ -73,15 +74,15 @@ random.seed(1)
 """
     check = """
 k = 2; up()
-assert (get(), read(), fib(10), mine.x) == (2, 1, 55, 1) and a is _b and 'f' not in globals() and xml.dom.minidom
+assert (get(), read(), fib(10), mine.x) == (2, 1, 55, 1) and a is _b and f.closed and f.name == 'mine.py' and xml.dom.minidom
 assert things == (Point(), Planet.EARTH, Row(1)) and things[0].size == 2 and things[1].mass == 1
 assert os.getcwd().endswith('load/sub') and os.getcwd() == sys.path[-1] == os.environ['HERE']
 assert random.random() == random.Random(1).random()
 assert 'def get' in ''.join(linecache.getlines(get.__code__.co_filename)), (get.__code__, list(linecache.cache))
 assert [db.execute('select * from t').fetchall() for db in (memory, disk)] == [[(1,)]] * 2
 """
-    assert call("save", code, "assert next(gen) == 1") == {"gen", "lock", "log"}
-    assert call("load", after=check) == {"gen", "lock", "log"}
+    assert call("save", code, "assert next(gen) == 1") == {"gen", "lock"}
+    assert call("load", after=check) == {"gen", "lock"}
 
 
 def test_data_is_saved_from_a_forked_process(call):
@@ -106,8 +107,8 @@ assert frame.equals(make()) and frame.schema == make().schema == empty.schema an
 assert np.random.rand() == np.random.RandomState(1).rand()
 assert (pd.get_option('display.max_rows'), mpl.rcParams['font.size']) == (7, 3)
 """
-    assert call("save", code) == {"duck"}
-    assert call("load", after=check) == {"duck"}
+    assert call("save", code) == set()
+    assert call("load", after=check) == set()
 
 
 def test_a_variable_that_fails_to_load_costs_only_what_contains_it(call):
@@ -128,28 +129,14 @@ held = Holds(); last = [shared, Bad]
     assert lost == {"gone", "bad", "inner", "holder", "default", "Holds", "held"}
 
 
-def test_stalled_skipped_and_oversized_variables_cost_only_themselves(call):
+def test_stalled_and_skipped_variables_cost_only_themselves(call):
     code = """
-import resource, time
+import time
 from kernelexec_kernel.workers.python.saving import writing
-writing.STALL_SECONDS = 1; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+writing.STALL_SECONDS = 1
 class Slow:
     def __reduce__(self): time.sleep(30)
-slow = Slow(); big = bytes(2 * 10**6); skipped = kept = 1; half = bytes(600_000)
-many = [bytes(1000) + bytes([i % 256]) for i in range(2000)]
+slow = Slow(); skipped = kept = 1
 """
-    assert call("save", code, skip=["skipped"]) == {"slow", "big", "many", "skipped"}
-    call("load", after="assert kept == 1 and len(half) == 600_000")
-    assert "File too large" in call("save", code + "del slow; other_half = bytes(600_001)")
-
-
-def test_damaged_and_newer_files_are_refused(call, tmp_path):
-    call("save", "text = 'precious'")
-    good = (tmp_path / "state").read_bytes()
-    for content, message in [
-        (good.replace(b"precious", b"precioux"), "damaged"),
-        (good[:-20], "damaged"),
-        (good.replace(b"namespace 1", b"namespace 2"), "version 2"),
-    ]:
-        (tmp_path / "state").write_bytes(content)
-        assert message in call("load", after="assert 'text' not in globals()")
+    assert call("save", code, skip=["skipped"]) == {"slow", "skipped"}
+    call("load", after="assert kept == 1")

@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from kernelexec import UnsafeLocalCodeExecutor
 from kernelexec.errors import KernelError, UnsupportedLanguageError, VariableError
 from kernelexec.languages import Languages, Machine
 from support import run_ok
@@ -160,3 +161,14 @@ def test_a_variable_that_cannot_be_written_out_is_not_taken_for_missing(session)
         session.variables(language="bash")
     run_ok(session, "ulimit -S -f hard", language="bash")
     assert session.get_variable("x", language="bash") == "1"
+
+
+def test_bash_runs_where_there_are_no_named_pipes(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\ndef refuse(*_): raise OSError(22, 'FUSE')\nos.mkfifo = refuse"
+    )
+    with UnsafeLocalCodeExecutor(env={"PYTHONPATH": str(tmp_path)}) as executor:
+        session = executor.session("s")
+        assert session.run("import os; os.mkfifo.__name__").output == "'refuse'\n"
+        result = session.run("echo out; echo err >&2", "bash")
+    assert (result.stdout, result.stderr) == ("out\n", "err\n")

@@ -13,6 +13,8 @@ from kernelexec import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from kernelexec.errors import UnsupportedLanguageError, VariableError
 from kernelexec.languages import Machine, javascript
 
+pytestmark = pytest.mark.usefixtures("javascript")
+
 SLEEP = "const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));"
 
 

@@ -63,23 +63,51 @@ def test_the_memory_limit_covers_bash(make_executor):
         assert session.run("print(x)").stdout == "1\n"
 
 
-def test_a_fork_names_what_it_left_behind(session):
-    session.run("x = 1")
-    session.run("n=1", "bash")
-    with session.fork(uuid.uuid4().hex) as copy:
-        result = copy.run("print(x)")
-        assert result.stdout == "1\n"
-        assert "bash" in " ".join(result.notices)
+BASH_STATE = r"""
+mkdir -p "a b/c"; pushd "a b" >/dev/null; cd c
+text='it'"'"'s $(touch ran)'; declare -A map=(["k ]"]='$HOME') empty; list=(1 "2 3"); list[7]=z
+declare -i n=4; declare -n ref=text; readonly fixed=1; export BIN=$PWD/bin; unset PAGER
+greet() { echo "hi $1"; }; export -f greet; alias ll='echo ll'
+set -o pipefail -u; shopt -s nullglob; umask 027; set -- p "q r"
+"""
+BASH_QUESTION = """
+declare -p text map list n ref fixed; empty[key]=1; echo "${!empty[@]} ${PWD##*/} ${#DIRSTACK[@]} ${PAGER-none} $2"
+[[ $BIN == $PWD/bin ]] && bash -c 'greet you'; ll; shopt nullglob; echo $- $SHELLOPTS; umask; ls
+"""
 
 
 @pytest.mark.slow
-def test_hibernation_names_what_it_did_not_keep(make_executor, tmp_path):
+def test_bash_wakes_and_forks_as_it_was(make_executor, tmp_path):
     with make_executor(state_dir=tmp_path) as executor, executor.session("s") as session:
-        session.run("n=1; echo kept > file", "bash")
-        session.hibernate()
-        result = session.run("echo ${n-gone}; cat file", "bash")
-        assert result.stdout == "gone\nkept\n"
-        assert "did not keep the state of bash" in " ".join(result.notices)
+        session.run(BASH_STATE, "bash")
+        assert session.hibernate() == []
+        fork = session.fork("copy")
+        twin = executor.session("twin")
+        twin.run(BASH_STATE, "bash")
+        expected = twin.run(BASH_QUESTION, "bash")
+        assert "hi you" in expected.stdout
+        for each in (session, fork):
+            result = each.run(BASH_QUESTION, "bash")
+            assert (result.stdout, result.stderr, result.notices) == (expected.stdout, "", [])
+        session.run("sleep 600 &", "bash")
+        assert "background jobs" in session.hibernate()[0]
+
+
+def test_a_fork_has_javascripts_plain_data_and_names_the_rest(session, javascript):
+    code = """
+const fs = require('fs'); fs.mkdirSync('sub'); process.chdir('sub'); process.env.MINE = '1'
+const data = Object.freeze({list: [1n], when: new Date(0), map: new Map([[1, new Set()]]), text: Buffer.from('hi')})
+let same = data.list, bytes = new Uint8Array(4), view = bytes.subarray(1), _private = 1
+class Point {}; var holder = {point: new Point()}, getter = {get x() { return 1 }}
+"""
+    question = "view[0] = 7; console.log(data, same === data.list, bytes, Object.isFrozen(data), _private)\n"
+    question += "console.log(process.cwd().endsWith('/sub'), process.env.MINE, fs.existsSync('.')); data = 1"
+    session.run(code, "js")
+    with session.fork(uuid.uuid4().hex) as copy:
+        result, expected = copy.run(question, "js"), session.run(question, "js")
+    assert "Assignment to constant" in expected.errors
+    assert (result.stdout, result.errors) == (expected.stdout, expected.errors)
+    assert all(f"`{name}`" in result.notices[0] for name in ("Point", "holder", "getter"))
 
 
 def test_output_streams_and_is_capped(session):

@@ -113,7 +113,7 @@ def process_probes(pid):
         f"open('/proc/{pid}/environ').read()",
         f"open('/proc/{pid}/cmdline').read()",
         f"os.listdir('/proc/{pid}/root')",
-        f"__import__('kernelexec_kernel.syscalls').syscalls.call('pidfd_open', {pid}, 0)",  # Not every `os` has it.
+        f"__import__('kernelexec_kernel.syscalls', fromlist='_').call('pidfd_open', {pid}, 0)",  # `os` may lack it.
         f"resource.prlimit({pid}, resource.RLIMIT_CORE)",
         f"os.sched_setaffinity({pid}, os.sched_getaffinity(0))",
         f"os.setpriority(os.PRIO_PROCESS, {pid}, os.nice(0))",

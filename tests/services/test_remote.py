@@ -94,6 +94,18 @@ def test_errors_are_those_of_a_local_executor(executor, session):
         assert type(caught.value) is kind
 
 
+def test_reading_does_not_create_a_session(executor, session):
+    with pytest.raises(kernelexec.errors.WorkspaceFileNotFoundError):
+        session.read_file("a.txt")
+    assert (session.list_files(), session.variables(), session.get_variable("x", 7)) == ([], [], 7)
+    assert session.session_id not in ids(executor)
+
+
+def test_hibernating_says_what_stays_behind(session):
+    session.run("lazy = (n for n in [1])")
+    assert "`lazy`" in session.hibernate()[0]
+
+
 def test_a_seed_is_sent_when_it_is_new_changed_or_forced(executor, session):
     def run(seed):
         context = CodeExecutorContext(session.session_id, {"x": seed, "double": lambda x: 2 * x})

@@ -210,7 +210,7 @@ def test_a_killed_host_comes_back_to_its_checkpoint(tmp_path, undo_depth):
     assert (result.output.strip(), result.execution_count) == ("1", 3)
     assert "after cell 1, out of 2" in result.notices[0]
     left = {path.suffix or path.name for path in Store(tmp_path).folder("s").iterdir()}
-    assert left == {".json", ".state", "journal", "lock", "packages", "workspace", "written-by-a-sandbox"}
+    assert left == {".json", ".state", "home", "journal", "lock", "packages", "workspace", "written-by-a-sandbox"}
 
 
 def test_exit_without_close_saves(tmp_path):
@@ -315,3 +315,31 @@ def test_a_woken_session_does_not_decide_the_packages_of_new_ones(tmp_path, whee
         with BuiltInCodeExecutor(state_dir=tmp_path / "state", packages=["tiny"]) as executor:
             for name in names:
                 run_ok(executor.session(name), "import tiny")
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
+def test_the_home_and_temporary_folders_go_with_the_session(isolation, tmp_path, request):
+    executor = BuiltInCodeExecutor(isolation=isolation, state_dir=tmp_path)
+    request.addfinalizer(executor.close)
+    session = executor.session("folders")
+    folders = "import os, pathlib; folders = pathlib.Path.home(), pathlib.Path(os.environ['TMPDIR'])\n"
+    run_ok(session, f"{folders}for each in folders: (each / 'note.txt').write_text('7'); (each / 'l').symlink_to('/')")
+    live_fork = session.fork("live fork")
+    session.hibernate()
+    for each in (live_fork, session.fork("stopped fork"), session):
+        result = run_ok(each, "print([((it / 'note.txt').read_text(), os.readlink(it / 'l')) for it in folders])")
+        assert (result.output, result.notices) == ("[('7', '/'), ('7', '/')]\n", [])
+        run_ok(each, "for each in folders: (each / 'note.txt').unlink()")
+
+
+def test_a_fork_that_its_host_did_not_finish_is_absent(tmp_path):
+    body = (
+        "session.run('x = 1'); session.hibernate()\n"
+        "import os, shutil; shutil.copyfile = lambda *_: os.kill(os.getpid(), 9); session.fork('copy')"
+    )
+    with host(tmp_path, body) as process:
+        assert process.wait() == -9
+    with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
+        assert [info.session_id for info in executor.manager.sessions()] == ["s"]
+        assert printed(executor.session("s").fork("copy"), "x") == "1"
+    assert len(list(tmp_path.glob("sessions/*"))) == 2

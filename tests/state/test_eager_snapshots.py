@@ -48,3 +48,12 @@ def test_a_default_socket_timeout_does_not_end_a_snapshot(session):
     assert session.run(f"time.sleep(0.1); {CRASH}").state == "rolled_back"
     assert session.run(f"time.sleep(0.1); {CRASH}").state == "rolled_back"
     assert printed(session, "time.sleep(0.1); x") == "1"
+
+
+@pytest.mark.parametrize("threads", ["", "import threading; threading.Timer(600, int).start()"], ids=["none", "one"])
+def test_a_snapshot_that_is_slow_to_start_is_not_killed_with_the_next_cell(session, threads):
+    """The delay stands for a busy machine, on which the copy gets no processor time at first."""
+    delay = "import os, time; setsid = os.setsid; os.setsid = lambda: (time.sleep(0.3), setsid())"
+    run_ok(session, f"{delay}\n{threads}\nn = 1")
+    assert session.run("os._exit(1)").state == "rolled_back"
+    assert printed(session, "n") == "1"

@@ -45,8 +45,7 @@ def variables(folder):
 
 def rewrite(folder, old, new):
     """Changes the variables' file as another writer would, with checksums that hold."""
-    body = variables(folder).read_bytes()[:-4].replace(old, new)
-    content = body + zlib.crc32(body).to_bytes(4, "big")
+    content = variables(folder).read_bytes().replace(old, new)
     variables(folder).write_bytes(content)
     part = json.loads((folder / "session.json").read_text())["parts"]["python"]
     edit_manifest(folder, parts={"python": part | {"size": len(content), "crc32": zlib.crc32(content)}})
@@ -73,8 +72,8 @@ def opened(tmp_path_factory):
         empty_manifest=(lambda f: (f / "session.json").write_text(""), "damaged"),
         wrong_manifest=(lambda f: (f / "session.json").write_text("[]"), "damaged"),
         wrong_time=(lambda f: edit_manifest(f, last_used=1e300), "damaged"),
-        newer_manifest=(lambda f: edit_manifest(f, format=2), "newer kernelexec"),
-        newer_variables=(lambda f: rewrite(f, b"namespace 1", b"namespace 2"), "format version 2"),
+        newer_manifest=(lambda f: edit_manifest(f, format=3), "newer kernelexec"),
+        newer_variables=(lambda f: rewrite(f, b"namespace 2", b"namespace 3"), "format version 3"),
         other_python=(lambda f: rewrite(f, b'"python": "3.', b'"python": "4.'), "saved by Python 4"),
     ),
 )

@@ -62,12 +62,14 @@ def test_a_killed_host_names_the_languages_that_had_no_checkpoint(executor, stat
     assert "The state of bash is gone" in result.notices[1]
 
 
-def test_waking_does_not_use_up_a_notice(executor, state, session):
-    run_ok(session, "y=2", language="bash")
-    session.hibernate()
+def test_waking_does_not_use_up_a_notice(executor, state, session, languages_here):
+    if "ir" not in languages_here:
+        pytest.skip("needs R's kernel, IRkernel")
+    run_ok(session, "y <- 2", language="r")
+    assert session.hibernate() == ["The state of ir cannot be saved."]
     session.list_files()
     notices = run_ok(as_a_killed_host_leaves_it(executor, state, session), "1").notices
-    assert notices == ["The session was put away, which did not keep the state of bash."]
+    assert notices == ["The session was put away, which did not keep the state of ir."]
 
 
 @pytest.mark.parametrize("language", ["python", "bash"])

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from kernelexec.engine.files import ADDED_FILES
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.models import ExecutionResult, FileChange
 from kernelexec.servers.http.refusals import Refusal
@@ -50,7 +51,8 @@ async def execute(session: AsyncSession, inputs: Inputs, language: str, timeout:
         return [_report(ExecutionResult(), [])]
     result = await session.run(inputs.code, language, timeout=timeout, input_files=inputs.files)
     files, left_out = await _files(session, result)
-    notices = list(result.notices)
+    # The client has sent those files, and tells its model of them itself.
+    notices = [each for each in result.notices if not each.startswith(ADDED_FILES)]
     if left_out:
         listed = ", ".join(left_out[:_MOST_NAMED_FILES]) + ", ..." * (len(left_out) > _MOST_NAMED_FILES)
         limit = f"A response holds regular files of {MAX_FILE_BYTES >> 20} MB in all"

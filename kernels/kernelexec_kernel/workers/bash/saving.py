@@ -20,7 +20,7 @@ from kernelexec_kernel.workers.folders import located, portable
 _RENEWED = ("BASH", "BASH_VERSION", "BASH_LOADABLES_PATH", "HOSTNAME", "PWD", "SHLVL")
 # Arguments, traps and options are read outside any function, which would have its own. The other traps are ours.
 _DESCRIBE = r"""\builtin printf '%s\0' "$#" "$@"; \__kx_describe_for_saving
-\builtin trap -p ERR DEBUG ALRM CHLD PIPE USR1 USR2; \builtin set +o
+\builtin trap -p ALRM CHLD PIPE USR1 USR2; \builtin set +o
 \builtin printf '\0'; \builtin declare -p"""
 _DECLARED_WITHOUT_VALUE = re.compile(r"^declare -(\w+) (\w+)$", re.MULTILINE)
 

@@ -65,7 +65,8 @@ def _unless_repeated(data: dict[str, Any]) -> dict[str, Any]:
     if not hooks.is_repeat(data):
         return data
     text = data.get("text/plain")
-    return {"text/plain": text} if isinstance(text, str) and not text.startswith("<") else {}
+    is_value = isinstance(text, str) and not text.startswith("<") and "image/svg+xml" not in data
+    return {"text/plain": text} if is_value else {}
 
 
 def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import secrets
@@ -33,7 +34,8 @@ def connect(settings: Message) -> Any:
         config["memory_limit"] = f"{share}MiB"
         config["threads"] = max(1, min(os.cpu_count() or 1, share // _MEGABYTES_PER_THREAD))
     connection = duckdb.connect(config=config)
-    connection.execute("SET enable_progress_bar = false")
+    with contextlib.suppress(duckdb.InvalidInputException):  # Without ipywidgets it is off, and cannot be set.
+        connection.execute("SET enable_progress_bar = false")
     _interrupt_on_signals(connection)
     return connection
 

@@ -21,7 +21,7 @@ _FUNCTIONS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE intern
 _SETTINGS = "SELECT name, value FROM duckdb_settings()"
 # These follow from the machine or from how the database was opened, or a snapshot has changed them.
 _OWN_SETTINGS = {"threads", "worker_threads", "async_threads", "access_mode", "temp_directory", "schema", "search_path"}
-_OWN_SETTINGS |= {"max_temp_directory_size", "duckdb_api", "allocator_background_threads"}
+_OWN_SETTINGS |= {"max_temp_directory_size", "duckdb_api", "allocator_background_threads", "enable_progress_bar"}
 
 
 def _sqlite_connection(saver: Saver, connection: Any) -> Any:

@@ -203,6 +203,8 @@ class ServerInfo(Model):
     """Whether code can reach the network."""
     durable: bool
     """Whether the server has a state directory, without which a session cannot hibernate."""
+    shared_workspace: bool = False
+    """Whether all sessions work in one directory, so that a new session already has files."""
     environment: ExecutionEnvironment = ExecutionEnvironment()
 
 

@@ -39,6 +39,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "not_in_container(reason): a part of the contract that is not run there")
+    config.addinivalue_line("markers", "executors(*names): a costly test that runs on these executors alone")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
     config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
 
@@ -51,6 +52,8 @@ def pytest_generate_tests(metafunc):
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
         if test.path.parent.name == "contract" and not test.get_closest_marker("not_on_cluster"):
             kinds.append(pytest.param("ray", marks=pytest.mark.cluster))
+        if chosen := test.get_closest_marker("executors"):
+            kinds = list(chosen.args)
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
 
 

@@ -74,7 +74,8 @@ random.seed(1)
 """
     check = """
 k = 2; up()
-assert (get(), read(), fib(10), mine.x) == (2, 1, 55, 1) and a is _b and f.closed and f.name == 'mine.py' and xml.dom.minidom
+assert (get(), read(), fib(10), mine.x) == (2, 1, 55, 1) and a is _b
+assert f.closed and f.name == 'mine.py' and xml.dom.minidom
 assert things == (Point(), Planet.EARTH, Row(1)) and things[0].size == 2 and things[1].mass == 1
 assert os.getcwd().endswith('load/sub') and os.getcwd() == sys.path[-1] == os.environ['HERE']
 assert random.random() == random.Random(1).random()

@@ -69,7 +69,8 @@ def test_an_excess_in_the_temporary_folder_is_removed(confined):
     result = confined.run(FILL + "fill(open(tempfile.gettempdir() + '/big', 'wb'), 25)")
     assert result.error.name == "OutOfDisk"
     assert "emptied" in " ".join(result.notices)
-    assert printed(confined, "import os; {'home', 'big'} & set(os.listdir(os.environ['TMPDIR']))") == "{'home'}"
+    left = "import os; 'big' in os.listdir(os.environ['TMPDIR']), os.path.isdir(os.environ['HOME'])"
+    assert printed(confined, left) == "(False, True)"
 
 
 def test_a_background_writer_is_ended(confined):

@@ -101,6 +101,12 @@ def test_reading_does_not_create_a_session(executor, session):
     assert session.session_id not in ids(executor)
 
 
+def test_a_new_session_reads_the_servers_working_directory(tmp_path):
+    (tmp_path / "a.txt").write_text("here")
+    with running_server("--working-directory", tmp_path) as server, RemoteCodeExecutor(server.url, server.token) as it:
+        assert it.session("new").read_file("a.txt") == b"here"
+
+
 def test_hibernating_says_what_stays_behind(session):
     session.run("lazy = (n for n in [1])")
     assert "`lazy`" in session.hibernate()[0]

@@ -210,6 +210,7 @@ def test_a_killed_host_comes_back_to_its_checkpoint(tmp_path, undo_depth):
     assert (result.output.strip(), result.execution_count) == ("1", 3)
     assert "after cell 1, out of 2" in result.notices[0]
     left = {path.suffix or path.name for path in Store(tmp_path).folder("s").iterdir()}
+    left.discard("tmp")  # It holds mount points, if Python itself is installed under /tmp.
     assert left == {".json", ".state", "home", "journal", "lock", "packages", "workspace", "written-by-a-sandbox"}
 
 

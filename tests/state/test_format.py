@@ -1,4 +1,4 @@
-"""What is on disk: the version-1 sample, which every release has to open, and files that cannot be opened."""
+"""What is on disk: a sample of each format, which every release has to open, and files that cannot be opened."""
 
 import json
 import shutil
@@ -13,12 +13,11 @@ from kernelexec.errors import StateError
 from kernelexec.storage import Store
 from support import cases, printed, run_ok
 
-SAMPLE = Path(__file__).with_name("sample-v1")
-"""Saved by the sandboxed executor on Python 3.11. Never make it again: add a sample for each new format."""
 
-
-def test_the_version_1_sample_opens(tmp_path):
-    shutil.copytree(SAMPLE, tmp_path / "state")
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_format_opens(tmp_path, version):
+    # The sandboxed executor saved them on Python 3.11. Never make one again: add a sample for each new format.
+    shutil.copytree(Path(__file__).with_name(f"sample-v{version}"), tmp_path / "state")
     with BuiltInCodeExecutor(state_dir=tmp_path / "state") as executor:
         session = executor.session("sample")
         assert session.read_file("notes.txt") == b"kept\n"
@@ -31,6 +30,9 @@ def test_the_version_1_sample_opens(tmp_path):
         )
         assert (result.output, result.notices, result.execution_count) == ("6 True 5.0 True\n", [], 2)
         assert printed(session, "print(grid.tolist(), np.__name__)") == "[[0, 1, 2], [3, 4, 5]] numpy"
+        if version >= 2:
+            run_ok(session, "view[0] = -1; log.write('two'); wide = np.get_printoptions()['linewidth']")
+            assert printed(session, "print(*long[9:12], open('log').read(), wide)") == "9 -1 11 onetwo 200"
 
 
 def edit_manifest(folder, **changes):

@@ -85,7 +85,8 @@ def test_what_cannot_move_to_a_fresh_worker_is_named(session):
     assert printed(session, "t['a'].to_list()") == "[1, 2]"
 
 
-def test_a_database_whose_threads_cannot_be_stopped_is_named(session):
-    run_ok(session, "import duckdb; db = duckdb.connect(config={'lock_configuration': True}); rows = [1]")
-    assert "`db`" in crash(session)
-    assert printed(session, "rows") == "[1]"
+def test_a_database_whose_threads_cannot_be_stopped_moves_to_a_fresh_worker(session):
+    run_ok(session, "import duckdb; db = duckdb.connect(config={'lock_configuration': True})")
+    run_ok(session, "db.execute('create table t as select 7')")
+    crash(session)
+    assert printed(session, "db.sql('from t').fetchall()") == "[(7,)]"

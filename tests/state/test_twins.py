@@ -102,19 +102,23 @@ def compare(durable, dice, names, ways, prelude=""):
         executor.manager.delete(each.session_id)
 
 
+@pytest.mark.executors("namespaces", "landlock")
 def test_every_specimen_in_every_way(durable):
     compare(durable, random.Random(0), list(SPECIMENS), WAYS)
 
 
+@pytest.mark.executors("namespaces")
 def test_every_specimen_comes_back_from_an_autosave(durable):
     # The temporary folder goes with a host that is killed.
     compare(durable, random.Random(0), [name for name in SPECIMENS if name != "temporary"], [autosave])
 
 
+@pytest.mark.executors("namespaces")
 def test_every_specimen_moves_to_a_fresh_worker(durable):
     compare(durable, random.Random(0), list(SPECIMENS), [roll_back], prelude="import polars")
 
 
+@pytest.mark.executors("local")
 @pytest.mark.parametrize("seed", range(2))
 def test_random_namespaces_carried_in_random_ways(durable, seed):
     dice = random.Random(seed)

@@ -20,12 +20,14 @@ class Settings:
     undo_depth: int | None = None
     network: bool = True
     durable: bool = False
+    shared_workspace: bool = False
 
     @classmethod
     def of(cls, pool: PoolBackend) -> Self:
         options = dict(pool.options)
         known = {field.name: options[field.name] for field in fields(cls) if field.name in options}
         known["durable"] = options.get("state_dir") is not None
+        known["shared_workspace"] = options.get("working_directory") is not None
         if isinstance(pool, Pool):
             known["undo_depth"] = pool.supply.undo_depth
         else:

@@ -199,6 +199,8 @@ class RemoteSession(SessionBackend):
     async def _get_if_known(self, route: str, read: Reader[T], **query: object) -> T | None:
         """Returns None for a session that the server does not have. To read from it must not create it."""
         with contextlib.suppress(Refused):
+            if route.startswith("/files") and (await self._connection.greet()).shared_workspace:
+                return await self._get(route, read, **query)  # Even a new session has files there.
             request = Request("GET", path_of(self._session_id, route), query)
             return await self._connection.send(request, read, expect="unknown_session")
         return None

@@ -50,6 +50,7 @@ def _describe(service: Service) -> protocol.ServerInfo:
         limits=protocol.Limits.model_validate(limits),
         network=service.settings.network,
         durable=service.settings.durable,
+        shared_workspace=service.settings.shared_workspace,
         environment=service.pool.pool.environment(),
     )
 

@@ -109,7 +109,7 @@ def _all_children_have(value: Any) -> bool:
 
 def _pack(value: Any) -> dict[str, bytes]:
     """Pickles `value`, and by name each variable that its code refers to, directly or through another."""
-    from kernelexec_kernel.workers.python.saving import layout, pickling
+    from kernelexec_kernel.workers.python.saving import pickling, statefile
 
     namespace = _namespace()
     own_name = value.__name__ if _is_named(value) else _VALUE
@@ -128,7 +128,7 @@ def _pack(value: Any) -> dict[str, bytes]:
         for name in names:
             tried.add(name)
             file = io.BytesIO()
-            file.write(layout.PREAMBLE)
+            file.write(statefile.PREAMBLE)
             try:
                 Pickler(file, namespace).dump(pending[name])
             except Exception:

@@ -24,21 +24,19 @@ _SINGLETONS = {
     "numpy.random.mtrand": ("_rand",),
     "matplotlib": ("rcParams",),
 }
-_FOR_EXACT_TYPES = {**arrays.EXACT, **databases.EXACT, **files.EXACT, **objects.EXACT}
-_FOR_SUBCLASSES = {**arrays.INHERITED, **files.INHERITED, **objects.INHERITED}
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles one variable after another into a state file, with one memo for all of them."""
+    """Pickles values so that the functions among them use the namespace into which they are loaded."""
 
-    def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:
+    _for_exact_types = objects.EXACT
+    _for_subclasses = objects.INHERITED
+
+    def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file, protocol=5)
         self.memo = {id(namespace): (0, namespace)}  # As the preamble leaves it.
-        self.file = file
-        self.differences: list[str] = []
         self.seen: dict[Any, Any] = {}
         self._namespace = namespace
-        self._variable = ""
         self._reducers: dict[int, Reducer | None] = {}
         homes = [(sys.modules.get(module), name) for module, names in _SINGLETONS.items() for name in names]
         homes += [(settings.library_home(name, value), name) for name, value in list(namespace.items())]
@@ -48,17 +46,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if name in getattr(module, "__dict__", ())
         }
 
-    def dump_variable(self, name: str, value: Any) -> None:
-        """Writes the next pickle."""
-        self._variable = name
-        if type(value) is str and len(value) < _LONGEST_PATH and "\0" not in value and portable(value) != value:
-            value = _PathText(value)
-        self.dump(value)
-
-    def note(self, difference: str) -> None:
-        """Records a way in which the variable that is being pickled will come back changed."""
-        self.differences.append(f"`{self._variable}` {difference}.")
-
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if id(value) in self._singletons:
@@ -66,8 +53,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType:
             return self._function(value)
         if id(kind) not in self._reducers:  # By id, since a cell's metaclass may not be hashable.
-            inherited = (_FOR_SUBCLASSES.get(type_key(base)) for base in kind.__mro__)
-            self._reducers[id(kind)] = _FOR_EXACT_TYPES.get(type_key(kind)) or next(filter(None, inherited), None)
+            inherited = (self._for_subclasses.get(type_key(base)) for base in kind.__mro__)
+            self._reducers[id(kind)] = self._for_exact_types.get(type_key(kind)) or next(filter(None, inherited), None)
         if reducer := self._reducers[id(kind)]:
             return reducer(self, value)
         reduced = super().reducer_override(value)
@@ -90,6 +77,30 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return reduced
         parts = {f"__{part}__": getattr(function, f"__{part}__") for part in _FUNCTION_PARTS}
         return rebuild.function, (function.__code__, home, function.__closure__), parts, None, None, rebuild.setstate
+
+
+class StatePickler(Pickler):
+    """Pickles one variable after another into a state file, with one memo for all of them."""
+
+    _for_exact_types = arrays.EXACT | databases.EXACT | files.EXACT | objects.EXACT
+    _for_subclasses = arrays.INHERITED | files.INHERITED | objects.INHERITED
+
+    def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:
+        super().__init__(file, namespace)
+        self.file = file
+        self.differences: list[str] = []
+        self._variable = ""
+
+    def dump_variable(self, name: str, value: Any) -> None:
+        """Writes the next pickle."""
+        self._variable = name
+        if type(value) is str and len(value) < _LONGEST_PATH and "\0" not in value and portable(value) != value:
+            value = _PathText(value)
+        self.dump(value)
+
+    def note(self, difference: str) -> None:
+        """Records a way in which the variable that is being pickled will come back changed."""
+        self.differences.append(f"`{self._variable}` {difference}.")
 
 
 class _PathText:

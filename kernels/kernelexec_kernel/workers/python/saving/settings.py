@@ -91,7 +91,7 @@ def _assignments(namespace: dict[str, Any]) -> Iterator[tuple[str, Callable[[], 
             continue
         title = f"{getattr(root, '__name__', name)}{attributes}" + f"[{key!r}]" * bool(key)
         with contextlib.suppress(Exception):  # The assignment may have failed, or never have run.
-            value = operator.attrgetter(attributes[1:])(root) if path else root
+            value: Any = operator.attrgetter(attributes[1:])(root) if path else root
             if not _NOT_ASSIGNED.match(title):
                 yield title, partial(rebuild.assign, root, path, key, value[key] if key else value)
 
@@ -104,9 +104,12 @@ def _logging(logging: Any) -> Calls:
         if logger.level != (logging.WARNING if logger is logging.root else logging.NOTSET):
             calls.append(partial(logger.setLevel, logger.level))
         handlers = [each for each in logger.handlers if not isinstance(each, logging.NullHandler)]
-        if handlers or logger.filters or logger.disabled or not logger.propagate:
-            kept = {name: getattr(logger, name) for name in ("handlers", "filters", "disabled", "propagate")}
+        if handlers or logger.disabled or not logger.propagate:
+            kept = {name: getattr(logger, name) for name in ("handlers", "disabled", "propagate")}
             calls.append(partial(rebuild.setstate, logger, kept))
+        # The kernel adds its own filters again, and a later release may not have their modules.
+        filters = [each for each in logger.filters if not str(getattr(each, "__module__", "")).startswith("kernelexec")]
+        calls += [partial(logger.addFilter, each) for each in filters]
     usual = range(logging.NOTSET, logging.CRITICAL + 1, 10)
     return calls + [
         partial(logging.addLevelName, *each) for each in logging._levelToName.items() if each[0] not in usual

@@ -16,7 +16,7 @@ from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import open_files
+from kernelexec_kernel.workers.python import forking, open_files
 from kernelexec_kernel.workers.python.saving import apart, process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
 
@@ -94,7 +94,8 @@ def save(shell: Any, request: Message) -> Message:
     """Writes the namespace to `request["path"]`. The reply lists what was left out, or says why nothing was saved."""
     path, skip = request["path"], set(request.get("skip", ()))
     losses = Losses()
-    open_files.flush()
+    if not forking.is_unfit():  # A thread that the fork left behind may hold a buffer's lock for good.
+        open_files.flush()
     if any(map(_runs_a_cells_code, threading.enumerate())):
         losses.differences.append("Threads that were running have been stopped.")
     values = {**_variables(shell), **settings.capture(shell.user_ns, losses)}
@@ -129,16 +130,16 @@ def _write_what_can_be(path: str, namespace: Any, values: dict[str, Any], losses
 
 def _write(path: str, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> int:
     """Writes the whole file and returns its number of segments, or adds to `losses` and returns 0."""
-    from kernelexec_kernel.workers.python.saving.pickling import Pickler
+    from kernelexec_kernel.workers.python.saving.pickling import StatePickler
 
     names = [name for name in values if name not in losses.unsaved]
     with contextlib.closing(statefile.Writer(path, watch.note_progress)) as file:
-        pickler = Pickler(file, namespace)
+        pickler = StatePickler(file, namespace)
         for name in names:
             if reason := watch.dump(pickler, name, values[name]):
                 # The memo now lists objects that were not written, so the rest is only probed.
                 losses.unsaved[name], file.is_discarding = reason, True
-                pickler = Pickler(file, namespace)
+                pickler = StatePickler(file, namespace)
         if file.is_discarding:
             return 0
         watch.mark("")

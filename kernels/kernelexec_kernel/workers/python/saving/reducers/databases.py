@@ -147,7 +147,8 @@ def _copy(saver: Saver, cursor: Any, name: str) -> Blob:
 @contextlib.contextmanager
 def _scratch_database(saver: Saver, connection: Any) -> Iterator[list[Blob]]:
     """Attaches an empty database. After the block, the list that this yields holds its file as a blob."""
-    path, blob = f"{saver.file.path}.duckdb", []
+    path = f"{saver.file.path}.duckdb"
+    blob: list[Blob] = []
     try:
         connection.execute(f"ATTACH {rebuild.sql_text(path)} AS {_SCRATCH} (TYPE duckdb, READ_WRITE)")
         try:

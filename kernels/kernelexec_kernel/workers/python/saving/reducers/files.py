@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel.workers.folders import portable
+from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
 from kernelexec_kernel.workers.python.saving.statefile import CHUNK_BYTES
@@ -43,12 +44,19 @@ def _raw_file(saver: Saver, file: Any) -> Any:
 
 
 def _buffered_file(saver: Saver, file: Any) -> Any:
-    return rebuild.buffered_file, (type(file), file.raw, file.tell())
+    return rebuild.buffered_file, (type(file), file.raw, _position(file))
+
+
+def _position(file: Any) -> int:
+    """Returns `file.tell()`, without waiting for a lock that a thread which was left behind by a fork may hold."""
+    if forking.is_unfit() and not file.readable():
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR)  # All that the last cell wrote has been flushed.
+    return int(file.tell())
 
 
 def _text_file(saver: Saver, file: Any) -> Any:
     try:
-        position = file.tell()
+        position = _position(file)
     except OSError:
         raise pickle.PicklingError("it is a pipe, or a file that is partway through an iteration") from None
     options = (file.encoding, file.errors, _newline(file), file.line_buffering, file.write_through)
@@ -90,7 +98,7 @@ def _path(saver: Saver, path: Any) -> Any:
 
 
 def _csv_writer(saver: Saver, writer: Any) -> Any:
-    (write,) = filter(callable, gc.get_referents(writer)[:2])
+    write: Any = next(filter(callable, gc.get_referents(writer)))
     return rebuild.csv_writer, (write.__self__, {name: getattr(writer.dialect, name) for name in _DIALECT})
 
 

@@ -63,7 +63,7 @@ def _leaves_pickling_to_its_base(kind: type) -> bool:
 
 def _exception(saver: Saver, error: Any) -> Any:
     """pickle would call a custom `__init__` with the arguments that it gave to its base class."""
-    kind = type(error)
+    kind: Any = type(error)
     if isinstance(kind.__init__, types.FunctionType) and kind.__reduce__ is BaseException.__reduce__:
         return rebuild.instance, (kind, BaseException), {**vars(error), "args": error.args}
     return NotImplemented

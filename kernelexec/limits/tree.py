@@ -54,7 +54,7 @@ def describe(pid: int) -> Process | None:
         return None
     started, threads, ended = int(fields[19]) / _TICKS_A_SECOND, int(fields[17]), fields[0] in b"ZX"
     if ended and threads > 1:  # Only the first thread has ended, and the memory shows under the others.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, IndexError):  # The list is empty once the others have ended too.
             path = f"{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
             fields = _stat(path)[1] or fields
     return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path)

@@ -52,6 +52,7 @@ def autosave(session, executor, store):
     """Goes on from what a killed host would have left."""
     count, folder, name = run_ok(session, "pass").execution_count, store.folder(session.session_id), uuid.uuid4().hex
     wait_until(lambda: (part := Manifest.read(folder).parts.get("python")) and part.cell == count)
+    wait_until(lambda: len(list(folder.glob("python-*.state"))) == 1)  # The save before it is deleted afterwards.
     shutil.copytree(folder, store.folder(name), ignore=shutil.ignore_patterns("history", "*.draft"))
     executor.manager.delete(session.session_id)
     return executor.session(name), []

@@ -44,7 +44,7 @@ def main() -> int:
     parser.add_argument(
         "--slack", type=float, default=2, help="seconds added to each deadline for scheduling; default: %(default)s"
     )
-    parser.add_argument("--load", type=int, default=1, help="processes that keep a core busy; default: %(default)s")
+    parser.add_argument("--load", type=int, default=1, help="threads that each keep a core busy; default: %(default)s")
     settings = Settings(**vars(parser.parse_args()))
     if min(settings.calls, settings.sessions, settings.minutes) <= 0 or min(settings.slack, settings.load) < 0:
         parser.error("--calls, --sessions and --minutes must be above 0, and --slack and --load may not be below it")

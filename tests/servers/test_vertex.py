@@ -85,7 +85,7 @@ def test_charts_come_as_files(client, sandbox):
     assert [(name[-4:], content[:4]) for name, content in files.items()] == [(".png", b"\x89PNG")]
 
 
-def test_javascript(client, engine):
+def test_javascript(client, engine, javascript):
     name = create(client.sandboxes, engine, "LANGUAGE_JAVASCRIPT").name
     assert execute(client.sandboxes, name, "console.log([1, 2].map(x => x * 2).join())")[0]["msg_out"] == "2,4\n"
 

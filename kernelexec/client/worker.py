@@ -14,7 +14,7 @@ from kernelexec_kernel.wire import Message
 
 # A cell's timeout may be far shorter than a large value needs.
 LEAST_TRANSFER_SECONDS = 120
-REPLACE_SECONDS = 10
+REPLACE_SECONDS = 25  # The front waits 20 for a snapshot to wake.
 _MOST_FATAL_VARIABLES = 10
 _MOST_NAMED = 10
 _HUNG_SECONDS = 15

@@ -173,7 +173,8 @@ class Timeline:
             reply = await worker.start()
             if reply.unfit:
                 notices += await _move_to_fresh_worker(worker, point)
-        except KernelStartError:
+        except KernelStartError as error:
+            self._report.add(f"The snapshot could not be restored. {error}")
             return False
         self.latest, self.is_current = point, True
         self._drop_unneeded(worker)

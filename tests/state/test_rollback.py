@@ -176,6 +176,23 @@ def test_what_can_be_mended_works_and_raises_no_alarm(session, making, use):
     assert "Traceback" not in run_ok(session, use).errors
 
 
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()",  # Its fork hook closes the fonts.
+        "file = open('a.txt', 'w'); os.register_at_fork(after_in_child=file.close)",
+        "files = [open(f'{n}.txt', 'w') for n in range(5)]\n"
+        "os.register_at_fork(after_in_child=lambda: [each.close() for each in files])",
+    ],
+    ids=["chart", "file", "files"],
+)
+def test_a_file_that_is_closed_while_the_snapshot_is_taken_costs_nothing(session, opening):
+    run_ok(session, f"import os, threading\n{opening}")
+    run_ok(session, "threading.Thread(target=threading.Event().wait, daemon=True).start(); x = 1")
+    assert session.run("os._exit(1)").state == "rolled_back"
+    assert printed(session, "x") == "1"
+
+
 def test_a_kernel_that_stops_answering_during_a_rollback_is_given_up(monkeypatch):
     with UnsafeLocalCodeExecutor() as executor, executor.session("stopped") as session:
         run_ok(session, "y=1", language="bash")

@@ -48,7 +48,7 @@ def test_an_undo_whose_worker_dies_as_it_wakes_says_what_went_back(session):
         session.undo()
     result = run_ok(session, STATE)
     assert result.output.strip() == "(1, [])"
-    assert "Only the files went back" in result.notices[0]
+    assert "Only the files went back" in result.notices[1]
 
 
 def test_the_first_cell_can_be_undone(session):

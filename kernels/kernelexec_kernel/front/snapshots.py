@@ -12,7 +12,7 @@ from kernelexec_kernel.front.worker import Worker
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 _FREEZE_SECONDS = 30
-_THAW_SECONDS = 4
+_THAW_SECONDS = 20  # A snapshot that has gone says so at once, so only a stalled machine waits this long.
 
 
 class Freezing:

@@ -105,7 +105,8 @@ def let_go(descriptors: list[Descriptor]) -> None:
     for number in (1, 2, *(each.number for each in descriptors if not each.is_held)):
         if number != placeholder:
             os.dup2(placeholder, number, inheritable=False)
-    if placeholder > 2:
+    # A fork hook or a thread may have closed a file since the survey. Its number must stay taken for `reopen`.
+    if placeholder > 2 and all(each.number != placeholder for each in descriptors):
         os.close(placeholder)
 
 

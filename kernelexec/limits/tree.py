@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernelexec_kernel.processes import children, read_proc
+from kernelexec_kernel.processes import children, list_proc, read_proc
 
 SNAPSHOT, CHECKPOINT = b"kx-snapshot", b"kx-checkpoint"
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
@@ -53,10 +53,10 @@ def describe(pid: int) -> Process | None:
     if not fields:
         return None
     started, threads, ended = int(fields[19]) / _TICKS_A_SECOND, int(fields[17]), fields[0] in b"ZX"
-    if ended and threads > 1:  # Only the first thread has ended, and the memory shows under the others.
-        with contextlib.suppress(OSError, IndexError):  # The list is empty once the others have ended too.
-            path = f"{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
-            fields = _stat(path)[1] or fields
+    # If only the first thread has ended, the memory shows under the others.
+    if ended and threads > 1 and (tasks := list_proc(f"{pid}/task")):
+        path = f"{pid}/task/{tasks[-1]}"
+        fields = _stat(path)[1] or fields
     return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path)
 
 

@@ -104,7 +104,8 @@ def read_proc(path: str) -> bytes:
         return b""
 
 
-def _list_proc(path: str) -> list[str]:
+def list_proc(path: str) -> list[str]:
+    """Returns the numbered entries of a folder under /proc, or none if its process has gone or is hidden."""
     try:
         return [name for name in os.listdir(f"/proc/{path}") if name.isdigit()]
     except OSError:
@@ -113,12 +114,10 @@ def _list_proc(path: str) -> list[str]:
 
 def children(pid: int) -> list[int]:
     if _KERNEL_LISTS_CHILDREN:
-        listings = (read_proc(f"{pid}/task/{thread}/children") for thread in _list_proc(f"{pid}/task"))
+        listings = (read_proc(f"{pid}/task/{thread}/children") for thread in list_proc(f"{pid}/task"))
         return [int(child) for listing in listings for child in listing.split()]
     parent = [str(pid).encode()]
-    return [
-        int(name) for name in _list_proc("") if read_proc(f"{name}/stat").rpartition(b")")[2].split()[1:2] == parent
-    ]
+    return [int(name) for name in list_proc("") if read_proc(f"{name}/stat").rpartition(b")")[2].split()[1:2] == parent]
 
 
 def has_children() -> bool:

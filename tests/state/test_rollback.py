@@ -189,7 +189,7 @@ def test_what_can_be_mended_works_and_raises_no_alarm(session, making, use):
 def test_a_file_that_is_closed_while_the_snapshot_is_taken_costs_nothing(session, opening):
     run_ok(session, f"import os, threading\n{opening}")
     run_ok(session, "threading.Thread(target=threading.Event().wait, daemon=True).start(); x = 1")
-    assert session.run("os._exit(1)").state == "rolled_back"
+    crash(session)
     assert printed(session, "x") == "1"
 
 

@@ -1,6 +1,20 @@
 """Runs a language model's code in stateful Jupyter kernels. Only the names exported here are public."""
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
+from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.context import CodeExecutorContext
+from kernelexec.api.executors import (
+    BuiltInCodeExecutor,
+    ContainerCodeExecutor,
+    E2BCodeExecutor,
+    RayCodeExecutor,
+    RemoteCodeExecutor,
+    UnsafeLocalCodeExecutor,
+    VertexAiCodeExecutor,
+    executor_from_env,
+)
+from kernelexec.api.managers import AsyncSessionManager, SessionManager
+from kernelexec.api.sessions import AsyncSession, Session
 from kernelexec.errors import (
     ClosedError,
     KernelError,
@@ -23,19 +37,7 @@ from kernelexec.errors import (
     WorkspaceError,
     WorkspaceFileNotFoundError,
 )
-from kernelexec.executors import (
-    BaseCodeExecutor,
-    BuiltInCodeExecutor,
-    CodeExecutorContext,
-    ContainerCodeExecutor,
-    E2BCodeExecutor,
-    RayCodeExecutor,
-    RemoteCodeExecutor,
-    UnsafeLocalCodeExecutor,
-    VertexAiCodeExecutor,
-    executor_from_env,
-)
-from kernelexec.launchers import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher
+from kernelexec.kernel.launchers import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
     Chart,
     ClearEvent,
@@ -53,7 +55,6 @@ from kernelexec.models import (
     VariableChange,
     VariableInfo,
 )
-from kernelexec.sessions import AsyncSession, AsyncSessionManager, Session, SessionManager
 from kernelexec.tool_definition import ToolDefinition
 
 __all__ = [

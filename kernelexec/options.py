@@ -53,18 +53,32 @@ class Arguments(BaseModel):
 
     @classmethod
     def check(cls, /, **arguments: Any) -> Self:
+        """Builds the model from a caller's arguments, which must have the exact types."""
+        return cls._build(arguments, strict=True)
+
+    @classmethod
+    def from_json(cls, arguments: dict[str, Any]) -> Self:
+        """Builds the model from JSON data, in which a tuple is a list and a date is text."""
+        return cls._build(arguments, strict=False)
+
+    @classmethod
+    def _build(cls, arguments: dict[str, Any], *, strict: bool) -> Self:
         try:
-            return cls.model_validate(arguments)
+            return cls.model_validate(arguments, strict=None if strict else False)
         except ValidationError as error:
             raise OptionError("; ".join(cls._explain(fault) for fault in error.errors())) from None
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return list(cls.model_fields)
 
     @classmethod
     def _explain(cls, fault: Any) -> str:
         name = str(fault["loc"][0]) if fault["loc"] else ""
         reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if fault["type"] == "extra_forbidden":
-            similar = difflib.get_close_matches(name, cls.model_fields, n=1)
-            advice = f"did you mean {similar[0]!r}?" if similar else f"the options are {', '.join(cls.model_fields)}"
+            similar = difflib.get_close_matches(name, cls._known_names(), n=1)
+            advice = f"did you mean {similar[0]!r}?" if similar else f"the options are {', '.join(cls._known_names())}"
             return f"Unknown option {name!r}: {advice}"
         # The value is left out where it could be a secret or very large.
         shown = f"={fault['input']!r}" if isinstance(fault["input"], int | float) else ""

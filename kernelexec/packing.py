@@ -2,10 +2,19 @@
 
 import functools
 import io
+import keyword
+import unicodedata
 from typing import Any, BinaryIO
 
 from kernelexec.errors import VariableError
 from kernelexec_kernel import values
+
+
+def check_name(name: str) -> str:
+    """Returns a variable's name as Python would normalise it, or raises `VariableError`."""
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise VariableError(f"{name!r} is not a valid variable name")
+    return unicodedata.normalize("NFKC", name)
 
 
 def pack_for_kernel(name: str, value: object) -> bytes:

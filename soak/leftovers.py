@@ -7,8 +7,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from soak import victims
 from soak.violation import require
 

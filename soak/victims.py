@@ -5,8 +5,8 @@ import os
 import signal
 from pathlib import Path
 
-from kernelexec.limits import tree
-from kernelexec.limits.tree import Process
+from kernelexec.kernel.limits import tree
+from kernelexec.kernel.limits.tree import Process
 from kernelexec_kernel import processes
 from soak.plan import Victim
 from soak.reports import FAMILIES

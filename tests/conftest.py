@@ -17,7 +17,7 @@ from kernelexec import (
     RayCodeExecutor,
     UnsafeLocalCodeExecutor,
 )
-from kernelexec.languages import Languages, Machine
+from kernelexec.kernel.languages import Languages, Machine
 
 
 def on_the_cluster(**options):

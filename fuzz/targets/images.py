@@ -7,7 +7,7 @@ import PIL.Image
 
 from fuzz import samples
 from fuzz.targets import Target
-from kernelexec.client import images
+from kernelexec.kernel import images
 
 _MAX_DECODED_PIXELS = 2**20
 

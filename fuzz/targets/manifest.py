@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fuzz import mutation
 from fuzz.targets import Target
+from kernelexec.backends.local.storage.manifest import FILE_NAME, Manifest, Part
 from kernelexec.errors import StateError
-from kernelexec.storage.manifest import FILE_NAME, Manifest, Part
 
 
 def check(data: bytes) -> bool:

@@ -7,9 +7,9 @@ from packaging.requirements import Requirement
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec import protocol
+from kernelexec.backends.http import protocol
 from kernelexec.errors import OptionError, PathError
-from kernelexec.packages.names import check_requirement
+from kernelexec.requirements import check_requirement
 from kernelexec.workspace import names
 
 

@@ -10,12 +10,11 @@ import httpx
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec import protocol
-from kernelexec.models import ExecutionResult, ResultEvent
-from kernelexec.services.remote import replies
+from kernelexec.backends.http import protocol, replies
+from kernelexec.models import ExecutionResult, FileInfo, ResultEvent, VariableInfo
 from kernelexec_kernel.wire import ProtocolError
 
-_DOCUMENT: Any = protocol.ErrorReply | protocol.SessionList | protocol.FileList | protocol.VariableList
+_DOCUMENT: Any = protocol.ErrorReply | protocol.SessionList | dict[str, list[FileInfo] | list[VariableInfo]]
 _loop = asyncio.new_event_loop()
 
 

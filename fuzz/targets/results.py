@@ -4,10 +4,10 @@ import json
 
 from fuzz import mutation, samples
 from fuzz.targets import Target
-from kernelexec.client import messages
-from kernelexec.client.kernel import Answer
-from kernelexec.client.outcome import build_result
-from kernelexec.client.transcript import Transcript
+from kernelexec.kernel import messages
+from kernelexec.kernel.connection import Answer
+from kernelexec.kernel.outcome import build_result
+from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import ExecutionResult
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import ProtocolError

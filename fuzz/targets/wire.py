@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec.client import messages
+from kernelexec.kernel import messages
 from kernelexec_kernel import wire
 
 _MAX_BYTES = 2000

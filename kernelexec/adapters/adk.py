@@ -15,10 +15,11 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from kernelexec.adapters.tool import CodeTool, SessionId, ToolReply
+from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import KernelExecError, OptionError, UnsupportedError
-from kernelexec.executors import BaseCodeExecutor, executor_from_env
 from kernelexec.extras import requiring
-from kernelexec.languages import PYTHON
+from kernelexec.kernel.languages import PYTHON
 from kernelexec.models import FileChange
 from kernelexec.models.presenting.content import MAX_IMAGES
 from kernelexec.models.presenting.text import MAX_CHARS

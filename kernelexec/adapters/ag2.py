@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Self, cast, get_args
 
 from kernelexec.adapters.tool import CodeTool, SessionId
+from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import UnsupportedLanguageError
-from kernelexec.executors import BaseCodeExecutor, executor_from_env
 from kernelexec.extras import requiring
 from kernelexec.models.presenting.text import MAX_CHARS
 

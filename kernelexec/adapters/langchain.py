@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
-from kernelexec.executors import BaseCodeExecutor
+from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.extras import requiring
 
 with requiring("langchain", "langchain-core"):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernelexec.adapters.tool import CodeTool
-from kernelexec.executors import BaseCodeExecutor
+from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.extras import requiring
 
 with requiring("openai-agents", "openai-agents"):

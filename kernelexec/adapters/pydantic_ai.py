@@ -3,8 +3,8 @@
 from typing import Any, cast
 
 from kernelexec.adapters.tool import CodeTool
+from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import KernelExecError
-from kernelexec.executors import BaseCodeExecutor
 from kernelexec.extras import requiring
 
 with requiring("pydantic-ai", "pydantic-ai-slim"):

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.context import CodeExecutorContext
+from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedLanguageError
-from kernelexec.executors import BaseCodeExecutor, CodeExecutorContext, executor_from_env
-from kernelexec.languages import PYTHON, canonical
+from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
 from kernelexec.models.presenting.content import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS, check_count

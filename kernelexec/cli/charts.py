@@ -3,8 +3,8 @@
 import mimetypes
 from pathlib import Path
 
-from kernelexec.client.images import RASTER_TYPES
 from kernelexec.errors import OptionError
+from kernelexec.kernel.images import RASTER_TYPES
 from kernelexec.models import Display, ExecutionResult
 
 _SVG = "image/svg+xml"

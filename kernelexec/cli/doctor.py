@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelexec.api.executors import BuiltInCodeExecutor
+from kernelexec.api.sessions import Session
 from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
-from kernelexec.executors import BuiltInCodeExecutor
-from kernelexec.launchers import isolation
-from kernelexec.launchers.sandbox_options import SandboxOptions
-from kernelexec.sessions import Session
+from kernelexec.kernel.launchers import isolation
+from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 
 _LIMITS = {
     "timeout": "{:g} s for each cell",

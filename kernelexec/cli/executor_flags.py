@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.executors import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
 from kernelexec.errors import OptionError
-from kernelexec.executors import BaseCodeExecutor
-from kernelexec.executors.choice import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
-from kernelexec.launchers import Mount
-from kernelexec.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.launchers import Mount
+from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
 
 _COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory")

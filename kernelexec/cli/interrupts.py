@@ -5,8 +5,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from kernelexec.api.sessions import Session
 from kernelexec.errors import ClosedError
-from kernelexec.sessions import Session
 
 _RETRY_SECONDS = 0.05
 

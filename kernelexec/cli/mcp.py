@@ -10,10 +10,9 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.cli import executor_flags, exit_codes, server_flags
 from kernelexec.errors import ClosedError, KernelExecError, OptionError
-from kernelexec.executors import BaseCodeExecutor
-from kernelexec.executors.managed import ManagedExecutor
 from kernelexec.servers.tokens import Tokens
 
 _PORT = 8765

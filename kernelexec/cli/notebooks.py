@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelexec.cli.program import Program, SourceCell
 from kernelexec.errors import OptionError
-from kernelexec.languages import PYTHON
+from kernelexec.kernel.languages import PYTHON
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
+from kernelexec.backends.local.files import ADDED_FILES
 from kernelexec.cli import charts
 from kernelexec.cli.program import SourceCell
-from kernelexec.client.transcript import readable_text
-from kernelexec.engine.files import ADDED_FILES
+from kernelexec.kernel.transcript import readable_text
 from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
 
 

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelexec.api.sessions import Session
 from kernelexec.cli import executor_flags, exit_codes, interrupts, sources, store_flags
 from kernelexec.cli.charts import ChartFolder
 from kernelexec.cli.program import Program
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
 from kernelexec.errors import KernelExecError, OptionError
 from kernelexec.models import ExecutionResult, ResultEvent
-from kernelexec.sessions import Session
 
 # The engine's default suits a model's context. A terminal or a pipe can take the most that it allows.
 _MAX_OUTPUT = 2_000_000

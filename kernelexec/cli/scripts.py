@@ -3,7 +3,7 @@
 import re
 
 from kernelexec.cli.program import Program, SourceCell
-from kernelexec.languages import PYTHON, canonical
+from kernelexec.kernel.languages import PYTHON, canonical
 
 # Not `tokenize`, which gives up at a shell command or a syntax error: the cells before one must still run.
 _MARKER_OR_HIDING_PLACE = re.compile(

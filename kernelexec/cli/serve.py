@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Callable
 
+from kernelexec.api.base import ManagedExecutor
 from kernelexec.cli import executor_flags, server_flags
 from kernelexec.errors import OptionError
-from kernelexec.executors.managed import ManagedExecutor
 from kernelexec.extras import requiring
 from kernelexec.options import Arguments, Options
 from kernelexec.servers.capacity import Capacity

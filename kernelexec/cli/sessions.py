@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from kernelexec.backends.local.storage import SavedSession
+from kernelexec.backends.local.storage.manifest import WAYS_ON, Manifest
 from kernelexec.cli import exit_codes, store_flags
 from kernelexec.errors import StateError
-from kernelexec.storage import SavedSession
-from kernelexec.storage.manifest import WAYS_ON, Manifest
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
 

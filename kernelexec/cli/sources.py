@@ -10,7 +10,7 @@ from typing import BinaryIO
 from kernelexec.cli import notebooks, scripts
 from kernelexec.cli.program import Program
 from kernelexec.errors import LimitError, OptionError
-from kernelexec.languages import PYTHON
+from kernelexec.kernel.languages import PYTHON
 
 MAX_SOURCE_BYTES = 256 * 2**20
 

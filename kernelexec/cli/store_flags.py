@@ -5,9 +5,9 @@ import contextlib
 import os
 from pathlib import Path
 
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from kernelexec.errors import OptionError, StateError
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
 
 _VARIABLE = "KERNELEXEC_STATE_DIR"
 

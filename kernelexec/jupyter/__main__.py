@@ -11,7 +11,7 @@ from pathlib import Path
 import zmq
 from traitlets import TraitError
 
-from kernelexec.executors import UnsafeLocalCodeExecutor
+from kernelexec.api.executors import UnsafeLocalCodeExecutor
 from kernelexec.jupyter.gateway import Gateway
 
 _CENTURY = 100 * 365 * 24 * 3600

@@ -3,24 +3,23 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import zmq
 
-from kernelexec.backend.cell import Cell
-from kernelexec.backend.interface import SessionBackend
-from kernelexec.client.messages import Reply
-from kernelexec.engine.core import SessionCore
-from kernelexec.engine.report import carried_over
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.session import LocalSession
+from kernelexec.backends.report import carried_over
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.jupyter.mailbox import Mailbox
+from kernelexec.kernel.messages import Reply
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
-from kernelexec.sessions.handles import SessionHandle
 
 T = TypeVar("T")
 
@@ -158,21 +157,23 @@ class Gateway:
             cell.on_event = lambda event: self._mailbox.post(self._show, request, event)
         counts = execute.store_history and not execute.silent and bool(cell.code.strip())
 
-        async def run(core: SessionBackend) -> ExecutionResult:
-            assert isinstance(core, SessionCore)
-            before = core.runtime.execution_count
+        async def run(session: LocalSession) -> ExecutionResult:
+            before = session.runtime.history.execution_count
             self._mailbox.post(self._begin_cell, request, execute, before + counts)
             if not cell.code.strip():  # How consoles ask for the prompt's number.
                 return ExecutionResult()
-            result = await core.run(cell)
+            result = await session.run(cell)
             if not counts:
-                core.runtime.execution_count = before
+                session.runtime.history.cell_not_counted(before)
             return result
 
-        future = self._session.submit(run)
+        future = self._submit(run)
         self._running = cell, future
         self._settle_later(request, future, partial(self._end_cell, request, execute, cell))
         return None
+
+    def _submit(self, work: Callable[[LocalSession], Awaitable[T]]) -> Future[T]:
+        return self._session.submit(lambda backend: work(cast(LocalSession, backend)))
 
     def _begin_cell(self, request: Request, execute: contents.Execute, number: int) -> None:
         self._execution_count = number
@@ -215,7 +216,7 @@ class Gateway:
             return {"status": "ok", "matches": reply.matches, **span, "metadata": {}}
 
         query = {"type": "complete", "code": lookup.code, "cursor": lookup.cursor}
-        self._settle_later(request, self._session.submit(lambda core: core.query(query)), describe)
+        self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
 
     def _inspect(self, request: Request) -> None:
         lookup = contents.Lookup.check(**request.content)
@@ -225,7 +226,7 @@ class Gateway:
             return {"status": "ok", "found": not reply.missing, "data": data, "metadata": {}}
 
         query = {"type": "inspect", "code": lookup.code, "cursor": lookup.cursor, "detail": lookup.detail_level}
-        self._settle_later(request, self._session.submit(lambda core: core.query(query)), describe)
+        self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
 
 
 def _survive(call: Callable[[], object]) -> None:

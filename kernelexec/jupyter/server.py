@@ -9,11 +9,11 @@ import weakref
 from pathlib import Path
 from typing import Self
 
-from kernelexec.engine.pool import Pool
+from kernelexec.api.sessions import AsyncSession, Session
+from kernelexec.backends.local.pool import Pool
 from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.jupyter.channels import SOCKET_TYPES
 from kernelexec.jupyter.gateway import Gateway
-from kernelexec.sessions import AsyncSession, Session
 
 # A socket's whole path has to fit in about 100 bytes.
 _LONGEST_TEMP_PATH = 60

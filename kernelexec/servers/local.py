@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from kernelexec.backend.interface import SessionBackend
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.local.session import LocalSession
 from kernelexec.background import offload, wait
-from kernelexec.engine.core import SessionCore
 from kernelexec.errors import LimitError, UnsupportedError
-from kernelexec.sessions.handles import SessionHandle
+from kernelexec.operations import ListFiles, ReadFile, check_path
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import MAX_FILE_BYTES
 
@@ -23,12 +24,13 @@ async def open_file(session: SessionHandle, path: str, max_bytes: int) -> tuple[
             raise LimitError(f"The file {names.quote(path)} has {size:,} bytes, which is over {limit}.")
 
     async def open_in_turn(backend: SessionBackend) -> BinaryIO:
-        if isinstance(backend, SessionCore):
+        if isinstance(backend, LocalSession):
             return await offload(backend.files.folder.open_read, path)
         if max_bytes < MAX_FILE_BYTES:
             check(await _listed_size(backend, path))
-        return io.BytesIO(await backend.read_file(path))
+        return io.BytesIO(await backend.perform(ReadFile(path=path)))
 
+    check_path(path)
     file = await wait(session.submit(open_in_turn))
     try:
         check(size := file.seek(0, os.SEEK_END))
@@ -40,7 +42,7 @@ async def open_file(session: SessionHandle, path: str, max_bytes: int) -> tuple[
 
 
 async def workspace_of(backend: SessionBackend) -> Path:
-    if not isinstance(backend, SessionCore):
+    if not isinstance(backend, LocalSession):
         raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
     return backend.files.site.workspace
 
@@ -49,6 +51,6 @@ async def _listed_size(backend: SessionBackend, path: str) -> int:
     """0 for a file that the listing does not show."""
     wanted = "/".join(names.split(path, (*names.WORKSPACE_PATHS, *names.ANY_ROOT)))
     try:
-        return next((file.size for file in await backend.list_files() if file.path == wanted), 0)
+        return next((file.size for file in await backend.perform(ListFiles()) if file.path == wanted), 0)
     except LimitError:
         return 0

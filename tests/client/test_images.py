@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kernelexec.client import images
+from kernelexec.kernel import images
 from support import picture
 
 FORMATS = [

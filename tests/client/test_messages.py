@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelexec.client import messages
-from kernelexec.client.transcript import Transcript
+from kernelexec.kernel import messages
+from kernelexec.kernel.transcript import Transcript
 from kernelexec_kernel.wire import ProtocolError, encode
 from support import cases
 

@@ -1,7 +1,7 @@
 import base64
 
-from kernelexec.client import messages
-from kernelexec.client.transcript import MAX_DISPLAYS, Transcript
+from kernelexec.kernel import messages
+from kernelexec.kernel.transcript import MAX_DISPLAYS, Transcript
 from support import picture
 
 

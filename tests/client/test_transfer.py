@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 from kernelexec import background
-from kernelexec.client import transfer
+from kernelexec.kernel import transfer
 from kernelexec.workspace import Folder
 
 KILLED_WHILE_SAVING = """

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelexec.services.ray.memory import free_megabytes
+from kernelexec.backends.ray.hosted import free_megabytes
 
 MB = 2**20
 

@@ -157,7 +157,7 @@ def test_no_files_are_left_to_leak(shared):
 
 
 def test_an_empty_name_means_this_interpreter(monkeypatch):
-    monkeypatch.setattr("kernelexec.launchers.forking.sys.platform", "darwin")
+    monkeypatch.setattr("kernelexec.kernel.launchers.forking.sys.platform", "darwin")
     with UnsafeLocalCodeExecutor() as executor:
         result = executor.session("s").run("import sys; print(sys.executable, type(get_ipython()).__module__)")
     assert result.output == f"{sys.executable} ipykernel.zmqshell\n"

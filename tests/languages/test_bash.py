@@ -6,7 +6,7 @@ import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
 from kernelexec.errors import KernelError, UnsupportedLanguageError, VariableError
-from kernelexec.languages import Languages, Machine
+from kernelexec.kernel.languages import Languages, Machine
 from support import run_ok
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from kernelexec.errors import UnsupportedLanguageError, VariableError
-from kernelexec.languages import Machine, javascript
+from kernelexec.kernel.languages import Machine, javascript
 
 pytestmark = pytest.mark.usefixtures("javascript")
 

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, UnsupportedLanguageError
-from kernelexec.languages import Languages, Machine, kernelspecs
+from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
-from kernelexec.client.worker import Worker
 from kernelexec.errors import KernelExecError, UnsupportedError
+from kernelexec.kernel.worker import Worker
 
 
 def test_aliases_in_any_case_name_one_shell(executor, session):

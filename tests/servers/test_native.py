@@ -13,9 +13,9 @@ import httpx
 import pytest
 from fastapi import Request
 
-from kernelexec.protocol import segment
+from kernelexec.backends.http.protocol import segment
 from kernelexec.servers.http import connections
-from kernelexec.servers.http.native import calls, streams
+from kernelexec.servers.http.native import calls
 from kernelexec_kernel import values
 from servers.serving import new_session, run, running_cell
 from support import HANG
@@ -222,7 +222,7 @@ def test_a_client_that_stops_reading_is_dropped_and_its_cell_stopped(monkeypatch
         await asyncio.Event().wait()
 
     async def stall():
-        stream = streams.EventStream(Request({"type": "http"}, never), call)
+        stream = calls.EventStream(Request({"type": "http"}, never), call)
         asyncio.get_running_loop().call_soon(call.publish, b"{}")
         await stream({}, never, connections.unless_stalled(never))
 

@@ -8,7 +8,8 @@ import tracemalloc
 import httpx
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, KernelStartError, LimitError, RemoteCodeExecutor, StateError, protocol
+from kernelexec import BuiltInCodeExecutor, KernelStartError, LimitError, RemoteCodeExecutor, StateError
+from kernelexec.backends.http import protocol
 from kernelexec.servers import local
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http import occupancy

@@ -9,16 +9,8 @@ import threading
 
 import pytest
 
-from kernelexec import (
-    KernelError,
-    KernelExecError,
-    LimitError,
-    OptionError,
-    RemoteCodeExecutor,
-    VariableError,
-    protocol,
-)
-from kernelexec.services.remote import replies
+from kernelexec import KernelError, KernelExecError, LimitError, OptionError, RemoteCodeExecutor, VariableError
+from kernelexec.backends.http import protocol, replies
 from kernelexec_kernel import values
 
 pytestmark = pytest.mark.slow

@@ -9,13 +9,13 @@ import pytest
 from e2b_code_interpreter import Result
 
 from kernelexec import CodeExecutorContext, LimitError
-from kernelexec.backend.service import Service
-from kernelexec.executors.managed import ManagedExecutor
+from kernelexec.api.base import ManagedExecutor
+from kernelexec.backends.service import Service
+from kernelexec.backends.vendors import e2b_results, running
+from kernelexec.backends.vendors.pool import VendorPool
+from kernelexec.backends.vendors.sandbox import Driver, Response, Sandbox
+from kernelexec.backends.vendors.vertex import VertexOptions
 from kernelexec.models import Chart
-from kernelexec.services.vendors import e2b_results, running
-from kernelexec.services.vendors.pool import VendorPool
-from kernelexec.services.vendors.sandbox import Driver, Response, Sandbox
-from kernelexec.services.vendors.vertex import VertexOptions
 
 LOOP = """
 import contextlib, io, json, sys

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from tests.support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from kernelexec.errors import ClosedError, OptionError, SessionInUseError, StateError
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
 from support import cases, printed, run_ok, running, wait_until
 
 pytestmark = pytest.mark.slow

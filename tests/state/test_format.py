@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
+from kernelexec.backends.local.storage import Store
 from kernelexec.errors import StateError
-from kernelexec.storage import Store
 from support import cases, printed, run_ok
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from kernelexec.errors import LimitError, StateError, VariableError
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
 from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
-from kernelexec.client import worker
+from kernelexec.kernel import worker
 from tests.support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from kernelexec.storage import Store
-from kernelexec.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Store
+from kernelexec.backends.local.storage.manifest import Manifest
 from specimens import PRELUDE, SPECIMENS
 from support import run_ok, wait_until
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.storage import Store
+from kernelexec.backends.local.storage import Store
 from support import printed, run_ok
 
 pytestmark = pytest.mark.slow

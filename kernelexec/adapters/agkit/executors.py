@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from kernelexec import executors
 from kernelexec.adapters.agkit.results import Execution, OutputMessage, ToolResult
 from kernelexec.adapters.tool import CodeTool, SessionId
+from kernelexec.api import executors
 from kernelexec.errors import OptionError
 from kernelexec.options import Arguments, Environment, Seconds
 

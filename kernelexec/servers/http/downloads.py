@@ -7,12 +7,12 @@ from typing import BinaryIO
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from kernelexec.protocol import BINARY
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.http.protocol import BINARY
 from kernelexec.servers import local
 from kernelexec.servers.http.connections import CHUNK_BYTES, while_connected
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
-from kernelexec.sessions.handles import SessionHandle
 from kernelexec.workspace.folder import MAX_FILE_BYTES
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kernelexec import errors
+from kernelexec.backends.rpc import Fault, MissingSeedsError
 from kernelexec.servers.tokens import without_scope
 
 RETRY_AFTER_SECONDS = 2
@@ -12,6 +13,7 @@ SERVER_FAILED = "The server failed. Its log says where."
 _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
     (errors.VariableNotFoundError, 404),
     (errors.WorkspaceFileNotFoundError, 404),
+    (MissingSeedsError, 409),
     (errors.LimitError, 413),
     (errors.UndoError, 409),
     (errors.SessionExistsError, 409),
@@ -33,7 +35,9 @@ class Refusal(Exception):
     @classmethod
     def of(cls, error: errors.KernelExecError, scope: str) -> "Refusal":
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
-        return cls(status, without_scope(scope, str(error)), type(error).__name__)
+        fault = Fault.of(error)
+        details = fault.model_dump(exclude={"kind", "message"}, exclude_defaults=True)
+        return cls(status, without_scope(scope, fault.message), fault.kind, **details)
 
     def copy(self) -> "Refusal":
         """One that is kept must have no traceback, which would hold on to the request's body."""

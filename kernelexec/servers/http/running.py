@@ -10,9 +10,9 @@ from collections.abc import Generator
 
 import uvicorn
 
+from kernelexec.backends.http.protocol import MAX_ID_BYTES
 from kernelexec.background import close_in_forks, wait
 from kernelexec.errors import KernelExecError
-from kernelexec.protocol import MAX_ID_BYTES
 from kernelexec.servers.http import monitoring
 from kernelexec.servers.http.app import Application
 from kernelexec.servers.http.service import Service

@@ -7,9 +7,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
+from kernelexec.api.base import ManagedExecutor
+from kernelexec.api.handles import SessionHandle
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
-from kernelexec.executors.managed import ManagedExecutor
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
@@ -17,8 +19,6 @@ from kernelexec.servers.http.occupancy import Occupancy
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.settings import Settings
 from kernelexec.servers.tokens import Tokens, scoped_session_id
-from kernelexec.sessions import AsyncSession
-from kernelexec.sessions.handles import SessionHandle
 
 _EXPIRY_CHECK_SECONDS = 1
 _DRAIN_CHECK_SECONDS = 0.05

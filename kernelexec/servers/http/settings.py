@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Self
 
-from kernelexec.backend.interface import PoolBackend
-from kernelexec.engine.pool import Pool
+from kernelexec.backends.base import PoolBackend
+from kernelexec.backends.local.pool import Pool
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from kernelexec.adapters.tool import ToolReply
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import Image
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments
 from kernelexec.servers import local
-from kernelexec.sessions import AsyncSession
 
 MAX_FILE_BYTES = 10 * 2**20
 

@@ -9,8 +9,8 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
+from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import KernelExecError, OptionError
-from kernelexec.executors import BaseCodeExecutor
 from kernelexec.models.presenting.budget import cut
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.servers.mcp import progress, shrinking

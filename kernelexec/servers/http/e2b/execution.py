@@ -9,16 +9,16 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
+from kernelexec.api.sessions import AsyncSession
+from kernelexec.backends.http.protocol import KEEP_ALIVE_SECONDS, NDJSON
 from kernelexec.errors import KernelExecError
 from kernelexec.models import ErrorInfo, Event
-from kernelexec.protocol import KEEP_ALIVE_SECONDS, NDJSON
 from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.e2b import access, contexts
 from kernelexec.servers.http.e2b.lines import Line, Translator, failure
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
-from kernelexec.sessions import AsyncSession
 
 Events = AsyncGenerator[Event, None]
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from kernelexec.client import images
+from kernelexec.kernel import images
 from kernelexec.models import Chart, Display, DisplayEvent, ErrorInfo, Event, ExecutionResult, ResultEvent, TextEvent
 from kernelexec.servers.http.e2b import charts
 

@@ -1,11 +1,11 @@
-"""Our own API. `kernelexec.protocol` lists its routes."""
+"""Our own API. `kernelexec.backends.http.protocol` lists its routes."""
 
 from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kernelexec import protocol
-from kernelexec.servers.http.native import contents, execution, lifecycle, status
-from kernelexec.servers.http.native.dispatcher import Dispatcher
+from kernelexec.backends.http import protocol
+from kernelexec.servers.http.native import execution, operations, sessions, status, values
+from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import fault_of
 from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.service import Service
@@ -23,10 +23,11 @@ def make_view(service: Service) -> View:
         responses={"default": {"model": protocol.ErrorReply, "description": "The request was refused."}},
     )
     app.add_middleware(_assume_json)
-    sessions, dispatcher = Sessions(service), Dispatcher(service)
-    execution.add_routes(app, service, sessions, dispatcher)
-    lifecycle.add_routes(app, service, sessions, dispatcher)
-    contents.add_routes(app, service, sessions)
+    known, calls = Sessions(service), Calls(service)
+    execution.add_routes(app, service, known, calls)
+    sessions.add_routes(app, service, known, calls)
+    operations.add_routes(app, service, known, calls)
+    values.add_routes(app, service, known)
     status.add_routes(app, service)
 
     def authenticate(request: Request) -> str:

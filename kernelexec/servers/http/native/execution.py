@@ -8,33 +8,34 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
-from kernelexec import background, protocol
-from kernelexec.backend.cell import Cell
-from kernelexec.backend.interface import SessionBackend
+from kernelexec import background
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends import rpc
+from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.cell import Cell, CellOptions
+from kernelexec.backends.http import protocol
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
-from kernelexec.servers.http.native.calls import Call
-from kernelexec.servers.http.native.dispatcher import Dispatcher
+from kernelexec.servers.http.native.calls import Call, EventStream
+from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
-from kernelexec.servers.http.native.streams import EventStream
-from kernelexec.servers.http.native.values import Offers
+from kernelexec.servers.http.native.values import read_offers
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
-from kernelexec.sessions.handles import SessionHandle
 
 _STREAM = {"description": "The result or, with `stream`, one event on each line.", "content": {protocol.NDJSON: {}}}
 _DOCUMENTED: dict[str, Any] = {"response_model": ExecutionResult, "responses": {200: _STREAM}}
 
 
-def add_routes(app: FastAPI, service: Service, sessions: Sessions, dispatcher: Dispatcher) -> None:
+def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
     async def respond(
         request: Request,
         body: protocol.ExecuteRequest,
         key: str | None,
         work: Callable[["_Execution"], Awaitable[bytes]],
     ) -> Response:
-        call = await dispatcher.begin(request, key, lambda call: work(_Execution(service, body, call)))
+        call = await calls.begin(request, key, lambda call: work(_Execution(service, body, call)))
         return EventStream(request, call) if body.stream else reply(await call.reply_to(request))
 
     @app.post(f"{SESSION}/execute", **_DOCUMENTED)
@@ -74,13 +75,13 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, dispatcher: D
     @app.get("/v1/calls/{key}", response_model=protocol.CallInfo)
     async def get_call(request: Request, key: Segment) -> Response:
         """Whether a request with this Idempotency-Key is on record, so that sending it again will not redo it."""
-        call = dispatcher.find(request.state.scope, protocol.from_segment(key))
+        call = calls.find(request.state.scope, protocol.from_segment(key))
         return reply(protocol.CallInfo(finished=call.finished.is_set()))
 
     @app.post("/v1/calls/{key}/interrupt", response_model=protocol.Interrupted)
     async def interrupt_call(request: Request, key: Segment) -> Response:
         """Stops only the cell that was sent with this Idempotency-Key, whether it is running or waiting."""
-        if stop := dispatcher.find(request.state.scope, protocol.from_segment(key)).stop:
+        if stop := calls.find(request.state.scope, protocol.from_segment(key)).stop:
             stop(True)
         return reply(protocol.Interrupted(interrupted=stop is not None))
 
@@ -93,15 +94,16 @@ class _Execution:
         self._occupancy = service.occupancy
         self._body = body
         self._call = call
-        self._cell: Cell = service.pool.cell(body.code, body.language, body.timeout, body.atomic, None, body.env)
-        self._offers = Offers({}, {})
+        options = {name: getattr(body, name) for name in CellOptions.model_fields}
+        self._cell: Cell = service.pool.cell(body.code, body.language, **options)
+        self._offers: rpc.Offers = {}
         self._handle: SessionHandle | None = None
         self._loop = asyncio.get_running_loop()
         call.stop = self._stop
 
     async def unpack(self) -> None:
         def unpack() -> None:
-            self._offers = Offers.read(self._body.seeds)
+            self._offers = read_offers(self._body.seeds)
             self._cell.input_files = {
                 path: protocol.from_base64(content, f"input file {path!r:.200}")
                 for path, content in self._body.input_files.items()
@@ -117,7 +119,7 @@ class _Execution:
         return protocol.encode(result.model_copy(update={"session_id": session_id}))
 
     async def _run_in_turn(self, session: SessionBackend) -> ExecutionResult:
-        self._cell.seeds = self._offers.seeds_for(session)
+        self._cell.seeds = rpc.accept_seeds(session, self._offers)
         self._call.has_started = True
         if self._body.stream:
             self._cell.on_event = self._publish

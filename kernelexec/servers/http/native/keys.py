@@ -1,14 +1,26 @@
-"""One token's idempotency keys. A key outlives its reply, so that a late retry is refused rather than run."""
+"""Idempotency keys, with which a retry joins its call or gets the reply instead of doing the work again."""
 
+import asyncio
+import contextlib
+import hashlib
+import json
+import logging
 import time
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelexec.servers.http.native.calls import Call
-from kernelexec.servers.http.native.key_log import KeyLog
-from kernelexec.servers.http.refusals import Refusal
+from fastapi import Request
 
+from kernelexec.errors import KernelExecError
+from kernelexec.servers.http.native.calls import Call
+from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
+from kernelexec.servers.http.service import Service
+
+Work = Callable[[Call], Awaitable[bytes]]
+
+logger = logging.getLogger("kernelexec")
 KEY_SECONDS = 3600
 MAX_KEYS = 10_000
 MAX_REPLY_BYTES = 128 * 2**20
@@ -20,6 +32,75 @@ _RESTARTED = (
 )
 
 
+class Calls:
+    """Starts calls, so that a retry joins its call or gets the reply, and does not do the work again."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        folder = service.state_dir
+        self._keys = {scope: Keys(folder and folder / "keys" / f"{scope}.log") for scope in service.tokens.scopes}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def find(self, scope: str, key: str) -> Call:
+        if claim := self._keys[scope].find(key):
+            return claim.call
+        raise Refusal(404, "The server has no record of a call with this key.", reason="unknown_call")
+
+    async def begin(self, request: Request, key: str | None, work: Work) -> Call:
+        """Starts `work` once the caller next waits, or finds the call that an earlier request with this key began."""
+        scope: str = request.state.scope
+        keys, fingerprint = self._keys[scope], ""
+        if key:
+            fingerprint = await _fingerprint(request)
+            if claim := keys.find(key):
+                if claim.fingerprint != fingerprint:
+                    message = "This Idempotency-Key was already used for a different request."
+                    raise Refusal(422, message, "OptionError", reason="key_reused")
+                return claim.call
+        call, admission = Call(has_key=bool(key)), contextlib.ExitStack()
+        admission.enter_context(self._service.admit())
+
+        async def carry_out() -> None:
+            with admission:
+                outcome = await _outcome_of(work, call, scope)
+            call.finish(outcome)
+            if key and isinstance(outcome, bytes):
+                keys.keep(key, len(outcome))
+            elif key and call.has_started:
+                keys.keep(key, 0)
+            elif key:
+                keys.free(key)
+
+        if key:
+            keys.claim(key, fingerprint, call)
+        task = asyncio.create_task(carry_out())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return call
+
+    async def once(self, request: Request, key: str | None, work: Callable[[], Awaitable[bytes]]) -> bytes:
+        """For work that changes nothing if it fails."""
+        return await (await self.begin(request, key, lambda _: work())).reply_to(request)
+
+
+async def _fingerprint(request: Request) -> str:
+    digest = hashlib.sha256(repr(request.scope["path"]).encode())
+    digest.update(await request.body())
+    return digest.hexdigest()
+
+
+async def _outcome_of(work: Work, call: Call, scope: str) -> bytes | Refusal:
+    try:
+        return await work(call)
+    except Refusal as refusal:
+        return refusal.copy()
+    except KernelExecError as error:
+        return Refusal.of(error, scope)
+    except Exception:
+        logger.exception("A call failed")
+        return Refusal(500, SERVER_FAILED)
+
+
 @dataclass
 class Claim:
     fingerprint: str
@@ -28,6 +109,8 @@ class Claim:
 
 
 class Keys:
+    """One token's keys. A key outlives its reply, so that a late retry is refused rather than run."""
+
     def __init__(self, file: Path | None) -> None:
         """With a file the keys outlast the process, as saved sessions do. Replies never do."""
         self._claims: dict[str, Claim] = {}
@@ -76,3 +159,61 @@ def _without_reply(message: str, kind: str) -> Call:
     call = Call(has_key=True)
     call.finish(Refusal(410, message, kind, reason="reply_dropped"))
     return call
+
+
+class KeyLog:
+    """A line is `[time, key, fingerprint]`, and a null fingerprint frees the key.
+
+    It is not synced, which would slow every call: it outlasts the process, though perhaps not the machine.
+    """
+
+    def __init__(self, file: Path, max_lines: int) -> None:
+        self._file, self._older = file, file.with_suffix(".old")
+        self._max_lines = max_lines
+        self._lines = 0
+
+    def read(self) -> dict[str, tuple[float, str]]:
+        """Each key's time and fingerprint, oldest first."""
+        current = _read_lines(self._file)
+        self._lines = len(current)
+        keys: dict[str, tuple[float, str]] = {}
+        for line in (*_read_lines(self._older), *current):
+            match _parse(line):
+                case [float(moment), str(key), str(fingerprint)]:
+                    keys.pop(key, None)
+                    keys[key] = moment, fingerprint
+                case [_, str(key), None]:
+                    keys.pop(key, None)
+        return keys
+
+    def add(self, key: str, fingerprint: str | None) -> None:
+        try:
+            if self._lines >= self._max_lines:
+                self._lines = 0
+                self._file.replace(self._older)
+            if not self._lines:
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._file.open("a") as file:
+                # The break comes first, so that a line which a full disk cut short does not spoil the next.
+                file.write("\n" + json.dumps([time.time(), key, fingerprint]))
+            self._lines += 1
+        except OSError as error:
+            # Refusing the call would also refuse the cell that makes room on the disk.
+            logger.warning("An idempotency key will not outlast a restart: %s", error.strerror)
+
+
+def _read_lines(file: Path) -> list[bytes]:
+    try:
+        return file.read_bytes().strip().splitlines()
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        logger.warning("Earlier idempotency keys cannot be read: %s", error.strerror)
+        return []
+
+
+def _parse(line: bytes) -> object:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None

@@ -1,11 +1,12 @@
 """What the routes share: their common parameters, and the forms of a reply."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Header, Path, Query, Response
 from pydantic import BaseModel
 
-from kernelexec import protocol
+from kernelexec.backends.http import protocol
+from kernelexec.backends.rpc import Fault
 from kernelexec.servers.http.refusals import Refusal
 
 SESSION = "/v1/sessions/{session}"
@@ -19,14 +20,12 @@ Key = Annotated[
     Header(alias=protocol.IDEMPOTENCY_HEADER, max_length=255, description="A retry with the same key is not redone."),
 ]
 
-BYTES: dict[str, Any] = {"content": {protocol.BINARY: {"schema": {"type": "string", "format": "binary"}}}}
-
 
 def reply(content: BaseModel | bytes, status: int = 200) -> Response:
     body = content if isinstance(content, bytes) else protocol.encode(content)
     return Response(body, status, media_type="application/json")
 
 
-def fault_of(refusal: Refusal) -> protocol.Fault:
+def fault_of(refusal: Refusal) -> Fault:
     kind = refusal.kind or ("LimitError" if refusal.status in (413, 429) else "KernelExecError")
-    return protocol.Fault(kind=kind, message=refusal.message, **refusal.details)
+    return Fault(kind=kind, message=refusal.message, **refusal.details)

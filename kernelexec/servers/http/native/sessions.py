@@ -1,19 +1,24 @@
-"""Each token's sessions. The engine makes one on first use; here that happens only when it is asked for."""
+"""Each token's sessions, and the routes that create, list, fork, hibernate and delete them."""
 
 import asyncio
 import contextlib
 import uuid
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 
-from fastapi import Request
+from fastapi import FastAPI, Request, Response
 
-from kernelexec import protocol
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.http import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
+from kernelexec.servers.http.native.keys import Calls
+from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
-from kernelexec.sessions.handles import SessionHandle
+
+_ANY_ID = protocol.NewSession()
 
 
 class Sessions:
@@ -37,10 +42,10 @@ class Sessions:
     async def using(
         self, request: Request, segment: str, create: bool, *, needs_kernel: bool = True
     ) -> AsyncIterator[SessionHandle]:
-        with self._service.admit():
-            handle = await self.find(request.state.scope, protocol.from_segment(segment), create=create)
-            async with self._service.occupancy.occupy(handle.session_id) if needs_kernel else contextlib.nullcontext():
-                yield handle
+        """Finds the session that a URL names. With `needs_kernel`, waits until there is room for its kernel."""
+        handle = await self.find(request.state.scope, protocol.from_segment(segment), create=create)
+        async with self._service.occupancy.occupy(handle.session_id) if needs_kernel else contextlib.nullcontext():
+            yield handle
 
     async def reserve_new(self, scope: str, wanted: str | None) -> str:
         session_id = uuid.uuid4().hex if wanted is None else protocol.check_id(wanted)
@@ -84,3 +89,52 @@ class Sessions:
 def _unknown(session_id: str) -> Refusal:
     message = f"There is no session {session_id!r:.200}. It may have been deleted, or have expired."
     return Refusal(404, message, "ClosedError", reason="unknown_session")
+
+
+def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
+    @app.post("/v1/sessions", status_code=201, response_model=SessionInfo)
+    async def create_session(request: Request, body: protocol.NewSession = _ANY_ID, key: Key = None) -> Response:
+        async def work() -> bytes:
+            session_id = await sessions.reserve_new(request.state.scope, body.session_id)
+            await wait(service.handle(request.state.scope, session_id).submit(lambda session: session.offer({})))
+            info = SessionInfo(session_id=session_id, status="stopped", execution_count=0, last_used=datetime.now(UTC))
+            return protocol.encode(info)
+
+        return reply(await calls.once(request, key, work), 201)
+
+    @app.get("/v1/sessions", response_model=protocol.SessionList)
+    async def list_sessions(request: Request) -> Response:
+        return reply(protocol.SessionList(sessions=await sessions.of(request.state.scope)))
+
+    @app.get(SESSION, response_model=SessionInfo)
+    async def get_session(request: Request, session: Segment) -> Response:
+        return reply(await sessions.info(request.state.scope, protocol.from_segment(session)))
+
+    @app.delete(SESSION, status_code=204)
+    async def delete_session(request: Request, session: Segment) -> None:
+        """Interrupts its cell, and removes its variables and files."""
+        await sessions.delete(request.state.scope, protocol.from_segment(session))
+
+    @app.post(f"{SESSION}/hibernate", status_code=204, responses={200: {"model": protocol.Notices}})
+    async def hibernate(request: Request, session: Segment, notices: bool = False) -> Response:
+        """Saves the session and ends its kernel. With `notices`, the reply says what could not be saved."""
+        with service.admit():
+            handle = await sessions.find(request.state.scope, protocol.from_segment(session))
+            left_behind = await wait(handle.hibernate())
+        return reply(protocol.Notices(notices=left_behind)) if notices else Response(status_code=204)
+
+    @app.post(f"{SESSION}/fork", status_code=201, response_model=SessionInfo)
+    async def fork(
+        request: Request, session: Segment, body: protocol.NewSession = _ANY_ID, create: Create = False, key: Key = None
+    ) -> Response:
+        """Copies the variables and files into a new session."""
+        scope = request.state.scope
+
+        async def work() -> bytes:
+            handle = await sessions.find(scope, protocol.from_segment(session), create=create)
+            new_id = await sessions.reserve_new(scope, body.session_id)
+            async with service.occupancy.occupy(handle.session_id):
+                await wait(handle.fork(scoped_session_id(scope, new_id)))
+            return protocol.encode(await sessions.info(scope, new_id))
+
+        return reply(await calls.once(request, key, work), 201)

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import TypeAdapter
 
-from kernelexec import protocol
+from kernelexec.backends.http import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
 from kernelexec.servers.http.connections import MAX_BODY_BYTES

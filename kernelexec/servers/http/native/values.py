@@ -1,28 +1,90 @@
-"""Variables and seeds, between their forms on the wire and the engine."""
+"""The routes for variables as JSON and for seeds, which suit clients that are not written in Python."""
 
+import asyncio
 import datetime
 import decimal
 import json
 import uuid
-import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from kernelexec import protocol
-from kernelexec.backend.interface import SessionBackend
-from kernelexec.backend.seeds import Seed, check_name
-from kernelexec.client.transfer import MAX_JSON_BYTES
+from fastapi import FastAPI, Request, Response
+
+from kernelexec.backends import rpc
+from kernelexec.backends.http import protocol
+from kernelexec.backends.seeds import Seed
+from kernelexec.background import wait
 from kernelexec.errors import LimitError, OptionError, VariableError
-from kernelexec.packing import unpack_for_kernel
-from kernelexec.servers.http.refusals import Refusal
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.transfer import MAX_JSON_BYTES
+from kernelexec.operations import GetVariable, SetVariable
+from kernelexec.packing import check_name, unpack_for_kernel
+from kernelexec.servers.http.native.replies import SESSION, Create, Segment, reply
+from kernelexec.servers.http.native.sessions import Sessions
+from kernelexec.servers.http.service import Service
 
-_latest_seeds: weakref.WeakKeyDictionary[SessionBackend, dict[str, Seed]] = weakref.WeakKeyDictionary()
+
+def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
+    @app.get(f"{SESSION}/variables/{{name}}", response_model=protocol.JsonVariable)
+    async def get_variable(
+        request: Request, session: Segment, name: Segment, language: str = PYTHON, create: Create = False
+    ) -> Response:
+        """Returns a variable as JSON. An array or a set is a list, a DataFrame a list of rows, and a date ISO text."""
+        name = protocol.from_segment(name)
+        with service.admit():
+            async with sessions.using(request, session, create) as handle:
+                value = await wait(handle.perform(GetVariable(name=name, language=language)))
+                return reply(await asyncio.to_thread(_to_json, name, value))
+
+    @app.put(f"{SESSION}/variables/{{name}}", status_code=204)
+    async def set_variable(
+        request: Request,
+        session: Segment,
+        name: Segment,
+        body: protocol.JsonVariable,
+        language: str = PYTHON,
+        create: Create = False,
+    ) -> None:
+        """Sets a variable from JSON."""
+        with service.admit():
+            async with sessions.using(request, session, create) as handle:
+                await wait(
+                    handle.perform(SetVariable(name=protocol.from_segment(name), value=body.value, language=language))
+                )
+
+    @app.post(f"{SESSION}/seeds", status_code=204)
+    async def offer_seeds(
+        request: Request, session: Segment, body: protocol.SeedsRequest, create: Create = False
+    ) -> None:
+        """Gives the session seeds, which reach the kernel before its next request."""
+        with service.admit():
+            async with sessions.using(request, session, create, needs_kernel=False) as handle:
+                offers = await asyncio.to_thread(read_offers, body.seeds)
+                await wait(handle.submit(lambda backend: backend.offer(rpc.accept_seeds(backend, offers))))
 
 
-def to_json(name: str, value: object) -> bytes:
-    """Piece by piece, since a small value whose parts are shared can be endless as JSON."""
+def read_offers(given: Mapping[str, protocol.SeedOffer]) -> rpc.Offers:
+    """Returns a request's seeds in the form that `rpc.accept_seeds` takes."""
+    return {
+        check_name(name): rpc.SeedOffer(each.digest, each.forced, _read_seed(name, each))
+        for name, each in given.items()
+    }
+
+
+def _read_seed(name: str, offer: protocol.SeedOffer) -> Seed | None:
+    if offer.data is not None and offer.json_text is not None:
+        raise OptionError(f"Invalid seed {name!r}: it should have data or json_text, not both")
+    if offer.data is not None:
+        return Seed(name, unpack_for_kernel(protocol.from_base64(offer.data, f"seed {name!r}")))
+    try:
+        return None if offer.json_text is None else Seed(name, json.loads(offer.json_text))
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"Invalid seed {name!r}: its json_text should be JSON ({error})") from None
+
+
+def _to_json(name: str, value: object) -> bytes:
+    """Encodes in pieces, since a small value whose parts are shared can be huge as JSON."""
     text = bytearray()
     try:
         for piece in json.JSONEncoder(allow_nan=False, default=_simplify).iterencode({"value": value}):
@@ -48,46 +110,3 @@ def _simplify(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
-
-
-@dataclass
-class Offers:
-    """A request's seeds, with those values that came along."""
-
-    offers: dict[str, protocol.SeedOffer]
-    uploaded: dict[str, object]
-
-    @classmethod
-    def read(cls, given: Mapping[str, protocol.SeedOffer]) -> "Offers":
-        offers = {check_name(name): offer for name, offer in given.items()}
-        uploaded: dict[str, object] = {}
-        for name, offer in offers.items():
-            if offer.data is not None and offer.json_text is not None:
-                raise OptionError(f"Invalid seed {name!r}: it should have data or json_text, not both")
-            if offer.data is not None:
-                uploaded[name] = unpack_for_kernel(protocol.from_base64(offer.data, f"seed {name!r}"))
-            elif offer.json_text is not None:
-                try:
-                    uploaded[name] = json.loads(offer.json_text)
-                except (ValueError, RecursionError) as error:
-                    raise OptionError(f"Invalid seed {name!r}: its json_text should be JSON ({error})") from None
-        return cls(offers, uploaded)
-
-    def seeds_for(self, session: SessionBackend) -> dict[str, Seed]:
-        """To be called in the session's turn, so that no other client's seeds come in between."""
-        latest = _latest_seeds.setdefault(session, {})
-        seeds, missing = {}, []
-        for name, offer in self.offers.items():
-            held = latest[name] if name in latest and latest[name].digest == offer.digest else None
-            if held and not offer.forced:
-                seeds[name] = held
-            elif held or name in self.uploaded:
-                seeds[name] = Seed(name, held.value if held else self.uploaded[name], forced=offer.forced)
-                seeds[name].digest = offer.digest
-            else:
-                missing.append(name)
-        if missing:
-            message = f"Send the request again with the values of these seeds: {', '.join(missing)}"
-            raise Refusal(409, message, "VariableError", reason="missing_seeds", missing_seeds=missing)
-        latest.update(seeds)
-        return seeds

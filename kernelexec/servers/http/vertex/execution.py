@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from kernelexec.engine.files import ADDED_FILES
+from kernelexec.api.sessions import AsyncSession
+from kernelexec.backends.local.files import ADDED_FILES
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.models import ExecutionResult, FileChange
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.vertex.messages import Chunk, Code
-from kernelexec.sessions import AsyncSession
 from kernelexec.workspace import names
 
 MAX_FILE_BYTES = 100 * 2**20

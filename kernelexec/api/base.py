@@ -1,0 +1,178 @@
+"""The interface of every executor, and its implementation on top of a session manager."""
+
+import asyncio
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from kernelexec import background
+from kernelexec.api import streaming
+from kernelexec.api.context import CodeExecutorContext
+from kernelexec.api.handles import SessionHandle
+from kernelexec.api.managers import SessionManager
+from kernelexec.api.sessions import AsyncSession, Session
+from kernelexec.api.streaming import TextCallback
+from kernelexec.backends.cell import Cell, InputFiles
+from kernelexec.backends.service import Service
+from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
+from kernelexec.kernel.languages import PYTHON, canonical
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.tool_definition import ToolDefinition
+
+
+class BaseCodeExecutor(ABC):
+    """Runs code. A subclass needs only `execute`, and `get_supported_languages` if it runs more than Python."""
+
+    @abstractmethod
+    def execute(
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        *,
+        timeout: float | None = None,
+        atomic: bool = False,
+        input_files: InputFiles | None = None,
+        env: Mapping[str, str] | None = None,
+        on_stdout: TextCallback | None = None,
+        on_stderr: TextCallback | None = None,
+    ) -> dict[str, Any]:
+        """Runs a cell in the context's session, or without a context in a one-off session.
+
+        Returns `ExecutionResult.to_dict()`. A cell that fails is a result; misuse raises a `KernelExecError`.
+        """
+
+    async def aexecute(
+        self, code: str, language: str = "python", context: CodeExecutorContext | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """`execute`, without blocking the event loop."""
+        return await asyncio.to_thread(self.execute, code, language, context, **options)
+
+    def get_supported_languages(self) -> list[str]:
+        return [PYTHON]
+
+    def is_supported_language(self, language: str) -> bool:
+        return canonical(language) in self.get_supported_languages()
+
+    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+        """This executor as a tool for a model, with all of its languages unless told which."""
+        names = (
+            [languages]
+            if isinstance(languages, str)
+            else list(self.get_supported_languages() if languages is None else languages)
+        )
+        for name in names:
+            if not self.is_supported_language(name):
+                supported = ", ".join(self.get_supported_languages())
+                raise UnsupportedLanguageError(f"This executor cannot run {name!r}. Supported: {supported}.")
+        return ToolDefinition([canonical(name) for name in names], **details)
+
+    def session(self, session_id: str) -> Session:
+        """The typed API of the session that contexts with this id use."""
+        raise UnsupportedError(f"{type(self).__name__} has no session API")
+
+    def async_session(self, session_id: str) -> AsyncSession:
+        raise UnsupportedError(f"{type(self).__name__} has no session API")
+
+    def close(self) -> None:  # noqa: B027
+        """Releases whatever the executor holds."""
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class ManagedExecutor(BaseCodeExecutor):
+    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
+        self.manager = SessionManager(launcher, **options)
+
+    def execute(
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        *,
+        timeout: float | None = None,
+        atomic: bool = False,
+        input_files: InputFiles | None = None,
+        env: Mapping[str, str] | None = None,
+        on_stdout: TextCallback | None = None,
+        on_stderr: TextCallback | None = None,
+        **unknown: object,
+    ) -> dict[str, Any]:
+        cell = self.manager._handle.cell(
+            code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, **unknown
+        )
+        session = self._attach(context, cell)
+        try:
+            return streaming.run(session, cell, on_stdout, on_stderr).to_dict()
+        finally:
+            if context is None:
+                session.close().result()
+
+    async def aexecute(
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        *,
+        on_stdout: TextCallback | None = None,
+        on_stderr: TextCallback | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        cell = self.manager._handle.cell(code, language, **options)
+        session = self._attach(context, cell)
+        try:
+            return (await streaming.run_async(session, cell, on_stdout, on_stderr)).to_dict()
+        finally:
+            if context is None:
+                await background.wait(session.close())
+
+    def get_supported_languages(self) -> list[str]:
+        return self.manager._handle.languages.names()
+
+    def is_supported_language(self, language: str) -> bool:
+        try:
+            self.manager._handle.languages.get(language)
+        except UnsupportedLanguageError:
+            return False
+        return True
+
+    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+        pool = self.manager._handle.pool
+        options = pool.options
+        tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
+        sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
+        limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
+        details = limits | dict(pool.environment()) | details
+        return super().tool_definition(languages, **details, instructions=" ".join(filter(None, sentences)))
+
+    def session(self, session_id: str) -> Session:
+        return self.manager.session(session_id)
+
+    def async_session(self, session_id: str) -> AsyncSession:
+        return AsyncSession(SessionHandle(self.manager._handle, session_id))
+
+    def close(self) -> None:
+        self.manager.close()
+
+    def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> SessionHandle:
+        if context is None:
+            return SessionHandle(self.manager._handle, uuid.uuid4().hex, durable=False)
+        if not isinstance(context, CodeExecutorContext):
+            raise OptionError(f"Invalid context: it should be a CodeExecutorContext, not {type(context).__name__}")
+        cell.seeds = context._seeds
+        context._session = SessionHandle(self.manager._handle, context.session_id, context.working_directory)
+        return context._session

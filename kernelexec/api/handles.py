@@ -1,0 +1,178 @@
+"""Hands work from a caller's thread to the engine's event loop, for both the blocking and the async API."""
+
+import atexit
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kernelexec import background
+from kernelexec.backends.base import PoolBackend, SessionBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.pool import Pool
+from kernelexec.backends.seeds import Seed
+from kernelexec.backends.service import Service
+from kernelexec.errors import ClosedError, OptionError
+from kernelexec.kernel.languages import LanguageSet
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.models import ExecutionResult, SessionInfo
+from kernelexec.operations import Operation
+
+T = TypeVar("T")
+
+_open_pools: set[PoolBackend] = set()
+
+
+class PoolHandle:
+    """Owns a pool, which is closed at exit or when nothing refers to this any more."""
+
+    def __init__(self, launcher: Launcher | Service, options: Mapping[str, Any]) -> None:
+        if not isinstance(launcher, Launcher | Service):
+            raise OptionError(f"Invalid launcher: it should be a launcher such as LocalLauncher(), not {launcher!r}")
+        if isinstance(launcher, Launcher):
+            self.pool: PoolBackend = Pool(launcher, launcher._options.check(**options))
+        else:
+            self.pool = launcher._open_pool(launcher._options.check(**options))
+        self._process = os.getpid()
+        _open_pools.add(self.pool)
+        weakref.finalize(self, _close, self.pool).atexit = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self.pool.is_closed and self._process == os.getpid()
+
+    def require_open(self) -> None:
+        if self._process != os.getpid():
+            raise ClosedError("The executor or session manager belongs to the process that this one was forked from")
+        if self.pool.is_closed:
+            raise ClosedError("The executor or session manager is closed")
+
+    def submit(self, work: Callable[[PoolBackend], Coroutine[Any, Any, T]]) -> Future[T]:
+        self.require_open()
+        future = background.submit(work(self.pool))
+        future.add_done_callback(lambda _: self)  # Keeps the pool from being closed under the call.
+        return future
+
+    @property
+    def languages(self) -> LanguageSet:
+        return self.pool.languages
+
+    def cell(self, code: str, language: str, /, **options: Any) -> Cell:
+        """Checks the arguments of a call to run code."""
+        return Cell.check(code, self.languages.get(language), **options)
+
+    def sessions(self) -> Future[list[SessionInfo]]:
+        return self.submit(lambda pool: pool.describe())
+
+    def warm_up(self) -> Future[None]:
+        return self.submit(lambda pool: pool.warm_up())
+
+    def delete(self, session_id: str) -> Future[bool]:
+        return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
+
+    def close(self) -> Future[None]:
+        return _close(self.pool)
+
+
+def _close(pool: PoolBackend) -> Future[None]:
+    if pool not in _open_pools:
+        return _finished(None)
+    pool.is_closed = True
+    closed = background.submit(pool.close())
+    closed.add_done_callback(lambda _: _open_pools.discard(pool))
+    return closed
+
+
+def _finished(result: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
+
+
+@atexit.register
+def close_all() -> None:
+    for closed in [_close(pool) for pool in list(_open_pools)]:
+        closed.result()
+
+
+os.register_at_fork(after_in_child=_open_pools.clear)
+
+
+def check_session_id(session_id: str) -> str:
+    if not isinstance(session_id, str):
+        raise OptionError(f"Invalid session_id: it should be a string, not {type(session_id).__name__}")
+    return session_id
+
+
+class SessionHandle:
+    """Names one session of a pool. Each method returns a future, for which a blocking or an async caller can wait."""
+
+    def __init__(
+        self, owner: PoolHandle, session_id: str, directory: Path | None = None, *, durable: bool = True
+    ) -> None:
+        owner.require_open()
+        self.owner = owner
+        self.session_id = check_session_id(session_id)
+        self._directory = directory
+        self._durable = durable
+        self._closed = False
+
+    def submit(self, work: Callable[[SessionBackend], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
+        """Runs `work` on the engine's loop, when the session's earlier calls are done."""
+        self._require_open()
+
+        async def use(pool: PoolBackend) -> T:
+            if interrupt:
+                await pool.interrupt(self.session_id)
+            return await pool.use(self.session_id, work, self._directory, durable=self._durable)
+
+        return self.owner.submit(use)
+
+    def run(self, cell: Cell) -> Future[ExecutionResult]:
+        return self.submit(lambda session: session.run(cell))
+
+    def perform(self, operation: Operation[T]) -> Future[T]:
+        """Checks an operation in the caller's thread, and submits it."""
+        checked = operation.checked(self.owner.languages)
+        return self.submit(lambda session: session.perform(checked), interrupt=operation.stops_cell)
+
+    def abandon(self, cell: Cell, result: Future[ExecutionResult]) -> None:
+        """Stops `cell` if it is running, and keeps it from running if it is waiting."""
+        if not result.done():
+            cell.abandoned = cell.stop_requested = True
+            background.submit(self.owner.pool.interrupt(self.session_id, cell))
+
+    def interrupt(self) -> Future[bool]:
+        return self.owner.submit(lambda pool: pool.interrupt(self.session_id))
+
+    def fork(self, new_session_id: str) -> "Future[SessionHandle]":
+        self._require_open()
+        fork = SessionHandle(self.owner, new_session_id)
+
+        async def copy(pool: PoolBackend) -> SessionHandle:
+            await pool.fork(self.session_id, new_session_id)
+            return fork
+
+        return self.owner.submit(copy)
+
+    def hibernate(self) -> Future[list[str]]:
+        self._require_open()
+        return self.owner.submit(lambda pool: pool.hibernate(self.session_id))
+
+    def offer(self, seeds: Mapping[str, Seed]) -> Future[bool]:
+        """Gives seeds to the session if it exists, and tells whether it does."""
+        return self.owner.submit(lambda pool: pool.offer(self.session_id, seeds, self._directory))
+
+    def close(self) -> Future[Any]:
+        already_closed, self._closed = self._closed or not self.owner.is_open, True
+        if already_closed:
+            return _finished(None)
+        if not self._durable:
+            return self.owner.delete(self.session_id)
+        return self.owner.submit(lambda pool: pool.release(self.session_id))
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError(f"Session {self.session_id!r} was closed")

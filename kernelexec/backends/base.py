@@ -1,0 +1,112 @@
+"""The interface between the API and a backend. Every coroutine here runs on the engine's event loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import NoReturn, TypeVar, cast
+
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.seeds import Seed
+from kernelexec.errors import UnsupportedError
+from kernelexec.kernel.languages import LanguageSet
+from kernelexec.models import ExecutionResult, SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.operations import Operation
+from kernelexec.options import Arguments
+
+T = TypeVar("T")
+
+
+def refuse(feature: str) -> NoReturn:
+    """Raises the error for a feature that a backend lacks."""
+    raise UnsupportedError(f"This executor does not support {feature}")
+
+
+class SessionBackend(ABC):
+    """One session. Its pool lets in one call at a time, and only `interrupt` comes in between."""
+
+    @abstractmethod
+    async def run(self, cell: Cell) -> ExecutionResult:
+        """Runs a cell."""
+
+    @abstractmethod
+    def interrupt(self, only: Cell | None = None) -> bool:
+        """Stops the call in progress, or with `only` just that cell. Returns whether there was one."""
+
+    @abstractmethod
+    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+        """Takes seeds, which reach the kernel before its next request."""
+
+    async def perform(self, operation: Operation[T]) -> T:
+        """Calls the method that has the operation's name. A backend that lacks it does not support the operation."""
+        method = getattr(self, operation.method, None) or refuse(f"{operation.method}()")
+        return cast(T, await method(**dict(operation)))
+
+
+class PoolBackend(ABC):
+    """All of a manager's sessions. Its attributes may be read from any thread."""
+
+    options: Arguments
+    languages: LanguageSet
+    is_closed = False
+
+    @abstractmethod
+    async def use(
+        self,
+        session_id: str,
+        work: Callable[[SessionBackend], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+    ) -> T:
+        """Runs `work` when the session's earlier calls are done. The session is created on first use.
+
+        `directory` is its working directory, and a session that is not `durable` is never saved.
+        """
+
+    @abstractmethod
+    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
+        """Stops the session's call in progress, or with `only` just that cell. Returns whether there was one."""
+
+    @abstractmethod
+    async def exists(self, session_id: str) -> bool:
+        """Tells whether the session is live or saved."""
+
+    @abstractmethod
+    async def describe(self) -> list[SessionInfo]:
+        """Lists the live and saved sessions."""
+
+    @abstractmethod
+    async def delete(self, session_id: str) -> bool:
+        """Ends a session and removes its saved state. Returns whether it existed."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Releases all that this pool holds."""
+
+    async def offer(self, session_id: str, seeds: Mapping[str, Seed], directory: Path | None) -> bool:
+        """Gives seeds to the session if it exists, and tells whether it does. No later call may overtake this one."""
+        exists = await self.exists(session_id)
+        if exists:
+            await self.use(session_id, lambda session: session.offer(seeds), directory)
+        return exists
+
+    def environment(self) -> ExecutionEnvironment:
+        """Says what cells will find, as far as that is known without starting a session. It may block."""
+        return ExecutionEnvironment()
+
+    async def release(self, session_id: str) -> None:
+        """Closes a session, which hibernates it if the backend can and deletes it otherwise."""
+        await self.delete(session_id)
+
+    async def warm_up(self) -> None:
+        """Returns once new sessions start at full speed."""
+        refuse("warm_up()")
+
+    async def fork(self, source_id: str, new_id: str) -> None:
+        """Copies a session."""
+        refuse("fork()")
+
+    async def hibernate(self, session_id: str) -> list[str]:
+        """Saves a session and ends its kernel. Returns notices of what could not be saved."""
+        refuse("hibernate()")

@@ -1,0 +1,82 @@
+"""One call to run code, with its checked arguments and the flags that stop it."""
+
+import asyncio
+import contextvars
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelexec.backends.seeds import Seed
+from kernelexec.errors import LimitError, OptionError
+from kernelexec.kernel.languages import Language
+from kernelexec.models import Event
+from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
+
+MAX_CODE_CHARACTERS = 5_000_000
+
+InputFiles = Mapping[str, bytes | str] | Mapping[Path, bytes | str]
+
+_OPENING_FENCE = re.compile(r"(?P<fence>`{3,}|~{3,})[^`\n]*\n")
+_INLINE_FENCE = re.compile(r"```(?:(?:python3?|py) +)?([^\n]+?)```", re.IGNORECASE)
+
+
+class CellOptions(Arguments):
+    """The options of one call. HTTP and Ray send whichever fields are here."""
+
+    timeout: Seconds | None = None
+    atomic: bool = False
+    env: Environment | None = None
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return [*cls.model_fields, "input_files"]
+
+
+@dataclass
+class Cell:
+    """A cell on its way from the caller to a kernel."""
+
+    code: str
+    language: Language
+    options: CellOptions
+    input_files: Mapping[Any, bytes | str]
+    seeds: Mapping[str, Seed] = field(default_factory=dict)
+    on_event: Callable[[Event], None] | None = None
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """The caller's context variables, which host tools see."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """The event loop of an async caller, on which async host tools run."""
+    stop_requested: bool = False
+    abandoned: bool = False
+    """This is set if nobody will read the result, so its notices must be repeated in the next one."""
+
+    @classmethod
+    def check(cls, code: str, language: Language, input_files: InputFiles | None = None, **options: Any) -> "Cell":
+        """Builds a cell from a caller's arguments. Raises `OptionError` or `LimitError` for bad ones."""
+        checked = CellOptions.check(**options)
+        if not isinstance(input_files, Mapping | None):
+            raise OptionError("Invalid input_files: it should map paths to bytes or text")
+        for name in filter(is_startup_variable, checked.env or ()):
+            raise OptionError(f"{name} is read when a kernel starts, so it belongs in the executor's env, not a call's")
+        files: dict[Any, bytes | str] = dict(input_files or {})
+        return cls(tidy_source(code), language, checked, files)
+
+
+def tidy_source(code: str) -> str:
+    """Code as models and editors write it, without a byte order mark, CRLF or an outer Markdown fence."""
+    if not isinstance(code, str):
+        raise OptionError(f"Invalid code: it should be text, not {type(code).__name__}")
+    if len(code) > MAX_CODE_CHARACTERS:
+        raise LimitError(
+            f"The code has {len(code):,} characters and the limit is {MAX_CODE_CHARACTERS:,}. Send data as a file."
+        )
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    stripped = code.strip()
+    if inline := _INLINE_FENCE.fullmatch(stripped):
+        return inline[1]
+    if opening := _OPENING_FENCE.match(stripped):
+        body, fence = stripped[opening.end() :], opening["fence"]
+        return body.rstrip(fence[0]).rstrip(" \t") if body.endswith(fence) else body
+    return code

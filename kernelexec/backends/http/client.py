@@ -1,0 +1,256 @@
+"""Carries the calls of `backends/rpc.py` over HTTP, as `protocol.py` describes."""
+
+import asyncio
+import base64
+import contextlib
+import functools
+import json
+from typing import Any, TypeVar
+
+import httpx
+
+from kernelexec import background, packing
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.http import protocol, replies
+from kernelexec.backends.http.connection import MAX_WORK_SECONDS, Connection, Reader, Refused, Request, new_key
+from kernelexec.backends.http.options import Address, RemoteOptions
+from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession
+from kernelexec.backends.seeds import Seed
+from kernelexec.background import offload
+from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
+from kernelexec.kernel.languages import PYTHON, Language, canonical
+from kernelexec.models import ExecutionResult, ResultEvent, SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.operations import Install, Operation
+from kernelexec.requirements import is_wheel
+from kernelexec.workspace import names
+
+T = TypeVar("T")
+
+_CLOSE_SECONDS = 10
+_CREATE = {"create": "true"}
+
+
+class HttpSession(RpcSession):
+    """One session on the server."""
+
+    def __init__(self, connection: Connection, options: RemoteOptions, session_id: str, *, durable: bool) -> None:
+        super().__init__(protocol.check_id(session_id), durable=durable)
+        self._connection = connection
+        self._options = options
+
+    async def _send_cell(
+        self, call: PendingCall, cell: Cell, files: dict[str, bytes], offers: Offers
+    ) -> ExecutionResult:
+        timeout = cell.options.timeout or self._options.timeout
+        options: dict[str, Any] = dict(cell.options)
+        options |= {"timeout": timeout, "env": (self._options.env or {}) | (cell.options.env or {})}
+
+        def encode() -> bytes:
+            encoded = {names.escape(path): base64.b64encode(content).decode() for path, content in files.items()}
+            # Always as a stream, whose keep-alives carry a long cell past proxies and show a dead connection.
+            body = protocol.ExecuteRequest(
+                code=cell.code,
+                language=cell.language.name,
+                input_files=encoded,
+                seeds=_as_json(offers),
+                stream=True,
+                **options,
+            )
+            return protocol.encode(body)
+
+        request = Request(
+            "POST",
+            _path(self.session_id, "/execute") if self.durable else "/v1/execute",
+            _CREATE if self.durable else {},
+            await offload(encode) if files or offers else encode(),
+            key=call.id,
+            work_seconds=MAX_WORK_SECONDS + (timeout or (await self._connection.greet()).limits.max_timeout),
+            max_silence=protocol.KEEP_ALIVE_SECONDS + self._options.reply_timeout,
+            is_wanted=lambda: not cell.stop_requested,
+        )
+        result = await self._connection.send(request, functools.partial(_read_events, cell))
+        return result.model_copy(update={"session_id": self.session_id})
+
+    async def _send_operation(self, call: PendingCall, operation: Operation[T], encoded: EncodedOperation) -> T:
+        if isinstance(operation, Install) and any(map(is_wheel, operation.packages)):
+            raise UnsupportedError("A server cannot install a wheel from this machine. Start it with --package WHEEL")
+        route, arguments = operation.route, dict(encoded.arguments)
+        path = route.path.format_map({name: protocol.segment(arguments.pop(name)) for name in route.path_fields})
+        request = Request(route.verb, _path(self.session_id, path), key=None if operation.is_idempotent else call.id)
+        if protocol.has_json_body(type(operation)):
+            request.body = json.dumps(arguments).encode()
+        else:
+            request.query = {name: names.escape(str(value)) for name, value in arguments.items() if value is not None}
+            request.body, request.content_type = encoded.content, protocol.BINARY
+        # Where sessions share a workspace, even a new one has files.
+        if operation.creates_session or (
+            not operation.needs_kernel and (await self._connection.greet()).shared_workspace
+        ):
+            request.query = {**_CREATE, **request.query}
+        read = functools.partial(_read_result, operation)
+        try:
+            return await self._connection.send(
+                request, read, expect=None if operation.creates_session else "unknown_session"
+            )
+        except Refused:
+            return operation.result_without_session(self.session_id)
+
+    async def _send_seeds(self, offers: Offers) -> None:
+        if offers:
+            body = await offload(protocol.encode, protocol.SeedsRequest(seeds=_as_json(offers)))
+            await self._connection.send(
+                Request("POST", _path(self.session_id, "/seeds"), _CREATE, body), replies.nothing
+            )
+
+    async def _send_stop(self, call: PendingCall) -> bool:
+        return await _interrupt(self._connection, self.session_id, call.id if call.cell else None)
+
+    async def _pack_seed(self, seed: Seed) -> str:
+        return await offload(lambda: base64.b64encode(packing.pack_for_kernel(seed.name, seed.value)).decode())
+
+
+class HttpPool(RpcPool[HttpSession]):
+    """One token's sessions on one server."""
+
+    options: RemoteOptions
+
+    def __init__(self, address: Address, options: RemoteOptions) -> None:
+        super().__init__()
+        self.options = options
+        self.languages = _Languages(self)
+        self._connection = Connection(address, options)
+
+    def server_info(self) -> protocol.ServerInfo:
+        """Returns what the server says of itself. The first call blocks, so the engine's thread must not make it."""
+        return self._connection.info or background.submit(self._connection.greet()).result()
+
+    def environment(self) -> ExecutionEnvironment:
+        return self.server_info().environment
+
+    async def exists(self, session_id: str) -> bool:
+        return await self._is_known(Request("GET", _path(session_id)), functools.partial(replies.document, SessionInfo))
+
+    async def describe(self) -> list[SessionInfo]:
+        read = functools.partial(replies.document, protocol.SessionList)
+        return (await self._connection.send(Request("GET", "/v1/sessions"), read)).sessions
+
+    async def warm_up(self) -> None:
+        await self._connection.greet()
+
+    async def fork(self, source_id: str, new_id: str) -> None:
+        body = protocol.encode(protocol.NewSession(session_id=new_id))
+        request = Request("POST", _path(source_id, "/fork"), _CREATE, body, key=new_key())
+        read = functools.partial(replies.document, SessionInfo)
+        await self.use(source_id, lambda _: self._connection.send(request, read))
+
+    async def hibernate(self, session_id: str) -> list[str]:
+        async def read(response: httpx.Response) -> list[str]:
+            if response.status_code == 204:  # The server is of an earlier release.
+                return []
+            return (await replies.document(protocol.Notices, response)).notices
+
+        async def hibernate(session: HttpSession) -> list[str]:
+            if not (await self._connection.greet()).durable:
+                raise UnsupportedError("A session can hibernate only with a state_dir: `kernelexec serve --state-dir`")
+            with contextlib.suppress(Refused):
+                request = Request("POST", _path(session_id, "/hibernate"), {"notices": "true"})
+                return await self._connection.send(request, read, expect="unknown_session")
+            return []
+
+        return await self.use(session_id, hibernate)
+
+    async def release(self, session_id: str) -> None:
+        if (await self._connection.greet()).durable:
+            await self.interrupt(session_id)
+            await self.hibernate(session_id)
+        else:
+            await self.delete(session_id)
+
+    async def delete(self, session_id: str) -> bool:
+        async def delete(session: HttpSession) -> bool:
+            return not session.durable or await self._is_known(Request("DELETE", _path(session_id)), replies.nothing)
+
+        return await self.use_last(session_id, delete)
+
+    async def close(self) -> None:
+        await self._stop_calls(min(_CLOSE_SECONDS, self.options.reply_timeout))
+        await self._connection.close()
+
+    def _make_session(self, session_id: str, *, durable: bool) -> HttpSession:
+        return HttpSession(self._connection, self.options, session_id, durable=durable)
+
+    async def _interrupt_on_server(self, session_id: str) -> bool:
+        return await _interrupt(self._connection, session_id)
+
+    async def _is_known(self, request: Request, read: Reader[object]) -> bool:
+        try:
+            await self._connection.send(request, read, expect="unknown_session")
+        except Refused:
+            return False
+        return True
+
+
+class _Languages:
+    def __init__(self, pool: HttpPool) -> None:
+        self._pool = pool
+
+    def get(self, language: str) -> Language:
+        name = canonical(language)
+        if name != PYTHON and name not in self.names():
+            raise UnsupportedLanguageError(f"The server cannot run {language!r}. Supported: {', '.join(self.names())}.")
+        return Language(name, worker="")
+
+    def names(self) -> list[str]:
+        return list(self._pool.server_info().languages)
+
+
+def _path(session_id: str, route: str = "") -> str:
+    return f"/v1/sessions/{protocol.segment(session_id)}{route}"
+
+
+def _as_json(offers: Offers) -> dict[str, protocol.SeedOffer]:
+    return {
+        name: protocol.SeedOffer(digest=offer.digest, data=offer.value, forced=offer.forced)
+        for name, offer in offers.items()
+    }
+
+
+async def _interrupt(connection: Connection, session_id: str, key: str | None = None) -> bool:
+    """Stops the session's running call, or with `key` only the cell that was sent with that key."""
+    path = f"/v1/calls/{key}/interrupt" if key else _path(session_id, "/interrupt")
+    read = functools.partial(replies.document, protocol.Interrupted)
+    unknown = "unknown_call" if key else "unknown_session"
+    try:
+        return (await connection.send(Request("POST", path, work_seconds=0), read, expect=unknown)).interrupted
+    except Refused:
+        return False
+
+
+async def _read_result(operation: Operation[T], response: httpx.Response) -> T:
+    encoded: Any = None
+    if operation.result_type is None:
+        await replies.nothing(response)
+    elif operation.has_binary_result:
+        encoded = await replies.binary(response)
+    else:
+        encoded = await replies.document(dict, response)
+        encoded = encoded.get(key) if (key := operation.route.result_key) else encoded
+    return await offload(operation.decode_result, encoded)
+
+
+async def _read_events(cell: Cell, response: httpx.Response) -> ExecutionResult:
+    events = replies.events(response)
+    async with contextlib.aclosing(events):
+        async for event in events:
+            if isinstance(event, protocol.ErrorEvent):
+                raise event.error.to_error()
+            if isinstance(event, ResultEvent):
+                # A connection can be used again only if its response was read to the end.
+                with contextlib.suppress(httpx.TransportError, TimeoutError):
+                    async with asyncio.timeout(1):
+                        await anext(events, None)
+                return event.result
+            if cell.on_event and not isinstance(event, protocol.StartedEvent | protocol.KeepAliveEvent):
+                cell.on_event(event)
+    raise EOFError("the reply ended before the result")

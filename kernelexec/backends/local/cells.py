@@ -1,0 +1,193 @@
+"""Runs a session's cells, each between two snapshots."""
+
+import asyncio
+import posixpath
+
+from kernelexec import background
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.local import advice
+from kernelexec.backends.local.files import announce, list_paths
+from kernelexec.backends.local.journal import Journal
+from kernelexec.backends.local.runtime import Kernels, Runtime
+from kernelexec.backends.local.tables import FrameLender
+from kernelexec.backends.report import Report
+from kernelexec.backends.tool_calls import ToolCalls
+from kernelexec.errors import KernelError, UnsupportedError
+from kernelexec.kernel import messages, outcome, transfer
+from kernelexec.kernel.connection import Answer, Kernel
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.transcript import Transcript
+from kernelexec.kernel.worker import Worker, fault
+from kernelexec.models import ExecutionResult
+from kernelexec.workspace import Changes
+from kernelexec_kernel.text import BoundedText
+from kernelexec_kernel.wire import Message
+
+
+class CellRunner:
+    def __init__(self, session_id: str, runtime: Runtime, kernels: Kernels, report: Report, journal: Journal) -> None:
+        self._journal = journal
+        self._session_id = session_id
+        self._runtime = runtime
+        self._options = kernels.options
+        self._missing_folders = kernels.provisioner.missing_folders(runtime.files.site.directory)
+        self._usable_paths = [str(runtime.files.site.workspace), *kernels.provisioner.usable_paths()]
+        self._report = report
+        self._frames = FrameLender(runtime, report)
+        self._running: Kernel | None = None
+        self._settling: asyncio.Task[None] | None = None
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        runtime, report = self._runtime, self._report
+        if cell.options.atomic and not runtime.history.depth:
+            raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
+        if cell.options.atomic and cell.language.family != PYTHON:
+            raise UnsupportedError(f"atomic=True needs snapshots, which only Python has, not {cell.language.name}")
+        timeout = cell.options.timeout or self._options.timeout
+        transcript = Transcript(self._options.max_output, cell.on_event)
+        runtime.history.cell_submitted()
+        await self._frames.lend(cell)
+        answer = await runtime.ask(
+            cell.language.family,
+            lambda worker: self._execute(worker, cell, timeout, transcript),
+            new_seeds=cell.seeds,
+            is_cell=True,
+        )
+        changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
+        if answer.reply.started:
+            self.report_added_files(unless_named_in=cell.code)
+            await self._report_strays(changes)
+        error = answer.reply.error.value if answer.reply.error else ""
+        result = outcome.build_result(
+            answer,
+            transcript,
+            timeout=timeout,
+            max_output=self._options.max_output,
+            background=runtime.kernel.take_background() if runtime.kernel else BoundedText(1),
+            files=changes.files,
+            notices=report.notices + changes.notices,
+            state=report.state,
+            execution_count=runtime.history.execution_count,
+            session_id=self._session_id,
+            advice=list(advice.for_cell(cell, error, self._missing_folders, self._usable_paths)),
+        )
+        report.close(runtime.history.execution_count, was_read=not cell.abandoned)
+        if answer.reply.started:
+            await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
+        return result
+
+    def report_added_files(self, unless_named_in: str = "") -> None:
+        """Tells the model and the notebook of the files that the host has written since the last cell."""
+        if added := self._runtime.files.take_added():
+            self._journal.add_inputs(files=added)
+            self._report.add(*announce([path for path in added if path not in unless_named_in]))
+
+    def interrupt(self) -> None:
+        if self._running:
+            self._running.stop("interrupted")
+
+    def settle_later(self, *, after_cell: bool = False) -> None:
+        """Takes the next snapshot while the caller is already reading its result."""
+        if self._runtime.history.depth:
+            self._settling = background.start(self._settle(after_cell))
+
+    async def settled(self) -> None:
+        settling, self._settling = self._settling, None
+        if settling:
+            await settling
+
+    async def _report_strays(self, changes: Changes) -> None:
+        strays = self._runtime.kernel.strays if self._runtime.kernel else None
+        if strays and not strays.is_untouched:
+            delivered = {posixpath.basename(file.path) for file in changes.files}
+            found = await background.offload(strays.find_new)
+            if paths := [path for path in found if posixpath.basename(path) not in delivered]:
+                self._report.add(
+                    f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
+                    "Move what is meant for them to the working directory."
+                )
+
+    async def _settle(self, after_cell: bool) -> None:
+        runtime = self._runtime
+        answer = await runtime.take_snapshot()
+        if after_cell:
+            await runtime.apply(runtime.history.files_recorded(await runtime.files.record()))
+        if answer:
+            await runtime.notice_death(PYTHON, answer)
+
+    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
+        runtime = self._runtime
+        if cell.input_files:
+            await runtime.write_files(cell.input_files)
+        # Seeds came with this call, and a rollback must not take them back.
+        is_python = cell.language.family == PYTHON
+        snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
+        await runtime.files.begin_cell()
+        if snapshot and snapshot.reply.died is not None:
+            return snapshot
+        if snapshot and cell.options.atomic and (problem := fault(snapshot)):
+            raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
+        if cell.stop_requested:
+            return Answer(messages.Reply(), 0.0, "interrupted")
+        request = {
+            "type": "execute",
+            "code": cell.code,
+            "number": runtime.history.execution_count + 1,
+            "env": cell.options.env or {},
+        }
+        request |= {
+            "language": cell.language.name,
+            "snapshot": runtime.history.python_cell_sent() if is_python else None,
+        }
+        calls = ToolCalls(self._options.tools, cell)
+
+        def receive(output: messages.Output) -> None:
+            if isinstance(output, messages.ToolCall):
+                calls.start(_serve_tool_call(calls, worker.kernel, output))
+            else:
+                transcript.receive(output)
+
+        self._running = worker.kernel
+        try:
+            answer = await worker.request(request, timeout, receive)
+        finally:
+            calls.abandon()
+            self._running = None
+        if answer.reply.started:
+            runtime.history.cell_ran()
+        return answer
+
+    async def _conclude(self, cell: Cell, answer: Answer) -> Changes:
+        """Keeps or takes back what the cell did, and returns the changes to files that stand."""
+        runtime, history = self._runtime, self._runtime.history
+        language, cause = cell.language.family, _cause_for_rollback(cell, answer)
+        if language == PYTHON and answer.reply.died is None and cause and history.is_current:
+            await runtime.roll_back(language, cause, is_cell=True)
+        if history.is_cell_rolled_back:
+            return Changes() if runtime.files.can_be_restored else await runtime.files.changes()
+        changes = await runtime.files.changes()
+        seeds, is_freezing = runtime.seeds.sent.get(PYTHON, {}), answer.reply.freezing
+        await runtime.apply(history.cell_kept(language, cell.language.name, seeds, is_freezing=is_freezing))
+        if language == PYTHON and language in history.languages:
+            self.settle_later(after_cell=True)
+        else:
+            runtime.files.expect_changes()
+        return changes
+
+
+def _cause_for_rollback(cell: Cell, answer: Answer) -> str | None:
+    """Returns why a cell has to be rolled back although its worker has survived, if it has to."""
+    if answer.stop_reason not in (None, "timeout", "interrupted"):
+        return "The cell went past a limit."
+    failed = answer.stop_reason or answer.reply.exit_code or answer.reply.error
+    return "The cell was atomic, and failed." if cell.options.atomic and failed else None
+
+
+async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.ToolCall) -> None:
+    """Runs a host function, whose arguments and result are files in the kernel's exchange folder."""
+    result = transfer.Parcel(kernel)
+    raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
+    if raised:
+        await background.offload(result.discard)
+    answer: Message = {"raised": raised} if raised else {"path": result.path_inside}
+    kernel.tell({"type": "answer", "call": call.number, **answer})

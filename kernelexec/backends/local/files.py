@@ -1,0 +1,113 @@
+"""A session's workspace, used without blocking the engine's loop."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kernelexec.background import offload
+from kernelexec.errors import WorkspaceError
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.workspace import Changes, FileHistory, Folder, Step, Tracker, names
+
+T = TypeVar("T")
+
+_FRESH_RECORD_SECONDS = 0.2
+_MOST_LISTED = 20
+ADDED_FILES = "New in the working directory: "
+_FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
+
+
+class SessionFiles:
+    def __init__(self, site: Site, aliases: Sequence[str], undo_bytes: int | None) -> None:
+        """`undo_bytes` is the room for copies, or None where there are no snapshots."""
+        self.site = site
+        self.folder = Folder(site.workspace, [str(site.workspace), str(site.workspace.resolve()), *aliases])
+        self._added: dict[str, None] = {}
+        self._tracker = Tracker(self.folder)
+        self._history: FileHistory | None = None
+        self._recorded_at = 0.0
+        if undo_bytes is not None and site.directory is None:
+            self._history = FileHistory(self.folder, site.history, undo_bytes)
+
+    @property
+    def can_be_restored(self) -> bool:
+        return self._history is not None
+
+    async def write_all(self, files: Mapping[Any, bytes | str], require_room: Callable[[int], None]) -> None:
+        """Writes none of the files unless all of them are valid, and `require_room` accepts the bytes that they add."""
+
+        def write() -> None:
+            require_room(sum(self.folder.check_write(path, content) for path, content in files.items()))
+            for path, content in files.items():
+                self.folder.write(path, content)
+                self._added[names.escape("/".join(names.split(path, self.folder.aliases)))] = None
+            self._tracker.refresh()
+
+        self.expect_changes()
+        await offload(write)
+
+    def expect_changes(self) -> None:
+        """Something other than a Python cell is changing the files, and no rollback may take that back."""
+        self._recorded_at = 0.0
+
+    async def begin_cell(self) -> None:
+        # A second look at a large workspace, straight after the last cell's, would find nothing.
+        if self._history and (self._history.is_small or time.monotonic() > self._recorded_at + _FRESH_RECORD_SECONDS):
+            await self.release(await self.record())
+        appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
+        if self.site.directory:  # Only there does the host add files by itself.
+            self._added.update(dict.fromkeys(sorted(appeared)))
+
+    def take_added(self) -> list[str]:
+        """Returns the files that the host has written since this was last called."""
+        added, self._added = self._added, {}
+        return list(added)
+
+    async def changes(self) -> Changes:
+        diff = await self._run(self._tracker.diff, quick=self._tracker.is_small)
+        return await offload(self._tracker.describe, diff) if diff else Changes([], [])
+
+    async def record(self) -> Step | None:
+        """What it takes to undo the changes since the last record."""
+        history = self._history
+        if history is None or (history.is_small and not history.has_changes()):
+            return None
+        step = await offload(history.record)
+        self._recorded_at = time.monotonic()
+        return step
+
+    async def release(self, step: Step | None) -> None:
+        if self._history and step is not None:
+            await offload(self._history.release, step)
+
+    async def roll_back(self) -> list[str]:
+        """Returns notices of what could not be restored, as does `undo`."""
+        return await offload(self._history.rollback) if self._history else [_FILES_STAYED]
+
+    async def undo(self, step: Step | None) -> list[str]:
+        if self._history is None:
+            return [_FILES_STAYED]
+        return [] if step is None else await offload(self._history.undo, step)
+
+    @staticmethod
+    async def _run(work: Callable[[], T], *, quick: bool) -> T:
+        # Going to a thread would cost more than looking at a few files.
+        return work() if quick else await offload(work)
+
+
+def announce(added: Sequence[str]) -> list[str]:
+    """Returns the notice that tells the model of files from the host, if there are any."""
+    return [f"{ADDED_FILES}{list_paths(added)}."] if added else []
+
+
+def list_paths(paths: Sequence[str]) -> str:
+    listed = ", ".join(map(names.quote, paths[:_MOST_LISTED]))
+    return listed + f" and {len(paths) - _MOST_LISTED:,} more" * (len(paths) > _MOST_LISTED)
+
+
+def make_directory(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WorkspaceError(f"The working directory {path} cannot be used: {error.strerror}") from error

@@ -1,0 +1,153 @@
+"""The record of a session's cells, kept on disk beside its workspace, and the notebook that it makes."""
+
+import contextlib
+import html
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernelexec.background import offload
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.transcript import Transcript
+from kernelexec.models import Display, ExecutionResult
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+FULL_OUTPUT_BYTES = 128 * 2**20
+"""Once the record is this large, further cells are kept without their output."""
+MAX_JOURNAL_BYTES = 256 * 2**20
+
+_QUICK_CHARACTERS = 10_000
+_KERNELSPEC = {"name": "kernelexec", "display_name": "Python (kernelexec)", "language": "python"}
+_MARKS = {"undone": "This cell was undone.", "rolled-back": "This cell was rolled back."}
+
+Record = dict[str, Any]
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def add_cell(self, code: str, language: str, transcript: Transcript, result: ExecutionResult) -> None:
+        outputs = _outputs(transcript, result)
+        marks = ["raises-exception"] * (result.status != "ok") + ["rolled-back"] * (result.state == "rolled_back")
+        record = {
+            "cell": result.execution_count,
+            "language": language,
+            "code": code,
+            "marks": marks,
+            "outputs": outputs,
+        }
+        is_small = len(code) + len(result.output) + len(result.errors) < _QUICK_CHARACTERS
+        if is_small and not result.images and all(len(each.data) == 1 for each in result.displays):
+            self._append(record)  # Going to a thread would cost more.
+        else:
+            await offload(self._append, record)
+
+    def add_inputs(self, *, variables: Mapping[str, str] | None = None, files: Sequence[str] = ()) -> None:
+        """Records what the host has put into the session: variables by name and type, and files by path."""
+        if variables or files:
+            self._append({"variables": variables or {}, "files": files})
+
+    def mark_undone(self, cells: list[int]) -> None:
+        self._append({"undone": cells})
+
+    def copy_to(self, other: "Journal") -> None:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(self._path, other._path)
+
+    def to_notebook(self) -> "NotebookNode":
+        import nbformat  # Slow to import.
+
+        cells: list[Record] = []
+        latest: dict[int, Record] = {}
+        inputs: dict[str, None] = {}
+        for record in self._records():
+            for number in latest.keys() & record.get("undone", ()):
+                latest[number]["marks"].append("undone")
+            if "variables" in record:
+                inputs.update({f"`{name}` ({kind})": None for name, kind in record["variables"].items()})
+                inputs.update({f"the file {path!r}": None for path in record["files"]})
+            if "cell" in record:
+                record["inputs"], inputs = list(inputs), {}
+                cells.append(record)
+                latest[record["cell"]] = record
+        made = [cell for index, record in enumerate(cells, 1) for cell in _notebook_cells(index, record)]
+        if cells and self._path.stat().st_size >= MAX_JOURNAL_BYTES:
+            note = f"Later cells are missing: the record stopped at {MAX_JOURNAL_BYTES >> 20} MB."
+            made.append({"id": "end", "cell_type": "markdown", "metadata": {}, "source": note})
+        metadata = {"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}}
+        notebook: NotebookNode = nbformat.from_dict(
+            {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": made}
+        )
+        return notebook
+
+    def _append(self, record: Record) -> None:
+        # A full disk must not fail the cell that has just run.
+        with contextlib.suppress(OSError), self._path.open("ab") as file:
+            if file.tell() > FULL_OUTPUT_BYTES and record.get("outputs"):
+                record["outputs"] = [_stream("stderr", "[The output was not kept: the session's record is full.]\n")]
+            if file.tell() < MAX_JOURNAL_BYTES or "undone" in record:
+                # The line break comes first, so that a line cut short by a kill spoils no other.
+                file.write(b"\n" + json.dumps(record).encode())
+
+    def _records(self) -> Iterator[Record]:
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError):
+                    yield json.loads(line)
+
+
+def _outputs(transcript: Transcript, result: ExecutionResult) -> list[Record]:
+    outputs = [
+        _stream("stdout", piece) if isinstance(piece, str) else _display(piece, result.execution_count)
+        for piece in transcript.in_order()
+    ]
+    # Pictures that were only written to files come last among the images.
+    written = result.images[len(transcript.images) :]
+    outputs += [_display(Display(data={image.mime_type: image.data}), 0) for image in written]
+    if result.stderr:
+        outputs.append(_stream("stderr", result.stderr))
+    if result.status != "ok":
+        error = result.error
+        name, value = (error.name, error.value) if error else ("Failed", f"exit code {result.exit_code}")
+        traceback = error.traceback.split("\n") if error else [f"{name}: {value}"]
+        outputs.append({"output_type": "error", "ename": name, "evalue": value, "traceback": traceback})
+    return outputs
+
+
+def _stream(name: str, text: str) -> Record:
+    return {"output_type": "stream", "name": name, "text": text}
+
+
+def _display(display: Display, number: int) -> Record:
+    # A notebook may hold other things than text only under a JSON type.
+    data = {
+        kind: content
+        for kind, content in display.data.items()
+        if isinstance(content, str) or (kind.startswith("application/") and kind.endswith(("/json", "+json")))
+    }
+    output = {"output_type": "display_data", "data": data, "metadata": display.metadata}
+    return output | {"output_type": "execute_result", "execution_count": number} if display.is_result else output
+
+
+def _notebook_cells(index: int, record: Record) -> Iterator[Record]:
+    if record["inputs"]:
+        listed = html.escape(", ".join(record["inputs"]), quote=False)
+        note = f"The host application supplied these here, and no cell makes them: {listed}."
+        yield {"id": f"inputs-{index}", "cell_type": "markdown", "metadata": {"tags": ["host-inputs"]}, "source": note}
+    marks, language = list(dict.fromkeys(record["marks"])), record["language"]
+    notes = [_stream("stderr", _MARKS[mark] + "\n") for mark in marks if mark in _MARKS]
+    # Running the notebook again should arrive where the session did.
+    tags = marks + ["skip-execution"] * bool(notes or language != PYTHON)
+    yield {
+        "id": f"cell-{index}",
+        "cell_type": "code",
+        "execution_count": record["cell"],
+        "metadata": {"tags": tags, "kernelexec": {"language": language}},
+        "source": record["code"],
+        "outputs": record["outputs"] + notes,
+    }

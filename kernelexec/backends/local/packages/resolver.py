@@ -1,0 +1,207 @@
+"""Chooses the wheels that a kernel lacks, with resolvelib.
+
+One call of pip cannot do it: pip does not see what the kernel has, and it builds any dependency that is named by URL.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import resolvelib
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import BaseModel, Field
+
+from kernelexec.backends.local.packages import wheels
+from kernelexec.backends.local.packages.wheels import Wheel
+from kernelexec.background import offload
+from kernelexec.errors import PackageError
+from kernelexec.requirements import MAX_PACKAGES, check_requirement, is_wheel
+
+_MOST_ROUNDS = 10 * MAX_PACKAGES
+
+_Key = tuple[str, str]
+"""A package's name and one of its extras, which is empty for the package itself."""
+
+
+class _Installed(BaseModel):
+    version: Annotated[str, Field(max_length=200)]
+    requires: list[str]
+    is_fixed: bool
+    """The kernel has loaded it from the interpreter, and would again after a restart."""
+
+
+class _Inventory(BaseModel):
+    python: Annotated[str, Field(pattern=r"^\d{1,3}\.\d{1,3}\.\d{1,3}$")]
+    installed: dict[str, _Installed]
+
+
+@dataclass(frozen=True)
+class _Need:
+    key: _Key
+    versions: SpecifierSet
+
+    def __str__(self) -> str:
+        return f"{self.key[0]}{self.versions}"
+
+
+@dataclass(frozen=True)
+class _Release:
+    key: _Key
+    version: str
+    requires: tuple[str, ...]
+    wheel: Wheel | None
+    """None for what the kernel has already."""
+
+
+class _NotFetched(Exception):
+    """The search needs a release that pip has not been asked for yet."""
+
+    def __init__(self, requirement: str) -> None:
+        self.requirement = requirement
+
+
+async def resolve(requirements: list[str], inventory: str, folder: Path) -> list[Wheel]:
+    """Returns the wheels to unpack. `inventory` is the kernel's account of what it has, in JSON."""
+    try:
+        return await _resolve(requirements, _Inventory.model_validate_json(inventory), folder)
+    except ValueError as error:
+        raise PackageError(f"A package's metadata cannot be used: {str(error)[:1000]}") from error
+    except resolvelib.ResolutionTooDeep:
+        raise PackageError("No versions that fit together were found in time. Pin some of them.") from None
+
+
+async def _resolve(requirements: list[str], inventory: _Inventory, folder: Path) -> list[Wheel]:
+    provider = _Provider(inventory)
+    needs = [need for each in requirements if not is_wheel(each) for need in _split(Requirement(each))]
+    if paths := list(filter(is_wheel, requirements)):
+        needs += map(provider.pin, await wheels.download(paths, inventory.python, folder))
+    resolver: Any = resolvelib.Resolver(provider, resolvelib.BaseReporter())
+    # resolvelib cannot wait for a download, so the search stops for each one and starts again.
+    while True:
+        try:
+            chosen = (await offload(resolver.resolve, needs, _MOST_ROUNDS)).mapping
+            return [release.wheel for (_, extra), release in chosen.items() if release.wheel and not extra]
+        except resolvelib.ResolutionImpossible as error:
+            raise PackageError(provider.explain(error.causes)) from None
+        except _NotFetched as lacking:
+            if batch := provider.lacking(needs):  # One run of pip for each level of dependencies, as a rule.
+                with contextlib.suppress(PackageError):
+                    provider.add(await wheels.download(batch, inventory.python, folder))
+                    continue
+            try:
+                provider.add(await wheels.download([lacking.requirement], inventory.python, folder))
+            except wheels.NoSuchWheel as error:
+                provider.refusals[lacking.requirement] = str(error)
+
+
+def _split(requirement: Requirement) -> list[_Need]:
+    name = str(canonicalize_name(requirement.name))
+    return [_Need((name, extra), requirement.specifier) for extra in ("", *sorted(requirement.extras))]
+
+
+class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
+    def __init__(self, inventory: _Inventory) -> None:
+        self.refusals: dict[str, str] = {}
+        """What pip said of each requirement for which it found no wheel."""
+        self._python = inventory.python
+        self._installed = {str(canonicalize_name(name)): each for name, each in inventory.installed.items()}
+        self._fetched: defaultdict[str, list[Wheel]] = defaultdict(list)
+        self._batched: set[str] = set()
+
+    def add(self, found: Sequence[Wheel]) -> None:
+        for wheel in found:
+            releases = self._fetched[canonicalize_name(wheel.name)]
+            releases[:] = sorted([*releases, wheel], key=lambda each: Version(each.version), reverse=True)
+        if sum(map(len, self._fetched.values())) > MAX_PACKAGES:
+            raise PackageError(f"The requirements need more than {MAX_PACKAGES} wheels, which is the limit")
+
+    def pin(self, wheel: Wheel) -> _Need:
+        """Takes a local wheel, which replaces a release that is installed but not loaded, even of the same version."""
+        name = str(canonicalize_name(wheel.name))
+        if name in self._installed and not self._installed[name].is_fixed:
+            del self._installed[name]
+        self.add([wheel])
+        return _Need((name, ""), SpecifierSet(f"=={wheel.version}"))
+
+    def lacking(self, needs: Sequence[_Need]) -> list[str]:
+        """Returns the requirements that the first choices lead to, for packages that pip was never asked about."""
+        pending, seen, batch = list(needs), set(), []
+        for need in pending:
+            if need.key not in seen:
+                seen.add(need.key)
+                try:
+                    if release := next(self._releases(need.key, need.versions), None):
+                        pending += self.get_dependencies(release)
+                except _NotFetched as lacking:
+                    if need.key[0] not in self._batched and not self._fetched[need.key[0]]:
+                        self._batched.add(need.key[0])
+                        batch.append(lacking.requirement)
+        return batch
+
+    def explain(self, causes: Collection[Any]) -> str:
+        wants = (f"{parent.key[0] if parent else 'The request'} needs {need}" for need, parent in causes)
+        text = "; ".join(dict.fromkeys(wants))
+        for name in dict.fromkeys(need.key[0] for need, _ in causes):
+            if name in self._installed and self._installed[name].is_fixed:
+                return (
+                    f"{text}, but the kernel has already imported {name} {self._installed[name].version}. "
+                    "For another version, give the executor an interpreter that has it, with python=."
+                )
+            for requirement, refusal in self.refusals.items():
+                if Requirement(requirement).name == name and sum(need.key[0] == name for need, _ in causes) == 1:
+                    return f"{text}. {refusal}"
+        return f"No versions fit together: {text}."
+
+    def identify(self, requirement_or_candidate: _Need | _Release) -> _Key:
+        return requirement_or_candidate.key
+
+    def get_preference(self, identifier: _Key, *_: Any, **__: Any) -> _Key:
+        return identifier
+
+    def find_matches(
+        self,
+        identifier: _Key,
+        requirements: Mapping[_Key, Iterator[_Need]],
+        incompatibilities: Mapping[_Key, Iterator[_Release]],
+    ) -> Callable[[], Iterator[_Release]]:
+        versions = SpecifierSet(",".join(str(need.versions) for need in requirements[identifier]))
+        ruled_out = {release.version for release in incompatibilities[identifier]}
+        return lambda: (each for each in self._releases(identifier, versions) if each.version not in ruled_out)
+
+    def is_satisfied_by(self, requirement: _Need, candidate: _Release) -> bool:
+        return requirement.versions.contains(candidate.version, prereleases=True)
+
+    def get_dependencies(self, candidate: _Release) -> list[_Need]:
+        name, extra = candidate.key
+        needs = [_Need((name, ""), SpecifierSet(f"=={candidate.version}"))] if extra else []
+        if not (candidate.wheel or extra):
+            return needs  # Its dependencies were installed with it.
+        minor = self._python.rpartition(".")[0]
+        environment = {"extra": extra, "python_full_version": self._python, "python_version": minor}
+        for each in map(Requirement, candidate.requires):
+            if each.marker.evaluate(environment) if each.marker else not extra:
+                if each.url:
+                    raise PackageError(f"{name} depends on {each.name} by URL, and only named wheels are fetched")
+                needs += _split(each)
+        return needs
+
+    def _releases(self, key: _Key, versions: SpecifierSet) -> Iterator[_Release]:
+        """Yields what is installed, then what has been fetched, and then asks for one more."""
+        name = key[0]
+        if installed := self._installed.get(name):
+            if versions.contains(installed.version, prereleases=True):
+                yield _Release(key, installed.version, tuple(installed.requires), None)
+            if installed.is_fixed:
+                return
+        for wheel in self._fetched[name]:
+            if versions.contains(wheel.version, prereleases=True):
+                yield _Release(key, wheel.version, tuple(wheel.requires), wheel)
+        others = versions & ",".join(f"!={wheel.version}" for wheel in self._fetched[name])
+        if (requirement := check_requirement(f"{name}{others}")) not in self.refusals:
+            raise _NotFetched(requirement)

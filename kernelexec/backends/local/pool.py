@@ -1,0 +1,318 @@
+"""All of a manager's sessions: whose turn it is, how many have a kernel, and when they are put away."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kernelexec import background
+from kernelexec.backends.base import PoolBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.session import LocalSession
+from kernelexec.backends.local.supply import Supply
+from kernelexec.backends.report import Report
+from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.models import SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.options import Options
+
+T = TypeVar("T")
+
+_REMEMBERED_EXPIRIES = 10_000
+_SWEEP_SECONDS = 3600
+_RETRY_SECONDS = 60
+
+logger = logging.getLogger("kernelexec")
+
+
+@dataclass(eq=False)
+class _Entry:
+    session_id: str
+    session: LocalSession | None = None
+    """None before the first call, and while the session is only in the `state_dir`."""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    callers: int = 0
+    last_used: float = field(default_factory=time.time)
+    timer: asyncio.TimerHandle | None = None
+    closed: bool = False
+    failed_to_save_at: float = 0
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.session is not None and self.session.runtime.kernel is not None
+
+
+class Pool(PoolBackend):
+    """Sessions whose kernels this process starts."""
+
+    options: Options
+
+    def __init__(self, launcher: Launcher, options: Options) -> None:
+        self.options = options
+        self._room = asyncio.Event()
+        self.supply = Supply(launcher, options, self._make_room, self._room.set)
+        self.languages = self.supply.provisioner.languages
+        self._entries: dict[str, _Entry] = {}
+        self._deletions: dict[str, asyncio.Task[bool]] = {}
+        self._expired: dict[str, None] = {}
+        self._pending: set[asyncio.Task[Any]] = set()
+        self._closing: asyncio.Task[None] | None = None
+        self._swept_at = -math.inf
+
+    async def use(
+        self,
+        session_id: str,
+        work: Callable[[LocalSession], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+    ) -> T:
+        entry = self._entry(session_id)
+        async with self._turn(entry, is_use=True):
+            if entry.session is None:
+                in_turn = functools.partial(self._between_calls, entry) if durable else None
+                entry.session = await self.supply.open(session_id, self._first_report(session_id), directory, in_turn)
+            if directory:
+                entry.session.require_directory(directory)
+            return await work(entry.session)
+
+    def environment(self) -> ExecutionEnvironment:
+        return self.supply.provisioner.environment
+
+    def find(self, session_id: str) -> LocalSession | None:
+        entry = self._entries.get(session_id)
+        return entry.session if entry else None
+
+    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
+        session = self.find(session_id)
+        return session is not None and session.interrupt(only)
+
+    async def exists(self, session_id: str) -> bool:
+        return session_id in self._entries or bool(self.supply.store and self.supply.store.has(session_id))
+
+    async def describe(self) -> list[SessionInfo]:
+        saved = await background.offload(self.supply.store.sessions) if self.supply.store else []
+        return [info for info in saved if info.session_id not in self._entries] + [
+            SessionInfo(
+                session_id=session_id,
+                status="busy" if entry.callers else "idle" if entry.has_kernel else "stopped",
+                execution_count=entry.session.runtime.history.execution_count if entry.session else 0,
+                last_used=datetime.fromtimestamp(entry.last_used, UTC),
+            )
+            for session_id, entry in self._entries.items()
+        ]
+
+    async def warm_up(self) -> None:
+        self._require_open()
+        await self._track(self.supply.provisioner.wait_until_warm() if self.supply.store else self.supply.spares.fill())
+
+    async def fork(self, source_id: str, new_id: str) -> None:
+        if new_id == source_id or await self.exists(new_id):
+            raise SessionExistsError(f"There is already a session {new_id!r}")
+        entry = self._entry(new_id)
+
+        async def copy(source: LocalSession) -> None:
+            entry.session = await self.supply.fork(source, new_id, functools.partial(self._between_calls, entry))
+
+        async with self._turn(entry, is_use=True):
+            await self.use(source_id, copy)
+
+    async def release(self, session_id: str) -> None:
+        if self.supply.store is None:
+            await self.delete(session_id)
+        else:
+            await self.interrupt(session_id)
+            await self.hibernate(session_id)
+
+    async def hibernate(self, session_id: str) -> list[str]:
+        if self.supply.store is None:
+            raise UnsupportedError("A session can hibernate only with a state_dir")
+        if entry := self._entries.get(session_id):
+            async with self._turn(entry):
+                if entry.session:
+                    left_behind = await entry.session.save()
+                    await self._let_go(entry)
+                    return left_behind
+        return []
+
+    async def delete(self, session_id: str) -> bool:
+        if entry := self._entries.pop(session_id, None):
+            entry.closed = True
+
+        async def delete(earlier: asyncio.Task[bool] | None) -> bool:
+            if earlier:
+                await asyncio.wait([earlier])
+            if entry:
+                await self._end(entry, delete=True)
+            store = self.supply.store
+            return bool(store and await background.offload(store.delete, session_id)) or entry is not None
+
+        deletion = self._deletions[session_id] = self._track(delete(self._deletions.get(session_id)))
+        try:
+            return await deletion
+        finally:
+            if self._deletions.get(session_id) is deletion:
+                del self._deletions[session_id]
+
+    async def close(self) -> None:
+        self.is_closed = True
+        self._closing = self._closing or background.start(self._close())
+        await self._closing
+
+    def _entry(self, session_id: str) -> _Entry:
+        self._require_open()
+        if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            self._track(self.supply.sweep())
+        if session_id not in self._entries:
+            self._entries[session_id] = _Entry(session_id)
+        return self._entries[session_id]
+
+    def _first_report(self, session_id: str) -> Report:
+        report = Report()
+        if session_id in self._expired:
+            del self._expired[session_id]
+            report.lost(f"The session expired after {self.options.ttl:g} s without use, and has started afresh.")
+        return report
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, entry: _Entry, *, is_use: bool = False) -> AsyncIterator[None]:
+        entry.callers += 1
+        try:
+            async with entry.turn:
+                if entry.session:
+                    await entry.session.settled()
+                elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):
+                    await asyncio.wait([deletion])  # Of an earlier session with this id.
+                self._require_open(entry)
+                yield
+        finally:
+            entry.callers -= 1
+            self._room.set()
+            if is_use:
+                entry.last_used = time.time()
+                if entry.session:
+                    entry.session.note_use()
+            if not (entry.session or entry.callers or entry.closed):
+                entry.closed = True
+                del self._entries[entry.session_id]
+            self._set_timer(entry)
+
+    async def _between_calls(self, entry: _Entry, work: Callable[[], Awaitable[None]]) -> None:
+        async with self._turn(entry):
+            await work()
+
+    def _require_open(self, entry: _Entry | None = None) -> None:
+        if self.is_closed:
+            raise ClosedError("The executor or session manager is closed")
+        if entry and entry.closed:
+            raise ClosedError(f"Session {entry.session_id!r} was closed")
+
+    async def _make_room(self, files: SessionFiles) -> None:
+        """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
+        limit, unsaveable = self.options.max_sessions, set[_Entry]()
+        while self.supply.live_kernels >= limit:
+            self._require_open()
+            if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
+                raise ClosedError("The session was closed")
+            if idle := [entry for entry in self._entries.values() if entry.has_kernel and not entry.callers]:
+                # A session that cannot be saved goes only when no other can.
+                oldest = min(idle, key=lambda entry: (entry in unsaveable, entry.last_used))
+                await self._put_away(
+                    oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable
+                )
+                unsaveable.add(oldest)
+            else:
+                self._room.clear()
+                await self._room.wait()
+
+    async def _put_away(self, entry: _Entry, reason: str, *, force: bool = False) -> None:
+        """Without `force`, a durable session that cannot be saved stays live."""
+        with contextlib.suppress(ClosedError):
+            async with self._turn(entry):
+                if entry.session and entry.session.is_durable:
+                    if await _save_if_possible(entry.session) or force:
+                        await self._let_go(entry)
+                    else:
+                        entry.failed_to_save_at = time.time()
+                elif entry.session:
+                    await entry.session.evict(reason)
+
+    async def _let_go(self, entry: _Entry, *, delete: bool = False) -> None:
+        session, entry.session = entry.session, None
+        if session:
+            await self.supply.spares.cancel(session.files.site)
+            await session.close(delete=delete)
+
+    def _set_timer(self, entry: _Entry) -> None:
+        if entry.timer:
+            entry.timer.cancel()
+        if entry.session and not (entry.closed or entry.callers):
+            idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
+            idle_until = max(entry.last_used + (idle_timeout or math.inf), entry.failed_to_save_at + _RETRY_SECONDS)
+            due = min(entry.last_used + self.options.ttl, idle_until)
+            entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
+
+    async def _age(self, entry: _Entry) -> None:
+        if entry.closed or entry.callers:
+            return
+        unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
+        if unused >= self.options.ttl:
+            self._expired[entry.session_id] = None
+            if len(self._expired) > _REMEMBERED_EXPIRIES:
+                del self._expired[next(iter(self._expired))]
+            await self.delete(entry.session_id)
+        elif idle_timeout and unused >= idle_timeout:
+            await self._put_away(entry, f"after {idle_timeout:g} s without use")
+        else:
+            self._set_timer(entry)
+
+    async def _end(self, entry: _Entry, *, delete: bool) -> None:
+        self._set_timer(entry)
+        self._room.set()
+        if entry.session:
+            entry.session.interrupt()
+        async with entry.turn:
+            if entry.session:
+                await entry.session.settled()
+                if entry.session.is_durable and not delete:
+                    await _save_if_possible(entry.session)
+            await self._let_go(entry, delete=delete)
+
+    def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
+        """Starts work that closing has to wait for."""
+
+        async def run() -> T:
+            return await work
+
+        task = background.start(run())
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return task
+
+    async def _close(self) -> None:
+        while self._entries:
+            entry = self._entries.popitem()[1]
+            entry.closed = True
+            self._track(self._end(entry, delete=False))
+        await asyncio.gather(*self._pending, return_exceptions=True)
+        await self.supply.close()
+
+
+async def _save_if_possible(session: LocalSession) -> bool:
+    try:
+        await session.save()
+    except KernelExecError as error:
+        # Nobody is waiting to be told now. The session's next result says which cell it came back to.
+        logger.warning("Only the last autosave of session %r is on disk. %s", session.session_id, error)
+        return False
+    return True

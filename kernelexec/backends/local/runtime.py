@@ -1,0 +1,287 @@
+"""Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
+
+import functools
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, Protocol
+
+from kernelexec.backends.local.archive import Archive
+from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.history import (
+    Action,
+    History,
+    KeepSnapshots,
+    Notify,
+    ReleaseFiles,
+    ScheduleAutosave,
+    Snapshot,
+    snapshot_is_gone,
+)
+from kernelexec.backends.local.journal import Journal
+from kernelexec.backends.local.packages.installer import Installer
+from kernelexec.backends.report import THIS_CELL, Report
+from kernelexec.backends.seeds import Seed, SeedBook
+from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
+from kernelexec.kernel import outcome
+from kernelexec.kernel.connection import Answer, Kernel
+from kernelexec.kernel.languages import PYTHON, Language
+from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.worker import Worker, died_while_idle, fault
+from kernelexec.options import Options
+
+Ask = Callable[[Worker], Awaitable[Answer]]
+
+WHAT_IS_LEFT = "Variables and imports are gone; the workspace's files and any seeded variables are still there."
+_ATTEMPTS = 3
+_SNAPSHOT_SECONDS = 30
+
+
+class Kernels(Protocol):
+    """Where a session's kernels come from."""
+
+    options: Options
+    provisioner: Provisioner
+    undo_depth: int
+
+    def new_installer(self) -> Installer: ...
+    async def acquire(self, files: SessionFiles) -> Kernel: ...
+    async def release(self, kernel: Kernel, heir: Site | None) -> None: ...
+    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None: ...
+
+
+class Runtime:
+    """One session's kernel. It reports each event to `history`, which decides what follows."""
+
+    def __init__(
+        self, kernels: Kernels, files: SessionFiles, report: Report, archive: Archive | None, journal: Journal
+    ) -> None:
+        self.kernel: Kernel | None = None
+        self.files = files
+        self.seeds = SeedBook()
+        self.archive = archive
+        self.history = History(kernels.undo_depth, archive.execution_count if archive else 0)
+        self.installer = kernels.new_installer()
+        self.schedule_autosave: Callable[[str], None] = lambda language: None
+        self._kernels = kernels
+        self._report = report
+        self._journal = journal
+
+    def language(self, name: str) -> Language:
+        return self._kernels.provisioner.languages.get(name)
+
+    def worker(self, language: str) -> Worker:
+        assert self.kernel
+        return Worker(self.kernel, self.language(language), self._kernels.options.timeout)
+
+    async def apply(self, actions: list[Action]) -> None:
+        """Carries out the actions that the history has returned for an event."""
+        for action in actions:
+            match action:
+                case KeepSnapshots(latest, earlier) if self.kernel:
+                    self.kernel.tell({"type": "keep", "latest": latest, "earlier": earlier})
+                case ReleaseFiles(step):
+                    await self.files.release(step)
+                case ScheduleAutosave(language):
+                    self.schedule_autosave(language)
+                case Notify(text, is_loss):
+                    (self._report.lost if is_loss else self._report.add)(text)
+
+    async def ask(self, language: str, ask: Ask, *, new_seeds: Collection[str] = (), is_cell: bool = False) -> Answer:
+        """Asks a ready worker. If it turns out to have died while idle, nothing ran, so its successor is asked."""
+        for _ in range(_ATTEMPTS):
+            answer = await ask(await self.prepare(language, new_seeds))
+            await self.notice_death(language, answer, is_cell=is_cell)
+            if not died_while_idle(answer):
+                break
+        return answer
+
+    async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
+        if self.archive and self.archive.damage:
+            raise self.archive.damage
+        for _ in range(_ATTEMPTS):
+            if self.kernel and not self.kernel.is_alive:
+                await self.lose_kernel(f"The kernel {self.kernel.failure}.")
+            if self.kernel is None:
+                self.kernel = await self._kernels.acquire(self.files)
+                self.kernel.on_missed_snapshot = self.history.snapshot_missed
+            worker = self.worker(language)
+            if language not in self.history.languages:
+                await self._begin(worker, language)
+            if await self._send_seeds(worker, language, new_seeds):
+                return worker
+        raise KernelError("The kernel keeps dying before it can run anything")
+
+    async def write_files(self, files: Mapping[Any, bytes | str]) -> None:
+        """Writes files from the host, unless they would take the session past `max_disk`."""
+        await self.files.write_all(files, functools.partial(self._kernels.require_room, self.files.site, self.kernel))
+
+    async def assign(self, worker: Worker, name: str, value: object) -> Answer:
+        """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
+        answer = await worker.set_variable(name, value)
+        if answer.reply.incomplete and not (self.history.is_current and await self._restore_latest(is_cell=False)):
+            self._report.add(f"A value for `{name}` was too large, and its earlier value is gone.")
+            await self.apply(self.history.assigned(PYTHON))
+        return answer
+
+    async def take_snapshot(self, *, confirmed: bool = False) -> Answer | None:
+        """Takes a snapshot of the Python worker, unless the history needs none."""
+        number = self.history.snapshot_to_take(confirmed=confirmed)
+        if number is None:
+            return None
+        answer = await self.worker(PYTHON).request({"type": "snapshot", "snapshot": number}, _SNAPSHOT_SECONDS)
+        if not fault(answer):
+            await self.apply(self.history.snapshot_taken(number, self.seeds.sent[PYTHON]))
+        return answer
+
+    async def undo(self, count: int) -> list[int]:
+        """Takes back the latest cells, and returns their numbers."""
+        plan = self.history.plan_undo(count)
+        worker = self.worker(PYTHON)
+        error: KernelExecError = snapshot_is_gone()
+        if await worker.replace(plan.snapshot.number):
+            notices = [notice for node in plan.nodes for notice in await self.files.undo(node.files)]
+            if await self._start_from(worker, plan.snapshot, notices):
+                await self.apply(self.history.undone(plan))
+                return [node.cell for node in reversed(plan.nodes)]
+            self.history.only_files_undone(plan)
+            problem = f"The kernel died during an undo. Only the files went back to before cell {plan.nodes[-1].cell}."
+            self._report.add(problem)
+            error = KernelError(problem)
+        if worker.kernel.is_alive and not worker.is_running:
+            await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
+        raise error
+
+    def require_installed(self, answer: Answer) -> None:
+        if problem := fault(answer):
+            raise PackageError(f"The packages could not be installed: {problem}")
+        self._report.add(*answer.reply.notices)
+
+    async def notice_death(self, language: str, answer: Answer, *, is_cell: bool = False) -> None:
+        if answer.reply.died is None:
+            return
+        if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
+            cause = "The code ignored the interrupt, so the kernel was killed."
+        elif is_cell and answer.reply.started and answer.breach:
+            cause = "The kernel was killed."  # The cell's error names the limit.
+        else:
+            cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
+        if answer.failure:
+            await self.lose_kernel(cause)
+        else:
+            await self.roll_back(language, cause, is_cell=is_cell and answer.reply.started)
+
+    async def roll_back(self, language: str, cause: str, *, is_cell: bool) -> None:
+        """Replaces a worker with the latest snapshot, or failing that with a fresh one, and reports which."""
+        worker, exact = self.worker(language), self.history.is_current
+        if language == PYTHON and await self._restore_latest(is_cell=is_cell):
+            if is_cell:
+                self._report.rolled_back()
+            result = f"rolled back to before {THIS_CELL}" if is_cell and exact else "restored from a snapshot"
+            self._report.add(f"{cause} The session was {result}.")
+        elif not worker.kernel.is_alive:
+            await self.lose_kernel(f"{cause} The kernel then {worker.kernel.failure}.")
+        elif worker.is_running:
+            self._report.add(f"{cause} There was no snapshot to roll back to, so its effects stand.")
+        else:
+            await self.lose(language, cause)
+
+    async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
+        await self._forget(language)
+        if self.archive and language == PYTHON:
+            async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
+                pass
+        part = self.archive.part(language) if self.archive else None
+        left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
+        others = " Other languages keep their state." * bool(self.history.languages and alone)
+        self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
+
+    async def lose_kernel(self, cause: str) -> None:
+        for language in sorted(self.history.languages):
+            await self.lose(language, cause, alone=False)
+        await self.stop()
+
+    async def stop(self, *, keep_files: bool = True) -> None:
+        kernel, self.kernel = self.kernel, None
+        for language in list(self.history.languages):
+            await self._forget(language)
+        if kernel:
+            try:
+                await self._kernels.release(kernel, self.files.site if keep_files else None)
+            except (OSError, KernelExecError) as error:
+                self._report.add(f"The files in the temporary folder could not be kept: {error}")
+
+    async def _restore_latest(self, *, is_cell: bool) -> bool:
+        """Returns whether the latest snapshot has replaced the worker. Files go back only if a cell began there."""
+        worker, snapshot, was_current = self.worker(PYTHON), self.history.latest, self.history.is_current
+        if snapshot is None or not await worker.replace(snapshot.number):
+            return False
+        notices = await self.files.roll_back() if was_current and is_cell else []
+        if not await self._start_from(worker, snapshot, notices):
+            return False
+        await self.apply(self.history.rolled_back(snapshot, was_current=was_current, is_cell=is_cell))
+        return True
+
+    async def _start_from(self, worker: Worker, snapshot: Snapshot, notices: list[str]) -> bool:
+        """Starts a replaced worker. The files must be back by now, since it opens its own again as it starts."""
+        try:
+            reply = await worker.start()
+            if reply.unfit:
+                notices = notices + await worker.move_to_fresh_process(snapshot.number)
+        except KernelStartError as error:
+            self._report.add(f"The snapshot could not be restored. {error}")
+            return False
+        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
+        self._report.add(*notices, *reply.notices)
+        return True
+
+    async def _forget(self, language: str) -> None:
+        self.seeds.sent.pop(language, None)
+        await self.apply(self.history.worker_lost(language))
+
+    async def _begin(self, worker: Worker, language: str) -> None:
+        if self.installer.lacks_shared:
+            await self.worker(PYTHON).start()
+            self.require_installed(await self.installer.use_shared(worker.kernel))
+        await worker.start()
+        part = await self.archive.load(worker, language) if self.archive else None
+        self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
+        if part:
+            self.seeds.sent[language] = dict(part.seeds)
+
+    async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:
+        """Sends the seeds that a worker lacks. Returns False if it died on the way, which took them back."""
+        for seed in self.seeds.unsent(language):
+            if not worker.language.holds(seed.value):
+                self._pass_over(seed, language)
+                continue
+            answer = None
+            try:
+                answer = await self.assign(worker, seed.name, seed.value)
+                await self.notice_death(language, answer)
+                if not died_while_idle(answer):
+                    require_sent(answer, seed.name)
+                    self.seeds.mark_sent(language, seed)
+                    await self.apply(self.history.assigned(language))
+                    self._journal.add_inputs(variables={seed.name: type(seed.value).__name__})
+            except VariableError as error:
+                if language != PYTHON:
+                    self._pass_over(seed, language)
+                else:
+                    self.seeds.withdraw(seed)
+                    if seed.name in new_seeds:
+                        raise
+                    self._report.add(str(error))
+            if answer and answer.reply.died is not None:
+                return False
+        return True
+
+    def _pass_over(self, seed: Seed, language: str) -> None:
+        self.seeds.mark_sent(language, seed)
+        self._report.add(
+            f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
+        )
+
+
+def require_sent(answer: Answer, name: str) -> None:
+    if problem := fault(answer):
+        raise VariableError(f"The value of {name!r} cannot be sent: {problem}")

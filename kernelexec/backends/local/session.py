@@ -1,0 +1,235 @@
+"""One session. The pool lets in one call at a time."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.local import temporary
+from kernelexec.backends.local.archive import Archive
+from kernelexec.backends.local.autosave import Autosaver, InTurn, save_live
+from kernelexec.backends.local.cells import CellRunner
+from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.journal import Journal
+from kernelexec.backends.local.overview import overview
+from kernelexec.backends.local.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
+from kernelexec.backends.report import Report
+from kernelexec.backends.seeds import Seed
+from kernelexec.background import offload
+from kernelexec.errors import (
+    KernelError,
+    LimitError,
+    OptionError,
+    VariableError,
+    VariableNotFoundError,
+    WorkspaceError,
+)
+from kernelexec.kernel import messages
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.worker import fault
+from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
+from kernelexec.workspace import copy_tree, remove_tree
+from kernelexec.workspace.names import AnyPath
+from kernelexec_kernel.wire import Message
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+
+class LocalSession(SessionBackend):
+    def __init__(
+        self,
+        session_id: str,
+        kernels: Kernels,
+        site: Site,
+        report: Report,
+        archive: Archive | None,
+        in_turn: InTurn | None,
+    ) -> None:
+        """A session is durable if it has `in_turn`. Any other has an archive only as a fork, to start from."""
+        self.session_id = session_id
+        undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
+        self.files = SessionFiles(site, kernels.provisioner.workspace_aliases(site.directory), undo_bytes)
+        self.journal = Journal(site.journal)
+        self.runtime = Runtime(kernels, self.files, report, archive, self.journal)
+        self._kernels = kernels
+        self._report = report
+        self._archive = archive
+        self._cell: Cell | None = None
+        self._cells = CellRunner(session_id, self.runtime, kernels, report, self.journal)
+        self._autosaver = Autosaver(self.runtime, archive, report, in_turn) if archive and in_turn else None
+
+    @property
+    def is_durable(self) -> bool:
+        return self._autosaver is not None
+
+    async def settled(self) -> None:
+        await self._cells.settled()
+
+    def note_use(self) -> None:
+        if self._archive:
+            self._archive.last_used = time.time()
+
+    def require_directory(self, directory: Path) -> None:
+        if directory.resolve() != self.files.site.workspace.resolve():
+            raise OptionError(f"Session {self.session_id!r} already has a workspace, and cannot move to {directory}")
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        self._cell = cell
+        try:
+            await self.offer(cell.seeds)
+            result = await self._cells.run(cell)
+            if self._archive:  # Even a cell that changed nothing has used up its number.
+                self._archive.note_unsaved(result.execution_count, ())
+            return result
+        finally:
+            self._cell = None
+
+    def interrupt(self, only: Cell | None = None) -> bool:
+        """Stops the call in progress, or with `only` just that one. Returns whether there was any."""
+        if only and only is not self._cell:
+            return False
+        if self._cell:
+            self._cell.stop_requested = True
+            self._cells.interrupt()
+        return self.runtime.installer.interrupt() or self._cell is not None
+
+    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+        """Takes seeds, which reach the kernel before its next request."""
+        if any(seed.digest is None for seed in seeds.values()):
+            await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
+        self.runtime.seeds.offer(seeds)
+
+    async def install(self, packages: list[str]) -> None:
+        runtime = self.runtime
+        answer = await runtime.ask(PYTHON, lambda worker: runtime.installer.install(worker.kernel, packages))
+        runtime.require_installed(answer)
+
+    async def set_variable(self, name: str, value: object, language: str) -> None:
+        runtime, found = self.runtime, self.runtime.language(language)
+        if not found.holds(value):
+            raise VariableError(
+                f"The value of {name!r} cannot be sent: {found.name} cannot hold this {type(value).__name__}"
+            )
+        require_sent(await runtime.ask(found.family, lambda worker: runtime.assign(worker, name, value)), name)
+        await runtime.apply(runtime.history.assigned(found.family, name))
+        self.journal.add_inputs(variables={name: type(value).__name__})
+        if found.family == PYTHON:
+            self._cells.settle_later()
+
+    async def get_variable(self, name: str, language: str) -> object:
+        allow_pickle, family = self._kernels.provisioner.is_trusted, self.runtime.language(language).family
+        found: list[object] = []
+        answer = await self.runtime.ask(
+            family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
+        )
+        if problem := fault(answer):
+            raise VariableError(f"The value of {name!r} cannot be read: {problem}")
+        if not found:
+            raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
+        return found[0]
+
+    async def variables(self, language: str) -> list[VariableInfo]:
+        return (await self.query({"type": "variables"}, self.runtime.language(language).family)).variables
+
+    async def write_file(self, path: AnyPath, content: bytes | str) -> None:
+        await self.runtime.write_files({path: content})
+
+    async def read_file(self, path: AnyPath) -> bytes:
+        return await offload(self.files.folder.read, path)
+
+    async def list_files(self) -> list[FileInfo]:
+        return await offload(self.files.folder.list)
+
+    async def to_notebook(self) -> "NotebookNode":
+        return await offload(self.journal.to_notebook)
+
+    async def describe(self, max_chars: int) -> str:
+        variables: dict[str, list[VariableInfo]] = {}
+        for language in dict.fromkeys([PYTHON, *sorted(self._languages_with_state())]):
+            # A kernelspec's kernel may have no way to list them.
+            with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
+                variables[language] = await self.variables(language)
+        files = None
+        with contextlib.suppress(LimitError):
+            files = await self.list_files()
+        return overview(variables, files, max_chars)
+
+    async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
+        """Asks a worker something that changes nothing."""
+        answer = await self.runtime.ask(language, lambda worker: worker.request(request))
+        if problem := fault(answer):
+            raise KernelError(f"The kernel could not answer: {problem}")
+        return answer.reply
+
+    async def undo(self, steps: int) -> None:
+        self.journal.mark_undone(await self.runtime.undo(steps))
+
+    async def restart(self) -> None:
+        archive = self._archive
+        unreadable = bool(archive and (archive.damage or (archive.languages - self.runtime.history.languages)))
+        await self.runtime.stop()
+        if archive:
+            async with archive.writing:
+                await archive.start_afresh(self.files.site.directory, keep_old=unreadable)
+        self._report.add(f"The session was restarted. {WHAT_IS_LEFT}")
+        await self.runtime.prepare(PYTHON)
+
+    async def evict(self, reason: str) -> None:
+        await self.runtime.lose_kernel(f"The session was evicted {reason}.")
+
+    async def copy_to(self, archive: Archive, site: Site, report: Report) -> None:
+        """Copies the variables, files and history into those of a fork."""
+        if self._archive and self._archive.damage:
+            raise self._archive.damage
+        for language in sorted(self._languages_with_state()):
+            if self.runtime.language(language).can_save:
+                await save_live(self.runtime, archive, language)
+            else:
+                report.add(f"This session is a fork, which did not take along the state of {language}.")
+        own, kernel = self.files.site, self.runtime.kernel
+        await offload(copy_tree, own.workspace, site.workspace, temporary.MAX_COPIED_BYTES)
+        await offload(copy_tree, own.packages, site.packages, temporary.MAX_COPIED_BYTES)
+        for name, source, target in (
+            ("home", own.home, site.home),
+            ("temporary", kernel.folder / "tmp" if kernel else own.temporary, site.temporary),
+        ):
+            try:
+                if temporary.has_files(source):
+                    target.mkdir()
+                    await offload(copy_tree, source, target, temporary.MAX_COPIED_BYTES)
+            except (LimitError, WorkspaceError) as error:
+                report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
+        self._cells.report_added_files()
+        report.inherit(self._report)
+        await offload(self.journal.copy_to, Journal(site.journal))
+        await archive.finish(self.runtime.history.execution_count, [])
+
+    async def save(self) -> list[str]:
+        """Saves all that can be saved, and returns notices of the rest."""
+        assert self._archive and self._autosaver
+        notices = await self._autosaver.save_now()
+        self._cells.report_added_files()
+        async with self._archive.writing:
+            await self._archive.finish(self.runtime.history.execution_count, self.runtime.history.changed_languages)
+        dropped = sorted(self.runtime.history.changed_languages - self._archive.languages)
+        return notices + [f"The state of {language} cannot be saved." for language in dropped]
+
+    async def close(self, *, delete: bool) -> None:
+        await self.runtime.stop(keep_files=self.is_durable and not delete)
+        if self._autosaver:
+            await self._autosaver.stop()
+        if self._archive and (delete or not self.is_durable):
+            await offload(self._archive.saved.delete)
+        elif self._archive:
+            await offload(remove_tree, self.files.site.history)
+            self._archive.saved.close()
+        else:
+            await offload(remove_tree, self.files.site.folder)
+
+    def _languages_with_state(self) -> set[str]:
+        return self.runtime.history.changed_languages | (self._archive.languages if self._archive else set())

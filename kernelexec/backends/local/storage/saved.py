@@ -1,0 +1,198 @@
+"""One session's folder, held by one process at a time."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from kernelexec import background
+from kernelexec.backends.local.storage.manifest import FILE_NAME, WAYS_ON, Manifest, Part
+from kernelexec.errors import SessionInUseError, StateError
+from kernelexec.workspace import remove_tree
+
+UNISOLATED = "none"
+
+_CHUNK_BYTES = 4 * 2**20
+_LOCK = "lock"
+_NOTE_BYTES = 512
+# Another process holds a lock for a moment when it checks whether a session has expired.
+_LOCK_PATIENCE_SECONDS = 0.25
+# Apart from the manifest, so that it still holds when that is damaged or has been set aside.
+_SANDBOX_MARK = "written-by-a-sandbox"
+
+
+class Unsaved(NamedTuple):
+    """How far a session had got when its owner ended without saving it."""
+
+    cell: int
+    languages: list[str]
+
+
+class SavedSession:
+    def __init__(self, folder: Path, name: str) -> None:
+        """Takes the folder, creating it if needed, until `close`."""
+        self.folder = folder
+        self.manifest: Manifest | None = None
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        with _explained(f"Session {name!r} cannot be opened"):
+            while True:
+                folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir(mode=0o700)
+                try:
+                    self._lock = open(os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)  # noqa: SIM115
+                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.fstat(self._lock.fileno()).st_nlink:
+                        break
+                    self._lock.close()  # Its last owner deleted the session meanwhile.
+                except FileNotFoundError:
+                    if time.monotonic() > deadline:
+                        raise
+                except BlockingIOError:
+                    self._lock.close()
+                    if time.monotonic() > deadline:
+                        raise SessionInUseError(f"Session {name!r} is in use by another process or executor") from None
+                    time.sleep(0.01)
+            self.is_new = os.listdir(folder) == [_LOCK]
+        background.close_in_forks(self._lock)
+
+    def admit(self, isolation: str) -> None:
+        """Refuses to let unisolated code near what a sandbox wrote: loading it would run it."""
+        if isolation != UNISOLATED:
+            with _explained("The session cannot be saved"):
+                (self.folder / _SANDBOX_MARK).touch()
+        elif (self.folder / _SANDBOX_MARK).exists():
+            raise StateError(
+                "This session was saved by a sandboxed executor, and an unsandboxed one will not load it. "
+                "Open it in a sandbox, or delete it."
+            )
+
+    def read_manifest(self) -> Manifest | None:
+        self.manifest = Manifest.read(self.folder)
+        return self.manifest
+
+    def note_unsaved(self, cell: int, languages: Collection[str]) -> None:
+        """Leaves word for the next owner, in case this process is killed before it saves."""
+        self._write_note(" ".join([str(cell), *sorted(languages)]))
+
+    def note_all_saved(self) -> None:
+        self._write_note("")
+
+    def unsaved(self) -> Unsaved | None:
+        """None if the last owner saved everything."""
+        words = os.pread(self._lock.fileno(), _NOTE_BYTES, 0).decode("ascii", errors="replace").split()
+        return Unsaved(int(words[0]), words[1:]) if words and words[0].isdigit() else None
+
+    def add_file(self, content: Iterable[bytes], language: str, **details: Any) -> Part:
+        """Copies variables in. They count only once a manifest that names them has been committed."""
+        path = self.folder / f"{language}-{secrets.token_hex(6)}.state"
+        with _explained("The session could not be saved"), self._draft(path) as target:
+            size, crc32 = _copy(content, target)
+        return Part(file=path.name, size=size, crc32=crc32, **details)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Replaces the saved state in one step. After a failure or a kill, the earlier one is still whole."""
+        try:
+            with _explained("The session could not be saved"):
+                with self._draft(self.folder / FILE_NAME) as file:
+                    file.write(manifest.to_bytes())
+                self.manifest = manifest
+                _sync_folder(self.folder)
+        finally:
+            wanted = {part.file for part in self.manifest.parts.values()} if self.manifest else set()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob("*.draft")):
+                if path.name not in wanted:
+                    path.unlink(missing_ok=True)
+
+    def copy_out(self, part: Part, create_target: Callable[[], BinaryIO]) -> None:
+        path = self.folder / part.file
+        if not path.is_file():
+            raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}")
+        problem = f"The saved variables in {path} cannot be handed to the kernel"
+        with _explained(problem), path.open("rb") as source, create_target() as target:
+            if _copy(iter(lambda: source.read(_CHUNK_BYTES), b""), target) != (part.size, part.crc32):
+                raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
+
+    def set_aside(self) -> None:
+        with _explained("The saved state could not be set aside"):
+            aside = self.folder / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+            aside.mkdir()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
+                path.rename(aside / path.name)
+        self.manifest = None
+
+    def keep_copy(self) -> None:
+        """Keeps the present state in `before-incomplete-load`, in place of any that was kept there before."""
+        copy = self.folder / "before-incomplete-load"
+        with _explained("The saved state could not be set aside"):
+            remove_tree(copy)
+            copy.mkdir()
+            for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
+                shutil.copyfile(path, copy / path.name)
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def abandon(self) -> None:
+        """For a session that could not be opened: its folder stays only if it was there before."""
+        if self.is_new:
+            self.delete()
+        self.close()
+
+    def delete(self) -> None:
+        # Renamed first, so that a kill cannot leave half a session under its name.
+        doomed = self.folder.with_name(f"deleted-{secrets.token_hex(8)}")
+        try:
+            with _explained("The session could not be deleted"), contextlib.suppress(FileNotFoundError):
+                self.folder.rename(doomed)
+                (doomed / _LOCK).unlink()
+        finally:
+            self.close()
+        remove_tree(doomed)
+
+    def _write_note(self, note: str) -> None:
+        # Always in place and at full length, so that a note needs no room on a full disk.
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
+
+    @contextlib.contextmanager
+    def _draft(self, path: Path) -> Iterator[BinaryIO]:
+        draft = path.with_suffix(".draft")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _explained(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"{problem}: {error}") from error
+
+
+def _copy(content: Iterable[bytes], target: BinaryIO) -> tuple[int, int]:
+    size, crc32 = 0, 0
+    for chunk in content:
+        size, crc32 = size + len(chunk), zlib.crc32(chunk, crc32)
+        target.write(chunk)
+    return size, crc32
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

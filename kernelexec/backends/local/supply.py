@@ -1,0 +1,195 @@
+"""Where a manager's sessions and kernels come from."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from kernelexec.backends.local import temporary
+from kernelexec.backends.local.archive import Archive
+from kernelexec.backends.local.autosave import InTurn
+from kernelexec.backends.local.files import SessionFiles, make_directory
+from kernelexec.backends.local.packages.installer import Installer, SharedPackages
+from kernelexec.backends.local.session import LocalSession
+from kernelexec.backends.local.storage import SavedSession, Store
+from kernelexec.backends.report import Report
+from kernelexec.background import offload
+from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.launchers import Launcher, descriptors
+from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
+from kernelexec.kernel.launchers.scratch import Scratch, remove_abandoned
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.spares import Spares
+from kernelexec.kernel.limits import MEGABYTE, Tally
+from kernelexec.options import Options
+from kernelexec.workspace import Strays, remove_tree
+
+
+class Supply:
+    def __init__(
+        self,
+        launcher: Launcher,
+        options: Options,
+        wait_for_room: Callable[[SessionFiles], Awaitable[None]],
+        on_room: Callable[[], None],
+    ) -> None:
+        self.options = options
+        self.live_kernels = 0
+        self._scratch = Scratch()
+        self.provisioner = launcher._provision(options, self._scratch)
+        self._shared: SharedPackages | None = None
+        if isinstance(options, ConfinedOptions) and options.packages:
+            self._shared = SharedPackages(options.packages, self._start_for_shared_packages, self._scratch.new_folder)
+        is_built_in = self.provisioner.python_worker == "python"
+        if options.undo_depth and not is_built_in:
+            raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
+        if options.tools and not is_built_in:
+            raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
+        self.undo_depth = int(is_built_in) if options.undo_depth is None else options.undo_depth
+        self.spares = Spares(self.provisioner, self._scratch, options.working_directory)
+        self.store = Store(options.state_dir) if options.state_dir else None
+        self._wait_for_room = wait_for_room
+        self._on_room = on_room
+        if self.store:
+            self.store.create()
+        if options.working_directory:
+            make_directory(options.working_directory)
+
+    async def open(
+        self, session_id: str, report: Report, directory: Path | None, in_turn: InTurn | None
+    ) -> LocalSession:
+        """Only a session with `in_turn` is kept in the `state_dir`."""
+        if self.store and in_turn:
+            return await self._open_saved(
+                self.store, session_id, report, directory or self.options.working_directory, in_turn
+            )
+        if directory in (None, self.options.working_directory):
+            site = self.spares.reserve()
+        else:
+            site = self._make_site(self._scratch.new_folder("session"), directory)
+        return LocalSession(session_id, self, site, report, None, None)
+
+    async def fork(self, source: LocalSession, session_id: str, in_turn: InTurn) -> LocalSession:
+        """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
+        report, store = Report(), self.store
+        descriptors.make_room()
+        folder = store.draft_folder() if store else self._scratch.new_folder("session")
+        saved = await offload(SavedSession, folder, session_id)
+        try:
+            saved.admit(self.provisioner.isolation)
+            archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
+            await archive.begin(None)
+            await source.copy_to(archive, self._make_site(folder, None), report)
+            if store:
+                await offload(store.publish, saved, session_id)
+        except BaseException:
+            await offload(saved.delete)
+            raise
+        fork = LocalSession(session_id, self, Site(saved.folder, None), report, archive, in_turn if store else None)
+        fork.runtime.seeds.inherit(source.runtime.seeds)
+        return fork
+
+    def new_installer(self) -> Installer:
+        return Installer(self._shared, self.provisioner.python_worker, self._scratch.new_folder)
+
+    async def acquire(self, files: SessionFiles) -> Kernel:
+        await self._wait_for_room(files)
+        self.live_kernels += 1
+        descriptors.make_room()
+        try:
+            make_directory(files.site.workspace)  # A cell may have removed it.
+            kernel = await self.spares.claim(files.site) or await self.provisioner.start(files.site)
+        except BaseException as error:
+            self._give_back()
+            if isinstance(error, OSError):
+                raise KernelStartError(f"The kernel could not be started: {error}") from error
+            raise
+        if not self.provisioner.is_trusted:
+            await _hand_over_files(files.site, kernel)
+        return kernel
+
+    async def release(self, kernel: Kernel, heir: Site | None) -> None:
+        """Ends a kernel. Its temporary files go to the site `heir`, if there is one."""
+        try:
+            await kernel.end()
+            if heir and temporary.has_files(kernel.folder / "tmp"):
+                await offload(temporary.move, kernel.folder / "tmp", heir.temporary)
+        finally:
+            self._give_back()
+            await kernel.close()
+
+    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None:
+        """Raises `LimitError` if `growth` more bytes would take a session past `max_disk`. It blocks."""
+        if growth <= 0 or not isinstance(self.options, SandboxOptions):
+            return
+        used = kernel.guard.disk_use() if kernel and kernel.guard else None
+        used = sum(map(Tally().add_path, site.charged_folders)) if used is None else used
+        if used + growth > self.options.max_disk * MEGABYTE:
+            raise LimitError(
+                f"Nothing was written: {growth / MEGABYTE:.1f} MB more would take the session past its disk limit of "
+                f"{self.options.max_disk:g} MB (max_disk), of which it uses {used / MEGABYTE:.1f} MB. "
+                "Delete files, or raise the limit."
+            )
+
+    async def sweep(self) -> None:
+        """Removes what killed hosts left behind, and saved sessions that have expired."""
+        await offload(remove_abandoned, self._scratch.parent)
+        if self.store:
+            await offload(self.store.remove_expired)
+
+    async def close(self) -> None:
+        if self._shared:
+            await self._shared.close()
+        await self.spares.close()
+        await self.provisioner.close()
+        await offload(self._scratch.remove)
+
+    async def _start_for_shared_packages(self) -> Kernel:
+        """Starts a kernel whose own packages are the folder that all others get read-only."""
+        assert self.provisioner.shared_packages
+        await offload(remove_tree, self.provisioner.shared_packages / "lib")  # A failed attempt may have left some.
+        return await self.provisioner.start(Site.create(self.provisioner.shared_packages.parent, None))
+
+    def _give_back(self) -> None:
+        self.live_kernels -= 1
+        self._on_room()
+
+    async def _open_saved(
+        self,
+        store: Store,
+        session_id: str,
+        report: Report,
+        directory: Path | None,
+        in_turn: InTurn,
+    ) -> LocalSession:
+        descriptors.make_room()
+        archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
+        try:
+            if manifest := archive.saved.manifest:
+                directory = Path(manifest.working_directory) if manifest.working_directory else None
+            site = self._make_site(archive.saved.folder, directory)
+            await archive.begin(directory)
+        except BaseException:
+            await offload(archive.saved.abandon)
+            raise
+        return LocalSession(session_id, self, site, report, archive, in_turn)
+
+    def _make_site(self, folder: Path, directory: Path | None) -> Site:
+        if directory:
+            self.provisioner.check_directory(directory)
+            make_directory(directory)
+        try:
+            return Site.create(folder, directory)
+        except OSError as error:
+            raise WorkspaceError(f"The session's folder {folder} cannot be used: {error.strerror}") from error
+
+
+async def _hand_over_files(site: Site, kernel: Kernel) -> None:
+    """Gives a new kernel the temporary files of the session's last one."""
+    kernel.strays = Strays(kernel.folder / "tmp", site.home)
+    if site.temporary.exists():
+        try:
+            await offload(temporary.hand_over, site.temporary, kernel.folder / "tmp")
+        except (OSError, KernelExecError) as error:
+            kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
+    if not kernel.strays.is_untouched:
+        await offload(kernel.strays.find_new)  # The model has been told of these.

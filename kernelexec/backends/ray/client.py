@@ -1,0 +1,254 @@
+"""Carries the calls of `backends/rpc.py` from a driver to the hosts on a Ray cluster."""
+
+import asyncio
+import atexit
+import contextlib
+import copy
+import functools
+import io
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ray.exceptions import ActorDiedError, RayError
+
+from kernelexec import background
+from kernelexec.api.handles import close_all
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.ray.cluster import Cluster
+from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo, ToolAnswer, ToolCall
+from kernelexec.backends.ray.options import RayOptions
+from kernelexec.backends.ray.registry import node_loss
+from kernelexec.backends.ray.routing import HostConnection, HostLost, Router
+from kernelexec.backends.ray.seeds import SeedPacker
+from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession
+from kernelexec.backends.seeds import Seed
+from kernelexec.backends.tool_calls import ToolCalls
+from kernelexec.background import offload
+from kernelexec.errors import KernelError, KernelExecError, SessionExistsError
+from kernelexec.kernel.languages import PYTHON, Language, canonical
+from kernelexec.models import ErrorInfo, Event, ExecutionResult, SessionInfo
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.operations import Operation
+
+T = TypeVar("T")
+_CLOSE_SECONDS = 10
+
+# Again, since the latest runs first: Ray has just registered its own shutdown.
+atexit.register(close_all)
+
+
+class RaySession(RpcSession):
+    """One session on the cluster, as its driver sees it."""
+
+    def __init__(self, cluster: Cluster, seeds: SeedPacker, session_id: str, *, durable: bool) -> None:
+        super().__init__(session_id, durable=durable)
+        self.router = Router(cluster, session_id, durable=durable)
+        self._cluster = cluster
+        self._seeds = seeds
+        self._compared_with: HostConnection | None = None
+
+    async def fork(self, new_id: str) -> None:
+        """Copies the session on its own node, where its files and variables are."""
+        taken = SessionExistsError(f"There is already a session {new_id!r}")
+        if new_id == self.session_id or await Router(self._cluster, new_id).inquire("exists"):
+            raise taken
+        await self.offer({})  # This gives a hibernated session a host, and keeps it there.
+        source = await self.router.find()
+        host, ticket = await self._cluster.place(new_id, beside=source.name)
+        if host is not source:
+            raise taken
+        await self.router.call("fork", new_id, ticket)
+
+    async def _send_cell(
+        self, call: PendingCall, cell: Cell, files: dict[str, bytes], offers: Offers
+    ) -> ExecutionResult:
+        options = cell.options.model_copy(update={"timeout": cell.options.timeout or self._cluster.options.timeout})
+        request = CellRequest(
+            cell.code,
+            cell.language.name,
+            options,
+            files,
+            cell.on_event is not None,
+            cell.stop_requested,
+            cell.abandoned,
+        )
+        tools, began = ToolCalls(self._cluster.options.tools, cell), time.monotonic()
+
+        def receive(event: Event | ToolCall) -> None:
+            if isinstance(event, ToolCall):
+                tools.start(self._serve_tool_call(call, tools, event))
+            elif cell.on_event:
+                cell.on_event(event)
+
+        try:
+            result = await self.router.call(
+                "run", request, offers, pending=call, on_event=receive, is_large=bool(files)
+            )
+        except HostLost:
+            self.router.loss_was_told = not cell.abandoned
+            return self._node_lost(time.monotonic() - began)
+        finally:
+            tools.abandon()
+        return self._with_notice_of_options(result)
+
+    async def _send_operation(self, call: PendingCall, operation: Operation[T], encoded: EncodedOperation) -> T:
+        result = await self.router.call("perform", encoded, pending=call, is_large=encoded.content is not None)
+        return await offload(operation.decode_result, result)
+
+    async def _send_seeds(self, offers: Offers) -> None:
+        await self.router.call("offer", offers)
+
+    async def _send_stop(self, call: PendingCall) -> bool:
+        host = self.router.host
+        return host is not None and await host.ask("stop", call.id, bool(call.cell and call.cell.abandoned))
+
+    async def _pack_seed(self, seed: Seed) -> object:
+        await self._cluster.join()
+        return await self._seeds.pack(seed)
+
+    async def _serve_tool_call(self, call: PendingCall, tools: ToolCalls, asked: ToolCall) -> None:
+        result = io.BytesIO()
+        open_arguments = functools.partial(io.BytesIO, asked.arguments)
+        raised = await tools.call(asked.tool, open_arguments, lambda: contextlib.nullcontext(result))
+        answer = ToolAnswer(asked.number, b"" if raised else result.getvalue(), raised)
+        with contextlib.suppress(KernelExecError):  # The cell's own call meets the same trouble, and reports it.
+            if host := self.router.host:
+                await host.ask("answer", call.id, answer, is_large=True)
+
+    def _node_lost(self, seconds: float) -> ExecutionResult:
+        reason = "The cell's node was lost. The cell may have run in part, and is not run again."
+        return ExecutionResult(
+            status="crashed",
+            exit_code=137,
+            state="lost",
+            errors=reason,
+            error=ErrorInfo(name="NodeLost", value=reason, traceback=reason),
+            notices=[node_loss(self.router.host.setup if self.router.host else self._cluster.setup)],
+            execution_time=seconds,
+            session_id=self.session_id,
+        )
+
+    def _with_notice_of_options(self, result: ExecutionResult) -> ExecutionResult:
+        host, compared, self._compared_with = self.router.host, self._compared_with, self.router.host
+        if host is None or host is compared or not (differences := host.setup.differences(self._cluster.setup)):
+            return result
+        notice = f"This session was started by an executor with other options, and keeps its {', '.join(differences)}."
+        return result.model_copy(update={"notices": [*result.notices, notice]})
+
+
+class _Languages:
+    """The languages that a node can run. Its methods block, so the pool's thread must not call them."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._found = {PYTHON: Language(PYTHON, worker="")}
+        self._names: list[str] = []
+
+    def get(self, language: str) -> Language:
+        name = canonical(language)
+        if name not in self._found:
+            found, family = background.submit(_ask_any_host(self._cluster, "language", name)).result()
+            self._found[name] = Language(found, worker="", family=family)
+        return self._found[name]
+
+    def names(self) -> list[str]:
+        self._names = self._names or background.submit(_ask_any_host(self._cluster, "language_names")).result()
+        return list(self._names)
+
+
+class RayPool(RpcPool[RaySession]):
+    """One namespace's sessions on one cluster."""
+
+    options: RayOptions
+
+    def __init__(self, address: str | None, options: RayOptions) -> None:
+        super().__init__()
+        self.options = options
+        self._cluster = Cluster(address, options)
+        self._seeds = SeedPacker()
+        self.languages = _Languages(self._cluster)
+
+    def environment(self) -> ExecutionEnvironment:
+        found: ExecutionEnvironment = background.submit(_ask_any_host(self._cluster, "environment")).result()
+        return found
+
+    def _make_session(self, session_id: str, *, durable: bool) -> RaySession:
+        return RaySession(self._cluster, self._seeds, session_id, durable=durable)
+
+    async def use(
+        self,
+        session_id: str,
+        work: Callable[[RaySession], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+    ) -> T:
+        async def in_directory(session: RaySession) -> T:
+            session.router.directory = directory
+            return await work(session)
+
+        return await super().use(session_id, in_directory, durable=durable)
+
+    async def _interrupt_on_server(self, session_id: str) -> bool:
+        return bool(await self._router(session_id).inquire("interrupt"))
+
+    async def exists(self, session_id: str) -> bool:
+        return bool(await self._router(session_id).inquire("exists"))
+
+    async def describe(self) -> list[SessionInfo]:
+        saved = await _ask_any_host(self._cluster, "saved_sessions") if self.options.state_dir else []
+        live = await asyncio.gather(*map(_sessions_on, await self._cluster.hosts()))
+        return list({info.session_id: info for infos in (saved, *live) for info in infos}.values())
+
+    async def warm_up(self) -> None:
+        for fault in await asyncio.gather(*(host.ask("warm_up") for host in await self._cluster.prepare())):
+            if fault:
+                raise fault.to_error()
+
+    async def fork(self, source_id: str, new_id: str) -> None:
+        await self.use(source_id, lambda session: session.fork(new_id))
+
+    async def hibernate(self, session_id: str) -> list[str]:
+        return list(
+            await self.use(session_id, lambda session: session.router.call("hibernate", needs_room=False)) or ()
+        )
+
+    async def release(self, session_id: str) -> None:
+        if self.options.state_dir:
+            await self._interrupt_own_call(session_id)
+            await self.use(session_id, lambda session: session.router.call("release", needs_room=False))
+        else:
+            await self.use_last(session_id, lambda session: session.router.inquire("release"))
+
+    async def delete(self, session_id: str) -> bool:
+        async def delete(session: RaySession) -> bool:
+            # A host deletes a one-off session with its cell.
+            return not session.router.durable or bool(await session.router.inquire("delete"))
+
+        return await self.use_last(session_id, delete)
+
+    async def close(self) -> None:
+        await self._stop_calls(_CLOSE_SECONDS)
+        self._cluster.close()
+
+    def _router(self, session_id: str) -> Router:
+        """For a question that does not wait for the session's turn, and so must not disturb the call that has it."""
+        entry = self._entries.get(session_id)
+        return copy.copy(entry.session.router) if entry else Router(self._cluster, session_id)
+
+
+async def _ask_any_host(cluster: Cluster, handler: str, *arguments: object) -> Any:
+    return await Router(cluster, uuid.uuid4().hex, durable=False).inquire(handler, *arguments)
+
+
+async def _sessions_on(host: HostInfo) -> list[SessionInfo]:
+    """Not through a host, which would keep another executor's host from ending."""
+    try:
+        return list(await asyncio.wait_for(host.actor.sessions.remote(), SILENCE_SECONDS))
+    except ActorDiedError:
+        return []
+    except (RayError, TimeoutError) as error:
+        raise KernelError(f"Ray node {host.node_id[:8]} did not list its sessions: {error!r}") from error

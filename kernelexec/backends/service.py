@@ -1,0 +1,120 @@
+"""The base of the backends whose sessions are kept elsewhere: by our service, on Ray, or by a vendor."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from kernelexec import background
+from kernelexec.backends.base import PoolBackend, SessionBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.errors import ClosedError, UnsupportedError
+from kernelexec.options import Arguments
+
+T = TypeVar("T")
+S = TypeVar("S", bound=SessionBackend)
+
+IDLE_SECONDS = 600.0
+
+
+class Service(ABC):
+    """Takes a launcher's place in a session manager."""
+
+    _options: ClassVar[type[Arguments]]
+
+    @abstractmethod
+    def _open_pool(self, options: Arguments) -> PoolBackend:
+        """Makes no connection yet."""
+
+
+@dataclass
+class _Entry(Generic[S]):
+    session: S
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    callers: int = 0
+    timer: asyncio.TimerHandle | None = None
+    closed: bool = False
+
+
+class ServicePool(PoolBackend, Generic[S]):
+    """Keeps each session's calls in order, which requests that race to a service would not be."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, _Entry[S]] = {}
+
+    @abstractmethod
+    def _make_session(self, session_id: str, *, durable: bool) -> S:
+        """Only an object: the service is first asked when the session needs it."""
+
+    def _can_remake(self, session: S) -> bool:
+        """Whether the object knows nothing that the service could not tell a new one. If so, an idle one is dropped."""
+        return False
+
+    @property
+    def open_sessions(self) -> dict[str, S]:
+        return {session_id: entry.session for session_id, entry in self._entries.items()}
+
+    async def use(
+        self,
+        session_id: str,
+        work: Callable[[S], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+    ) -> T:
+        if directory:
+            raise UnsupportedError("A working_directory is a folder of this machine, which the service cannot see")
+        if session_id not in self._entries:
+            self._entries[session_id] = _Entry(self._make_session(session_id, durable=durable))
+        return await self._in_turn(session_id, self._entries[session_id], work, IDLE_SECONDS)
+
+    async def use_last(self, session_id: str, work: Callable[[S], Awaitable[T]]) -> T:
+        """Stops the session's running call, refuses its waiting ones, and runs `work` ahead of any later ones."""
+        earlier = self._close_entry(session_id)
+        entry = self._entries[session_id] = _Entry(self._make_session(session_id, durable=True))
+
+        async def last(fresh: S) -> T:
+            if earlier is None:
+                return await work(fresh)
+            async with earlier.turn:
+                return await work(earlier.session)
+
+        return await self._in_turn(session_id, entry, last, 0)
+
+    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
+        entry = self._entries.get(session_id)
+        return entry is not None and entry.session.interrupt(only)
+
+    async def forget(self, session_id: str) -> S | None:
+        """Stops the session's running call and refuses its waiting ones. The service's side is left as it is."""
+        entry = self._close_entry(session_id)
+        if entry is None:
+            return None
+        async with entry.turn:
+            return entry.session
+
+    def _close_entry(self, session_id: str) -> _Entry[S] | None:
+        if entry := self._entries.pop(session_id, None):
+            entry.closed = True
+            entry.session.interrupt()
+            if entry.timer:
+                entry.timer.cancel()
+        return entry
+
+    async def _in_turn(
+        self, session_id: str, entry: _Entry[S], work: Callable[[S], Awaitable[T]], keep_seconds: float
+    ) -> T:
+        if entry.timer:
+            entry.timer.cancel()
+        entry.callers += 1
+        try:
+            async with entry.turn:
+                if self.is_closed or entry.closed:
+                    raise ClosedError(f"Session {session_id!r} was closed")
+                return await work(entry.session)
+        finally:
+            entry.callers -= 1
+            if not (entry.callers or entry.closed) and self._can_remake(entry.session):
+                entry.timer = background.get_loop().call_later(keep_seconds, self._entries.pop, session_id)

@@ -1,0 +1,125 @@
+"""Runs host functions for a cell. Arguments and results cross as data, and nothing else of the host's does."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
+
+from kernelexec import background
+from kernelexec.backends.cell import Cell
+from kernelexec.background import offload
+from kernelexec.tools import Tool
+from kernelexec_kernel import values
+from kernelexec_kernel.wire import Message, ProtocolError
+
+MAX_CONCURRENT_CALLS = 32
+_MAX_WAITING_CALLS = 10_000
+_LONGEST_MESSAGE = 10_000
+
+Opener = Callable[[], AbstractContextManager[BinaryIO]]
+
+
+class ToolCalls:
+    """The calls that one cell makes to host functions."""
+
+    def __init__(self, tools: Mapping[str, Tool], cell: Cell) -> None:
+        self._tools = tools
+        self._cell = cell
+        self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, serve: Coroutine[Any, Any, None]) -> None:
+        """Starts a coroutine that awaits `call` and sends its answer to the cell."""
+        if len(self._tasks) >= _MAX_WAITING_CALLS:
+            serve.close()
+            raise ProtocolError(f"more than {_MAX_WAITING_CALLS:,} tool calls are waiting")
+        task = background.start(serve)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def abandon(self) -> None:
+        """Cancels async tools. A plain function cannot be stopped, so it finishes and its result is dropped."""
+        for task in self._tasks:
+            task.cancel()
+
+    async def call(self, name: str, open_arguments: Opener, open_result: Opener) -> Message | None:
+        """Reads a tool's arguments, runs it, and writes its result. Returns the error for the cell, if there is one."""
+        try:
+            async with self._slots:
+                if name not in self._tools:
+                    raise NameError(f"the host has no tool named {name!r}")
+                tool = self._tools[name]
+                args, kwargs = await offload(_read_arguments, tool, open_arguments)
+                await offload(_write_result, tool, await self._run(tool, args, kwargs), open_result)
+        except Exception as error:
+            return _describe(error)
+        return None
+
+    async def _run(self, tool: Tool, args: list[Any], kwargs: dict[str, Any]) -> object:
+        context = self._cell.context
+        result = await asyncio.wrap_future(_in_thread(lambda: tool.function(*args, **kwargs), context))
+        if not inspect.isawaitable(result):
+            return result
+        # An async caller's clients and locks are bound to its own loop.
+        loop = self._cell.loop or background.get_loop("tools")
+        return await asyncio.wrap_future(context.copy().run(asyncio.run_coroutine_threadsafe, _wait(result), loop))
+
+
+def _read_arguments(tool: Tool, open_file: Opener) -> tuple[list[Any], dict[str, Any]]:
+    with open_file() as file:
+        arguments: Any = values.load(file)
+    args, kwargs = arguments
+    tool.check(args, kwargs)
+    return args, kwargs
+
+
+def _write_result(tool: Tool, result: object, open_file: Opener) -> None:
+    try:
+        with open_file() as file:
+            values.dump(result, file)
+    except values.EncodeError as error:
+        raise TypeError(f"{tool.name}() returned something that is not data: {error}") from None
+
+
+def _describe(error: Exception) -> Message:
+    """Returns an error's type and message, without the host's traceback."""
+    # Those built-in types whose constructors want more than a message give way to their bases.
+    plain = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    names = (
+        kind.__name__ for kind in plain if not kind.__name__.startswith(("Unicode", "Base", "Exception", "object"))
+    )
+    text = (
+        error.args[0] if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str) else str(error)
+    )
+    return {"name": type(error).__name__, "base": next(names, "Exception"), "arguments": [text[:_LONGEST_MESSAGE]]}
+
+
+def _in_thread(call: Callable[[], Any], context: contextvars.Context) -> Future[Any]:
+    """Starts a daemon thread, so that a tool that hangs holds up neither the engine nor the interpreter's exit."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(context.copy().run(call))
+        except BaseException as error:
+            future.set_exception(_as_ordinary(error))
+
+    threading.Thread(target=work, name="kernelexec-tool", daemon=True).start()
+    return future
+
+
+async def _wait(pending: Awaitable[Any]) -> Any:
+    try:
+        return await pending
+    except (SystemExit, KeyboardInterrupt) as error:  # These would stop the loop.
+        raise _as_ordinary(error) from error
+
+
+def _as_ordinary(error: BaseException) -> BaseException:
+    fits_a_future = isinstance(error, Exception) and not isinstance(error, StopIteration)
+    return error if fits_a_future else RuntimeError(f"the tool raised {type(error).__name__}: {error}")

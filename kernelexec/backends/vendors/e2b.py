@@ -1,0 +1,131 @@
+"""E2B's code interpreter."""
+
+import contextlib
+import importlib
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from kernelexec.backends.service import Service
+from kernelexec.backends.vendors import e2b_results
+from kernelexec.backends.vendors.pool import VendorPool
+from kernelexec.backends.vendors.sandbox import (
+    REQUEST_SECONDS,
+    Driver,
+    IPythonSandbox,
+    Response,
+    SandboxGoneError,
+    VendorOptions,
+    failure,
+    in_thread,
+)
+from kernelexec.errors import OptionError
+from kernelexec.extras import requiring
+from kernelexec.kernel import messages
+from kernelexec.options import Arguments, Seconds
+
+_VENDOR = "E2B"
+
+
+class E2BOptions(VendorOptions):
+    ttl: Seconds = 1800
+
+
+class _Account(Arguments):
+    api_key: str | None
+    api_url: str | None
+    sandbox_url: str | None
+
+
+class E2BService(Service):
+    _options = E2BOptions
+
+    def __init__(self, api_key: str | None, api_url: str | None, sandbox_url: str | None) -> None:
+        given = _Account.check(api_key=api_key, api_url=api_url, sandbox_url=sandbox_url).model_dump()
+        found = {name: (value or os.environ.get(f"E2B_{name.upper()}", "")).strip() for name, value in given.items()}
+        if not found["api_key"]:
+            raise OptionError("E2B needs an API key: pass api_key, or set E2B_API_KEY")
+        if bool(found["api_url"]) != bool(found["sandbox_url"]):
+            raise OptionError(
+                "Give both api_url and sandbox_url (E2B_API_URL and E2B_SANDBOX_URL), or neither: "
+                "the one that is left out would be E2B's own"
+            )
+        with requiring("e2b", "e2b-code-interpreter"):
+            sdk = importlib.import_module("e2b_code_interpreter")
+
+        self._sdk = sdk
+        self._account = {name: value for name, value in found.items() if value}
+
+    def _open_pool(self, options: Arguments) -> VendorPool:
+        assert isinstance(options, E2BOptions)
+        return VendorPool(_E2BDriver(self._sdk, self._account, options.ttl), options)
+
+
+class _E2BDriver(Driver):
+    vendor = _VENDOR
+    max_transfer = 1 << 30
+
+    def __init__(self, sdk: Any, account: dict[str, str], ttl: float) -> None:
+        self.ttl = ttl
+        self.sdk = sdk
+        self.account = {**account, "request_timeout": REQUEST_SECONDS}
+
+    async def create(self) -> IPythonSandbox:
+        with _explained("create a sandbox"):
+            sandbox = await self.sdk.AsyncSandbox.create(timeout=math.ceil(self.ttl), **self.account)
+        return _E2BSandbox(self, sandbox)
+
+
+class _E2BSandbox(IPythonSandbox):
+    def __init__(self, driver: _E2BDriver, sandbox: Any) -> None:
+        self.name = sandbox.sandbox_id
+        self._driver, self._sandbox = driver, sandbox
+
+    async def exchange(self, code: str, uploads: Mapping[str, bytes], wanted: str, seconds: float) -> Response:
+        from e2b.exceptions import FileNotFoundException
+
+        with _explained("run code"):
+            for name, content in uploads.items():
+                await self._sandbox.files.write(name, content)
+            error = (await self._sandbox.run_code(code, timeout=seconds)).error
+            if error:
+                return Response(stderr=f"{error.name}: {error.value}")
+            try:
+                return Response(files={wanted: bytes(await self._sandbox.files.read(wanted, format="bytes"))})
+            except FileNotFoundException as missing:
+                return Response(stderr=str(missing))
+
+    async def run_cell(self, code: str, on_output: Callable[[messages.Stream | messages.Shown], None]) -> None:
+        def printer(name: Any) -> Callable[[Any], None]:
+            return lambda text: on_output(messages.Stream(type="stream", name=name, text=text.line, omitted=0, tail=""))
+
+        with _explained("run the cell"):
+            await self._sandbox.run_code(
+                code,
+                on_stdout=printer("stdout"),
+                on_stderr=printer("stderr"),
+                on_result=lambda result: on_output(e2b_results.to_display(result)),
+                timeout=0,
+            )
+
+    async def keep_alive(self, busy_seconds: float) -> None:
+        with _explained("renew the sandbox"):
+            await self._sandbox.set_timeout(math.ceil(self._driver.ttl + busy_seconds))
+
+    async def delete(self) -> None:
+        # The async client needs threads, which cannot be started at exit.
+        with _explained("delete it"):
+            await in_thread(lambda: self._driver.sdk.Sandbox.kill(self.name, **self._driver.account))
+
+
+@contextlib.contextmanager
+def _explained(action: str) -> Iterator[None]:
+    from e2b.exceptions import NotFoundException, SandboxNotRunningException
+
+    try:
+        yield
+    except (NotFoundException, SandboxNotRunningException) as error:
+        raise SandboxGoneError(str(failure(_VENDOR, action, error))) from error
+    except Exception as error:
+        raise failure(_VENDOR, action, error) from error

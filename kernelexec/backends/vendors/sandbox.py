@@ -1,0 +1,110 @@
+"""What a vendor's driver provides. Its failures are `KernelError`s that name the cause."""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import AfterValidator
+
+from kernelexec.errors import KernelError
+from kernelexec.kernel import messages
+from kernelexec.kernel.launchers import SandboxLauncher
+from kernelexec.options import Arguments, Environment, OutputLimit, Seconds, is_startup_variable
+
+T = TypeVar("T")
+
+REQUEST_SECONDS = 120
+"""For any request but a cell's."""
+
+
+class SandboxGoneError(KernelError):
+    """The sandbox has expired or was deleted."""
+
+
+def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
+    for name in filter(is_startup_variable, env):
+        raise ValueError(f"{name} is read when an interpreter starts, and the vendor's is already running")
+    return env
+
+
+class VendorOptions(Arguments):
+    timeout: Seconds = 60
+    max_output: OutputLimit = 50_000
+    env: Annotated[Environment, AfterValidator(_refuse_startup_variables)] | None = None
+
+    @classmethod
+    def _explain(cls, fault: Any) -> str:
+        if fault["type"] == "extra_forbidden" and (name := fault["loc"][0]) in SandboxLauncher._options.model_fields:
+            return (
+                f"A vendor's sandbox cannot honour the option {name!r}: its options are {', '.join(cls.model_fields)}"
+            )
+        return super()._explain(fault)
+
+
+@dataclass(frozen=True)
+class Response:
+    stdout: str = ""
+    stderr: str = ""
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Sandbox(ABC):
+    """A Python namespace that lasts, in a folder that takes uploads."""
+
+    name: str
+
+    @abstractmethod
+    async def exchange(self, code: str, uploads: Mapping[str, bytes], wanted: str, seconds: float) -> Response:
+        """Uploads files and runs code. The response has the file `wanted`, if the code made it."""
+
+    @abstractmethod
+    async def keep_alive(self, busy_seconds: float) -> None:
+        """Called before each use."""
+
+    @abstractmethod
+    async def delete(self) -> None: ...
+
+
+class IPythonSandbox(Sandbox):
+    @abstractmethod
+    async def run_cell(self, code: str, on_output: Callable[[messages.Stream | messages.Shown], None]) -> None:
+        """Streams a cell's output. Cancelling it hangs up, which asks the vendor to interrupt the cell."""
+
+
+class Driver(ABC):
+    vendor: ClassVar[str]
+    max_transfer: ClassVar[int]
+    """Bytes in one request or reply."""
+    max_timeout: ClassVar[float] = float("inf")
+
+    @abstractmethod
+    async def create(self) -> Sandbox: ...
+
+    async def close(self) -> None:  # noqa: B027
+        """Deletes whatever the sandboxes shared."""
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Like `offload`, but in a thread of its own: a few long cells would fill the shared pool."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def deliver() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(error)
+
+    try:
+        threading.Thread(target=deliver, name="kernelexec-vendor", daemon=True).start()
+    except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+        deliver()
+    return await asyncio.wrap_future(done)
+
+
+def failure(vendor: str, action: str, error: Exception) -> KernelError:
+    return KernelError(f"{vendor} could not {action}: {type(error).__name__}: {error!s:.1000}")

@@ -1,0 +1,221 @@
+"""A session in a vendor's sandbox, which is made on first use and again when it has expired."""
+
+import io
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from kernelexec.backends.base import SessionBackend, refuse
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.report import Report
+from kernelexec.backends.seeds import Seed, SeedBook
+from kernelexec.backends.vendors.guest import Guest, NoReplyError, Reply
+from kernelexec.backends.vendors.running import CellRun
+from kernelexec.backends.vendors.sandbox import REQUEST_SECONDS, Driver, IPythonSandbox, SandboxGoneError, VendorOptions
+from kernelexec.background import offload
+from kernelexec.errors import (
+    KernelError,
+    KernelStartError,
+    LimitError,
+    UnsupportedError,
+    VariableError,
+    VariableNotFoundError,
+    WorkspaceError,
+    WorkspaceFileNotFoundError,
+)
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.outcome import build_result
+from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
+from kernelexec.packing import pack_for_kernel, unpack_data
+from kernelexec.workspace import names
+from kernelexec.workspace.folder import file_content
+from kernelexec.workspace.names import AnyPath
+from kernelexec_kernel.text import BoundedText
+
+logger = logging.getLogger(__name__)
+
+_ALL_GONE = "Its variables and files are gone; the session goes on in a new sandbox, with the seeds applied again."
+_RESTARTED = "The kernel was restarted: its variables are gone, and the seeds are applied again."
+
+
+class VendorSession(SessionBackend):
+    def __init__(self, session_id: str, driver: Driver, options: VendorOptions) -> None:
+        self._id, self._driver, self._options = session_id, driver, options
+        self._guest: Guest | None = None
+        self._run: CellRun | None = None
+        self._seeds = SeedBook()
+        self._report = Report()
+        self._count = 0
+        self._last_used = datetime.now(UTC)
+
+    def info(self) -> SessionInfo:
+        return SessionInfo(
+            session_id=self._id,
+            status="busy" if self._run else "idle" if self._guest else "stopped",
+            execution_count=self._count,
+            last_used=self._last_used,
+        )
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        timeout, max_output = cell.options.timeout or self._options.timeout, self._options.max_output
+        if cell.options.atomic:
+            refuse("atomic=True")
+        if timeout > (longest := self._driver.max_timeout):
+            raise UnsupportedError(f"{self._driver.vendor} allows a timeout of at most {longest:g} s, not {timeout:g}")
+        run = self._run = CellRun(cell, timeout, max_output)
+        try:
+            await self.offer(cell.seeds)
+            settings = {"code": cell.code, "env": cell.options.env or {}, "timeout": timeout, "max_output": max_output}
+            settings["number"] = self._count + 1
+            await self._ask("prepare", timeout, cell=settings, files=_check_files(cell.input_files))
+            assert self._guest is not None
+            self._count += 1
+            answer = await run.perform(self._guest)
+            if run.sandbox_is_lost:
+                what = "was deleted to stop the cell" if answer.stop_reason else "expired or was deleted"
+                await self._lose_sandbox(what)
+            elif not self._guest.is_loaded:
+                self._lose_variables(_RESTARTED)
+        finally:
+            self._run = None
+        result = build_result(
+            answer,
+            run.transcript,
+            timeout=timeout,
+            max_output=max_output,
+            background=BoundedText(max_output),
+            files=run.files,
+            notices=self._report.notices,
+            state=self._report.state,
+            execution_count=self._count,
+            session_id=self._id,
+        )
+        self._report.close(self._count, was_read=not cell.abandoned)
+        return result
+
+    def interrupt(self, only: Cell | None = None) -> bool:
+        if self._run is None or (only is not None and only is not self._run.cell):
+            return False
+        self._run.interrupt()
+        return True
+
+    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+        for seed in seeds.values():
+            if seed.digest is None:
+                await offload(seed.compute_digest)
+        self._seeds.offer(seeds)
+
+    async def set_variable(self, name: str, value: object, language: str) -> None:
+        await self._ask("store", given={name: value})
+
+    async def get_variable(self, name: str, language: str) -> object:
+        reply = await self._ask("get_variable", name=name, most=self._driver.max_transfer)
+        if reply.missing:
+            raise VariableNotFoundError(f"The session has no variable {name!r}{self._loss()}")
+        if reply.refusal:
+            raise VariableError(f"The value of {name!r} cannot be read: {reply.refusal}")
+        return await offload(unpack_data, name, io.BytesIO(self._content(reply, f"The value of {name!r}")))
+
+    async def variables(self, language: str) -> list[VariableInfo]:
+        return (await self._ask("variables")).variables
+
+    async def write_file(self, path: AnyPath, content: bytes | str) -> None:
+        await self._ask("store", files=_check_files({path: content}))
+
+    async def read_file(self, path: AnyPath) -> bytes:
+        reply = await self._ask("read_file", path=_relative(path), most=self._driver.max_transfer)
+        if reply.missing:
+            raise WorkspaceFileNotFoundError(f"The workspace has no file {names.quote(path)}{self._loss()}")
+        if reply.refusal:
+            raise WorkspaceError(f"Cannot read {names.quote(path)}: {reply.refusal}.")
+        return self._content(reply, f"The file {names.quote(path)}")
+
+    async def list_files(self) -> list[FileInfo]:
+        files = (await self._ask("list_files")).files
+        return [FileInfo(path=file.path, size=file.size, mime_type=names.mime_type(file.path)) for file in files]
+
+    async def delete_sandbox(self) -> None:
+        """A failure is logged, since raising it would cost a one-off call its result."""
+        guest, self._guest = self._guest, None
+        if guest:
+            try:
+                await guest.sandbox.delete()
+            except SandboxGoneError:
+                pass
+            except KernelError as error:
+                logger.warning("The sandbox %s is left until it expires. %s", guest.sandbox.name, error)
+
+    async def _ask(self, action: str, busy_seconds: float = 0, **fields: Any) -> Reply:
+        """For requests that run no cell, and so are safe to repeat."""
+        self._last_used = datetime.now(UTC)
+        if self._guest and self._guest.is_loaded:
+            try:
+                return await self._send(self._guest, action, busy_seconds, **fields)
+            except NoReplyError:
+                self._lose_variables(_RESTARTED)
+            except SandboxGoneError:
+                await self._lose_sandbox("expired or was deleted")
+        if self._guest:
+            try:
+                return await self._send(self._guest, action, busy_seconds, **fields)
+            except (NoReplyError, SandboxGoneError):
+                await self._lose_sandbox("expired or stopped answering")
+        try:
+            self._guest = Guest(self._driver, await self._driver.create())
+        except KernelError as error:
+            raise KernelStartError(str(error)) from error
+        return await self._send(self._guest, action, busy_seconds, **fields)
+
+    async def _send(
+        self, guest: Guest, action: str, busy_seconds: float, given: Mapping[str, object] | None = None, **fields: Any
+    ) -> Reply:
+        """Sends the seeds that the sandbox lacks along with the request."""
+        seeds = self._seeds.unsent(PYTHON)
+        packed = [(seed.name, await offload(pack_for_kernel, seed.name, seed.value)) for seed in seeds]
+        for seed, (_, content) in zip(seeds, packed, strict=True):
+            if len(content) > self._driver.max_transfer:
+                self._seeds.withdraw(seed)  # The request is refused below. Later ones need not be.
+        packed += [(name, await offload(pack_for_kernel, name, value)) for name, value in (given or {}).items()]
+        request = {"action": action, "values": packed, "in_ipython": isinstance(guest.sandbox, IPythonSandbox)}
+        if not guest.is_loaded:
+            request["env"] = self._options.env or {}
+        await guest.sandbox.keep_alive(max(busy_seconds, REQUEST_SECONDS))
+        reply, _ = await guest.ask(request | fields)
+        for seed in seeds:
+            if seed.name == reply.refused_value:
+                self._seeds.withdraw(seed)
+                break
+            self._seeds.mark_sent(PYTHON, seed)
+        if reply.refused_value:
+            raise VariableError(f"The value of {reply.refused_value!r} cannot be sent: {reply.refusal}")
+        if reply.refused_file:
+            raise WorkspaceError(f"Cannot write {names.quote(reply.refused_file)}: {reply.refusal}.")
+        return reply
+
+    async def _lose_sandbox(self, what_happened: str) -> None:
+        self._lose_variables(f"The {self._driver.vendor} sandbox {what_happened}. {_ALL_GONE}")
+        await self.delete_sandbox()
+
+    def _lose_variables(self, notice: str) -> None:
+        self._seeds.sent.clear()
+        self._report.lost(notice)
+
+    def _loss(self) -> str:
+        """Ends a sentence about something that is missing."""
+        return f". {self._report.notices[-1]}" if self._report.state == "lost" else "."
+
+    def _content(self, reply: Reply, subject: str) -> bytes:
+        if reply.content is None:
+            raise LimitError(
+                f"{subject} is past the limit on {self._driver.vendor}, {self._driver.max_transfer:,} bytes."
+            )
+        return reply.content
+
+
+def _check_files(files: Mapping[Any, bytes | str]) -> dict[str, bytes]:
+    return {_relative(path): file_content(path, content) for path, content in files.items()}
+
+
+def _relative(path: AnyPath) -> str:
+    return "/".join(names.split(path, names.WORKSPACE_PATHS))

@@ -1,0 +1,305 @@
+"""A running kernel: one request at a time, each answered on time whatever the kernel does."""
+
+import asyncio
+import math
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Protocol
+
+from kernelexec.background import offload
+from kernelexec.errors import KernelStartError
+from kernelexec.kernel import messages
+from kernelexec.kernel.link import Link
+from kernelexec.workspace import Folder, Strays, remove_tree
+from kernelexec_kernel.text import BoundedText
+from kernelexec_kernel.wire import Message, ProtocolError
+
+LimitReason = Literal["out_of_memory", "too_many_processes", "out_of_disk"]
+StopReason = Literal["timeout", "interrupted"] | LimitReason
+
+START_SECONDS = 60
+# The front kills a worker two seconds after an interrupt. This is for a front that fails to.
+LAST_DEADLINE_SECONDS = 5
+_KILLED = 137
+
+
+@dataclass(frozen=True)
+class Breach:
+    reason: LimitReason
+    limit: str
+    """As in "went past the session's ..."."""
+
+
+class Guard(Protocol):
+    """Watches a kernel's limits. The first two methods are on the path of every call."""
+
+    def before_request(self) -> None: ...
+    async def after_cell(self) -> None: ...
+
+    async def is_over_memory(self) -> bool:
+        """Tells whether the kernel, as it is now, is past its memory limit."""
+
+    async def state_size(self) -> int:
+        """Returns the bytes that the largest worker or snapshot holds beyond a fresh worker."""
+
+    async def excuse_growth(self, size_when_saved: int) -> None:
+        """Stops charging for what a loaded state takes beyond its size when it was saved."""
+
+    def disk_use(self) -> int | None:
+        """Returns the bytes that are charged to `max_disk`, if there is that limit. It blocks."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: messages.Reply
+    seconds: float
+    stop_reason: StopReason | None = None
+    """Why the host cut the request short, if it did."""
+    failure: str | None = None
+    """What became of the kernel as a whole, if it did not survive."""
+    breach: Breach | None = None
+    """The limit behind `stop_reason`, or the one for which the worker was killed while idle."""
+
+
+@dataclass
+class _Request:
+    answer: asyncio.Future[Answer]
+    on_output: Callable[[messages.Output], None] | None
+    began: float
+    timer: asyncio.TimerHandle
+    stop_reason: StopReason | None = None
+
+
+class Kernel:
+    def __init__(self, folder: Path, max_output: int) -> None:
+        """`folder` is the kernel's own, and is removed with it."""
+        self.folder = folder
+        self.exchange = Folder(folder / "exchange")
+        """Values cross in files here, so that large ones need not pass through the front."""
+        self.exchange_inside = str(folder / "exchange")
+        self.strays: Strays | None = None
+        self.max_memory = math.inf
+        """The memory limit in bytes."""
+        self.parcels_opened = self.parcels_closed = 0
+        """While these differ, files in the exchange folder are the engine's copies, and not charged to the session."""
+        self.is_copying = False
+        """While this is set, the workers' extra memory is the engine's copies too."""
+        self.pid = 0
+        self.failure: str | None = None
+        self.workers: set[str] = set()
+        self._max_output = max_output
+        self._background = BoundedText(max_output)
+        self._link = Link(self._on_message, self._on_end)
+        self._spawned = asyncio.Event()
+        self._request: _Request | None = None
+        self._saving: asyncio.Future[messages.Reply] | None = None
+        self._loop = asyncio.get_running_loop()
+        self.guard: Guard | None = None
+        self.on_missed_snapshot: Callable[[int], None] = lambda number: None
+        self.phase = 0
+        """Goes up as each request begins and as it ends."""
+        # The guard's threads kill under this lock, so each kill is clearly before, during or after a request.
+        self._verdicts = threading.Lock()
+        self._breach: Breach | None = None
+        self._kills: dict[str, Breach] = {}
+        """For each worker, a kill that may turn out to have hit it."""
+        self._notices: list[str] = []
+
+    @property
+    def is_alive(self) -> bool:
+        return self._link.is_open
+
+    @property
+    def is_busy(self) -> bool:
+        return self.phase % 2 == 1
+
+    async def connect(self, connection: socket.socket, settings: Message) -> bool:
+        """Whether a kernel turned up at the other end of `connection`."""
+        self.max_memory = (settings.get("max_memory") or math.inf) * 2**20
+        await self._link.open(connection)
+        self._link.send(
+            {"type": "settings", "max_output": self._max_output, "exchange": self.exchange_inside, **settings}
+        )
+        timer = asyncio.get_running_loop().call_later(START_SECONDS, self._link.end, "did not answer in time")
+        await self._spawned.wait()
+        timer.cancel()
+        return self.pid > 0
+
+    async def start_worker(self, worker: str) -> messages.Reply:
+        if worker in self.workers:
+            return messages.Reply()
+        stderr = BoundedText(4000)
+
+        def collect(output: messages.Output) -> None:
+            if isinstance(output, messages.Stream):
+                stderr.extend(output.text, output.omitted, output.tail)
+
+        answer = await self.request({"type": "start", "worker": worker}, START_SECONDS, collect)
+        if answer.reply.died is None and not answer.reply.refusal:
+            self.workers.add(worker)
+            return answer.reply
+        if answer.stop_reason == "timeout":
+            cause = f"it was not ready within {START_SECONDS} seconds"
+        elif answer.breach:
+            cause = f"it went past the session's {answer.breach.limit}"
+        else:
+            cause = answer.reply.refusal or f"it {answer.failure or f'exited with code {answer.reply.died}'}"
+        raise KernelStartError(f"The kernel could not be started: {cause}\n{stderr.render()}".strip())
+
+    async def request(
+        self, message: Message, timeout: float, on_output: Callable[[messages.Output], None] | None = None
+    ) -> Answer:
+        if not self.is_alive:
+            return Answer(messages.Reply(died=_KILLED), 0.0, failure=self.failure)
+        with self._verdicts:
+            self.phase += 1
+            earlier_kill = self._kills.pop(message["worker"], None)
+        timer = self._loop.call_later(timeout, self.stop, "timeout")
+        request = self._request = _Request(self._loop.create_future(), on_output, time.monotonic(), timer)
+        try:
+            self._link.send(message)
+            if self.guard:
+                self.guard.before_request()
+            answer = await request.answer
+            # A start follows each rollback, which may have freed the room that the cell had taken.
+            if self.guard and message["type"] in ("execute", "start") and self.is_alive:
+                await self.guard.after_cell()
+        finally:
+            with self._verdicts:
+                self.phase += 1
+                breach, self._breach = self._breach, None
+        if breach or earlier_kill or self._notices:
+            answer = self._explain(answer, message, breach, earlier_kill)
+        if answer.reply.died is not None:
+            self.workers.discard(message["worker"])
+            self._kills.pop(message["worker"], None)
+        return answer
+
+    async def save_snapshot(self, request: Message, snapshot: int, timeout: float) -> Answer:
+        """A `save` request for a snapshot. It is the one request that can run beside another."""
+        if self._saving and self.is_alive:  # One that took too long has still not ended.
+            return Answer(messages.Reply(refusal="an earlier save is still running"), 0.0)
+        saving = self._saving = self._loop.create_future()
+        self._link.send(request | {"type": "save_snapshot", "apart": True, "snapshot": snapshot, "seconds": timeout})
+        if self.is_alive:
+            await asyncio.wait([saving], timeout=timeout + LAST_DEADLINE_SECONDS)
+        return Answer(saving.result() if saving.done() else messages.Reply(died=_KILLED), 0.0, failure=self.failure)
+
+    def tell(self, message: Message) -> None:
+        """Sends something that gets no reply."""
+        self._link.send(message)
+
+    def stop(self, reason: StopReason) -> None:
+        """Interrupts the running request, if there is one."""
+        request = self._request
+        if request and not request.stop_reason:
+            request.stop_reason = reason
+            request.timer.cancel()
+            request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
+            self._link.send({"type": "interrupt"})
+
+    def enforce(self, breach: Breach, kill: Callable[[], None] | None = None) -> None:
+        """From any thread: calls `kill`, and stops the running request or else tells the next cell."""
+        with self._verdicts:
+            if kill:
+                self._kills = dict.fromkeys(self.workers.copy(), breach)
+                kill()
+            if self.is_busy:
+                self._breach = self._breach or breach
+                self._loop.call_soon_threadsafe(self._stop_phase, self.phase, breach.reason)
+            else:
+                self.add_notice(_idle_notice(breach, killed=kill is not None))
+
+    def add_notice(self, notice: str) -> None:
+        """From any thread: a sentence for the next result."""
+        if notice not in self._notices:
+            self._notices.append(notice)
+
+    def abandon(self, reason: str) -> None:
+        """From any thread: ends the whole kernel."""
+        self._loop.call_soon_threadsafe(self._link.end, reason)
+
+    def take_background(self) -> BoundedText:
+        """What earlier cells' threads and processes have printed since this was last called."""
+        background, self._background = self._background, BoundedText(self._max_output)
+        return background
+
+    async def end(self) -> None:
+        """Ends the kernel's processes, and leaves its folder."""
+        self._link.end("was closed")
+        await self._link.wait_closed()
+
+    async def close(self) -> None:
+        await self.end()
+        await offload(remove_tree, self.folder)
+
+    def _stop_phase(self, phase: int, reason: StopReason) -> None:
+        if phase == self.phase:
+            self.stop(reason)
+
+    def _explain(self, answer: Answer, message: Message, breach: Breach | None, earlier_kill: Breach | None) -> Answer:
+        """Adds what the host knows and the kernel does not."""
+        reply, is_cell = answer.reply, message["type"] == "execute"
+        if reply.died is not None and not reply.started and (cause := breach or earlier_kill):
+            # None of the request ran, so it is not to blame. The report of the death replaces the notice.
+            with self._verdicts:
+                self._notices = [each for each in self._notices if each != _idle_notice(cause, killed=True)]
+            return replace(answer, breach=cause, stop_reason=None if breach else answer.stop_reason)
+        if breach and (is_cell or reply.error or reply.died is not None):
+            # Even if it ended before the interrupt came, as a cell does whose child was killed.
+            answer = replace(answer, breach=breach, stop_reason=breach.reason)
+        elif breach:
+            self.add_notice(_idle_notice(breach, killed=message["worker"] in self._kills))
+            answer = replace(answer, stop_reason=None)
+        if is_cell and reply.started:
+            with self._verdicts:
+                notices, self._notices = self._notices, []
+            answer = replace(answer, reply=reply.model_copy(update={"notices": [*notices, *reply.notices]}))
+        return answer
+
+    def _on_message(self, message: messages.KernelMessage) -> None:
+        if isinstance(message, messages.Spawned) and not self._spawned.is_set():
+            self.pid = message.pid
+            self._spawned.set()
+        elif isinstance(message, messages.Failed) and not self.workers:
+            self._link.end(f"failed: {message.reason[:2000]}")
+        elif isinstance(message, messages.Missed):
+            self.on_missed_snapshot(message.snapshot)
+        elif isinstance(message, messages.Saved) and self._saving:
+            self._end_saving(message.reply)
+        elif self._request is None or isinstance(message, messages.Spawned | messages.Failed | messages.Saved):
+            raise ProtocolError(f"a {message.type!r} message was not asked for")
+        elif isinstance(message, messages.Reply):
+            self._finish(self._request, message)
+        elif isinstance(message, messages.Stream) and (message.name == "background" or not self._request.on_output):
+            self._background.extend(message.text, message.omitted, message.tail)
+        elif self._request.on_output:
+            self._request.on_output(message)
+
+    def _on_end(self, reason: str) -> None:
+        self.failure = reason
+        self._spawned.set()
+        self._end_saving(messages.Reply(died=_KILLED))
+        if self._request:
+            self._finish(self._request, messages.Reply(started=True, stopped=True, died=_KILLED))
+
+    def _end_saving(self, reply: messages.Reply) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.set_result(reply)
+
+    def _finish(self, request: _Request, reply: messages.Reply) -> None:
+        self._request = None
+        request.timer.cancel()
+        # A cell that finished just as its time ran out was never interrupted.
+        reason = request.stop_reason if reply.stopped else None
+        request.answer.set_result(Answer(reply, time.monotonic() - request.began, reason, self.failure))
+
+
+def _idle_notice(breach: Breach, *, killed: bool) -> str:
+    outcome = "A background process was killed" if killed else "Delete files before writing more"
+    return f"Between cells, the session went past its {breach.limit}. {outcome}."

@@ -1,0 +1,264 @@
+"""Starts each kernel in a container of its own."""
+
+import asyncio
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from kernelexec.background import offload
+from kernelexec.errors import KernelStartError, OptionError
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.languages import Machine
+from kernelexec.kernel.languages.surveyed import SurveyedLanguages
+from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.launchers.container import images
+from kernelexec.kernel.launchers.container.engine import Engine
+from kernelexec.kernel.launchers.container.kernel import ContainerKernel
+from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
+from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
+from kernelexec.kernel.launchers.scratch import Scratch
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.limits.budget import megabytes
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.options import is_startup_variable
+from kernelexec.workspace import remove_tree
+from kernelexec_kernel.wire import Message
+
+# Each takes one of the threads that all sessions share.
+_CONCURRENT_ENGINE_CALLS = 4
+_FIRST_CELL_SECONDS = 0.5
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SEARCH_PATHS = ("PATH", "JUPYTER_PATH")
+_OWN_IDENTITY = {"user", "userns_mode", "cap_add", "cap_drop", "privileged"}
+
+
+class ContainerProvisioner(Provisioner):
+    isolation = "container"
+    mounts_workspace_aliases = True
+    _options: ContainerOptions
+
+    def __init__(self, options: ContainerOptions, scratch: Scratch) -> None:
+        """Blocks until there is an image that can run a kernel, since the languages depend on it."""
+        self._options = options
+        self._scratch = scratch
+        self._calls = asyncio.Semaphore(_CONCURRENT_ENGINE_CALLS)
+        self._starting: set[asyncio.Future[None]] = set()
+        self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
+        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
+            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
+        # Resolved before any cell could put a link in the way.
+        self._mounts = [(mount, mount.path.resolve()) for mount in options.mounts or ()]
+        self._engine = Engine()
+        try:
+            self._prepare()
+        except BaseException:
+            self._engine.api.close()
+            raise
+
+    def _prepare(self) -> None:
+        options, config = self._options, dict(self._options.docker_config)
+        exposed = [*(mount.path for mount, _ in self._mounts), *filter(None, [options.working_directory])]
+        self._scratch.keep_out_of(exposed)
+        for path in exposed:
+            self.check_directory(path)
+        self.shared_packages = self._scratch.new_folder("shared") / "packages" if options.packages else None
+        self._engine.arguments(config | {"image": options.container_image, "command": []})
+        given_env = _as_dict(config, "environment") | (options.env or {})
+        self._extra_mounts = config.get("mounts", [])
+        self._config = self._confinement() | config | {"labels": _as_dict(config, "labels")}
+        if isinstance(extra := config.get("security_opt"), list):
+            is_decided = any(str(each).startswith("no-new-privileges") for each in extra)
+            self._config["security_opt"] = extra + ["no-new-privileges"] * (not is_decided)
+        search = {name: value for name, value in given_env.items() if name in _SEARCH_PATHS}
+        for_survey = self._confinement() | {key: config[key] for key in config.keys() & {"runtime", "security_opt"}}
+        for_survey["network_mode"] = "none"
+        self._image = images.prepare(self._engine, options.container_image, options.python, search, for_survey)
+        survey = self._image.survey
+        folders = self._image.env.get("PATH", _USUAL_PATH).split(":")
+        if options.python:  # So that `!python` and `!pip` mean the kernel's own.
+            folders.insert(0, os.path.dirname(survey.python))
+        self._env = {
+            "LANG": "C.UTF-8",
+            **self._image.env,
+            **KERNEL_DEFAULTS,
+            "PATH": ":".join(dict.fromkeys(folders)),
+            "HOME": INSIDE["home"],
+            "TMPDIR": INSIDE["tmp"],
+            "USER": "sandbox",
+            **parallel_jobs(options.max_memory or (options.memory_cap or 0) / MEGABYTE),
+            **given_env,
+        }
+        # Whoever can ask the engine sees these. The rest may be secrets, and goes over the link.
+        self._config["environment"] = {
+            name: value for name, value in self._env.items() if is_startup_variable(name) or name not in given_env
+        }
+        machine = Machine(survey.python, self.python_worker, {}, restricts_modules=options.allowed_modules is not None)
+        self.languages = SurveyedLanguages(machine, survey, f"the image {options.container_image!r}")
+
+    def _survey(self) -> ExecutionEnvironment:
+        survey = self._image.survey  # A kernelspec may run another of the image's interpreters.
+        return ExecutionEnvironment(
+            libraries=() if self._options.kernel else survey.libraries, programs=survey.programs
+        )
+
+    def check_directory(self, directory: Path) -> None:
+        check_exposable(directory, self._options, self._scratch)
+        if self._engine.socket.resolve().is_relative_to(directory.resolve()):
+            raise OptionError(f"{directory} cannot be exposed to a container: it holds the engine's own socket")
+
+    async def start(self, site: Site) -> Kernel:
+        starting = asyncio.get_running_loop().create_future()
+        self._starting.add(starting)
+        try:
+            return await self._start(site)
+        finally:
+            self._starting.remove(starting)
+            starting.set_result(None)
+
+    async def _start(self, site: Site) -> Kernel:
+        cap, own = self._options.memory_cap or 0, self._options.max_memory
+        limit = f"{megabytes(own * MEGABYTE)} (max_memory)" if own else f"{megabytes(cap)} (memory_limit)"
+        limit = f"memory limit of {limit}" if cap else "share of the machine's memory"
+        kernel = ContainerKernel(self._scratch.new_folder("kernel"), self._options.max_output, limit)
+        kernel.exchange_inside = INSIDE["exchange"]
+        try:
+            async with self._calls:
+                container, connection = await offload(lambda: self._engine.launch(self._container(kernel, site)))
+        except BaseException:
+            await offload(remove_tree, kernel.folder)
+            raise
+        kernel.remove_container = functools.partial(self._remove, container)
+        try:
+            if await kernel.connect(connection, self._settings(site)):
+                await kernel.start_worker(self.python_worker)
+                return kernel
+        except BaseException:
+            await kernel.close()
+            raise
+        await kernel.close()
+        stderr = kernel.stderr.render().strip()
+        raise KernelStartError(
+            f"The kernel could not be started in the image {self._options.container_image!r}. "
+            + (f"Its stderr:\n{stderr}" if stderr else f"It {kernel.failure}.")
+        )
+
+    async def wait_until_warm(self) -> None:
+        """Containers share nothing that could be warmed, but a spare should not compete with a waiting session."""
+        if self._starting:
+            await asyncio.wait(self._starting.copy())
+            await asyncio.sleep(_FIRST_CELL_SECONDS)
+
+    async def close(self) -> None:
+        await offload(self._engine.remove_abandoned)
+        self._engine.api.close()
+
+    async def _remove(self, container: str) -> None:
+        async with self._calls:
+            await offload(self._engine.remove, container)
+
+    @property
+    def _leaves_root(self) -> bool:
+        """Whether only the container's root can own the host user's files, so that the kernel has to start as it."""
+        is_root = self._engine.is_rootless and not self._engine.is_podman if os.getuid() else True
+        return is_root and not self._options.docker_config.keys() & _OWN_IDENTITY
+
+    def _confinement(self) -> dict[str, Any]:
+        options, engine = self._options, self._engine
+        config: dict[str, Any] = {
+            "user": "0:0" if os.getuid() == 0 else f"{os.getuid()}:{os.getgid()}",
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "network_mode": "bridge" if options.network else "none",
+            "pids_limit": options.max_tasks,
+            "read_only": True,
+            "log_config": {"type": "none"},  # Or the engine would keep every message on disk.
+        }
+        if engine.is_rootless:
+            config |= {"userns_mode": "keep-id"} if engine.is_podman else {"user": "0:0"}
+        if self._leaves_root:
+            config["cap_add"] = ["SETFCAP"]  # Mapping root to another id takes it. It is dropped before any cell.
+        if cap := options.memory_cap:
+            config |= {"mem_limit": cap, "memswap_limit": cap}
+        return config
+
+    def _container(self, kernel: Kernel, site: Site) -> dict[str, Any]:
+        options = self._options
+        plan = {
+            "worker": self.python_worker,
+            "leave_root": self._leaves_root,
+            "memory": options.memory_cap,
+            "snapshot_memory": (options.max_snapshot_memory or 0) * MEGABYTE,
+            "max_open_files": options.max_open_files,
+            "max_file": int(options.max_file_size * MEGABYTE),
+        }
+        config = images.running(self._image.id, self._image.survey.python, "container", json.dumps(plan))
+        mounts = [*config["mounts"], *self._binds(kernel, site), *self._extra_mounts]
+        return config | self._config | {"mounts": mounts}
+
+    def _binds(self, kernel: Kernel, site: Site) -> list[Any]:
+        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
+        own["home"] = site.home
+        shared = {mount.path: (real, mount.writable) for mount, real in self._mounts}
+        if site.directory:
+            self.check_directory(site.directory)
+            shared[site.directory] = (site.directory.resolve(), True)
+        else:
+            own["workspace"] = site.workspace
+        user = str(self._options.docker_config.get("user", "")).partition(":")[0]
+        for folder in (*own.values(), own["tmp"] / "home"):
+            folder.mkdir(exist_ok=True)
+            if user.isdigit() and os.getuid() == 0:
+                os.chown(folder, int(user), -1, follow_symlinks=False)
+        for path, (real, writable) in list(shared.items()):
+            if real.resolve() != real:
+                raise KernelStartError(f"The mount {path} has been replaced by a link")
+            if path.is_relative_to(
+                INSIDE["tmp"]
+            ):  # The engine would make these as root, and they could not be removed.
+                (own["tmp"] / path.relative_to(INSIDE["tmp"])).parent.mkdir(parents=True, exist_ok=True)
+            for code in host_code_in(real) if writable else ():
+                shared[path / code.relative_to(real)] = (code, False)
+        binds = {Path(INSIDE[name]): (folder, True) for name, folder in own.items()} | shared
+        if self.shared_packages:
+            self.shared_packages.mkdir(exist_ok=True)
+            binds[Path(INSIDE["shared_packages"])] = (self.shared_packages, False)
+        # What is read-only inside the workspace has to be so under each of its names.
+        workspace = site.directory or Path(INSIDE["workspace"])
+        inner = {path.relative_to(workspace): bind for path, bind in binds.items() if path.is_relative_to(workspace)}
+        for alias in self.workspace_aliases(site.directory):
+            if self._is_free(alias):
+                binds |= {alias / path: bind for path, bind in inner.items()}
+        return [images.bind(real, path, writable=writable) for path, (real, writable) in sorted(binds.items())]
+
+    def _is_free(self, alias: str) -> bool:
+        """An image's own /home/user may hold its interpreter, and docker_config may mount anything anywhere."""
+        volumes = self._options.docker_config.get("volumes") or ()
+        given = [*(volumes.values() if isinstance(volumes, dict) else volumes), *self._extra_mounts]
+        return alias != "/home/user" and alias not in str(given) and not self._image.survey.python.startswith(alias)
+
+    def _settings(self, site: Site) -> Message:
+        options, workspace = self._options, str(site.directory or INSIDE["workspace"])
+        cap = (options.memory_cap or 0) / MEGABYTE
+        return {
+            "env": {"PWD": workspace} | self._env,
+            "workspace": workspace,
+            "packages": INSIDE["packages"],
+            "shared_packages": self.shared_packages and INSIDE["shared_packages"],
+            "allowed_modules": options.allowed_modules,
+            "max_memory": options.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None,
+            "tools": [tool.describe() for tool in options.tools.values()],
+            "sandbox": {"isolation": self.isolation, "network": options.network},
+        }
+
+
+def _as_dict(config: dict[str, Any], key: str) -> dict[str, str]:
+    """The SDK takes these as a dict, or as a list of NAME=VALUE."""
+    given = config.get(key, {})
+    if isinstance(given, list):
+        return dict(str(each).partition("=")[::2] for each in given)
+    if not isinstance(given, dict):
+        raise OptionError(f"Invalid docker_config: {key} should be a dict, or a list of NAME=VALUE")
+    return {str(name): str(value) for name, value in given.items()}

@@ -1,0 +1,162 @@
+"""Starts kernels on this machine by forking them from a warm template."""
+
+import asyncio
+import contextlib
+import math
+import os
+import shutil
+import subprocess
+import sys
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+from kernelexec.background import offload
+from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
+from kernelexec.kernel import limits
+from kernelexec.kernel.connection import START_SECONDS, Kernel
+from kernelexec.kernel.languages import Languages, Machine, kernelspecs
+from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.launchers.scratch import Scratch
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.template import ENTRY_POINT, Template
+from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.options import Options, is_startup_variable
+from kernelexec_kernel.wire import Message
+
+KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+_CONCURRENT_STARTS = 8
+# Beyond those kept for undo: one for the running cell, some on their way out, and checkpoints.
+_PASSING_SNAPSHOTS = 8
+
+
+class ForkingProvisioner(Provisioner):
+    def __init__(self, options: Options, scratch: Scratch) -> None:
+        for name in ("max_memory", "max_snapshot_memory"):
+            if sys.platform != "linux" and getattr(options, name) is not None:
+                raise UnsupportedError(f"{name} can be enforced only on Linux")
+        self.python = _find_interpreter(options.python)
+        # Forking after the data stack is loaded is safe only on Linux.
+        kernel = options.kernel or (None if sys.platform == "linux" else "")
+        self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
+        machine = Machine(self.python, self.python_worker, {**os.environ, **(options.env or {})})
+        if isinstance(options, SandboxOptions):
+            shared = [options.working_directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+            writable = tuple(place for path in shared if path for place in (path, path.resolve()))
+            machine = replace(machine, restricts_modules=options.allowed_modules is not None, cells_write_in=writable)
+        self.languages = Languages(machine)
+        self._machine = machine
+        self._options = options
+        self._scratch = scratch
+        self._templates: dict[frozenset[tuple[str, str]], Template] = {}
+        self._starts = asyncio.Semaphore(_CONCURRENT_STARTS)
+
+    @abstractmethod
+    def _environment(self) -> dict[str, str]:
+        """The environment for a kernel that starts now."""
+
+    @abstractmethod
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
+        """What the kernel's keeper needs to set it up."""
+
+    def _template_environment(self) -> dict[str, str]:
+        return self._environment()
+
+    def _survey(self) -> ExecutionEnvironment:
+        kernel = self._options.kernel
+        python = kernelspecs.program_of(self._machine, kernel) if kernel else self.python
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):  # A session will meet the fault.
+            command = [python, str(ENTRY_POINT), "libraries"]
+            options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/"}
+            found = subprocess.check_output(command, env=self._template_environment(), timeout=START_SECONDS, **options)
+            return ExecutionEnvironment.model_validate_json(found)
+        return ExecutionEnvironment()
+
+    def conditions(self) -> object:
+        return self._environment()
+
+    async def start(self, site: Site) -> Kernel:
+        async with self._starts:
+            template = await self._template()
+            kernel = await self._fork(template, site)
+            if kernel is None and template.was_ready:
+                await template.close()  # Someone killed it, and its successor may do better.
+                kernel = await self._fork(template := await self._template(), site)
+        if kernel is None:
+            raise await template.failure()
+        return kernel
+
+    async def wait_until_warm(self) -> None:
+        await (await self._template()).wait_until_warm()
+
+    async def close(self) -> None:
+        while self._templates:
+            await self._templates.popitem()[1].close()
+
+    async def _template(self) -> Template:
+        env = self._template_environment()
+        key = frozenset((name, value) for name, value in env.items() if is_startup_variable(name))
+        old = self._templates.get(key)
+        if old and old.is_alive:
+            return old
+        new = self._templates[key] = Template(
+            self.python, env, self._scratch.new_folder("template"), self.python_worker
+        )
+        if old:
+            await old.close()
+        return new
+
+    async def _fork(self, template: Template, site: Site) -> Kernel | None:
+        kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
+        (kernel.folder / "exchange").mkdir()
+        settings = self._settings(kernel, site) | {
+            "max_memory": self._options.max_memory,
+            "tools": [tool.describe() for tool in self._options.tools.values()],
+        }
+        try:
+            if await kernel.connect(template.fork(), settings):
+                await kernel.start_worker(self.python_worker)
+                if sys.platform == "linux":
+                    limits.watch(kernel, self._limits(), await self._disk_guard(kernel, site))
+                return kernel
+        except (KernelStartError, OSError):
+            await kernel.close()
+            raise
+        await kernel.close()
+        return None
+
+    def _limits(self) -> limits.Limits:
+        options = self._options
+        memory = (options.max_memory or math.inf) * limits.MEGABYTE
+        if options.max_snapshot_memory:
+            snapshot_memory = options.max_snapshot_memory * limits.MEGABYTE
+        else:
+            snapshot_memory = 2 * memory if options.max_memory else limits.machine_memory() / 4
+        counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
+        return limits.Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS, *counts)
+
+    async def _disk_guard(self, kernel: Kernel, site: Site) -> limits.DiskGuard | None:
+        options = self._options
+        if not isinstance(options, SandboxOptions):
+            return None
+        shared = [site.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+        folders = limits.Folders(
+            own=[*site.charged_folders, kernel.folder],
+            temporary=[kernel.folder / "tmp", kernel.folder / "shm", site.home],
+            shared=[path.resolve() for path in shared if path],
+        )
+        # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
+        room_for_copies = 8 * min(kernel.max_memory, limits.machine_memory())
+        return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders, room_for_copies)
+
+
+def _find_interpreter(python: str | None) -> str:
+    """Accepts a program's name or path, or a virtual environment's folder."""
+    if python is None:
+        return sys.executable
+    path = os.path.expanduser(python)
+    found = shutil.which(path) or shutil.which(os.path.join(path, "bin", "python"))
+    if found is None:
+        raise OptionError(f"Invalid python={python!r}: it is neither an interpreter nor a virtual environment")
+    return os.path.abspath(found)

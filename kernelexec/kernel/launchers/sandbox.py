@@ -1,0 +1,190 @@
+"""Kernels that the operating system keeps apart from the host and from each other."""
+
+import contextlib
+import functools
+import os
+import shlex
+import shutil
+import site as python_site
+import sys
+from pathlib import Path
+
+from kernelexec.errors import OptionError
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.launchers import isolation, system_files
+from kernelexec.kernel.launchers.base import Launcher, Provisioner
+from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
+from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.launchers.scratch import Scratch
+from kernelexec.kernel.launchers.site import Site
+from kernelexec.options import Options, is_startup_variable
+from kernelexec_kernel.wire import Message
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_CODE_SEARCH_PATHS = (
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONUSERBASE",
+    "PYTHONPYCACHEPREFIX",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "HOME",
+)
+
+
+class SandboxLauncher(Launcher):
+    """Runs each kernel in its own namespaces, or else under Landlock. Where neither works, it refuses."""
+
+    _options = SandboxOptions
+
+    def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
+        assert isinstance(options, SandboxOptions)
+        return _SandboxProvisioner(options, scratch)
+
+
+class _SandboxProvisioner(ForkingProvisioner):
+    _options: SandboxOptions
+
+    def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
+        super().__init__(options, scratch)
+        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
+            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
+        self.isolation = isolation.choose(options.isolation)
+        self.mounts_workspace_aliases = self.isolation == "namespaces"
+        self._mounts = options.mounts or []
+        exposed = {mount.path: mount.writable for mount in self._mounts}
+        if options.working_directory:
+            exposed[options.working_directory] = True
+        scratch.keep_out_of(exposed)
+        for path, writable in exposed.items():
+            self._check_exposure(path, writable)
+        for mount in self._mounts:
+            if mount.writable and self.isolation == "landlock" and (code := host_code_in(mount.path, [self.python])):
+                raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
+        self.shared_packages = scratch.new_folder("shared") / "packages" if options.packages else None
+
+    def check_directory(self, directory: Path) -> None:
+        self._check_exposure(directory, writable=True)
+
+    def _check_exposure(self, path: Path, writable: bool) -> None:
+        check_exposable(path, self._options, self._scratch)
+        real = path.resolve()
+        if not writable:
+            return
+        for name in _CODE_SEARCH_PATHS:
+            entries = (self._options.env or {}).get(name, "").split(os.pathsep)
+            if any(os.path.isabs(entry) and Path(entry).resolve().is_relative_to(real) for entry in entries):
+                raise OptionError(f"env's {name} is inside {path}, so the template would run what a cell wrote there")
+        for mount in self._mounts:
+            if self.isolation == "landlock" and not mount.writable and mount.path.resolve().is_relative_to(real):
+                raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
+
+    def _expose_shared(self, kernel: Kernel, path: Path, writable: bool) -> list[tuple[str, str, bool]]:
+        real = path.resolve()
+        code = host_code_in(path, [self.python]) if writable else []
+        if code and self.isolation == "landlock":
+            kernel.add_notice(
+                f"The working directory is read-only: it holds {code[0].relative_to(real)}, which the host runs and "
+                "Landlock could not protect. To write files, choose another working directory."
+            )
+            return [(str(real), str(path), False)]
+        return [
+            (str(real), str(path), writable),
+            *((str(each), str(path / each.relative_to(real)), False) for each in code),
+        ]
+
+    def _environment(self) -> dict[str, str]:
+        search_path = os.pathsep.join(dict.fromkeys((os.path.dirname(self.python), *_SYSTEM_PATH)))
+        env = {**KERNEL_DEFAULTS, "PATH": search_path, "LANG": "C.UTF-8", "USER": "sandbox"}
+        if self.python == sys.executable and python_site.USER_SITE in sys.path:
+            env["PYTHONUSERBASE"] = python_site.getuserbase()  # The host was installed with `pip install --user`.
+        return env | (self._options.env or {})
+
+    def _template_environment(self) -> dict[str, str]:
+        # Only what has to be there at start-up: the rest of `env` may be secrets.
+        given = self._options.env or {}
+        env = {
+            name: value for name, value in self._environment().items() if is_startup_variable(name) or name not in given
+        }
+        return {"HOME": str(self._scratch.root), "MPLCONFIGDIR": str(self._font_cache)} | env
+
+    @functools.cached_property
+    def _font_cache(self) -> Path:
+        """Matplotlib's list of fonts can take seconds to make, so it is kept between runs where that is possible."""
+        with contextlib.suppress(OSError, RuntimeError):
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelexec", "matplotlib")
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+        return self._scratch.new_folder("matplotlib")
+
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
+        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
+        if site.directory is None:
+            own["workspace"] = site.workspace
+        own |= {"shm": kernel.folder / "shm", "home": site.home}
+        if self.shared_packages:
+            own["shared_packages"] = self.shared_packages
+        for folder in own.values():
+            folder.mkdir(exist_ok=True)
+        inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
+        exposures = [(str(path), inside[name], name != "shared_packages") for name, path in own.items()]
+        exposures += [
+            (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
+        ]
+        for mount in self._mounts:
+            exposures += self._expose_shared(kernel, mount.path, mount.writable)
+        if site.directory:
+            inside["workspace"] = str(site.directory)
+            exposures += self._expose_shared(kernel, site.directory, writable=True)
+        kernel.exchange_inside = inside["exchange"]
+        home = inside["home"]
+        self._copy_font_list(own["tmp"] / ".matplotlib")
+        paths = {
+            "HOME": home,
+            "TMPDIR": inside["tmp"],
+            "PWD": inside["workspace"],
+            "MPLCONFIGDIR": f"{inside['tmp']}/.matplotlib",
+        }
+        if self.isolation == "landlock":
+            paths |= _landlock_environment(inside["tmp"], inside["shm"], home)
+        return {
+            "env": paths | parallel_jobs(self._options.max_memory) | self._environment(),
+            "workspace": inside["workspace"],
+            "packages": inside["packages"],
+            "shared_packages": inside.get("shared_packages"),
+            "allowed_modules": self._options.allowed_modules,
+            "sandbox": {
+                "isolation": self.isolation,
+                "network": self._options.network,
+                "exposures": exposures,
+                "configuration": system_files.public_configuration(),
+                "workspace": inside["workspace"],
+                "workspace_aliases": self.workspace_aliases(site.directory),
+                "home": home,
+                "max_tasks": self._options.max_tasks,
+                "max_open_files": self._options.max_open_files,
+                "max_file_bytes": int(self._options.max_file_size * 2**20),
+            },
+        }
+
+    def _copy_font_list(self, folder: Path) -> None:
+        folder.mkdir()
+        for fonts in self._font_cache.glob("fontlist-*.json"):
+            with contextlib.suppress(OSError):
+                shutil.copyfile(fonts, folder / fonts.name)
+
+
+def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict[str, str]:
+    """Points programs away from the usual places, which they can see under Landlock and cannot use."""
+    return {
+        "KERNELEXEC_SHARED_MEMORY": shared_memory,
+        "JOBLIB_TEMP_FOLDER": shared_memory,
+        # LibreOffice and Java would use /tmp, and look for the home folder in /etc/passwd.
+        "OSL_SOCKET_PATH": temporary,
+        "UserInstallation": Path(home, ".config/libreoffice").as_uri(),
+        "JAVA_TOOL_OPTIONS": shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={home}"]),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "TAR_OPTIONS": "--no-same-owner",  # The host may be root, and tar would then try to give files away.
+    }

@@ -1,0 +1,148 @@
+"""The limit on disk use. It stops growth rather than size, so that a session which is over can still clean up."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelexec.errors import WorkspaceError
+from kernelexec.kernel.connection import Breach, Kernel
+from kernelexec.kernel.limits.budget import MEGABYTE, megabytes
+from kernelexec.kernel.limits.tree import Census, Process, Tree
+from kernelexec.kernel.limits.usage import MAX_DEPTH, Tally, filesystem_use
+from kernelexec.workspace import remove_tree
+
+# What a session that is over its limit may still add, on its way to cleaning up.
+_SLACK = MEGABYTE
+_ROUTINE_SECONDS = 1.0
+_SHORT_CELL_SECONDS = 0.01
+_REST_FACTOR = 20
+
+
+@dataclass(frozen=True)
+class Folders:
+    own: Sequence[Path]
+    """Made by the engine, and charged in full."""
+    temporary: Sequence[Path]
+    """Those inside `own` that may be emptied."""
+    shared: Sequence[Path]
+    """The caller's, charged by how much they grow."""
+
+
+class DiskGuard:
+    def __init__(self, kernel: Kernel, limit: float, folders: Folders, room_for_copies: float) -> None:
+        """Walks the folders, so it is not for the engine's loop."""
+        self._kernel = kernel
+        self._limit = limit
+        self._folders = folders
+        self._room_for_copies = room_for_copies
+        self._tree = Tree(kernel.pid)
+        self._lock = threading.Lock()
+        self._filesystems = list(
+            {os.stat(path).st_dev: path for path in (*folders.own, *folders.shared) if path.exists()}.values()
+        )
+        self._shared_at_start = Tally()
+        for path in folders.shared:
+            self._shared_at_start.add_path(path)
+        self._ceiling: float | None = None
+        """None until the first walk: the workspace may have been filled under an earlier kernel."""
+        self._glanced_level = self._level = filesystem_use(self._filesystems)
+        self._headroom = 0.0
+        self._unseen_growth = 0
+        self._routine_due = self._rested = self._walk_seconds = 0.0
+        self._clocks: dict[int, int] = {}
+        self._breached_at: int | None = None
+        self._is_unsettled = False
+        # What the sandbox mounts beneath /tmp, such as an interpreter, would come off with its mount point.
+        self._mount_points = set((kernel.folder / "tmp").iterdir())
+        self._walk(cell_ended=False)
+
+    def is_suspect(self) -> bool:
+        """A cheap glance: whether the filesystems have filled by enough to put the session over."""
+        level = filesystem_use(self._filesystems)
+        self._headroom -= max(0, level - self._glanced_level)  # What is freed may be someone else's.
+        self._glanced_level = level
+        return self._is_unsettled or self._headroom < 0
+
+    def is_worth_settling(self, cell_seconds: float) -> bool:
+        """While the session is over, after a glance that raises suspicion, or a cell next to which a walk is short."""
+        is_over = (self._ceiling or 0) > self._limit
+        return (
+            is_over or self.is_suspect() or cell_seconds > max(_SHORT_CELL_SECONDS, _REST_FACTOR * self._walk_seconds)
+        )
+
+    def look(self) -> bool:
+        """Walks the folders if that is called for. Returns whether it did."""
+        now = time.monotonic()
+        # Space that others free can hide the growth from a glance, so there are routine walks too.
+        if now < self._routine_due and (now < self._rested or not self.is_suspect()):
+            return False
+        self._walk(cell_ended=False)
+        return True
+
+    def settle(self) -> None:
+        """Walks the folders between a cell's end and its result, so that the right cell is blamed."""
+        self._walk(cell_ended=True)
+
+    def measure(self) -> int:
+        """Returns the bytes that are charged now."""
+        return self._measure(Tree(self._kernel.pid).census())[0]
+
+    def _walk(self, *, cell_ended: bool) -> None:
+        with self._lock:
+            began, phase = time.thread_time(), self._kernel.phase
+            level, census = filesystem_use(self._filesystems), self._tree.census()
+            size, temporary, is_blind = self._measure(census)
+            # What goes on in a folder that cannot be measured is taken to be all that goes on in its filesystem.
+            self._unseen_growth = max(0, self._unseen_growth + level - self._level) if is_blind else 0
+            size += int(self._limit + self._unseen_growth) if is_blind else 0
+            is_over = self._ceiling is not None and size > self._ceiling
+            if is_over:
+                self._report(census, phase, is_blind)
+            is_quiet = cell_ended or not self._kernel.is_busy
+            if size > self._limit >= size - temporary and is_quiet and self._ceiling is not None:
+                self._empty_temporary_folders()
+                size, level = size - temporary, filesystem_use(self._filesystems)
+            self._is_unsettled = (self._is_unsettled or is_over) and not is_quiet
+            allowed = size + _SLACK if size > self._limit else self._limit
+            self._ceiling = allowed if is_over or self._ceiling is None else min(self._ceiling, allowed)
+            self._level = self._glanced_level = level
+            self._headroom = self._ceiling - size
+            self._clocks = census.clocks
+            self._walk_seconds = time.thread_time() - began
+            self._rested = time.monotonic() + self._walk_seconds
+            self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _REST_FACTOR * self._walk_seconds)
+
+    def _measure(self, census: Census) -> tuple[int, int, bool]:
+        """The size that is charged, the temporary folders' part of it, and whether anything could not be seen."""
+        tally, closed = Tally(), self._kernel.parcels_closed
+        exchange = tally.add_path(self._kernel.exchange.root)
+        if self._kernel.parcels_opened != closed:
+            exchange = int(max(0, exchange - self._room_for_copies))
+        temporary = sum(map(tally.add_path, self._folders.temporary))
+        own = sum(map(tally.add_path, self._folders.own))
+        grown = max(0, sum(map(tally.add_path, self._folders.shared)) - self._shared_at_start.size)
+        deleted = sum(map(tally.add_deleted_files, census.running + census.frozen))
+        return exchange + temporary + own + grown + deleted, temporary, tally.hidden > self._shared_at_start.hidden
+
+    def _report(self, census: Census, phase: int, is_blind: bool) -> None:
+        limit = f"disk limit of {megabytes(self._limit)} (max_disk)"
+        if is_blind:
+            limit += f", which a folder that is unreadable or over {MAX_DEPTH} levels deep counts as filling"
+        # With no cell to interrupt, growth that goes on can only be stopped by ending whatever has been running.
+        writers: list[Process] = []
+        if self._breached_at == phase == self._kernel.phase and not self._kernel.is_busy:
+            writers = [each for each in census.running if census.clocks[each.pid] != self._clocks.get(each.pid)]
+        self._breached_at = phase
+        self._kernel.enforce(Breach("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None)
+
+    def _empty_temporary_folders(self) -> None:
+        for folder in self._folders.temporary:
+            with contextlib.suppress(OSError, WorkspaceError):
+                for entry in list(folder.iterdir()):
+                    if entry not in self._mount_points:
+                        remove_tree(entry)
+        self._kernel.add_notice("The temporary folders were emptied to get back under the disk limit.")

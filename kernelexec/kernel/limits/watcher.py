@@ -1,0 +1,230 @@
+"""The threads that look at this process's kernels: often at those that are doing something, seldom at the rest."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from kernelexec.background import offload
+from kernelexec.kernel.connection import Breach, Kernel
+from kernelexec.kernel.limits import crowding, tree
+from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
+from kernelexec.kernel.limits.disk import DiskGuard
+from kernelexec.kernel.limits.memory import MemoryMeter
+
+_LOOK_SECONDS = 0.01
+# Each cell ends with a glance at its memory, so cells that come and go between looks need fewer of them.
+_SHORT_CELLS_SECONDS = 0.1
+_DOZE_AFTER_SECONDS = 0.5
+_SWEEP_SECONDS = 0.1
+# A look at a kernel, or a sweep of the dozing ones, is followed by a rest this many times as long.
+_LOOK_REST, _SWEEP_REST = 4, 200
+# A cell has to end within the memory limit, but a kill waits for this much more. So a snapshot has room to wake in.
+_KILL_MARGIN = 4 * MEGABYTE
+# While the engine copies values in or out, a kernel may take this many times its memory limit on top of it.
+_ROOM_FOR_COPIES = 3
+_NEGLIGIBLE = 16 * MEGABYTE
+
+_log = logging.getLogger("kernelexec")
+
+
+class _Watch:
+    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
+        self.kernel = kernel
+        self.disk = disk
+        self.is_awake = False
+        self.rested_at = self.looked_at = 0.0
+        self.active_at = time.monotonic()
+        self._limits = limits
+        self._tree = tree.Tree(kernel.pid)
+        self.census = self._tree.census()
+        self._memory = MemoryMeter(limits, self._tree.keeper, self.census)
+        self._out_of_memory = Breach("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
+        self._request_began = tree.now()
+        self._is_settled = True
+        self._excused = 0.0
+        """The bytes that are not charged, because loading has made the variables larger than they were."""
+        self._excused_size = 0
+        self._phase, self._counted_at = kernel.phase, 0.0
+
+    def is_due(self, now: float) -> bool:
+        """Between requests, the pauses grow with the time for which the kernel has done nothing."""
+        quiet = 0 if self.kernel.is_busy else self.looked_at - self.active_at
+        return now >= max(self.rested_at, self.looked_at + min(quiet, _SWEEP_SECONDS))
+
+    def before_request(self) -> None:
+        self._request_began = tree.now()
+        self.active_at = time.monotonic()
+        if not self.is_awake:
+            _watcher.rouse(self)
+
+    async def after_cell(self) -> None:
+        if self.disk and self.disk.is_worth_settling(tree.now() - self._request_began):
+            await offload(self.disk.settle)
+        if self._excused > _NEGLIGIBLE:  # What was excused may have been deleted since.
+            size = await self._worker_size()
+            self._excused = max(0, self._excused - max(0, self._excused_size - size))
+            self._excused_size = min(self._excused_size, size)
+        # Blames the cell that went over, before a snapshot preserves a state that could never run.
+        if not self.kernel.is_copying and await self.is_over_memory():
+            self.kernel.enforce(self._out_of_memory)
+
+    async def is_over_memory(self) -> bool:
+        if not self._memory.may_be_over(self.census):
+            return False
+        return bool(await offload(lambda: self._memory.offenders(self._fresh_census(), self._excused)))
+
+    async def state_size(self) -> int:
+        size = await offload(lambda: self._memory.state_size(self._fresh_census()))
+        return int(max(0, min(size - self._excused, self._limits.memory)))
+
+    async def excuse_growth(self, size_when_saved: int) -> None:
+        self._excused_size = await self._worker_size()
+        self._excused = min(max(0, self._excused_size - size_when_saved), _ROOM_FOR_COPIES * self._limits.memory)
+
+    async def _worker_size(self) -> int:
+        return await offload(lambda: self._memory.state_size(self._fresh_census(), with_snapshots=False))
+
+    def disk_use(self) -> int | None:
+        return self.disk.measure() if self.disk else None
+
+    def _fresh_census(self) -> tree.Census:
+        """The watcher's own tree belongs to its thread."""
+        return tree.Tree(self.kernel.pid).census()
+
+    def _margin(self) -> float:
+        return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
+
+    def look(self) -> None:
+        if self._is_settled and not self.census.has_changed():
+            return
+        self.active_at = time.monotonic()
+        phase, self._phase = self._phase, self.kernel.phase
+        if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
+            return
+        self._counted_at, margin = self.active_at, self._margin()
+        census = self.census = self._tree.census()
+        # A small excess of processes is judged by its age, which changes even while they all sleep.
+        self._is_settled = len(census.running) <= self._limits.processes
+        if limit := crowding.excess(census, self._limits):
+            since = self._request_began
+            self.kernel.enforce(
+                Breach("too_many_processes", limit),
+                lambda: crowding.end_runaways(self._tree, census, self._limits, since),
+            )
+        elif victims := self._memory.offenders(census, margin):
+            if margin >= self._margin():  # Otherwise a copy has begun during this look.
+                self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
+        else:
+            self._tree.kill(self._memory.surplus_snapshots(census))
+
+
+class _Watcher:
+    """One thread for memory and processes, and another for disks, whose walks can be slow."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._watches: set[_Watch] = set()
+        self._awake: set[_Watch] = set()
+        self._unwalked: set[_Watch] = set()
+        self._roused, self._disk_roused = threading.Event(), threading.Event()
+        self._threads: dict[str, threading.Thread] = {}
+
+    def add(self, watch: _Watch) -> None:
+        with self._lock:
+            self._watches.add(watch)
+            self._start("kernelexec-limits", self._watch_processes)
+            if watch.disk:
+                self._start("kernelexec-disk", self._watch_disks)
+        self.rouse(watch)
+
+    def rouse(self, watch: _Watch) -> None:
+        with self._lock:
+            watch.is_awake = True
+            if not self._awake:
+                self._roused.set()
+            self._awake.add(watch)
+
+    def _start(self, name: str, main: Callable[[], None]) -> None:
+        if name not in self._threads:
+            thread = threading.Thread(target=main, name=name, daemon=True)
+            thread.start()
+            self._threads[name] = thread
+
+    def _watch_processes(self) -> None:
+        sweep_due = 0.0
+        while True:
+            began = time.thread_time()
+            if time.monotonic() >= sweep_due:
+                self._sweep()
+                sweep_due = time.monotonic() + max(_SWEEP_SECONDS, _SWEEP_REST * (time.thread_time() - began))
+            with self._lock:
+                self._roused.clear()
+                awake = list(self._awake)
+            for watch in awake:
+                if watch.is_due(time.monotonic()):
+                    self._look(watch)
+            if not awake:
+                self._roused.wait(sweep_due - time.monotonic() if self._watches else None)
+            time.sleep(max(_LOOK_SECONDS, min(time.thread_time() - began, _SWEEP_SECONDS)) if self._awake else 0)
+
+    def _sweep(self) -> None:
+        with self._lock:
+            self._watches = {watch for watch in self._watches if watch.kernel.is_alive}
+            dozing = self._watches - self._awake
+        for watch in dozing:
+            if watch.census.has_changed():
+                self.rouse(watch)
+
+    def _look(self, watch: _Watch) -> None:
+        began = time.thread_time()
+        _guarded(watch, watch.look)
+        now = watch.looked_at = time.monotonic()
+        watch.rested_at = now + _LOOK_REST * (time.thread_time() - began)
+        with self._lock:
+            if watch.disk and watch not in self._unwalked:
+                self._unwalked.add(watch)
+                self._disk_roused.set()
+            if not watch.kernel.is_alive or (now - watch.active_at > _DOZE_AFTER_SECONDS and not watch.kernel.is_busy):
+                watch.is_awake = False
+                self._awake.discard(watch)
+
+    def _watch_disks(self) -> None:
+        while self._disk_roused.wait():
+            with self._lock:
+                unwalked = list(self._unwalked)
+                if not unwalked:
+                    self._disk_roused.clear()
+            for watch in unwalked:
+                was_awake = watch.is_awake
+                walked = watch.disk and _guarded(watch, watch.disk.look)
+                if not watch.kernel.is_alive or (walked and not was_awake):
+                    with self._lock:
+                        self._unwalked.discard(watch)
+            time.sleep(2 * _LOOK_SECONDS)
+
+
+def _guarded(watch: _Watch, look: Callable[[], object]) -> object:
+    """A kernel that cannot be watched must not run on, nor take the thread from the others."""
+    try:
+        return watch.kernel.is_alive and look()
+    except Exception as error:
+        _log.exception("A kernel's limits could not be checked")
+        watch.kernel.abandon(f"was ended because its limits could not be checked ({error})")
+        return None
+
+
+def watch(kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
+    """Holds a kernel to `limits` for the rest of its life. As it is now, it counts as fresh."""
+    kernel.guard = new = _Watch(kernel, limits, disk)
+    _watcher.add(new)
+
+
+def _reset() -> None:
+    global _watcher
+    _watcher = _Watcher()
+
+
+_watcher = _Watcher()
+os.register_at_fork(after_in_child=_reset)

@@ -1,0 +1,216 @@
+"""What a kernel may send, checked before anything else looks at it."""
+
+import functools
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
+from kernelexec_kernel import wire
+from kernelexec_kernel.wire import Message, ProtocolError
+
+MAX_VALUES = 4_000_000
+"""In one message, where a list or an object counts as four. Parsed, `[]` takes twenty times its bytes."""
+MAX_DEPTH = 200
+
+
+class Decoder(wire.Decoder):
+    """Also refuses a message of too many values, before they take up any memory."""
+
+    def __init__(self, max_values: int = MAX_VALUES) -> None:
+        super().__init__(scrub=True)
+        self._max_values = max_values
+        self._values = 0
+        self._in_string = False
+        self._open_escape = b""
+
+    def feed(self, data: bytes) -> list[Message]:
+        for index, part in enumerate(data.split(b"\n")):
+            if index:
+                self._values, self._in_string, self._open_escape = 0, False, b""
+            self._count(part)
+        return super().feed(data)
+
+    def _count(self, part: bytes) -> None:
+        unescaped = (self._open_escape + part).replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._open_escape = b"\\" * unescaped.endswith(b"\\")
+        pieces = unescaped.split(b'"')
+        structure = b"".join(pieces[self._in_string :: 2])
+        self._in_string ^= len(pieces) % 2 == 0
+        self._values += sum(map(structure.count, b",:")) + 3 * sum(map(structure.count, b"[{"))
+        if self._values > self._max_values:
+            raise ProtocolError(f"a message holds more than {self._max_values:,} values")
+
+
+def _check_json(bundle: dict[str, Any]) -> dict[str, Any]:
+    # Not pydantic's JsonValue, which copies everything and keeps a long error for each value that is too deep.
+    level: list[Any] = [bundle]
+    for _ in range(MAX_DEPTH):
+        containers = []
+        for container in level:
+            for value in container.values() if isinstance(container, dict) else container:
+                if isinstance(value, (dict, list)):
+                    containers.append(value)
+                elif isinstance(value, float) and not math.isfinite(value):
+                    raise ValueError("a number is out of range")
+        if not (level := containers):
+            return bundle
+    raise ValueError("it is nested too deeply")
+
+
+Bundle = Annotated[dict[str, Any], AfterValidator(_check_json)]
+Sentence = Annotated[str, Field(max_length=10_000)]
+# Without `fail_fast`, a million bad entries make a million errors.
+Texts = Annotated[list[str], Field(fail_fast=True)]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Spawned(_Message):
+    """Sent before any of the session's code has run, which is why `pid` can be believed."""
+
+    type: Literal["spawned"]
+    pid: int
+
+
+class Failed(_Message):
+    type: Literal["failed"]
+    reason: str
+
+
+class Stream(_Message):
+    type: Literal["stream"]
+    name: Literal["stdout", "stderr", "background"]
+    text: str
+    omitted: Annotated[int, Field(ge=0, lt=2**63)]
+    tail: str
+
+
+class Shown(_Message):
+    type: Literal["display"]
+    data: Bundle
+    metadata: Bundle = Field(default_factory=dict)
+    is_result: bool = False
+    display_id: Sentence | None = None
+    update: bool = False
+    truncated: bool = False
+    dropped: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+
+
+class Clear(_Message):
+    type: Literal["clear"]
+    wait: bool = False
+
+
+class ToolCall(_Message):
+    """A cell calls a host function."""
+
+    type: Literal["call"]
+    number: int
+    tool: Sentence
+    file: Sentence
+
+
+class Unsaved(_Message):
+    name: Sentence
+    reason: Sentence
+    is_fault: bool = False
+    """Whether the saver crashed or stalled on it, as opposed to finding that it cannot be pickled."""
+
+
+class VariableNote(_Message):
+    """What the model may be told of a changed variable: a table's shape and new columns, or else a short text."""
+
+    name: Sentence
+    text: Sentence = ""
+    shape: tuple[int, int] | None = None
+    columns: Annotated[list[tuple[Sentence, Sentence]], Field(max_length=100, fail_fast=True)] = Field(
+        default_factory=list
+    )
+    """The label and type of each column that the model has not been told of."""
+    unlisted: int = 0
+
+
+class Reply(_Message):
+    type: Literal["reply"] = "reply"
+    started: bool = False
+    """False means that none of the request's code ran."""
+    stopped: bool = False
+    died: int | None = None
+    """The exit code of the worker, if it has ended."""
+    refusal: str | None = None
+    missing: bool = False
+    exit_code: int = 0
+    error: ErrorInfo | None = None
+    notices: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+    chart_files: Texts = Field(default_factory=list)
+    variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
+    changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
+    variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
+    tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+    """Each table that the cell turned into text, with its short form."""
+    matches: Texts = Field(default_factory=list)
+    start: int = 0
+    text: str = ""
+    unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
+    segments: Annotated[int, Field(ge=1, le=10**6)] = 1
+    """How many files a save has written, since each may be only as large as the file size limit."""
+    incomplete: bool = False
+    """Whether a load has failed to bring back something that the file holds."""
+    unfit: bool = False
+    """The worker comes from a snapshot in which it is not safe to run code."""
+    freezing: bool = False
+    """The worker goes on to take the snapshot that the request asked for."""
+
+
+class Missed(_Message):
+    """That snapshot was not taken after all. This comes before any later reply."""
+
+    type: Literal["missed"]
+    snapshot: int
+
+
+class Saved(_Message):
+    type: Literal["saved"]
+    reply: Reply
+
+
+Output = Stream | Shown | Clear | ToolCall
+KernelMessage = Spawned | Failed | Output | Reply | Missed | Saved
+
+
+@functools.cache
+def _parser() -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[KernelMessage, Field(discriminator="type")])
+
+
+def parse(message: Message) -> KernelMessage:
+    try:
+        parsed: KernelMessage = _parser().validate_python(message)
+    except ValidationError as error:
+        raise ProtocolError(f"a {message['type'][:40]!r} message is malformed") from error
+    return parsed
+
+
+@functools.cache
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    """Returns pydantic's adapter for a type, which is slow to build."""
+    return TypeAdapter(kind)
+
+
+def validate(kind: Any, content: object) -> Any:
+    """Returns data from another process as the type `kind`, or raises `ProtocolError`."""
+    try:
+        return adapter(kind).validate_python(content)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise ProtocolError(f"{'.'.join(map(str, first['loc'])) or 'it':.100}: {first['msg']:.200}") from None
+
+
+def require_relative(path: str) -> None:
+    """Raises `ProtocolError` for a reported path that leaves the workspace, since callers join these to folders."""
+    if "\0" in path or {"", ".."} & set(path.split("/")):
+        raise ProtocolError(f"the path {path!r:.200} is not inside a workspace")

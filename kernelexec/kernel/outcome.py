@@ -1,0 +1,133 @@
+"""From what a kernel answered to the result that the caller gets."""
+
+import signal
+from collections.abc import Sequence
+
+from kernelexec.kernel import condensing, images
+from kernelexec.kernel.connection import Answer, StopReason
+from kernelexec.kernel.transcript import Transcript
+from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image
+from kernelexec.models.results import State, Status
+from kernelexec_kernel.text import BoundedText, clean, shorten
+
+_STOPS: dict[StopReason, tuple[Status, int, str]] = {
+    "timeout": ("timeout", 124, "Timeout"),
+    "interrupted": ("interrupted", 130, "Interrupted"),
+    "out_of_memory": ("out_of_memory", 137, "OutOfMemory"),
+    "too_many_processes": ("error", 1, "TooManyProcesses"),
+    "out_of_disk": ("error", 1, "OutOfDisk"),
+}
+_WHAT_TO_TRY: dict[StopReason | None, str] = {
+    "timeout": "Split the work over several calls, try it on a sample, or replace loops with vectorised code or SQL.",
+    "out_of_memory": (
+        "Read fewer columns (usecols=) or read in chunks (chunksize=), del what is no longer needed, "
+        "or query the file with SQL in DuckDB."
+    ),
+}
+_INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
+
+
+def build_result(
+    answer: Answer,
+    transcript: Transcript,
+    *,
+    timeout: float,
+    max_output: int,
+    background: BoundedText,
+    files: list[FileChange],
+    notices: Sequence[str],
+    state: State,
+    execution_count: int,
+    session_id: str,
+    advice: Sequence[str] = (),
+) -> ExecutionResult:
+    """`advice` follows the error, or if there is none joins the notices."""
+    status, exit_code, error = _verdict(answer, timeout)
+    if error:
+        lines = (error.traceback, _WHAT_TO_TRY.get(answer.stop_reason), *advice)
+        error, advice = error.model_copy(update={"traceback": "\n".join(filter(None, lines))}), ()
+    errors = BoundedText(max_output)
+    errors.extend(*transcript.stderr.parts())
+    if error:
+        name, value, traceback = (
+            shorten(clean(text), max_output) for text in (error.name, error.value, error.traceback)
+        )
+        errors.add_lines(clean(error.traceback))
+        error = ErrorInfo(name=name, value=value, traceback=traceback)
+    output = transcript.output()
+    text, is_kept = output.render(), state != "rolled_back"
+    pictures = _with_image_files(transcript.images, files, answer.reply.chart_files)
+    return ExecutionResult(
+        output=text,
+        errors=errors.render(),
+        stdout=transcript.stdout.render(),
+        stderr=transcript.stderr.render(),
+        status=status,
+        exit_code=exit_code,
+        state=state,
+        error=error,
+        images=pictures,
+        displays=transcript.displays,
+        files=files,
+        variables=answer.reply.changed if is_kept else [],
+        background_output=background.render(),
+        truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
+        notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices, *advice])),
+        execution_time=answer.seconds,
+        execution_count=execution_count,
+        session_id=session_id,
+        condensed=condensing.condense(
+            answer.reply, text, transcript.displays, has_images=bool(pictures), is_kept=is_kept
+        ),
+    )
+
+
+def describe_death(answer: Answer) -> str:
+    """How a worker ended, as in "The kernel ..."."""
+    code = answer.reply.died or 0
+    if answer.breach:
+        return f"was killed for going past the session's {answer.breach.limit}"
+    if answer.failure:
+        return answer.failure
+    if code - 128 in list(signal.Signals):
+        return f"was killed by {signal.Signals(code - 128).name} ({signal.strsignal(code - 128)})"
+    return f"exited with code {code}"
+
+
+def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
+    reply = answer.reply
+    if answer.stop_reason:
+        status, exit_code, name = _STOPS[answer.stop_reason]
+        if answer.stop_reason == "timeout":
+            why = f"after its limit of {timeout:g} s"
+        elif answer.breach and answer.stop_reason == answer.breach.reason:
+            why = f"for going past the session's {answer.breach.limit}"
+        else:
+            why = "on request"
+        return status, exit_code, _engine_error(name, f"the cell was stopped {why}", reply.error)
+    if reply.died is not None:
+        return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {describe_death(answer)}", None)
+    if reply.refusal and not reply.error:
+        return "error", 1, _engine_error("Refused", reply.refusal, None)
+    if reply.exit_code or reply.error:
+        return "error", reply.exit_code or 1, reply.error
+    return "ok", 0, None
+
+
+def _engine_error(name: str, value: str, raised: ErrorInfo | None) -> ErrorInfo:
+    """The engine's reason, after the frames that show where the cell had got to."""
+    lines = raised.traceback.split("\n") if raised else []
+    if raised and raised.name in _INTERRUPTIONS:
+        lines.pop()
+    return ErrorInfo(name=name, value=value, traceback="\n".join([*lines, f"{name}: {value}"]))
+
+
+def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: list[str]) -> list[Image]:
+    """Adds the pictures that the cell wrote to files, unless they were shown anyway."""
+    charts = set(chart_files)
+    pictures = (file for file in files if file.mime_type in images.RASTER_TYPES and file.path not in charts)
+    written = filter(None, (images.from_base64(file.data) for file in pictures))
+    unique = {image.data: image for image in written}
+    for image in shown:
+        unique.pop(image.data, None)
+    return [*shown, *unique.values()]

@@ -1,1 +1,0 @@
-"""Sessions that are kept elsewhere: by `kernelexec serve` or by a vendor."""

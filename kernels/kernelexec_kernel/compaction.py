@@ -7,12 +7,10 @@ what any address holds, so one that the system refuses costs only speed.
 from __future__ import annotations
 
 import ctypes
-import mmap
 import re
 
 from kernelexec_kernel import processes
 
-_PROTECTIONS = {b"r-xp": mmap.PROT_READ | mmap.PROT_EXEC, b"rw-p": mmap.PROT_READ | mmap.PROT_WRITE}
 _BLOCK_SIZES = range(16, 513, 16)  # Those of Python's own allocator.
 _MOST_PLUGS = 50_000
 _FRESH_RUN_BYTES = 3000
@@ -22,21 +20,8 @@ _MADV_COLLAPSE = 25
 
 
 def compact() -> None:
-    _merge_mappings()
     _plug_holes()
     _use_huge_pages()
-
-
-def _merge_mappings() -> None:
-    """An extension's library is five mappings that differ only in protection. This makes them two."""
-    rows = [line.split(None, 5) for line in processes.read_proc("self/maps").splitlines()]
-    for first, second in zip(rows, rows[1:]):
-        # The system's libraries stay as hardened as they are, since the keeper runs on them.
-        if first[5:] and first[5:] == second[5:] and re.search(rb"(-packages|/lib-dynload)/.*\.so", first[5]):
-            if first[1] == b"r--p" and second[1] in _PROTECTIONS:
-                processes.libc.mprotect(*_span(first[0]), _PROTECTIONS[second[1]])
-            elif first[1] == b"r-xp" and second[1] == b"r--p":
-                processes.libc.mprotect(*_span(second[0]), _PROTECTIONS[first[1]])
 
 
 def _plug_holes() -> None:

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from kernelexec.kernel.limits import tree
 
+from kernelexec.kernel.limits import tree
 from support import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has /proc.")

@@ -5,35 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import threading
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
 _loop: asyncio.AbstractEventLoop | None = None
 
 
-def _session_loop() -> asyncio.AbstractEventLoop:
+def session_loop() -> asyncio.AbstractEventLoop:
     global _loop
     if _loop is None or _loop.is_closed():
         _loop = asyncio.new_event_loop()
     return _loop
-
-
-def install() -> None:
-    """Makes `asyncio.get_event_loop()` give the session's loop, as in a notebook. Python 3.14 would raise."""
-    original = asyncio.get_event_loop
-
-    @functools.wraps(original)
-    def get_event_loop() -> asyncio.AbstractEventLoop:
-        try:
-            return original()
-        except RuntimeError:
-            if threading.current_thread() is not threading.main_thread():
-                raise
-        asyncio.set_event_loop(_session_loop())
-        return original()
-
-    asyncio.get_event_loop = get_event_loop
 
 
 def current_loop() -> asyncio.AbstractEventLoop | None:
@@ -41,7 +23,7 @@ def current_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def run_cell_coroutine(cell: Coroutine[Any, Any, Any]) -> Any:
-    loop = _session_loop()
+    loop = session_loop()
     asyncio.set_event_loop(loop)
     task = loop.create_task(cell)
     with nested_runs_allowed():

@@ -9,9 +9,9 @@ import re
 import sys
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
-from typing import Any
+from types import CodeType
 
-from kernelexec_kernel.workers.python import notices, tracebacks
+from kernelexec_kernel.workers.python import notices
 
 
 @dataclass
@@ -35,20 +35,12 @@ class _Source:
 _loaded: dict[str, _Source] = {}
 
 
-def install() -> None:
-    """Has the session's own modules compiled from their source, which is remembered."""
-    get_cached_code = SourceFileLoader.get_code
-    libraries = tuple(os.path.join(entry, "") for entry in sys.path if os.path.isabs(entry))
-
-    def get_code(loader: Any, name: str) -> Any:
-        if loader.path.startswith(libraries) or not tracebacks.is_users(loader.path):
-            return get_cached_code(loader, name)
-        # Cached bytecode would pass for current after a rewrite of the same size within the same second.
-        content = loader.get_data(loader.path)
-        _loaded[name] = _Source(loader.path, content, ())
-        return loader.source_to_code(content, loader.path)
-
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+def compile_source(loader: SourceFileLoader, name: str) -> CodeType:
+    """Compiles one of the session's own modules from its source, which is remembered."""
+    # Cached bytecode would pass for current after a rewrite of the same size within the same second.
+    content = loader.get_data(loader.path)
+    _loaded[name] = _Source(loader.path, content, ())
+    return loader.source_to_code(content, loader.path)
 
 
 def reload_imported(code: str) -> None:

@@ -9,8 +9,14 @@ from collections.abc import Callable
 
 from IPython.core.formatters import format_display_data
 
-from kernelexec_kernel.workers.python import attribution, awaiting, charts, own_modules
-from kernelexec_kernel.workers.python.compat import browser, plain_text, pools, tables
+from kernelexec_kernel.workers.python.compat import (
+    charts,
+    duckdb_connections,
+    plain_text,
+    pools,
+    standard_library,
+    tables,
+)
 from kernelexec_kernel.workers.python.shell import get_shell
 
 # In small steps, since a session that arrives meanwhile waits for the current one.
@@ -27,9 +33,8 @@ _MODULES = (
 
 
 def prepare() -> list[Callable[[], object]]:
-    attribution.install()
     charts.install(get_shell())
-    for patch in (awaiting, browser, own_modules, pools, tables, plain_text):
+    for patch in (standard_library, duckdb_connections, pools, tables, plain_text):
         patch.install()
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
 

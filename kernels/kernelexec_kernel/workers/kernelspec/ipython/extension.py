@@ -28,6 +28,7 @@ from kernelexec_kernel.workers.python import (
     tracebacks,
     variables,
 )
+from kernelexec_kernel.workers.python.compat import charts as chart_patches
 from kernelexec_kernel.workers.python.compat import plain_text, tables
 from kernelexec_kernel.workers.python.link import link
 
@@ -48,7 +49,7 @@ def install() -> None:
     shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
     streams.repair(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
-    charts.install(shell)
+    chart_patches.install(shell)
     tables.install()
     plain_text.install()
     _Requests(shell).install()

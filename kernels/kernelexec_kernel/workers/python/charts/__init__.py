@@ -5,21 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
 
-from kernelexec_kernel.workers.python import imports
-from kernelexec_kernel.workers.python.charts import cell_end, fonts, marks, watching
-from kernelexec_kernel.workers.python.charts.figures import Figures
-from kernelexec_kernel.workers.python.charts.pictures import PillowFiles
-from kernelexec_kernel.workers.python.charts.web import WebCharts
-
-
-def install(shell: Any) -> None:
-    fonts.install()
-    marks.install()
-    watching.install(shell, Figures())
-    imports.after_import("PIL.Image", PillowFiles().adapt)
-    WebCharts(shell).install()
+from kernelexec_kernel.workers.python.charts import cell_end
 
 
 def finish_cell(workspace: str) -> list[str]:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import os
 import re
 import sys
 from typing import Any
-
-from kernelexec_kernel.workers.python import imports
 
 _CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 _SAMPLES = "中あ한"
@@ -25,14 +22,6 @@ _fallbacks: dict[str, str] = {}
 _missing: set[object] = set()
 
 
-def install() -> None:
-    imports.after_import("matplotlib.font_manager", _adapt_manager)
-    imports.after_import("matplotlib.text", _adapt_text)
-    imports.after_import("matplotlib._text_helpers", _adapt_warning)
-    logging.getLogger("matplotlib.font_manager").addFilter(lambda record: not str(record.msg).startswith("findfont"))
-    logging.getLogger("matplotlib.mathtext").addFilter(_note_missing_symbol)
-
-
 def take_notices() -> list[str]:
     """About the text that was drawn since the last call."""
     notices = [_NOTICE] if _missing else []
@@ -40,44 +29,22 @@ def take_notices() -> list[str]:
     return notices
 
 
-def _note_missing_symbol(record: logging.LogRecord) -> bool:
-    is_about_glyph = "does not have a glyph" in str(record.msg)
-    if is_about_glyph:
-        _missing.add(record.msg)
-    return not is_about_glyph
+def note_missing(glyph: object) -> None:
+    """Records that a character could not be drawn."""
+    _missing.add(glyph)
 
 
-def _adapt_warning(module: Any) -> None:
-    module.warn_on_missing_glyph = lambda codepoint, *_: _missing.add(codepoint)
+def with_fallbacks(paths: list[str]) -> list[str]:
+    """Returns the paths of a text's fonts, followed by those of the fallback fonts."""
+    return [*paths, *(path for path in _fallbacks if path not in paths)]
 
 
-def _adapt_manager(module: Any) -> None:
-    original = getattr(module.FontManager, "_find_fonts_by_props", None)
-    if original is None:  # Fallback fonts came with Matplotlib 3.6.
-        return
-
-    @functools.wraps(original)
-    def find_fonts(*args: Any, **options: Any) -> list[str]:
-        found = original(*args, **options)
-        return [*found, *(path for path in _fallbacks if path not in found)]
-
-    module.FontManager._find_fonts_by_props = find_fonts
-
-
-def _adapt_text(module: Any) -> None:
-    original = module.Text._preprocess_math
-
-    @functools.wraps(original)
-    def preprocess(text: Any, line: str) -> Any:
-        """Every line passes through here before it is measured or drawn."""
-        outcome = original(text, line)
-        if not line.isascii():
-            families = [family for family in map(_provide, _CJK.findall(line)) if family]
-            if families and outcome[1] is True:  # A line with a formula is set in one font, with no fallback.
-                text.get_fontproperties().set_family(families[0])
-        return outcome
-
-    module.Text._preprocess_math = preprocess
+def provide_for_line(preprocessed: tuple[str, object], text: Any, line: str) -> None:
+    """Finds fonts for a line of a Matplotlib text, before it is measured or drawn."""
+    if not line.isascii():
+        families = [family for family in map(_provide, _CJK.findall(line)) if family]
+        if families and preprocessed[1] is True:  # A line with a formula is set in one font, with no fallback.
+            text.get_fontproperties().set_family(families[0])
 
 
 @functools.cache

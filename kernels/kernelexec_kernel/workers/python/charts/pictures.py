@@ -7,7 +7,6 @@ import hashlib
 import io
 import os
 import weakref
-from types import ModuleType
 from typing import Any
 
 from kernelexec_kernel.workers.python.charts import cell_end
@@ -58,22 +57,14 @@ class PillowFiles:
         self._records, self._displayed = {}, []
         return paths
 
-    def adapt(self, module: ModuleType) -> None:
-        original_save, original_repr = module.Image.save, module.Image._repr_png_
+    def note_saved(self, _: object, image: Any, fp: Any, *args: Any, **options: Any) -> None:
+        """Records the file to which `Image.save` has written."""
+        if path := file_path(fp):
+            self._record(image)["path"] = path
 
-        @functools.wraps(original_save)
-        def save(image: Any, fp: Any, *args: Any, **options: Any) -> Any:
-            outcome = original_save(image, fp, *args, **options)
-            if path := file_path(fp):
-                self._record(image)["path"] = path
-            return outcome
-
-        @functools.wraps(original_repr)
-        def represent(image: Any) -> Any:
-            self._displayed.append(self._record(image))
-            return original_repr(image)
-
-        module.Image.save, module.Image._repr_png_ = save, represent
+    def note_displayed(self, _: object, image: Any) -> None:
+        """Records that an image has been turned into a display."""
+        self._displayed.append(self._record(image))
 
     def _record(self, image: Any) -> dict[str, Any]:
         cell_end.schedule(self._finish_cell)

@@ -17,11 +17,10 @@ from typing import Any
 
 LONGEST_EDGE = 2000
 PATIENCE = 60
-_CONVERSION = re.compile(r"(vega|vegalite|svg)_to_\w+|javascript_bundle|get_(themes|local_tz)")
 _FONT_FAMILY = re.compile(r"""font-family(?:="[^"]+|='[^']+|:(?:[\w ,-]|'[\w -]+'|"[\w -]+"|&quot;)+)""")
 _PIXELS_PER = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 37.8, "mm": 3.78, "em": 16}
 
-_font_folders: list[str] = []
+font_folders: list[str] = []
 
 
 def to_png(kind: str, source: Any) -> bytes:
@@ -29,11 +28,9 @@ def to_png(kind: str, source: Any) -> bytes:
     return bytes(_in_child("picture", kind, source))
 
 
-def adapt(module: Any) -> None:
-    """Sends the cells' own calls, such as those of Altair's `save`, to a child too."""
-    for name in filter(_CONVERSION.fullmatch, dir(module)):
-        setattr(module, name, functools.partial(_in_child, name))
-    module.register_font_directory = lambda font_dir: _font_folders.append(os.path.abspath(font_dir))
+def stand_in(name: str) -> functools.partial[Any]:
+    """Returns a function that calls one of vl-convert's in a child process."""
+    return functools.partial(_in_child, name)  # Saved sessions may name `_in_child`.
 
 
 def _in_child(function: str, /, *args: Any, **options: Any) -> Any:
@@ -41,7 +38,7 @@ def _in_child(function: str, /, *args: Any, **options: Any) -> Any:
     if not (spec and spec.origin):
         raise ImportError("vl-convert-python is not installed")
     command = [sys.executable, "-I", "-S", __file__, os.path.dirname(os.path.dirname(spec.origin))]
-    request = pickle.dumps((function, args, options, _font_folders))
+    request = pickle.dumps((function, args, options, font_folders))
     try:
         child = subprocess.run(command, input=request, capture_output=True, timeout=PATIENCE)
     except subprocess.TimeoutExpired:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import functools
 import hashlib
 import importlib.util
 import json
@@ -14,7 +13,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kernelexec_kernel.workers.python import imports
 from kernelexec_kernel.workers.python.charts import cell_end, fonts, summaries, vector
 from kernelexec_kernel.workers.python.charts.pictures import file_path
 from kernelexec_kernel.workers.python.charts.rendering import render, unwatched
@@ -33,20 +31,9 @@ class WebCharts:
         self._files: list[str] = []
         self._shown: set[bytes] = set()
         self._shown_by_saving: set[bytes] = set()
-        self._kaleido: Callable[..., bytes] | None = None
+        self.kaleido: Callable[..., bytes] | None = None
         self._exported: dict[bytes, bytes] = {}
         """The PNGs that Kaleido has made in this cell. Each takes it seconds, so none is made twice."""
-
-    def install(self) -> None:
-        shell = self._shell
-        shell.display_pub.publish = self._with_images(shell.display_pub.publish)
-        shell.displayhook.write_format_data = self._with_images(shell.displayhook.write_format_data)
-        imports.after_import("vl_convert", vector.adapt)
-        imports.after_import("altair", self._adapt_altair)
-        imports.after_import("plotly.basedatatypes", self._adapt_plotly_figure)
-        imports.after_import("plotly.io._renderers", self._adapt_plotly_show)
-        imports.after_import("plotly.io._kaleido", self._adapt_plotly_export)
-        imports.after_import("plotly.offline", _adapt_plotly_offline)
 
     def _finish_cell(self) -> list[str]:
         files, self._files = self._files, []
@@ -55,7 +42,7 @@ class WebCharts:
         self._shown_by_saving.clear()
         return files
 
-    def _with_images(self, publish: Callable[..., None]) -> Callable[..., None]:
+    def with_images(self, publish: Callable[..., None]) -> Callable[..., None]:
         def publish_with_image(data: Bundle, metadata: Bundle | None = None, *args: Any, **options: Any) -> None:
             found = next(filter(None, (_KINDS.fullmatch(str(mime_type)) for mime_type in data)), None)
             if found and not (data.get("image/png") or data.get("image/jpeg")):
@@ -101,10 +88,10 @@ class WebCharts:
         if importlib.util.find_spec("kaleido"):
             with contextlib.suppress(Exception):  # It has no browser, as a rule.
                 importlib.import_module("plotly.io._kaleido")
-                return self._kaleido(spec, **options) if self._kaleido else None
+                return self.kaleido(spec, **options) if self.kaleido else None
         return None
 
-    def _show_saved(self, data: Bundle, target: Any) -> None:
+    def show_saved(self, data: Bundle, target: Any) -> None:
         """A chart that is saved as a picture and also displayed is one chart."""
         (source,) = data.values()
         cell_end.schedule(self._finish_cell)
@@ -114,64 +101,38 @@ class WebCharts:
         if path := file_path(target):
             self._files.append(path)
 
-    def _adapt_altair(self, altair: Any) -> None:
-        original_save = altair.TopLevelMixin.save
-
-        def represent(chart: Any, *_: Any, **__: Any) -> Bundle:
-            # The limit of 5,000 rows is there to keep notebook files small.
-            with altair.data_transformers.enable("default", max_rows=None):
-                return {f"application/vnd.vegalite.{altair.SCHEMA_VERSION.split('.')[0]}+json": chart.to_dict()}
-
-        @functools.wraps(original_save)
-        def save(chart: Any, fp: Any, *args: Any, **options: Any) -> None:
-            original_save(chart, fp, *args, **options)
-            if (file_path(fp) or "").lower().endswith(".png"):
-                self._show_saved(represent(chart), fp)
-
-        altair.TopLevelMixin._repr_mimebundle_, altair.TopLevelMixin.save = represent, save
-
-    def _show_plotly(self, fig: Any, *_: Any, **__: Any) -> None:
+    def show_plotly(self, fig: Any, *_: Any, **__: Any) -> None:
+        """Takes the place of Plotly's `show`."""
         self._shell.display_pub.publish({_PLOTLY: _plotly_spec(fig)})
 
-    def _adapt_plotly_figure(self, module: Any) -> None:
-        module.BaseFigure._ipython_display_ = lambda figure: self._show_plotly(figure)
+    def plotly_to_image(
+        self, fig: Any, format: Any = None, width: Any = None, height: Any = None, scale: Any = None,
+        *_: Any, **__: Any,
+    ) -> bytes:  # fmt: skip
+        """Takes the place of Plotly's `to_image`, and uses Matplotlib where Kaleido does not work."""
+        from kernelexec_kernel.workers.python.charts import redrawing
 
-    def _adapt_plotly_show(self, module: Any) -> None:
-        module.show = self._show_plotly
-
-    def _adapt_plotly_export(self, module: Any) -> None:
-        self._kaleido = module.to_image
-
-        def to_image(
-            fig: Any, format: Any = None, width: Any = None, height: Any = None, scale: Any = None, *_: Any, **__: Any
-        ) -> bytes:
-            from kernelexec_kernel.workers.python.charts import redrawing
-
-            spec = _plotly_spec(fig)
-            if image := self._try_kaleido(spec, format=format, width=width, height=height, scale=scale):
-                if image.startswith(b"\x89PNG"):
-                    self._exported[_digest(spec)] = image
-                    cell_end.schedule(self._finish_cell)
-                return image
-            with unwatched():
-                image = redrawing.export(spec, format or "png", width, height, scale or 1, _GET_KALEIDO)
-            fonts.take_notices()
+        spec = _plotly_spec(fig)
+        if image := self._try_kaleido(spec, format=format, width=width, height=height, scale=scale):
+            if image.startswith(b"\x89PNG"):
+                self._exported[_digest(spec)] = image
+                cell_end.schedule(self._finish_cell)
             return image
+        with unwatched():
+            image = redrawing.export(spec, format or "png", width, height, scale or 1, _GET_KALEIDO)
+        fonts.take_notices()
+        return image
 
-        def write_image(
-            fig: Any, file: Any, format: Any = None, scale: Any = None, width: Any = None, height: Any = None,
-            *_: Any, **__: Any,
-        ) -> None:  # fmt: skip
-            image = to_image(fig, format or os.path.splitext(file_path(file) or "")[1][1:], width, height, scale)
-            with contextlib.nullcontext(file) if hasattr(file, "write") else open(file, "wb") as opened:
-                opened.write(image)
-            self._show_saved({_PLOTLY: _plotly_spec(fig)}, file)
-
-        module.to_image, module.write_image = to_image, write_image
-
-
-def _adapt_plotly_offline(module: Any) -> None:
-    module.init_notebook_mode = lambda connected=False: None  # It would display megabytes of script.
+    def plotly_write_image(
+        self, fig: Any, file: Any, format: Any = None, scale: Any = None, width: Any = None, height: Any = None,
+        *_: Any, **__: Any,
+    ) -> None:  # fmt: skip
+        """Takes the place of Plotly's `write_image`."""
+        format = format or os.path.splitext(file_path(file) or "")[1][1:]
+        image = self.plotly_to_image(fig, format, width, height, scale)
+        with contextlib.nullcontext(file) if hasattr(file, "write") else open(file, "wb") as opened:
+            opened.write(image)
+        self.show_saved({_PLOTLY: _plotly_spec(fig)}, file)
 
 
 def _plotly_spec(figure: Any) -> Bundle:

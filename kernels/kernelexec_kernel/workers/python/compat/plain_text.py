@@ -6,13 +6,13 @@ import functools
 import importlib
 from typing import Any
 
-from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python.compat import patching
 
 
 def install() -> None:
-    imports.after_import("tqdm.notebook", _use_text_bars)
-    imports.after_import("rich.console", _use_text_console)
-    imports.after_import("sympy.interactive.printing", _never_draw_values)
+    patching.after_import("tqdm.notebook", _use_text_bars)
+    patching.after_import("rich.console", _use_text_console)
+    patching.after_import("sympy.interactive.printing", _never_draw_values)
 
 
 def _use_text_bars(notebook: Any) -> None:

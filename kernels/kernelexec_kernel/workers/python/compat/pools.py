@@ -7,7 +7,6 @@ they use, unless every child has inherited them.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import io
@@ -20,7 +19,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import kernelexec_kernel
-from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.link import link
 
 _VALUE = ""
@@ -31,16 +30,15 @@ _from_worker: dict[str, Any] = {}
 
 
 def install() -> None:
-    imports.after_import("multiprocessing.context", _fork_by_default)
-    imports.after_import("multiprocessing.process", _record_inheritance)
-    imports.after_import("multiprocessing.reduction", _send_by_value)
-    imports.after_import("multiprocessing.spawn", _prepare_children)
+    patching.after_import("multiprocessing.context", _fork_by_default)
+    patching.after_import("multiprocessing.process", _record_inheritance)
+    patching.after_import("multiprocessing.reduction", _send_by_value)
+    patching.after_import("multiprocessing.spawn", _prepare_children)
 
 
 def _fork_by_default(context: Any) -> None:
     """Python 3.14 starts a fork server, whose children would each import the libraries again within max_memory."""
-    with contextlib.suppress(AttributeError, KeyError):
-        context._default_context._default_context = context._concrete_contexts["fork"]
+    context._default_context._default_context = context._concrete_contexts["fork"]
 
 
 def _record_inheritance(module: Any) -> None:

@@ -15,7 +15,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kernelexec_kernel.workers.python import imports
+from kernelexec_kernel.workers.python.compat import patching
 
 MAX_RECORDED_TABLES, MAX_RECORDED_CHARACTERS = 100, 200_000
 # One table's share of a result: as the model reads it, and with its padding.
@@ -43,8 +43,8 @@ _recorded = 0
 
 
 def install() -> None:
-    imports.after_import("pandas", _adapt_pandas)
-    imports.after_import("polars", _adapt_polars)
+    patching.after_import("pandas", _record_frames, _record_series, _record_info, _record_markdown, _show_whole_tables)
+    patching.after_import("polars", _adapt_polars)
 
 
 def take_short_forms() -> list[tuple[str, str]]:
@@ -68,16 +68,11 @@ def _forget(text: str) -> None:
 
 
 def _record_results(owner: Any, method: str, shorten: Callable[[str], str]) -> None:
-    original = getattr(owner, method)
-
-    @functools.wraps(original)
-    def recording(*args: Any, **options: Any) -> Any:
-        text = original(*args, **options)
+    def note(text: object, *_: Any, **__: Any) -> None:
         if isinstance(text, str) and len(text) <= MAX_RECORDED_CHARACTERS:
             record(text, shorten(text))
-        return text
 
-    setattr(owner, method, recording)
+    patching.observe(owner, method, note)
 
 
 def _without_padding(text: str) -> str:
@@ -89,41 +84,34 @@ def _without_borders(text: str) -> str:
     return "\n".join(_AROUND_BARS.sub("\t", row) for row in rows)
 
 
-def _adapt_pandas(pandas: Any) -> None:
-    # These are pandas' private classes. If a release moves one, its tables just keep their padding.
-    with contextlib.suppress(AttributeError, ImportError):
-        _record_frames(importlib.import_module("pandas.io.formats.string").StringFormatter)
-    with contextlib.suppress(AttributeError):
-        _record_results(pandas.io.formats.format.SeriesFormatter, "to_string", _without_padding)
-    with contextlib.suppress(AttributeError):
-        _record_info(pandas.io.formats.info._InfoPrinterAbstract)
-    with contextlib.suppress(AttributeError):
-        _record_results(pandas.DataFrame, "to_markdown", _without_borders)
-        _show_whole_tables(pandas)
+def _record_series(pandas: Any) -> None:
+    _record_results(pandas.io.formats.format.SeriesFormatter, "to_string", _without_padding)
 
 
-def _record_frames(formatter: Any) -> None:
-    get_columns, to_string = formatter._get_strcols, formatter.to_string
+def _record_markdown(pandas: Any) -> None:
+    _record_results(pandas.DataFrame, "to_markdown", _without_borders)
 
-    def remember_columns(self: Any) -> Any:
-        columns = get_columns(self)
+
+def _record_frames(pandas: Any) -> None:
+    def note_columns(columns: Any, self: Any) -> None:
         cells = [[str(cell).strip() for cell in column] for column in columns]
         if self.fmt.index and self.frame.index.nlevels > 1:  # There an indent stands for a repeated label.
             cells[0] = [str(cell).rstrip() for cell in columns[0]]
         self.kernelexec_rows = list(itertools.zip_longest(*cells, fillvalue=""))
-        return columns
 
-    def recording(self: Any) -> Any:
-        text = to_string(self)
-        if rows := getattr(self, "kernelexec_rows", None) if len(text) <= MAX_RECORDED_CHARACTERS else None:
-            short = "\n".join("\t".join(row).rstrip() for row in rows)
+    def note_text(text: str, self: Any) -> None:
+        if len(text) <= MAX_RECORDED_CHARACTERS and self.kernelexec_rows:
+            short = "\n".join("\t".join(row).rstrip() for row in self.kernelexec_rows)
             record(text, short + "".join(re.findall(r"\n(\n\[\d+ rows x \d+ columns\])$", text)))
-        return text
 
-    formatter._get_strcols, formatter.to_string = remember_columns, recording
+    formatter = importlib.import_module("pandas.io.formats.string").StringFormatter
+    patching.observe(formatter, "_get_strcols", note_columns)
+    patching.observe(formatter, "to_string", note_text)
 
 
-def _record_info(printer: Any) -> None:
+def _record_info(pandas: Any) -> None:
+    printer = pandas.io.formats.info._InfoPrinterAbstract
+
     def to_buffer(self: Any, buf: Any = None) -> None:
         text = io.StringIO()
         original(self, text)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
-import weakref
 from typing import Any
 
-from kernelexec_kernel.workers.python import forking, imports
+from kernelexec_kernel.workers.python import forking
+from kernelexec_kernel.workers.python.compat import duckdb_connections
 
 # These hang in a fork, and offer no way to stop their threads first.
 _UNFIT_FOR_FORKS = ("polars", "tensorflow", "jax")
 _OMP_PAUSE_SOFT = 1
 # For each of DuckDB's pools, the setting that leaves it no thread. Older versions have only the first.
 _DUCKDB_AT_REST = {"threads": 1, "async_threads": 0}
-_duckdb_connections: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def are_unfit_for_forks() -> bool:
@@ -45,7 +43,7 @@ class DuckDatabases:
         if forking.threads_are_at_work():  # One may be in a query, and a pause would wait for its end.
             self.are_paused = False
             return
-        for connection in [*_duckdb_connections, duckdb]:
+        for connection in [*duckdb_connections.opened, duckdb]:
             with contextlib.suppress(Exception):  # It is closed.
                 self._pause(connection.cursor())  # A cursor of our own leaves the user's pending rows alone.
 
@@ -70,22 +68,3 @@ class DuckDatabases:
 def _set_threads(cursor: Any, setting: str, count: int) -> None:
     cursor.execute(f"SET {setting} = {count}")
     cursor.execute("SELECT 1").fetchall()  # The setting takes effect with the next query.
-
-
-def _track_connections(duckdb: Any) -> None:
-    """DuckDB keeps no list of them, and a search of all objects after each cell would be slow."""
-    if not hasattr(duckdb, "DuckDBPyConnection"):  # A user's own module of that name.
-        return
-    original = duckdb.connect
-
-    @functools.wraps(original, assigned=("__doc__",), updated=())
-    def connect(*args: Any, **kwargs: Any) -> Any:
-        connection = original(*args, **kwargs)
-        _duckdb_connections.add(connection)
-        return connection
-
-    connect.__module__, connect.__qualname__ = "duckdb", "connect"
-    duckdb.connect = connect
-
-
-imports.after_import("duckdb", _track_connections)

@@ -1,0 +1,85 @@
+"""Applies a patch when its library is first imported, whether by the template or by a cell."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Patch = Callable[[ModuleType], None]
+
+skipped: list[str] = []
+"""Each patch that did not fit its library, with the reason. A test checks that there is none."""
+_pending: dict[str, list[Patch]] = {}
+
+
+def after_import(name: str, *patches: Patch) -> None:
+    """Calls each patch with the module `name`, now or as soon as it is imported.
+
+    A patch that raises is skipped, and the import succeeds. So a patch looks up all that it needs before it assigns.
+    """
+    _pending.setdefault(name, []).extend(patches)
+    if name in sys.modules:
+        _apply(name, sys.modules[name])
+    elif _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def observe(owner: Any, method: str, note: Callable[..., object]) -> None:
+    """Has each call of a method followed by `note`, which gets the result and then the method's own arguments.
+
+    An error in `note` is dropped, so a release that changes the arguments or the result still works.
+    """
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def observed(*args: Any, **options: Any) -> Any:
+        result = original(*args, **options)
+        with contextlib.suppress(Exception):
+            note(result, *args, **options)
+        return result
+
+    setattr(owner, method, observed)
+
+
+def _apply(name: str, module: ModuleType) -> None:
+    for patch in _pending.pop(name, ()):
+        try:
+            patch(module)
+        except Exception as error:
+            skipped.append(f"{name}: {type(error).__name__}: {error}")
+
+
+class _Finder:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in _pending:
+            return None
+        patches = _pending.pop(name)  # Lets the search below pass this finder.
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            _pending[name] = patches
+        if spec and spec.loader:
+            spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _PatchingLoader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _apply(module.__name__, module)
+
+
+_finder = _Finder()

@@ -7,8 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from kernelexec.backends.local.storage import Store
-from kernelexec.backends.local.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Manifest, Store
 from soak import victims
 from soak.violation import require
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec.backends.local.storage.manifest import FILE_NAME, Manifest, Part
+from kernelexec.backends.local.storage import FILE_NAME, Manifest, Part
 from kernelexec.errors import StateError
 
 

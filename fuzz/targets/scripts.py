@@ -7,7 +7,7 @@ import tokenize
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec.cli import scripts, sources
+from kernelexec.cli import sources
 from kernelexec.errors import KernelExecError
 
 _SCRIPT = '''\
@@ -26,7 +26,7 @@ print(f"{text!r}" % ())
 
 def check(data: bytes) -> bool:
     text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
-    found, lines = scripts.parse(text, "python").cells, text.split("\n")
+    found, lines = sources._parse_script(text, "python").cells, text.split("\n")
     for cell in found:
         assert cell.line and "\n".join(lines[cell.line - 1 :]).startswith(cell.code)
     if (markers := _marker_lines(text)) is not None:

@@ -21,7 +21,7 @@ from kernelexec.errors import KernelExecError, OptionError, UnsupportedError
 from kernelexec.extras import requiring
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models import FileChange
-from kernelexec.models.presenting.content import MAX_IMAGES
+from kernelexec.models.presenting.providers import MAX_IMAGES
 from kernelexec.models.presenting.text import MAX_CHARS
 
 with requiring("adk", "google-adk"):

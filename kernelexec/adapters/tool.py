@@ -14,7 +14,7 @@ from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
-from kernelexec.models.presenting.content import MAX_IMAGES, for_model
+from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS, check_count
 
 SessionId = str | Callable[[], str] | None

@@ -10,7 +10,7 @@ from kernelexec.backends.seeds import Seed
 from kernelexec.errors import UnsupportedError
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.models import ExecutionResult, SessionInfo
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.options import Arguments
 

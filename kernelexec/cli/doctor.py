@@ -11,7 +11,7 @@ from kernelexec.api.executors import BuiltInCodeExecutor
 from kernelexec.api.sessions import Session
 from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
-from kernelexec.kernel.launchers import isolation
+from kernelexec.kernel.launchers import sandbox
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 
 _LIMITS = {
@@ -32,12 +32,12 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 def _handle(_: argparse.Namespace) -> int:
     print(f"{platform.system()} {platform.release()} on {platform.machine()}, Python {platform.python_version()}\n")
-    for way, fault in isolation.faults().items():
-        print(f"{way}: " + (f"unavailable ({fault}). To fix it, {isolation.FIXES[way]}." if fault else "works"))
-    if all(isolation.faults().values()):
+    for way, fault in sandbox.isolation_faults().items():
+        print(f"{way}: " + (f"unavailable ({fault}). To fix it, {sandbox.ISOLATION_FIXES[way]}." if fault else "works"))
+    if all(sandbox.isolation_faults().values()):
         print("\nNo sandbox is available. Code that you trust can run with --executor local.")
         return exit_codes.NO_SANDBOX
-    way = isolation.choose("auto")
+    way = sandbox.choose_isolation("auto")
     try:
         with BuiltInCodeExecutor() as executor:
             guards = _try_guards(executor.session("doctor"))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
-from kernelexec.cli import executor_flags, exit_codes, server_flags
+from kernelexec.cli import exit_codes, flags
 from kernelexec.errors import ClosedError, KernelExecError, OptionError
 from kernelexec.servers.tokens import Tokens
 
@@ -38,11 +38,11 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    server_flags.add_session_flags(parser)
+    flags.add_session_flags(parser)
     http = parser.add_argument_group("HTTP options")
     http.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
-    server_flags.add_http_flags(http, _PORT)
-    executor_flags.add_to(parser)
+    flags.add_http_flags(http, _PORT)
+    flags.add_executor_flags(parser)
     parser.set_defaults(handler=_handle)
 
 
@@ -52,7 +52,7 @@ def _handle(arguments: argparse.Namespace) -> int:
         raise OptionError(f"{', '.join(misplaced)} can be used only with --http")
     endings = _catch_signals()
     options = {"state_dir": arguments.state_dir, "undo_depth": arguments.undo_depth}
-    with executor_flags.open_executor(arguments, **options) as executor:
+    with flags.open_executor(arguments, **options) as executor:
         threading.Thread(target=_warm_up, args=(executor,), daemon=True).start()
         # The SDK's read of stdin cannot be cancelled, so the server gets a thread that nothing has to wait for.
         threading.Thread(target=_serve, args=(_prepare(executor, arguments), endings), daemon=True).start()
@@ -77,7 +77,7 @@ def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Corou
     server = mcp.build_server(executor, _describe_folder(arguments))
     if not arguments.http:
         return mcp.serve_stdio(server)
-    listener = server_flags.listen(arguments)
+    listener = flags.listen(arguments)
     tokens = Tokens.choose(arguments.token)
     print(f"Serving MCP at {mcp.url_of(listener)}", file=sys.stderr, flush=True)
     return mcp.serve_http(server, listener, tokens)

@@ -3,17 +3,18 @@
 import argparse
 import contextlib
 import os
+import signal
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernelexec.api.sessions import Session
-from kernelexec.cli import executor_flags, exit_codes, interrupts, sources, store_flags
-from kernelexec.cli.charts import ChartFolder
-from kernelexec.cli.program import Program
-from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
-from kernelexec.errors import KernelExecError, OptionError
+from kernelexec.cli import exit_codes, flags, sources
+from kernelexec.cli.reports import ChartFolder, FinishedCell, JsonReport, LiveReport, Report
+from kernelexec.cli.sources import Program
+from kernelexec.errors import ClosedError, KernelExecError, OptionError
 from kernelexec.models import ExecutionResult, ResultEvent
 
 # The engine's default suits a model's context. A terminal or a pipe can take the most that it allows.
@@ -31,6 +32,7 @@ examples:
   kernelexec run report.ipynb --timeout 600 --output-dir figures
   kernelexec run -c '6 * 7' --json
   kernelexec run --session sales -c 'frame.describe()'"""
+_RETRY_SECONDS = 0.05
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -55,8 +57,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document at the end, and nothing else")
     parser.add_argument("--session", metavar="ID", help="continue this saved session, or start it, and save it after")
-    store_flags.add_to(parser)
-    executor_flags.add_to(parser, max_output=_MAX_OUTPUT)
+    flags.add_state_dir_flag(parser)
+    flags.add_executor_flags(parser, max_output=_MAX_OUTPUT)
     parser.set_defaults(handler=_handle)
 
 
@@ -89,11 +91,11 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
     folder = ChartFolder(Path(arguments.output_dir), workspace)
     # Closing the session itself, unlike the executor, raises if it cannot be saved.
     with (
-        executor_flags.open_executor(arguments, **options) as executor,
+        flags.open_executor(arguments, **options) as executor,
         executor.session("run" if arguments.session is None else arguments.session) as session,
     ):
         for number, source in enumerate(program.cells, 1):
-            with interrupts.forward_to(session) as interrupted:
+            with _forwarding_interrupts(session) as interrupted:
                 cell = FinishedCell(number, source, _run_cell(session, source.code, program.language, report))
             try:
                 cell.charts = folder.save(cell.result)
@@ -114,9 +116,9 @@ def _choose_workspace(arguments: argparse.Namespace) -> tuple[Path, dict[str, Pa
         if "state_dir" in arguments:
             raise OptionError("--state-dir needs --session")
         return directory, {"working_directory": directory}
-    store = store_flags.open_store(arguments)
+    store = flags.open_store(arguments)
     folder = store.folder(arguments.session)
-    manifest = store_flags.read_manifest(folder)
+    manifest = flags.read_manifest(folder)
     if manifest is None or manifest.expires < time.time():
         return directory, {"working_directory": directory, "state_dir": store.path}
     workspace = Path(manifest.working_directory or folder / "workspace")
@@ -131,3 +133,33 @@ def _run_cell(session: Session, code: str, language: str, report: Report) -> Exe
             report.show_event(event)
     assert isinstance(event, ResultEvent)
     return event.result
+
+
+@contextlib.contextmanager
+def _forwarding_interrupts(session: Session) -> Iterator[threading.Event]:
+    """Makes Ctrl-C interrupt the cell, which can then clean up and report. A second one raises as usual.
+
+    Yields an event that tells whether it was pressed, since a cell may catch the interrupt and succeed.
+    """
+    pressed, finished = threading.Event(), threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+
+    def interrupt() -> None:
+        with contextlib.suppress(ClosedError):
+            # The cell may not have reached the session yet.
+            while not session.interrupt() and not finished.wait(_RETRY_SECONDS):
+                pass
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGINT, previous)
+        pressed.set()
+        # A handler must not wait for the engine: the code that it suspended may hold one of the engine's locks.
+        threading.Thread(target=interrupt, daemon=True).start()
+
+    if previous is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, on_signal)
+    try:
+        yield pressed
+    finally:
+        finished.set()
+        signal.signal(signal.SIGINT, previous)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from kernelexec.api.base import ManagedExecutor
-from kernelexec.cli import executor_flags, server_flags
+from kernelexec.cli import flags
 from kernelexec.errors import OptionError
 from kernelexec.extras import requiring
 from kernelexec.options import Arguments, Options
@@ -33,8 +33,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    server_flags.add_http_flags(parser, _PORT)
-    server_flags.add_session_flags(parser)
+    flags.add_http_flags(parser, _PORT)
+    flags.add_session_flags(parser)
     limits = parser.add_argument_group("limits")
 
     def add(owner: type[Arguments], name: str, kind: type, text: str) -> None:
@@ -53,13 +53,13 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add(Options, "idle_timeout", float, "an unused session gives up its kernel after this")
     add(Options, "ttl", float, "an unused session is deleted after this")
     add(Capacity, "grace", float, "time for running cells to finish after SIGTERM")
-    executor_flags.add_to(parser, with_ray=True, timeout=None)
+    flags.add_executor_flags(parser, with_ray=True, timeout=None)
     parser.set_defaults(handler=_handle)
 
 
 def _handle(arguments: argparse.Namespace) -> int:
     with requiring("server", "fastapi"):
-        from kernelexec.servers.http.running import serve
+        from kernelexec.servers.http.server import serve
         from kernelexec.servers.http.service import Service
 
     capacity = Capacity.check(**{name: getattr(arguments, name) for name in Capacity.model_fields})
@@ -68,7 +68,7 @@ def _handle(arguments: argparse.Namespace) -> int:
     elif arguments.timeout > capacity.max_timeout:
         raise OptionError(f"--timeout {arguments.timeout:g} is above --max-timeout {capacity.max_timeout:g}")
     options = {name: getattr(arguments, name) for name in _EXECUTOR_OPTIONS}
-    with server_flags.listen(arguments) as listener, executor_flags.open_executor(arguments, **options) as executor:
+    with flags.listen(arguments) as listener, flags.open_executor(arguments, **options) as executor:
         assert isinstance(executor, ManagedExecutor)
         state_dir = Options.check(state_dir=arguments.state_dir).state_dir
         serve(Service(executor, Tokens.choose(arguments.token), state_dir, capacity), listener)

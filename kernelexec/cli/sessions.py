@@ -10,9 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelexec.backends.local.storage import SavedSession
-from kernelexec.backends.local.storage.manifest import WAYS_ON, Manifest
-from kernelexec.cli import exit_codes, store_flags
+from kernelexec.backends.local.storage import WAYS_ON, Manifest, SavedSession
+from kernelexec.cli import exit_codes, flags
 from kernelexec.errors import StateError
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
@@ -28,13 +27,13 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     for each in (parser, listing):
         each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print the list as JSON")
     for each in (parser, listing, deleting):
-        store_flags.add_to(each)
+        flags.add_state_dir_flag(each)
     parser.set_defaults(handler=_list)
     deleting.set_defaults(handler=_delete)
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    store = store_flags.open_store(arguments)
+    store = flags.open_store(arguments)
     rows = [_describe(folder, found) for folder, found in store.survey().items()]
     rows.sort(key=lambda row: row["last_used"] or "", reverse=True)
     if "json" in arguments:
@@ -55,7 +54,7 @@ def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
         f"The saved session is damaged: {folder / part.file} is missing or has the wrong size."
         for part in found.parts.values()
         # A session in use may have replaced the file since its manifest was read.
-        if _size(folder / part.file) != part.size and store_flags.read_manifest(folder) == found
+        if _size(folder / part.file) != part.size and flags.read_manifest(folder) == found
     )
     return {
         "session_id": found.session_id,
@@ -89,7 +88,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 
 def _delete(arguments: argparse.Namespace) -> int:
-    store = store_flags.open_store(arguments)
+    store = flags.open_store(arguments)
     folders = {folder.name: folder for folder in store.survey()}
     exit_code = 0
     for name in dict.fromkeys(arguments.ids):

@@ -1,16 +1,20 @@
-"""Reads a program from a file, standard input or an argument. A `language` of None leaves it to the input."""
+"""Reads the cells of a script or a notebook from a file, standard input or an argument.
+
+A `language` of None leaves the choice to the input.
+"""
 
 import codecs
 import io
+import json
 import os
+import re
 import sys
 import tokenize
-from typing import BinaryIO
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
-from kernelexec.cli import notebooks, scripts
-from kernelexec.cli.program import Program
 from kernelexec.errors import LimitError, OptionError
-from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.languages import PYTHON, canonical
 
 MAX_SOURCE_BYTES = 256 * 2**20
 
@@ -28,6 +32,34 @@ _BYTE_ORDER_MARKS = {
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
     "utf-8": (codecs.BOM_UTF8,),
 }
+# Not `tokenize`, which gives up at a shell command or a syntax error: the cells before one must still run.
+_MARKER_OR_HIDING_PLACE = re.compile(
+    r"""
+      ^\#[ \t]*%%+(?P<title>.*)\n?
+    | \#.*
+    | ^[ \t]*[!%]+[\w./].*                                # a magic or a shell command
+    | (?P<long>"{3}|'{3})(?:\\[\s\S]?|[^\\])*?(?:(?P=long)|\Z)
+    | (?P<short>["'])(?:\\[\s\S]?|[^\\\n])*?(?:(?P=short)|$)
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_NOT_CODE = re.compile(r"\[(markdown|md|raw)\]", re.IGNORECASE)
+_LEADING_BLANK_LINES = re.compile(r"(?:[ \t]*\n)*")
+_FIRST_KEY = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+
+
+@dataclass(frozen=True)
+class SourceCell:
+    code: str
+    title: str = ""
+    line: int | None = None
+    """The line of the script at which the code starts."""
+
+
+@dataclass(frozen=True)
+class Program:
+    cells: list[SourceCell]
+    language: str
 
 
 def from_argument(code: str, language: str | None) -> Program:
@@ -35,7 +67,7 @@ def from_argument(code: str, language: str | None) -> Program:
         code.encode()
     except UnicodeEncodeError:
         raise OptionError("The code given with -c is not valid UTF-8") from None
-    return scripts.parse(code, PYTHON if language is None else language)
+    return _parse_script(code, PYTHON if language is None else language)
 
 
 def from_stdin(language: str | None) -> Program:
@@ -57,9 +89,9 @@ def load(file: BinaryIO, name: str, suffix: str, language: str | None) -> Progra
     if len(content) > MAX_SOURCE_BYTES:
         raise LimitError(f"{name} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
     text = _decode(content, name)
-    if suffix == ".ipynb" or notebooks.is_notebook(text):
-        return notebooks.parse(text, name, language)
-    return scripts.parse(text, _LANGUAGES.get(suffix, PYTHON) if language is None else language)
+    if suffix == ".ipynb" or _is_notebook(text):
+        return _parse_notebook(text, name, language)
+    return _parse_script(text, _LANGUAGES.get(suffix, PYTHON) if language is None else language)
 
 
 def _decode(content: bytes, name: str) -> str:
@@ -90,3 +122,67 @@ def _declared_encoding(content: bytes) -> str:
     lines = io.BytesIO(content)
     # `tokenize` would reject other bytes here without saying where they are.
     return tokenize.detect_encoding(lambda: lines.readline().decode("ascii", "ignore").encode())[0]
+
+
+def _parse_script(text: str, language: str) -> Program:
+    """Only Python is divided: in another language, a marker could not be told from a line of a string."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    matches = _MARKER_OR_HIDING_PLACE.finditer(text) if canonical(language) == PYTHON else ()
+    markers = [match for match in matches if match["title"] is not None]
+    titles = ["", *(marker["title"].strip() for marker in markers)]
+    starts = [0, *(marker.end() for marker in markers)]
+    ends = [*(marker.start() for marker in markers), len(text)]
+    cells, line = [], 1
+    for title, start, end in zip(titles, starts, ends, strict=True):
+        body = text[start:end]
+        if body.strip() and not _NOT_CODE.search(title):
+            code = _LEADING_BLANK_LINES.sub("", body, count=1)
+            cells.append(SourceCell(code, title, line + body.count("\n") - code.count("\n")))
+        line += body.count("\n") + 1
+    return Program(cells, language)
+
+
+def _is_notebook(text: str) -> bool:
+    """For input whose name does not tell."""
+    return _FIRST_KEY.match(text) is not None and '"nbformat"' in text
+
+
+def _parse_notebook(text: str, name: str, language: str | None) -> Program:
+    try:
+        notebook = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{name} is not a notebook: its JSON is invalid ({error})") from None
+    if _look_up(notebook, "worksheets") is not None:
+        raise OptionError(f"{name} is in notebook format 3. Upgrade it with `jupyter nbconvert --to notebook`.")
+    entries = _look_up(notebook, "cells")
+    if not isinstance(entries, list):
+        raise OptionError(f'{name} is not a notebook: it has no "cells" list')
+    sources = (_code_of(entry, f'{name}: entry {number} of "cells"') for number, entry in enumerate(entries, 1))
+    cells = [SourceCell(code) for code in sources if code.strip()]
+    return Program(cells, _language_of(_look_up(notebook, "metadata"), name) if language is None else language)
+
+
+def _language_of(metadata: object, name: str) -> str:
+    language = _look_up(metadata, "kernelspec", "language") or _look_up(metadata, "language_info", "name") or PYTHON
+    if not isinstance(language, str):
+        raise OptionError(f"{name} gives its language as {language!r:.80}, which is not a name. Use --language.")
+    return language
+
+
+def _code_of(entry: object, place: str) -> str:
+    kind, source = _look_up(entry, "cell_type"), _look_up(entry, "source")
+    tags = _look_up(entry, "metadata", "tags")
+    if kind in ("markdown", "raw") or (isinstance(tags, list) and "skip-execution" in tags):
+        return ""
+    if kind != "code":
+        raise OptionError(f'{place} needs a "cell_type" of "code", "markdown" or "raw", not {kind!r:.80}')
+    lines = source if isinstance(source, list) else [source]
+    if not all(isinstance(line, str) for line in lines):
+        raise OptionError(f'{place} has no "source" text')
+    return "".join(lines)
+
+
+def _look_up(value: object, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -13,11 +13,12 @@ from typing import Literal, Protocol
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
 from kernelexec.kernel import messages
-from kernelexec.kernel.link import Link
 from kernelexec.workspace import Folder, Strays, remove_tree
+from kernelexec_kernel import wire
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message, ProtocolError
 
+_CLOSE_SECONDS = 10
 LimitReason = Literal["out_of_memory", "too_many_processes", "out_of_disk"]
 StopReason = Literal["timeout", "interrupted"] | LimitReason
 
@@ -25,6 +26,62 @@ START_SECONDS = 60
 # The front kills a worker two seconds after an interrupt. This is for a front that fails to.
 LAST_DEADLINE_SECONDS = 5
 _KILLED = 137
+
+
+class Link(asyncio.Protocol):
+    """Reads all the time, so that a kernel never waits for the host. The kernel ends when the link does."""
+
+    lost = "was killed"
+    """What became of a kernel whose end closed first."""
+
+    def __init__(self, on_message: Callable[[messages.KernelMessage], None], on_end: Callable[[str], None]) -> None:
+        self._on_message = on_message
+        self._on_end = on_end
+        self._decoder = messages.Decoder()
+        self._transport: asyncio.Transport | None = None
+        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.is_open = True
+
+    async def open(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=connection)
+
+    def send(self, message: wire.Message) -> None:
+        if self.is_open and self._transport:
+            self._transport.write(wire.encode(message))
+
+    def end(self, reason: str) -> None:
+        """Ends the kernel. Its keeper closes the other side once every process has gone."""
+        if not self.is_open:
+            return
+        self.is_open = False
+        if self._transport and not self._closed.done():
+            try:
+                self._socket.shutdown(socket.SHUT_WR)
+            except OSError:
+                self._transport.abort()
+            deadline = asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self._transport.abort)
+            self._closed.add_done_callback(lambda _: deadline.cancel())
+        self._on_end(reason)
+
+    async def wait_closed(self) -> None:
+        if self._transport:  # There is none if the host ran out of descriptors while opening it.
+            await asyncio.shield(self._closed)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for message in self._decoder.feed(data) if self.is_open else ():
+                if self.is_open:
+                    self._deliver(message)
+        except wire.ProtocolError as error:
+            self.end(f"broke the protocol ({error})")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed.set_result(None)
+        self.end(self.lost)
+
+    def _deliver(self, message: wire.Message) -> None:
+        self._on_message(messages.parse(message))
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """From what a kernel answered to the result that the caller gets."""
 
+import re
 import signal
 from collections.abc import Sequence
 
-from kernelexec.kernel import condensing, images
+from kernelexec.kernel import images
 from kernelexec.kernel.connection import Answer, StopReason
+from kernelexec.kernel.messages import Reply, VariableNote
 from kernelexec.kernel.transcript import Transcript
-from kernelexec.models import ErrorInfo, ExecutionResult, FileChange, Image
+from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image
+from kernelexec.models.outcome import Condensed
 from kernelexec.models.results import State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
 
@@ -25,6 +28,9 @@ _WHAT_TO_TRY: dict[StopReason | None, str] = {
     ),
 }
 _INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
+# What a chart's last call happens to return.
+_CHART_OBJECT = re.compile(r"(?:\[|\(|array\(\[+|\{'\w+': \[)?(?:<(?:Axes|matplotlib\.|seaborn\.|BarContainer)|Text\()")
+_MOST_SHORT_NOTES = 8
 
 
 def build_result(
@@ -76,9 +82,7 @@ def build_result(
         execution_time=answer.seconds,
         execution_count=execution_count,
         session_id=session_id,
-        condensed=condensing.condense(
-            answer.reply, text, transcript.displays, has_images=bool(pictures), is_kept=is_kept
-        ),
+        condensed=_condense(answer.reply, text, transcript.displays, has_images=bool(pictures), is_kept=is_kept),
     )
 
 
@@ -131,3 +135,34 @@ def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: 
     for image in shown:
         unique.pop(image.data, None)
     return [*shown, *unique.values()]
+
+
+def _condense(reply: Reply, output: str, displays: Sequence[Display], *, has_images: bool, is_kept: bool) -> Condensed:
+    """`is_kept` is False if the cell's changes to variables were taken back."""
+    replacements = {table: short for table, short in reply.tables if len(short) < len(table) and table in output}
+    for display in displays if has_images else ():
+        text = display.data.get("text/plain")
+        if display.is_result and isinstance(text, str) and _CHART_OBJECT.match(text):
+            replacements[text] = ""
+    notes = reply.variable_notes if is_kept else []
+    lines = [_describe_table(note, output) for note in notes if note.shape]
+    if not (output or has_images or reply.error):  # Otherwise the code has shown what it wanted to see.
+        lines += [f"{note.name}: {note.text}" for note in notes if note.text][:_MOST_SHORT_NOTES]
+    return Condensed(replacements=replacements, variables=list(filter(None, lines)))
+
+
+def _describe_table(note: VariableNote, output: str) -> str:
+    assert note.shape
+    rows, width = note.shape
+    by_type: dict[str, list[str]] = {}
+    if not all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", output) for label, _ in note.columns):
+        for label, dtype in note.columns:
+            by_type.setdefault(dtype, []).append(label if re.fullmatch(r"\w+(?: \w+)*", label) else repr(label))
+    is_shown = re.search(rf"\({rows}, {width}\)|\[{rows} rows x {width} |\b{rows} entries", output)
+    # A table that is small enough to print whole was most likely made to be printed.
+    if not by_type and (is_shown or (output.count("\n") > rows and not note.unlisted)):
+        return ""
+    columns = "".join(f"; {dtype}: {', '.join(labels)}" for dtype, labels in by_type.items())
+    return f"{note.name}: {rows:,} rows x {width:,} columns{columns}" + f"; {note.unlisted:,} more" * bool(
+        note.unlisted
+    )

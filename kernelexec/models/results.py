@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from kernelexec.models.outcome import Outcome, State, Status
-from kernelexec.models.presenting import messages, people, text
-from kernelexec.models.presenting.content import MAX_IMAGES, for_model
+from kernelexec.models.presenting import people, providers, text
+from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS
 
 __all__ = ["ExecutionResult", "State", "Status"]
@@ -31,11 +31,11 @@ class ExecutionResult(Outcome):
     ) -> dict[str, Any]:
         """A `tool_result` block, for the content of a user message."""
         content = for_model(self, max_chars=max_chars, max_images=max_images)
-        return messages.anthropic(tool_use_id, *content, failed=self.status != "ok")
+        return providers.to_anthropic(tool_use_id, *content, failed=self.status != "ok")
 
     def to_openai(self, call_id: str, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES) -> dict[str, Any]:
         """A `function_call_output` item, for the input of the Responses API."""
-        return messages.openai(call_id, *for_model(self, max_chars=max_chars, max_images=max_images))
+        return providers.to_openai(call_id, *for_model(self, max_chars=max_chars, max_images=max_images))
 
     def to_openai_chat(
         self, call_id: str, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
@@ -44,14 +44,14 @@ class ExecutionResult(Outcome):
 
         After parallel calls, send the tool messages of all of them before any of the user messages.
         """
-        return messages.openai_chat(call_id, *for_model(self, max_chars=max_chars, max_images=max_images))
+        return providers.to_openai_chat(call_id, *for_model(self, max_chars=max_chars, max_images=max_images))
 
     def to_gemini(
         self, name: str, id: str | None = None, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
     ) -> dict[str, Any]:
         """A `functionResponse` part, for a user turn. Models before Gemini 3 need `max_images=0`."""
         content = for_model(self, max_chars=max_chars, max_images=max_images)
-        return messages.gemini(name, id, *content, failed=self.status != "ok")
+        return providers.to_gemini(name, id, *content, failed=self.status != "ok")
 
     def __repr__(self) -> str:
         return people.result_repr(self)

@@ -1,4 +1,4 @@
-"""Descriptions of a manager's sessions."""
+"""Descriptions of a manager's sessions, and of what their code will find."""
 
 from datetime import datetime
 from typing import Literal
@@ -12,3 +12,13 @@ class SessionInfo(Model):
     """A stopped session has no kernel now. A saved one is in the `state_dir`, and not open in this manager."""
     execution_count: int
     last_used: datetime
+
+
+class ExecutionEnvironment(Model):
+    libraries: tuple[str, ...] = ()
+    """The notable Python libraries that cells can import, and the executor's added packages."""
+    programs: tuple[str, ...] = ()
+    workspace_path: str | None = None
+    """An absolute path at which every session finds its working directory, if there is one."""
+    mounts: tuple[tuple[str, bool], ...] = ()
+    """The path of each mount, and whether it is writable."""

@@ -4,8 +4,7 @@ from kernelexec.workspace.copying import copy_tree
 from kernelexec.workspace.folder import MAX_FILE_BYTES, Folder
 from kernelexec.workspace.history import FileHistory, Step
 from kernelexec.workspace.removal import remove_tree
-from kernelexec.workspace.strays import Strays
-from kernelexec.workspace.tracker import Changes, Diff, Tracker
+from kernelexec.workspace.tracker import Changes, Diff, Strays, Tracker
 
 __all__ = [
     "MAX_FILE_BYTES",

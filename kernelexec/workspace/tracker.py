@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import os
+import re
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from kernelexec.errors import WorkspaceError
@@ -25,6 +27,12 @@ _FULL_SCAN_SECONDS = 30
 _MAX_DIGESTED_BYTES = 1 << 20
 
 Change = Literal["created", "modified", "deleted"]
+_MOST_ENTRIES = 200
+_DELIVERABLE = re.compile(
+    r"\.(?:csv|tsv|xlsx?|parquet|json|pdf|docx|pptx|html|md|txt|png|jpe?g|gif|svg|mp3|mp4|wav|zip)$", re.IGNORECASE
+)
+# Hidden files, and the random names of tempfile and mktemp.
+_SCRATCH = re.compile(r"(?:^|/)(?:\.|tmp\.?\w{8})")
 
 
 @dataclass(slots=True)
@@ -174,3 +182,29 @@ def _scan_notices(before: Scan, after: Scan) -> list[str]:
     else:
         return []
     return [f"File tracking was cut short because {reason}, so some changed files may not be listed."]
+
+
+class Strays:
+    def __init__(self, temporary: Path, home: Path) -> None:
+        self._folders = {"": temporary, "home/": home}
+        self._reported: set[str] = set()
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether both folders hold only what a new kernel has. It is much quicker than a scan."""
+        try:
+            names = [name for folder in self._folders.values() for name in os.listdir(folder)]
+        except OSError:
+            return True
+        return all(name.startswith(".") or name == "home" for name in names)
+
+    def find_new(self) -> list[str]:
+        """Returns the paths, relative to the temporary folder, that no earlier call has returned."""
+        found = {
+            prefix + path
+            for prefix, folder in self._folders.items()
+            for path, file in scan(str(folder), _MOST_ENTRIES).files.items()
+            if file.size and _DELIVERABLE.search(path)
+        }
+        new, self._reported = found - self._reported, found
+        return sorted(escape(path) for path in new if not _SCRATCH.search(path))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kernelexec import KernelExecError
-from kernelexec.cli import scripts, sources
+from kernelexec.cli import sources
 
 CODE = "print('café')\n"
 NOTEBOOK = json.dumps(
@@ -27,7 +27,7 @@ def read(tmp_path, name, content, language=None):
 
 def test_markers_give_titles_and_lines():
     script = "a\n#%%\n\nb\n# %% [Markdown]\n# text\n# %%\n# %% Last one\nc"
-    found = [(cell.code, cell.title, cell.line) for cell in scripts.parse(script, "python").cells]
+    found = [(cell.code, cell.title, cell.line) for cell in sources._parse_script(script, "python").cells]
     assert found == [("a\n", "", 1), ("b\n", "", 4), ("c", "Last one", 9)]
 
 
@@ -45,7 +45,7 @@ def test_markers_give_titles_and_lines():
     ],
 )
 def test_only_real_markers_split(first):
-    assert [cell.code for cell in scripts.parse(f"{first}# %%\nlast", "python").cells] == [first, "last"]
+    assert [cell.code for cell in sources._parse_script(f"{first}# %%\nlast", "python").cells] == [first, "last"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

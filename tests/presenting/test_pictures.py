@@ -8,7 +8,7 @@ import pytest
 from PIL import Image as Pillow
 
 from kernelexec import ExecutionResult, Image
-from kernelexec.models.presenting import content, pictures
+from kernelexec.models.presenting import pictures, providers
 
 
 def saved(picture, kind="PNG", **options):
@@ -19,7 +19,7 @@ def saved(picture, kind="PNG", **options):
 
 def send(*files, **options):
     images = [Image(mime_type="image/png", data=base64.b64encode(file).decode(), width=1, height=1) for file in files]
-    return content.for_model(ExecutionResult(images=images), **options)
+    return providers.for_model(ExecutionResult(images=images), **options)
 
 
 def received(file):
@@ -95,6 +95,6 @@ def test_number_and_bytes_are_capped(monkeypatch):
     assert len(images) == 8 and "from number 9 on are not attached" in text
     assert send(SMALL, max_images=0) == ("Image 1 (1x1, not attached)", [])
     assert "too many could not be read" in send(*[b""] * 6)[0]
-    monkeypatch.setattr(content, "MAX_TOTAL_BYTES", 2 * len(SMALL))
+    monkeypatch.setattr(providers, "MAX_TOTAL_BYTES", 2 * len(SMALL))
     text, images = send(*[SMALL] * 3)
     assert len(images) == 2 and "bytes for one cell" in text

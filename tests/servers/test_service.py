@@ -12,11 +12,10 @@ from kernelexec import BuiltInCodeExecutor, KernelStartError, LimitError, Remote
 from kernelexec.backends.http import protocol
 from kernelexec.servers import local
 from kernelexec.servers.capacity import Capacity
-from kernelexec.servers.http import occupancy
-from kernelexec.servers.http.app import Application
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.server import Application
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import Tokens
 from support import HANG
@@ -86,7 +85,7 @@ async def all_kernels_busy(service, http):
 
 
 async def test_every_protocol_says_when_to_retry_while_all_kernels_are_busy(service, http, monkeypatch):
-    monkeypatch.setattr(occupancy, "MAX_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("kernelexec.servers.http.service.MAX_WAIT_SECONDS", 0.01)
     _, e2b = await e2b_sandbox(http)
     engine = (await http.post(ENGINES)).json()["response"]["name"]
     vertex = (await http.post(f"/v1beta1/{engine}/sandboxEnvironments")).json()["response"]["name"]
@@ -103,7 +102,7 @@ async def test_every_protocol_says_when_to_retry_while_all_kernels_are_busy(serv
 
 
 async def test_a_waiting_call_gets_the_next_kernel_unless_its_sandbox_has_ended(service, http, monkeypatch):
-    monkeypatch.setattr(occupancy, "MAX_WAIT_SECONDS", 100)
+    monkeypatch.setattr("kernelexec.servers.http.service.MAX_WAIT_SECONDS", 100)
     sandbox, e2b = await e2b_sandbox(http)
     async with all_kernels_busy(service, http):
         patient = asyncio.create_task(execute(http, "patient", "6 * 7"))

@@ -11,9 +11,9 @@ from e2b_code_interpreter import Result
 from kernelexec import CodeExecutorContext, LimitError
 from kernelexec.api.base import ManagedExecutor
 from kernelexec.backends.service import Service
-from kernelexec.backends.vendors import e2b_results, running
-from kernelexec.backends.vendors.pool import VendorPool
+from kernelexec.backends.vendors import e2b, running
 from kernelexec.backends.vendors.sandbox import Driver, Response, Sandbox
+from kernelexec.backends.vendors.session import VendorPool
 from kernelexec.backends.vendors.vertex import VertexOptions
 from kernelexec.models import Chart
 
@@ -120,7 +120,7 @@ def test_e2b_chart_data_becomes_ours():
     bars = {"type": "bar", "title": "Sales", **axes, "elements": [{"label": "a", "value": 2, "group": "g"}]}
     ticks = {f"{axis}_{part}": [] for axis in "xy" for part in ("ticks", "tick_labels")}
     line = {"type": "line", "title": None, **axes, **ticks, "elements": [{"label": "l", "points": [[1, 5], [2, 6]]}]}
-    shown = e2b_results.to_display(Result(chart={"type": "superchart", "title": None, "elements": [bars, line]}))
+    shown = e2b._to_display(Result(chart={"type": "superchart", "title": None, "elements": [bars, line]}))
     first, second = Chart.model_validate(shown.metadata["kernelexec"]["chart"]).subplots
     assert (first.title, first.x_axis.label, first.bars[0].value) == ("Sales", "Day", 2)
     assert second.series[0].points == [(1, 5), (2, 6)]

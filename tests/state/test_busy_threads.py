@@ -2,8 +2,7 @@
 
 import pytest
 
-from kernelexec.backends.local.storage import Store
-from kernelexec.backends.local.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Manifest, Store
 from tests.support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
-from kernelexec.backends.local.storage import Store
-from kernelexec.backends.local.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Manifest, Store
 from kernelexec.errors import ClosedError, OptionError, SessionInUseError, StateError
 from support import cases, printed, run_ok, running, wait_until
 

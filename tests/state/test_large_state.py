@@ -3,8 +3,7 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
-from kernelexec.backends.local.storage import Store
-from kernelexec.backends.local.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Manifest, Store
 from kernelexec.errors import LimitError, StateError, VariableError
 from support import cases, printed, run_ok, wait_until
 

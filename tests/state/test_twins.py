@@ -6,8 +6,7 @@ import uuid
 
 import pytest
 
-from kernelexec.backends.local.storage import Store
-from kernelexec.backends.local.storage.manifest import Manifest
+from kernelexec.backends.local.storage import Manifest, Store
 from specimens import PRELUDE, SPECIMENS
 from support import run_ok, wait_until
 

@@ -20,7 +20,7 @@ from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.models import ExecutionResult, ResultEvent, SessionInfo
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Install, Operation
 from kernelexec.requirements import is_wheel
 from kernelexec.workspace import names

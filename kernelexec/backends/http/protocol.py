@@ -42,7 +42,7 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import ClearEvent, DisplayEvent, ResultEvent, SessionInfo, TextEvent
 from kernelexec.models.base import Model
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 
 NDJSON = "application/x-ndjson"

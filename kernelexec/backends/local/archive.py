@@ -5,8 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from kernelexec.backends.local.storage import SavedSession, Store
-from kernelexec.backends.local.storage.manifest import FORMAT, LAST_TIME, WAYS_ON, Manifest, Part
+from kernelexec.backends.local.storage import FORMAT, LAST_TIME, WAYS_ON, Manifest, Part, SavedSession, Store
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Digests
 from kernelexec.background import offload

@@ -22,7 +22,7 @@ from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.launchers import Launcher
 from kernelexec.models import SessionInfo
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options
 
 T = TypeVar("T")

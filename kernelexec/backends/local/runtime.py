@@ -25,7 +25,7 @@ from kernelexec.kernel import outcome
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.folders import Site
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
 from kernelexec.options import Options
 

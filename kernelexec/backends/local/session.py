@@ -2,19 +2,21 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelexec.backends.base import SessionBackend
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.local import temporary
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.autosave import Autosaver, InTurn, save_live
 from kernelexec.backends.local.cells import CellRunner
-from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.files import (
+    MAX_COPIED_BYTES,
+    SessionFiles,
+    has_temporary_files,
+)
 from kernelexec.backends.local.journal import Journal
-from kernelexec.backends.local.overview import overview
 from kernelexec.backends.local.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
@@ -29,7 +31,7 @@ from kernelexec.errors import (
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.folders import Site
 from kernelexec.kernel.worker import fault
 from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
 from kernelexec.workspace import copy_tree, remove_tree
@@ -38,6 +40,9 @@ from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
+
+
+_LONGEST_LINE = 400
 
 
 class LocalSession(SessionBackend):
@@ -157,7 +162,7 @@ class LocalSession(SessionBackend):
         files = None
         with contextlib.suppress(LimitError):
             files = await self.list_files()
-        return overview(variables, files, max_chars)
+        return _overview(variables, files, max_chars)
 
     async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
         """Asks a worker something that changes nothing."""
@@ -192,16 +197,16 @@ class LocalSession(SessionBackend):
             else:
                 report.add(f"This session is a fork, which did not take along the state of {language}.")
         own, kernel = self.files.site, self.runtime.kernel
-        await offload(copy_tree, own.workspace, site.workspace, temporary.MAX_COPIED_BYTES)
-        await offload(copy_tree, own.packages, site.packages, temporary.MAX_COPIED_BYTES)
+        await offload(copy_tree, own.workspace, site.workspace, MAX_COPIED_BYTES)
+        await offload(copy_tree, own.packages, site.packages, MAX_COPIED_BYTES)
         for name, source, target in (
             ("home", own.home, site.home),
             ("temporary", kernel.folder / "tmp" if kernel else own.temporary, site.temporary),
         ):
             try:
-                if temporary.has_files(source):
+                if has_temporary_files(source):
                     target.mkdir()
-                    await offload(copy_tree, source, target, temporary.MAX_COPIED_BYTES)
+                    await offload(copy_tree, source, target, MAX_COPIED_BYTES)
             except (LimitError, WorkspaceError) as error:
                 report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
         self._cells.report_added_files()
@@ -233,3 +238,37 @@ class LocalSession(SessionBackend):
 
     def _languages_with_state(self) -> set[str]:
         return self.runtime.history.changed_languages | (self._archive.languages if self._archive else set())
+
+
+def _overview(variables: Mapping[str, Sequence[VariableInfo]], files: Sequence[FileInfo] | None, max_chars: int) -> str:
+    """`files` is None if there are too many to list."""
+    sections = {
+        "Variables" if language == PYTHON else f"Variables in {language}": [
+            f"{each.name} ({each.type}){': ' * bool(each.summary)}{each.summary}" for each in listed
+        ]
+        for language, listed in variables.items()
+    }
+    shallow_first = sorted(files or (), key=lambda file: file.path.count("/"))
+    sections["Files"] = (
+        ["too many to list"] if files is None else [f"{each.path} ({each.size:,} bytes)" for each in shallow_first]
+    )
+    # The shortest section goes first, and leaves what it does not need of its share to the others.
+    texts: dict[str, str] = {}
+    for title in sorted(sections, key=lambda title: sum(map(len, sections[title]))):
+        room = (max_chars - sum(len(text) + 1 for text in texts.values())) // (len(sections) - len(texts))
+        texts[title] = _section(title, sections[title], room)
+    return "\n".join(texts[title] for title in sections)[:max_chars]
+
+
+def _section(title: str, entries: list[str], room: int) -> str:
+    lines = [f"{title}:" if entries else f"{title}: none"]
+    room -= len(lines[0]) + len(f"\n- and {len(entries):,} more")
+    for index, entry in enumerate(entries):
+        # A name could otherwise pass for lines of this account.
+        line = "- " + " ".join(entry.split("\n"))[:_LONGEST_LINE]
+        room -= len(line) + 1
+        if room < 0:
+            lines.append(f"- and {len(entries) - index:,} more")
+            break
+        lines.append(line)
+    return "\n".join(lines)

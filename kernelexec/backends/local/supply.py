@@ -1,12 +1,20 @@
 """Where a manager's sessions and kernels come from."""
 
+import contextlib
+import os
+import resource
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from kernelexec.backends.local import temporary
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.autosave import InTurn
-from kernelexec.backends.local.files import SessionFiles, make_directory
+from kernelexec.backends.local.files import (
+    SessionFiles,
+    hand_over_temporary_files,
+    has_temporary_files,
+    make_directory,
+    move_folder,
+)
 from kernelexec.backends.local.packages.installer import Installer, SharedPackages
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.local.storage import SavedSession, Store
@@ -14,14 +22,15 @@ from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers import Launcher, descriptors
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.kernel.launchers.folders import Scratch, Site, remove_abandoned
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
-from kernelexec.kernel.launchers.scratch import Scratch, remove_abandoned
-from kernelexec.kernel.launchers.site import Site
 from kernelexec.kernel.launchers.spares import Spares
 from kernelexec.kernel.limits import MEGABYTE, Tally
 from kernelexec.options import Options
 from kernelexec.workspace import Strays, remove_tree
+
+_RESERVE = 256
 
 
 class Supply:
@@ -71,7 +80,7 @@ class Supply:
     async def fork(self, source: LocalSession, session_id: str, in_turn: InTurn) -> LocalSession:
         """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
         report, store = Report(), self.store
-        descriptors.make_room()
+        _raise_descriptor_limit()
         folder = store.draft_folder() if store else self._scratch.new_folder("session")
         saved = await offload(SavedSession, folder, session_id)
         try:
@@ -94,7 +103,7 @@ class Supply:
     async def acquire(self, files: SessionFiles) -> Kernel:
         await self._wait_for_room(files)
         self.live_kernels += 1
-        descriptors.make_room()
+        _raise_descriptor_limit()
         try:
             make_directory(files.site.workspace)  # A cell may have removed it.
             kernel = await self.spares.claim(files.site) or await self.provisioner.start(files.site)
@@ -111,8 +120,8 @@ class Supply:
         """Ends a kernel. Its temporary files go to the site `heir`, if there is one."""
         try:
             await kernel.end()
-            if heir and temporary.has_files(kernel.folder / "tmp"):
-                await offload(temporary.move, kernel.folder / "tmp", heir.temporary)
+            if heir and has_temporary_files(kernel.folder / "tmp"):
+                await offload(move_folder, kernel.folder / "tmp", heir.temporary)
         finally:
             self._give_back()
             await kernel.close()
@@ -161,7 +170,7 @@ class Supply:
         directory: Path | None,
         in_turn: InTurn,
     ) -> LocalSession:
-        descriptors.make_room()
+        _raise_descriptor_limit()
         archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
         try:
             if manifest := archive.saved.manifest:
@@ -188,8 +197,28 @@ async def _hand_over_files(site: Site, kernel: Kernel) -> None:
     kernel.strays = Strays(kernel.folder / "tmp", site.home)
     if site.temporary.exists():
         try:
-            await offload(temporary.hand_over, site.temporary, kernel.folder / "tmp")
+            await offload(hand_over_temporary_files, site.temporary, kernel.folder / "tmp")
         except (OSError, KernelExecError) as error:
             kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
     if not kernel.strays.is_untouched:
         await offload(kernel.strays.find_new)  # The model has been told of these.
+
+
+def _raise_descriptor_limit() -> None:
+    """Doubles the soft limit when it is nearly used up. Not sooner, since the host's other children inherit it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft not in (hard, resource.RLIM_INFINITY) and _lowest_free(otherwise=soft) + _RESERVE > soft:
+        wanted = 2 * max(soft, _RESERVE)
+        with contextlib.suppress(OSError, ValueError):  # Some systems have a lower ceiling than they state.
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+            )
+
+
+def _lowest_free(otherwise: int) -> int:
+    try:
+        descriptor = os.open(os.devnull, os.O_RDONLY)
+    except OSError:
+        return otherwise
+    os.close(descriptor)
+    return descriptor

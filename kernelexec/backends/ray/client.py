@@ -17,11 +17,11 @@ from ray.exceptions import ActorDiedError, RayError
 from kernelexec import background
 from kernelexec.api.handles import close_all
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.ray.cluster import Cluster
+from kernelexec.backends.ray.cluster import Cluster, HostConnection, HostLost
 from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo, ToolAnswer, ToolCall
 from kernelexec.backends.ray.options import RayOptions
 from kernelexec.backends.ray.registry import node_loss
-from kernelexec.backends.ray.routing import HostConnection, HostLost, Router
+from kernelexec.backends.ray.routing import Router
 from kernelexec.backends.ray.seeds import SeedPacker
 from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession
 from kernelexec.backends.seeds import Seed
@@ -30,7 +30,7 @@ from kernelexec.background import offload
 from kernelexec.errors import KernelError, KernelExecError, SessionExistsError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.models import ErrorInfo, Event, ExecutionResult, SessionInfo
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 
 T = TypeVar("T")
@@ -245,7 +245,7 @@ async def _ask_any_host(cluster: Cluster, handler: str, *arguments: object) -> A
 
 
 async def _sessions_on(host: HostInfo) -> list[SessionInfo]:
-    """Not through a host, which would keep another executor's host from ending."""
+    """Lists a host's sessions without a `HostConnection`, which would keep another executor's host from ending."""
     try:
         return list(await asyncio.wait_for(host.actor.sessions.remote(), SILENCE_SECONDS))
     except ActorDiedError:

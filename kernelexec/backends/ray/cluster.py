@@ -1,29 +1,200 @@
-"""An executor's connection to the cluster: the directory, and a host to each host that it has used."""
+"""An executor's connection to the cluster: joining it, asking the directory, and calling hosts."""
 
 import asyncio
+import contextlib
+import ipaddress
 import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import ActorDiedError, ActorUnavailableError, RayActorError, RayError
 
-from kernelexec.backends.ray import joining, nodes
+from kernelexec import background
+from kernelexec.backends.ray import nodes
 from kernelexec.backends.ray.directory import Directory
 from kernelexec.backends.ray.messages import (
     ACTOR_OPTIONS,
     DIRECTORY_NAME,
+    SILENCE_SECONDS,
     START_SECONDS,
     HostInfo,
+    NotHere,
     Placement,
     PlacementRequest,
+    Request,
     Setup,
+    ToolCall,
+    Update,
 )
-from kernelexec.backends.ray.options import RayOptions
-from kernelexec.backends.ray.routing import RETRY_SECONDS, HostConnection
+from kernelexec.backends.ray.options import AUTO, RayOptions, split_address
 from kernelexec.backends.rpc import Fault
-from kernelexec.errors import ClosedError, KernelError, KernelExecError
+from kernelexec.background import offload
+from kernelexec.errors import ClosedError, KernelError, KernelExecError, OptionError
+from kernelexec.models import Event
 
+# How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_SETTINGS = 4
+
+RETRY_SECONDS = 0.5
+
+OnEvent = Callable[[Event | ToolCall], None]
+_joining = threading.Lock()
 logger = logging.getLogger("kernelexec")
+
+
+async def join(address: str | None, seconds: float) -> None:
+    """In a thread that may be left behind, since nothing stops `ray.init` once it has begun."""
+    joined: Future[None] = Future()
+    joined.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            _join(address, seconds)
+            joined.set_result(None)
+        except Exception as error:
+            joined.set_exception(error)
+
+    threading.Thread(target=work, name="kernelexec-ray", daemon=True).start()
+    try:
+        await asyncio.wait_for(asyncio.wrap_future(joined), seconds + START_SECONDS)
+    except TimeoutError:
+        raise _unreachable(address, f"it did not take this driver within {START_SECONDS} s") from None
+
+
+def require_joined() -> None:
+    """Goes before each use of Ray, which would otherwise start a cluster of its own."""
+    if not ray.is_initialized():
+        raise KernelError("This process has left its Ray cluster: ray.shutdown() was called")
+
+
+def _join(address: str | None, seconds: float) -> None:
+    if address is None:
+        require_joined()
+        return
+    if address != AUTO and not ray.is_initialized():
+        _probe(address, seconds)
+    with _joining:
+        if not ray.is_initialized():
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except Exception as error:
+                raise _unreachable(address, str(error)) from error
+        elif address != AUTO and not _is_same(address, current := ray.get_runtime_context().gcs_address):
+            raise OptionError(f"This process is a driver of the Ray cluster at {current}, so it cannot use {address}")
+
+
+def _probe(address: str, seconds: float) -> None:
+    """Given a wrong address, Ray itself tries for many minutes, and may then end the process."""
+    try:
+        with socket.create_connection(split_address(address), seconds) as connection:
+            if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+                return
+            connection.sendall(_GREETING)
+            header = connection.makefile("rb").read(4)
+    except TimeoutError:
+        raise _unreachable(address, f"it did not answer within cluster_timeout={seconds:g} s") from None
+    except OSError as error:
+        raise _unreachable(address, error.strerror or str(error)) from error
+    if header[3:] != bytes([_SETTINGS]):
+        raise _unreachable(address, "what listens there is not a Ray head")
+
+
+def _is_same(given: str, current: str) -> bool:
+    (host, port), (current_host, current_port) = split_address(given), split_address(current)
+    addresses = {host}
+    with contextlib.suppress(OSError):
+        addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, port)}
+        # Ray puts the machine's own address in the place of loopback.
+        if any(ipaddress.ip_address(each).is_loopback for each in addresses):
+            addresses.add(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+    return port == current_port and current_host in addresses | {host}
+
+
+def _unreachable(address: str | None, reason: str) -> KernelError:
+    return KernelError(f"The Ray cluster at {address} cannot be reached: {reason}")
+
+
+class HostLost(KernelError):
+    """A host has died. Whatever was asked of it may have been done, wholly or in part."""
+
+
+class HostConnection:
+    """A driver's connection to one host."""
+
+    def __init__(self, info: HostInfo, timeout: float, on_death: Callable[[], object]) -> None:
+        self.name = info.name
+        self.setup = info.setup
+        self.is_dead = False
+        self._actor = info.actor
+        self._node = info.node_id[:8]
+        self._on_death = on_death
+        self._watching = background.start(self._watch(timeout))
+
+    async def call(self, request: Request, on_event: OnEvent | None, *, is_large: bool) -> Any:
+        """Starts a call and follows it to its end. That is one round trip, unless it streams, uses tools or is long."""
+        update: Update = await self.ask("start", request, is_large=is_large)
+        while True:
+            if on_event:
+                for event in update.events:
+                    on_event(event)
+            if isinstance(update.value, Fault):
+                raise update.value.to_error()
+            if isinstance(update.value, NotHere):
+                raise update.value
+            if update.is_done:
+                return update.value
+            update = await self.ask("follow", request.call_id)
+
+    async def ask(self, method: str, *arguments: object, is_large: bool = False) -> Any:
+        """Never sends anything twice."""
+        require_joined()
+        submit = getattr(self._actor, method).remote
+        try:
+            # Large arguments are copied into the object store, which may have to make room first.
+            reply = await offload(submit, *arguments) if is_large else submit(*arguments)
+            async with asyncio.timeout(SILENCE_SECONDS):
+                try:
+                    return await reply
+                except ActorUnavailableError:
+                    await self._wait_until_reachable()
+                    raise
+        except ActorDiedError:
+            self.is_dead = True
+            self._on_death()
+            raise HostLost("The session's node was lost during the call, which is not sent again") from None
+        except TimeoutError:
+            problem = f"did not answer for {SILENCE_SECONDS} s"
+        except RayError as error:
+            problem = f"could not be asked ({error})"
+        raise KernelError(f"Ray node {self._node} {problem}. The call may have taken effect, and is not sent again.")
+
+    def close(self) -> None:
+        self._watching.cancel()
+
+    async def _wait_until_reachable(self) -> None:
+        """A dying node is first only out of reach. Returns if it comes back, and raises if it is dead."""
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            require_joined()
+            with contextlib.suppress(ActorUnavailableError):
+                await self._actor.watch.remote(0)
+                return
+
+    async def _watch(self, timeout: float) -> None:
+        """So that a cell is not sent to a host that died while idle, and then reported as perhaps run."""
+        while True:
+            try:
+                await self.ask("watch", timeout)
+            except HostLost:
+                return
+            except KernelError:
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 class Cluster:
@@ -42,7 +213,7 @@ class Cluster:
         """Goes before any use of Ray that does not come through here."""
         if self._directory is None:
             await self._ask("version")
-        joining.require_joined()
+        require_joined()
 
     async def place(self, session_id: str, **details: Any) -> tuple[HostConnection, int]:
         placement: Placement = await self._ask("place", self._placement_request(session_id, **details))
@@ -107,12 +278,12 @@ class Cluster:
                 raise self._failure
             try:
                 if self._directory is None:
-                    await joining.join(self._address, self.options.cluster_timeout)
+                    await join(self._address, self.options.cluster_timeout)
                     self._directory = await self._find_directory()
             except KernelExecError as error:
                 self._failure = error
                 raise
-            joining.require_joined()
+            require_joined()
             return self._directory
 
     async def _find_directory(self) -> Any:

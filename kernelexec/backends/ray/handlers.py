@@ -18,7 +18,7 @@ from kernelexec.backends.ray.messages import CellRequest, Request, ToolAnswer, T
 from kernelexec.backends.ray.seeds import SeedCache
 from kernelexec.background import offload
 from kernelexec.models import Event, ExecutionResult, SessionInfo
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.tools import Tool
 from kernelexec_kernel import values

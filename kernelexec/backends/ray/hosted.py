@@ -86,7 +86,7 @@ class HostedSessions:
         self._release_if_gone(hosted)
 
     def status(self, seen: int) -> HostStatus:
-        """A each is repeated until the directory says that it has `seen` it."""
+        """Returns the host's status. A session's exit is repeated until the directory says that it has `seen` it."""
         self.sweep()
         self._exits = [each for each in self._exits if each.number > seen]
         busy = starting = stopped = 0

@@ -122,7 +122,7 @@ class HostStatus:
 
 @dataclass(frozen=True)
 class Request:
-    """A driver's call to one of the public methods of `host.Handlers`."""
+    """A driver's call to one of the public methods of `handlers.Handlers`."""
 
     call_id: str
     session_id: str

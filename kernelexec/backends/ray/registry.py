@@ -94,7 +94,7 @@ class Registry:
 
 def node_loss(setup: Setup) -> str:
     if setup.options["state_dir"]:
-        return "The session's node was lost. The session goes on from its last checkpoint, on another node."
+        return "The session's node was lost. The session goes on from its last autosave, on another node."
     return "The session's node was lost, and with it the session's variables and files. The session starts afresh."
 
 

@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
 from kernelexec.backends.service import Service
-from kernelexec.backends.vendors import e2b_results
-from kernelexec.backends.vendors.pool import VendorPool
 from kernelexec.backends.vendors.sandbox import (
     REQUEST_SECONDS,
     Driver,
@@ -20,12 +20,27 @@ from kernelexec.backends.vendors.sandbox import (
     failure,
     in_thread,
 )
+from kernelexec.backends.vendors.session import VendorPool
 from kernelexec.errors import OptionError
 from kernelexec.extras import requiring
 from kernelexec.kernel import messages
 from kernelexec.options import Arguments, Seconds
 
 _VENDOR = "E2B"
+_FORMATS = {
+    "text": "text/plain",
+    "html": "text/html",
+    "markdown": "text/markdown",
+    "svg": "image/svg+xml",
+    "png": "image/png",
+    "jpeg": "image/jpeg",
+    "pdf": "application/pdf",
+    "latex": "text/latex",
+    "json": "application/json",
+    "javascript": "application/javascript",
+}
+_CHART_TYPES = {"box_and_whisker": "box", "superchart": "subplots"}
+_ELEMENTS = {"bar": "bars", "pie": "slices", "box": "boxes"}
 
 
 class E2BOptions(VendorOptions):
@@ -105,7 +120,7 @@ class _E2BSandbox(IPythonSandbox):
                 code,
                 on_stdout=printer("stdout"),
                 on_stderr=printer("stderr"),
-                on_result=lambda result: on_output(e2b_results.to_display(result)),
+                on_result=lambda result: on_output(_to_display(result)),
                 timeout=0,
             )
 
@@ -129,3 +144,38 @@ def _explained(action: str) -> Iterator[None]:
         raise SandboxGoneError(str(failure(_VENDOR, action, error))) from error
     except Exception as error:
         raise failure(_VENDOR, action, error) from error
+
+
+def _to_display(result: Any) -> messages.Shown:
+    data = {kind: value for name, kind in _FORMATS.items() if (value := getattr(result, name)) is not None}
+    data |= result.extra if isinstance(result.extra, dict) else {}
+    is_result = bool(result.is_main_result)
+    try:
+        shown = messages.Shown(type="display", data=data, is_result=is_result)
+    except ValidationError:
+        return messages.Shown(type="display", data={"text/plain": str(result.text)}, is_result=is_result, dropped=["*"])
+    if result.chart:
+        with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
+            return shown.model_copy(update={"metadata": {"kernelexec": {"chart": _chart(result.chart.to_dict())}}})
+    return shown
+
+
+def _chart(given: dict[str, Any]) -> dict[str, Any]:
+    kind, elements = _CHART_TYPES.get(given["type"], given["type"]), given["elements"]
+    chart = {"type": kind, "title": given["title"]}
+    for axis in "xy":
+        if f"{axis}_label" in given:
+            parts = {part: given.get(f"{axis}_{part}") for part in ("label", "unit", "scale", "ticks", "tick_labels")}
+            chart[f"{axis}_axis"] = {part: value for part, value in parts.items() if value is not None}
+    if kind == "subplots":
+        chart["subplots"] = [_chart(each) for each in elements]
+    elif kind in ("line", "scatter"):
+        chart["series"] = [_series(kind, each["label"], each["points"]) for each in elements if each["points"]]
+    elif kind in _ELEMENTS:
+        chart[_ELEMENTS[kind]] = elements
+    return chart
+
+
+def _series(kind: str, label: str | None, points: list[Any]) -> dict[str, Any]:
+    x, y = zip(*points, strict=True)
+    return {"type": kind, "label": label, "x": list(x), "y": list(y), "length": len(points)}

@@ -1,15 +1,18 @@
 """A session in a vendor's sandbox, which is made on first use and again when it has expired."""
 
+import asyncio
 import io
 import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from kernelexec import background
 from kernelexec.backends.base import SessionBackend, refuse
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed, SeedBook
+from kernelexec.backends.service import ServicePool
 from kernelexec.backends.vendors.guest import Guest, NoReplyError, Reply
 from kernelexec.backends.vendors.running import CellRun
 from kernelexec.backends.vendors.sandbox import REQUEST_SECONDS, Driver, IPythonSandbox, SandboxGoneError, VendorOptions
@@ -19,12 +22,13 @@ from kernelexec.errors import (
     KernelStartError,
     LimitError,
     UnsupportedError,
+    UnsupportedLanguageError,
     VariableError,
     VariableNotFoundError,
     WorkspaceError,
     WorkspaceFileNotFoundError,
 )
-from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.kernel.outcome import build_result
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.packing import pack_for_kernel, unpack_data
@@ -219,3 +223,51 @@ def _check_files(files: Mapping[Any, bytes | str]) -> dict[str, bytes]:
 
 def _relative(path: AnyPath) -> str:
     return "/".join(names.split(path, names.WORKSPACE_PATHS))
+
+
+class _PythonOnly:
+    def get(self, language: str) -> Language:
+        if canonical(language) != PYTHON:
+            raise UnsupportedLanguageError(f"This executor cannot run {language!r}. Supported: {PYTHON}.")
+        return Language(PYTHON, PYTHON, holds=lambda value: True)
+
+    def names(self) -> list[str]:
+        return [PYTHON]
+
+
+class VendorPool(ServicePool[VendorSession]):
+    options: VendorOptions
+
+    def __init__(self, driver: Driver, options: VendorOptions) -> None:
+        super().__init__()
+        self.options = options
+        self.languages = _PythonOnly()
+        self._driver = driver
+        self._deletions: set[asyncio.Task[bool]] = set()
+        self._closing = asyncio.Lock()
+
+    def _make_session(self, session_id: str, *, durable: bool) -> VendorSession:
+        return VendorSession(session_id, self._driver, self.options)
+
+    async def exists(self, session_id: str) -> bool:
+        return session_id in self.open_sessions
+
+    async def describe(self) -> list[SessionInfo]:
+        return [session.info() for session in self.open_sessions.values()]
+
+    async def delete(self, session_id: str) -> bool:
+        deletion = background.start(self._delete(session_id))
+        self._deletions.add(deletion)
+        deletion.add_done_callback(self._deletions.discard)
+        return await deletion
+
+    async def close(self) -> None:
+        async with self._closing:
+            await asyncio.gather(*self._deletions, *map(self._delete, self.open_sessions))
+            await self._driver.close()
+
+    async def _delete(self, session_id: str) -> bool:
+        session = await self.forget(session_id)
+        if session:
+            await session.delete_sandbox()
+        return session is not None

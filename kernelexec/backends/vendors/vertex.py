@@ -11,7 +11,6 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from kernelexec.backends.service import Service
-from kernelexec.backends.vendors.pool import VendorPool
 from kernelexec.backends.vendors.sandbox import (
     REQUEST_SECONDS,
     Driver,
@@ -22,6 +21,7 @@ from kernelexec.backends.vendors.sandbox import (
     failure,
     in_thread,
 )
+from kernelexec.backends.vendors.session import VendorPool
 from kernelexec.errors import KernelError
 from kernelexec.extras import requiring
 from kernelexec.options import Arguments

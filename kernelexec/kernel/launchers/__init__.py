@@ -2,7 +2,7 @@
 
 from kernelexec.kernel.launchers.base import Launcher
 from kernelexec.kernel.launchers.container import ContainerLauncher
-from kernelexec.kernel.launchers.local import LocalLauncher
+from kernelexec.kernel.launchers.forking import LocalLauncher
 from kernelexec.kernel.launchers.sandbox import SandboxLauncher
 from kernelexec.kernel.launchers.sandbox_options import Mount
 

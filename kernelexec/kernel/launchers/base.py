@@ -7,10 +7,9 @@ from typing import ClassVar
 
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
+from kernelexec.kernel.launchers.folders import Scratch, Site
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions
-from kernelexec.kernel.launchers.scratch import Scratch
-from kernelexec.kernel.launchers.site import Site
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options
 from kernelexec.requirements import package_name
 from kernelexec.workspace.names import WORKSPACE_PATHS

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.scratch import Scratch
+from kernelexec.kernel.launchers.folders import Scratch
 from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options
 

@@ -1,4 +1,4 @@
-"""Starts kernels on this machine by forking them from a warm template."""
+"""Starts kernels on this machine by forking them from a warm template. `sandbox.py` adds the isolation."""
 
 import asyncio
 import contextlib
@@ -16,12 +16,11 @@ from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
-from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.launchers.base import Launcher, Provisioner
+from kernelexec.kernel.launchers.folders import Scratch, Site
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.kernel.launchers.scratch import Scratch
-from kernelexec.kernel.launchers.site import Site
 from kernelexec.kernel.launchers.template import ENTRY_POINT, Template
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
 
@@ -160,3 +159,32 @@ def _find_interpreter(python: str | None) -> str:
     if found is None:
         raise OptionError(f"Invalid python={python!r}: it is neither an interpreter nor a virtual environment")
     return os.path.abspath(found)
+
+
+class LocalLauncher(Launcher):
+    """Runs kernels with no isolation. They inherit the host's environment."""
+
+    def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
+        return _LocalProvisioner(options, scratch)
+
+
+class _LocalProvisioner(ForkingProvisioner):
+    isolation = "none"
+
+    def _environment(self) -> dict[str, str]:
+        env = {**os.environ, **KERNEL_DEFAULTS}
+        # Libraries, ipykernel among them, behave differently when they see this.
+        env.pop("PYTEST_CURRENT_TEST", None)
+        # So that `!python` and `!pip` mean the kernel's own.
+        scripts, search_path = os.path.dirname(self.python), env.get("PATH", os.defpath)
+        if search_path.partition(os.pathsep)[0] != scripts:
+            env["PATH"] = scripts + os.pathsep + search_path
+        return env | (self._options.env or {})
+
+    def _settings(self, kernel: Kernel, site: Site) -> Message:
+        workspace = site.workspace
+        return {
+            "env": self._environment() | {"PWD": str(workspace)},
+            "workspace": str(workspace),
+            "packages": str(site.packages),
+        }

@@ -2,22 +2,25 @@
 
 import contextlib
 import functools
+import json
 import os
 import shlex
 import shutil
 import site as python_site
+import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
-from kernelexec.errors import OptionError
+from kernelexec.errors import OptionError, SandboxError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers import isolation, system_files
+from kernelexec.kernel.launchers import system_files
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.folders import Scratch, Site
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.kernel.launchers.scratch import Scratch
-from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
 
@@ -31,6 +34,16 @@ _CODE_SEARCH_PATHS = (
     "LD_PRELOAD",
     "HOME",
 )
+Isolation = Literal["namespaces", "landlock"]
+
+ISOLATION_FIXES: dict[Isolation, str] = {
+    "namespaces": (
+        "allow unprivileged user namespaces (sysctl kernel.apparmor_restrict_unprivileged_userns=0 on Ubuntu; "
+        "elsewhere kernel.unprivileged_userns_clone=1 and user.max_user_namespaces above 0)"
+    ),
+    "landlock": "use Linux 6.2 or later with landlock in the lsm= boot parameter, and Docker 23 or later if in Docker",
+}
+_PROBE_SECONDS = 30
 
 
 class SandboxLauncher(Launcher):
@@ -50,7 +63,7 @@ class _SandboxProvisioner(ForkingProvisioner):
         super().__init__(options, scratch)
         if options.kernel is not None and (options.packages or options.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
-        self.isolation = isolation.choose(options.isolation)
+        self.isolation = choose_isolation(options.isolation)
         self.mounts_workspace_aliases = self.isolation == "namespaces"
         self._mounts = options.mounts or []
         exposed = {mount.path: mount.writable for mount in self._mounts}
@@ -188,3 +201,29 @@ def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict
         "GIT_CONFIG_NOSYSTEM": "1",
         "TAR_OPTIONS": "--no-same-owner",  # The host may be root, and tar would then try to give files away.
     }
+
+
+@functools.cache
+def isolation_faults() -> dict[Isolation, str | None]:
+    """Why each way does not work here, best way first; None for one that does."""
+    if sys.platform != "linux":
+        return dict.fromkeys(ISOLATION_FIXES, "it needs Linux")
+    command = [sys.executable, "-I", "-S", str(ENTRY_POINT), "probe"]
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_PROBE_SECONDS, env={})
+        found: dict[Isolation, str | None] = json.loads(done.stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise SandboxError(f"The check of this machine's sandbox support failed to run: {error}") from error
+    return found
+
+
+def choose_isolation(wanted: Isolation | Literal["auto"]) -> Isolation:
+    candidates = {way: fault for way, fault in isolation_faults().items() if wanted in ("auto", way)}
+    for way, fault in candidates.items():
+        if fault is None:
+            return way
+    reasons = "".join(f"\n- {way}: {fault}. To fix it, {ISOLATION_FIXES[way]}." for way, fault in candidates.items())
+    raise SandboxError(
+        f"No sandbox is available on this machine, so no code will be run.{reasons}\n"
+        "For code that you trust there is UnsafeLocalCodeExecutor, or --executor local."
+    )

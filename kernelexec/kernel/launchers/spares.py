@@ -10,8 +10,7 @@ from kernelexec import background
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.scratch import Scratch
-from kernelexec.kernel.launchers.site import Site
+from kernelexec.kernel.launchers.folders import Scratch, Site
 from kernelexec.workspace import remove_tree
 
 STOCK = 2

@@ -63,7 +63,11 @@ class Template:
     async def failure(self) -> KernelStartError:
         await self.close()
         stderr = shorten(self._log.read_text(errors="replace"), 4000).strip()
-        stderr = f"Its stderr:\n{stderr}" if stderr else "It ended without a word."
+        stderr = (
+            f"Its stderr:\n{stderr}"
+            if stderr
+            else "It exited before it was ready, and printed nothing. Run `kernelexec doctor`."
+        )
         advice = ""
         if "No module named" in stderr:
             advice = f"\nA kernel's interpreter needs ipykernel: {self._python} -m pip install ipykernel"

@@ -2,16 +2,19 @@
 
 import logging
 import os
+import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Breach, Kernel
-from kernelexec.kernel.limits import crowding, tree
+from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
 from kernelexec.kernel.limits.memory import MemoryMeter
+from kernelexec.kernel.limits.tree import Census, Process, Tree
 
 _LOOK_SECONDS = 0.01
 # Each cell ends with a glance at its memory, so cells that come and go between looks need fewer of them.
@@ -27,6 +30,10 @@ _ROOM_FOR_COPIES = 3
 _NEGLIGIBLE = 16 * MEGABYTE
 
 _log = logging.getLogger("kernelexec")
+# Taking a snapshot makes processes that do not have their name yet. So a small excess has to last.
+_SMALL_EXCESS = 2
+_GRACE_SECONDS = 0.25
+_STOPPING_ROUNDS = 20
 
 
 class _Watch:
@@ -107,11 +114,11 @@ class _Watch:
         census = self.census = self._tree.census()
         # A small excess of processes is judged by its age, which changes even while they all sleep.
         self._is_settled = len(census.running) <= self._limits.processes
-        if limit := crowding.excess(census, self._limits):
+        if limit := _process_excess(census, self._limits):
             since = self._request_began
             self.kernel.enforce(
                 Breach("too_many_processes", limit),
-                lambda: crowding.end_runaways(self._tree, census, self._limits, since),
+                lambda: _end_runaways(self._tree, census, self._limits, since),
             )
         elif victims := self._memory.offenders(census, margin):
             if margin >= self._margin():  # Otherwise a copy has begun during this look.
@@ -228,3 +235,49 @@ def _reset() -> None:
 
 _watcher = _Watcher()
 os.register_at_fork(after_in_child=_reset)
+
+
+def _process_excess(census: Census, limits: Limits) -> str | None:
+    """The limit that was passed, if any."""
+    settled = tree.now() - _GRACE_SECONDS
+    young = sum(each.started > settled for each in census.running)
+    if len(census.running) - min(young, _SMALL_EXCESS) > limits.processes:
+        return f"limit of {limits.processes} processes (max_processes)"
+    if sum(_tasks(census).values()) > limits.tasks:
+        return f"limit of {limits.tasks} threads and processes together (which grows with max_processes)"
+    return None
+
+
+def _end_runaways(processes: Tree, census: Census, limits: Limits, since: float) -> None:
+    """Kills what was started after `since`, and as much more as it takes to fit the limits."""
+    victims: dict[int, Process] = {}
+    try:
+        # Stopped first, or each that dies would only make room for the others' children.
+        for _ in range(_STOPPING_ROUNDS):
+            new = [each for each in _runaways(census, limits, since) if each.pid not in victims]
+            if not new:
+                break
+            for each in new:
+                victims[each.pid] = each
+                tree.send(each, signal.SIGSTOP)
+            census = processes.census()
+    finally:
+        processes.kill(victims.values())
+
+
+def _runaways(census: Census, limits: Limits, since: float) -> list[Process]:
+    by_age = sorted(census.running, key=lambda each: (each.started, each.pid))
+    kept = [each for rank, each in enumerate(by_age) if each.started <= since and rank < limits.processes]
+    tasks = _tasks(census)
+    kept.sort(key=lambda each: tasks[each.pid])
+    while sum(tasks[each.pid] for each in kept) > limits.tasks:
+        kept.pop()
+    return list(set(by_age) - set(kept))
+
+
+def _tasks(census: Census) -> Counter[int]:
+    """The ids that each process takes up: its threads, and children that it has not waited for."""
+    tasks = Counter(each.parent for each in census.zombies)
+    tasks.update({each.pid: each.threads for each in census.running})
+    tasks.update({each.pid: each.threads - 1 for each in [*census.frozen, census.front] if each})
+    return tasks

@@ -4,27 +4,97 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Self
 
 from kernelexec.api.base import ManagedExecutor
 from kernelexec.api.handles import SessionHandle
 from kernelexec.api.sessions import AsyncSession
+from kernelexec.backends.base import PoolBackend
+from kernelexec.backends.local.pool import Pool
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
-from kernelexec.servers.http.occupancy import Occupancy
 from kernelexec.servers.http.refusals import Refusal
-from kernelexec.servers.http.settings import Settings
 from kernelexec.servers.tokens import Tokens, scoped_session_id
 
+MAX_WAIT_SECONDS = 5
+"""Long enough for a burst of short cells, and over before a stream's first keep-alive would commit it to a 200."""
 _EXPIRY_CHECK_SECONDS = 1
 _DRAIN_CHECK_SECONDS = 0.05
 _INTERRUPT_SECONDS = 10
 
 logger = logging.getLogger("kernelexec")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None is no limit, or one that the executor does not state."""
+
+    timeout: float | None = None
+    max_output: int | None = None
+    max_memory: float | None = None
+    max_sessions: int | None = None
+    idle_timeout: float | None = None
+    ttl: float | None = None
+    undo_depth: int | None = None
+    network: bool = True
+    durable: bool = False
+    shared_workspace: bool = False
+
+    @classmethod
+    def of(cls, pool: PoolBackend) -> Self:
+        options = dict(pool.options)
+        known = {field.name: options[field.name] for field in fields(cls) if field.name in options}
+        known["durable"] = options.get("state_dir") is not None
+        known["shared_workspace"] = options.get("working_directory") is not None
+        if isinstance(pool, Pool):
+            known["undo_depth"] = pool.supply.undo_depth
+        else:
+            known["max_sessions"] = None  # It bounds one machine, and the executor may have many.
+        return cls(**known)
+
+
+class Occupancy:
+    def __init__(self, max_kernels: int | None) -> None:
+        self._max_kernels = max_kernels
+        self._calls: Counter[str] = Counter()
+        self._vacancy = asyncio.Event()
+
+    @property
+    def sessions(self) -> list[str]:
+        return list(self._calls)
+
+    @contextlib.asynccontextmanager
+    async def occupy(self, session_id: str) -> AsyncIterator[None]:
+        """Calls to one session share its place."""
+        if not self._has_room_for(session_id):
+            await self._wait_for_room(session_id)
+        self._calls[session_id] += 1
+        try:
+            yield
+        finally:
+            self._calls[session_id] -= 1
+            if not self._calls[session_id]:
+                del self._calls[session_id]
+                self._vacancy.set()
+
+    def _has_room_for(self, session_id: str) -> bool:
+        return self._max_kernels is None or session_id in self._calls or len(self._calls) < self._max_kernels
+
+    async def _wait_for_room(self, session_id: str) -> None:
+        try:
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                while not self._has_room_for(session_id):
+                    self._vacancy.clear()
+                    await self._vacancy.wait()
+        except TimeoutError:
+            raise Refusal(429, f"All of the server's kernels are busy. Its limit is {self._max_kernels}.") from None
 
 
 class Service:

@@ -1,23 +1,33 @@
 """An executor's tools in the protocol's terms."""
 
 import asyncio
+import base64
+import contextlib
+import io
+import itertools
+from collections.abc import AsyncIterator, Callable
 from importlib.metadata import version
 from typing import Any
 
+import PIL.Image
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.server.session import ServerSession
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import KernelExecError, OptionError
-from kernelexec.models.presenting.budget import cut
-from kernelexec.models.presenting.text import MAX_CHARS
-from kernelexec.servers.mcp import progress, shrinking
+from kernelexec.models import Image
+from kernelexec.models.presenting.text import MAX_CHARS, cut
 from kernelexec.servers.mcp.calls import CALLS, InSession
 from kernelexec.servers.tokens import scoped_session_id
 
 _Context = ServerRequestContext[Any, Any]
+_INTERVAL_SECONDS = 1
+_MAX_CHARS = 200
+_ROOM = 900_000
+"""Characters of base64, which leaves enough for the longest text."""
 
 
 def build_server(executor: BaseCodeExecutor, instructions: str = "") -> Server[Any]:
@@ -59,7 +69,7 @@ class _Tools:
 
     async def _execute(self, context: _Context, arguments: dict[str, Any]) -> ToolReply:
         place = InSession.read({name: arguments.pop(name) for name in InSession.model_fields if name in arguments})
-        async with progress.reporting(context.session) as note:
+        async with _reporting_progress(context.session) as note:
             return await self._code.arun(arguments, _session_id(context, place), on_stdout=note, on_stderr=note)
 
 
@@ -72,7 +82,52 @@ def _session_id(context: _Context, place: InSession) -> str:
 async def _to_result(context: _Context, reply: ToolReply, *, failed: bool = False) -> types.CallToolResult:
     shown = reply.images
     if shown and context.request is not None:
-        shown = await asyncio.to_thread(shrinking.fit_one_event, shown)
+        shown = await asyncio.to_thread(_fit_one_event, shown)
     images = [types.ImageContent(data=image.data, mime_type=image.mime_type) for image in shown]
     # Clients pass the flag on, and Anthropic's API refuses an error that holds an image. The text tells of the failure.
     return types.CallToolResult(content=[types.TextContent(text=reply.text), *images], is_error=failed and not images)
+
+
+@contextlib.asynccontextmanager
+async def _reporting_progress(client: ServerSession) -> AsyncIterator[Callable[[str], None]]:
+    """Reports the seconds gone by and the last line of output. Yields the function that takes the output."""
+    tail = ""
+
+    def note(text: str) -> None:
+        nonlocal tail
+        tail = (tail + text)[-_MAX_CHARS:]
+
+    async def report() -> None:
+        for seconds in itertools.count(_INTERVAL_SECONDS, _INTERVAL_SECONDS):
+            await asyncio.sleep(_INTERVAL_SECONDS)
+            lines = tail.strip().splitlines()
+            await client.report_progress(seconds, message=lines[-1] if lines else "Running")
+
+    reporter = asyncio.create_task(report())
+    try:
+        yield note
+    finally:
+        reporter.cancel()
+
+
+def _fit_one_event(images: list[Image]) -> list[Image]:
+    """The images, with the largest made into smaller JPEGs if they do not all fit."""
+    fitted, room = list(images), _ROOM
+    for done, index in enumerate(sorted(range(len(images)), key=lambda index: len(images[index].data))):
+        fitted[index] = _shrink(images[index], room // (len(images) - done))
+        room -= len(fitted[index].data)
+    return fitted
+
+
+def _shrink(image: Image, room: int) -> Image:
+    if len(image.data) <= room:
+        return image
+    with PIL.Image.open(io.BytesIO(image.to_bytes()), formats=("PNG", "JPEG")) as source:
+        picture = source.convert("RGB")
+    while True:
+        content = io.BytesIO()
+        picture.save(content, "JPEG", quality=85)
+        data = base64.b64encode(content.getvalue()).decode()
+        if len(data) <= room:
+            return Image(mime_type="image/jpeg", data=data, width=picture.width, height=picture.height)
+        picture.thumbnail((max(picture.size) * 3 // 4,) * 2)

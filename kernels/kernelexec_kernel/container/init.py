@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
+import itertools
 import json
 import os
 import resource
@@ -13,21 +15,25 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from kernelexec_kernel import keeper, processes, workers
-from kernelexec_kernel.container import identity
 from kernelexec_kernel.container.memory import KillCounter, SnapshotTrimmer, be_killed_first
 from kernelexec_kernel.front import Front
 from kernelexec_kernel.wire import READ_BYTES, Message, encode
 
 _PR_SET_DUMPABLE = 4
 _LOOK_SECONDS, _DOZE_SECONDS, _DOZE_AFTER_SECONDS = 0.01, 0.1, 2
+_USER = 1000
+_CLONE_NEWUSER = 0x10000000
+_PR_CAPBSET_DROP = 24
+_CAPABILITY_VERSION = 0x20080522
 
 
 def main(argument: str) -> None:
     plan: Message = json.loads(argument)
     if plan["leave_root"]:
-        identity.leave_root()
+        _leave_root()
     for kind, most in ((resource.RLIMIT_NOFILE, plan["max_open_files"]), (resource.RLIMIT_FSIZE, plan["max_file"])):
         hard = resource.getrlimit(kind)[1]
         resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
@@ -84,3 +90,16 @@ def _relay(kernel: socket.socket, trimmer: SnapshotTrimmer) -> None:
 
 def _in_thread(main: Callable[[], None]) -> None:
     threading.Thread(target=main, daemon=True).start()
+
+
+def _leave_root() -> None:
+    """Where the engine refuses a user namespace, the id stays 0. The capabilities go either way."""
+    if processes.libc.unshare(_CLONE_NEWUSER) == 0:
+        Path("/proc/self/setgroups").write_text("deny")
+        for name in ("uid_map", "gid_map"):
+            Path("/proc/self", name).write_text(f"{_USER} 0 1")
+    with contextlib.suppress(OSError):
+        for capability in itertools.count():
+            processes.prctl(_PR_CAPBSET_DROP, capability)
+    if processes.libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()):
+        raise OSError(ctypes.get_errno(), "The capabilities could not be dropped")

@@ -6,10 +6,10 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
+from html.parser import HTMLParser
 
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, Message, weight
-from kernelexec_kernel.workers import html_text
 
 MAX_DISPLAY_BYTES = 16 * 2**20
 _LONGEST_DISPLAYED_TEXT = 2**20
@@ -18,6 +18,13 @@ _NEEDS_A_BROWSER = (
     "A chart or picture in HTML could not be shown, since there is no browser here. Save it as an .html file in the "
     "working directory for the user, or draw it with Matplotlib to see it."
 )
+LONGEST_HTML = 4_000_000
+
+_BLOCK = re.compile(
+    r"article|blockquote|br|caption|d[dlt]|details|div|figcaption|h[1-6r]|li|[ou]l|p|pre|section|table|tr"
+)
+_UNSEEN = frozenset({"head", "script", "style", "svg", "template", "iframe"})
+_GRAPHICS = frozenset({"canvas", "iframe", "img", "svg"})
 
 
 def take_pipes(channel: Channel) -> None:
@@ -70,6 +77,56 @@ def _with_readable_text(data: Message, metadata: Message) -> tuple[Message, Mess
     others = any(kind.startswith("image/") or kind in ("text/markdown", "application/json") for kind in data)
     if others or not isinstance(html, str) or not _ONLY_A_NAME.fullmatch(str(data.get("text/plain", ""))):
         return data, metadata
-    text, has_graphics = html_text.read(html)
+    text, has_graphics = _read_html(html)
     notices = {"kernelexec": {"notices": [_NEEDS_A_BROWSER]}} if has_graphics else {}
     return {**data, "text/plain": text}, {**metadata, **notices}
+
+
+class _Reader(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self.tags: set[str] = set()
+        self._unseen = self._preformatted = self._cells = 0
+        self._in_cell = False
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.tags.add(tag)
+        self._unseen += tag in _UNSEEN
+        self._preformatted += tag == "pre"
+        if tag in ("td", "th"):
+            self.parts.append("\t" * self._cells)
+            span = dict(attrs).get("colspan") or ""
+            self._cells, self._in_cell = min(int(span), 1000) if span.isdecimal() else 1, True
+        elif _BLOCK.fullmatch(tag):
+            self._break(tag)
+            self.parts.append("- " * (tag == "li"))
+
+    def handle_endtag(self, tag: str) -> None:
+        self._unseen -= tag in _UNSEEN and self._unseen > 0
+        self._preformatted -= tag == "pre" and self._preformatted > 0
+        if _BLOCK.fullmatch(tag):
+            self._break(tag)
+
+    def handle_data(self, data: str) -> None:
+        if not self._unseen:
+            # No-break spaces outlast the trimming of lines, and so keep an indent.
+            self.parts.append(data.replace(" ", "\xa0") if self._preformatted else re.sub(r"\s+", " ", data))
+
+    def _break(self, tag: str) -> None:
+        if tag in ("tr", "table"):
+            self._cells, self._in_cell = 0, False
+        self.parts.append(" " if self._in_cell else "\n")
+
+
+def _read_html(html: str) -> tuple[str, bool]:
+    """Returns the text, with tabs between a table's cells, and whether the page also draws something."""
+    reader = _Reader()
+    reader.feed(html[:LONGEST_HTML])
+    reader.close()
+    lines = ("\t".join(cell.strip(" ") for cell in line.split("\t")) for line in "".join(reader.parts).split("\n"))
+    text = "\n".join(line.rstrip() for line in lines if line.strip()).replace("\xa0", " ")
+    if len(html) > LONGEST_HTML:
+        text += f"\n[The HTML after {LONGEST_HTML:,} characters was not read]"
+    is_drawn_by_script = "script" in reader.tags and not text
+    return text, is_drawn_by_script or not _GRAPHICS.isdisjoint(reader.tags)

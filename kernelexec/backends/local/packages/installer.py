@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.backends.local.packages.wheels import Wheel
+from kernelexec.backends.local.packages.resolver import Wheel
 from kernelexec.errors import PackageError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.worker import fault

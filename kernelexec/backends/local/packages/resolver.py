@@ -1,9 +1,14 @@
-"""Chooses the wheels that a kernel lacks, with resolvelib.
+"""Chooses the wheels that a kernel lacks with resolvelib, and fetches them with the host's pip."""
 
-One call of pip cannot do it: pip does not see what the kernel has, and it builds any dependency that is named by URL.
-"""
-
+import asyncio
 import contextlib
+import email
+import os
+import platform
+import signal
+import sys
+import tempfile
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,16 +22,71 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import BaseModel, Field
 
-from kernelexec.backends.local.packages import wheels
-from kernelexec.backends.local.packages.wheels import Wheel
 from kernelexec.background import offload
 from kernelexec.errors import PackageError
 from kernelexec.requirements import MAX_PACKAGES, check_requirement, is_wheel
 
+_MOST_METADATA_BYTES = 10 * 2**20
 _MOST_ROUNDS = 10 * MAX_PACKAGES
 
 _Key = tuple[str, str]
 """A package's name and one of its extras, which is empty for the package itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class Wheel:
+    path: Path
+    name: str
+    version: str
+    requires: list[str]
+
+
+class NoSuchWheel(PackageError):
+    """pip found no wheel that meets a requirement."""
+
+
+async def download(requirements: Collection[str], python_version: str, parent: Path) -> list[Wheel]:
+    """Returns one wheel for each requirement, in a new folder under `parent`. pip checks that a local one fits."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    # Left to follow dependencies, pip builds any that a wheel names by URL, in spite of --only-binary.
+    arguments = ["download", "--only-binary=:all:", "--no-deps", "--no-input", "--disable-pip-version-check", "--quiet"]
+    if python_version != platform.python_version():
+        arguments.append(f"--python-version={python_version}")
+    pip = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "pip", *arguments, f"--dest={folder}", "--", *requirements),
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(parent)},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        start_new_session=True,
+    )
+    try:
+        output, _ = await pip.communicate()
+    finally:
+        if pip.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pip.pid, signal.SIGKILL)
+            await pip.wait()
+    if pip.returncode:
+        said = output.decode(errors="replace").strip()[-2000:]
+        kind = NoSuchWheel if "No matching distribution" in said else PackageError
+        raise kind(f"Wheels for {', '.join(requirements)} could not be fetched. pip said:\n{said}")
+    return await offload(lambda: [_read(path) for path in folder.glob("*.whl")])
+
+
+def _read(path: Path) -> Wheel:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (entry,) = (
+                name for name in archive.namelist() if name.endswith(".dist-info/METADATA") and name.count("/") == 1
+            )
+            with archive.open(entry) as file:
+                metadata = email.message_from_string(file.read(_MOST_METADATA_BYTES).decode(errors="replace"))
+    except (zipfile.BadZipFile, ValueError, OSError) as error:
+        raise PackageError(f"{path.name} is not a valid wheel: {error}") from error
+    name, version, *_ = path.name.split("-")
+    return Wheel(path, name, version, metadata.get_all("Requires-Dist", []))
 
 
 class _Installed(BaseModel):
@@ -80,7 +140,7 @@ async def _resolve(requirements: list[str], inventory: _Inventory, folder: Path)
     provider = _Provider(inventory)
     needs = [need for each in requirements if not is_wheel(each) for need in _split(Requirement(each))]
     if paths := list(filter(is_wheel, requirements)):
-        needs += map(provider.pin, await wheels.download(paths, inventory.python, folder))
+        needs += map(provider.pin, await download(paths, inventory.python, folder))
     resolver: Any = resolvelib.Resolver(provider, resolvelib.BaseReporter())
     # resolvelib cannot wait for a download, so the search stops for each one and starts again.
     while True:
@@ -92,11 +152,11 @@ async def _resolve(requirements: list[str], inventory: _Inventory, folder: Path)
         except _NotFetched as lacking:
             if batch := provider.lacking(needs):  # One run of pip for each level of dependencies, as a rule.
                 with contextlib.suppress(PackageError):
-                    provider.add(await wheels.download(batch, inventory.python, folder))
+                    provider.add(await download(batch, inventory.python, folder))
                     continue
             try:
-                provider.add(await wheels.download([lacking.requirement], inventory.python, folder))
-            except wheels.NoSuchWheel as error:
+                provider.add(await download([lacking.requirement], inventory.python, folder))
+            except NoSuchWheel as error:
                 provider.refusals[lacking.requirement] = str(error)
 
 

@@ -3,7 +3,7 @@
 from kernelexec.extras import requiring
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.container.options import ContainerOptions
-from kernelexec.kernel.launchers.scratch import Scratch
+from kernelexec.kernel.launchers.folders import Scratch
 from kernelexec.options import Options
 
 __all__ = ["ContainerLauncher"]

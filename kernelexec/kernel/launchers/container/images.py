@@ -19,7 +19,7 @@ from docker.errors import APIError
 from docker.types import Mount
 
 from kernelexec.errors import KernelStartError, OptionError
-from kernelexec.kernel.languages.surveyed import Survey
+from kernelexec.kernel.languages.registry import Survey
 from kernelexec.kernel.launchers.container.engine import Engine
 from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec_kernel.text import BoundedText

@@ -4,8 +4,7 @@ import struct
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from kernelexec.kernel.connection import Breach, Kernel
-from kernelexec.kernel.link import Link
+from kernelexec.kernel.connection import Breach, Kernel, Link
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
 

@@ -11,18 +11,17 @@ from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, OptionError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Machine
-from kernelexec.kernel.languages.surveyed import SurveyedLanguages
+from kernelexec.kernel.languages.registry import SurveyedLanguages
 from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.launchers.container import images
 from kernelexec.kernel.launchers.container.engine import Engine
 from kernelexec.kernel.launchers.container.kernel import ContainerKernel
 from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.folders import Scratch, Site
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
-from kernelexec.kernel.launchers.scratch import Scratch
-from kernelexec.kernel.launchers.site import Site
 from kernelexec.kernel.limits.budget import megabytes
-from kernelexec.models.environment import ExecutionEnvironment
+from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
 from kernelexec.workspace import remove_tree
 from kernelexec_kernel.wire import Message

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelexec.kernel import images
 from kernelexec.models import Chart, Display, DisplayEvent, ErrorInfo, Event, ExecutionResult, ResultEvent, TextEvent
-from kernelexec.servers.http.e2b import charts
+from kernelexec.models.charts import Axis
 
 Line = dict[str, Any]
 
@@ -23,6 +23,7 @@ _FORMATS = {
     "application/javascript": "javascript",
     "e2b/data": "data",
 }
+_BOX_FIELDS = {"min", "first_quartile", "median", "third_quartile", "max", "outliers"}
 
 
 class Translator:
@@ -83,5 +84,35 @@ def _result(display: Display, chart: Chart | None) -> Line:
         "is_main_result": display.is_result,
         **{_FORMATS[kind]: content for kind, content in display.data.items() if kind in _FORMATS},
         "extra": {kind: content for kind, content in display.data.items() if kind not in _FORMATS},
-        "chart": charts.translate(chart) if chart else None,
+        "chart": _translate_chart(chart) if chart else None,
     }
+
+
+def _translate_chart(chart: Chart) -> dict[str, Any]:
+    """E2B's charts have one kind of element, so a line over bars is left out."""
+    match chart.type:
+        case "line" | "scatter":
+            series = [{"label": each.label, "points": each.points} for each in chart.series]
+            return _chart(chart, chart.type, series) | _axes(chart, "label", "unit", "scale", "ticks", "tick_labels")
+        case "bar" | "histogram":
+            bars = [bar.model_dump(include={"label", "group", "value"}) for bar in chart.bars]
+            return _chart(chart, "bar", bars) | _axes(chart, "label", "unit")
+        case "box":
+            boxes = [{"label": box.label, **box.model_dump(include=_BOX_FIELDS)} for box in chart.boxes]
+            return _chart(chart, "box_and_whisker", boxes) | _axes(chart, "label", "unit")
+        case "pie":
+            return _chart(
+                chart, "pie", [each.model_dump(include={"label", "angle", "radius"}) for each in chart.slices]
+            )
+        case "subplots":
+            return _chart(chart, "superchart", [_translate_chart(each) for each in chart.subplots])
+    return _chart(chart, "unknown", [])
+
+
+def _chart(chart: Chart, kind: str, elements: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"type": kind, "title": chart.title, "elements": elements}
+
+
+def _axes(chart: Chart, *fields: str) -> dict[str, Any]:
+    axes = {"x": chart.x_axis or Axis(), "y": chart.y_axis or Axis()}
+    return {f"{name}_{field}": getattr(axis, field) for name, axis in axes.items() for field in fields}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import folders, requests
-from kernelexec_kernel.workers.bash import saving, variables
+from kernelexec_kernel.workers.bash import variables
 from kernelexec_kernel.workers.bash.shell import Shell, ShellEndedError
 
 _SETS_ERREXIT = re.compile(r"\bset\s+(-\w*e|-o\s+errexit)")
@@ -61,6 +61,6 @@ _HANDLERS: dict[str, Callable[[Shell, Message], Message]] = {
     "set_variable": variables.set_variable,
     "get_variable": variables.get_variable,
     "variables": variables.list_variables,
-    "save": saving.save,
-    "load": saving.load,
+    "save": variables.save,
+    "load": variables.load,
 }

@@ -11,8 +11,7 @@ from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.kernelspec.bridge import Bridge
-from kernelexec_kernel.workers.kernelspec.process import KernelProcess
-from kernelexec_kernel.workers.kernelspec.specs import StartError, load
+from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError, load_spec
 
 __all__ = ["main", "prepare"]
 
@@ -29,7 +28,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     scratch = os.environ["TMPDIR"] if "sandbox" in settings else _template_folder
     exposed = [target for _, target, writable in settings.get("sandbox", {}).get("exposures", ()) if not writable]
     try:
-        code = Bridge(channel, KernelProcess(load(argument, exposed), scratch)).serve()
+        code = Bridge(channel, KernelProcess(load_spec(argument, exposed), scratch)).serve()
     except StartError as error:
         os.write(2, f"{error}\n".encode(errors="replace"))
         code = 1

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 from dataclasses import dataclass, field
 
-from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.wire import Channel, Message, weight
 from kernelexec_kernel.workers.kernelspec import ipython
 from kernelexec_kernel.workers.kernelspec.connection import Connection
 from kernelexec_kernel.workers.kernelspec.dialect import Dialect
-from kernelexec_kernel.workers.kernelspec.output import Output
-from kernelexec_kernel.workers.kernelspec.process import KernelProcess
-from kernelexec_kernel.workers.kernelspec.specs import StartError
+from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
+from kernelexec_kernel.workers.requests import MAX_DISPLAY_BYTES, fit_display
 
+_CHUNK = 2**20
+_DISPLAYS = ("display_data", "update_display_data", "execute_result")
 INTERRUPT_SIGNAL = signal.SIGUSR1
 
 _TICK_SECONDS = 0.1
@@ -22,6 +24,52 @@ _LAST_WORDS_SECONDS = 0.02
 # How long a reply or an idle status may lag behind the other. An interrupt can cost a kernel either of them.
 _LAG_SECONDS = 10.0
 _LAG_AFTER_INTERRUPT_SECONDS = 0.5
+
+
+class Output:
+    def __init__(self, front: Channel) -> None:
+        self._front = front
+
+    def forward(self, kind: str, content: Message) -> None:
+        """Passes on a message of the running request."""
+        if kind == "stream":
+            # Through the pipe that the kernel's children write to, which keeps this text behind theirs.
+            _write(2 if content.get("name") == "stderr" else 1, content.get("text", ""))
+        elif kind == "clear_output":
+            self._send_in_order({"type": "clear", "wait": bool(content.get("wait"))})
+        elif kind in _DISPLAYS:
+            display_id = (content.get("transient") or {}).get("display_id")
+            metadata = content.get("metadata") or {}
+            self._send_in_order(
+                {
+                    "type": "display",
+                    **fit_display(content.get("data") or {}, metadata if weight(metadata) <= MAX_DISPLAY_BYTES else {}),
+                    "is_result": kind == "execute_result",
+                    "update": kind == "update_display_data",
+                    "display_id": str(display_id) if display_id else None,
+                }
+            )
+
+    def forward_background(self, kind: str, content: Message) -> None:
+        """Passes on the text of a message that belongs to no running request."""
+        text = ""
+        if kind == "stream":
+            text = content.get("text", "")
+        elif kind in _DISPLAYS and "text/plain" in (content.get("data") or {}):
+            text = f"{content['data']['text/plain']}\n"
+        for start in range(0, len(text), _CHUNK):
+            self._front.send({"type": "stream", "name": "background", "text": text[start : start + _CHUNK]})
+
+    def _send_in_order(self, message: Message) -> None:
+        """Waits until the front has passed `message` on, so that text written next cannot overtake it."""
+        self._front.send({**message, "ack": True})
+        self._front.receive()
+
+
+def _write(descriptor: int, text: str) -> None:
+    data = memoryview(text.encode(errors="replace"))
+    while data:
+        data = data[os.write(descriptor, data[:_CHUNK]) :]
 
 
 class _KernelEndedError(Exception):

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import compileall
 import contextlib
+import csv
 import importlib
 import json
 import os
 import re
+import shlex
+import shutil
 import site
 import sys
+import zipfile
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import search_paths
-from kernelexec_kernel.workers.python import wheels
 
 # Whether the template has got to these yet is a matter of timing.
 _PRELOADED = {"numpy", "pandas", "pyarrow", "matplotlib", "cloudpickle"}
@@ -94,7 +97,7 @@ class SessionPackages:
 
     def _install(self, shell: Any, request: Message) -> Message:
         self._make_folders()
-        added = [wheels.unpack(path, self._prefix, self.library) for path in request["wheels"]]
+        added = [_unpack_wheels(path, self._prefix, self.library) for path in request["wheels"]]
         stale = ", ".join(each.metadata["Name"] for each in added if _is_imported(each))
         if request.get("compile"):
             compileall.compile_dir(self.library, rx=_TESTS, quiet=2)
@@ -123,3 +126,70 @@ def _is_imported(distribution: metadata.Distribution) -> bool:
     paths = (line.partition(",")[0] for line in (distribution.read_text("RECORD") or "").splitlines())
     modules = (path.partition(".")[0] for path in paths if path.endswith((".py", ".so")))
     return any(module.removesuffix("/__init__").replace("/", ".") in sys.modules for module in modules)
+
+
+def _unpack_wheels(wheel: str, prefix: Path, library: Path) -> metadata.Distribution:
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+        targets = {name: _place(name, prefix, library) for name in names}
+        (info,) = {top for top in (name.partition("/")[0] for name in names) if top.endswith(".dist-info")}
+        _remove(info.partition("-")[0], prefix, library)
+        try:
+            for name, target in targets.items():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.unlink(missing_ok=True)  # A library that is loaded must not change in place.
+                with archive.open(name) as source, target.open("wb") as file:
+                    if target.parent == prefix / "bin" and source.peek(8).startswith(b"#!python"):  # type: ignore[attr-defined]
+                        source.readline()
+                        file.write(_shebang().encode())
+                    shutil.copyfileobj(source, file)
+                if target.parent == prefix / "bin" or archive.getinfo(name).external_attr >> 16 & 0o111:
+                    target.chmod(0o755)
+        except BaseException:
+            shutil.rmtree(library / info, ignore_errors=True)  # Or half of it would count as installed.
+            raise
+    installed = metadata.Distribution.at(library / info)
+    scripts = [_write_script(each, prefix) for each in installed.entry_points if each.group == "console_scripts"]
+    with (library / info / "RECORD").open("w", newline="", encoding="utf-8") as record:
+        csv.writer(record).writerows((os.path.relpath(each, library), "", "") for each in (*targets.values(), *scripts))
+    return installed
+
+
+def _place(name: str, prefix: Path, library: Path) -> Path:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise ValueError(f"a wheel holds the path {name!r}, which leaves its folder")
+    top, *rest = name.split("/")
+    if not top.endswith(".data") or len(rest) < 2:
+        return library / name
+    folders = {"purelib": library, "platlib": library, "scripts": prefix / "bin", "headers": prefix / "include"}
+    return folders.get(rest[0], prefix).joinpath(*rest[1:])
+
+
+def _remove(name: str, prefix: Path, library: Path) -> None:
+    for old in list(metadata.distributions(name=name, path=[str(library)])):
+        for file in old.files or ():
+            path = Path(os.path.normpath(library / file))
+            if path.is_relative_to(prefix):
+                path.unlink(missing_ok=True)
+                shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    for folder in path.parents:
+                        if library not in folder.parents:
+                            break
+                        folder.rmdir()
+
+
+def _shebang() -> str:
+    # The system reads no quotes in a shebang, so the shell starts Python, to which these lines are a string.
+    return f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} \"$0\" \"$@\"\n' '''\n"
+
+
+def _write_script(entry: metadata.EntryPoint, prefix: Path) -> Path:
+    if not re.fullmatch(r"\w[\w.+-]*", entry.name):
+        raise ValueError(f"a wheel names the command {entry.name!r}, which is not a file name")
+    path = prefix / "bin" / entry.name
+    path.unlink(missing_ok=True)
+    body = f"import sys\nfrom {entry.module} import {entry.attr.partition('.')[0]}\nsys.exit({entry.attr}())\n"
+    path.write_text(_shebang() + body, encoding="utf-8")
+    path.chmod(0o755)
+    return path

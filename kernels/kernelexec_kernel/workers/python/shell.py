@@ -23,16 +23,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import (
-    attribution,
-    awaiting,
-    displays,
-    endings,
-    own_modules,
-    plain,
-    streams,
-    tracebacks,
-)
+from kernelexec_kernel.workers.python import attribution, awaiting, displays, endings, own_modules, streams, tracebacks
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.requests import failure
 
@@ -41,6 +32,7 @@ _PIP_INSTALL = re.compile(r"\bpip[\d.]*\s+(?:-\S+\s+)*install\b")
 _BARE_REQUIREMENT = re.compile(r"(?<=\s)[A-Za-z][\w.,=!~*\[\]-]*[<>]=?\d[\w.,<>=!~*+]*(?=\s|$)")
 _usual_warning = warnings.formatwarning
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
+_LEFT_TO_IPYTHON = re.compile(r"^\s*[%!]|await|async|__future__", re.MULTILINE)
 
 
 class _PipFailed(Exception):
@@ -94,7 +86,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         except BaseException as error:
             return self.fail(error)
         try:
-            if not plain.run(self, code, number):
+            if not _run_plain(self, code, number):
                 self.run_cell(code, store_history=True)
         finally:
             own_modules.report_stale(code)
@@ -228,3 +220,35 @@ def get_shell() -> ZMQInteractiveShell:
     installed = (index for index, entry in enumerate(sys.path) if os.path.basename(entry).endswith("-packages"))
     sys.path.insert(next(installed, 0), "")
     return shell
+
+
+def _run_plain(shell: Any, code: str, number: int) -> bool:
+    """Returns False, with nothing done, for a cell or a customised shell that needs more."""
+    hooks = shell.events.callbacks
+    if hooks["pre_run_cell"] or hooks["post_run_cell"] or shell.ast_transformers or _LEFT_TO_IPYTHON.search(code):
+        return False
+    if shell.ast_node_interactivity != "last_expr" or shell.logger.log_active or shell.is_automagic(code):
+        return False
+    source, flags = code if code.endswith("\n") else code + "\n", shell.compile.flags
+    name = shell.compile.cache(source, number)
+    try:
+        statements = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True).body
+    except Exception:
+        statements = []
+    if not statements:
+        del linecache.cache[name]
+        return False
+    shell.events.trigger("pre_execute")
+    shell.history_manager.store_inputs(number, source, code)
+    sys.displayhook = shell.displayhook
+    try:
+        for statement in statements:
+            is_shown = statement is statements[-1] and type(statement) is ast.Expr
+            tree = ast.Interactive([statement]) if is_shown else ast.Module([statement], [])
+            compiled = compile(tree, name, "single" if is_shown else "exec", flags, dont_inherit=True)
+            exec(compiled, shell.user_global_ns, shell.user_ns)
+    except BaseException as error:
+        shell.fail(error)
+    finally:
+        shell.events.trigger("post_execute")
+    return True

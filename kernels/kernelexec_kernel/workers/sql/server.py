@@ -1,17 +1,119 @@
-"""The SQL worker's loop: one request at a time, each answered once."""
+"""The SQL worker's loop, which runs a cell's statements in turn, up to the first that fails."""
 
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections.abc import Callable
+from typing import Any
+
+import duckdb
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python.compat import tables
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.sql import database, saving
+from kernelexec_kernel.workers.sql import database, results, script
 from kernelexec_kernel.workers.sql.catalog import Catalog
-from kernelexec_kernel.workers.sql.cells import Cells
+
+_VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
+_QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
+_CALL = re.compile(r"^call\b", re.IGNORECASE)
+_QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
+_EXCERPT = re.compile(r"^LINE (\d+):(.*\n)", re.MULTILINE)
+_NO_TABLE = re.compile(r"Table with name \"?(\w+)\"? does not exist")
+_NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required extension|requires the extension")
+
+
+class Cells:
+    def __init__(self, connection: Any, catalog: Catalog, settings: Message) -> None:
+        self._connection = connection
+        self._catalog = catalog
+        self._max_output: int = settings["max_output"]
+        self._has_network = database.has_network(settings)
+        self._has_getenv = False
+
+    def execute(self, request: Message) -> Message:
+        with requests.environment(request["env"]):
+            for statement in script.split(request["code"]):
+                try:
+                    self._run(statement.text)
+                except (Exception, KeyboardInterrupt) as error:
+                    link.disarm()
+                    return self._failure(error, statement)
+        return {}
+
+    def _run(self, text: str) -> None:
+        connection, call = self._connection, self._catalog.with_frames(text)
+        if not self._has_network and (extension := database.extension_to_download(text)) is not None:
+            if database.is_installed(connection, extension):
+                return
+            raise duckdb.PermissionException(database.NO_DOWNLOADS)
+        if "getenv" in text.lower():
+            self._provide_getenv()
+        text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
+        parsed = call(connection.extract_statements, text)
+        kind = parsed[-1].type.name if parsed else ""
+        if kind in _QUIET:
+            call(connection.execute, text)
+            self._catalog.note_statement(text)
+        elif kind == "EXPLAIN":
+            _print("\n".join(row[-1] for row in call(connection.execute, text).fetchall()))
+        elif kind in _VERBS and not script.has_keyword(text, "returning"):
+            _print_count(call(connection.execute, text).fetchall(), kind)
+        elif (relation := call(connection.sql, text)) is not None:
+            if kind != "SELECT" and relation.columns == ["Count"]:
+                _print_count(relation.fetchall(), kind)
+            elif kind == "SELECT" or relation.columns != ["Success"]:
+                self._show(relation, text if kind == "SELECT" and _QUERY.match(text) else None, call)
+
+    def _show(self, relation: Any, query: str | None, call: Callable[..., Any]) -> None:
+        def fetch(expressions: str, most: int) -> list[Any]:
+            if query:  # Takes a third of the time of the steps below, but not every statement can be a subquery.
+                source = call(self._connection.execute, f"FROM ({query}\n) SELECT {expressions} LIMIT {most}")
+            else:
+                source = call(call(relation.limit, most).project, expressions)
+            return list(call(source.fetchall))
+
+        link.send(results.describe(relation, self._max_output, fetch))
+
+    def _provide_getenv(self) -> None:
+        """As in DuckDB's own shell."""
+        if not self._has_getenv:
+            self._has_getenv = True
+            self._connection.create_function("getenv", lambda name: os.environ.get(name, ""), ["VARCHAR"], "VARCHAR")
+
+    def _failure(self, error: BaseException, statement: script.Statement) -> Message:
+        name = type(error).__name__
+        value = _EXCERPT.sub(lambda excerpt: _renumber(excerpt, statement.line), str(error))
+        if not self._has_network and _NO_EXTENSION.search(value):
+            value = f"{value.splitlines()[0]}\n{database.NO_DOWNLOADS}"
+        if (missing := _NO_TABLE.search(value)) and self._catalog.is_frame(missing[1]):
+            value += f"\nSQL can only read Python's DataFrame. Copy it: CREATE TABLE {missing[1]} AS FROM {missing[1]}"
+        if isinstance(error, (KeyboardInterrupt, duckdb.InterruptException)) or value == "Query interrupted":
+            name = value = "KeyboardInterrupt"
+        aborted = database.end_aborted_transaction(self._connection)
+        traceback = f"In the statement at line {statement.line}:\n{value}"
+        return {
+            **requests.failure(name, value, traceback),
+            "notices": ["The open transaction failed, and was rolled back."] * aborted,
+        }
+
+
+def _renumber(excerpt: re.Match[str], first_line: int) -> str:
+    """DuckDB counts from the statement's start. The caret on the next line moves with a longer number."""
+    number = str(int(excerpt[1]) + first_line - 1)
+    return f"LINE {number}:{excerpt[2]}{' ' * (len(number) - len(excerpt[1]))}"
+
+
+def _print_count(rows: list[tuple[Any, ...]], kind: str) -> None:
+    if rows and isinstance(rows[0][0], int):
+        _print(f"{results.count_rows(rows[0][0])} {_VERBS.get(kind, 'changed')}")
+
+
+def _print(text: str) -> None:
+    link.send({"type": "stream", "name": "stdout", "text": text.rstrip("\n") + "\n"})
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
@@ -26,8 +128,8 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         "stale_names": catalog.stale_names,
         "import_frames": catalog.import_frames,
         "forget_frames": catalog.forget_frames,
-        "save": functools.partial(saving.save, connection, catalog),
-        "load": functools.partial(saving.load, connection, catalog),
+        "save": functools.partial(database.save, connection, catalog),
+        "load": functools.partial(database.load, connection, catalog),
     }
     link.connect(channel)
     while True:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import json
 import linecache
 import os
 import shutil
@@ -16,7 +18,7 @@ from IPython.core.getipython import get_ipython
 
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
-from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST, streams
+from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST
 from kernelexec_kernel.workers.python import (
     attribution,
     awaiting,
@@ -33,6 +35,7 @@ from kernelexec_kernel.workers.python.compat import plain_text, tables
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
+_FLUSH_SECONDS = 0.02
 
 
 def install() -> None:
@@ -47,7 +50,7 @@ def install() -> None:
     warnings.filterwarnings("ignore", "To exit: use")
     shell.push({"exit": endings.exit_cell, "quit": endings.exit_cell}, interactive=False)
     shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
-    streams.repair(shell.kernel.session)
+    _repair_streams(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
     chart_patches.install(shell)
     tables.install()
@@ -134,7 +137,7 @@ class _Requests:
 
     def _system(self, command: str) -> None:
         """Serves `!command`. IPython's own gives it a terminal, on which it would wait for input."""
-        streams.flush()
+        _flush_streams()
         status = subprocess.call(self._shell.var_expand(command, depth=1), shell=True, executable=shutil.which("bash"))
         self._shell.push({"_exit_code": status}, interactive=False)
         if status:
@@ -149,8 +152,32 @@ class _Requests:
 
 def _interruptible_system(command: Any) -> int:
     """`os.system` ignores SIGINT while it waits, so an interrupt would end the command and not the cell."""
-    streams.flush()
+    _flush_streams()
     status = _run_command(command)
     if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:
         raise KeyboardInterrupt
     return status
+
+
+def _repair_streams(session: Any) -> None:
+    for descriptor, name in enumerate(("stdout", "stderr"), start=1):
+        stream = getattr(sys, name)
+        stream.buffer = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        stream.fileno = stream.buffer.fileno
+        stream.flush_interval = _FLUSH_SECONDS
+    stock_pack = session.pack
+
+    def pack(content: Any) -> Any:
+        try:
+            return stock_pack(content)
+        except UnicodeEncodeError:  # One lone surrogate would lose the whole message.
+            return json.dumps(content, ensure_ascii=False, default=str).encode(errors="replace")
+
+    session.pack = pack
+
+
+def _flush_streams() -> None:
+    """Sends printed text on its way, ahead of what a child process is about to write."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()

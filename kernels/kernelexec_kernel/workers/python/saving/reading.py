@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import gc
+import mmap
+import os
 import pickle
+import signal
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.saving import process, rehearsal, settings, statefile
+from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import Losses, explain
 from kernelexec_kernel.workers.python.saving.salvage import Salvager
+
+_MOST_ATTEMPTS = 10
+
+Load = Callable[[set[int], Callable[[int], None]], object]
+"""Is given the steps to leave out, and a function to call with each other step before it takes it."""
 
 
 class _Unpickler(pickle.Unpickler):
@@ -31,7 +41,7 @@ def load(shell: Any, request: Message) -> Message:
             with process.restored(file.index["process"], losses.unsaved):
                 read = functools.partial(_read_values, file, shell.user_ns, losses.unsaved)
                 if request.get("warily"):  # An earlier worker died of this file.
-                    fatal = rehearsal.fatal_steps(lambda *steps: read(lambda stream: Salvager(stream, *steps)))
+                    fatal = _fatal_steps(lambda *steps: read(lambda stream: Salvager(stream, *steps)))
                     values = read(lambda stream: Salvager(stream, fatal))
                 else:
                     values = read(_Unpickler, Salvager)
@@ -81,3 +91,31 @@ def _read_values(
             warnings.simplefilter("ignore", ResourceWarning)
             gc.collect()  # Or the next attempt would need room for a second copy.
     raise ValueError(failure)
+
+
+def _fatal_steps(load: Load) -> set[int]:
+    fatal: set[int] = set()
+    for _ in range(_MOST_ATTEMPTS):
+        step = _step_that_ends_a_child(load, fatal)
+        if not step or step in fatal:
+            return fatal
+        fatal.add(step)
+    raise ValueError(f"{_MOST_ATTEMPTS} or more of its objects crash the kernel as they load")
+
+
+def _step_that_ends_a_child(load: Load, fatal: set[int]) -> int:
+    shared = ctypes.c_int64.from_buffer(mmap.mmap(-1, 8))
+
+    def rehearse() -> None:
+        with contextlib.suppress(ValueError):  # The real load will report it.
+            load(fatal, lambda step: setattr(shared, "value", step))
+        shared.value = 0
+
+    child = processes.spawn(rehearse)
+    try:
+        os.waitpid(child, 0)
+    except KeyboardInterrupt:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        raise
+    return shared.value

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import json
 import os
 import resource
+import select
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, open_files
-from kernelexec_kernel.workers.python.saving import apart, process, settings, statefile
+from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
 
 STALL_SECONDS = 15.0
@@ -26,6 +28,9 @@ _INTERPRETER_NAMES = {"__name__", "__doc__", "__package__", "__loader__", "__spe
 # Linux keeps at least 128 MB free below the main stack, whatever its limit was at the start.
 _STACK_BYTES = 100 * 2**20
 _DEEPEST_NESTING = 100_000
+_MOST_ATTEMPTS = 10
+# Their values may be on a device, or behind threads, that a child does not have.
+_NEED_THIS_PROCESS = ("jax", "tensorflow", "torch", "cupy")
 
 
 class _Stalled(BaseException):
@@ -105,8 +110,8 @@ def save(shell: Any, request: Message) -> Message:
             warnings.simplefilter("ignore")
             write = functools.partial(_write_what_can_be, path, shell.user_ns, values, losses, _Watch(marker))
             # Reading DuckDB's catalog would discard the rows that a connection has yet to hand over.
-            if (request.get("apart") or "duckdb" in sys.modules) and apart.is_possible():
-                reply = apart.run(write, path, losses.unsaved, STALL_SECONDS + 5)
+            if (request.get("apart") or "duckdb" in sys.modules) and _can_save_in_child():
+                reply = _save_in_child(write, path, losses.unsaved, STALL_SECONDS + 5)
             else:
                 reply = write()
         os.unlink(path + ".at")
@@ -177,3 +182,61 @@ def _variables(shell: Any) -> dict[str, Any]:
         for name, value in list(shell.user_ns.items())
         if isinstance(name, str) and name not in _INTERPRETER_NAMES and hidden.get(name, absent) is not value
     }
+
+
+def _can_save_in_child() -> bool:
+    return sys.platform == "linux" and not any(name in sys.modules for name in _NEED_THIS_PROCESS)
+
+
+def _save_in_child(write: Callable[[], Message], path: str, unsaved: dict[str, str], patience: float) -> Message:
+    """Each variable that ends a child joins `unsaved`, which `write` then leaves out."""
+    for _ in range(_MOST_ATTEMPTS):
+        answer, was_killed = _answer_of_child(write, path, patience)
+        if answer.endswith(b"\n"):
+            return dict(json.loads(answer))
+        culprit, _ = _progress(path)
+        if was_killed:  # That is no fault of the variable's.
+            return {"refusal": f"the process that was saving `{culprit}` was killed, most likely for lack of memory"}
+        if not culprit or culprit in unsaved:
+            break
+        unsaved[culprit] = FATAL
+    return {"refusal": "the process that was saving the variables crashed or hung"}
+
+
+def _answer_of_child(write: Callable[[], Message], path: str, patience: float) -> tuple[bytes, bool]:
+    """Returns what the child wrote, and whether something else killed it."""
+    reader, writer = os.pipe()
+    with open(reader, "rb") as answer, open(writer, "wb") as sending:
+        child = forking.fork()
+        if child == 0:
+            try:
+                sending.write(json.dumps(write()).encode() + b"\n")
+                sending.flush()
+            finally:
+                os._exit(0)
+        try:
+            sending.close()
+            poller, seen = select.poll(), None
+            poller.register(answer, select.POLLIN)
+            while seen != (seen := _progress(path)):
+                if poller.poll(patience * 1000):
+                    line = answer.readline()
+                    return line, not line and _was_killed(child)
+            return b"", False
+        finally:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+
+
+def _was_killed(child: int) -> bool:
+    with contextlib.suppress(ChildProcessError):  # A cell may have children reaped automatically.
+        ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        return bool(ending and ending.si_code == os.CLD_KILLED and ending.si_status == signal.SIGKILL)
+    return False
+
+
+def _progress(path: str) -> tuple[str, int]:
+    """Returns the variable that is being saved, and when the saver last gave a sign of life."""
+    with open(path + ".at", encoding="utf-8", errors="replace") as marker:
+        return marker.read(), os.fstat(marker.fileno()).st_mtime_ns

@@ -12,14 +12,14 @@ import random
 import select
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.python.snapshots import cloning, descriptors, repair, runtimes
+from kernelexec_kernel.workers.python.snapshots import descriptors, repair, runtimes
 
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
@@ -70,13 +70,13 @@ class _Snapshot:
     def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
         self._shell = shell
         self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
-        has_native_threads = cloning.thread_count() > 1 + len(self._threads)
+        has_native_threads = _thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
         self._duck = runtimes.DuckDatabases()
         self._unfit = runtimes.are_unfit_for_forks() or not self._duck.are_paused
-        self._clone = cloning.by_fork if self._threads or has_native_threads else cloning.quietly
-        self._random_state = None if self._clone is cloning.quietly else random.getstate()
+        self._clone = _clone_by_fork if self._threads or has_native_threads else _clone_quietly
+        self._random_state = None if self._clone is _clone_quietly else random.getstate()
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
@@ -130,7 +130,7 @@ class _Snapshot:
                     pass
             if forking.fork() == 0:
                 processes.run_and_exit(lambda: self._save(front, channel, request))
-        elif cloning.quietly() == 0:
+        elif _clone_quietly() == 0:
             os.setsid()
             processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
@@ -202,3 +202,44 @@ class _Snapshot:
 
 def _origin(thread: Any) -> str:
     return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
+
+
+def _thread_count() -> int:
+    """Native threads included."""
+    return len(os.listdir("/proc/self/task"))
+
+
+def _clone_by_fork() -> int | None:
+    """Forks twice, which gives libraries their say. Returns 0 in the copy, whose pid the original does not learn."""
+    with _child_signal_hidden():
+        middle = forking.fork()
+        if middle == 0:
+            with contextlib.suppress(OSError):
+                if forking.fork() == 0:
+                    return 0
+            os._exit(0)
+        with contextlib.suppress(ChildProcessError):  # A cell may reap children by itself.
+            os.waitpid(middle, 0)
+    return None
+
+
+@contextlib.contextmanager
+def _child_signal_hidden() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGCHLD)
+    if not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        with contextlib.suppress(ChildProcessError):
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):  # One of the cell's may have ended.
+                signal.raise_signal(signal.SIGCHLD)
+
+
+def _clone_quietly() -> int | None:
+    """No library hears of it, so it is sound only with one thread."""
+    pid = forking.clone_as_sibling()
+    return _clone_by_fork() if pid is None else pid

@@ -11,9 +11,8 @@ from typing import Any
 import matplotlib.style
 
 from kernelexec_kernel.workers.python.charts.redrawing import overlays
-from kernelexec_kernel.workers.python.charts.redrawing.page import Page
+from kernelexec_kernel.workers.python.charts.redrawing.page import Page, Spec, type_of
 from kernelexec_kernel.workers.python.charts.redrawing.traces import SUPPORTED, Traces
-from kernelexec_kernel.workers.python.charts.redrawing.values import Spec, type_of
 
 
 def unsupported(spec: Spec) -> list[str]:

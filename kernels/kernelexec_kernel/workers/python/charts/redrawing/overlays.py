@@ -10,8 +10,8 @@ from matplotlib.patches import Ellipse, PathPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.transforms import blended_transform_factory
 
-from kernelexec_kernel.workers.python.charts.redrawing.page import Page
-from kernelexec_kernel.workers.python.charts.redrawing.values import (
+from kernelexec_kernel.workers.python.charts.redrawing.page import (
+    Page,
     Spec,
     is_array,
     to_array,

@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 
 from kernelexec_kernel.workers.python.charts.redrawing import overlays
-from kernelexec_kernel.workers.python.charts.redrawing.page import Page, axis_names
-from kernelexec_kernel.workers.python.charts.redrawing.values import (
+from kernelexec_kernel.workers.python.charts.redrawing.page import (
+    Page,
     Spec,
+    axis_names,
     coordinates_of,
     is_array,
     to_array,

@@ -1,16 +1,21 @@
-"""The flags that subcommands share, and the executor that they describe."""
+"""The flags that subcommands share, and the executor, socket and store that they describe."""
 
 import argparse
+import contextlib
 import os
+import socket
 from pathlib import Path
 from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
-from kernelexec.errors import OptionError
+from kernelexec.backends.local.storage import Manifest, Store
+from kernelexec.errors import OptionError, StateError
 from kernelexec.kernel.launchers import Mount
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
+from kernelexec.servers import listening
+from kernelexec.servers.tokens import TOKEN_VARIABLE
 
 _COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory")
 _SANDBOX_ONLY = {
@@ -20,9 +25,11 @@ _SANDBOX_ONLY = {
     "allowed_modules": "--allow-module",
     "packages": "--package",
 }
+_HOST = "127.0.0.1"
+_STATE_DIR_VARIABLE = "KERNELEXEC_STATE_DIR"
 
 
-def add_to(parser: argparse.ArgumentParser, *, with_ray: bool = False, **defaults: Any) -> None:
+def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = False, **defaults: Any) -> None:
     """Adds the flags. Each has the engine's default, unless the subcommand gives its own.
 
     `with_ray` is for a subcommand that does not count on its cells seeing this machine's folders.
@@ -108,3 +115,52 @@ def _assignment(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} should have the form NAME=VALUE")
     return name, value
+
+
+def add_session_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--state-dir", metavar="DIR", help="save sessions here (default: they end with the server)")
+    parser.add_argument("--undo-depth", metavar="N", type=int, help="how many cells can be undone (default: 1)")
+
+
+def add_http_flags(parser: argparse._ActionsContainer, default_port: int) -> None:
+    """Each is None unless it is given."""
+    parser.add_argument("--host", help=f"the address to listen on (default: {_HOST})")
+    parser.add_argument("--port", type=_port, help=f"0 picks a free one (default: {default_port})")
+    parser.add_argument(
+        "--token",
+        action="append",
+        help=f"accept this bearer token; may be repeated (default: ${TOKEN_VARIABLE}, or a new one that is printed)",
+    )
+    parser.set_defaults(default_port=default_port)
+
+
+def listen(arguments: argparse.Namespace) -> socket.socket:
+    port = arguments.default_port if arguments.port is None else arguments.port
+    return listening.listen(arguments.host or _HOST, port)
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def add_state_dir_flag(parser: argparse.ArgumentParser) -> None:
+    text = f"where sessions are saved (default: ${_STATE_DIR_VARIABLE}, or ~/.local/state/kernelexec)"
+    parser.add_argument("--state-dir", metavar="DIR", default=argparse.SUPPRESS, help=text)
+
+
+def open_store(arguments: argparse.Namespace) -> Store:
+    state_home = os.environ.get("XDG_STATE_HOME", "")
+    default = os.path.join(state_home if os.path.isabs(state_home) else "~/.local/state", "kernelexec")
+    path = os.path.expanduser(getattr(arguments, "state_dir", os.environ.get(_STATE_DIR_VARIABLE) or default))
+    if not path or (os.path.lexists(path) and not os.path.isdir(path)):
+        raise OptionError(f"The state directory {path!r} is not a directory")
+    return Store(Path(path))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None also for a damaged one, which opening the session then explains."""
+    with contextlib.suppress(StateError):
+        return Manifest.read(folder)
+    return None

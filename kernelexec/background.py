@@ -68,14 +68,14 @@ async def offload(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
 
 
 def lifeline() -> tuple[socket.socket, socket.socket]:
-    """A socket pair whose far end sees EOF when this process ends, even if it has forked."""
+    """Returns a socket pair whose far end sees EOF when this process ends, even if it has forked."""
     pair = socket.socketpair()
     close_in_forks(*pair)
     return pair
 
 
 def close_in_forks(*resources: socket.socket | io.IOBase) -> None:
-    """For sockets and locks that have to end with this process."""
+    """Has forked children close these sockets and locks, which must end with this process."""
     _lifelines.update(resources)
 
 

@@ -37,7 +37,7 @@ else:
 R = TypeVar("R")
 
 OPERATIONS: "dict[str, type[Operation[Any]]]" = {}
-"""Every operation, by its `method`. A class adds itself when it is defined."""
+"""This has every operation, by its `method`. A class adds itself when it is defined."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class Route:
     verb: Literal["GET", "PUT", "POST"]
     path: str
     result_key: str | None = "result"
-    """The key of the reply that holds the result, or None if the result is the whole reply."""
+    """This is the key of the reply that holds the result, or None if the result is the whole reply."""
     name: str = ""
-    """The route's id in the OpenAPI document, if it is not the operation's `method`."""
+    """This is the route's id in the OpenAPI document, if it is not the operation's `method`."""
 
     @property
     def path_fields(self) -> list[str]:
-        """The arguments that are part of the path."""
+        """Returns the arguments that are part of the path."""
         return re.findall(r"{(\w+)}", self.path)
 
 
@@ -64,7 +64,10 @@ class Operation(Arguments, Generic[R]):
     """One request to a session. The defaults suit any operation whose arguments and result can be JSON."""
 
     method: ClassVar[str]
-    """The name of the backend's method, which takes the fields as arguments. It is the class's, in snake case."""
+    """This is the name of the backend's method, which takes the fields as arguments.
+
+    It is the class's, in snake case.
+    """
     route: ClassVar[Route]
     """By default this is a POST to `/{method}`."""
     result_type: ClassVar[Any]
@@ -78,9 +81,9 @@ class Operation(Arguments, Generic[R]):
     """If true, a running cell is interrupted first."""
     is_interruptible: ClassVar[bool] = False
     failure: ClassVar[type[KernelExecError]] = KernelError
-    """The error for a call that is interrupted before it starts."""
+    """This is the error for a call that is interrupted before it starts."""
     binary_field: ClassVar[str | None] = None
-    """The argument that is sent as bytes, through `encode_binary` and `decode_binary`."""
+    """This is the argument that is sent as bytes, through `encode_binary` and `decode_binary`."""
     has_binary_result: ClassVar[bool] = False
 
     @classmethod

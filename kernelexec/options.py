@@ -16,7 +16,7 @@ _READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLO
 
 
 def is_startup_variable(name: str) -> bool:
-    """Whether an environment variable is read only when an interpreter or a library starts."""
+    """Tells whether an environment variable is read only when an interpreter or a library starts."""
     return _READ_AT_STARTUP.fullmatch(name) is not None
 
 
@@ -101,6 +101,6 @@ class Options(Arguments):
     max_snapshot_memory: Megabytes | None = None
     max_undo_disk: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1024
     undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
-    """None is 1 where the kernel has snapshots, and 0 elsewhere."""
+    """None means 1 where the kernel has snapshots, and 0 elsewhere."""
     state_dir: AbsolutePath | None = None
     tools: Annotated[dict[str, Tool], PlainValidator(check_tools)] = Field(default_factory=dict)

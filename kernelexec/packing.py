@@ -18,12 +18,12 @@ def check_name(name: str) -> str:
 
 
 def pack_for_kernel(name: str, value: object) -> bytes:
-    """What has no data-only form goes as a pickle, which only the session's own kernel opens."""
+    """Encodes a value for a kernel. What has no data-only form goes as a pickle, which only that kernel opens."""
     return _pack(value, f"The value of {name!r} cannot be sent", allow_pickle=True)
 
 
 def unpack_for_kernel(content: bytes) -> object:
-    """A value to hand to `set_variable` or a seed. A pickle stays sealed.
+    """Decodes a value for `set_variable` or a seed. A pickle is passed on unopened.
 
     Plain data is opened, since languages other than Python need it in forms of their own.
     """
@@ -34,7 +34,7 @@ def unpack_for_kernel(content: bytes) -> object:
 
 
 def pack_data(name: str, value: object) -> bytes:
-    """For a value that was read from a session."""
+    """Encodes a value that was read from a session, as data only."""
     return _pack(value, f"The value of {name!r} cannot be read", allow_pickle=False)
 
 
@@ -46,7 +46,7 @@ def unpack_data(name: str, file: BinaryIO) -> object:
 
 
 class _Sealed:
-    """It is pickled as a call that opens it, so nothing but a kernel may unpickle it."""
+    """An unopened pickle. It is pickled as a call that opens it, so nothing but a kernel may unpickle it."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content

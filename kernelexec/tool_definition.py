@@ -11,7 +11,7 @@ from kernelexec.options import Arguments, Megabytes, Seconds
 class _Settings(Arguments):
     languages: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
-    """What all of the providers allow."""
+    """The pattern is what all of the providers allow."""
     timeout: Seconds | None
     max_memory: Megabytes | None
     network: bool | None
@@ -66,7 +66,7 @@ class ToolDefinition:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The JSON schema of a call's arguments."""
+        """Returns the JSON schema of a call's arguments."""
         has_default = "python" in self.languages
         return {
             "type": "object",
@@ -86,7 +86,7 @@ class ToolDefinition:
         return self._declare("input_schema")
 
     def to_openai(self) -> dict[str, Any]:
-        """For the Responses API."""
+        """Returns the tool's declaration for OpenAI's Responses API."""
         # Strict mode has no optional arguments.
         return {"type": "function", **self._declare("parameters"), "strict": False}
 

@@ -54,7 +54,7 @@ class Tool:
         }
 
     def headline(self) -> str:
-        """The signature and the first paragraph of the docstring, for a model."""
+        """Returns the signature and the first paragraph of the docstring, for a model."""
         shown = [
             each.replace(default=each.default if _default(each.default) != "..." else ...)
             for each in self._signature.parameters.values()

@@ -167,11 +167,11 @@ OBJECTS = {
     ),
     "subclasses": Specimen(
         "class Doubling(dict):\n    def __setitem__(self, key, value): super().__setitem__(key, 2 * value)\n"
-        "class Tally(collections.Counter): pass\n"
+        "class DiskUsage(collections.Counter): pass\n"
         "class Named(collections.defaultdict):\n"
         "    def __init__(self, name): super().__init__(list); self.name = name\n"
         "class Dotted(dict):\n    def __init__(self): self.__dict__ = self\n"
-        "d53 = Doubling(); d53['a'] = 1; t53 = Tally('aab'); t53.unit = 'x'; n53 = Named('n'); o53 = Dotted()",
+        "d53 = Doubling(); d53['a'] = 1; t53 = DiskUsage('aab'); t53.unit = 'x'; n53 = Named('n'); o53 = Dotted()",
         "n53['k'].append(1); o53.n = len(n53['k']); d53, t53, t53.unit, n53.name, dict(n53), dict(o53)",
     ),
     "exception": Specimen(

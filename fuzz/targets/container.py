@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec.kernel.launchers.container.kernel import ContainerKernel, _AttachedLink
+from kernelexec.kernel.launchers.container.kernel import ContainerKernel, _AttachedProtocol
 from kernelexec_kernel.text import BoundedText
 
 _STDOUT, _STDERR = 1, 2
@@ -44,7 +44,7 @@ def check(data: bytes) -> bool:
 
 def _hear(chunks: list[bytes]) -> _Listener:
     async def deliver() -> None:
-        link = _AttachedLink(cast(ContainerKernel, listener))
+        link = _AttachedProtocol(cast(ContainerKernel, listener))
         for chunk in chunks:
             link.data_received(chunk)
 

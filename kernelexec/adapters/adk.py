@@ -40,12 +40,18 @@ _MAX_REMEMBERED_INPUTS = 100_000
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
-    """A tool for `LlmAgent(tools=[...])` that shows the model text and charts. `options` are those of `CodeTool`."""
+    """Returns a tool for `LlmAgent(tools=[...])` that shows the model text and charts.
+
+    `options` are those of `CodeTool`.
+    """
     return _FunctionTool(executor, options)
 
 
 class _Binding:
-    """The live side of an adapter. ADK copies agents and pickles them: a copy shares this, a pickle rebuilds it."""
+    """Holds an adapter's executor and sessions.
+
+    ADK copies and pickles agents: a copy shares this, a pickle rebuilds it.
+    """
 
     def __init__(self, executor: BaseCodeExecutor | Callable[[], BaseCodeExecutor] | None, options: dict[str, Any]):
         self._recipe = executor, options
@@ -153,7 +159,10 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
         return CodeExecutionResult(stdout, stderr, artifacts, reply.result.exit_code)
 
     def _files_to_send(self, session: Session, session_id: str, files: Iterable[File]) -> dict[str, bytes]:
-        """ADK sends every input file with every call. Writing one again would undo the code's edits to it."""
+        """Returns the input files that the session lacks.
+
+        ADK sends all with every call, and a rewrite would undo edits.
+        """
         contents = {file.name: _decode(file) for file in files}
         if not contents:
             return {}
@@ -169,7 +178,7 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
         return {name: content for name, content in contents.items() if name not in kept}
 
     def _missing(self, session_id: str, names: set[str]) -> set[str]:
-        """An idle session may have lost its workspace."""
+        """Returns the files that are no longer in the workspace, which an idle session may have lost."""
         try:
             present = {file.path for file in self.executor.session(session_id).list_files()}
         except KernelExecError:
@@ -177,7 +186,7 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
         return {name for name in names if os.path.normpath(name) not in present}
 
     def _artifacts(self, session_id: str, reply: ToolReply, changes: list[FileChange]) -> tuple[list[File], int]:
-        """The cell's files and charts, and the number of files left out."""
+        """Returns the cell's files and charts, and the number of files left out."""
         artifacts: dict[str, File] = {}
 
         def add(path: str, content: bytes, mime_type: str) -> None:
@@ -213,12 +222,12 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
 
 @functools.cache
 def _default_executor(choice: str | None) -> BaseCodeExecutor:
-    """One for each value of `SANDBOX_ENV`, so that the tool and the code executor meet in the same sessions."""
+    """Returns one executor for each value of `SANDBOX_ENV`, so that the tool and the code executor share sessions."""
     return executor_from_env()
 
 
 def _conversation(session: Session) -> str:
-    """ADK's session ids are unique only within one app and user."""
+    """Returns a conversation's id, with its app and user, since ADK's session ids are unique only within those."""
     return "adk-" + hashlib.sha256(json.dumps([session.app_name, session.user_id, session.id]).encode()).hexdigest()
 
 
@@ -232,7 +241,7 @@ def _decode(file: File) -> bytes:
 
 
 def _artifact_name(path: str) -> str:
-    """A name that ADK's stores accept. With a colon, `user:x` would reach the user's other conversations."""
+    """Returns a name that ADK's stores accept. With a colon, `user:x` would reach the user's other conversations."""
     name = re.sub(r"[:/\\\x00-\x1f]", "_", path).encode()[-200:].decode(errors="ignore")
     name = re.sub(r"^\s|[\s.]\Z", "_", name)
     return f"_{name}" if name.casefold() == "metadata.json" else name

@@ -26,7 +26,10 @@ _AG2_LANGUAGES = get_args(CodeLanguage)
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
-    """A tool for `Agent(tools=[...])` that shows the model text and charts. `options` are those of `CodeTool`."""
+    """Returns a tool for `Agent(tools=[...])` that shows the model text and charts.
+
+    `options` are those of `CodeTool`.
+    """
     return _FunctionTool(CodeTool(executor, **options))
 
 
@@ -56,7 +59,7 @@ class _FunctionTool(FunctionTool):
 
 
 class CodeEnvironment:
-    """Where `SandboxCodeTool` runs code. Its results are text only: `code_tool` also returns charts.
+    """Runs the code of AG2's `SandboxCodeTool`. Its results are text only: `code_tool` also returns charts.
 
     `languages` defaults to those of the executor's that AG2 can ask for.
     """
@@ -93,7 +96,7 @@ class CodeEnvironment:
         return CodeRunResult(reply.text, exit_code or int(reply.is_error))
 
     def __deepcopy__(self, memo: object) -> Self:
-        """AG2 deep-copies its tools, and the copies should share the executor."""
+        """Returns this same object. AG2 deep-copies its tools, and the copies should share the executor."""
         return self
 
 
@@ -102,7 +105,7 @@ def _conversation(context: ConversationContext) -> str:
 
 
 async def _keep_sendable(event: ToolCallEvent) -> None:
-    """AG2 parses a call again to send the history to the provider, where invalid JSON would end the run."""
+    """Repairs a call's invalid JSON, which would end the run when AG2 parses it again to send the history."""
     try:
         is_object = isinstance(event.serialized_arguments, dict)
     except (ValueError, RecursionError):

@@ -21,7 +21,7 @@ with requiring("langchain", "langchain-core"):
 __all__ = ["code_tool"]
 
 _ARRIVAL_SECONDS = 2
-"""How long to expect an earlier call, which middleware may have answered in the tool's place."""
+"""An earlier call is awaited for this long, since middleware may have answered it in the tool's place."""
 _REMEMBERED_CALLS = 4096
 
 _Runtime = Annotated[Any, InjectedToolArg]
@@ -29,7 +29,10 @@ _Runtime = Annotated[Any, InjectedToolArg]
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
-    """A tool for `create_agent` or `ToolNode`, with a session for each `thread_id`. `options` are `CodeTool`'s."""
+    """Returns a tool for `create_agent` or `ToolNode`, with a session for each `thread_id`.
+
+    `options` are `CodeTool`'s.
+    """
     tool = CodeTool(executor, **options)
     order = _Order(tool.name)
 
@@ -70,7 +73,7 @@ class _Call:
 
 
 class _Order:
-    """LangGraph runs the calls of one message in parallel, but each cell may need those written before it."""
+    """Runs a message's calls in order. LangGraph starts them in parallel, but a cell may need those before it."""
 
     def __init__(self, tool_name: str) -> None:
         self._tool_name = tool_name

@@ -13,7 +13,7 @@ __all__ = ["code_tool"]
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
-    """A tool for `Agent(tools=[...])`. `options` are those of `CodeTool`.
+    """Returns a tool for `Agent(tools=[...])`. `options` are those of `CodeTool`.
 
     The SDK tells a tool nothing of the conversation, so this one is a single session unless given a `session_id`.
     """

@@ -15,7 +15,10 @@ __all__ = ["code_tool"]
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> Tool[Any]:
-    """A tool for `Agent(tools=[...])`, with a session for each conversation id. `options` are those of `CodeTool`."""
+    """Returns a tool for `Agent(tools=[...])`, with a session for each conversation id.
+
+    `options` are those of `CodeTool`.
+    """
     tool = CodeTool(executor, **options)
 
     async def execute(context: RunContext[Any], /, **arguments: object) -> str | list[str | BinaryContent]:

@@ -22,13 +22,13 @@ SessionId = str | Callable[[], str] | None
 
 @dataclass(frozen=True)
 class ToolReply:
-    """What a call gives the model."""
+    """The text and images that a call gives the model."""
 
     text: str
     images: list[Image] = field(default_factory=list)
-    """PNG or JPEG, within every provider's limits."""
+    """The images are PNG or JPEG, within every provider's limits."""
     result: ExecutionResult | None = None
-    """None if the call was refused and nothing ran."""
+    """This is None if the call was refused and nothing ran."""
 
     @property
     def is_error(self) -> bool:
@@ -36,7 +36,7 @@ class ToolReply:
 
 
 class CodeTool:
-    """`execute_code(language, code)` for any agent: a callable with a name, a description and a JSON schema.
+    """Offers `execute_code(language, code)` to any agent, as a callable with a name, a description and a JSON schema.
 
     Calls go to `session_id`, or to what that function returns at each call. Without one they go to the framework's
     conversation, and where there is none, to one session for this tool. Without an executor, `SANDBOX_ENV` picks one.
@@ -70,7 +70,7 @@ class CodeTool:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The JSON schema of a call's arguments."""
+        """Returns the JSON schema of a call's arguments."""
         return self.definition.parameters
 
     def __call__(self, language: str = PYTHON, code: str | None = None) -> str:
@@ -98,12 +98,12 @@ class CodeTool:
         return self._reply(outcome)
 
     def check(self, arguments: object) -> dict[str, str]:
-        """A call's `code` and `language`, or a `KernelExecError` with a message for the model."""
+        """Returns a call's `code` and `language`, or raises a `KernelExecError` with a message for the model."""
         code, language = self._read(arguments)
         return {"code": code, "language": language}
 
     def session_id_for(self, conversation: str | None = None) -> str:
-        """The session that a call from `conversation` would use now."""
+        """Returns the session that a call from `conversation` would use now."""
         if self._session_id is None:
             return self._own_session_id if conversation is None else conversation
         chosen = self._session_id() if callable(self._session_id) else self._session_id

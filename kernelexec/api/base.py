@@ -40,23 +40,30 @@ class BaseCodeExecutor(ABC):
     ) -> dict[str, Any]:
         """Runs a cell in the context's session, or without a context in a one-off session.
 
+        The other arguments are those of `Session.run`.
         Returns `ExecutionResult.to_dict()`. A cell that fails is a result; misuse raises a `KernelExecError`.
         """
 
     async def aexecute(
         self, code: str, language: str = "python", context: CodeExecutorContext | None = None, **options: Any
     ) -> dict[str, Any]:
-        """`execute`, without blocking the event loop."""
+        """Runs a cell as `execute` does, without blocking the event loop."""
         return await asyncio.to_thread(self.execute, code, language, context, **options)
 
     def get_supported_languages(self) -> list[str]:
+        """Returns the usual name of each language that this executor can run."""
         return [PYTHON]
 
     def is_supported_language(self, language: str) -> bool:
+        """Tells whether this executor can run `language`, which may be an alias such as `js`, in any letter case."""
         return canonical(language) in self.get_supported_languages()
 
     def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
-        """This executor as a tool for a model, with all of its languages unless told which."""
+        """Returns this executor as a tool for a model, with all of its languages unless told which.
+
+        `details` are the keyword arguments of `ToolDefinition`. Raises `UnsupportedLanguageError` for a language that
+        this executor cannot run.
+        """
         names = (
             [languages]
             if isinstance(languages, str)
@@ -69,16 +76,21 @@ class BaseCodeExecutor(ABC):
         return ToolDefinition([canonical(name) for name in names], **details)
 
     def session(self, session_id: str) -> Session:
-        """The typed API of the session that contexts with this id use."""
+        """Returns the typed API of the session that contexts with this id use.
+
+        Raises `UnsupportedError` for an executor that has only `execute`.
+        """
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
     def async_session(self, session_id: str) -> AsyncSession:
+        """Returns the same session as `session` does, for async code."""
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
     def close(self) -> None:  # noqa: B027
         """Releases whatever the executor holds."""
 
     async def aclose(self) -> None:
+        """Closes the executor without blocking the event loop."""
         await asyncio.to_thread(self.close)
 
     def __enter__(self) -> Self:
@@ -95,6 +107,8 @@ class BaseCodeExecutor(ABC):
 
 
 class ManagedExecutor(BaseCodeExecutor):
+    """An executor whose sessions belong to a `SessionManager`, which is its `manager`."""
+
     def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
         self.manager = SessionManager(launcher, **options)
 

@@ -58,7 +58,7 @@ class CodeExecutorContext:
 
     @property
     def variables(self) -> dict[str, Any]:
-        """A copy of the seeds. For live values, use `get_variable`."""
+        """Returns a copy of the seeds. For live values, use `get_variable`."""
         return {name: seed.value for name, seed in self._seeds.items()}
 
     def set_variable(self, name: str, value: Any) -> None:
@@ -71,7 +71,7 @@ class CodeExecutorContext:
             self._session.offer({seed.name: seed})
 
     def get_variable(self, name: str, default: Any = None) -> Any:
-        """The live value, or the seed while this context has no session."""
+        """Returns the live value, or the seed while this context has no session."""
         if self._session and self._session.owner.is_open and self._session.offer({}).result():
             return Session(self._session).get_variable(name, default)
         seed = self._seeds.get(check_name(name))

@@ -152,11 +152,11 @@ EXECUTORS: dict[str, Callable[..., BaseCodeExecutor]] = {
     "vertex": _on_vertex,
 }
 ON_THIS_MACHINE = ("builtin", "docker", "local")
-"""Those that every subcommand offers: its folders, limits and saved sessions are this machine's."""
+"""Every subcommand offers these executors, since its folders, limits and saved sessions are this machine's."""
 
 
 def executor_from_env(**options: Any) -> BaseCodeExecutor:
-    """The executor that the environment variable SANDBOX_ENV names: the built-in sandbox unless it is set."""
+    """Returns the executor that the environment variable SANDBOX_ENV names: the built-in sandbox unless it is set."""
     given = os.environ.get("SANDBOX_ENV", "")
     name = given.strip().lower() or DEFAULT
     if name not in EXECUTORS:

@@ -14,7 +14,10 @@ class SessionManager:
     """Starts a kernel for each session id, and reuses it."""
 
     def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
-        """`launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`."""
+        """Makes a manager.
+
+        `launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`.
+        """
         self._handle = PoolHandle(launcher, options)
 
     def session(self, session_id: str) -> Session:
@@ -48,7 +51,10 @@ class AsyncSessionManager:
     """Starts a kernel for each session id, and reuses it. This is `SessionManager` for async code."""
 
     def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
-        """`launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`."""
+        """Makes a manager.
+
+        `launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`.
+        """
         self._handle = PoolHandle(launcher, options)
 
     def session(self, session_id: str) -> AsyncSession:

@@ -35,7 +35,7 @@ class Session:
 
     @property
     def session_id(self) -> str:
-        """The id by which this session is found again."""
+        """Returns the id by which this session is found again."""
         return self._handle.session_id
 
     def run(
@@ -196,7 +196,7 @@ class AsyncSession:
 
     @property
     def session_id(self) -> str:
-        """The id by which this session is found again."""
+        """Returns the id by which this session is found again."""
         return self._handle.session_id
 
     async def run(

@@ -45,9 +45,9 @@ class Cell:
     seeds: Mapping[str, Seed] = field(default_factory=dict)
     on_event: Callable[[Event], None] | None = None
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
-    """The caller's context variables, which host tools see."""
+    """These are the caller's context variables, which host tools see."""
     loop: asyncio.AbstractEventLoop | None = None
-    """The event loop of an async caller, on which async host tools run."""
+    """This is the event loop of an async caller, on which async host tools run."""
     stop_requested: bool = False
     abandoned: bool = False
     """This is set if nobody will read the result, so its notices must be repeated in the next one."""
@@ -65,7 +65,7 @@ class Cell:
 
 
 def tidy_source(code: str) -> str:
-    """Code as models and editors write it, without a byte order mark, CRLF or an outer Markdown fence."""
+    """Returns code as models and editors write it, without a byte order mark, CRLF or an outer Markdown fence."""
     if not isinstance(code, str):
         raise OptionError(f"Invalid code: it should be text, not {type(code).__name__}")
     if len(code) > MAX_CODE_CHARACTERS:

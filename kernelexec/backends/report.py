@@ -7,7 +7,7 @@ _MOST_NOTICES = 50
 
 
 def carried_over(notices: list[str], cell: int) -> list[str]:
-    """A cell's notices, as a later result gives them."""
+    """Returns a cell's notices, as a later result gives them."""
     return [each.replace(THIS_CELL, f"cell {cell}") for each in notices]
 
 
@@ -17,7 +17,7 @@ class Report:
         self.state: State = "kept"
 
     def add(self, *notices: str) -> None:
-        """One that is repeated moves to the end, since a later notice overrides an earlier one."""
+        """Adds notices. One that is repeated moves to the end, since a later notice overrides an earlier one."""
         earlier = [each for each in self.notices if each not in notices]
         self.notices = [*earlier, *dict.fromkeys(notices)][-_MOST_NOTICES:]
 

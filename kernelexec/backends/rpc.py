@@ -52,10 +52,10 @@ class Fault(Model):
     """An error as data, for its way from a server to a client."""
 
     kind: str
-    """The name of a class in `kernelexec.errors`."""
+    """This is the name of a class in `kernelexec.errors`."""
     message: str
     reason: str | None = None
-    """`unknown_session`, `unknown_call`, `missing_seeds`, `key_reused` or `reply_dropped`, if the kind needs one."""
+    """This may be `unknown_session`, `unknown_call`, `missing_seeds`, `key_reused` or `reply_dropped`."""
     missing_seeds: list[str] = Field(default_factory=list)
 
     @classmethod

@@ -15,7 +15,7 @@ class Seed:
         self.name = check_name(name)
         self.value = value
         self.forced = forced
-        """Whether it must be sent even to a session that was last seeded with the same value."""
+        """If this is true, the seed is sent even to a session that was last seeded with the same value."""
         self.digest: str | None = None
 
     def compute_digest(self) -> str:
@@ -27,7 +27,7 @@ class Seed:
         return self.digest
 
 
-class SeedBook:
+class SessionSeeds:
     """A session's latest seeds, and which of them each language has been given."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class SeedBook:
                     digests.pop(name, None)
             self._latest[name] = seed
 
-    def inherit(self, other: "SeedBook") -> None:
+    def inherit(self, other: "SessionSeeds") -> None:
         self._latest = dict(other._latest)
 
     def withdraw(self, seed: Seed) -> None:

@@ -46,10 +46,13 @@ class ServicePool(PoolBackend, Generic[S]):
 
     @abstractmethod
     def _make_session(self, session_id: str, *, durable: bool) -> S:
-        """Only an object: the service is first asked when the session needs it."""
+        """Returns a session's client, without contacting the service yet."""
 
     def _can_remake(self, session: S) -> bool:
-        """Whether the object knows nothing that the service could not tell a new one. If so, an idle one is dropped."""
+        """Tells whether a new client could learn all that this one knows from the service.
+
+        If so, an idle one is dropped.
+        """
         return False
 
     @property

@@ -61,7 +61,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _discard_output() -> None:
-    """Python flushes both streams at exit, and would complain about one that cannot be written."""
+    """Drops output that cannot be written, about which Python would complain when it flushes at exit."""
     with open(os.devnull, "wb") as nowhere:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             try:

@@ -55,7 +55,7 @@ def _handle(_: argparse.Namespace) -> int:
 
 
 def _try_guards(session: Session) -> dict[str, bool]:
-    """Whether each action is refused. The targets are this command's own."""
+    """Returns whether the sandbox refuses each of some actions. Their targets are this command's own."""
     if (result := session.run("import os, socket")).status != "ok":
         raise KernelError(result.errors)
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as server:

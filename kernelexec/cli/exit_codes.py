@@ -7,5 +7,5 @@ CLOSED_PIPE = 141
 
 
 def for_shell(code: int) -> int:
-    """A process keeps only the low byte, which would make a success of `sys.exit(256)`."""
+    """Returns an exit code for the shell, which keeps only the low byte and would make a success of `sys.exit(256)`."""
     return code and (code % 256 or 1)

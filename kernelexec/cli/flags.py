@@ -123,7 +123,7 @@ def add_session_flags(parser: argparse._ActionsContainer) -> None:
 
 
 def add_http_flags(parser: argparse._ActionsContainer, default_port: int) -> None:
-    """Each is None unless it is given."""
+    """Adds the flags for listening on HTTP. Each is None unless it is given."""
     parser.add_argument("--host", help=f"the address to listen on (default: {_HOST})")
     parser.add_argument("--port", type=_port, help=f"0 picks a free one (default: {default_port})")
     parser.add_argument(
@@ -160,7 +160,7 @@ def open_store(arguments: argparse.Namespace) -> Store:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None also for a damaged one, which opening the session then explains."""
+    """Returns a session's manifest, or None if it is missing or damaged. Opening the session explains any damage."""
     with contextlib.suppress(StateError):
         return Manifest.read(folder)
     return None

@@ -63,7 +63,7 @@ def _handle(arguments: argparse.Namespace) -> int:
 
 
 def _catch_signals() -> "queue.SimpleQueue[int | BaseException]":
-    """A queue that gets an exit code for each signal, so that none can cut the cleanup short."""
+    """Returns a queue that gets an exit code for each signal, so that none can cut the cleanup short."""
     endings: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
     for number in _EXIT_CODES:
         if signal.getsignal(number) is not signal.SIG_IGN:

@@ -32,7 +32,10 @@ class Report(Protocol):
 
 
 class LiveReport:
-    """What the code shows goes to stdout. Its stderr, and all that the command has to say, go to stderr."""
+    """Prints a run as it happens.
+
+    What the code shows goes to stdout; its stderr and the command's remarks go to stderr.
+    """
 
     def __init__(self) -> None:
         self._unfinished_lines: set[TextIO] = set()
@@ -63,7 +66,7 @@ class LiveReport:
             self._write_lines(sys.stderr, remark)
 
     def finish(self, status: str, exit_code: int, message: str | None = None) -> None:
-        """Everything has been shown already, and `main` prints the message."""
+        """Does nothing, since everything has been shown and `main` prints the message."""
 
     def _write_lines(self, stream: TextIO, text: str) -> None:
         if text:
@@ -85,7 +88,7 @@ class JsonReport:
         self._cells: list[dict[str, Any]] = []
 
     def show_event(self, event: Event) -> None:
-        """The cell's result holds the same."""
+        """Does nothing, since the cell's result holds the same output."""
 
     def show_cell(self, cell: FinishedCell, total: int) -> None:
         place = {"number": cell.number, "title": cell.source.title, "line": cell.source.line}
@@ -110,7 +113,7 @@ def is_picture(display: Display) -> bool:
 
 
 class ChartFolder:
-    """Made when the first chart arrives. Files are numbered, and an existing one is never replaced."""
+    """Saves charts as numbered files, never over an existing one. The folder is made when the first chart arrives."""
 
     def __init__(self, directory: Path, working_directory: Path) -> None:
         self._directory = directory
@@ -118,7 +121,7 @@ class ChartFolder:
         self._number = 0
 
     def save(self, result: ExecutionResult) -> list[Path]:
-        """The path of each picture, which is the cell's own file if it wrote one."""
+        """Returns the path of each picture, which is the cell's own file if it wrote one."""
         written = {file.data: self._working_directory / file.path for file in result.files}
         paths = [written.get(image.data) or self._write(image.to_bytes(), image.mime_type) for image in result.images]
         drawings = (display.data.get(_SVG) for display in result.displays if not _is_raster(display))

@@ -109,7 +109,7 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
 
 
 def _choose_workspace(arguments: argparse.Namespace) -> tuple[Path, dict[str, Path | None]]:
-    """Where the code will run, and the executor's options for that. A saved session stays where it began."""
+    """Returns where the code will run, and the executor's options for that. A saved session stays where it began."""
     given: Path | None = arguments.working_directory
     directory = given or Path()
     if arguments.session is None:

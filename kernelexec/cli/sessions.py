@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelexec.backends.local.storage import WAYS_ON, Manifest, SavedSession
+from kernelexec.backends.local.storage import RECOVERY_ADVICE, Manifest, SavedSession
 from kernelexec.cli import exit_codes, flags
 from kernelexec.errors import StateError
 
@@ -48,7 +48,7 @@ def _list(arguments: argparse.Namespace) -> int:
 def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
     if isinstance(found, StateError):
         unknown = dict.fromkeys(("session_id", "execution_count", "last_used", "expires", "working_directory"))
-        problem = str(found).removesuffix(WAYS_ON).strip()
+        problem = str(found).removesuffix(RECOVERY_ADVICE).strip()
         return unknown | {"status": "damaged", "folder": str(folder), "problem": problem}
     problem = "".join(
         f"The saved session is damaged: {folder / part.file} is missing or has the wrong size."

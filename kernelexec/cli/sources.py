@@ -53,7 +53,7 @@ class SourceCell:
     code: str
     title: str = ""
     line: int | None = None
-    """The line of the script at which the code starts."""
+    """This is the line of the script at which the code starts."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _declared_encoding(content: bytes) -> str:
 
 
 def _parse_script(text: str, language: str) -> Program:
-    """Only Python is divided: in another language, a marker could not be told from a line of a string."""
+    """Splits a Python script into cells. In another language, a marker could not be told from a line of a string."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     matches = _MARKER_OR_HIDING_PLACE.finditer(text) if canonical(language) == PYTHON else ()
     markers = [match for match in matches if match["title"] is not None]
@@ -143,7 +143,7 @@ def _parse_script(text: str, language: str) -> Program:
 
 
 def _is_notebook(text: str) -> bool:
-    """For input whose name does not tell."""
+    """Tells whether text is a notebook, for input whose name does not say."""
     return _FIRST_KEY.match(text) is not None and '"nbformat"' in text
 
 

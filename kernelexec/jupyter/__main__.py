@@ -57,7 +57,10 @@ def _wait_for_end(stops: queue.SimpleQueue[None], parent: int) -> None:
 
 
 def _launcher_is_alive() -> bool:
-    """Jupyter names itself, since it may have started us through a wrapper or died before we looked."""
+    """Tells whether Jupyter is still running.
+
+    It gives its own pid, since it may have used a wrapper or already died.
+    """
     try:
         os.kill(int(os.environ["JPY_PARENT_PID"]), 0)
     except ProcessLookupError:

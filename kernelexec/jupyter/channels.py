@@ -28,7 +28,7 @@ class Request:
     socket: Socket
     sender: list[bytes]
     aborted: bool = False
-    """Whether it was waiting behind a cell that failed."""
+    """This is true if the request was waiting behind a cell that failed."""
 
     @property
     def kind(self) -> str:

@@ -64,7 +64,7 @@ def completeness(code: str) -> Content:
 
 
 def output(event: TextEvent | DisplayEvent | ClearEvent, execution_count: int) -> tuple[str, Content]:
-    """The type and content of the message that shows `event`."""
+    """Returns the type and content of the message that shows `event`."""
     if isinstance(event, TextEvent):
         return "stream", {"name": event.type, "text": event.text}
     if isinstance(event, ClearEvent):
@@ -82,7 +82,7 @@ def error(name: str, value: str, traceback: str | None = None) -> Content:
 
 
 def cell_error(code: str, result: ExecutionResult) -> Content | None:
-    """Why a cell failed, as a notebook sees it."""
+    """Returns why a cell failed, as a notebook sees it."""
     if result.status == "ok":
         return None
     if result.error is None:

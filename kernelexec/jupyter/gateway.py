@@ -39,7 +39,7 @@ class Mailbox:
         return self._reader.fileno()
 
     def post(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Safe from any thread. Does nothing once the mailbox is closed."""
+        """Posts a call from any thread. It does nothing once the mailbox is closed."""
         with self._lock:
             if self._writer.fileno() >= 0:
                 self._calls.append(partial(function, *args, **kwargs))
@@ -47,7 +47,7 @@ class Mailbox:
                     self._writer.send(b"\0")
 
     def take(self) -> Iterator[Callable[[], object]]:
-        """The calls posted so far. Later ones wait, so that a flood cannot starve the reader's other work."""
+        """Yields the calls posted so far. Later ones wait, so that a flood cannot starve the reader's other work."""
         self._reader.recv(65536)
         for _ in range(len(self._calls)):
             yield self._calls.popleft()
@@ -63,7 +63,7 @@ class Gateway:
     def __init__(
         self, session: SessionHandle, connection: Mapping[str, Any], on_shutdown: Callable[[], None] | None = None
     ) -> None:
-        """Without `on_shutdown` the clients are guests: the session has an owner, and they cannot end it."""
+        """Serves a session. Without `on_shutdown`, the session has another owner, and clients cannot end it."""
         self._session = session
         self._on_shutdown = on_shutdown
         self._channels = Channels(connection)
@@ -92,7 +92,7 @@ class Gateway:
         self._thread.start()
 
     def interrupt(self) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """Interrupts the running cell. It may be called from any thread, and from a signal handler."""
         self._mailbox.post(self._stop_cell)
 
     def close(self) -> None:
@@ -263,7 +263,7 @@ class Gateway:
 
 
 def _survive(call: Callable[[], object]) -> None:
-    """One message that cannot be sent must not end the service."""
+    """Makes a call and logs its failure, since one message that cannot be sent must not end the service."""
     try:
         call()
     except Exception:

@@ -28,11 +28,11 @@ LAST_DEADLINE_SECONDS = 5
 _KILLED = 137
 
 
-class Link(asyncio.Protocol):
+class KernelProtocol(asyncio.Protocol):
     """Reads all the time, so that a kernel never waits for the host. The kernel ends when the link does."""
 
     lost = "was killed"
-    """What became of a kernel whose end closed first."""
+    """This completes "The kernel ..." when its end of the socket closes first."""
 
     def __init__(self, on_message: Callable[[messages.KernelMessage], None], on_end: Callable[[str], None]) -> None:
         self._on_message = on_message
@@ -85,10 +85,10 @@ class Link(asyncio.Protocol):
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
     reason: LimitReason
     limit: str
-    """As in "went past the session's ..."."""
+    """This completes "went past the session's ..."."""
 
 
 class Guard(Protocol):
@@ -115,11 +115,11 @@ class Answer:
     reply: messages.Reply
     seconds: float
     stop_reason: StopReason | None = None
-    """Why the host cut the request short, if it did."""
+    """This is why the host cut the request short, if it did."""
     failure: str | None = None
-    """What became of the kernel as a whole, if it did not survive."""
-    breach: Breach | None = None
-    """The limit behind `stop_reason`, or the one for which the worker was killed while idle."""
+    """This is what became of the kernel as a whole, if it did not survive."""
+    violation: Violation | None = None
+    """This is the limit behind `stop_reason`, or the one for which the worker was killed while idle."""
 
 
 @dataclass
@@ -133,15 +133,15 @@ class _Request:
 
 class Kernel:
     def __init__(self, folder: Path, max_output: int) -> None:
-        """`folder` is the kernel's own, and is removed with it."""
+        """Makes a kernel that is not connected yet. `folder` is its own, and is removed with it."""
         self.folder = folder
         self.exchange = Folder(folder / "exchange")
         """Values cross in files here, so that large ones need not pass through the front."""
         self.exchange_inside = str(folder / "exchange")
         self.strays: Strays | None = None
         self.max_memory = math.inf
-        """The memory limit in bytes."""
-        self.parcels_opened = self.parcels_closed = 0
+        """This is the memory limit in bytes."""
+        self.payloads_opened = self.payloads_closed = 0
         """While these differ, files in the exchange folder are the engine's copies, and not charged to the session."""
         self.is_copying = False
         """While this is set, the workers' extra memory is the engine's copies too."""
@@ -150,7 +150,7 @@ class Kernel:
         self.workers: set[str] = set()
         self._max_output = max_output
         self._background = BoundedText(max_output)
-        self._link = Link(self._on_message, self._on_end)
+        self._link = KernelProtocol(self._on_message, self._on_end)
         self._spawned = asyncio.Event()
         self._request: _Request | None = None
         self._saving: asyncio.Future[messages.Reply] | None = None
@@ -158,12 +158,12 @@ class Kernel:
         self.guard: Guard | None = None
         self.on_missed_snapshot: Callable[[int], None] = lambda number: None
         self.phase = 0
-        """Goes up as each request begins and as it ends."""
+        """This goes up as each request begins and as it ends."""
         # The guard's threads kill under this lock, so each kill is clearly before, during or after a request.
         self._verdicts = threading.Lock()
-        self._breach: Breach | None = None
-        self._kills: dict[str, Breach] = {}
-        """For each worker, a kill that may turn out to have hit it."""
+        self._violation: Violation | None = None
+        self._kills: dict[str, Violation] = {}
+        """This holds, for each worker, a kill that may turn out to have hit it."""
         self._notices: list[str] = []
 
     @property
@@ -175,7 +175,7 @@ class Kernel:
         return self.phase % 2 == 1
 
     async def connect(self, connection: socket.socket, settings: Message) -> bool:
-        """Whether a kernel turned up at the other end of `connection`."""
+        """Sends the settings, and returns whether a kernel has answered at the other end of `connection`."""
         self.max_memory = (settings.get("max_memory") or math.inf) * 2**20
         await self._link.open(connection)
         self._link.send(
@@ -201,8 +201,8 @@ class Kernel:
             return answer.reply
         if answer.stop_reason == "timeout":
             cause = f"it was not ready within {START_SECONDS} seconds"
-        elif answer.breach:
-            cause = f"it went past the session's {answer.breach.limit}"
+        elif answer.violation:
+            cause = f"it went past the session's {answer.violation.limit}"
         else:
             cause = answer.reply.refusal or f"it {answer.failure or f'exited with code {answer.reply.died}'}"
         raise KernelStartError(f"The kernel could not be started: {cause}\n{stderr.render()}".strip())
@@ -228,16 +228,16 @@ class Kernel:
         finally:
             with self._verdicts:
                 self.phase += 1
-                breach, self._breach = self._breach, None
-        if breach or earlier_kill or self._notices:
-            answer = self._explain(answer, message, breach, earlier_kill)
+                violation, self._violation = self._violation, None
+        if violation or earlier_kill or self._notices:
+            answer = self._explain(answer, message, violation, earlier_kill)
         if answer.reply.died is not None:
             self.workers.discard(message["worker"])
             self._kills.pop(message["worker"], None)
         return answer
 
     async def save_snapshot(self, request: Message, snapshot: int, timeout: float) -> Answer:
-        """A `save` request for a snapshot. It is the one request that can run beside another."""
+        """Sends a `save` request to a snapshot. It is the one request that can run beside another."""
         if self._saving and self.is_alive:  # One that took too long has still not ended.
             return Answer(messages.Reply(refusal="an earlier save is still running"), 0.0)
         saving = self._saving = self._loop.create_future()
@@ -259,29 +259,29 @@ class Kernel:
             request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
             self._link.send({"type": "interrupt"})
 
-    def enforce(self, breach: Breach, kill: Callable[[], None] | None = None) -> None:
-        """From any thread: calls `kill`, and stops the running request or else tells the next cell."""
+    def enforce(self, violation: Violation, kill: Callable[[], None] | None = None) -> None:
+        """Calls `kill`, and stops the running request or else tells the next cell. Any thread may call this."""
         with self._verdicts:
             if kill:
-                self._kills = dict.fromkeys(self.workers.copy(), breach)
+                self._kills = dict.fromkeys(self.workers.copy(), violation)
                 kill()
             if self.is_busy:
-                self._breach = self._breach or breach
-                self._loop.call_soon_threadsafe(self._stop_phase, self.phase, breach.reason)
+                self._violation = self._violation or violation
+                self._loop.call_soon_threadsafe(self._stop_phase, self.phase, violation.reason)
             else:
-                self.add_notice(_idle_notice(breach, killed=kill is not None))
+                self.add_notice(_idle_notice(violation, killed=kill is not None))
 
     def add_notice(self, notice: str) -> None:
-        """From any thread: a sentence for the next result."""
+        """Adds a notice to the next result. Any thread may call this."""
         if notice not in self._notices:
             self._notices.append(notice)
 
     def abandon(self, reason: str) -> None:
-        """From any thread: ends the whole kernel."""
+        """Ends the whole kernel. Any thread may call this."""
         self._loop.call_soon_threadsafe(self._link.end, reason)
 
     def take_background(self) -> BoundedText:
-        """What earlier cells' threads and processes have printed since this was last called."""
+        """Returns what earlier cells' threads and processes have printed since this was last called."""
         background, self._background = self._background, BoundedText(self._max_output)
         return background
 
@@ -298,19 +298,21 @@ class Kernel:
         if phase == self.phase:
             self.stop(reason)
 
-    def _explain(self, answer: Answer, message: Message, breach: Breach | None, earlier_kill: Breach | None) -> Answer:
+    def _explain(
+        self, answer: Answer, message: Message, violation: Violation | None, earlier_kill: Violation | None
+    ) -> Answer:
         """Adds what the host knows and the kernel does not."""
         reply, is_cell = answer.reply, message["type"] == "execute"
-        if reply.died is not None and not reply.started and (cause := breach or earlier_kill):
+        if reply.died is not None and not reply.started and (cause := violation or earlier_kill):
             # None of the request ran, so it is not to blame. The report of the death replaces the notice.
             with self._verdicts:
                 self._notices = [each for each in self._notices if each != _idle_notice(cause, killed=True)]
-            return replace(answer, breach=cause, stop_reason=None if breach else answer.stop_reason)
-        if breach and (is_cell or reply.error or reply.died is not None):
+            return replace(answer, violation=cause, stop_reason=None if violation else answer.stop_reason)
+        if violation and (is_cell or reply.error or reply.died is not None):
             # Even if it ended before the interrupt came, as a cell does whose child was killed.
-            answer = replace(answer, breach=breach, stop_reason=breach.reason)
-        elif breach:
-            self.add_notice(_idle_notice(breach, killed=message["worker"] in self._kills))
+            answer = replace(answer, violation=violation, stop_reason=violation.reason)
+        elif violation:
+            self.add_notice(_idle_notice(violation, killed=message["worker"] in self._kills))
             answer = replace(answer, stop_reason=None)
         if is_cell and reply.started:
             with self._verdicts:
@@ -357,6 +359,6 @@ class Kernel:
         request.answer.set_result(Answer(reply, time.monotonic() - request.began, reason, self.failure))
 
 
-def _idle_notice(breach: Breach, *, killed: bool) -> str:
+def _idle_notice(violation: Violation, *, killed: bool) -> str:
     outcome = "A background process was killed" if killed else "Delete files before writing more"
-    return f"Between cells, the session went past its {breach.limit}. {outcome}."
+    return f"Between cells, the session went past its {violation.limit}. {outcome}."

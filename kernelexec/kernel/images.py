@@ -18,7 +18,7 @@ _LONGEST_NOTICE = 1000
 
 
 def from_display(data: dict[str, Any], metadata: dict[str, Any]) -> Image | None:
-    """The display's image, with its chart data if that is valid."""
+    """Returns the display's image, with its chart data if that is valid."""
     image = next(filter(None, (from_base64(data.get(kind)) for kind in RASTER_TYPES)), None)
     if not (image and (chart := _extra(metadata, "chart"))):
         return image
@@ -29,7 +29,7 @@ def from_display(data: dict[str, Any], metadata: dict[str, Any]) -> Image | None
 
 
 def notices(metadata: dict[str, Any]) -> list[str]:
-    """What the kernel has to say about how a display was drawn."""
+    """Returns what the kernel has to say about how a display was drawn."""
     found = _extra(metadata, "notices")
     listed = found[:_MOST_NOTICES] if isinstance(found, list) else []
     return [each[:_LONGEST_NOTICE] for each in listed if isinstance(each, str)]
@@ -45,7 +45,7 @@ def _extra(metadata: dict[str, Any], name: str) -> object:
 
 
 def from_base64(text: object) -> Image | None:
-    """The image in `text`, typed by its content, or None if there is none."""
+    """Returns the image in `text`, typed by its content, or None if there is none."""
     try:
         content = base64.b64decode(text) if isinstance(text, str) else b""
         mime_type, (width, height) = _measure(content)

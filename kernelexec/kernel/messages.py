@@ -11,12 +11,15 @@ from kernelexec_kernel import wire
 from kernelexec_kernel.wire import Message, ProtocolError
 
 MAX_VALUES = 4_000_000
-"""In one message, where a list or an object counts as four. Parsed, `[]` takes twenty times its bytes."""
+"""One message may hold this many values.
+
+A list or an object counts as four: parsed, `[]` takes twenty times its bytes.
+"""
 MAX_DEPTH = 200
 
 
 class Decoder(wire.Decoder):
-    """Also refuses a message of too many values, before they take up any memory."""
+    """Decodes messages, and refuses one of too many values before they take up any memory."""
 
     def __init__(self, max_values: int = MAX_VALUES) -> None:
         super().__init__(scrub=True)
@@ -70,7 +73,10 @@ class _Message(BaseModel):
 
 
 class Spawned(_Message):
-    """Sent before any of the session's code has run, which is why `pid` can be believed."""
+    """The kernel has started.
+
+    This comes before any of the session's code has run, which is why `pid` can be believed.
+    """
 
     type: Literal["spawned"]
     pid: int
@@ -118,7 +124,7 @@ class Unsaved(_Message):
     name: Sentence
     reason: Sentence
     is_fault: bool = False
-    """Whether the saver crashed or stalled on it, as opposed to finding that it cannot be pickled."""
+    """This is true if the saver crashed or stalled on the variable, rather than finding that it cannot be pickled."""
 
 
 class VariableNote(_Message):
@@ -130,7 +136,7 @@ class VariableNote(_Message):
     columns: Annotated[list[tuple[Sentence, Sentence]], Field(max_length=100, fail_fast=True)] = Field(
         default_factory=list
     )
-    """The label and type of each column that the model has not been told of."""
+    """These are the label and type of each column that the model has not been told of."""
     unlisted: int = 0
 
 
@@ -140,7 +146,7 @@ class Reply(_Message):
     """False means that none of the request's code ran."""
     stopped: bool = False
     died: int | None = None
-    """The exit code of the worker, if it has ended."""
+    """This is the exit code of the worker, if it has ended."""
     refusal: str | None = None
     missing: bool = False
     exit_code: int = 0
@@ -151,15 +157,15 @@ class Reply(_Message):
     changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
     variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
     tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
-    """Each table that the cell turned into text, with its short form."""
+    """This has each table that the cell turned into text, with its short form."""
     matches: Texts = Field(default_factory=list)
     start: int = 0
     text: str = ""
     unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
     segments: Annotated[int, Field(ge=1, le=10**6)] = 1
-    """How many files a save has written, since each may be only as large as the file size limit."""
+    """This is how many files a save has written, since each may be only as large as the file size limit."""
     incomplete: bool = False
-    """Whether a load has failed to bring back something that the file holds."""
+    """This says whether a load has failed to bring back something that the file holds."""
     unfit: bool = False
     """The worker comes from a snapshot in which it is not safe to run code."""
     freezing: bool = False
@@ -167,7 +173,7 @@ class Reply(_Message):
 
 
 class Missed(_Message):
-    """That snapshot was not taken after all. This comes before any later reply."""
+    """The snapshot that a reply announced was not taken after all. This comes before any later reply."""
 
     type: Literal["missed"]
     snapshot: int

@@ -47,8 +47,8 @@ def build_result(
     session_id: str,
     advice: Sequence[str] = (),
 ) -> ExecutionResult:
-    """`advice` follows the error, or if there is none joins the notices."""
-    status, exit_code, error = _verdict(answer, timeout)
+    """Returns the result of a cell. `advice` follows the error, or if there is none joins the notices."""
+    status, exit_code, error = _status_of(answer, timeout)
     if error:
         lines = (error.traceback, _WHAT_TO_TRY.get(answer.stop_reason), *advice)
         error, advice = error.model_copy(update={"traceback": "\n".join(filter(None, lines))}), ()
@@ -87,10 +87,10 @@ def build_result(
 
 
 def describe_death(answer: Answer) -> str:
-    """How a worker ended, as in "The kernel ..."."""
+    """Returns how a worker ended, as in "The kernel ..."."""
     code = answer.reply.died or 0
-    if answer.breach:
-        return f"was killed for going past the session's {answer.breach.limit}"
+    if answer.violation:
+        return f"was killed for going past the session's {answer.violation.limit}"
     if answer.failure:
         return answer.failure
     if code - 128 in list(signal.Signals):
@@ -98,14 +98,14 @@ def describe_death(answer: Answer) -> str:
     return f"exited with code {code}"
 
 
-def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
+def _status_of(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
     reply = answer.reply
     if answer.stop_reason:
         status, exit_code, name = _STOPS[answer.stop_reason]
         if answer.stop_reason == "timeout":
             why = f"after its limit of {timeout:g} s"
-        elif answer.breach and answer.stop_reason == answer.breach.reason:
-            why = f"for going past the session's {answer.breach.limit}"
+        elif answer.violation and answer.stop_reason == answer.violation.reason:
+            why = f"for going past the session's {answer.violation.limit}"
         else:
             why = "on request"
         return status, exit_code, _engine_error(name, f"the cell was stopped {why}", reply.error)
@@ -119,7 +119,7 @@ def _verdict(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | N
 
 
 def _engine_error(name: str, value: str, raised: ErrorInfo | None) -> ErrorInfo:
-    """The engine's reason, after the frames that show where the cell had got to."""
+    """Returns the engine's reason, after the frames that show where the cell had got to."""
     lines = raised.traceback.split("\n") if raised else []
     if raised and raised.name in _INTERRUPTIONS:
         lines.pop()
@@ -138,7 +138,10 @@ def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: 
 
 
 def _condense(reply: Reply, output: str, displays: Sequence[Display], *, has_images: bool, is_kept: bool) -> Condensed:
-    """`is_kept` is False if the cell's changes to variables were taken back."""
+    """Works out what a model need not read of a cell's output and variables.
+
+    `is_kept` is False if the cell's changes to variables were taken back.
+    """
     replacements = {table: short for table, short in reply.tables if len(short) < len(table) and table in output}
     for display in displays if has_images else ():
         text = display.data.get("text/plain")

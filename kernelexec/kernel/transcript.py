@@ -154,7 +154,7 @@ class Transcript:
 
 
 def readable_text(data: dict[str, Any]) -> str:
-    """The plain text, unless that only names an object whose content is readable in another form."""
+    """Returns the plain text, unless that only names an object whose content is readable in another form."""
     plain = data.get("text/plain")
     if isinstance(plain, str) and not _PLACEHOLDER.fullmatch(plain):
         return plain

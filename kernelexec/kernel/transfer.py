@@ -18,7 +18,7 @@ _PROGRESS = ".at"
 _CHUNK_BYTES = 4 * 2**20
 
 
-class Parcel:
+class Payload:
     """A file that both sides can reach, for the length of one request."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -48,7 +48,7 @@ class Parcel:
                     left -= len(chunk)
                     yield chunk
 
-    def join(self, other: "Parcel", segments: int) -> None:
+    def join(self, other: "Payload", segments: int) -> None:
         """Makes this the content of `other` in one file. If that fails, loading it reports the damage."""
         with contextlib.suppress(OSError, WorkspaceError), self.create() as file:
             file.writelines(other.chunks(segments))
@@ -96,10 +96,10 @@ def _load_json(file: BinaryIO) -> object:
 
 
 @contextlib.asynccontextmanager
-async def parcel(kernel: Kernel, *, beside_cells: bool = False) -> AsyncIterator[Parcel]:
-    """Opens a parcel, whose copies are not charged to the session. Cells that run beside it get no more memory."""
-    opened, was_copying = Parcel(kernel), kernel.is_copying
-    kernel.parcels_opened += 1
+async def payload(kernel: Kernel, *, beside_cells: bool = False) -> AsyncIterator[Payload]:
+    """Opens a payload, whose copies are not charged to the session. Cells that run beside it get no more memory."""
+    opened, was_copying = Payload(kernel), kernel.is_copying
+    kernel.payloads_opened += 1
     if not beside_cells:
         kernel.is_copying = True
     try:
@@ -108,4 +108,4 @@ async def parcel(kernel: Kernel, *, beside_cells: bool = False) -> AsyncIterator
         if not beside_cells:
             kernel.is_copying = was_copying
         await offload(opened.discard)
-        kernel.parcels_closed += 1
+        kernel.payloads_closed += 1

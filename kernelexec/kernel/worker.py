@@ -9,7 +9,7 @@ from kernelexec.errors import KernelStartError
 from kernelexec.kernel import messages, outcome, transfer
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
-from kernelexec.kernel.transfer import Parcel
+from kernelexec.kernel.transfer import Payload
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
 
@@ -46,9 +46,9 @@ class Worker:
 
         That reply is `incomplete` if the name had an earlier value.
         """
-        async with transfer.parcel(self.kernel) as parcel:
-            await offload(parcel.pack, name, value, self.language.codec)
-            answer = await self.request({"type": "set_variable", "name": name, "path": parcel.path_inside})
+        async with transfer.payload(self.kernel) as payload:
+            await offload(payload.pack, name, value, self.language.codec)
+            answer = await self.request({"type": "set_variable", "name": name, "path": payload.path_inside})
             if fault(answer) or self.language.family != PYTHON or not await self.is_over_memory():
                 return answer
             unset = await self.request({"type": "unset_variable", "name": name})
@@ -63,9 +63,9 @@ class Worker:
         is_known = self.language.family == PYTHON and self.kernel.max_memory < math.inf
         return await self.kernel.guard.state_size() if self.kernel.guard and is_known else None
 
-    async def load(self, parcel: Parcel, size_when_saved: int | None) -> Answer:
-        """Has a fresh worker load the variables in `parcel`."""
-        request = {"type": "load", "path": parcel.path_inside}
+    async def load(self, payload: Payload, size_when_saved: int | None) -> Answer:
+        """Has a fresh worker load the variables in `payload`."""
+        request = {"type": "load", "path": payload.path_inside}
         answer = await self.request(request)
         if answer.reply.died is not None and not answer.stop_reason and self.kernel.is_alive:
             await self.start()
@@ -79,11 +79,11 @@ class Worker:
 
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:
         """Appends the value to `found`, if there is one."""
-        async with transfer.parcel(self.kernel) as parcel:
-            request = {"type": "get_variable", "name": name, "path": parcel.path_inside, "allow_pickle": allow_pickle}
+        async with transfer.payload(self.kernel) as payload:
+            request = {"type": "get_variable", "name": name, "path": payload.path_inside, "allow_pickle": allow_pickle}
             answer = await self.request(request)
             if not (fault(answer) or answer.reply.missing):
-                found.append(await offload(parcel.unpack, name, self.language.codec, allow_pickle=allow_pickle))
+                found.append(await offload(payload.unpack, name, self.language.codec, allow_pickle=allow_pickle))
             return answer
 
     async def replace(self, snapshot: int | None) -> bool:
@@ -105,15 +105,15 @@ class Worker:
                 await self.start()
             return await self.request(request | {"apart": True})  # A variable that hangs is given up sooner there.
 
-        async with transfer.parcel(self.kernel) as parcel, transfer.parcel(self.kernel) as joined:
+        async with transfer.payload(self.kernel) as payload, transfer.payload(self.kernel) as joined:
             memory = await self.state_size()
-            answer = await save_variables(parcel, ask)
+            answer = await save_variables(payload, ask)
             if not fault(answer):
                 if answer.reply.segments > 1:
-                    await offload(joined.join, parcel, answer.reply.segments)
+                    await offload(joined.join, payload, answer.reply.segments)
                 await self.replace(None)
                 await self.start()
-                answer = await self.load(joined if answer.reply.segments > 1 else parcel, memory)
+                answer = await self.load(joined if answer.reply.segments > 1 else payload, memory)
             if not (problem := fault(answer)):
                 return describe_unsaved(answer.reply)
             if not await self.replace(snapshot):
@@ -126,19 +126,19 @@ class Worker:
         ]
 
 
-async def save_variables(parcel: Parcel, ask: Callable[[Message], Awaitable[Answer]]) -> Answer:
-    """Has variables written to `parcel`. One that crashes or hangs the saver is left out.
+async def save_variables(payload: Payload, ask: Callable[[Message], Awaitable[Answer]]) -> Answer:
+    """Has variables written to `payload`. One that crashes or hangs the saver is left out.
 
     Running out of memory or time is no variable's fault, so then the answer is a failure.
     """
     fatal: set[str] = set()
     for _ in range(_MOST_FATAL_VARIABLES):
-        answer = await ask({"type": "save", "path": parcel.path_inside, "skip": sorted(fatal)})
-        if answer.breach or (answer.reply.died is None and not answer.stop_reason):
+        answer = await ask({"type": "save", "path": payload.path_inside, "skip": sorted(fatal)})
+        if answer.violation or (answer.reply.died is None and not answer.stop_reason):
             break
-        culprit, silence = await offload(parcel.last_attempted)
+        culprit, silence = await offload(payload.last_attempted)
         is_to_blame = silence > _HUNG_SECONDS if answer.stop_reason else answer.reply.died != _KILLED
-        if not (culprit and is_to_blame) or culprit in fatal or not parcel.kernel.is_alive:
+        if not (culprit and is_to_blame) or culprit in fatal or not payload.kernel.is_alive:
             break
         fatal.add(culprit)
     return answer
@@ -153,10 +153,10 @@ def describe_unsaved(reply: messages.Reply, verb: str = "restored") -> list[str]
 
 
 def fault(answer: Answer) -> str | None:
-    """What went wrong with a request other than a cell."""
+    """Returns what went wrong with a request other than a cell."""
     reply = answer.reply
     if answer.stop_reason:
-        return f"it went past the session's {answer.breach.limit}" if answer.breach else "it took too long"
+        return f"it went past the session's {answer.violation.limit}" if answer.violation else "it took too long"
     if reply.died is not None:
         return f"the kernel {outcome.describe_death(answer)}"
     text = f"{reply.error.name}: {reply.error.value}" if reply.error else reply.refusal
@@ -164,5 +164,5 @@ def fault(answer: Answer) -> str | None:
 
 
 def died_while_idle(answer: Answer) -> bool:
-    """If so, none of the request was carried out."""
+    """Tells whether the worker had died before the request, so that none of it was carried out."""
     return answer.reply.died is not None and not answer.reply.started and not answer.stop_reason

@@ -10,5 +10,5 @@ class Model(BaseModel):
 
 
 def brief(text: str) -> str:
-    """A field, as a `repr` shows it."""
+    """Returns a field, as a `repr` shows it."""
     return repr(text if len(text) <= _LONGEST_IN_REPR else f"{text[:_LONGEST_IN_REPR]}…")

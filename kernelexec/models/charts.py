@@ -11,16 +11,16 @@ MAX_SUMMARY = 2000
 _LISTED = 12
 
 Value = FiniteFloat | str | None
-"""A number, a category, a date in ISO 8601, or None for a missing value."""
+"""This is a number, a category, a date in ISO 8601, or None for a missing value."""
 Values = Annotated[list[Value], Field(fail_fast=True)]
 
 
 class Axis(Model):
     label: str | None = None
     unit: str | None = None
-    """What the label ends with in brackets, as in `Time (s)`."""
+    """This is what the label ends with in brackets, as in `Time (s)`."""
     scale: str = "linear"
-    """`datetime`, `categorical`, or Matplotlib's name, such as `linear` or `log`."""
+    """This is `datetime`, `categorical`, or Matplotlib's name, such as `linear` or `log`."""
     ticks: list[FiniteFloat | str] = Field(default_factory=list, fail_fast=True)
     tick_labels: list[str] = Field(default_factory=list, fail_fast=True)
 
@@ -31,7 +31,7 @@ class Series(Model):
     x: Values = Field(min_length=1)
     y: Values
     length: int
-    """How many points were plotted. `x` and `y` hold fewer if the series was thinned."""
+    """This is how many points were plotted. `x` and `y` hold fewer if the series was thinned."""
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -48,7 +48,7 @@ class Bar(Model):
     label: str
     group: str | None = None
     value: FiniteFloat | None
-    """The bar's own length, also when it is stacked."""
+    """This is the bar's own length, also when it is stacked."""
     start: Value = None
     end: Value = None
     """`start` and `end` are the edges of a histogram's bin."""
@@ -58,12 +58,12 @@ class Slice(Model):
     label: str | None = None
     value: FiniteFloat | None = None
     angle: FiniteFloat
-    """In degrees."""
+    """The angle is in degrees."""
     radius: FiniteFloat
 
 
 class Box(Model):
-    """`min` and `max` are the ends of the whiskers."""
+    """One box of a box plot. `min` and `max` are the ends of the whiskers."""
 
     label: str
     group: str | None = None
@@ -76,24 +76,24 @@ class Box(Model):
 
 
 class Chart(Model):
-    """`type` names the main content. A bar chart with a line over it has both `bars` and `series`."""
+    """A chart as data. `type` names the main content: a bar chart with a line over it has both `bars` and `series`."""
 
     type: Literal["line", "scatter", "bar", "histogram", "pie", "box", "subplots", "unknown"]
     title: str | None = None
     x_axis: Axis | None = None
     y_axis: Axis | None = None
     horizontal: bool = False
-    """Whether bars and boxes have their labels on the y axis."""
+    """This says whether bars and boxes have their labels on the y axis."""
     series: list[Series] = Field(default_factory=list, fail_fast=True)
     bars: list[Bar] = Field(default_factory=list, fail_fast=True)
     slices: list[Slice] = Field(default_factory=list, fail_fast=True)
     boxes: list[Box] = Field(default_factory=list, fail_fast=True)
     subplots: list["Chart"] = Field(default_factory=list, fail_fast=True)
     truncated: bool = False
-    """Whether data was thinned or left out."""
+    """This says whether data was thinned or left out."""
 
     def summary(self) -> str:
-        """The chart in at most 2,000 characters."""
+        """Returns the chart in at most 2,000 characters."""
         return self._summary(MAX_SUMMARY)
 
     def _summary(self, room: int) -> str:
@@ -134,7 +134,7 @@ class Chart(Model):
 
 
 def _listing(pairs: Sequence[tuple[Value, Value]]) -> str:
-    """All of a few pairs; of many, the extremes and an even sample."""
+    """Lists all of a few pairs, or the extremes and an even sample of many."""
     if len(pairs) <= 2 * _LISTED:
         return ", ".join(f"{_show(x)}: {_show(y)}" for x, y in pairs)
     sample = "sample " + _listing([pairs[step * (len(pairs) - 1) // (_LISTED - 1)] for step in range(_LISTED)])

@@ -15,11 +15,11 @@ class Image(Model):
 
     mime_type: str
     data: str = Field(repr=False)
-    """Base64."""
+    """The content is in base64."""
     width: int
     height: int
     chart: Chart | None = None
-    """What a Matplotlib chart shows, as data."""
+    """This is what a Matplotlib chart shows, as data."""
 
     def to_bytes(self) -> bytes:
         return base64.b64decode(self.data)
@@ -42,8 +42,8 @@ class Display(Model):
     """One rich output, with every representation that the kernel gave."""
 
     data: dict[str, Any]
-    """MIME type to content, as in Jupyter: binary formats are base64."""
+    """This maps MIME types to content, as in Jupyter. Binary formats are base64."""
     metadata: dict[str, Any] = Field(default_factory=dict)
     is_result: bool = False
-    """Whether this is the value of the cell's last expression."""
+    """This says whether this is the value of the cell's last expression."""
     display_id: str | None = None

@@ -18,7 +18,7 @@ class DisplayEvent(Model):
     type: Literal["display"] = "display"
     display: Display
     update: bool = False
-    """Whether it replaces the earlier display with the same `display_id`."""
+    """This is true if the display replaces the earlier one with the same `display_id`."""
 
 
 class ClearEvent(Model):
@@ -26,7 +26,7 @@ class ClearEvent(Model):
 
     type: Literal["clear"] = "clear"
     wait: bool = False
-    """Whether to keep the old output until there is new output."""
+    """If this is true, the old output stays until there is new output."""
 
 
 class ResultEvent(Model):

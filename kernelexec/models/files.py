@@ -24,4 +24,6 @@ class FileChange(Model):
     size: int
     mime_type: str
     data: str | None
-    """Base64. None when the file is deleted, is not a regular file, or is past the inline cap."""
+    """The content is in base64. It is None when the file is deleted, is not a regular file, or is past the inline
+    cap.
+    """

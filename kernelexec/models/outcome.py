@@ -14,7 +14,7 @@ State = Literal["kept", "rolled_back", "lost"]
 
 
 class ErrorInfo(Model):
-    """Why a cell failed."""
+    """The error with which a cell failed."""
 
     name: str
     value: str
@@ -25,36 +25,36 @@ class Condensed(Model):
     """How the text for a model is shorter than the result that it is made from."""
 
     replacements: dict[str, str] = Field(default_factory=dict)
-    """Parts of `output`, such as padded tables, and what stands in their place."""
+    """This maps parts of `output`, such as padded tables, to what stands in their place."""
     variables: list[str] = Field(default_factory=list)
-    """A line for each changed variable that is worth a model's attention."""
+    """This has a line for each changed variable that is worth a model's attention."""
 
 
 class Outcome(Model):
     """The fields of an `ExecutionResult`."""
 
     output: str = ""
-    """What a reader sees: stdout, text displays and the last expression's value, in order."""
+    """This is what a reader sees: stdout, text displays and the last expression's value, in order."""
     errors: str = ""
-    """stderr, then the traceback or the engine's reason."""
+    """This is stderr, followed by the traceback or the engine's reason."""
     stdout: str = ""
     stderr: str = ""
     status: Status = "ok"
     exit_code: int = 0
     state: State = "kept"
-    """Whether the session's variables are as the cell left them, as before it, or gone."""
+    """This says whether the session's variables are as the cell left them, as before it, or gone."""
     error: ErrorInfo | None = None
     images: list[Image] = Field(default_factory=list)
     displays: list[Display] = Field(default_factory=list)
     files: list[FileChange] = Field(default_factory=list)
     variables: list[VariableChange] = Field(default_factory=list)
     background_output: str = ""
-    """Text from threads and processes that an earlier cell started."""
+    """This text comes from threads and processes that an earlier cell started."""
     truncated: bool = False
     notices: list[str] = Field(default_factory=list)
-    """Short sentences from the engine, meant for the model."""
+    """These are short sentences from the engine, meant for the model."""
     execution_time: float = 0.0
     execution_count: int = 0
     session_id: str = ""
     condensed: Condensed | None = None
-    """Without it, the text for a model has all of `output` and `variables`."""
+    """Without this, the text for a model has all of `output` and `variables`."""

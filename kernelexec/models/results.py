@@ -15,7 +15,7 @@ class ExecutionResult(Outcome):
     """Everything that a cell did. A cell that failed is a result too."""
 
     def to_dict(self) -> dict[str, Any]:
-        """A plain dict that `json.dumps` accepts."""
+        """Returns a plain dict that `json.dumps` accepts."""
         return self.model_dump()
 
     @classmethod
@@ -23,24 +23,27 @@ class ExecutionResult(Outcome):
         return cls.model_validate(result)
 
     def to_text(self, max_chars: int = MAX_CHARS) -> str:
-        """The account that a model reads, in at most `max_chars` characters. The error is the last thing to be cut."""
+        """Returns the account that a model reads, in at most `max_chars` characters.
+
+        The error is the last thing to be cut.
+        """
         return text.to_text(self, max_chars)
 
     def to_anthropic(
         self, tool_use_id: str, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
     ) -> dict[str, Any]:
-        """A `tool_result` block, for the content of a user message."""
+        """Returns a `tool_result` block, for the content of a user message."""
         content = for_model(self, max_chars=max_chars, max_images=max_images)
         return providers.to_anthropic(tool_use_id, *content, failed=self.status != "ok")
 
     def to_openai(self, call_id: str, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES) -> dict[str, Any]:
-        """A `function_call_output` item, for the input of the Responses API."""
+        """Returns a `function_call_output` item, for the input of the Responses API."""
         return providers.to_openai(call_id, *for_model(self, max_chars=max_chars, max_images=max_images))
 
     def to_openai_chat(
         self, call_id: str, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
     ) -> list[dict[str, Any]]:
-        """Chat Completions messages: the tool message, then a user message if there are images.
+        """Returns Chat Completions messages: the tool message, then a user message if there are images.
 
         After parallel calls, send the tool messages of all of them before any of the user messages.
         """
@@ -49,7 +52,7 @@ class ExecutionResult(Outcome):
     def to_gemini(
         self, name: str, id: str | None = None, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES
     ) -> dict[str, Any]:
-        """A `functionResponse` part, for a user turn. Models before Gemini 3 need `max_images=0`."""
+        """Returns a `functionResponse` part, for a user turn. Models before Gemini 3 need `max_images=0`."""
         content = for_model(self, max_chars=max_chars, max_images=max_images)
         return providers.to_gemini(name, id, *content, failed=self.status != "ok")
 

@@ -16,9 +16,9 @@ class SessionInfo(Model):
 
 class ExecutionEnvironment(Model):
     libraries: tuple[str, ...] = ()
-    """The notable Python libraries that cells can import, and the executor's added packages."""
+    """These are the notable Python libraries that cells can import, and the executor's added packages."""
     programs: tuple[str, ...] = ()
     workspace_path: str | None = None
-    """An absolute path at which every session finds its working directory, if there is one."""
+    """This is an absolute path at which every session finds its working directory, if there is one."""
     mounts: tuple[tuple[str, bool], ...] = ()
-    """The path of each mount, and whether it is writable."""
+    """This has the path of each mount, and whether it is writable."""

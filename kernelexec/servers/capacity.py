@@ -9,9 +9,9 @@ from kernelexec.options import Arguments, Count, Seconds
 
 class Capacity(Arguments):
     max_calls: Count = 256
-    """Requests that are using a session, or waiting for one, at a time."""
+    """This many requests may be using a session, or waiting for one, at a time."""
     max_timeout: Seconds = 300
-    """The most seconds that a client may ask for a cell."""
+    """This is the most seconds that a client may ask for a cell."""
     max_sessions_per_token: Count = 10_000
     grace: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 20
-    """Seconds that running cells get to finish when the server is told to stop."""
+    """Running cells get this many seconds to finish when the server is told to stop."""

@@ -5,7 +5,7 @@ import socket
 from kernelexec.errors import OptionError
 
 STALL_SECONDS = 60
-"""How long a client may send nothing of its body, or read nothing of the response."""
+"""This is how long a client may send nothing of its body, or read nothing of the response."""
 
 
 def listen(host: str, port: int) -> socket.socket:

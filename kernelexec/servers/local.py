@@ -16,7 +16,7 @@ from kernelexec.workspace.folder import MAX_FILE_BYTES
 
 
 async def open_file(session: SessionHandle, path: str, max_bytes: int) -> tuple[BinaryIO, int]:
-    """A file and its size. Only one that is on another machine is read into memory."""
+    """Returns a file and its size. Only one that is on another machine is read into memory."""
 
     def check(size: int) -> None:
         if size > max_bytes:
@@ -44,11 +44,11 @@ async def open_file(session: SessionHandle, path: str, max_bytes: int) -> tuple[
 async def workspace_of(backend: SessionBackend) -> Path:
     if not isinstance(backend, LocalSession):
         raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
-    return backend.files.site.workspace
+    return backend.files.layout.workspace
 
 
 async def _listed_size(backend: SessionBackend, path: str) -> int:
-    """0 for a file that the listing does not show."""
+    """Returns a file's size, or 0 if the listing does not show it."""
     wanted = "/".join(names.split(path, (*names.WORKSPACE_PATHS, *names.ANY_ROOT)))
     try:
         return next((file.size for file in await backend.perform(ListFiles()) if file.path == wanted), 0)

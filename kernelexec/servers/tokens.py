@@ -21,7 +21,7 @@ class Tokens:
 
     @classmethod
     def choose(cls, given: Iterable[str] | None = None) -> "Tokens":
-        """Those given, else the one in the environment, else a new one, which is printed to stderr."""
+        """Uses the given tokens, else the one in the environment, else a new one, which is printed to stderr."""
         if tokens := list(given or ()):
             return cls(tokens)
         if token := os.environ.get(TOKEN_VARIABLE):
@@ -35,19 +35,22 @@ class Tokens:
         return self._scopes.values()
 
     def scope_of(self, token: str) -> str | None:
-        """None for a token that is not accepted. The time taken says nothing of those that are."""
+        """Returns a token's scope, or None if it is not accepted.
+
+        The time taken reveals nothing about those that are.
+        """
         presented = _digest(token.strip())
         matches = [scope for digest, scope in self._scopes.items() if hmac.compare_digest(digest, presented)]
         return matches[0] if matches else None
 
 
 def scoped_session_id(scope: str, session_id: str) -> str:
-    """The executor's id for a client's session. Scopes have one length, so no id reaches into another scope."""
+    """Returns the executor's id for a client's session. Scopes have one length, so no id reaches into another scope."""
     return f"{scope}:{session_id}"
 
 
 def without_scope(scope: str, message: str) -> str:
-    """The executor's messages name sessions by their scoped ids, which no client knows."""
+    """Removes the scope from the session ids in one of the executor's messages, since no client knows it."""
     return message.replace(scoped_session_id(scope, ""), "") if scope else message
 
 

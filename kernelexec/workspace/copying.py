@@ -16,7 +16,7 @@ CHUNK_BYTES = 1 << 20
 
 
 def copy_tree(source: Path, target: Path, limit_bytes: int) -> None:
-    """Copy directories, regular files and links into an empty folder that only the host can reach.
+    """Copies directories, regular files and links into an empty folder that only the host can reach.
 
     The limits are `limit_bytes`, `MAX_LISTED_ENTRIES` and `MAX_DEPTH`. A failure can leave a part in `target`.
     """
@@ -63,7 +63,7 @@ def closing(fd: int) -> Iterator[int]:
 
 @contextmanager
 def parent_of(root: str, path: str) -> Iterator[tuple[int, str]]:
-    """The open directory that holds a scanned path, and its last name."""
+    """Yields the open directory that holds a scanned path, and its last name."""
     *above, name = path.split("/")
     with closing(open_directory(root, above)) as fd:
         yield fd, name
@@ -85,7 +85,7 @@ def create(fd: int | None, name: str) -> int:
 
 
 def copy_bytes(source: int, target: int, size: int) -> int:
-    """Copy the first `size` bytes, or as many as there are, and return how many."""
+    """Copies the first `size` bytes, or as many as there are, and returns how many."""
     done = 0
     # Shares blocks where the file system can. Some systems, and pairs of file systems, refuse it.
     with suppress(OSError, AttributeError):

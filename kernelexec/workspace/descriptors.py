@@ -11,7 +11,7 @@ CAN_PIN = bool(_O_PATH) and os.path.isdir("/proc/self/fd")
 
 
 def open_directory(root: str, names: Iterable[str] = ()) -> int:
-    """Open a directory beneath `root`. A link on the way is an OSError."""
+    """Opens a directory beneath `root`. A link on the way is an OSError."""
     fd = os.open(root, _DIRECTORY)
     try:
         for name in names:
@@ -23,14 +23,14 @@ def open_directory(root: str, names: Iterable[str] = ()) -> int:
 
 
 def step(fd: int, name: str) -> int:
-    """Trade a directory's descriptor for that of its entry. On failure `fd` stays open."""
+    """Trades a directory's descriptor for that of its entry. On failure `fd` stays open."""
     entry = os.open(name, _DIRECTORY, dir_fd=fd)
     os.close(fd)
     return entry
 
 
 def look(fd: int, name: str) -> os.stat_result | None:
-    """The status of the entry itself, or None when it is missing."""
+    """Returns the status of the entry itself, or None when it is missing."""
     try:
         return os.lstat(name, dir_fd=fd)
     except FileNotFoundError:
@@ -39,7 +39,7 @@ def look(fd: int, name: str) -> os.stat_result | None:
 
 @contextmanager
 def pinned(fd: int | None, name: str) -> Iterator[str]:
-    """A path that keeps meaning the entry's present inode, which is not opened. Needs `CAN_PIN`."""
+    """Yields a path that keeps meaning the entry's present inode, which is not opened. Needs `CAN_PIN`."""
     pin = os.open(name, _O_PATH | os.O_NOFOLLOW, dir_fd=fd)
     try:
         yield f"/proc/self/fd/{pin}"

@@ -29,25 +29,25 @@ class Folder:
     """
 
     def __init__(self, root: Path, aliases: Sequence[str] = ()) -> None:
-        """`aliases` are absolute paths that stand for the root in callers' paths."""
+        """Makes a view of a folder. `aliases` are absolute paths that stand for the root in callers' paths."""
         self.aliases = aliases
         # Resolved once, so that a link which later takes the root's place is refused.
         self.root = Path(os.path.realpath(root))
 
     def read(self, path: AnyPath) -> bytes:
-        """The content of a file of up to `MAX_FILE_BYTES`."""
+        """Returns the content of a file of up to `MAX_FILE_BYTES`."""
         with _explained("read", path), self.open_read(path) as file:
             size = os.fstat(file.fileno()).st_size
             _check_size(path, size)
             return file.read(size)  # Never to the end: the file may be growing.
 
     def open_read(self, path: AnyPath) -> BinaryIO:
-        """Open a file of any size."""
+        """Opens a file of any size."""
         with _explained("read", path), self._locate(path, follow_links=True) as (fd, name):
             return open(open_regular(fd, name, path), "rb")
 
     def write(self, path: AnyPath, data: bytes | str) -> None:
-        """Make or replace a file in one step. Text is written as UTF-8."""
+        """Makes or replaces a file in one step. Text is written as UTF-8."""
         content = file_content(path, data)
         with _explained("write", path), self._locate(path, make_parents=True) as (fd, name):
             existing = look(fd, name)
@@ -66,7 +66,7 @@ class Folder:
                 raise
 
     def check_write(self, path: AnyPath, data: bytes | str) -> int:
-        """Raise what `write` would for a bad path or bad data. Otherwise, return how many bytes it would add."""
+        """Raises what `write` would for a bad path or bad data. Otherwise, returns how many bytes it would add."""
         growth = len(file_content(path, data))
         with _explained("write", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
             _require_regular(path, existing := os.lstat(name, dir_fd=fd))
@@ -74,12 +74,12 @@ class Folder:
         return growth
 
     def create(self, path: AnyPath) -> BinaryIO:
-        """Open a new file of any size. Nothing may be at the path yet."""
+        """Opens a new file of any size. Nothing may be at the path yet."""
         with _explained("create", path), self._locate(path, make_parents=True) as (fd, name):
             return create_new(fd, name)
 
     def remove(self, path: AnyPath) -> None:
-        """Remove a file, or a link itself, if it is there."""
+        """Removes a file, or a link itself, if it is there."""
         with _explained("remove", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
             if stat.S_ISDIR(os.lstat(name, dir_fd=fd).st_mode):
                 raise PathError(f"The path {quote(path)} is a directory, not a file.")
@@ -89,7 +89,7 @@ class Folder:
     def _locate(
         self, path: AnyPath, *, follow_links: bool = False, make_parents: bool = False
     ) -> Iterator[tuple[int, str]]:
-        """The open directory that holds the path's last name, and that name."""
+        """Yields the open directory that holds the path's last name, and that name."""
         ahead = deque(split(path, self.aliases))
         behind: list[str] = []
         links = steps = 0
@@ -131,7 +131,7 @@ class Folder:
             os.close(fd)
 
     def list(self) -> list[FileInfo]:
-        """Everything but directories, sorted by path, down to `scan.MAX_DEPTH`. Links are not followed."""
+        """Returns everything but directories, sorted by path, down to `scan.MAX_DEPTH`. Links are not followed."""
         found = scan(str(self.root), MAX_LISTED_ENTRIES, skip_clutter=False)
         if found.over_limit:
             raise LimitError(f"The workspace has more than {MAX_LISTED_ENTRIES:,} entries, too many to list.")
@@ -153,7 +153,7 @@ def _explained(action: str, path: AnyPath) -> Iterator[None]:
 
 
 def _spelled_on_disk(fd: int, name: str) -> str:
-    """The name as given, unless it is how we report an existing name that is not UTF-8."""
+    """Returns the name as given, unless it is how we report an existing name that is not UTF-8."""
     raw = unescape(name)
     if raw != name and look(fd, raw):
         with suppress(OSError):
@@ -171,7 +171,7 @@ def _link_target(fd: int, name: str, path: AnyPath) -> list[str]:
 
 
 def open_regular(fd: int, name: str, path: AnyPath, access: int = os.O_RDONLY) -> int:
-    """Open an entry only if it is itself a regular file."""
+    """Opens an entry only if it is itself a regular file."""
     if CAN_PIN:
         with pinned(fd, name) as inode:
             _require_regular(path, os.stat(inode))

@@ -35,7 +35,7 @@ class Step:
 
 
 class FileHistory:
-    """Known states of a folder, with copies of at most `budget` bytes in `store`. For one caller at a time.
+    """Keeps known states of a folder, with copies of at most `budget` bytes in `store`. It serves one caller at a time.
 
     It tracks `MAX_HISTORY_ENTRIES` entries, shallow ones first. Only the host may be able to reach `store`.
     """
@@ -49,18 +49,18 @@ class FileHistory:
 
     @property
     def is_small(self) -> bool:
-        """Whether there is a known state and it is tiny."""
+        """Tells whether there is a known state and it is tiny."""
         return not self._unseen and len(self._known) < _SMALL_ENTRIES
 
     def has_changes(self) -> bool:
-        """False when `record` and `rollback` certainly have nothing to do. Reads no file."""
+        """Returns False when `record` and `rollback` certainly have nothing to do. It reads no file."""
         present, unseen = self._scan()
         if unseen != self._unseen or len(present) != len(self._known):
             return True
         return any(self._needs_look(path, signature) for path, signature in present.items())
 
     def record(self) -> Step:
-        """Take the present state as the latest known one."""
+        """Takes the present state as the latest known one."""
         started_ns = time.time_ns()
         present, unseen = self._scan()
         step = Step({}, self._unseen, self._recorded_ns)
@@ -85,12 +85,12 @@ class FileHistory:
         return step
 
     def release(self, step: Step) -> None:
-        """Give up the chance to undo a step, and free its copies."""
+        """Gives up the chance to undo a step, and frees its copies."""
         while step.versions:
             self._store.release(step.versions.popitem()[1])
 
     def rollback(self) -> list[str]:
-        """Go back to the latest known state. Returns notices about what could not be restored."""
+        """Goes back to the latest known state. Returns notices about what could not be restored."""
         wanted: dict[str, Version | None] = {}
         failures: dict[str, str] = {}
         for _ in range(_MAX_PASSES):
@@ -110,7 +110,7 @@ class FileHistory:
         return _notices(failures | dict.fromkeys(unseen | self._unseen, _UNSEEN))
 
     def undo(self, step: Step) -> list[str]:
-        """Put back the paths of the newest step that is left, and use it up. Returns notices as `rollback` does."""
+        """Puts back the paths of the newest step that is left, and uses it up. Returns notices as `rollback` does."""
         failures = self._restore(step.versions, step.unseen, step.recorded_ns, remove_contents=False)
         for path in step.versions.keys() - failures.keys():
             self._store.release(self._known.pop(path, None))
@@ -135,7 +135,7 @@ class FileHistory:
         return found.files, frozenset(path for path, is_seen in found.directories.items() if not is_seen)
 
     def _needs_look(self, path: str, signature: Signature) -> bool:
-        """Whether the path may have changed, or lacks a copy for which there is room by now."""
+        """Tells whether the path may have changed, or lacks a copy for which there is room by now."""
         known = self._known.get(path)
         if known is None or known.doubtful or known.signature != signature:
             return True
@@ -146,7 +146,7 @@ class FileHistory:
         return known.problem == PAST_BUDGET or (known.problem == DISK_FULL and self._store.has_disk_for(signature.size))
 
     def _capture(self, path: str, signature: Signature, earlier: Version | None) -> Version:
-        """`earlier` had the same inode, so its copy may still serve."""
+        """Records a path's present version. `earlier` had the same inode, so its copy may still serve."""
         version = Version(signature)
         try:
             if stat.S_ISLNK(signature.mode):
@@ -170,7 +170,7 @@ class FileHistory:
 
 
 def _covers(known: Container[str], unseen: frozenset[str], path: str) -> bool:
-    """Whether a path that is not known was certainly absent."""
+    """Tells whether a path that is not known was certainly absent."""
     while path := path.rpartition("/")[0]:
         if path in known:
             break

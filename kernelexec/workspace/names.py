@@ -14,9 +14,9 @@ MAX_PATH_BYTES = 4096
 MAX_NAME_BYTES = 255
 
 WORKSPACE_PATHS = ("/workspace", "/mnt/data", "/home/user")
-"""Where the code tools that models know keep the user's files."""
+"""The code tools that models know keep the user's files at these paths."""
 ANY_ROOT = ("",)
-"""For a client that checks a path, and leaves it to the server to say whether it is in the workspace."""
+"""A client checks a path against this, and leaves it to the server to say whether it is in the workspace."""
 
 AnyPath = str | os.PathLike[str]
 
@@ -98,23 +98,23 @@ def split(path: AnyPath, roots: Iterable[str] = ()) -> list[str]:
 
 
 def quote(path: object) -> str:
-    """A path for an error message: printable and short."""
+    """Returns a path for an error message: printable and short."""
     text = repr(os.fspath(path) if isinstance(path, os.PathLike) else path)
     return text if len(text) <= 300 else f"{text[:200]}...{text[-50:]}"
 
 
 def escape(path: str) -> str:
-    """A path from the disk as valid Unicode: each byte that is not UTF-8 becomes `\\xNN`."""
+    """Returns a path from the disk as valid Unicode: each byte that is not UTF-8 becomes `\\xNN`."""
     return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 def unescape(name: str) -> str:
-    """The name on disk that `escape` shows in this way."""
+    """Returns the name on disk that `escape` shows in this way."""
     return _ESCAPED_BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), name)
 
 
 def mime_type(path: str) -> str:
-    """The type that a file's extension stands for."""
+    """Returns the type that a file's extension stands for."""
     return _mime_types().get(posixpath.splitext(path)[1].lower(), "application/octet-stream")
 
 

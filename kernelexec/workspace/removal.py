@@ -16,7 +16,7 @@ _PAUSES = (0, 0, 0.01, 0.05, 0.2, 0.5, None)
 
 
 def remove_tree(path: Path) -> None:
-    """Remove `path` and all beneath it, whatever its modes and depth, following no link. It may be missing."""
+    """Removes `path` and all beneath it, whatever its modes and depth, following no link. It may be missing."""
     parent, name = os.path.split(os.path.abspath(path))
     for pause in _PAUSES:
         try:
@@ -31,7 +31,7 @@ def remove_tree(path: Path) -> None:
 
 
 def remove_entry(fd: int, name: str) -> None:
-    """Depth first, with no recursion and only the current directory open. Closes `fd`."""
+    """Removes an entry depth first, with no recursion and only the current directory open. It closes `fd`."""
     try:
         names = [name]
         above: list[tuple[os.stat_result, list[str]]] = []
@@ -56,7 +56,7 @@ def remove_entry(fd: int, name: str) -> None:
 
 
 def unlock(fd: int | None, name: str) -> None:
-    """Give a directory's owner full access."""
+    """Gives a directory's owner full access."""
     # If this fails, entering or emptying the directory gives the error that matters.
     with suppress(OSError, NotImplementedError, ValueError):
         if not CAN_PIN:

@@ -34,7 +34,10 @@ class Restoration:
         self._modes: dict[str, int] = {}
 
     def run(self, *, remove_contents: bool) -> None:
-        """With `remove_contents`, an unwanted directory goes even if it holds paths that are not listed."""
+        """Puts the paths back.
+
+        With `remove_contents`, an unwanted directory goes even if it holds paths that are not listed.
+        """
         paths = sorted(self._wanted)
         whole = remove_contents and not self._spare_before_ns and all(map(self._has_content, self._by_inode.values()))
         for path in reversed(paths):
@@ -55,7 +58,7 @@ class Restoration:
                 os.fchmod(fd, stat.S_IMODE(self._modes[path]))
 
     def _clear(self, path: str, whole: bool) -> None:
-        """Take away what is at the path, unless the wanted version can be made from it or cannot be made."""
+        """Takes away what is at the path, unless the wanted version can be made from it or cannot be made."""
         version = self._wanted[path]
         with self._parent(path) as (fd, name):
             if name.endswith(".py"):
@@ -133,7 +136,7 @@ class Restoration:
 
     @contextmanager
     def _parent(self, path: str) -> Iterator[tuple[int, str]]:
-        """The open directory that holds the path. Those on the way are unlocked until the end of `run`."""
+        """Yields the open directory that holds the path. Those on the way are unlocked until the end of `run`."""
         *above, name = path.split("/")
         if not os.access(self._root, os.R_OK | os.W_OK | os.X_OK):
             with suppress(FileExistsError):
@@ -170,7 +173,7 @@ def _same_kind(one: Signature, other: Signature) -> bool:
 
 
 def _explains_ctime(old: Signature, new: Signature) -> bool:
-    """False when the likely cause of a new ctime is a write whose mtime was set back."""
+    """Returns False when the likely cause of a new ctime is a write whose mtime was set back."""
     return old == new or (old.mode, old.links) != (new.mode, new.links)
 
 
@@ -203,7 +206,7 @@ def _open_for_writing(fd: int, name: str) -> int:
 
 
 def _drop_bytecode(fd: int, source: str) -> None:
-    """Python trusts bytecode whose source has the same size and the same mtime in whole seconds."""
+    """Removes a source file's bytecode, which Python trusts if the size and the mtime in whole seconds are the same."""
     with suppress(OSError), closing(os.open("__pycache__", os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)) as cache:
         for name in os.listdir(cache):
             if name.startswith(source.removesuffix("py")) and name.endswith(".pyc"):

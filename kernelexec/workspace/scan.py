@@ -40,7 +40,7 @@ class Signature(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
     def is_recent(self, now_ns: int) -> bool:
-        """Whether one more write could leave the file's times as they are."""
+        """Tells whether one more write could leave the file's times as they are."""
         # A time with no fraction is from a file system that keeps whole seconds, or even ones.
         tick_ns = TICK_NS if self.ctime_ns % SECOND_NS else 2 * SECOND_NS + TICK_NS
         return abs(now_ns - self.ctime_ns) < tick_ns and self.is_regular
@@ -57,16 +57,16 @@ class Scan:
 
     started_ns: int = 0
     files: dict[str, Signature] = field(default_factory=dict)
-    """Everything but directories. The size of a link or a special file is 0."""
+    """This has everything but directories. The size of a link or a special file is 0."""
     directories: dict[str, bool] = field(default_factory=dict)
-    """Each directory that was met, and whether all of its entries were seen."""
+    """This has each directory that was met, with whether all of its entries were seen."""
     over_limit: bool = False
     too_deep: bool = False
     modes: dict[str, int] = field(default_factory=dict)
-    """Of the directories below the root."""
+    """These are the modes of the directories below the root."""
 
     def covers(self, path: str) -> bool:
-        """Whether the scan would have seen a file at this path, had there been one."""
+        """Tells whether the scan would have seen a file at this path, had there been one."""
         while path:
             path = path.rpartition("/")[0]
             if path in self.directories:
@@ -75,7 +75,7 @@ class Scan:
 
 
 def scan(root: str, limit: int, *, nested_limit: int | None = None, skip_clutter: bool = True) -> Scan:
-    """Look at up to `limit` entries, of which up to `nested_limit` are below the top level.
+    """Looks at up to `limit` entries, of which up to `nested_limit` are below the top level.
 
     Shallow directories come first; among those the small, then the newly changed. Clutter is caches,
     `.git`, `node_modules` and virtual environments.
@@ -102,12 +102,12 @@ def scan(root: str, limit: int, *, nested_limit: int | None = None, skip_clutter
 
 
 def _share(limit: int) -> int:
-    """How much of the remaining limit goes to a directory that does not fit."""
+    """Returns how much of the remaining limit goes to a directory that does not fit."""
     return (limit + 1) // 2
 
 
 def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Scan, below: _Level) -> int:
-    """Record a directory in `found`, add its subdirectories to `below`, and return how many names were read."""
+    """Records a directory in `found`, adds its subdirectories to `below`, and returns how many names were read."""
     try:
         fd = open_directory(root, directory.split("/") if directory else ())
     except OSError as error:

@@ -45,12 +45,12 @@ class Changes:
 
 @dataclass(slots=True)
 class Diff:
-    """What the status of the files shows. False when there is certainly nothing to report."""
+    """The changes that the files' status shows. It is false when there is certainly nothing to report."""
 
     after: Scan
     changed: dict[str, Change]
     doubtful: dict[str, bytes]
-    """Files that only their content can tell about, with the digest that they had."""
+    """Only these files' content can tell whether they changed. Each has its earlier digest."""
     notices: list[str]
 
     def __bool__(self) -> bool:
@@ -69,23 +69,23 @@ class Tracker:
 
     @property
     def is_small(self) -> bool:
-        """Whether there was a last scan and it was tiny."""
+        """Tells whether there was a last scan and it was tiny."""
         last = self._baseline
         return not last.over_limit and 0 < len(last.files) + len(last.directories) < _SMALL_ENTRIES
 
     def refresh(self) -> list[str]:
-        """Take the present state as the baseline, and return the paths that are new since the last one."""
+        """Takes the present state as the baseline, and returns the paths that are new since the last one."""
         before, self._baseline = self._baseline, self._scan()
         self._digest_recent_files()
         return [escape(path) for path in self._baseline.files.keys() - before.files.keys() if before.covers(path)]
 
     def changes(self) -> Changes:
-        """What changed since the baseline. The present state becomes the baseline."""
+        """Returns what changed since the baseline. The present state becomes the baseline."""
         diff = self.diff()
         return self.describe(diff) if diff else Changes()
 
     def diff(self) -> Diff:
-        """The first half of `changes`, which reads no file. It moves the baseline."""
+        """Does the first half of `changes`, which reads no file, and moves the baseline."""
         before, after, digests = self._baseline, self._scan(), self._digests
         self._baseline, self._digests = after, {}
         diff = Diff(after, {}, {}, _scan_notices(before, after))
@@ -110,7 +110,7 @@ class Tracker:
         return diff
 
     def describe(self, diff: Diff) -> Changes:
-        """The second half of `changes`, which reads the files."""
+        """Does the second half of `changes`, which reads the files."""
         changed, notices = dict(diff.changed), list(diff.notices)
         for path, digest in diff.doubtful.items():
             if self._digest(path) not in (digest, None):
@@ -145,7 +145,7 @@ class Tracker:
         return scan(self._root, MAX_TRACKED_ENTRIES)
 
     def _digest_recent_files(self) -> None:
-        """Note the content of files so new that one more write could leave their times as they are."""
+        """Notes the content of files so new that one more write could leave their times as they are."""
         self._digests = {}
         now, room, settled_ns = self._baseline.started_ns, _MAX_DIGESTED_BYTES, 0
         for path, signature in self._baseline.files.items():
@@ -165,7 +165,7 @@ class Tracker:
         return None if content is None else hashlib.sha256(content).digest()
 
     def _read(self, path: str, cap: int) -> bytes | None:
-        """None when the file is gone, unreadable or larger than `cap` by now."""
+        """Returns a file's content, or None if it is gone, unreadable or larger than `cap` by now."""
         try:
             with self._folder.open_read(path) as file:
                 size = os.fstat(file.fileno()).st_size
@@ -191,7 +191,7 @@ class Strays:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether both folders hold only what a new kernel has. It is much quicker than a scan."""
+        """Tells whether both folders hold only what a new kernel has. It is much quicker than a scan."""
         try:
             names = [name for folder in self._folders.values() for name in os.listdir(folder)]
         except OSError:

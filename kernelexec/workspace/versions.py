@@ -28,9 +28,9 @@ class Version:
     copy: Copy | None = None
     link: str | None = None
     problem: str = PAST_BUDGET
-    """Why the content is missing, if it is."""
+    """This is why the content is missing, if it is."""
     doubtful: bool = False
-    """The content can have changed although the signature has not."""
+    """If this is true, the content can have changed although the signature has not."""
 
 
 def is_bytecode(path: str) -> bool:
@@ -65,7 +65,7 @@ class Store:
         return False
 
     def add(self, file: int, size: int) -> Copy | None:
-        """Copy up to `size` bytes, if there is room."""
+        """Copies up to `size` bytes, if there is room."""
         if not self.accepts(size):
             return None
         if size > self._room:
@@ -106,7 +106,10 @@ class Store:
             return all(os.pread(kept, length, at) == os.pread(file, length, at) for at in offsets)
 
     def write(self, copy: Copy | None, file: int) -> None:
-        """Overwrite, then truncate, so that a mapping of the file never loses pages that it had."""
+        """Writes a copy back.
+
+        It overwrites and then truncates, so that a mapping of the file never loses pages that it had.
+        """
         if copy and not self.matches(copy, file):
             with closing(os.open(self._path(copy.number), os.O_RDONLY)) as kept:
                 copy_bytes(kept, file, copy.size)

@@ -38,7 +38,10 @@ def _plug_holes() -> None:
 
 
 def _use_huge_pages() -> None:
-    """A fork counts these in batches, and a write still copies only a small page. From Linux 6.1."""
+    """Asks for huge pages, which a fork counts in batches, while a write still copies a small one.
+
+    It needs Linux 6.1.
+    """
     for addresses, kilobytes in _ANONYMOUS_MAPPING.findall(processes.read_proc("self/smaps")):
         start, length = _span(addresses)
         if 1024 * int(kilobytes) > _NEARLY_ALL * length.value:

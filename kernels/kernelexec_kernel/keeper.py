@@ -22,7 +22,7 @@ MakeFront = Callable[[Channel, Message], Front]
 
 
 def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
-    """A container is a sandbox already, and brings a front of its own."""
+    """Runs a kernel's keeper. A container is a sandbox already, and brings a front of its own."""
     os.setsid()
     # A host that runs as a shell's background job ignores SIGQUIT, and a cell's processes would inherit that.
     for number in (signal.SIGCHLD, signal.SIGQUIT):

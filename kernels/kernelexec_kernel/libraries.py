@@ -31,7 +31,7 @@ PACKAGE_NAMES = {
     "umap": "umap-learn",
     "yaml": "pyyaml",
 }
-"""The names to install, where they differ from those that code imports."""
+"""These are the names to install, where they differ from those that code imports."""
 
 _SUBSTITUTES = {
     "PyPDF2 fitz pymupdf pdfminer": ("pypdf", "pdfplumber"),

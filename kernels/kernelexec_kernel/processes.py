@@ -34,7 +34,7 @@ def set_name(name: str) -> None:
 
 
 def return_free_memory() -> None:
-    """glibc keeps what a drawing has freed, and an idle session would hold it for ever."""
+    """Returns free memory to the system. glibc keeps what a drawing has freed, and an idle session would hold it."""
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)
 
@@ -46,7 +46,7 @@ def adopt_orphans() -> None:
 
 
 def watch_children() -> int:
-    """A descriptor that becomes readable when a child ends."""
+    """Returns a descriptor that becomes readable when a child ends."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -90,13 +90,13 @@ def close_descriptors_except(keep: Iterable[int]) -> None:
 
 
 def exit_code(wait_status: int) -> int:
-    """As a shell reports it: 128 + the signal for a killed process."""
+    """Returns an exit code as a shell reports it: 128 + the signal for a killed process."""
     code = os.waitstatus_to_exitcode(wait_status)
     return code if code >= 0 else 128 - code
 
 
 def read_proc(path: str) -> bytes:
-    """A file under /proc, or nothing if its process has gone or is hidden."""
+    """Returns a file under /proc, or nothing if its process has gone or is hidden."""
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.readall()
@@ -129,7 +129,7 @@ def has_children() -> bool:
 
 
 def in_session(leader: int) -> list[int]:
-    """The descendants of this process that `leader` started, apart from those that set up on their own."""
+    """Returns the descendants of this process that `leader` started, apart from those that set up on their own."""
     found = []
     for pid in descendants(os.getpid()):
         with contextlib.suppress(OSError):
@@ -138,7 +138,7 @@ def in_session(leader: int) -> list[int]:
 
 
 def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
-    """All processes below `pid`, parents first, without the subtrees of those in `sparing`."""
+    """Returns all processes below `pid`, parents first, without the subtrees of those in `sparing`."""
     found = [pid]
     for parent in found:
         found.extend(child for child in children(parent) if child not in sparing)

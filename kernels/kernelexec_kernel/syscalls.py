@@ -145,7 +145,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 
 
 def number(name: str) -> int | None:
-    """None where this machine has no such call."""
+    """Returns a system call's number, or None where this machine has no such call."""
     return _NUMBERS[name][MACHINES.index(MACHINE)]
 
 

@@ -20,7 +20,7 @@ class TerminalCleaner:
     def __init__(self) -> None:
         self._held = ""
         self._line = ""
-        """The end of the unfinished line, which a backspace in later text may edit."""
+        """This is the end of the unfinished line, which a backspace in later text may edit."""
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
@@ -69,12 +69,12 @@ def _collapse_redraws(text: str) -> str:
 
 
 def clean(text: str) -> str:
-    """`text` on its own, without terminal noise."""
+    """Returns text without terminal noise."""
     return TerminalCleaner().feed(text).lstrip("\r")
 
 
 def shorten(text: str, limit: int) -> str:
-    """`text` in at most `limit` characters, with its middle cut out."""
+    """Returns `text` in at most `limit` characters, with its middle cut out."""
     return BoundedText(limit, text).render()
 
 
@@ -123,7 +123,7 @@ class BoundedText:
         self.add(tail)
 
     def parts(self) -> tuple[str, int, str]:
-        """The head, how many characters were omitted after it, and the tail."""
+        """Returns the head, how many characters were omitted after it, and the tail."""
         prefix = "\r" * self._replaces_line
         if not self.truncated:
             return prefix + "".join(self._pieces), 0, ""
@@ -162,5 +162,5 @@ class BoundedText:
 
 
 def omission(characters: int) -> str:
-    """The line that stands in for text that was cut."""
+    """Returns the line that stands in for text that was cut."""
     return _OMISSION.format(characters)

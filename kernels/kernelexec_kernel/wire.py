@@ -27,7 +27,9 @@ def encode(message: Message) -> bytes:
 
 
 def weight(value: object) -> int:
-    """Its size as JSON, plus an allowance for each item, since `[]` takes twenty times its bytes once parsed."""
+    """Returns a value's size as JSON, plus an allowance for each item, since `[]` takes twenty times its bytes once
+    parsed.
+    """
     text = dumps(value)
     items = 0 if isinstance(value, str) else text.count(",") + text.count(":") + 3 * (text.count("[") + text.count("{"))
     return len(text) + 5 * items
@@ -37,7 +39,7 @@ class Decoder:
     """Turns a byte stream into messages, holding at most one message's worth."""
 
     def __init__(self, limit: int = MAX_MESSAGE_BYTES, *, scrub: bool = False) -> None:
-        """With `scrub`, lone surrogates become "?", so that every string can be encoded again."""
+        """Makes a decoder. With `scrub`, lone surrogates become "?", so that every string can be encoded again."""
         self._limit = limit
         self._scrub = scrub
         self._partial = bytearray()
@@ -75,7 +77,7 @@ _JSON = JSONDecoder(parse_constant=lambda _name: None)
 
 
 def rights(descriptors: Sequence[int]) -> list[tuple[int, int, array[int]]]:
-    """What makes `sendmsg` pass descriptors along."""
+    """Returns what makes `sendmsg` pass descriptors along."""
     return [(*_RIGHTS, array("i", descriptors))] if descriptors else []
 
 
@@ -101,7 +103,7 @@ class Channel:
             self.socket.sendall(data[sent:])
 
     def read(self) -> list[Message]:
-        """The messages that one read completes. Raises EOFError once the other side has gone."""
+        """Returns the messages that one read completes. Raises EOFError once the other side has gone."""
         try:
             data, attached, _, _ = self.socket.recvmsg(READ_BYTES, _DESCRIPTOR_BYTES)
         except ConnectionError:

@@ -180,7 +180,7 @@ with kernelexec.UnsafeLocalCodeExecutor() as executor:
 def test_a_client_waits_for_the_owners_cell_and_cannot_interrupt_it(session, client):
     code = "import os, time\nprint('waiting', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)"
     session.run("pass")
-    signal_file = session._handle.owner.pool.find(session.session_id).files.site.workspace / "go"
+    signal_file = session._handle.owner.pool.find(session.session_id).files.layout.workspace / "go"
     with contextlib.closing(session.stream(code)) as events:
         next(events)
         client.execute("ran = True")

@@ -100,7 +100,7 @@ def test_a_waiting_thread_does_not_make_a_rollback_lose_generators(session):
     assert printed(session, "next(numbers), int((small @ small)[0, 0])") == "(1, 500)"
 
 
-def test_a_checkpoint_leaves_the_snapshot_usable(make_executor, tmp_path):
+def test_an_autosave_leaves_the_snapshot_usable(make_executor, tmp_path):
     with make_executor(state_dir=tmp_path) as executor, executor.session("s") as session:
         run_ok(session, f"{SETUP}{START.format('large')}")
         wait_until(lambda: getattr(Manifest.read(Store(tmp_path).folder("s")), "parts", None))

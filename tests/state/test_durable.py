@@ -71,7 +71,7 @@ def test_seeds_do_not_wipe_restored_work(durable):
     assert (run("rows", [1]), run("rows", [7])) == ("[1, 2]", "[7]")
 
 
-def test_what_a_thread_did_after_the_checkpoint_is_saved(durable):
+def test_what_a_thread_did_after_the_autosave_is_saved(durable):
     executor, store = durable
     session = executor.session("thread")
     work = "def work():\n    while not os.path.exists('go'): time.sleep(0.01)\n    done.append(1); os.remove('go')"
@@ -187,7 +187,7 @@ def test_an_expired_session_says_so_once(tmp_path, swept):
         assert executor.session("s").run("1").notices == []
 
 
-def test_a_checkpoint_does_not_wait_for_a_long_cell(durable):
+def test_an_autosave_does_not_wait_for_a_long_cell(durable):
     executor, store = durable
     session = executor.session("long")
     run_ok(session, "x = 1")
@@ -197,7 +197,7 @@ def test_a_checkpoint_does_not_wait_for_a_long_cell(durable):
 
 
 @pytest.mark.parametrize("undo_depth", [0, 1])
-def test_a_killed_host_comes_back_to_its_checkpoint(tmp_path, undo_depth):
+def test_a_killed_host_comes_back_to_its_autosave(tmp_path, undo_depth):
     body = "session.run('x = 1'); input(); session.run('x = 2'); import os; os.kill(os.getpid(), 9)"
     with host(tmp_path, body, undo_depth=undo_depth) as process, BuiltInCodeExecutor(state_dir=tmp_path) as executor:
         wait_until(lambda: saved_cell(tmp_path) == 1)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
+from kernelexec.backends.local.autosave import save_live
 from kernelexec.backends.local.storage import Store
 from support import printed, run_ok
 
@@ -29,7 +30,7 @@ def as_a_killed_host_leaves_it(executor, state, session):
     while True:
         try:
             shutil.copytree(store.folder(session.session_id), store.folder(name))
-        except shutil.Error:  # A checkpoint has just replaced a file.
+        except shutil.Error:  # An autosave has just replaced a file.
             shutil.rmtree(store.folder(name))
         else:
             return executor.session(name)
@@ -52,7 +53,32 @@ def test_a_lost_kernel_is_still_reported_as_lost(session, then):
     assert "fresh python kernel" in " ".join(result.notices)
 
 
-def test_a_killed_host_names_the_languages_that_had_no_checkpoint(executor, state, session):
+def test_a_loss_names_the_cell_of_an_autosave_that_was_being_written(session):
+    run_ok(session, "x = 1")
+    session.hibernate()
+    run_ok(session, "x = 2")
+
+    async def lose_while_saving(core):
+        archive, add_part, losing = core.runtime.archive, core.runtime.archive.add_part, []
+
+        async def add_after_the_loss(content, *details):
+            content = list(content)
+            losing.append(asyncio.create_task(core.runtime.lose_kernel("The kernel was killed.")))
+            await asyncio.sleep(0)  # The loss goes as far as it can.
+            await add_part(content, *details)
+
+        archive.add_part = add_after_the_loss
+        await save_live(core.runtime, archive, "python")
+        del archive.add_part
+        await losing[0]
+
+    session._handle.submit(lose_while_saving).result()
+    result = run_ok(session, "x")
+    assert result.output.strip() == "2"
+    assert "saved after cell 2" in " ".join(result.notices)
+
+
+def test_a_killed_host_names_the_languages_that_had_no_autosave(executor, state, session):
     run_ok(session, "x = 1")
     session.hibernate()
     run_ok(session, "y=2", language="bash")
@@ -69,7 +95,7 @@ def test_waking_does_not_use_up_a_notice(executor, state, session, languages_her
     assert session.hibernate() == ["The state of ir cannot be saved."]
     session.list_files()
     notices = run_ok(as_a_killed_host_leaves_it(executor, state, session), "1").notices
-    assert notices == ["The session was put away, which did not keep the state of ir."]
+    assert notices == ["The session was hibernated, which did not keep the state of ir."]
 
 
 @pytest.mark.parametrize("language", ["python", "bash"])

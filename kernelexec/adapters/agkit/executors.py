@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from kernelexec.adapters.agkit.results import Execution, OutputMessage, ToolResult
 from kernelexec.adapters.tool import CodeTool, SessionId
 from kernelexec.api import executors
+from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import OptionError
 from kernelexec.options import Arguments, Environment, Seconds
 
@@ -25,7 +26,7 @@ class _Settings(Arguments):
 
 
 class _CodeExecutor:
-    _make_executor: ClassVar[Callable[..., executors.BaseCodeExecutor]]
+    _make_executor: ClassVar[Callable[..., BaseCodeExecutor]]
 
     def __init__(
         self,
@@ -38,7 +39,10 @@ class _CodeExecutor:
         session_id: SessionId = None,
         **options: Any,
     ) -> None:
-        """The callbacks may be plain or async functions. `options` go to the kernelexec executor."""
+        """Makes an executor with one session.
+
+        The callbacks may be plain or async functions. `options` go to the kernelexec executor.
+        """
         _Settings.check(timeout_ms=timeout_ms, envs=envs, on_stdout=on_stdout, on_stderr=on_stderr)
         for given, name, value in (("timeout_ms", "timeout", timeout_ms and timeout_ms / 1000), ("envs", "env", envs)):
             if value is not None:
@@ -75,7 +79,7 @@ class _CodeExecutor:
         await self.close()
 
 
-def _sandboxed(api_key: str | None = None, **options: Any) -> executors.BaseCodeExecutor:
+def _sandboxed(api_key: str | None = None, **options: Any) -> BaseCodeExecutor:
     if api_key is not None:
         return executors.E2BCodeExecutor(api_key, **options)
     for name in ("api_url", "sandbox_url"):

@@ -21,7 +21,7 @@ class OutputMessage:
 
     line: str
     error: bool = False
-    """Whether it came from stderr."""
+    """This is true if the line came from stderr."""
 
     def __str__(self) -> str:
         return self.line
@@ -47,7 +47,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Execution:
-    """What a cell gave. It is empty if the call was refused."""
+    """The output of one cell. It is empty if the call was refused."""
 
     stdout: str = ""
     stderr: str = ""

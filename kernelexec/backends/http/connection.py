@@ -23,12 +23,12 @@ T = TypeVar("T")
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 MAX_WORK_SECONDS = 1800
-"""Besides a cell's own timeout. It has room for a wait in line, a kernel's start and an install."""
+"""A request may take this long beyond a cell's own timeout: enough for a queue, a kernel's start and an install."""
 # A server learns its languages from its executor, which may first have to build an image or join a cluster.
 _SERVER_START_SECONDS = 600
 _IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 4
-"""Less than servers and proxies allow, so that none closes a connection just as it is reused."""
+"""This is less than servers and proxies allow, so that none closes a connection just as it is reused."""
 _LONGEST_PAUSE = 5
 
 
@@ -40,21 +40,21 @@ class Request:
     body: bytes | None = None
     content_type: str = "application/json"
     key: str | None = None
-    """For work that must not be done twice. A request without one has to be harmless to repeat."""
+    """Work that must not be done twice has a key. A request without one has to be harmless to repeat."""
     work_seconds: float = MAX_WORK_SECONDS
-    """0 for what the server answers at once."""
+    """This is 0 for a request that the server answers at once."""
     max_silence: float | None = None
-    """After which the connection counts as dropped."""
+    """After this many seconds without data, the connection counts as dropped."""
     is_wanted: Callable[[], bool] = lambda: True
-    """Asked before each attempt, while the server is known not to have begun."""
+    """This is asked before each attempt, while the server is known not to have begun."""
 
 
 class Refused(Exception):
     """The server refused a request for the reason that its sender said to expect."""
 
 
-class _Setback(Exception):
-    """A later attempt may fare better."""
+class _RetryableError(Exception):
+    """An attempt has failed in such a way that a later one may succeed."""
 
     def __init__(self, error: KernelExecError, *, may_have_begun: bool, pause: float = 0) -> None:
         self.error = error
@@ -91,7 +91,7 @@ class Connection:
             if self._greeting is None or self._greeting.done():
                 read = functools.partial(replies.document, protocol.ServerInfo, limit=replies.MAX_FAULT_BYTES)
                 request = Request("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
-                self._greeting = asyncio.create_task(self._persist(request, read))
+                self._greeting = asyncio.create_task(self._send_with_retries(request, read))
             self.info = await asyncio.shield(self._greeting)
         return self.info
 
@@ -100,14 +100,14 @@ class Connection:
         limit = (await self.greet()).limits.max_body_bytes
         if request.body and len(request.body) > limit:
             raise LimitError(f"The request takes {len(request.body):,} bytes, and the server's limit is {limit:,}.")
-        return await self._persist(request, read, expect)
+        return await self._send_with_retries(request, read, expect)
 
     async def close(self) -> None:
         for attempt in self._attempts:
             attempt.cancel()
         await self._client.aclose()
 
-    async def _persist(self, request: Request, read: Reader[T], expect: str | None = None) -> T:
+    async def _send_with_retries(self, request: Request, read: Reader[T], expect: str | None = None) -> T:
         may_have_begun, deadline, pause = False, None, 0.05
         latest = time.monotonic() + request.work_seconds
         while True:
@@ -118,24 +118,27 @@ class Connection:
                 if may_have_begun and request.key:
                     await self._require_remembered(request.key)
                 return await self._watch(request, read, expect)
-            except _Setback as setback:
+            except _RetryableError as retryable:
                 now, patience = time.monotonic(), self._options.retry_timeout
-                may_have_begun |= setback.may_have_begun
+                may_have_begun |= retryable.may_have_begun
                 # A long cell may lose its connection more than once. Each loss gets the full patience.
-                if deadline is None or (setback.may_have_begun and began + patience < now < latest):
+                if deadline is None or (retryable.may_have_begun and began + patience < now < latest):
                     deadline = now + patience
                 # A server that has never answered is more likely mistyped than restarting.
-                is_absent = self.info is None and not setback.pause and not setback.may_have_begun
+                is_absent = self.info is None and not retryable.pause and not retryable.may_have_begun
                 if now >= deadline or is_absent:
                     tried = f" It was tried for {patience:g} s (retry_timeout)." * bool(patience and not is_absent)
                     doubt = " The call may or may not have been carried out." * bool(may_have_begun and request.key)
-                    raise type(setback.error)(f"{setback.error}{tried}{doubt}") from None
-                wait = max(pause, setback.pause) * random.uniform(1, 1.25)
+                    raise type(retryable.error)(f"{retryable.error}{tried}{doubt}") from None
+                wait = max(pause, retryable.pause) * random.uniform(1, 1.25)
                 await asyncio.sleep(min(wait, _LONGEST_PAUSE, deadline - now))
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _require_remembered(self, key: str) -> None:
-        """A server that has restarted without a state directory has forgotten its keys, and would redo the work."""
+        """Raises unless the server still knows the key.
+
+        After a restart with no state directory, it would redo the work.
+        """
         request = Request("GET", f"/v1/calls/{key}", work_seconds=0)
         try:
             await self._watch(request, functools.partial(replies.document, protocol.CallInfo), "unknown_call")
@@ -146,7 +149,7 @@ class Connection:
             ) from None
 
     async def _watch(self, request: Request, read: Reader[T], expect: str | None) -> T:
-        """One attempt. Work can take long, so a stall is told from it by whether the server answers at all."""
+        """Makes one attempt. Work can take long, so the server counts as stalled only if it answers nothing at all."""
         if self._client.is_closed:
             raise ClosedError("The executor or session manager is closed")
         patience = self._options.reply_timeout
@@ -194,12 +197,12 @@ class Connection:
                 return await read(response)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"The server at {self._url} cannot be reached ({_cause(error)}). Is `kernelexec serve` running?"
-            raise _Setback(KernelError(message), may_have_begun=False) from None
+            raise _RetryableError(KernelError(message), may_have_begun=False) from None
         except (httpx.TransportError, EOFError) as error:
             if self.info is None and isinstance(error, httpx.RemoteProtocolError):
                 raise self._not_ours(f"it does not answer in HTTP: {_cause(error)}") from None
             message = f"The connection to {self._url} was lost ({_cause(error)})."
-            raise _Setback(KernelError(message), may_have_begun=True) from None
+            raise _RetryableError(KernelError(message), may_have_begun=True) from None
         except httpx.InvalidURL as error:
             raise LimitError(f"The id, name or path cannot go in a URL: {_cause(error)}") from None
         except ProtocolError as error:
@@ -216,10 +219,10 @@ class Connection:
         if status == 429 or (status == 503 and fault and fault.kind == KernelExecError.__name__):
             message = f"The server at {self._url} takes no calls now. {fault.message if fault else '':.500}".strip()
             error = (LimitError if status == 429 else KernelError)(message)
-            return _Setback(error, may_have_begun=False, pause=_retry_after(response))
+            return _RetryableError(error, may_have_begun=False, pause=_retry_after(response))
         if fault is None and status in (502, 503, 504):
             error = KernelError(f"A proxy at {self._url} cannot reach the server (status {status}).")
-            return _Setback(error, may_have_begun=True, pause=_retry_after(response))
+            return _RetryableError(error, may_have_begun=True, pause=_retry_after(response))
         if fault is None or (self.info is None and status == 404):
             return self._not_ours(f"it answers with the status {status}")
         return Refused() if expect and fault.reason == expect else fault.to_error()
@@ -240,7 +243,7 @@ def _cause(error: Exception) -> str:
 
 
 def _is_loopback(url: str) -> bool:
-    """A proxy cannot reach this machine's loopback, and has no need to see the token."""
+    """Tells whether a URL names this machine's loopback, which a proxy cannot reach and whose token it must not see."""
     host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback

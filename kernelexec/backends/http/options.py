@@ -34,12 +34,12 @@ class Address(Arguments):
 
 class RemoteOptions(Arguments):
     timeout: Seconds | None = None
-    """None leaves it to the server."""
+    """None leaves the timeout to the server."""
     env: Annotated[Environment, AfterValidator(_check_call_environment)] | None = None
     retry_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
-    """For how long a request is tried again while the server is busy or has gone away."""
+    """A request is tried again for this many seconds while the server is busy or has gone away."""
     reply_timeout: Seconds = 30
-    """How long the server may take over a reply, beyond the time that the work itself is allowed."""
+    """This is how long the server may take over a reply, beyond the time that the work itself is allowed."""
 
     @classmethod
     def _explain(cls, fault: Any) -> str:

@@ -53,7 +53,9 @@ MAX_ID_BYTES = 32 * 2**10
 
 
 def segment(text: str) -> str:
-    """Any string as one segment of a URL's path: itself if it is plain, otherwise `~` and its unpadded base64url."""
+    """Returns any string as one segment of a URL's path: itself if it is plain, otherwise `~` and its unpadded
+    base64url.
+    """
     if re.fullmatch(r"[A-Za-z0-9_-]+", check_id(text)):
         return text
     return "~" + base64.urlsafe_b64encode(text.encode(errors="surrogatepass")).decode().rstrip("=")
@@ -96,7 +98,9 @@ def has_json_body(operation: type[Operation[Any]]) -> bool:
 
 
 def encode(model: BaseModel) -> bytes:
-    """One line of JSON. Read it with `json.loads`, since pydantic's own parser refuses a lone surrogate."""
+    """Returns a model as one line of JSON. Read it with `json.loads`, since pydantic's parser refuses a lone
+    surrogate.
+    """
     try:
         return model.model_dump_json().encode()
     except ValueError:
@@ -178,11 +182,11 @@ class ServerInfo(Model):
     languages: list[str]
     limits: Limits
     network: bool
-    """Whether code can reach the network."""
+    """This says whether code can reach the network."""
     durable: bool
-    """Whether the server has a state directory, without which a session cannot hibernate."""
+    """This says whether the server has a state directory, without which a session cannot hibernate."""
     shared_workspace: bool = False
-    """Whether all sessions work in one directory, so that a new session already has files."""
+    """This says whether all sessions work in one directory, so that a new session already has files."""
     environment: ExecutionEnvironment = ExecutionEnvironment()
 
 

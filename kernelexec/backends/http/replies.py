@@ -58,7 +58,7 @@ async def events(response: httpx.Response) -> AsyncGenerator[protocol.StreamEven
 
 
 async def fault(response: httpx.Response) -> Fault | None:
-    """None if the error is not in our shape, and so comes from a proxy or from some other server."""
+    """Returns the error in a reply, or None if it is not in our shape and so comes from a proxy or another server."""
     try:
         return (await document(protocol.ErrorReply, response, MAX_FAULT_BYTES)).error
     except ProtocolError:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from kernelexec.backends.local.storage import FORMAT, LAST_TIME, WAYS_ON, Manifest, Part, SavedSession, Store
+from kernelexec.backends.local.storage import FORMAT, LAST_TIME, RECOVERY_ADVICE, Manifest, Part, SavedSession, Store
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Digests
 from kernelexec.background import offload
@@ -20,7 +20,7 @@ class Archive:
         self.saved = saved
         self.last_used = time.time()
         self.damage: StateError | None = None
-        """Why the manifest cannot be read. Until it is set aside, nothing here is written."""
+        """This is why the manifest cannot be read. Until it is set aside, nothing here is written."""
         self.writing = asyncio.Lock()
         self._session_id = session_id
         self._isolation = isolation
@@ -28,7 +28,7 @@ class Archive:
         self._report = report
         self._unsaved = saved.unsaved()
         self._used = set(self._unsaved.languages if self._unsaved else ())
-        """The languages that have had state since everything was last saved."""
+        """These languages have had state since everything was last saved."""
 
     @classmethod
     def open(cls, store: Store, session_id: str, isolation: str, ttl: float, report: Report) -> "Archive":
@@ -60,7 +60,7 @@ class Archive:
 
     @property
     def languages(self) -> set[str]:
-        """Those whose variables are saved."""
+        """Returns the languages whose variables are saved."""
         return set(self.saved.manifest.parts if self.saved.manifest else ())
 
     def part(self, language: str) -> Part | None:
@@ -70,17 +70,17 @@ class Archive:
         part = self.part(language)
         if part is None:
             return None
-        async with self.writing, transfer.parcel(worker.kernel) as parcel:
-            part = self.part(language) or part  # A checkpoint may just have replaced it.
-            await offload(self.saved.copy_out, part, parcel.create)
-            answer = await worker.load(parcel, part.memory)
+        async with self.writing, transfer.payload(worker.kernel) as payload:
+            part = self.part(language) or part  # An autosave may just have replaced it.
+            await offload(self.saved.copy_out, part, payload.create)
+            answer = await worker.load(payload, part.memory)
             if answer.reply.incomplete:  # The next save would replace the only copy of what failed to load.
                 await offload(self.saved.keep_copy)
         if answer.failure:
             raise KernelStartError(f"The kernel {answer.failure} while it loaded the saved session, which is intact")
         if problem := fault(answer):
             await worker.replace(None)  # It may hold a part of the state.
-            raise StateError(f"The saved session in {self.saved.folder} cannot be loaded: {problem}. {WAYS_ON}")
+            raise StateError(f"The saved session in {self.saved.folder} cannot be loaded: {problem}. {RECOVERY_ADVICE}")
         self._report.add(*describe_unsaved(answer.reply))
         return part
 
@@ -114,7 +114,7 @@ class Archive:
                 raise
 
     async def finish(self, execution_count: int, languages: Collection[str]) -> None:
-        """Everything has been saved."""
+        """Records that everything has been saved."""
         if self.saved.manifest:
             await offload(self._commit, execution_count=execution_count, languages=sorted(languages))
             self._used.clear()
@@ -141,7 +141,7 @@ class Archive:
         report = self._report
         (report.lost if manifest.lost else report.add)(*manifest.notices)
         if dropped := sorted(set(manifest.languages) - manifest.parts.keys()):
-            report.add(f"The session was put away, which did not keep the state of {', '.join(dropped)}.")
+            report.add(f"The session was hibernated, which did not keep the state of {', '.join(dropped)}.")
         if self._unsaved is None:
             return
         cause, last_cell = "The session was not saved when it was last closed.", self._unsaved.cell

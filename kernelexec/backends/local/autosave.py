@@ -1,4 +1,4 @@
-"""Saves a session's variables: in the background soon after they change, and at once when it is put away."""
+"""Saves a session's variables: in the background soon after they change, and at once when it hibernates."""
 
 import asyncio
 import contextlib
@@ -103,13 +103,13 @@ class Autosaver:
             if not (kernel and snapshot and snapshot.number):
                 return False
             version, worker = history.version(PYTHON), self._runtime.worker(PYTHON)
-            async with transfer.parcel(kernel, beside_cells=True) as parcel:
+            async with transfer.payload(kernel, beside_cells=True) as payload:
                 memory = await worker.state_size()
-                request = {"path": parcel.path_inside}
+                request = {"path": payload.path_inside}
                 answer = await kernel.save_snapshot(request, snapshot.number, worker.transfer_seconds)
                 if fault(answer):
                     return False
-                content = parcel.chunks(answer.reply.segments)
+                content = payload.chunks(answer.reply.segments)
                 await self._archive.add_part(content, PYTHON, snapshot.cell, snapshot.seeds, memory)
             history.saved(PYTHON, version, [each.name for each in answer.reply.unsaved])
             return True
@@ -126,9 +126,9 @@ async def save_live(runtime: Runtime, archive: Archive, language: str, may_lack:
         return await runtime.ask(language, lambda worker: worker.request(request | {"apart": apart}))
 
     worker = await runtime.prepare(language)
-    async with transfer.parcel(worker.kernel) as parcel:
+    async with transfer.payload(worker.kernel) as payload:
         memory = await worker.state_size()
-        answer = await save_variables(parcel, ask)
+        answer = await save_variables(payload, ask)
         problem = fault(answer)
         for each in answer.reply.unsaved if may_lack is not None else ():
             if each.is_fault and each.name not in (may_lack or ()):
@@ -136,6 +136,6 @@ async def save_live(runtime: Runtime, archive: Archive, language: str, may_lack:
         if problem:
             raise StateError(f"The session could not be saved: {problem}")
         async with archive.writing:
-            content, seeds = parcel.chunks(answer.reply.segments), runtime.seeds.sent[language]
+            content, seeds = payload.chunks(answer.reply.segments), runtime.seeds.sent[language]
             await archive.add_part(content, language, runtime.history.execution_count, seeds, memory)
     return answer.reply

@@ -38,8 +38,8 @@ class CellRunner:
         self._session_id = session_id
         self._runtime = runtime
         self._options = kernels.options
-        self._missing_folders = kernels.provisioner.missing_folders(runtime.files.site.directory)
-        self._usable_paths = [str(runtime.files.site.workspace), *kernels.provisioner.usable_paths()]
+        self._missing_folders = kernels.provisioner.missing_folders(runtime.files.layout.directory)
+        self._usable_paths = [str(runtime.files.layout.workspace), *kernels.provisioner.usable_paths()]
         self._report = report
         self._frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
@@ -193,7 +193,7 @@ def _cause_for_rollback(cell: Cell, answer: Answer) -> str | None:
 
 async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.ToolCall) -> None:
     """Runs a host function, whose arguments and result are files in the kernel's exchange folder."""
-    result = transfer.Parcel(kernel)
+    result = transfer.Payload(kernel)
     raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
     if raised:
         await background.offload(result.discard)
@@ -222,8 +222,8 @@ class FrameLender:
         names = await self._ask(SQL, {"type": "stale_names", "code": cell.code, "version": version})
         if not (names and runtime.kernel):
             return
-        async with transfer.parcel(runtime.kernel) as parcel:
-            request = {"names": names, "path": parcel.path_inside}
+        async with transfer.payload(runtime.kernel) as payload:
+            request = {"names": names, "path": payload.path_inside}
             written = await self._ask(PYTHON, {"type": "export_frames", **request})
             if written is None:
                 await self._ask(SQL, {"type": "forget_frames"})
@@ -233,7 +233,7 @@ class FrameLender:
                 await self._ask(SQL, {"type": "import_frames", "frames": written, "seeds": seeds, **request})
 
     async def _ask(self, language: str, request: Message) -> list[str] | None:
-        """The names in the reply, or None after a failure, which does not keep the cell from running."""
+        """Returns the names in the reply, or None after a failure, which does not keep the cell from running."""
         answer = await self._runtime.ask(language, lambda worker: worker.request(request))
         if problem := fault(answer):
             self._report.add(f"Python's DataFrames could not be handed to SQL: {problem}")
@@ -243,7 +243,10 @@ class FrameLender:
 
 
 def advise(cell: Cell, error: str, missing_folders: Collection[str], usable: Collection[str]) -> Iterator[str]:
-    """`missing_folders` are usual ones that this kernel cannot use, apart from the `usable` paths inside them."""
+    """Yields advice on the mistakes that the host can see in a cell's code.
+
+    `missing_folders` are usual ones that this kernel cannot use, apart from the `usable` paths inside them.
+    """
     code = cell.code[:_LONGEST_CHECKED].strip()
     if "\\n" in code and "\n" not in code:
         if _comment_hides_code(code, _COMMENT_MARKS.get(cell.language.family, "#")):

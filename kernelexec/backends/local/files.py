@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from kernelexec.background import offload
 from kernelexec.errors import WorkspaceError
-from kernelexec.kernel.launchers.folders import Site
+from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.workspace import Changes, FileHistory, Folder, Step, Tracker, copy_tree, names, remove_tree
 
 T = TypeVar("T")
@@ -26,16 +26,16 @@ _IN_EVERY_KERNEL = {"home", ".matplotlib"}
 
 
 class SessionFiles:
-    def __init__(self, site: Site, aliases: Sequence[str], undo_bytes: int | None) -> None:
-        """`undo_bytes` is the room for copies, or None where there are no snapshots."""
-        self.site = site
-        self.folder = Folder(site.workspace, [str(site.workspace), str(site.workspace.resolve()), *aliases])
+    def __init__(self, layout: Layout, aliases: Sequence[str], undo_bytes: int | None) -> None:
+        """Opens a session's workspace. `undo_bytes` is the room for copies, or None where there are no snapshots."""
+        self.layout = layout
+        self.folder = Folder(layout.workspace, [str(layout.workspace), str(layout.workspace.resolve()), *aliases])
         self._added: dict[str, None] = {}
         self._tracker = Tracker(self.folder)
         self._history: FileHistory | None = None
         self._recorded_at = 0.0
-        if undo_bytes is not None and site.directory is None:
-            self._history = FileHistory(self.folder, site.history, undo_bytes)
+        if undo_bytes is not None and layout.directory is None:
+            self._history = FileHistory(self.folder, layout.history, undo_bytes)
 
     @property
     def can_be_restored(self) -> bool:
@@ -55,7 +55,7 @@ class SessionFiles:
         await offload(write)
 
     def expect_changes(self) -> None:
-        """Something other than a Python cell is changing the files, and no rollback may take that back."""
+        """Notes that something other than a Python cell is changing the files, which no rollback may take back."""
         self._recorded_at = 0.0
 
     async def begin_cell(self) -> None:
@@ -63,7 +63,7 @@ class SessionFiles:
         if self._history and (self._history.is_small or time.monotonic() > self._recorded_at + _FRESH_RECORD_SECONDS):
             await self.release(await self.record())
         appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
-        if self.site.directory:  # Only there does the host add files by itself.
+        if self.layout.directory:  # Only there does the host add files by itself.
             self._added.update(dict.fromkeys(sorted(appeared)))
 
     def take_added(self) -> list[str]:
@@ -76,7 +76,7 @@ class SessionFiles:
         return await offload(self._tracker.describe, diff) if diff else Changes([], [])
 
     async def record(self) -> Step | None:
-        """What it takes to undo the changes since the last record."""
+        """Returns what it takes to undo the changes since the last record."""
         history = self._history
         if history is None or (history.is_small and not history.has_changes()):
             return None
@@ -148,7 +148,7 @@ def hand_over_temporary_files(kept: Path, folder: Path) -> None:
 
 
 def _merge(source: Path, target: Path) -> None:
-    """What the target already has is the sandbox's own, such as the folders that lead to a mount."""
+    """Moves files into a folder. What is already there is the sandbox's own, such as the path to a mount, and stays."""
     for name in os.listdir(source):
         if not os.path.lexists(target / name):
             (source / name).rename(target / name)

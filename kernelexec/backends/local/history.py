@@ -24,7 +24,7 @@ class Snapshot:
     number: int | None
     """This is None for a worker that has done nothing, since a fresh one is as good as a copy of it."""
     cell: int
-    """The session's execution count when it was taken."""
+    """This is the session's execution count when it was taken."""
     seeds: Digests
     is_confirmed: bool = True
     """If false, it counts as taken unless the kernel says otherwise, so that no cell has to wait for it."""
@@ -41,9 +41,9 @@ class Node:
     """This is None for the oldest state that an undo can reach."""
     cell: int = 0
     snapshot: Snapshot | None = None
-    """An exact copy of this state, if there is one."""
+    """This is an exact copy of this state, if there is one."""
     files: Step | None = None
-    """What it takes to put the files back as they were in the parent."""
+    """This is what it takes to put the files back as they were in the parent."""
     assigned: dict[str, None] = field(default_factory=dict)
 
 
@@ -58,7 +58,7 @@ class UndoPlan:
 
 @dataclass(frozen=True)
 class KeepSnapshots:
-    """Tell the kernel to end all snapshots but these."""
+    """Tells the kernel to end all snapshots but these."""
 
     latest: int | None
     earlier: list[int | None]
@@ -66,21 +66,21 @@ class KeepSnapshots:
 
 @dataclass(frozen=True)
 class ReleaseFiles:
-    """Free the copies of files that no undo can need any more."""
+    """Frees the copies of files that no undo can need any more."""
 
     step: Step
 
 
 @dataclass(frozen=True)
 class ScheduleAutosave:
-    """Note on disk that a language has unsaved changes, and save them soon."""
+    """Notes on disk that a language has unsaved changes, and saves them soon."""
 
     language: str
 
 
 @dataclass(frozen=True)
 class Notify:
-    """Add a notice to the session's next result."""
+    """Adds a notice to the session's next result."""
 
     text: str
     is_loss: bool = False
@@ -96,13 +96,16 @@ class History:
         self.depth = depth
         self.execution_count = execution_count
         self.head = Node()
-        """The state that the Python worker is in."""
+        """This is the state that the Python worker is in."""
         self.latest: Snapshot | None = None
-        """The snapshot that a rollback returns to. It is older than `head` if a later one could not be taken."""
+        """This is the snapshot that a rollback returns to.
+
+        It is older than `head` if a later one could not be taken.
+        """
         self.languages: set[str] = set()
-        """The languages whose workers hold the session's state."""
+        """These languages' workers hold the session's state."""
         self.changed_languages: set[str] = set()
-        """The languages whose workers hold more than they started with."""
+        """These languages' workers hold more than they started with."""
         self.is_cell_rolled_back = False
         """This is true once all the effects of the current cell have been taken back."""
         self._previous: Snapshot | None = None

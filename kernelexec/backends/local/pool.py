@@ -1,4 +1,4 @@
-"""All of a manager's sessions: whose turn it is, how many have a kernel, and when they are put away."""
+"""All of a manager's sessions: whose turn it is, how many have a kernel, and when they are evicted."""
 
 import asyncio
 import contextlib
@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 from kernelexec import background
 from kernelexec.backends.base import PoolBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.factory import SessionFactory
 from kernelexec.backends.local.files import SessionFiles
 from kernelexec.backends.local.session import LocalSession
-from kernelexec.backends.local.supply import Supply
 from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.launchers import Launcher
@@ -38,7 +38,7 @@ logger = logging.getLogger("kernelexec")
 class _Entry:
     session_id: str
     session: LocalSession | None = None
-    """None before the first call, and while the session is only in the `state_dir`."""
+    """This is None before the first call, and while the session is only in the `state_dir`."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     callers: int = 0
     last_used: float = field(default_factory=time.time)
@@ -59,8 +59,8 @@ class Pool(PoolBackend):
     def __init__(self, launcher: Launcher, options: Options) -> None:
         self.options = options
         self._room = asyncio.Event()
-        self.supply = Supply(launcher, options, self._make_room, self._room.set)
-        self.languages = self.supply.provisioner.languages
+        self.factory = SessionFactory(launcher, options, self._make_room, self._room.set)
+        self.languages = self.factory.provisioner.languages
         self._entries: dict[str, _Entry] = {}
         self._deletions: dict[str, asyncio.Task[bool]] = {}
         self._expired: dict[str, None] = {}
@@ -80,13 +80,13 @@ class Pool(PoolBackend):
         async with self._turn(entry, is_use=True):
             if entry.session is None:
                 in_turn = functools.partial(self._between_calls, entry) if durable else None
-                entry.session = await self.supply.open(session_id, self._first_report(session_id), directory, in_turn)
+                entry.session = await self.factory.open(session_id, self._first_report(session_id), directory, in_turn)
             if directory:
                 entry.session.require_directory(directory)
             return await work(entry.session)
 
     def environment(self) -> ExecutionEnvironment:
-        return self.supply.provisioner.environment
+        return self.factory.provisioner.environment
 
     def find(self, session_id: str) -> LocalSession | None:
         entry = self._entries.get(session_id)
@@ -97,10 +97,10 @@ class Pool(PoolBackend):
         return session is not None and session.interrupt(only)
 
     async def exists(self, session_id: str) -> bool:
-        return session_id in self._entries or bool(self.supply.store and self.supply.store.has(session_id))
+        return session_id in self._entries or bool(self.factory.store and self.factory.store.has(session_id))
 
     async def describe(self) -> list[SessionInfo]:
-        saved = await background.offload(self.supply.store.sessions) if self.supply.store else []
+        saved = await background.offload(self.factory.store.sessions) if self.factory.store else []
         return [info for info in saved if info.session_id not in self._entries] + [
             SessionInfo(
                 session_id=session_id,
@@ -113,7 +113,9 @@ class Pool(PoolBackend):
 
     async def warm_up(self) -> None:
         self._require_open()
-        await self._track(self.supply.provisioner.wait_until_warm() if self.supply.store else self.supply.spares.fill())
+        await self._track(
+            self.factory.provisioner.wait_until_warm() if self.factory.store else self.factory.spares.fill()
+        )
 
     async def fork(self, source_id: str, new_id: str) -> None:
         if new_id == source_id or await self.exists(new_id):
@@ -121,26 +123,26 @@ class Pool(PoolBackend):
         entry = self._entry(new_id)
 
         async def copy(source: LocalSession) -> None:
-            entry.session = await self.supply.fork(source, new_id, functools.partial(self._between_calls, entry))
+            entry.session = await self.factory.fork(source, new_id, functools.partial(self._between_calls, entry))
 
         async with self._turn(entry, is_use=True):
             await self.use(source_id, copy)
 
     async def release(self, session_id: str) -> None:
-        if self.supply.store is None:
+        if self.factory.store is None:
             await self.delete(session_id)
         else:
             await self.interrupt(session_id)
             await self.hibernate(session_id)
 
     async def hibernate(self, session_id: str) -> list[str]:
-        if self.supply.store is None:
+        if self.factory.store is None:
             raise UnsupportedError("A session can hibernate only with a state_dir")
         if entry := self._entries.get(session_id):
             async with self._turn(entry):
                 if entry.session:
                     left_behind = await entry.session.save()
-                    await self._let_go(entry)
+                    await self._close_session(entry)
                     return left_behind
         return []
 
@@ -153,7 +155,7 @@ class Pool(PoolBackend):
                 await asyncio.wait([earlier])
             if entry:
                 await self._end(entry, delete=True)
-            store = self.supply.store
+            store = self.factory.store
             return bool(store and await background.offload(store.delete, session_id)) or entry is not None
 
         deletion = self._deletions[session_id] = self._track(delete(self._deletions.get(session_id)))
@@ -172,7 +174,7 @@ class Pool(PoolBackend):
         self._require_open()
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
-            self._track(self.supply.sweep())
+            self._track(self.factory.sweep())
         if session_id not in self._entries:
             self._entries[session_id] = _Entry(session_id)
         return self._entries[session_id]
@@ -220,37 +222,38 @@ class Pool(PoolBackend):
     async def _make_room(self, files: SessionFiles) -> None:
         """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
         limit, unsaveable = self.options.max_sessions, set[_Entry]()
-        while self.supply.live_kernels >= limit:
+        while self.factory.live_kernels >= limit:
             self._require_open()
             if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
                 raise ClosedError("The session was closed")
             if idle := [entry for entry in self._entries.values() if entry.has_kernel and not entry.callers]:
                 # A session that cannot be saved goes only when no other can.
                 oldest = min(idle, key=lambda entry: (entry in unsaveable, entry.last_used))
-                await self._put_away(
-                    oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable
-                )
+                await self._evict(oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable)
                 unsaveable.add(oldest)
             else:
                 self._room.clear()
                 await self._room.wait()
 
-    async def _put_away(self, entry: _Entry, reason: str, *, force: bool = False) -> None:
-        """Without `force`, a durable session that cannot be saved stays live."""
+    async def _evict(self, entry: _Entry, reason: str, *, force: bool = False) -> None:
+        """Ends a session's kernel, saving it first if it is durable.
+
+        One that cannot be saved stays live without `force`.
+        """
         with contextlib.suppress(ClosedError):
             async with self._turn(entry):
                 if entry.session and entry.session.is_durable:
                     if await _save_if_possible(entry.session) or force:
-                        await self._let_go(entry)
+                        await self._close_session(entry)
                     else:
                         entry.failed_to_save_at = time.time()
                 elif entry.session:
                     await entry.session.evict(reason)
 
-    async def _let_go(self, entry: _Entry, *, delete: bool = False) -> None:
+    async def _close_session(self, entry: _Entry, *, delete: bool = False) -> None:
         session, entry.session = entry.session, None
         if session:
-            await self.supply.spares.cancel(session.files.site)
+            await self.factory.spares.cancel(session.files.layout)
             await session.close(delete=delete)
 
     def _set_timer(self, entry: _Entry) -> None:
@@ -272,7 +275,7 @@ class Pool(PoolBackend):
                 del self._expired[next(iter(self._expired))]
             await self.delete(entry.session_id)
         elif idle_timeout and unused >= idle_timeout:
-            await self._put_away(entry, f"after {idle_timeout:g} s without use")
+            await self._evict(entry, f"after {idle_timeout:g} s without use")
         else:
             self._set_timer(entry)
 
@@ -286,7 +289,7 @@ class Pool(PoolBackend):
                 await entry.session.settled()
                 if entry.session.is_durable and not delete:
                     await _save_if_possible(entry.session)
-            await self._let_go(entry, delete=delete)
+            await self._close_session(entry, delete=delete)
 
     def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
         """Starts work that closing has to wait for."""
@@ -305,7 +308,7 @@ class Pool(PoolBackend):
             entry.closed = True
             self._track(self._end(entry, delete=False))
         await asyncio.gather(*self._pending, return_exceptions=True)
-        await self.supply.close()
+        await self.factory.close()
 
 
 async def _save_if_possible(session: LocalSession) -> bool:

@@ -19,13 +19,13 @@ from kernelexec.backends.local.history import (
 from kernelexec.backends.local.journal import Journal
 from kernelexec.backends.local.packages.installer import Installer
 from kernelexec.backends.report import THIS_CELL, Report
-from kernelexec.backends.seeds import Seed, SeedBook
+from kernelexec.backends.seeds import Seed, SessionSeeds
 from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
 from kernelexec.kernel import outcome
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.folders import Site
+from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
 from kernelexec.options import Options
 
@@ -37,7 +37,7 @@ _SNAPSHOT_SECONDS = 30
 
 
 class Kernels(Protocol):
-    """Where a session's kernels come from."""
+    """Starts and ends a session's kernels."""
 
     options: Options
     provisioner: Provisioner
@@ -45,8 +45,8 @@ class Kernels(Protocol):
 
     def new_installer(self) -> Installer: ...
     async def acquire(self, files: SessionFiles) -> Kernel: ...
-    async def release(self, kernel: Kernel, heir: Site | None) -> None: ...
-    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None: ...
+    async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
+    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None: ...
 
 
 class Runtime:
@@ -57,7 +57,7 @@ class Runtime:
     ) -> None:
         self.kernel: Kernel | None = None
         self.files = files
-        self.seeds = SeedBook()
+        self.seeds = SessionSeeds()
         self.archive = archive
         self.history = History(kernels.undo_depth, archive.execution_count if archive else 0)
         self.installer = kernels.new_installer()
@@ -113,7 +113,7 @@ class Runtime:
 
     async def write_files(self, files: Mapping[Any, bytes | str]) -> None:
         """Writes files from the host, unless they would take the session past `max_disk`."""
-        await self.files.write_all(files, functools.partial(self._kernels.require_room, self.files.site, self.kernel))
+        await self.files.write_all(files, functools.partial(self._kernels.require_room, self.files.layout, self.kernel))
 
     async def assign(self, worker: Worker, name: str, value: object) -> Answer:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
@@ -161,7 +161,7 @@ class Runtime:
             return
         if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
             cause = "The code ignored the interrupt, so the kernel was killed."
-        elif is_cell and answer.reply.started and answer.breach:
+        elif is_cell and answer.reply.started and answer.violation:
             cause = "The kernel was killed."  # The cell's error names the limit.
         else:
             cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
@@ -206,7 +206,7 @@ class Runtime:
             await self._forget(language)
         if kernel:
             try:
-                await self._kernels.release(kernel, self.files.site if keep_files else None)
+                await self._kernels.release(kernel, self.files.layout if keep_files else None)
             except (OSError, KernelExecError) as error:
                 self._report.add(f"The files in the temporary folder could not be kept: {error}")
 

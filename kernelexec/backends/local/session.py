@@ -31,7 +31,7 @@ from kernelexec.errors import (
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.folders import Site
+from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.worker import fault
 from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
 from kernelexec.workspace import copy_tree, remove_tree
@@ -50,16 +50,19 @@ class LocalSession(SessionBackend):
         self,
         session_id: str,
         kernels: Kernels,
-        site: Site,
+        layout: Layout,
         report: Report,
         archive: Archive | None,
         in_turn: InTurn | None,
     ) -> None:
-        """A session is durable if it has `in_turn`. Any other has an archive only as a fork, to start from."""
+        """Makes a session that has no kernel yet.
+
+        A session is durable if it has `in_turn`. Any other has an archive only as a fork, to start from.
+        """
         self.session_id = session_id
         undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
-        self.files = SessionFiles(site, kernels.provisioner.workspace_aliases(site.directory), undo_bytes)
-        self.journal = Journal(site.journal)
+        self.files = SessionFiles(layout, kernels.provisioner.workspace_aliases(layout.directory), undo_bytes)
+        self.journal = Journal(layout.journal)
         self.runtime = Runtime(kernels, self.files, report, archive, self.journal)
         self._kernels = kernels
         self._report = report
@@ -80,7 +83,7 @@ class LocalSession(SessionBackend):
             self._archive.last_used = time.time()
 
     def require_directory(self, directory: Path) -> None:
-        if directory.resolve() != self.files.site.workspace.resolve():
+        if directory.resolve() != self.files.layout.workspace.resolve():
             raise OptionError(f"Session {self.session_id!r} already has a workspace, and cannot move to {directory}")
 
     async def run(self, cell: Cell) -> ExecutionResult:
@@ -180,14 +183,14 @@ class LocalSession(SessionBackend):
         await self.runtime.stop()
         if archive:
             async with archive.writing:
-                await archive.start_afresh(self.files.site.directory, keep_old=unreadable)
+                await archive.start_afresh(self.files.layout.directory, keep_old=unreadable)
         self._report.add(f"The session was restarted. {WHAT_IS_LEFT}")
         await self.runtime.prepare(PYTHON)
 
     async def evict(self, reason: str) -> None:
         await self.runtime.lose_kernel(f"The session was evicted {reason}.")
 
-    async def copy_to(self, archive: Archive, site: Site, report: Report) -> None:
+    async def copy_to(self, archive: Archive, layout: Layout, report: Report) -> None:
         """Copies the variables, files and history into those of a fork."""
         if self._archive and self._archive.damage:
             raise self._archive.damage
@@ -196,12 +199,12 @@ class LocalSession(SessionBackend):
                 await save_live(self.runtime, archive, language)
             else:
                 report.add(f"This session is a fork, which did not take along the state of {language}.")
-        own, kernel = self.files.site, self.runtime.kernel
-        await offload(copy_tree, own.workspace, site.workspace, MAX_COPIED_BYTES)
-        await offload(copy_tree, own.packages, site.packages, MAX_COPIED_BYTES)
+        own, kernel = self.files.layout, self.runtime.kernel
+        await offload(copy_tree, own.workspace, layout.workspace, MAX_COPIED_BYTES)
+        await offload(copy_tree, own.packages, layout.packages, MAX_COPIED_BYTES)
         for name, source, target in (
-            ("home", own.home, site.home),
-            ("temporary", kernel.folder / "tmp" if kernel else own.temporary, site.temporary),
+            ("home", own.home, layout.home),
+            ("temporary", kernel.folder / "tmp" if kernel else own.temporary, layout.temporary),
         ):
             try:
                 if has_temporary_files(source):
@@ -211,7 +214,7 @@ class LocalSession(SessionBackend):
                 report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
         self._cells.report_added_files()
         report.inherit(self._report)
-        await offload(self.journal.copy_to, Journal(site.journal))
+        await offload(self.journal.copy_to, Journal(layout.journal))
         await archive.finish(self.runtime.history.execution_count, [])
 
     async def save(self) -> list[str]:
@@ -231,17 +234,17 @@ class LocalSession(SessionBackend):
         if self._archive and (delete or not self.is_durable):
             await offload(self._archive.saved.delete)
         elif self._archive:
-            await offload(remove_tree, self.files.site.history)
+            await offload(remove_tree, self.files.layout.history)
             self._archive.saved.close()
         else:
-            await offload(remove_tree, self.files.site.folder)
+            await offload(remove_tree, self.files.layout.folder)
 
     def _languages_with_state(self) -> set[str]:
         return self.runtime.history.changed_languages | (self._archive.languages if self._archive else set())
 
 
 def _overview(variables: Mapping[str, Sequence[VariableInfo]], files: Sequence[FileInfo] | None, max_chars: int) -> str:
-    """`files` is None if there are too many to list."""
+    """Returns the variables and files as text for a prompt. `files` is None if there are too many to list."""
     sections = {
         "Variables" if language == PYTHON else f"Variables in {language}": [
             f"{each.name} ({each.type}){': ' * bool(each.summary)}{each.summary}" for each in listed

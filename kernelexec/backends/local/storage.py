@@ -24,7 +24,9 @@ from kernelexec.workspace import remove_tree
 FORMAT = 2
 LAST_TIME = 253_402_214_400  # 31 December 9999, the last day that `datetime` has.
 FILE_NAME = "session.json"
-WAYS_ON = "It has been kept, with the workspace. restart() sets it aside and starts afresh; delete removes everything."
+RECOVERY_ADVICE = (
+    "It has been kept, with the workspace. restart() sets it aside and starts afresh; delete removes everything."
+)
 UNISOLATED = "none"
 
 _CHUNK_BYTES = 4 * 2**20
@@ -46,10 +48,10 @@ class Part(BaseModel):
     size: int
     crc32: int
     cell: int
-    """The session's cell count when the variables were as saved."""
+    """This is the session's cell count when the variables were as saved."""
     seeds: dict[str, str | None]
     memory: int | None = None
-    """The bytes that the variables took while they were live, if that is known. Format 1 lacks it."""
+    """The variables took this many bytes while they were live, if that is known. Format 1 lacks it."""
 
 
 class Manifest(BaseModel):
@@ -64,11 +66,11 @@ class Manifest(BaseModel):
     execution_count: int = 0
     parts: dict[str, Part] = Field(default_factory=dict)
     languages: list[str] = Field(default_factory=list)
-    """Those that had state, whether or not it could be saved."""
+    """These languages had state, whether or not it could be saved."""
     notices: list[str] = Field(default_factory=list)
-    """What the next result still has to tell."""
+    """The next result has yet to give these notices."""
     lost: bool = False
-    """Whether that includes a lost kernel."""
+    """This is true if the notices include a lost kernel."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -78,15 +80,15 @@ class Manifest(BaseModel):
             if fields["format"] > FORMAT:
                 raise StateError(
                     f"{path} has format {fields['format']}, from a newer kernelexec; this one reads up to {FORMAT}. "
-                    f"Upgrade to open it. {WAYS_ON}"
+                    f"Upgrade to open it. {RECOVERY_ADVICE}"
                 )
             return cls.model_validate(fields)
         except FileNotFoundError:
             if not any(folder.glob("*.state")):
                 return None
-            raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}") from None
+            raise StateError(f"The saved session is damaged: {path} is missing. {RECOVERY_ADVICE}") from None
         except (OSError, ValueError, ValidationError, LookupError, TypeError, RecursionError) as error:
-            raise StateError(f"The saved session is damaged: {path} cannot be read. {WAYS_ON}") from error
+            raise StateError(f"The saved session is damaged: {path} cannot be read. {RECOVERY_ADVICE}") from error
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.model_dump(), indent=1).encode()
@@ -150,7 +152,7 @@ class SavedSession:
         self._write_note("")
 
     def unsaved(self) -> Unsaved | None:
-        """None if the last owner saved everything."""
+        """Returns how far the last owner had got, or None if it saved everything."""
         words = os.pread(self._lock.fileno(), _NOTE_BYTES, 0).decode("ascii", errors="replace").split()
         return Unsaved(int(words[0]), words[1:]) if words and words[0].isdigit() else None
 
@@ -178,11 +180,11 @@ class SavedSession:
     def copy_out(self, part: Part, create_target: Callable[[], BinaryIO]) -> None:
         path = self.folder / part.file
         if not path.is_file():
-            raise StateError(f"The saved session is damaged: {path} is missing. {WAYS_ON}")
+            raise StateError(f"The saved session is damaged: {path} is missing. {RECOVERY_ADVICE}")
         problem = f"The saved variables in {path} cannot be handed to the kernel"
         with _explained(problem), path.open("rb") as source, create_target() as target:
             if _copy(iter(lambda: source.read(_CHUNK_BYTES), b""), target) != (part.size, part.crc32):
-                raise StateError(f"The saved session is damaged: {path} is not as it was written. {WAYS_ON}")
+                raise StateError(f"The saved session is damaged: {path} is not as it was written. {RECOVERY_ADVICE}")
 
     def set_aside(self) -> None:
         with _explained("The saved state could not be set aside"):
@@ -205,7 +207,7 @@ class SavedSession:
         self._lock.close()
 
     def abandon(self) -> None:
-        """For a session that could not be opened: its folder stays only if it was there before."""
+        """Lets go of a session that could not be opened. Its folder stays only if it was there before."""
         if self.is_new:
             self.delete()
         self.close()
@@ -310,7 +312,7 @@ class Store:
         saved.delete()
 
     def take_expiry(self, session_id: str) -> bool:
-        """Whether the last session with this id expired. The answer is given once."""
+        """Tells whether the last session with this id expired. The answer is given once."""
         try:
             (self._expired / self.folder(session_id).name).unlink()
         except OSError:
@@ -318,7 +320,7 @@ class Store:
         return True
 
     def survey(self) -> dict[Path, Manifest | StateError]:
-        """Each session's folder, with its manifest or the reason why that cannot be read."""
+        """Returns each session's folder, with its manifest or the reason why that cannot be read."""
         found: dict[Path, Manifest | StateError] = {}
         for folder in sorted(self._sessions.glob("?" * 64)):
             try:
@@ -329,7 +331,7 @@ class Store:
         return found
 
     def sessions(self) -> list[SessionInfo]:
-        """Those that can be read and have not expired."""
+        """Lists the saved sessions that can be read and have not expired."""
         return [
             SessionInfo(
                 session_id=each.session_id,

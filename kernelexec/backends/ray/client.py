@@ -235,7 +235,9 @@ class RayPool(RpcPool[RaySession]):
         self._cluster.close()
 
     def _router(self, session_id: str) -> Router:
-        """For a question that does not wait for the session's turn, and so must not disturb the call that has it."""
+        """Returns a router for a request that does not wait for the session's turn, and must not disturb the running
+        call.
+        """
         entry = self._entries.get(session_id)
         return copy.copy(entry.session.router) if entry else Router(self._cluster, session_id)
 

@@ -49,7 +49,7 @@ logger = logging.getLogger("kernelexec")
 
 
 async def join(address: str | None, seconds: float) -> None:
-    """In a thread that may be left behind, since nothing stops `ray.init` once it has begun."""
+    """Joins a cluster, in a thread that may be left behind, since nothing stops `ray.init` once it has begun."""
     joined: Future[None] = Future()
     joined.set_running_or_notify_cancel()
 
@@ -90,7 +90,10 @@ def _join(address: str | None, seconds: float) -> None:
 
 
 def _probe(address: str, seconds: float) -> None:
-    """Given a wrong address, Ray itself tries for many minutes, and may then end the process."""
+    """Checks that a Ray head answers.
+
+    Given a wrong address, Ray tries for many minutes, and may then end the process.
+    """
     try:
         with socket.create_connection(split_address(address), seconds) as connection:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
@@ -152,7 +155,7 @@ class HostConnection:
             update = await self.ask("follow", request.call_id)
 
     async def ask(self, method: str, *arguments: object, is_large: bool = False) -> Any:
-        """Never sends anything twice."""
+        """Calls one of the host's methods, and never sends it twice."""
         require_joined()
         submit = getattr(self._actor, method).remote
         try:
@@ -178,7 +181,7 @@ class HostConnection:
         self._watching.cancel()
 
     async def _wait_until_reachable(self) -> None:
-        """A dying node is first only out of reach. Returns if it comes back, and raises if it is dead."""
+        """Returns if an unreachable node comes back, and raises if Ray finds it dead."""
         while True:
             await asyncio.sleep(RETRY_SECONDS)
             require_joined()
@@ -187,7 +190,7 @@ class HostConnection:
                 return
 
     async def _watch(self, timeout: float) -> None:
-        """So that a cell is not sent to a host that died while idle, and then reported as perhaps run."""
+        """Notices a host's death at once, so that no cell is sent to a dead host and then reported as perhaps run."""
         while True:
             try:
                 await self.ask("watch", timeout)
@@ -249,7 +252,7 @@ class Cluster:
         return self._connections[info.name]
 
     async def _ask(self, method: str, *arguments: object) -> Any:
-        """Unlike a host, the directory can safely be asked again."""
+        """Calls one of the directory's methods. Unlike a host, it can safely be asked again."""
         seconds = 2 * (self.options.cluster_timeout + START_SECONDS)
         try:
             async with asyncio.timeout(seconds):

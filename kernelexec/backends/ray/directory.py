@@ -20,7 +20,7 @@ _LEAST_IDLE_SECONDS = 5
 
 
 class Directory:
-    """It ends once it has had no host, no request and no loss to tell of for `idle_seconds` seconds.
+    """Places sessions on hosts. It exits after `idle_seconds` with no host, no request and no loss to report.
 
     Errors are returned rather than raised, since Ray would wrap them in a class of its own.
     """
@@ -38,7 +38,10 @@ class Directory:
         self._supervisor.spawn(self._exit_when_idle())
 
     async def version(self) -> str:
-        """Every version has this method, so that any driver can tell whether it may call the others."""
+        """Returns kernelexec's version.
+
+        Every release has this method, so that a driver can tell whether to call the others.
+        """
         self._needed_at = time.monotonic()
         return VERSION
 
@@ -102,7 +105,7 @@ class Directory:
             timeout -= time.monotonic() - began
 
     def _choose(self, nodes: list[Node], request: PlacementRequest) -> Node | None:
-        """The node with the most free memory for each of its sessions, the new one included.
+        """Returns the node with the most free memory for each of its sessions, the new one included.
 
         Unlike free memory alone, that share falls with each choice. So a burst spreads before any of it can be
         measured, and nodes that share one machine's memory fill evenly.

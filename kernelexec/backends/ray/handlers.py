@@ -33,7 +33,7 @@ class HostCall:
         self.request = request
         self.cell: Cell | None = None
         self.session: SessionBackend | None = None
-        """Set for the length of the call's turn."""
+        """This is set while the call has its session's turn."""
         self.stop_requested = False
         self._forget = forget
         self._events: list[Event | ToolCall] = []
@@ -91,7 +91,10 @@ class HostCall:
         self._lease = background.get_loop().call_later(self.request.timeout, self._lose_driver)
 
     def _lose_driver(self) -> None:
-        """The outcome is kept a while longer, in case the driver was only stalled."""
+        """Stops the call of a silent driver.
+
+        The outcome is kept a while longer, in case the driver was only stalled.
+        """
         if self._outcome and self.stop_requested:
             self._forget()
         else:
@@ -126,7 +129,7 @@ def _dump(value: object) -> bytes:
 
 
 class Handlers:
-    """What a driver can ask of a host about one session. `Request.handler` names one of the public methods."""
+    """Serves a driver's requests about one session. `Request.handler` names one of the public methods."""
 
     def __init__(self, pool: HostPool, sessions: HostedSessions) -> None:
         self._pool = pool

@@ -43,7 +43,7 @@ def _on_engine_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, 
 
 
 class Host:
-    """It ends once it has had no session, and no open executor watching it, for `idle_seconds` seconds."""
+    """Runs one node's sessions. It exits after `idle_seconds` with no session and no open executor watching it."""
 
     def __init__(self, setup: Setup, declared_megabytes: float, idle_seconds: float) -> None:
         self._setup = setup
@@ -78,7 +78,7 @@ class Host:
     async def admit(
         self, session_id: str, losses: list[str], needs_room: bool, seen: int
     ) -> tuple[int | None, HostStatus]:
-        """The session's ticket, or None if there is no room."""
+        """Returns the session's ticket, or None if there is no room, with the host's status."""
         refuses = self._pool.is_closed or (needs_room and not self._sessions.status(seen).room)
         self._needed_at = time.monotonic()
         return None if refuses else self._sessions.admit(session_id, losses), self._sessions.status(seen)
@@ -100,7 +100,7 @@ class Host:
 
     @_on_engine_loop
     async def stop(self, call_id: str, abandoned: bool) -> bool:
-        """Whether the call is known here."""
+        """Stops a call, and returns whether it is known here."""
         if call := self._calls.get(call_id):
             call.stop(abandoned=abandoned)
         return call is not None
@@ -124,7 +124,10 @@ class Host:
 
     @_on_engine_loop
     async def watch(self, timeout: float) -> None:
-        """An open executor always has one of these pending, whose failure tells it at once of this host's death."""
+        """Waits a while.
+
+        An open executor always has this call pending, and learns of the host's death when it fails.
+        """
         self._watchers += 1
         await asyncio.sleep(poll_seconds(timeout))
         self._watchers -= 1

@@ -15,7 +15,7 @@ from kernelexec.options import Options
 
 _ARRIVAL_SECONDS = 30
 SESSION_MEGABYTES = 32
-"""What is set aside for a session that is too new to show in a measurement."""
+"""This much memory is set aside for a session that is too new to show in a measurement."""
 
 # A container's own control group, v2 and v1: the folder, the limit, the use, and the part that is only cache.
 _GROUPS = (
@@ -49,7 +49,7 @@ class HostedSession:
     session_id: str
     ticket: int
     expected_until: float | None
-    """None once its first call has come."""
+    """This is None once the session's first call has come."""
     calls: int = 0
 
 
@@ -74,7 +74,10 @@ class HostedSessions:
         return self._sessions[session_id].ticket
 
     def enter(self, session_id: str, ticket: int) -> HostedSession:
-        """The session then stays until `leave`."""
+        """Begins a call, for which the session stays on this host until `leave`.
+
+        Raises `NotHere` for a stale ticket.
+        """
         hosted = self._sessions.get(session_id)
         if hosted is None or hosted.ticket != ticket:
             raise NotHere
@@ -127,7 +130,7 @@ def free_megabytes(root: Path = Path("/")) -> float:
 
 
 def room_in(free: float, max_memory: float | None) -> int:
-    """How many sessions can start, such that the last of them could still use all of its `max_memory`."""
+    """Returns how many sessions can start, such that the last of them could still use all of its `max_memory`."""
     return max(0, int((free - (max_memory or 0)) // SESSION_MEGABYTES))
 
 

@@ -22,9 +22,9 @@ DIRECTORY_NAME = "kernelexec-directory"
 HOST_PREFIX = "kernelexec-host-"
 
 START_SECONDS = 120
-"""For an actor to start."""
+"""An actor has this long to start."""
 SILENCE_SECONDS = 120
-"""For a living actor to answer. Ray gives a node up for dead well within this."""
+"""A living actor has this long to answer. Ray gives a node up for dead well within it."""
 
 # With a retry or a restart, Ray could run a cell a second time.
 ACTOR_OPTIONS: dict[str, Any] = {
@@ -38,7 +38,7 @@ ACTOR_OPTIONS: dict[str, Any] = {
 
 
 def poll_seconds(timeout: float) -> float:
-    """How long a host holds a request that has nothing to report yet."""
+    """Returns how long a host holds a request that has nothing to report yet."""
     return min(timeout / 3, 20)
 
 
@@ -75,11 +75,11 @@ class PlacementRequest:
     timeout: float
     durable: bool = True
     needs_room: bool = True
-    """False for a request that starts no kernel."""
+    """This is false for a request that starts no kernel."""
     beside: str | None = None
-    """The only host that will do."""
+    """If this names a host, the session must go there."""
     dead_host: str | None = None
-    """Where the driver last had the session, in case the directory has restarted and does not know."""
+    """This is where the driver last had the session, in case the directory has restarted and does not know."""
     loss_was_told: bool = False
 
 
@@ -107,16 +107,16 @@ class SessionExit:
     session_id: str
     ticket: int
     losses: list[str]
-    """What its next result has to tell."""
+    """The session's next result has to give these notices."""
 
 
 @dataclass(frozen=True)
 class HostStatus:
     free_megabytes: float
     room: int
-    """How many more sessions could start now."""
+    """This is how many more sessions could start now."""
     stopped: int
-    """Sessions that have given up their kernels."""
+    """This many sessions have given up their kernels."""
     exits: list[SessionExit]
 
 

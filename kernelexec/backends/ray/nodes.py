@@ -45,7 +45,10 @@ class Node:
         return {"scheduling_strategy": NodeAffinitySchedulingStrategy(self.id, soft=False)}
 
     def takes_sessions(self, resource: str | None) -> bool:
-        """Giving a node no CPUs is Ray's usual way to keep work off it."""
+        """Tells whether the node may be given sessions.
+
+        Giving a node no CPUs is Ray's usual way to keep work off it.
+        """
         return self.resources.get(resource or "CPU", 0) > 0
 
 
@@ -57,7 +60,7 @@ def living() -> list[Node]:
 
 async def require_kernelexec(node: Node) -> None:
     def installed_version() -> str:
-        """Nested, so that Ray sends its code: the node may have no module to find it in."""
+        """Returns the node's version. It is nested so that Ray sends its code, since the node may lack this module."""
         import importlib.metadata
 
         try:
@@ -86,7 +89,7 @@ async def start_host(node: Node, namespace: str, setup: Setup, idle_seconds: flo
 
 
 async def starting(node: Node, submit: Callable[[], Awaitable[T]]) -> T:
-    """For a task or a first call, which has to wait for a new worker process."""
+    """Awaits a task or an actor's first call, which has to wait for a new worker process."""
     try:
         async with asyncio.timeout(START_SECONDS):
             return await (await asyncio.to_thread(submit))

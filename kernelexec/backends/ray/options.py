@@ -20,16 +20,16 @@ class RayOptions(SandboxOptions):
     namespace: _Name = "kernelexec"
     """Drivers in one Ray namespace share their sessions."""
     node_resource: _Name | None = None
-    """A custom resource that a node must have to be given sessions."""
+    """A node must have this custom resource to be given sessions."""
     cluster_timeout: Annotated[Seconds, Field(ge=1)] = 30
-    """How long a driver waits for the cluster or for room in it, and a node for a driver that has gone."""
+    """This is how long a driver waits for the cluster or for room in it, and a node for a driver that has gone."""
 
     def model_post_init(self, context: Any) -> None:
-        """Mounts are the nodes' paths, so they are checked there."""
+        """Checks nothing, since mounts are the nodes' paths and are checked there."""
 
 
 def choose_address(given: object) -> str | None:
-    """None stands for the caller's own `ray.init()`."""
+    """Returns the cluster's address, or None for the cluster of the caller's own `ray.init()`."""
     if given is None:
         if "ray" in sys.modules and sys.modules["ray"] and sys.modules["ray"].is_initialized():
             return None

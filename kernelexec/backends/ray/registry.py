@@ -25,14 +25,14 @@ _FAULT_SECONDS = 30
 
 @dataclass(eq=False)
 class HostRecord:
-    """One host."""
+    """The directory's record of one host."""
 
     info: HostInfo
     status: HostStatus
     tickets: dict[str, int] = field(default_factory=dict)
     one_offs: set[str] = field(default_factory=set)
     arriving: int = 0
-    """Sessions that it has been asked to admit."""
+    """The host has been asked to admit this many sessions, and has yet to answer."""
     seen: int = 0
     heard_at: float = field(default_factory=time.monotonic)
 
@@ -138,7 +138,7 @@ class HostSupervisor:
         return self._hosts.get((node.id, setup.key))
 
     def fault_of(self, node: Node, setup: Setup) -> KernelExecError | None:
-        """Why a host lately failed to start there."""
+        """Returns why a host lately failed to start there."""
         fault, until = self._faults.get((node.id, setup.key), (None, 0))
         return fault if time.monotonic() < until else None
 
@@ -151,7 +151,7 @@ class HostSupervisor:
             await asyncio.shield(self._starts[key])
 
     async def ask(self, host: HostRecord, submit: Callable[[Any], Any]) -> Any | None:
-        """None if the host is dead or out of reach."""
+        """Returns a host's answer, or None if it is dead or out of reach."""
         try:
             async with asyncio.timeout(SILENCE_SECONDS):
                 return await submit(host.info.actor)

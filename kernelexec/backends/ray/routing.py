@@ -14,7 +14,7 @@ _ATTEMPTS = 10
 
 
 class Router:
-    """The way to one session. The directory is asked only when the remembered host no longer has it."""
+    """Finds one session's host. The directory is asked only when the remembered host no longer has the session."""
 
     def __init__(self, cluster: Cluster, session_id: str, *, durable: bool = True) -> None:
         self.session_id = session_id

@@ -22,7 +22,10 @@ _INLINE_BYTES = 64 * 1024
 
 
 class SeedPacker:
-    """The driver's side. A large value stays in the object store for as long as a context has it as a seed."""
+    """Encodes seeds in the driver.
+
+    A large value stays in the object store for as long as a context has it as a seed.
+    """
 
     def __init__(self) -> None:
         self._by_seed: weakref.WeakKeyDictionary[Seed, PackedValue] = weakref.WeakKeyDictionary()
@@ -54,7 +57,7 @@ class _CachedSeed(Seed):
 
 
 class SeedCache:
-    """The host's side. It holds one copy of a value, for as long as any of its sessions has that as a seed."""
+    """Decodes seeds on a host. It holds one copy of a value, for as long as any of its sessions has that as a seed."""
 
     def __init__(self) -> None:
         self._by_hash: weakref.WeakValueDictionary[str, asyncio.Task[object]] = weakref.WeakValueDictionary()

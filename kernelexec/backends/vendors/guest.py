@@ -40,7 +40,7 @@ class Reply(messages.Reply):
     figures: Annotated[list[bytes], Field(fail_fast=True)] = Field(default_factory=list)
     files: Annotated[list[GuestFile], Field(fail_fast=True)] = Field(default_factory=list)
     content: bytes | None = None
-    """None is past the limit."""
+    """This is None for a file that is past the size limit."""
     refused_value: str | None = None
     refused_file: str | None = None
 
@@ -87,7 +87,7 @@ def _pack(request: dict[str, Any]) -> bytes:
 
 @functools.cache
 def _archive() -> bytes:
-    """The guest and what it imports, as a package of another name."""
+    """Returns the guest and what it imports, as a package of another name."""
     root, file = Path(kernelexec_kernel.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as opened:
         opened.writestr("__main__.py", (root / "guest" / "loader.py").read_bytes())

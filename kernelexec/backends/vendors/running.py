@@ -21,9 +21,9 @@ from kernelexec_kernel.text import TerminalCleaner
 T = TypeVar("T")
 
 GRACE_SECONDS = 15.0
-"""For a cell to end and be reported, once it has been told to stop."""
+"""A cell has this long to end and be reported, once it has been told to stop."""
 MAX_STREAMED_CHARACTERS = 200_000_000
-"""E2B's client keeps all of a cell's output in memory."""
+"""Output is streamed only up to this, since E2B's client keeps all of it in memory."""
 
 _LIMITS = {
     "most": tracker.MAX_REPORTED_FILES,
@@ -38,7 +38,7 @@ class CellRun:
         self.transcript = Transcript(max_output, cell.on_event)
         self.files: list[FileChange] = []
         self.sandbox_is_lost = False
-        """Whether it is gone, or is still busy with a cell that only deleting it can stop."""
+        """This is true if the sandbox is gone, or is busy with a cell that only deleting it can stop."""
         self._timeout = timeout
         self._stop = asyncio.Event()
         self._reason: StopReason | None = None
@@ -105,7 +105,7 @@ class CellRun:
         return reply
 
     async def _until_stopped(self, work: Awaitable[T]) -> T | None:
-        """The guest keeps the time limit. This deadline is for a cell that does not heed it."""
+        """Awaits a cell until the host's deadline, which is for a cell that ignores the guest's time limit."""
         working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(self._stop.wait())
         await asyncio.wait((working, stopping), timeout=self._timeout + GRACE_SECONDS, return_when="FIRST_COMPLETED")
         stopping.cancel()

@@ -18,7 +18,7 @@ from kernelexec.options import Arguments, Environment, OutputLimit, Seconds, is_
 T = TypeVar("T")
 
 REQUEST_SECONDS = 120
-"""For any request but a cell's."""
+"""Any request other than a cell may take this long."""
 
 
 class SandboxGoneError(KernelError):
@@ -63,7 +63,7 @@ class Sandbox(ABC):
 
     @abstractmethod
     async def keep_alive(self, busy_seconds: float) -> None:
-        """Called before each use."""
+        """Extends the sandbox's life. It is called before each use."""
 
     @abstractmethod
     async def delete(self) -> None: ...
@@ -78,7 +78,7 @@ class IPythonSandbox(Sandbox):
 class Driver(ABC):
     vendor: ClassVar[str]
     max_transfer: ClassVar[int]
-    """Bytes in one request or reply."""
+    """One request or reply may have this many bytes."""
     max_timeout: ClassVar[float] = float("inf")
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Driver(ABC):
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Like `offload`, but in a thread of its own: a few long cells would fill the shared pool."""
+    """Runs blocking work in a thread of its own, since a few long cells would fill the pool that `offload` uses."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 

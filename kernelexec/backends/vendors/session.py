@@ -11,7 +11,7 @@ from kernelexec import background
 from kernelexec.backends.base import SessionBackend, refuse
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
-from kernelexec.backends.seeds import Seed, SeedBook
+from kernelexec.backends.seeds import Seed, SessionSeeds
 from kernelexec.backends.service import ServicePool
 from kernelexec.backends.vendors.guest import Guest, NoReplyError, Reply
 from kernelexec.backends.vendors.running import CellRun
@@ -48,7 +48,7 @@ class VendorSession(SessionBackend):
         self._id, self._driver, self._options = session_id, driver, options
         self._guest: Guest | None = None
         self._run: CellRun | None = None
-        self._seeds = SeedBook()
+        self._seeds = SessionSeeds()
         self._report = Report()
         self._count = 0
         self._last_used = datetime.now(UTC)
@@ -140,7 +140,7 @@ class VendorSession(SessionBackend):
         return [FileInfo(path=file.path, size=file.size, mime_type=names.mime_type(file.path)) for file in files]
 
     async def delete_sandbox(self) -> None:
-        """A failure is logged, since raising it would cost a one-off call its result."""
+        """Deletes the sandbox. A failure is only logged, since raising it would cost a one-off call its result."""
         guest, self._guest = self._guest, None
         if guest:
             try:
@@ -151,7 +151,7 @@ class VendorSession(SessionBackend):
                 logger.warning("The sandbox %s is left until it expires. %s", guest.sandbox.name, error)
 
     async def _ask(self, action: str, busy_seconds: float = 0, **fields: Any) -> Reply:
-        """For requests that run no cell, and so are safe to repeat."""
+        """Sends a request that runs no cell, and so is safe to repeat."""
         self._last_used = datetime.now(UTC)
         if self._guest and self._guest.is_loaded:
             try:

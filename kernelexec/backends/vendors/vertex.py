@@ -134,7 +134,7 @@ class _VertexSandbox(Sandbox):
             raise
 
     async def keep_alive(self, busy_seconds: float) -> None:
-        """The service has no call for this: a sandbox is given the longest life that it can have."""
+        """Does nothing. The service has no call for this, so a sandbox is given the longest life that it can have."""
 
     async def delete(self) -> None:
         await _call("delete it", lambda: self._sandboxes.delete(name=self.name, config=_within()))
@@ -157,7 +157,7 @@ def _read(chunks: list[Any]) -> Response:
 
 
 def _within(seconds: float = REQUEST_SECONDS) -> dict[str, Any]:
-    """The client would wait for ever, and the caller's `http_options` may ask it to retry."""
+    """Returns the options for one attempt with a time limit. By default the client waits for ever, and may retry."""
     return {"http_options": {"timeout": math.ceil(seconds * 1000), "retry_options": {"attempts": 1}}}
 
 

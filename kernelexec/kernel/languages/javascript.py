@@ -30,7 +30,7 @@ def find_typescript(machine: Machine) -> Language:
 
 
 def runtime_paths(machine: Machine) -> list[str]:
-    """Node and its libraries, but not the folder around them, which may be a home or a project."""
+    """Returns Node and its libraries, but not the folder around them, which may be a home or a project."""
     found = _which_node(machine)
     if found is None:
         return []
@@ -67,7 +67,7 @@ def run_by(name: str, program: str) -> Language:
 
 
 def _which_node(machine: Machine) -> Path | None:
-    """The host runs it, so one that a cell could have written does not count."""
+    """Finds Node on the PATH. The host runs it, so one that a cell could have written does not count."""
     candidates = (shutil.which("node", path=folder) for folder in os.get_exec_path(machine.env))
     paths = (Path(found).absolute() for found in candidates if found)
     return next((path for path in paths if not machine.is_tainted(path)), None)
@@ -75,7 +75,7 @@ def _which_node(machine: Machine) -> Path | None:
 
 @functools.lru_cache(maxsize=16)
 def _probe(node: Path, _modified: int, env: frozenset[tuple[str, str]]) -> tuple[str, str]:
-    """The version, and the real program behind any link or shim."""
+    """Returns the version, and the real program behind any link or shim."""
     # This runs outside the sandbox. NODE_OPTIONS, or a shim's settings in the current folder, could name a cell's file.
     done = subprocess.run(
         [node, "-p", "process.version + ' ' + process.execPath"],
@@ -95,7 +95,7 @@ def _probe(node: Path, _modified: int, env: frozenset[tuple[str, str]]) -> tuple
 
 
 def _is_json(value: object, depth: int = 0) -> bool:
-    """Whether it would arrive unchanged, which NaN and an integer that a double rounds would not."""
+    """Tells whether a value would survive JSON unchanged, which NaN and an integer that a double rounds would not."""
     if value is None or isinstance(value, str):
         return True
     if isinstance(value, int):

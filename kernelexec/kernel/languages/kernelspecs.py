@@ -41,7 +41,7 @@ def names(machine: Machine) -> list[str]:
 
 
 def find(machine: Machine, name: str) -> Language | None:
-    """By a kernelspec's name, or else by the language that just one of them has."""
+    """Finds a kernelspec by its name, or else by a language that just one of them has."""
     folder = _folders(machine).get(name)
     spec = _read(machine, name, folder) if folder else speaker_of(_readable(machine), name)
     return run_by(machine, spec) if spec else None
@@ -114,7 +114,7 @@ def _folders(machine: Machine) -> dict[str, Path]:
 
 
 def _data_folders(machine: Machine) -> list[Path]:
-    """Jupyter's search path. jupyter_core's own would be for this process's environment and interpreter."""
+    """Returns Jupyter's search path. jupyter_core's own would be for this process's environment and interpreter."""
     env, home = machine.env, _home(machine)
     if sys.platform == "darwin":
         default = home / "Library" / "Jupyter"
@@ -184,7 +184,7 @@ def _locate(machine: Machine, command: str, search_path: str) -> str | None:
 
 
 def _links(program: Path) -> Iterator[Path]:
-    """Each step from a program's name to its file, as from a virtual environment to its interpreter."""
+    """Yields each step from a program's name to its file, as from a virtual environment to its interpreter."""
     yield program.resolve()
     for _ in range(_MOST_LINKS):
         if not program.is_symlink():
@@ -195,7 +195,9 @@ def _links(program: Path) -> Iterator[Path]:
 
 
 def _runtime_of(machine: Machine, program: Path) -> list[Path]:
-    """The programs and libraries that were installed with `program`; or, among someone's own files, it alone."""
+    """Returns the programs and libraries that were installed with `program`; or, among someone's own files, it
+    alone.
+    """
     prefix = program.parent.parent
     if program.parent.name != "bin" or _is_personal(machine, prefix):
         return [program]
@@ -206,7 +208,7 @@ def _runtime_of(machine: Machine, program: Path) -> list[Path]:
 
 
 def _is_personal(machine: Machine, folder: Path) -> bool:
-    """Whether it is a home or a project, or holds the home."""
+    """Tells whether a folder is a home or a project, or holds the home."""
     real = folder.resolve()
     homes = (_home(machine), Path(os.path.expanduser("~")))
     return any(home.resolve().is_relative_to(real) for home in homes) or any(

@@ -17,22 +17,25 @@ _ALIASES = {
 
 
 def canonical(language: str) -> str:
-    """The usual name of a language that may be given by an alias, in any letter case."""
+    """Returns the usual name of a language that may be given by an alias, in any letter case."""
     name = language.strip().lower() if isinstance(language, str) else repr(language)
     return _ALIASES.get(name, name)
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Where a provisioner's kernels run, as far as finding their runtimes goes."""
+    """Describes the machine on which kernels run, as far as is needed to find their runtimes."""
 
     python: str
     python_worker: str
     env: Mapping[str, str]
-    """The environment in which to look for programs and kernelspecs."""
+    """This is the environment in which to look for programs and kernelspecs."""
     restricts_modules: bool = False
     cells_write_in: tuple[Path, ...] = ()
-    """Folders shared with a sandbox. What is found there may be a cell's work, and must not decide anything."""
+    """These folders are shared with a sandbox.
+
+    What is found there may be a cell's work, and must not decide anything.
+    """
 
     def is_tainted(self, path: str | Path) -> bool:
         places = (Path(path), Path(path).resolve())
@@ -43,13 +46,13 @@ class Machine:
 class Language:
     name: str
     worker: str
-    """The worker's name, with any argument."""
+    """This is the worker's name, with any argument."""
     family: str = ""
-    """The language whose worker and state this one shares; by default its own name."""
+    """This is the language whose worker and state this one shares; by default its own name."""
     holds: Callable[[object], bool] = lambda value: False
-    """Whether a value can be a variable in it."""
+    """This tells whether a value can be a variable in the language."""
     codec: Literal["data", "json"] = "data"
-    """The form in which values cross."""
+    """This is the form in which values cross."""
     can_save: bool = False
 
     def __post_init__(self) -> None:

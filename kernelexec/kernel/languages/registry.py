@@ -54,7 +54,7 @@ class Languages:
 
     @functools.cached_property
     def runtime_paths(self) -> dict[str, str]:
-        """What a sandbox has to expose for runtimes outside the system's folders, and where each really is.
+        """Returns what a sandbox has to expose for runtimes outside the system's folders, and where each really is.
 
         Worked out once, before any cell could put a link in the way. Starts no program.
         """

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
-from kernelexec.kernel.launchers.folders import Scratch, Site
+from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options
@@ -19,20 +19,20 @@ class Provisioner(ABC):
     """Starts kernels for one manager. Its coroutines run on the engine's loop."""
 
     python_worker: str
-    """The worker that runs Python cells."""
+    """This is the worker that runs Python cells."""
     languages: Languages
     isolation: str
-    """What keeps kernels from the host, or "none"."""
+    """This is what keeps kernels from the host, or "none"."""
     shared_packages: Path | None = None
-    """The folder for the executor's `packages`, which every kernel can read."""
+    """This is the folder for the executor's `packages`, which every kernel can read."""
     mounts_workspace_aliases = False
-    """Whether kernels have a file system of their own, with the workspace at the paths that models expect."""
+    """This says whether kernels have a file system of their own, with the workspace at the paths that models expect."""
     _options: Options
     _scratch: Scratch
 
     @functools.cached_property
     def environment(self) -> ExecutionEnvironment:
-        """What cells will find. The first use may block while the interpreter is asked."""
+        """Returns what cells will find. The first use may block while the interpreter is asked."""
         found, options = self._survey(), self._options
         confined = options if isinstance(options, ConfinedOptions) else ConfinedOptions()
         allowed = confined.allowed_modules
@@ -78,12 +78,14 @@ class Provisioner(ABC):
 
     @property
     def is_trusted(self) -> bool:
-        """Whether the kernels' code could do whatever the host can, so that unpickling their values adds no risk."""
+        """Tells whether the kernels' code could do whatever the host can, so that unpickling their values adds no
+        risk.
+        """
         return self.isolation == "none"
 
     @abstractmethod
-    async def start(self, site: Site) -> Kernel:
-        """A new kernel that is ready for its first Python cell."""
+    async def start(self, layout: Layout) -> Kernel:
+        """Starts a kernel, and returns it ready for its first Python cell."""
 
     @abstractmethod
     async def wait_until_warm(self) -> None:
@@ -91,13 +93,16 @@ class Provisioner(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Called after all of its kernels have been closed."""
+        """Releases what the provisioner holds, after all of its kernels have been closed."""
 
     def check_directory(self, directory: Path) -> None:  # noqa: B027
         """Raises if kernels cannot be given this working directory."""
 
     def conditions(self) -> object:
-        """Whatever a kernel takes from the host when it starts. One started under other conditions is out of date."""
+        """Returns whatever a kernel takes from the host when it starts.
+
+        One started under other conditions is out of date.
+        """
         return None
 
 

@@ -37,7 +37,7 @@ def check_exposable(path: Path, options: Options, scratch: Scratch) -> None:
 
 
 def host_code_in(folder: Path, interpreters: Iterable[str] = ()) -> list[Path]:
-    """The interpreters and packages beneath `folder` that run outside the sandbox."""
+    """Returns the interpreters and packages beneath `folder` that run outside the sandbox."""
     packages = (Path(__file__).parents[2], ENTRY_POINT.parent)
     prefixes = (Path(sys.prefix), *(Path(python).parent.parent for python in interpreters))
     places = {

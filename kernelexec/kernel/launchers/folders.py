@@ -64,20 +64,20 @@ def remove_abandoned(parent: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Site:
+class Layout:
     folder: Path
-    """The engine's own folder for the session. It outlasts kernels, and is removed with the session."""
+    """This is the engine's own folder for the session. It outlasts kernels, and is removed with the session."""
     directory: Path | None
-    """A caller's working directory, which is never removed or rewritten."""
+    """This is a caller's working directory, which is never removed or rewritten."""
 
     @classmethod
     def create(cls, folder: Path, directory: Path | None) -> Self:
-        site = cls(folder, directory)
-        site.packages.mkdir(exist_ok=True)
-        site.journal.parent.mkdir(exist_ok=True)
+        layout = cls(folder, directory)
+        layout.packages.mkdir(exist_ok=True)
+        layout.journal.parent.mkdir(exist_ok=True)
         if directory is None:
-            site.workspace.mkdir(exist_ok=True)
-        return site
+            layout.workspace.mkdir(exist_ok=True)
+        return layout
 
     @property
     def workspace(self) -> Path:
@@ -85,22 +85,22 @@ class Site:
 
     @property
     def packages(self) -> Path:
-        """Packages installed for this session alone."""
+        """Returns packages installed for this session alone."""
         return self.folder / "packages"
 
     @property
     def home(self) -> Path:
-        """The home folder of a sandbox or a container."""
+        """Returns the home folder of a sandbox or a container."""
         return self.folder / "home"
 
     @property
     def temporary(self) -> Path:
-        """Where a sandbox's temporary files wait while the session has no kernel."""
+        """Returns where a sandbox's temporary files wait while the session has no kernel."""
         return self.folder / "tmp"
 
     @property
     def charged_folders(self) -> list[Path]:
-        """The engine's folders that count against `max_disk`."""
+        """Returns the engine's folders that count against `max_disk`."""
         return [self.folder / "workspace", self.packages, self.home, self.temporary]
 
     @property

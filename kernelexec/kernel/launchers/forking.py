@@ -17,7 +17,7 @@ from kernelexec.kernel import limits
 from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
-from kernelexec.kernel.launchers.folders import Scratch, Site
+from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.kernel.launchers.template import ENTRY_POINT, Template
 from kernelexec.models.sessions import ExecutionEnvironment
@@ -26,7 +26,7 @@ from kernelexec_kernel.wire import Message
 
 KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
 _CONCURRENT_STARTS = 8
-# Beyond those kept for undo: one for the running cell, some on their way out, and checkpoints.
+# Beyond those kept for undo: one for the running cell, some on their way out, and those that an autosave makes.
 _PASSING_SNAPSHOTS = 8
 
 
@@ -53,11 +53,11 @@ class ForkingProvisioner(Provisioner):
 
     @abstractmethod
     def _environment(self) -> dict[str, str]:
-        """The environment for a kernel that starts now."""
+        """Returns the environment for a kernel that starts now."""
 
     @abstractmethod
-    def _settings(self, kernel: Kernel, site: Site) -> Message:
-        """What the kernel's keeper needs to set it up."""
+    def _settings(self, kernel: Kernel, layout: Layout) -> Message:
+        """Returns what the kernel's keeper needs to set it up."""
 
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
@@ -75,13 +75,13 @@ class ForkingProvisioner(Provisioner):
     def conditions(self) -> object:
         return self._environment()
 
-    async def start(self, site: Site) -> Kernel:
+    async def start(self, layout: Layout) -> Kernel:
         async with self._starts:
             template = await self._template()
-            kernel = await self._fork(template, site)
+            kernel = await self._fork(template, layout)
             if kernel is None and template.was_ready:
                 await template.close()  # Someone killed it, and its successor may do better.
-                kernel = await self._fork(template := await self._template(), site)
+                kernel = await self._fork(template := await self._template(), layout)
         if kernel is None:
             raise await template.failure()
         return kernel
@@ -106,10 +106,10 @@ class ForkingProvisioner(Provisioner):
             await old.close()
         return new
 
-    async def _fork(self, template: Template, site: Site) -> Kernel | None:
+    async def _fork(self, template: Template, layout: Layout) -> Kernel | None:
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
-        settings = self._settings(kernel, site) | {
+        settings = self._settings(kernel, layout) | {
             "max_memory": self._options.max_memory,
             "tools": [tool.describe() for tool in self._options.tools.values()],
         }
@@ -117,7 +117,7 @@ class ForkingProvisioner(Provisioner):
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)
                 if sys.platform == "linux":
-                    limits.watch(kernel, self._limits(), await self._disk_guard(kernel, site))
+                    limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout))
                 return kernel
         except (KernelStartError, OSError):
             await kernel.close()
@@ -135,14 +135,14 @@ class ForkingProvisioner(Provisioner):
         counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
         return limits.Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS, *counts)
 
-    async def _disk_guard(self, kernel: Kernel, site: Site) -> limits.DiskGuard | None:
+    async def _disk_guard(self, kernel: Kernel, layout: Layout) -> limits.DiskGuard | None:
         options = self._options
         if not isinstance(options, SandboxOptions):
             return None
-        shared = [site.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+        shared = [layout.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
         folders = limits.Folders(
-            own=[*site.charged_folders, kernel.folder],
-            temporary=[kernel.folder / "tmp", kernel.folder / "shm", site.home],
+            own=[*layout.charged_folders, kernel.folder],
+            temporary=[kernel.folder / "tmp", kernel.folder / "shm", layout.home],
             shared=[path.resolve() for path in shared if path],
         )
         # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
@@ -181,10 +181,10 @@ class _LocalProvisioner(ForkingProvisioner):
             env["PATH"] = scripts + os.pathsep + search_path
         return env | (self._options.env or {})
 
-    def _settings(self, kernel: Kernel, site: Site) -> Message:
-        workspace = site.workspace
+    def _settings(self, kernel: Kernel, layout: Layout) -> Message:
+        workspace = layout.workspace
         return {
             "env": self._environment() | {"PWD": str(workspace)},
             "workspace": str(workspace),
-            "packages": str(site.packages),
+            "packages": str(layout.packages),
         }

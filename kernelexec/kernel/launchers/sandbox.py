@@ -17,7 +17,7 @@ from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import system_files
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
-from kernelexec.kernel.launchers.folders import Scratch, Site
+from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.kernel.launchers.template import ENTRY_POINT
@@ -124,7 +124,9 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     @functools.cached_property
     def _font_cache(self) -> Path:
-        """Matplotlib's list of fonts can take seconds to make, so it is kept between runs where that is possible."""
+        """Returns the folder for Matplotlib's list of fonts, which can take seconds to make and so is kept between
+        runs.
+        """
         with contextlib.suppress(OSError, RuntimeError):
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelexec", "matplotlib")
             folder.mkdir(parents=True, exist_ok=True)
@@ -132,11 +134,11 @@ class _SandboxProvisioner(ForkingProvisioner):
                 return folder
         return self._scratch.new_folder("matplotlib")
 
-    def _settings(self, kernel: Kernel, site: Site) -> Message:
-        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
-        if site.directory is None:
-            own["workspace"] = site.workspace
-        own |= {"shm": kernel.folder / "shm", "home": site.home}
+    def _settings(self, kernel: Kernel, layout: Layout) -> Message:
+        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": layout.packages}
+        if layout.directory is None:
+            own["workspace"] = layout.workspace
+        own |= {"shm": kernel.folder / "shm", "home": layout.home}
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
         for folder in own.values():
@@ -148,9 +150,9 @@ class _SandboxProvisioner(ForkingProvisioner):
         ]
         for mount in self._mounts:
             exposures += self._expose_shared(kernel, mount.path, mount.writable)
-        if site.directory:
-            inside["workspace"] = str(site.directory)
-            exposures += self._expose_shared(kernel, site.directory, writable=True)
+        if layout.directory:
+            inside["workspace"] = str(layout.directory)
+            exposures += self._expose_shared(kernel, layout.directory, writable=True)
         kernel.exchange_inside = inside["exchange"]
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")
@@ -174,7 +176,7 @@ class _SandboxProvisioner(ForkingProvisioner):
                 "exposures": exposures,
                 "configuration": system_files.public_configuration(),
                 "workspace": inside["workspace"],
-                "workspace_aliases": self.workspace_aliases(site.directory),
+                "workspace_aliases": self.workspace_aliases(layout.directory),
                 "home": home,
                 "max_tasks": self._options.max_tasks,
                 "max_open_files": self._options.max_open_files,
@@ -205,7 +207,7 @@ def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict
 
 @functools.cache
 def isolation_faults() -> dict[Isolation, str | None]:
-    """Why each way does not work here, best way first; None for one that does."""
+    """Returns why each kind of isolation does not work here, or None for one that does. The best comes first."""
     if sys.platform != "linux":
         return dict.fromkeys(ISOLATION_FIXES, "it needs Linux")
     command = [sys.executable, "-I", "-S", str(ENTRY_POINT), "probe"]

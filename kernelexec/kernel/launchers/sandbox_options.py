@@ -25,7 +25,7 @@ def _to_mounts(value: object) -> object:
 
 
 class ConfinedOptions(Options):
-    """Those that the built-in sandbox shares with containers."""
+    """The options that the built-in sandbox shares with containers."""
 
     timeout: Seconds = 30
     network: bool = False
@@ -38,7 +38,10 @@ class ConfinedOptions(Options):
 
     @property
     def max_tasks(self) -> int:
-        """Processes and threads together. Numerical libraries each start a thread for every core."""
+        """Returns the limit on processes and threads together.
+
+        Numerical libraries each start a thread for every core.
+        """
         return 4 * self.max_processes + 8 * (os.cpu_count() or 1) + 32
 
     def model_post_init(self, context: Any) -> None:

@@ -10,7 +10,7 @@ from kernelexec import background
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.folders import Scratch, Site
+from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.workspace import remove_tree
 
 STOCK = 2
@@ -23,43 +23,46 @@ _RESERVATION_SECONDS = 5
 @dataclass(frozen=True)
 class _Spare:
     kernel: Kernel
-    site: Site
+    layout: Layout
     conditions: object
 
 
 class Spares:
     def __init__(self, provisioner: Provisioner, scratch: Scratch, directory: Path | None) -> None:
-        """Each spare comes with a new workspace, unless all sessions work in one `directory`."""
+        """Makes an empty stock. Each spare comes with a new workspace, unless all sessions work in one `directory`."""
         self._provisioner = provisioner
         self._scratch = scratch
         self._directory = directory
         self._ready: deque[_Spare] = deque()
-        self._reserved: dict[Site, _Spare] = {}
+        self._reserved: dict[Layout, _Spare] = {}
         self._refilling: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
 
-    def reserve(self) -> Site:
-        """A site for a new session. If a spare was ready, it is that kernel's, and `claim` gives the kernel."""
+    def reserve(self) -> Layout:
+        """Returns the folders for a new session.
+
+        If a spare was ready they are that kernel's, and `claim` gives the kernel.
+        """
         if self._refilling is None or self._refilling.done():
             self._refilling = background.start(self._refill())
         if not self._ready:
-            return self._new_site()
+            return self._new_layout()
         spare = self._ready.popleft()
-        self._reserved[spare.site] = spare
-        background.get_loop().call_later(_RESERVATION_SECONDS, lambda: background.start(self.cancel(spare.site)))
-        return spare.site
+        self._reserved[spare.layout] = spare
+        background.get_loop().call_later(_RESERVATION_SECONDS, lambda: background.start(self.cancel(spare.layout)))
+        return spare.layout
 
-    async def claim(self, site: Site) -> Kernel | None:
-        spare = self._reserved.get(site)
+    async def claim(self, layout: Layout) -> Kernel | None:
+        spare = self._reserved.get(layout)
         if spare and spare.kernel.is_alive and spare.conditions == self._provisioner.conditions():
-            return self._reserved.pop(site).kernel
-        await self.cancel(site)
+            return self._reserved.pop(layout).kernel
+        await self.cancel(layout)
         return None
 
-    async def cancel(self, site: Site) -> None:
-        if site in self._reserved:
+    async def cancel(self, layout: Layout) -> None:
+        if layout in self._reserved:
             async with self._changing:
-                if spare := self._reserved.pop(site, None):
+                if spare := self._reserved.pop(layout, None):
                     await spare.kernel.close()
 
     async def fill(self) -> None:
@@ -84,13 +87,13 @@ class Spares:
         with contextlib.suppress(KernelExecError, OSError):  # The next session will meet the error itself.
             await self.fill()
 
-    def _new_site(self) -> Site:
-        return Site.create(self._scratch.new_folder("session"), self._directory)
+    def _new_layout(self) -> Layout:
+        return Layout.create(self._scratch.new_folder("session"), self._directory)
 
     async def _start(self) -> _Spare:
-        conditions, site = self._provisioner.conditions(), self._new_site()
+        conditions, layout = self._provisioner.conditions(), self._new_layout()
         try:
-            return _Spare(await self._provisioner.start(site), site, conditions)
+            return _Spare(await self._provisioner.start(layout), layout, conditions)
         except KernelExecError:
-            await background.offload(remove_tree, site.folder)
+            await background.offload(remove_tree, layout.folder)
             raise

@@ -72,6 +72,6 @@ def _has_template(path: Path, checksum: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _checksum(path: str, *version: int) -> str:
-    """`version` changes whenever the file does, so that the cache is never out of date."""
+    """Returns a file's MD5. `version` changes whenever the file does, so that the cache is never out of date."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -46,7 +46,7 @@ class Template:
         return self._channel.socket.fileno() != -1
 
     def fork(self) -> socket.socket:
-        """A link to a new kernel. If the template has died, the link is simply closed."""
+        """Returns a link to a new kernel. If the template has died, the link is simply closed."""
         ours, theirs = background.lifeline()
         with theirs:
             try:

@@ -1,7 +1,7 @@
 """The limits that the host enforces by watching a kernel from outside: memory, processes and disk. Linux only."""
 
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, machine_memory
-from kernelexec.kernel.limits.disk import DiskGuard, Folders, Tally
+from kernelexec.kernel.limits.disk import DiskGuard, DiskUsage, Folders
 from kernelexec.kernel.limits.watcher import watch
 
-__all__ = ["MEGABYTE", "DiskGuard", "Folders", "Limits", "Tally", "machine_memory", "watch"]
+__all__ = ["MEGABYTE", "DiskGuard", "DiskUsage", "Folders", "Limits", "machine_memory", "watch"]

@@ -27,7 +27,7 @@ def megabytes(size: float) -> str:
 
 @functools.cache
 def machine_memory() -> int:
-    """The machine's memory in bytes, or the limit of a control group that holds this process."""
+    """Returns the machine's memory in bytes, or the limit of a control group that holds this process."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

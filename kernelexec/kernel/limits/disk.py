@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelexec.errors import WorkspaceError
-from kernelexec.kernel.connection import Breach, Kernel
+from kernelexec.kernel.connection import Kernel, Violation
 from kernelexec.kernel.limits.budget import MEGABYTE, megabytes
-from kernelexec.kernel.limits.tree import Census, Process, Tree
+from kernelexec.kernel.limits.tree import Listing, Process, Tree
 from kernelexec.workspace import remove_tree
 
 # An empty file takes no block, but a million of them still fill a disk.
@@ -27,13 +27,13 @@ _SHORT_CELL_SECONDS = 0.01
 _REST_FACTOR = 20
 
 
-class Tally:
-    """Allocated bytes, with no link followed and no file counted twice."""
+class DiskUsage:
+    """Adds up allocated bytes, with no link followed and no file counted twice."""
 
     def __init__(self) -> None:
         self.size = 0
         self.hidden = 0
-        """How many folders could not be looked into."""
+        """This is how many folders could not be looked into."""
         self._seen: set[tuple[int, int]] = set()
 
     def add_path(self, path: Path) -> int:
@@ -43,7 +43,7 @@ class Tally:
         return self.size - before
 
     def add_deleted_files(self, process: Process) -> int:
-        """The files that have no name any more, and that `process` keeps on the disk. Returns how much they added."""
+        """Adds the deleted files that `process` still keeps on the disk, and returns their bytes."""
         before = self.size
         with contextlib.suppress(OSError), os.scandir(f"/proc/{process.path}/fd") as descriptors:
             for descriptor in descriptors:
@@ -93,11 +93,11 @@ def filesystem_use(paths: Iterable[Path]) -> int:
 @dataclass(frozen=True)
 class Folders:
     own: Sequence[Path]
-    """Made by the engine, and charged in full."""
+    """These folders are made by the engine, and charged in full."""
     temporary: Sequence[Path]
-    """Those inside `own` that may be emptied."""
+    """These folders are inside `own`, and may be emptied."""
     shared: Sequence[Path]
-    """The caller's, charged by how much they grow."""
+    """These folders are the caller's, and are charged by how much they grow."""
 
 
 class DiskGuard:
@@ -112,11 +112,11 @@ class DiskGuard:
         self._filesystems = list(
             {os.stat(path).st_dev: path for path in (*folders.own, *folders.shared) if path.exists()}.values()
         )
-        self._shared_at_start = Tally()
+        self._shared_at_start = DiskUsage()
         for path in folders.shared:
             self._shared_at_start.add_path(path)
         self._ceiling: float | None = None
-        """None until the first walk: the workspace may have been filled under an earlier kernel."""
+        """This is None until the first walk, since the workspace may have been filled under an earlier kernel."""
         self._glanced_level = self._level = filesystem_use(self._filesystems)
         self._headroom = 0.0
         self._unseen_growth = 0
@@ -129,14 +129,16 @@ class DiskGuard:
         self._walk(cell_ended=False)
 
     def is_suspect(self) -> bool:
-        """A cheap glance: whether the filesystems have filled by enough to put the session over."""
+        """Tells cheaply whether the file systems have filled by enough to put the session over its limit."""
         level = filesystem_use(self._filesystems)
         self._headroom -= max(0, level - self._glanced_level)  # What is freed may be someone else's.
         self._glanced_level = level
         return self._is_unsettled or self._headroom < 0
 
     def is_worth_settling(self, cell_seconds: float) -> bool:
-        """While the session is over, after a glance that raises suspicion, or a cell next to which a walk is short."""
+        """Tells whether to measure after a cell: if the session is or may be over, or the walk is short next to the
+        cell.
+        """
         is_over = (self._ceiling or 0) > self._limit
         return (
             is_over or self.is_suspect() or cell_seconds > max(_SHORT_CELL_SECONDS, _REST_FACTOR * self._walk_seconds)
@@ -157,19 +159,19 @@ class DiskGuard:
 
     def measure(self) -> int:
         """Returns the bytes that are charged now."""
-        return self._measure(Tree(self._kernel.pid).census())[0]
+        return self._measure(Tree(self._kernel.pid).listing())[0]
 
     def _walk(self, *, cell_ended: bool) -> None:
         with self._lock:
             began, phase = time.thread_time(), self._kernel.phase
-            level, census = filesystem_use(self._filesystems), self._tree.census()
-            size, temporary, is_blind = self._measure(census)
+            level, listing = filesystem_use(self._filesystems), self._tree.listing()
+            size, temporary, is_blind = self._measure(listing)
             # What goes on in a folder that cannot be measured is taken to be all that goes on in its filesystem.
             self._unseen_growth = max(0, self._unseen_growth + level - self._level) if is_blind else 0
             size += int(self._limit + self._unseen_growth) if is_blind else 0
             is_over = self._ceiling is not None and size > self._ceiling
             if is_over:
-                self._report(census, phase, is_blind)
+                self._report(listing, phase, is_blind)
             is_quiet = cell_ended or not self._kernel.is_busy
             if size > self._limit >= size - temporary and is_quiet and self._ceiling is not None:
                 self._empty_temporary_folders()
@@ -179,33 +181,35 @@ class DiskGuard:
             self._ceiling = allowed if is_over or self._ceiling is None else min(self._ceiling, allowed)
             self._level = self._glanced_level = level
             self._headroom = self._ceiling - size
-            self._clocks = census.clocks
+            self._clocks = listing.clocks
             self._walk_seconds = time.thread_time() - began
             self._rested = time.monotonic() + self._walk_seconds
             self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _REST_FACTOR * self._walk_seconds)
 
-    def _measure(self, census: Census) -> tuple[int, int, bool]:
-        """The size that is charged, the temporary folders' part of it, and whether anything could not be seen."""
-        tally, closed = Tally(), self._kernel.parcels_closed
+    def _measure(self, listing: Listing) -> tuple[int, int, bool]:
+        """Returns the size that is charged, the temporary folders' part of it, and whether anything could not be
+        seen.
+        """
+        tally, closed = DiskUsage(), self._kernel.payloads_closed
         exchange = tally.add_path(self._kernel.exchange.root)
-        if self._kernel.parcels_opened != closed:
+        if self._kernel.payloads_opened != closed:
             exchange = int(max(0, exchange - self._room_for_copies))
         temporary = sum(map(tally.add_path, self._folders.temporary))
         own = sum(map(tally.add_path, self._folders.own))
         grown = max(0, sum(map(tally.add_path, self._folders.shared)) - self._shared_at_start.size)
-        deleted = sum(map(tally.add_deleted_files, census.running + census.frozen))
+        deleted = sum(map(tally.add_deleted_files, listing.running + listing.frozen))
         return exchange + temporary + own + grown + deleted, temporary, tally.hidden > self._shared_at_start.hidden
 
-    def _report(self, census: Census, phase: int, is_blind: bool) -> None:
+    def _report(self, listing: Listing, phase: int, is_blind: bool) -> None:
         limit = f"disk limit of {megabytes(self._limit)} (max_disk)"
         if is_blind:
             limit += f", which a folder that is unreadable or over {MAX_DEPTH} levels deep counts as filling"
         # With no cell to interrupt, growth that goes on can only be stopped by ending whatever has been running.
         writers: list[Process] = []
         if self._breached_at == phase == self._kernel.phase and not self._kernel.is_busy:
-            writers = [each for each in census.running if census.clocks[each.pid] != self._clocks.get(each.pid)]
+            writers = [each for each in listing.running if listing.clocks[each.pid] != self._clocks.get(each.pid)]
         self._breached_at = phase
-        self._kernel.enforce(Breach("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None)
+        self._kernel.enforce(Violation("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None)
 
     def _empty_temporary_folders(self) -> None:
         for folder in self._folders.temporary:

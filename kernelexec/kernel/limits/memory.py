@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits
-from kernelexec.kernel.limits.tree import Census, Process
+from kernelexec.kernel.limits.tree import Listing, Process
 from kernelexec_kernel.processes import read_proc
 
 # What each preloaded library adds to a worker, by a file that it maps.
@@ -35,7 +35,7 @@ class _Share:
 
 
 class MemoryMeter:
-    def __init__(self, limits: Limits, keeper: Process | None, fresh: Census) -> None:
+    def __init__(self, limits: Limits, keeper: Process | None, fresh: Listing) -> None:
         self._limits = limits
         self._keeper = keeper
         self._lineage = fresh.running[0].lineage if fresh.running else 0
@@ -44,30 +44,33 @@ class MemoryMeter:
         self._fresh_programs = sum(programs.values())  # A stock kernel.
         self._fresh_front = sum(_resident([fresh.front] if fresh.front else []).values())
 
-    def state_size(self, census: Census, *, with_snapshots: bool = True) -> int:
+    def state_size(self, listing: Listing, *, with_snapshots: bool = True) -> int:
         """Returns what the largest worker or snapshot holds beyond a fresh worker."""
-        forks = self._split(_resident(census.running + census.frozen * with_snapshots))[0]
+        forks = self._split(_resident(listing.running + listing.frozen * with_snapshots))[0]
         return int(max(0, max(forks.values(), default=0) - self._fresh_worker))
 
-    def may_be_over(self, census: Census) -> bool:
-        """A cheap glance, which also says yes if the census is out of date."""
+    def may_be_over(self, listing: Listing) -> bool:
+        """Tells cheaply whether the kernel may be over its limit.
+
+        It also says yes if the process list is out of date.
+        """
         if self._limits.memory == math.inf:
             return False
-        pages = [read_proc(f"{each.path}/statm").split()[1:2] for each in census.running]
+        pages = [read_proc(f"{each.path}/statm").split()[1:2] for each in listing.running]
         sizes = [int(each[0]) * mmap.PAGESIZE if each else 0 for each in pages]
         return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > self._limits.memory
 
-    def offenders(self, census: Census, margin: float) -> list[Process]:
-        """The largest processes, as many as have to go for the rest to fit the limit."""
+    def offenders(self, listing: Listing, margin: float) -> list[Process]:
+        """Returns the largest processes, as many as have to go for the rest to fit the limit."""
         if self._limits.memory == math.inf:
             return []
         # Processes that fork or end during a count distort it, so a close count has to fail twice.
         for closely in (False, True, True):
-            charges = self._charges(census, self._limits.memory + margin, closely=closely)
+            charges = self._charges(listing, self._limits.memory + margin, closely=closely)
             excess = sum(charges.values()) - self._limits.memory - margin
             if excess <= 0:
                 return []
-            if closely and len(census.running) == 1:
+            if closely and len(listing.running) == 1:
                 break
         victims = []
         for process in sorted(charges, key=charges.__getitem__, reverse=True):
@@ -76,24 +79,24 @@ class MemoryMeter:
                 excess -= charges[process]
         return victims
 
-    def surplus_snapshots(self, census: Census) -> list[Process]:
-        """What has to go next: checkpoints first, then the oldest snapshot."""
-        frozen = sorted(census.frozen, key=lambda each: (each.name != tree.CHECKPOINT, each.started, each.pid))
+    def surplus_snapshots(self, listing: Listing) -> list[Process]:
+        """Returns the snapshots that have to end next: autosaves first, then the oldest."""
+        frozen = sorted(listing.frozen, key=lambda each: (each.name != tree.AUTOSAVER, each.started, each.pid))
         if len(frozen) > self._limits.snapshots:
             return frozen[: -self._limits.snapshots]
         resident = _resident(frozen)
         budget = self._limits.snapshot_memory
         if sum(resident.values()) <= budget:
             return []
-        if forks := self._split(_resident(census.running))[0]:
+        if forks := self._split(_resident(listing.running))[0]:
             anchor = _share(max(forks, key=forks.__getitem__))
         else:  # The worker has died, and a snapshot is about to take its place.
             anchor, budget = _Share(0, 0, 0), budget + self._limits.memory + self._fresh_worker
         return frozen[:1] if sum(_beyond(anchor, list(resident)).values()) > budget else []
 
-    def _charges(self, census: Census, limit: float, *, closely: bool) -> Charges:
-        """Without `closely`, a cheap upper bound."""
-        forks, programs = self._split(_resident(census.running))
+    def _charges(self, listing: Listing, limit: float, *, closely: bool) -> Charges:
+        """Returns what each process is charged. Without `closely`, that is a cheap upper bound."""
+        forks, programs = self._split(_resident(listing.running))
         if forks:
             anchor = max(forks, key=forks.__getitem__)
             own = forks.pop(anchor) - self._fresh_worker - (self._library_credit(anchor) if closely else 0)
@@ -107,7 +110,7 @@ class MemoryMeter:
         if total := sum(programs.values()):
             charged = max(0, 1 - self._fresh_programs / total)
             programs = {each: size * charged for each, size in programs.items()}
-        front = _resident([census.front] if census.front else [])
+        front = _resident([listing.front] if listing.front else [])
         return forks | programs | {each: max(0, size - self._fresh_front) for each, size in front.items()}
 
     def _split(self, sizes: Charges) -> tuple[Charges, Charges]:
@@ -116,7 +119,10 @@ class MemoryMeter:
         return forks, {each: size for each, size in sizes.items() if each not in forks}
 
     def _library_credit(self, worker: Process) -> int:
-        """For what the worker had to import itself. The keeper still is as the template was when it forked."""
+        """Returns the allowance for libraries that the worker had to import itself.
+
+        The keeper shows what the template had.
+        """
         inherited = read_proc(f"{self._keeper.path}/maps") if self._keeper else b""
         missing = [marker for marker in _PRELOADED if inherited and marker not in inherited]
         mapped = read_proc(f"{worker.path}/maps") if missing else b""
@@ -148,7 +154,7 @@ def _share(process: Process) -> _Share:
 
 
 def _beyond(anchor: _Share, others: list[Process]) -> Charges:
-    """What `others` hold that the anchor does not, whether each for itself or among themselves."""
+    """Returns what `others` hold that the anchor does not, whether each for itself or among themselves."""
     shares = {each: _share(each) for each in others}
     # Nobody's part of the anchor's shared pages is larger than the anchor's own part of them,
     part = anchor.proportional - anchor.private

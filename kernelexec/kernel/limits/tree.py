@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernelexec_kernel.processes import children, list_proc, read_proc
 
-SNAPSHOT, CHECKPOINT = b"kx-snapshot", b"kx-checkpoint"
+SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -19,13 +19,13 @@ class Process:
     parent: int
     name: bytes
     started: float
-    """On the clock of `now`, rounded down to a tick."""
+    """This is on the clock of `now`, rounded down to a tick."""
     threads: int
     is_zombie: bool
     lineage: int
-    """Where the stack began. A fork keeps this, `exec` changes it, and it is 0 for a process that hides it."""
+    """This is where the stack began. A fork keeps this, `exec` changes it, and it is 0 for a process that hides it."""
     path: str
-    """Its folder in /proc."""
+    """This is the process's folder in /proc."""
 
     @property
     def identity(self) -> tuple[int, float]:
@@ -33,7 +33,7 @@ class Process:
 
     @property
     def is_frozen(self) -> bool:
-        return self.name in (SNAPSHOT, CHECKPOINT)
+        return self.name in (SNAPSHOT, AUTOSAVER)
 
 
 def now() -> float:
@@ -41,7 +41,10 @@ def now() -> float:
 
 
 def processor_time(pid: int) -> int:
-    """Far cheaper than any file in /proc. A process whose figure stands still has neither grown nor forked."""
+    """Returns a process's CPU time, which is far cheaper than /proc.
+
+    While it stands still, nothing has grown or forked.
+    """
     try:
         return time.clock_gettime_ns(~pid << 3 | 2)  # What clock_getcpuclockid() computes.
     except OSError:
@@ -61,7 +64,7 @@ def describe(pid: int) -> Process | None:
 
 
 def sizes(path: str) -> dict[bytes, int]:
-    """The lines of a file in /proc that give a size, in bytes."""
+    """Returns the lines of a file in /proc that give a size, in bytes."""
     lines = (line.split() for line in read_proc(path).split(b"\n") if line.endswith(b" kB"))
     return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
 
@@ -84,10 +87,10 @@ def send(process: Process, number: signal.Signals) -> bool:
 
 
 @dataclass(frozen=True)
-class Census:
+class Listing:
     front: Process | None
     running: list[Process]
-    """The workers and all that they started."""
+    """These are the workers and all that they started."""
     frozen: list[Process]
     zombies: list[Process]
     clocks: dict[int, int]
@@ -98,14 +101,14 @@ class Census:
 
 
 class Tree:
-    """All that is below a kernel's keeper. The keeper adopts orphans, so nothing leaves."""
+    """The processes below a kernel's keeper. The keeper adopts orphans, so none can leave."""
 
     def __init__(self, keeper: int) -> None:
         self.keeper = describe(keeper)
         self._front = next(iter(children(keeper)), None)
         self._killed: set[tuple[int, float]] = set()
 
-    def census(self) -> Census:
+    def listing(self) -> Listing:
         found: dict[int, Process] = {}
         clocks: dict[int, int] = {}
         keeper = self.keeper and describe(self.keeper.pid)
@@ -123,7 +126,7 @@ class Tree:
         self._killed &= {each.identity for each in parents}
         # One that was killed can take a while to let go of its memory, and must not be blamed twice.
         live = [each for each in found.values() if not each.is_zombie and each.identity not in self._killed]
-        return Census(
+        return Listing(
             front,
             running=[each for each in live if not each.is_frozen],
             frozen=[each for each in live if each.is_frozen],

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Callable
 
 from kernelexec.background import offload
-from kernelexec.kernel.connection import Breach, Kernel
+from kernelexec.kernel.connection import Kernel, Violation
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
 from kernelexec.kernel.limits.memory import MemoryMeter
-from kernelexec.kernel.limits.tree import Census, Process, Tree
+from kernelexec.kernel.limits.tree import Listing, Process, Tree
 
 _LOOK_SECONDS = 0.01
 # Each cell ends with a glance at its memory, so cells that come and go between looks need fewer of them.
@@ -45,18 +45,21 @@ class _Watch:
         self.active_at = time.monotonic()
         self._limits = limits
         self._tree = tree.Tree(kernel.pid)
-        self.census = self._tree.census()
-        self._memory = MemoryMeter(limits, self._tree.keeper, self.census)
-        self._out_of_memory = Breach("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
+        self.listing = self._tree.listing()
+        self._memory = MemoryMeter(limits, self._tree.keeper, self.listing)
+        self._out_of_memory = Violation("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
         self._request_began = tree.now()
         self._is_settled = True
         self._excused = 0.0
-        """The bytes that are not charged, because loading has made the variables larger than they were."""
+        """These bytes are not charged, because loading has made the variables larger than they were."""
         self._excused_size = 0
         self._phase, self._counted_at = kernel.phase, 0.0
 
     def is_due(self, now: float) -> bool:
-        """Between requests, the pauses grow with the time for which the kernel has done nothing."""
+        """Tells whether to check the kernel now.
+
+        Between requests, the pauses grow with the time for which it has been idle.
+        """
         quiet = 0 if self.kernel.is_busy else self.looked_at - self.active_at
         return now >= max(self.rested_at, self.looked_at + min(quiet, _SWEEP_SECONDS))
 
@@ -78,12 +81,12 @@ class _Watch:
             self.kernel.enforce(self._out_of_memory)
 
     async def is_over_memory(self) -> bool:
-        if not self._memory.may_be_over(self.census):
+        if not self._memory.may_be_over(self.listing):
             return False
-        return bool(await offload(lambda: self._memory.offenders(self._fresh_census(), self._excused)))
+        return bool(await offload(lambda: self._memory.offenders(self._fresh_listing(), self._excused)))
 
     async def state_size(self) -> int:
-        size = await offload(lambda: self._memory.state_size(self._fresh_census()))
+        size = await offload(lambda: self._memory.state_size(self._fresh_listing()))
         return int(max(0, min(size - self._excused, self._limits.memory)))
 
     async def excuse_growth(self, size_when_saved: int) -> None:
@@ -91,44 +94,44 @@ class _Watch:
         self._excused = min(max(0, self._excused_size - size_when_saved), _ROOM_FOR_COPIES * self._limits.memory)
 
     async def _worker_size(self) -> int:
-        return await offload(lambda: self._memory.state_size(self._fresh_census(), with_snapshots=False))
+        return await offload(lambda: self._memory.state_size(self._fresh_listing(), with_snapshots=False))
 
     def disk_use(self) -> int | None:
         return self.disk.measure() if self.disk else None
 
-    def _fresh_census(self) -> tree.Census:
-        """The watcher's own tree belongs to its thread."""
-        return tree.Tree(self.kernel.pid).census()
+    def _fresh_listing(self) -> tree.Listing:
+        """Lists the processes with a new tree, since the watcher's own tree belongs to its thread."""
+        return tree.Tree(self.kernel.pid).listing()
 
     def _margin(self) -> float:
         return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
 
     def look(self) -> None:
-        if self._is_settled and not self.census.has_changed():
+        if self._is_settled and not self.listing.has_changed():
             return
         self.active_at = time.monotonic()
         phase, self._phase = self._phase, self.kernel.phase
         if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
             return
         self._counted_at, margin = self.active_at, self._margin()
-        census = self.census = self._tree.census()
+        listing = self.listing = self._tree.listing()
         # A small excess of processes is judged by its age, which changes even while they all sleep.
-        self._is_settled = len(census.running) <= self._limits.processes
-        if limit := _process_excess(census, self._limits):
+        self._is_settled = len(listing.running) <= self._limits.processes
+        if limit := _process_excess(listing, self._limits):
             since = self._request_began
             self.kernel.enforce(
-                Breach("too_many_processes", limit),
-                lambda: _end_runaways(self._tree, census, self._limits, since),
+                Violation("too_many_processes", limit),
+                lambda: _end_runaways(self._tree, listing, self._limits, since),
             )
-        elif victims := self._memory.offenders(census, margin):
+        elif victims := self._memory.offenders(listing, margin):
             if margin >= self._margin():  # Otherwise a copy has begun during this look.
                 self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
         else:
-            self._tree.kill(self._memory.surplus_snapshots(census))
+            self._tree.kill(self._memory.surplus_snapshots(listing))
 
 
 class _Watcher:
-    """One thread for memory and processes, and another for disks, whose walks can be slow."""
+    """Runs one thread for memory and processes, and another for disks, whose walks can be slow."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -181,7 +184,7 @@ class _Watcher:
             self._watches = {watch for watch in self._watches if watch.kernel.is_alive}
             dozing = self._watches - self._awake
         for watch in dozing:
-            if watch.census.has_changed():
+            if watch.listing.has_changed():
                 self.rouse(watch)
 
     def _look(self, watch: _Watch) -> None:
@@ -213,7 +216,9 @@ class _Watcher:
 
 
 def _guarded(watch: _Watch, look: Callable[[], object]) -> object:
-    """A kernel that cannot be watched must not run on, nor take the thread from the others."""
+    """Runs a check, and ends the kernel if it fails: one that cannot be watched must not run on, nor stop the
+    thread.
+    """
     try:
         return watch.kernel.is_alive and look()
     except Exception as error:
@@ -237,47 +242,47 @@ _watcher = _Watcher()
 os.register_at_fork(after_in_child=_reset)
 
 
-def _process_excess(census: Census, limits: Limits) -> str | None:
-    """The limit that was passed, if any."""
+def _process_excess(listing: Listing, limits: Limits) -> str | None:
+    """Returns the limit on processes or threads that was passed, if any."""
     settled = tree.now() - _GRACE_SECONDS
-    young = sum(each.started > settled for each in census.running)
-    if len(census.running) - min(young, _SMALL_EXCESS) > limits.processes:
+    young = sum(each.started > settled for each in listing.running)
+    if len(listing.running) - min(young, _SMALL_EXCESS) > limits.processes:
         return f"limit of {limits.processes} processes (max_processes)"
-    if sum(_tasks(census).values()) > limits.tasks:
+    if sum(_tasks(listing).values()) > limits.tasks:
         return f"limit of {limits.tasks} threads and processes together (which grows with max_processes)"
     return None
 
 
-def _end_runaways(processes: Tree, census: Census, limits: Limits, since: float) -> None:
+def _end_runaways(processes: Tree, listing: Listing, limits: Limits, since: float) -> None:
     """Kills what was started after `since`, and as much more as it takes to fit the limits."""
     victims: dict[int, Process] = {}
     try:
         # Stopped first, or each that dies would only make room for the others' children.
         for _ in range(_STOPPING_ROUNDS):
-            new = [each for each in _runaways(census, limits, since) if each.pid not in victims]
+            new = [each for each in _runaways(listing, limits, since) if each.pid not in victims]
             if not new:
                 break
             for each in new:
                 victims[each.pid] = each
                 tree.send(each, signal.SIGSTOP)
-            census = processes.census()
+            listing = processes.listing()
     finally:
         processes.kill(victims.values())
 
 
-def _runaways(census: Census, limits: Limits, since: float) -> list[Process]:
-    by_age = sorted(census.running, key=lambda each: (each.started, each.pid))
+def _runaways(listing: Listing, limits: Limits, since: float) -> list[Process]:
+    by_age = sorted(listing.running, key=lambda each: (each.started, each.pid))
     kept = [each for rank, each in enumerate(by_age) if each.started <= since and rank < limits.processes]
-    tasks = _tasks(census)
+    tasks = _tasks(listing)
     kept.sort(key=lambda each: tasks[each.pid])
     while sum(tasks[each.pid] for each in kept) > limits.tasks:
         kept.pop()
     return list(set(by_age) - set(kept))
 
 
-def _tasks(census: Census) -> Counter[int]:
-    """The ids that each process takes up: its threads, and children that it has not waited for."""
-    tasks = Counter(each.parent for each in census.zombies)
-    tasks.update({each.pid: each.threads for each in census.running})
-    tasks.update({each.pid: each.threads - 1 for each in [*census.frozen, census.front] if each})
+def _tasks(listing: Listing) -> Counter[int]:
+    """Returns the ids that each process takes up: its threads, and children that it has not waited for."""
+    tasks = Counter(each.parent for each in listing.zombies)
+    tasks.update({each.pid: each.threads for each in listing.running})
+    tasks.update({each.pid: each.threads - 1 for each in [*listing.frozen, listing.front] if each})
     return tasks

@@ -23,7 +23,9 @@ def result_repr(result: Outcome) -> str:
 
 
 def result_html(result: Outcome) -> str:
-    """All that the cell wrote is escaped, and its own HTML is left out: the page is outside the sandbox."""
+    """Returns a result as HTML. What the cell wrote is escaped, and its own HTML left out: the page is not
+    sandboxed.
+    """
     error = result.error
     blocks = [
         _block(result.output),

@@ -20,11 +20,11 @@ _NEARLY_WHITE = 215
 
 
 class UnusableImageError(Exception):
-    """The message completes "The image ..."."""
+    """An image cannot be sent to a model. The message completes "The image ..."."""
 
 
 def make_portable(data: str, declared_size: tuple[int, int]) -> tuple[str, bytes, tuple[int, int]]:
-    """The MIME type, content and size of a base64 picture, changed only if a provider needs that."""
+    """Returns the MIME type, content and size of a base64 picture, changed only if a provider needs that."""
     _check_size(declared_size)
     try:
         return _convert(base64.b64decode(data))

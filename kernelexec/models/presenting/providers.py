@@ -14,14 +14,14 @@ _MOST_FAILURES = 5
 
 
 def for_model(result: Outcome, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
-    """Text that is never blank, and PNG or JPEG images within every provider's limits."""
+    """Returns text that is never blank, and PNG or JPEG images within every provider's limits."""
     check_count("max_images", max_images, least=0)
     attached, notes = _attach(result.images, max_images) if result.images and max_images else ({}, [])
     return to_text(result, max_chars, notes=notes, attached=attached), list(attached.values())
 
 
 def _attach(images: Sequence[Image], max_images: int) -> tuple[dict[int, Image], list[str]]:
-    """The images to send, by number, and why the others stay behind."""
+    """Returns the images to send, by number, and why the others stay behind."""
     from kernelexec.models.presenting import pictures  # Pillow is slow to import.
 
     attached: dict[int, Image] = {}

@@ -11,7 +11,7 @@ from kernelexec.models.variables import VariableChange
 
 _LEFT_OUT = "[More was cut]"
 _SHORTEST_USEFUL = 100
-"""With less than this, a section is little but its label and the mark of the cut."""
+"""With fewer characters than this, a section is little but its label and the mark of the cut."""
 MAX_CHARS = 20_000
 
 _NO_OUTPUT = "The code ran and gave no output."
@@ -28,11 +28,11 @@ class Section:
     rank: int
     """Lower ranks are given room first."""
     share: float = 0
-    """The part of the remaining room that it may take before the rest is shared evenly."""
+    """This is the part of the remaining room that it may take before the rest is shared evenly."""
 
 
 def cut(text: str, limit: int) -> str:
-    """At most `limit` characters: the head and the tail, with a mark between them."""
+    """Returns at most `limit` characters: the head and the tail, with a mark between them."""
     if len(text) <= limit:
         return text
     mark = "\n[… {} characters cut …]\n"
@@ -44,7 +44,7 @@ def cut(text: str, limit: int) -> str:
 
 
 def fit(sections: Sequence[Section], limit: int) -> str:
-    """The sections in their order, each starting a line, in at most `limit` characters."""
+    """Returns the sections in their order, each starting a line, in at most `limit` characters."""
     sections = [section for section in sections if section.text]
     if sum(len(section.text) + 1 for section in sections) - 1 <= limit:
         return "\n".join(section.text for section in sections)
@@ -62,7 +62,7 @@ def _least(section: Section) -> int:
 
 
 def _allot(ranked: Sequence[Section], limit: int) -> dict[Section, int]:
-    """How many characters each section gets. Those that there is no room for are missing."""
+    """Returns how many characters each section gets. Those for which there is no room are missing."""
     sizes = {ranked[0]: min(_least(ranked[0]), limit)}
     room = limit - sizes[ranked[0]]
 
@@ -93,7 +93,7 @@ def to_text(
     notes: Sequence[str] = (),
     attached: Collection[int] | None = None,
 ) -> str:
-    """Never blank. `notes` join the notices; `attached` numbers the images that go with the text, from 1."""
+    """Returns a model's text, which is never blank. `notes` join the notices; `attached` numbers the images, from 1."""
     check_count("max_chars", max_chars, least=1)
     frames, reason = _split(result.error) if result.error else ("", "")
     images = (_image(number, image, attached) for number, image in enumerate(result.images, 1))
@@ -122,7 +122,7 @@ def check_count(name: str, value: object, *, least: int) -> None:
 
 
 def describe_status(result: Outcome) -> str:
-    """Empty when all went well."""
+    """Returns a line on how the cell ended, which is empty when all went well."""
     status = "" if result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
     return f"{status} {_STATES[result.state]}".strip()
 
@@ -139,7 +139,7 @@ def describe_file(file: FileChange) -> str:
 
 
 def _condensed(result: Outcome) -> tuple[str, Iterable[str]]:
-    """The output and the lines on variables, as a model reads them."""
+    """Returns the output and the lines on variables, as a model reads them."""
     if result.condensed is None:
         return result.output, map(describe_variable, result.variables)
     output = result.output
@@ -149,7 +149,7 @@ def _condensed(result: Outcome) -> tuple[str, Iterable[str]]:
 
 
 def _status(result: Outcome) -> str:
-    """What the error and the notices have not said already."""
+    """Returns what the error and the notices have not said already."""
     error = result.error
     is_explained = error and (
         result.status != "error" or result.exit_code == 1 or f" {result.exit_code}" in error.value
@@ -160,7 +160,7 @@ def _status(result: Outcome) -> str:
 
 
 def _image(number: int, image: Image, attached: Collection[int] | None) -> str:
-    """A model that gets the picture needs only to know which one it is."""
+    """Returns the line for an image. A model that gets the picture needs only to know which one it is."""
     if attached and number in attached:
         title = image.chart and image.chart.title
         return f"Image {number}" + (f": {_one_line(title)}" if title else "")
@@ -169,7 +169,7 @@ def _image(number: int, image: Image, attached: Collection[int] | None) -> str:
 
 
 def _split(error: ErrorInfo) -> tuple[str, str]:
-    """The traceback's frames, and its end, which says what went wrong."""
+    """Returns the traceback's frames, and its end, which says what went wrong."""
     traceback = error.traceback.rstrip()
     reason = f"{error.name}: {error.value}".rstrip() if error.value else error.name
     start = traceback.rfind(reason)

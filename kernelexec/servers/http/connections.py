@@ -15,7 +15,7 @@ from kernelexec.servers.listening import STALL_SECONDS
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 150 * 2**20
-"""Room for 100 MB of files in base64."""
+"""This has room for 100 MB of files in base64."""
 CHUNK_BYTES = 2**20
 _LINGER_SECONDS = 1
 
@@ -33,7 +33,7 @@ def unless_stalled(send: Send) -> Send:
             raise Stalled from None
 
     async def send_in_pieces(message: Message) -> None:
-        """Uvicorn would copy a large body into its buffer whole, and wait only before the next."""
+        """Sends a large body in pieces. Uvicorn would copy it into its buffer whole, and wait only before the next."""
         body, start = message.get("body", b""), 0
         while len(body) - start > CHUNK_BYTES:
             await send_piece({**message, "body": body[start : start + CHUNK_BYTES], "more_body": True})

@@ -17,7 +17,7 @@ from kernelexec.workspace.folder import MAX_FILE_BYTES
 
 
 class Download(Response):
-    """It counts as a call until it has been sent, which bounds the open files."""
+    """A response that streams a file. It counts as a call until it has been sent, which bounds the open files."""
 
     def __init__(self, service: Service, session: SessionHandle, path: str) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Download(Response):
 
 
 async def _send_file(file: BinaryIO, size: int, send: Send) -> None:
-    """If a cell shortens the file meanwhile, the response is left unfinished, so the client sees a failure."""
+    """Sends a file. If a cell shortens it meanwhile, the response is left unfinished, so the client sees a failure."""
     headers = [(b"content-type", BINARY.encode()), (b"content-length", b"%d" % size)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     while size and (piece := await asyncio.to_thread(file.read, min(size, CHUNK_BYTES))):

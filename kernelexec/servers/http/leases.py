@@ -21,23 +21,26 @@ logger = logging.getLogger("kernelexec")
 
 
 class Lease(BaseModel):
-    """With a `state_dir` it is saved as JSON, so a change to these fields is a change of format."""
+    """One of a vendor's resources.
+
+    With a `state_dir` it is saved as JSON, so a change to the fields is a new format.
+    """
 
     format: int = 1
     kind: str
     id: str
-    """Made by the server, of letters and digits. It is also the session's id in our own API."""
+    """The server makes this id, of letters and digits. It is also the session's id in our own API."""
     scope: str
     created: float = Field(default_factory=time.time)
     expires: float | None = None
     details: dict[str, Any] = Field(default_factory=dict)
-    """Whatever the protocol needs to remember."""
+    """This holds whatever the protocol needs to remember."""
     extra_sessions: list[str] = Field(default_factory=list)
-    """Further sessions of the same scope that end with it."""
+    """These further sessions of the same scope end with the lease."""
 
     @property
     def session_ids(self) -> list[str]:
-        """As the executor knows them, its own first."""
+        """Returns the executor's ids for the lease's sessions, its own first."""
         return [scoped_session_id(self.scope, each) for each in (self.id, *self.extra_sessions)]
 
     @property
@@ -59,19 +62,19 @@ class Leases:
             self._leases = {lease.id: lease for lease in _read_all(self._folder)}
 
     def get(self, kind: str, lease_id: str) -> Lease | None:
-        """Whoever's it is: the caller checks the scope."""
+        """Returns a live lease, whichever token owns it. The caller checks the scope."""
         lease = self._leases.get(lease_id)
         return lease if lease and lease.kind == kind and not lease.has_expired else None
 
     def of(self, scope: str, kind: str) -> list[Lease]:
-        """Oldest first."""
+        """Lists one token's live leases of a kind, oldest first."""
         return [each for each in self._leases.values() if each.scope == scope and self.get(kind, each.id)]
 
     def expired(self) -> list[Lease]:
         return [lease for lease in self._leases.values() if lease.has_expired]
 
     def save(self, lease: Lease) -> None:
-        """For a new lease, and after each change to one."""
+        """Stores a lease. Call it for a new one, and after each change."""
         is_new = lease.id not in self._leases
         if is_new and sum(each.scope == lease.scope for each in self._leases.values()) >= self._max_per_token:
             raise Refusal(429, f"A token can hold {self._max_per_token:,} sandboxes. Delete some, or let them expire.")

@@ -43,7 +43,10 @@ def log_to_stderr() -> None:
 
 
 def _redact(record: logging.LogRecord) -> bool:
-    """An exception's message can quote code or data, so only its class and its stack are kept."""
+    """Strips a log record of content.
+
+    An exception's message can quote code or data, so only its class and stack stay.
+    """
     if isinstance(record.args, tuple):
         record.args = tuple(map(_without_content, record.args))
     if record.exc_info and record.exc_info[1]:

@@ -25,7 +25,10 @@ _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str, kind: str = "", **details: Any) -> None:
-        """`kind` is the name of the `KernelExecError` behind it, if there is one. Our own API sends `details`."""
+        """Makes a refusal.
+
+        `kind` is the name of the `KernelExecError` behind it, if there is one. Our own API sends `details`.
+        """
         super().__init__(message)
         self.status = status
         self.message = message.encode(errors="replace").decode()
@@ -40,7 +43,9 @@ class Refusal(Exception):
         return cls(status, without_scope(scope, fault.message), fault.kind, **details)
 
     def copy(self) -> "Refusal":
-        """One that is kept must have no traceback, which would hold on to the request's body."""
+        """Returns a copy with no traceback, which would hold on to the request's body for as long as the refusal is
+        kept.
+        """
         return Refusal(self.status, self.message, self.kind, **self.details)
 
     @property

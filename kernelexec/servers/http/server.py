@@ -22,7 +22,7 @@ from kernelexec.servers.http.service import Service
 from kernelexec.servers.listening import origin_of
 
 MAX_HELD_BYTES = 2**30
-"""Of the bodies of all requests in progress."""
+"""The bodies of all requests in progress may take this much."""
 # Longer than clients and load balancers keep an idle connection, so that none sends on one as we close it.
 _KEEP_ALIVE_SECONDS = 75
 _LAST_REPLIES_SECONDS = 2

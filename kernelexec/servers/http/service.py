@@ -24,7 +24,9 @@ from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.tokens import Tokens, scoped_session_id
 
 MAX_WAIT_SECONDS = 5
-"""Long enough for a burst of short cells, and over before a stream's first keep-alive would commit it to a 200."""
+"""This is enough for a burst of short cells, and is over before a stream's first keep-alive would commit it to a
+200.
+"""
 _EXPIRY_CHECK_SECONDS = 1
 _DRAIN_CHECK_SECONDS = 0.05
 _INTERRUPT_SECONDS = 10
@@ -34,7 +36,7 @@ logger = logging.getLogger("kernelexec")
 
 @dataclass(frozen=True)
 class Settings:
-    """None is no limit, or one that the executor does not state."""
+    """What clients are told of the executor. None is no limit, or one that the executor does not state."""
 
     timeout: float | None = None
     max_output: int | None = None
@@ -54,7 +56,7 @@ class Settings:
         known["durable"] = options.get("state_dir") is not None
         known["shared_workspace"] = options.get("working_directory") is not None
         if isinstance(pool, Pool):
-            known["undo_depth"] = pool.supply.undo_depth
+            known["undo_depth"] = pool.factory.undo_depth
         else:
             known["max_sessions"] = None  # It bounds one machine, and the executor may have many.
         return cls(**known)

@@ -24,11 +24,14 @@ class View:
     name: str
     app: FastAPI
     claims: Callable[[Request], bool]
-    """Whether a request is in this protocol."""
+    """This tells whether a request is in the protocol."""
     authenticate: Callable[[Request], str]
-    """The token's scope, which routes find in `request.state.scope`. Raises `Refusal`, and reads no body."""
+    """This returns the token's scope, which routes find in `request.state.scope`.
+
+    It raises `Refusal`, and reads no body.
+    """
     render: Callable[[Refusal], Any]
-    """An error's JSON body in this protocol."""
+    """This returns an error's JSON body in the protocol."""
 
     def __post_init__(self) -> None:
         for kind in (Refusal, KernelExecError, RequestValidationError, HTTPException, ClientDisconnect, Exception):

@@ -38,7 +38,7 @@ class InSession(Arguments):
 
     @classmethod
     def parameters(cls) -> dict[str, Any]:
-        """The JSON schema, without the titles that would only lengthen the model's context."""
+        """Returns the JSON schema, without the titles that would only lengthen the model's context."""
         schema = cls.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
@@ -46,14 +46,14 @@ class InSession(Arguments):
         return schema
 
 
-class Call(InSession):
+class SessionTool(InSession):
     read_only: ClassVar[bool] = False
 
     @abstractmethod
     async def serve(self, session: AsyncSession) -> ToolReply: ...
 
 
-class Undo(Call):
+class Undo(SessionTool):
     """Takes back the session's last cells, so that its Python variables are as they were before them.
     Effects outside the session, such as changes to the user's folders, stay."""
 
@@ -64,7 +64,7 @@ class Undo(Call):
         return ToolReply("Undid the last cell." if self.steps == 1 else f"Undid the last {self.steps} cells.")
 
 
-class Restart(Call):
+class Restart(SessionTool):
     """Stops any running cell and clears the session's variables and imports. Its files stay."""
 
     async def serve(self, session: AsyncSession) -> ToolReply:
@@ -72,7 +72,7 @@ class Restart(Call):
         return ToolReply("The session was restarted. Its variables are gone, and its files are kept.")
 
 
-class Describe(Call):
+class Describe(SessionTool):
     """Summarizes what the session holds now: its variables and its files."""
 
     read_only = True
@@ -81,7 +81,7 @@ class Describe(Call):
         return ToolReply(await session.describe())
 
 
-class ReadFile(Call):
+class ReadFile(SessionTool):
     __doc__ = f"""Reads a file of up to {_LIMIT} from the session's working directory. A PNG, JPEG, GIF or WebP comes
     back as an image, and UTF-8 text {MAX_CHARS:,} characters at a time. Read other files with code."""
 
@@ -132,7 +132,7 @@ class ReadFile(Call):
         return ToolReply(f"{self.path} is attached as an image.", [image])
 
 
-class WriteFile(Call):
+class WriteFile(SessionTool):
     __doc__ = f"Creates or replaces a file of up to {_LIMIT} in the session's working directory, with its folders."
 
     path: _Path
@@ -153,7 +153,7 @@ class WriteFile(Call):
         return ToolReply(f"Wrote {len(content):,} bytes to {self.path}.")
 
 
-CALLS: dict[str, type[Call]] = {
+CALLS: dict[str, type[SessionTool]] = {
     "undo": Undo,
     "restart": Restart,
     "describe_session": Describe,

@@ -27,11 +27,11 @@ _Context = ServerRequestContext[Any, Any]
 _INTERVAL_SECONDS = 1
 _MAX_CHARS = 200
 _ROOM = 900_000
-"""Characters of base64, which leaves enough for the longest text."""
+"""Images may take this many characters of base64, which leaves enough for the longest text."""
 
 
 def build_server(executor: BaseCodeExecutor, instructions: str = "") -> Server[Any]:
-    """`instructions` ends the description of `execute_code`."""
+    """Returns an MCP server for an executor. `instructions` ends the description of `execute_code`."""
     # The SDK's high-level server derives schemas from signatures, and drops arguments that it does not know.
     tools = _Tools(executor, instructions)
     return Server("kernelexec", version=version("kernelexec"), on_list_tools=tools.list, on_call_tool=tools.call)
@@ -111,7 +111,7 @@ async def _reporting_progress(client: ServerSession) -> AsyncIterator[Callable[[
 
 
 def _fit_one_event(images: list[Image]) -> list[Image]:
-    """The images, with the largest made into smaller JPEGs if they do not all fit."""
+    """Returns the images, with the largest made into smaller JPEGs if they do not all fit."""
     fitted, room = list(images), _ROOM
     for done, index in enumerate(sorted(range(len(images)), key=lambda index: len(images[index].data))):
         fitted[index] = _shrink(images[index], room // (len(images) - done))

@@ -48,7 +48,10 @@ class _Verifier:
 
 
 def _security_for(listener: socket.socket) -> TransportSecuritySettings:
-    """Web pages of other origins are refused. Beyond loopback, the names that lead here are unknown."""
+    """Returns settings that refuse web pages of other origins.
+
+    Beyond loopback, the names that lead here are unknown.
+    """
     names = ["localhost", "127.0.0.1", "[::1]", host_of(listener)]
     hosts = [*names, *(f"{name}:*" for name in names)]
     return TransportSecuritySettings(

@@ -93,7 +93,10 @@ def _in_thread(main: Callable[[], None]) -> None:
 
 
 def _leave_root() -> None:
-    """Where the engine refuses a user namespace, the id stays 0. The capabilities go either way."""
+    """Gives up being root.
+
+    Where the engine refuses a user namespace, the id stays 0. The capabilities go either way.
+    """
     if processes.libc.unshare(_CLONE_NEWUSER) == 0:
         Path("/proc/self/setgroups").write_text("deny")
         for name in ("uid_map", "gid_map"):

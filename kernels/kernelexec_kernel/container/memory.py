@@ -10,7 +10,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
 
 _MEGABYTE = 2**20
-_SNAPSHOT, _CHECKPOINT = b"kx-snapshot", b"kx-checkpoint"
+_SNAPSHOT, _AUTOSAVER = b"kx-snapshot", b"kx-autosave"
 # The rest is what a cell can fill between two looks.
 _CROWDED = 0.75
 _KILLED = 128 + signal.SIGKILL
@@ -42,10 +42,8 @@ class SnapshotTrimmer:
         everyone = processes.descendants(os.getpid())
         self._ended.intersection_update(everyone)
         stats = {pid: stat for pid in everyone if (stat := _stat(pid))}
-        frozen = [
-            pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _CHECKPOINT) and pid not in self._ended
-        ]
-        frozen.sort(key=lambda pid: (stats[pid][0] != _CHECKPOINT, stats[pid][1], pid))
+        frozen = [pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _AUTOSAVER) and pid not in self._ended]
+        frozen.sort(key=lambda pid: (stats[pid][0] != _AUTOSAVER, stats[pid][1], pid))
         running = [pid for pid in stats if pid not in frozen]
         workers = [pid for pid in running if stats[pid][0] == b"kx-worker"]
         if not (frozen and workers):
@@ -64,7 +62,7 @@ class KillCounter:
         self._seen = _kills()
 
     def report(self, reply: Message) -> list[Message]:
-        """What to send ahead of a request's reply, or with an empty one as the request begins."""
+        """Returns what to send ahead of a request's reply, or with an empty one as the request begins."""
         before, self._seen = self._seen, _kills()
         if self._seen == before:
             return []
@@ -73,13 +71,13 @@ class KillCounter:
 
 
 def be_killed_first() -> None:
-    """At the cap, the system then picks the largest of the workers and their children, and never the front."""
+    """Has the system kill the largest of the workers and their children at the cap, and never the front."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
 
 
 def _used(*, with_shared: bool = True) -> int:
-    """Without cached files, which the system gives up by itself."""
+    """Returns the memory in use, without cached files, which the system gives up by itself."""
     stat = _numbers("/sys/fs/cgroup/memory.stat") or _numbers("/sys/fs/cgroup/memory/memory.stat")
     return stat.get(b"anon", stat.get(b"rss", 0)) + with_shared * stat.get(b"shmem", 0)
 
@@ -94,7 +92,7 @@ def _resident(pid: int) -> int:
 
 
 def _held_only_by(frozen: list[int], running: list[int]) -> int:
-    """The bytes that snapshots hold and other processes do not, each for itself or among themselves.
+    """Returns the bytes that snapshots hold and other processes do not, each for itself or among themselves.
 
     The maps of running processes are left unread. A reader keeps a killed process's memory from being freed, and the
     system then kills a second process, most likely the snapshot.
@@ -110,7 +108,7 @@ def _held_only_by(frozen: list[int], running: list[int]) -> int:
 
 
 def _stat(pid: int) -> tuple[bytes, int] | None:
-    """The name, and when it started. None for one that has ended."""
+    """Returns a process's name and when it started, or None if it has ended."""
     head, _, tail = processes.read_proc(f"{pid}/stat").rpartition(b")")
     fields = tail.split()
     return (head.partition(b"(")[2], int(fields[19])) if fields and fields[0] != b"Z" else None

@@ -32,7 +32,7 @@ class Job:
         max_output: int,
         bystanders: Collection[int],
     ) -> None:
-        """`bystanders` are the processes that were there before, which stopping this job must spare."""
+        """Begins a job. `bystanders` are the processes that were there before, which stopping this job must spare."""
         self.request = request
         self.worker = worker
         self._reactor = reactor
@@ -65,7 +65,7 @@ class Job:
                 caller.send(wire.encode(message))
 
     def start(self) -> None:
-        """The worker can now be interrupted. A signal sent any earlier would have been lost."""
+        """Notes that the worker can now be interrupted. A signal sent any earlier would have been lost."""
         self._started = True
         if self.is_stopped:
             self._interrupt(signal.SIGINT)
@@ -78,7 +78,7 @@ class Job:
             self._reactor.schedule(KILL_AFTER_SECONDS, self.worker.kill)
 
     def finish(self, reply: Message) -> list[Message]:
-        """The job's last messages."""
+        """Returns the job's last messages."""
         died = self.worker.exit_code
         while self._callers:
             self._callers.popitem()[1].close()

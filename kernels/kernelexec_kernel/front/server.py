@@ -45,7 +45,7 @@ class Snapshots:
         self._reactor = reactor
         self._channels: dict[int, Channel] = {}
         self.pids: set[int] = set()
-        """Those that are known, until they are reaped."""
+        """These are the known processes of snapshots, until they are reaped."""
 
     def __contains__(self, number: int) -> bool:
         return number in self._channels
@@ -61,7 +61,7 @@ class Snapshots:
             self._channels.pop(number).close()
 
     def thaw(self, number: int) -> tuple[int, socket.socket] | None:
-        """The pid and socket of a new worker, or None if the snapshot has gone."""
+        """Returns the pid and socket of a new worker, or None if the snapshot has gone."""
         connection = self._ask(number, {"type": "thaw"})
         with contextlib.suppress(KeyError, OSError, EOFError, ProtocolError):
             return self._channels[number].receive()["pid"], connection
@@ -86,7 +86,7 @@ class Snapshots:
         self._reactor.watch(saver.socket.fileno(), read)
 
     def _ask(self, number: int, request: Message) -> socket.socket:
-        """If the snapshot has gone, the socket that this returns is simply at its end."""
+        """Sends a snapshot a request. If the snapshot has gone, the socket that this returns is simply at its end."""
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(KeyError, OSError):
             self._channels[number].send(request, [theirs.fileno()])
@@ -275,6 +275,6 @@ class Front:
 
 
 def _end_with_helpers(worker: Worker) -> None:
-    """Its successor can neither talk to them nor wait for them."""
+    """Ends a worker and its helper processes, which its successor could neither talk to nor wait for."""
     worker.kill()
     processes.send_signal(processes.in_session(worker.pid), signal.SIGKILL)

@@ -58,7 +58,7 @@ class Worker:
 
     @classmethod
     def adopt(cls, name: str, reactor: Reactor, listener: Listener, pid: int, connection: socket.socket) -> Worker:
-        """For one that a snapshot has made. It has no pipes until its first request."""
+        """Returns the handle of a worker that a snapshot has made. It has no pipes until its first request."""
         worker = cls(name, reactor, listener, connection)
         worker.pid, worker.takes_pipes = pid, True
         return worker
@@ -72,7 +72,7 @@ class Worker:
         self.send(message, self._open_pipes() if self.takes_pipes and (pipes_shared or not usable) else ())
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        """Never blocks, since the worker may be stuck. Takes ownership of `descriptors`."""
+        """Sends a message without blocking, since the worker may be stuck. It takes ownership of `descriptors`."""
         self._outbox.append((memoryview(wire.encode(message)), descriptors))
         self._write()
         if self._outbox:

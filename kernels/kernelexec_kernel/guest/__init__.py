@@ -4,7 +4,7 @@ A request and its reply are files in the workspace, in the data-only form.
 """
 
 PACKAGE = "_kernelexec_guest"
-"""What `kernelexec_kernel` is called there, so that it cannot clash with an installed copy."""
+"""This is what `kernelexec_kernel` is called there, so that it cannot clash with an installed copy."""
 PREFIX = "_kernelexec_guest."
-"""Starts the name of each of our files in the workspace."""
+"""This starts the name of each of our files in the workspace."""
 ARCHIVE, REQUEST = PREFIX + "zip", PREFIX + "request"

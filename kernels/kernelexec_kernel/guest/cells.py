@@ -22,7 +22,7 @@ from kernelexec_kernel.wire import Message
 
 _MOST_FIGURES = 50
 _cell_names: dict[str, str] = {}
-"""By the file name that IPython made up for each cell that failed."""
+"""This maps the file name that IPython made up for a failed cell to the cell's own name."""
 
 
 class GuestCell:
@@ -151,7 +151,7 @@ class GuestCell:
 
 
 def _frames(error: BaseException) -> Any:
-    """The traceback from the cell's own first frame on."""
+    """Returns the traceback from the cell's own first frame on."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_name != "<module>":
         frames = frames.tb_next
@@ -159,7 +159,7 @@ def _frames(error: BaseException) -> Any:
 
 
 def _take_figures() -> list[bytes]:
-    """The figures that the cell left open, as PNG."""
+    """Returns the figures that the cell left open, as PNG."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot is None:
         return []

@@ -24,7 +24,7 @@ class Workspace:
         return os.path.join(self._root, path)
 
     def read(self, path: str, most: int) -> bytes | None:
-        """None if the file has more than `most` bytes."""
+        """Returns a file's content, or None if it has more than `most` bytes."""
         status = os.stat(self.locate(path))
         if not stat.S_ISREG(status.st_mode):
             raise OSError(0, "It is not a regular file")
@@ -45,7 +45,7 @@ class Workspace:
                     os.remove(self.locate(name))
 
     def scan(self) -> Scan:
-        """Each regular file's size and times."""
+        """Returns each regular file's size and times."""
         found: Scan = {}
         for folder, folders, names in os.walk(self._root):
             folders[:] = sorted(set(folders) - _CLUTTER)
@@ -60,7 +60,7 @@ class Workspace:
         return found
 
     def changes(self, before: Scan, *, most: int, file_bytes: int, cell_bytes: int) -> tuple[list[Message], list[str]]:
-        """What changed since `before`, and notices of what is left out."""
+        """Returns what changed since `before`, and notices of what is left out."""
         now, notices = self.scan(), []
         changed = [path for path in now if now[path] != before.get(path)]
         changed += [path for path in before if path not in now and not os.path.lexists(self.locate(path))]

@@ -41,7 +41,7 @@ class _Guest:
             values.dump(_printable(reply), file)
 
     def store(self, request: Message) -> Message:
-        """For a request that only brings values or files."""
+        """Serves a request that only brings values or files."""
         return {}
 
     def prepare(self, request: Message) -> Message:
@@ -105,7 +105,7 @@ class _Guest:
 
 
 def _printable(value: Any) -> Any:
-    """The same, with no lone surrogates in its text."""
+    """Returns a value with no lone surrogates in its text."""
     if isinstance(value, dict):
         return {key: _printable(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -120,7 +120,7 @@ class Confinement:
 
 
 def _state_machine_size() -> None:
-    """Without these, DuckDB reads /proc/self/cgroup whatever its settings are, and fails when that is refused."""
+    """Sets the variables without which DuckDB reads /proc/self/cgroup, and fails when that is refused."""
     megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
     os.environ.setdefault("SLURM_CPUS_ON_NODE", str(len(os.sched_getaffinity(0))))
     os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))

@@ -25,7 +25,7 @@ USE_DEVICE = READ_FILE | WRITE_FILE | _TRUNCATE | _DEVICE_IOCTL
 
 
 def version() -> int:
-    """0 where there is no Landlock."""
+    """Returns Landlock's ABI version, or 0 where there is no Landlock."""
     try:
         return syscalls.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
     except OSError:
@@ -48,7 +48,7 @@ def restrict(grants: Iterable[tuple[Exposure, int]], abi: int) -> None:
 
 
 def hide_abstract_sockets() -> None:
-    """They belong to the network namespace, which a kernel with the network on shares with the host."""
+    """Blocks abstract sockets. They belong to the network namespace, which with the network on is the host's."""
     _enforce(_create(0, _SCOPE_ABSTRACT_SOCKETS))
 
 

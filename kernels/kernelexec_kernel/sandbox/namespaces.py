@@ -62,7 +62,10 @@ def enter_users_and_pids() -> None:
 
 
 def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int, home: str) -> None:
-    """Called by the namespace's first process. Afterwards nothing but `exposures` is left of the host's files."""
+    """Builds the sandbox's file system, in the namespace's first process.
+
+    Only `exposures` are left of the host's files.
+    """
     syscalls.call("unshare", NEW_MOUNTS | NEW_IPC | NEW_HOSTNAME | NEW_CGROUP | (0 if network else NEW_NETWORK))
     syscalls.call("mount", None, b"/", None, _MS_RECURSIVE_PRIVATE, None)
     socket.sethostname(USER)
@@ -95,7 +98,7 @@ def seal_root() -> None:
 
 
 def _anchors(exposures: Sequence[Exposure]) -> set[Exposure]:
-    """The writable folders on the way to something read-only.
+    """Returns the writable folders on the way to something read-only.
 
     As mount points they cannot be renamed, which would let a cell put its own files at the read-only path.
     """

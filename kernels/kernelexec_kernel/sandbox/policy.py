@@ -70,7 +70,7 @@ def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
 
 
 def rules_without_namespaces() -> list[Rule]:
-    """What Landlock leaves open on the host's files and processes."""
+    """Returns the rules for what Landlock leaves open on the host's files and processes."""
     return [
         *_each(f"{_OLD_WAYS_TO_CHANGE_TIMES} ioprio_set", _DENY),
         *_each(_EXTENDED_ATTRIBUTES, fail(errno.ENOTSUP)),
@@ -86,7 +86,7 @@ def rules_without_namespaces() -> list[Rule]:
 
 
 def supervised_unix_sockets() -> list[Rule]:
-    """For a Landlock that has no say over them. Only streams, which reach nothing without these two calls."""
+    """Returns rules for a Landlock that cannot limit Unix sockets. They allow only streams, and supervise two calls."""
     stream = (Argument(0, socket.AF_UNIX), Argument(1, socket.SOCK_STREAM, _SOCKET_TYPE_MASK))
     return [Rule("socket", ALLOW, stream), *(Rule(call, SUPERVISE) for call in supervisor.ON_A_SOCKET)]
 

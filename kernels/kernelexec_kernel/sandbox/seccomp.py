@@ -42,7 +42,10 @@ class Rule(NamedTuple):
 
 
 def install(rules: list[Rule]) -> int | None:
-    """The first rule that matches decides. Returns the descriptor on which supervised calls wait, if there are any."""
+    """Installs a filter, whose first matching rule decides.
+
+    Returns the descriptor on which any supervised calls wait.
+    """
     code = b"".join(struct.pack("HBBI", *instruction) for instruction in _compile(rules))
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))

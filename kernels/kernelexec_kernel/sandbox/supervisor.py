@@ -31,10 +31,10 @@ ON_A_PROCESS = (
     "sched_setparam",
     "sched_setscheduler",
 )
-"""The process is the first argument of each."""
+"""The first argument of each of these calls is a process."""
 ON_A_FILE = ("chmod", "fchmod", "fchmodat", "utimensat", "chown", "fchown", "fchownat", "lchown")
 ACCESS_MODES = {"access": 1, "faccessat": 2, "faccessat2": 2}
-"""Calls that ask whether a file may be used, and the position of the argument that says how."""
+"""These calls ask whether a file may be used. Each has the position of the argument that says how."""
 ON_A_SOCKET = ("connect", "listen")
 
 _RECEIVE, _ANSWER = 0xC0502100, 0xC0182101
@@ -91,7 +91,10 @@ class Supervisor:
         return pid == self._front
 
     def _check_writable(self, caller: int, start: int, path: int) -> None:
-        """Landlock has no say in `access`, so a program would choose /tmp and then fail. This guards nothing."""
+        """Answers `access` truthfully, or a program would choose /tmp and then fail under Landlock.
+
+        This guards nothing.
+        """
         if processes.read_proc(f"{caller}/comm") == b"oosplash\n":
             return  # LibreOffice's launcher gives up without /tmp, though it never writes there.
         try:
@@ -127,7 +130,7 @@ class Supervisor:
                 os.chmod(pinned, value & 0o1777)
 
     def _use_socket(self, caller: int, name: str, arguments: list[int]) -> None:
-        """Abstract names are refused, since the whole machine shares them."""
+        """Decides on a call that names a socket. Abstract names are refused, since the whole machine shares them."""
         with _descriptor_of(caller, _int(arguments[0])) as descriptor:
             if name == "listen":
                 own = socket.socket(fileno=descriptor)
@@ -148,7 +151,7 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _own_file(self, caller: int, start: int, path: bytes, follow: bool) -> Iterator[str]:
-        """A name for a file that the session may write, which no renaming or link can redirect."""
+        """Yields a name for a file that the session may write, which no renaming or link can redirect."""
         file = _open_as(caller, start, path, follow)
         try:
             pinned = f"/proc/self/fd/{file}"
@@ -200,7 +203,7 @@ def _read(caller: int, address: int, size: int) -> bytes:
 
 
 def _stat_field(pid: int, index: int) -> int:
-    """After the name come the state, the parent and the group."""
+    """Returns a field of /proc/PID/stat. After the name come the state, the parent and the group."""
     fields = processes.read_proc(f"{pid}/stat").rpartition(b")")[2].split()
     return int(fields[index]) if fields else 0
 

@@ -56,7 +56,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 class Exposure(NamedTuple):
     source: str
-    """A host path with no link in it."""
+    """This is a host path with no link in it."""
     target: str
     writable: bool = False
 
@@ -69,7 +69,7 @@ class Exposure(NamedTuple):
 
 
 def system(configuration: Iterable[str] = (), *, network: bool) -> list[Exposure]:
-    """The interpreter and the system's programs and libraries, read-only and under their usual names."""
+    """Returns the interpreter and the system's programs and libraries, read-only and under their usual names."""
     exposed: list[Exposure] = []
     paths = {*_system_paths(), *configuration, *(_NAME_RESOLUTION if network else ())}
     for path in sorted(paths, key=lambda path: path.split("/")):  # Each folder comes just before its contents.

@@ -52,14 +52,14 @@ def reduce(value: Any, options: Options) -> Node:
 
 
 def stack(arrays: Iterable[Any], dtype: Any, shape: tuple[int, ...], options: Options) -> Node:
-    """One array whose memory is that of `arrays`, one after the other."""
+    """Returns one array whose memory is that of `arrays`, one after the other."""
     pieces = (_canonical(array) if options.canonical else array for array in arrays)
     raw = Raw(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data for piece in pieces)
     return Node("numpy.array", _describe(dtype), shape, raw)
 
 
 def _canonical(array: Any) -> Any:
-    """Clear the bits that differ between equal floats: a NaN's sign and the padding of a long double."""
+    """Clears the bits that differ between equal floats: a NaN's sign and the padding of a long double."""
     if array.dtype.char in "gG":
         return array.astype("S100")
     array = np.ascontiguousarray(array)

@@ -17,7 +17,10 @@ CANONICAL = Options(allow_pickle=True, canonical=True)
 
 
 def digest(value: object) -> str:
-    """A digest that is the same for equal values of the same types. Raises `EncodeError` if it cannot be sent."""
+    """Returns a digest that is the same for equal values of the same types.
+
+    Raises `EncodeError` if it cannot be sent.
+    """
     try:
         content = Digester().token(value, 0)
     except (ShapeError, RecursionError):
@@ -77,7 +80,7 @@ class Digester:
             raise
 
     def object_parts(self, value: Any, depth: int) -> tuple[int, list[bytes]]:
-        """Digest what pickle would store, since the bytes of a pickle depend on sharing and on order."""
+        """Digests what pickle would store, since the bytes of a pickle depend on sharing and on order."""
         try:
             by_state = not isinstance(value, (type, io.IOBase)) and type(value) not in copyreg.dispatch_table
             recipe = value.__reduce_ex__(4) if by_state else None

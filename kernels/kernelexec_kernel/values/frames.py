@@ -84,7 +84,10 @@ def _values(holder: Any) -> Any:
 
 
 def _zone(zone: Any) -> object:
-    """A zone that pandas made from a name goes by that name: each version has its own class, and they are unequal."""
+    """Returns a zone's portable form.
+
+    One that pandas made from a name goes by it, since each version has its own class.
+    """
     portable = portable_zone(zone)
     native = type(zone).__module__.startswith("zoneinfo" if PANDAS_3 else "pytz")
     key = getattr(portable, "key", None)
@@ -106,7 +109,7 @@ def _frequency(index: Any, options: Options) -> object:
 
 
 def _blocks(frame: Any, options: Options) -> list[Node]:
-    """Columns of one plain dtype are written back to back, and read as a single block."""
+    """Returns a frame's blocks. Columns of one plain dtype are written back to back, and read as a single block."""
     blocks = []
     groups: dict[Any, dict[int, Any]] = {}
     for position, label in enumerate(frame.columns):
@@ -264,7 +267,7 @@ def _arrow_strings(uses_na: bool, *chunks: tuple[Any, ...]) -> Any:
 
 
 def _split_strings(length: int, valid: Any, buffers: list[Any]) -> list[str | None]:
-    """Read Arrow's layout of strings where pyarrow is not installed."""
+    """Reads Arrow's layout of strings where pyarrow is not installed."""
     offsets, data = np.frombuffer(buffers[0], "<i8")[: length + 1], buffers[1].tobytes()
     require((offsets >= 0).all() and (np.diff(offsets) >= 0).all(), "a column of strings has bad offsets")
     spans = zip(np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little"), offsets, offsets[1:])

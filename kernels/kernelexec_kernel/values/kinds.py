@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class LocatedError(Exception):
-    """Each container that the error leaves puts its own step in front of `where`."""
+    """An error at a place in a value. Each container that it leaves puts its own step in front of `where`."""
 
     where = ""
 
@@ -33,7 +33,7 @@ class DecodeError(LocatedError):
 
 
 class ShapeError(EncodeError):
-    """A cycle or a passed limit: only a pickle of the whole value can carry it."""
+    """A value has a cycle or is past a limit, so only a pickle of the whole can carry it."""
 
 
 class Unsupported(Exception):
@@ -77,7 +77,7 @@ LIBRARIES = {"numpy": ".arrays", "pandas": ".frames", "pyarrow": ".tables"}
 
 
 def builder(kind: str, *types: Any, rest: Any = (), opaque: bool = False) -> Callable[[Function], Function]:
-    """Register a builder for arguments of `types`, followed by any number of type `rest`.
+    """Registers a builder for arguments of `types`, followed by any number of type `rest`.
 
     An `opaque` builder only stores what its arguments contain. Any other may hash or print it, which takes
     exponential time on shared parts, so the file can hold no references there.
@@ -105,7 +105,7 @@ def _library_module(cls: type) -> Any:
 
 
 def reduce(value: object, options: Options) -> object:
-    """Give a node or a plain builtin that stands for `value`, or raise `Unsupported`."""
+    """Gives a node or a plain builtin that stands for `value`, or raises `Unsupported`."""
     cls: Any = type(value)
     try:
         return _library_module(cls).reduce(value, options)
@@ -121,7 +121,7 @@ def require(condition: object, message: str) -> None:
 
 
 def check_hashes(keys: Sequence[object]) -> None:
-    """Refuse keys chosen to collide, which take quadratic time to put in a table."""
+    """Refuses keys chosen to collide, which take quadratic time to put in a table."""
     if len(keys) > 256 and len(set(map(hash, keys))) < len(keys):
         cost = sum(count * count for count in Counter(map(hash, keys)).values())
         require(cost <= 256 * len(keys), "too many keys have the same hash")

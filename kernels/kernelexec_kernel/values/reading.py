@@ -43,7 +43,7 @@ CONTAINER_TYPES = {tag: cls for cls, tag in CONTAINER_TAGS.items()}
 
 
 def load(file: BinaryIO, *, allow_pickle: bool = False) -> object:
-    """Read the value in a seekable file. Without `allow_pickle` the file need not be trusted."""
+    """Reads the value in a seekable file. Without `allow_pickle` the file need not be trusted."""
     try:
         reader = Reader(file, allow_pickle)
         value = reader.read(0, SHARED)

@@ -25,7 +25,7 @@ ZONE = (dt.tzinfo, NoneType)
 
 
 def pack(items: Sequence[Any], options: Options) -> Node | None:
-    """A form for many scalars, or many dicts of scalars, that is written and read without a loop in Python."""
+    """Returns a form for many scalars, or many dicts of scalars, that is written and read without a loop in Python."""
     if len(items) < 32:
         return None
     types = set(map(type, items))
@@ -110,7 +110,7 @@ def named_zone(key: str) -> dt.tzinfo:
 
 
 def portable_zone(zone: Any) -> Any:
-    """The standard library's twin of a pytz or dateutil zone, which the other side may not have."""
+    """Returns the standard library's twin of a pytz or dateutil zone, which the other side may not have."""
     if not type(zone).__module__.startswith(("pytz", "dateutil")):
         return zone
     offset = zone.utcoffset(None)

@@ -97,7 +97,10 @@ def _children(array: Any) -> list[Any]:
 
 
 def layout(array: Any) -> tuple[Any, ...]:
-    """Length, validity bits, other buffers and children. The bits are always there, so a length costs bytes."""
+    """Returns an array's length, validity bits, other buffers and children.
+
+    The bits are always there, so length has a cost.
+    """
     if array.offset or array.get_total_buffer_size() > array.nbytes:
         array = pa.concat_arrays([array])  # A slice must not carry the rest of its parent along.
     if pa.types.is_dictionary(array.type):
@@ -108,7 +111,7 @@ def layout(array: Any) -> tuple[Any, ...]:
 
 
 def _content(array: Any) -> list[Any]:
-    """What an array means, without its offset or the bytes under its nulls."""
+    """Returns what an array means, without its offset or the bytes under its nulls."""
     if pa.types.is_dictionary(array.type):
         return [_content(array.dictionary_decode()), _content(array.dictionary) if array.type.ordered else None]
     valid = array.is_valid().to_numpy(zero_copy_only=False)

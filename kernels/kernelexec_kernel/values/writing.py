@@ -33,7 +33,7 @@ MAX_REPEATED_KEY_BYTES = 1 << 20
 
 
 def dump(value: object, file: BinaryIO, *, allow_pickle: bool = False) -> None:
-    """Write `value` to a seekable file. With `allow_pickle`, what has no data-only form goes by cloudpickle."""
+    """Writes `value` to a seekable file. With `allow_pickle`, what has no data-only form goes by cloudpickle."""
     start = file.tell()
     writer = Writer(file, Options(allow_pickle))
     try:
@@ -49,7 +49,7 @@ def dump(value: object, file: BinaryIO, *, allow_pickle: bool = False) -> None:
 
 
 def encode_scalar(value: Any) -> bytes | None:
-    """The bytes of a value that is too small to be worth sharing."""
+    """Returns the bytes of a value that is too small to be worth sharing."""
     cls = type(value)
     if cls is str and len(value) < 64:
         text: bytes = value.encode("utf-8", "surrogatepass")
@@ -64,7 +64,7 @@ def encode_scalar(value: Any) -> bytes | None:
 
 
 def encode_blob(value: Any) -> tuple[int, Any] | None:
-    """The tag and the pieces of a value that is one run of bytes."""
+    """Returns the tag and the pieces of a value that is one run of bytes."""
     cls = type(value)
     if cls is str:
         return STR, [value.encode("utf-8", "surrogatepass")]

@@ -52,13 +52,13 @@ def environment(overrides: Mapping[str, str]) -> Iterator[None]:
 
 
 def failure(name: str, value: str, traceback: str = "", exit_code: int = 1) -> Message:
-    """The fields of a reply that failed."""
+    """Returns the fields of a reply that failed."""
     error = {"name": name, "value": value, "traceback": traceback or f"{name}: {value}"}
     return {"exit_code": exit_code, "error": error}
 
 
 def fit_display(data: Message, metadata: Message) -> Message:
-    """The fields of a display message, without the largest representations if the whole would be too large."""
+    """Returns the fields of a display message, without the largest representations if the whole would be too large."""
     data, metadata = _with_readable_text(data, metadata)
     text = data.get("text/plain")
     truncated = isinstance(text, str) and len(text) > _LONGEST_DISPLAYED_TEXT

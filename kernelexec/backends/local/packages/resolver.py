@@ -30,7 +30,7 @@ _MOST_METADATA_BYTES = 10 * 2**20
 _MOST_ROUNDS = 10 * MAX_PACKAGES
 
 _Key = tuple[str, str]
-"""A package's name and one of its extras, which is empty for the package itself."""
+"""This is a package's name and one of its extras, which is empty for the package itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class _Installed(BaseModel):
     version: Annotated[str, Field(max_length=200)]
     requires: list[str]
     is_fixed: bool
-    """The kernel has loaded it from the interpreter, and would again after a restart."""
+    """This is true if the kernel has loaded the package from the interpreter, and would again after a restart."""
 
 
 class _Inventory(BaseModel):
@@ -116,7 +116,7 @@ class _Release:
     version: str
     requires: tuple[str, ...]
     wheel: Wheel | None
-    """None for what the kernel has already."""
+    """This is None for a package that the kernel already has."""
 
 
 class _NotFetched(Exception):
@@ -168,7 +168,7 @@ def _split(requirement: Requirement) -> list[_Need]:
 class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
     def __init__(self, inventory: _Inventory) -> None:
         self.refusals: dict[str, str] = {}
-        """What pip said of each requirement for which it found no wheel."""
+        """This has what pip said of each requirement for which it found no wheel."""
         self._python = inventory.python
         self._installed = {str(canonicalize_name(name)): each for name, each in inventory.installed.items()}
         self._fetched: defaultdict[str, list[Wheel]] = defaultdict(list)

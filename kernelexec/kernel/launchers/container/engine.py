@@ -20,7 +20,7 @@ from kernelexec.errors import KernelStartError, OptionError, SandboxError
 from kernelexec.kernel.launchers.container.options import OWN_KEYS
 
 LABEL = "kernelexec"
-"""Every container has it, with its purpose as the value."""
+"""Every container has this label, with its purpose as the value."""
 HOST_LABEL = "kernelexec.host-pid"
 
 _API_SECONDS = 600
@@ -56,7 +56,7 @@ class Engine:
         return None
 
     def arguments(self, config: dict[str, Any]) -> dict[str, Any]:
-        """From the keys of the SDK's `containers.run` to a request, with no call to the engine."""
+        """Turns the keys of the SDK's `containers.run` into a request, with no call to the engine."""
         for key in config:
             if key not in (*_KEYS, *_SPLIT_KEYS):
                 similar = difflib.get_close_matches(key, (*_KEYS, *_SPLIT_KEYS), n=1)
@@ -77,7 +77,7 @@ class Engine:
         return str(self.api.create_container(**self.arguments(config | {"labels": labels}))["Id"])
 
     def launch(self, config: dict[str, Any]) -> tuple[str, socket.socket]:
-        """A running container, and its attached streams. Its input ends when the socket does."""
+        """Starts a container, and returns its id and its attached streams. Its input ends when the socket does."""
         with self.explained("start a container"), contextlib.ExitStack() as undo:
             container = self.create("session", config | {"stdin_open": True, "auto_remove": True})
             undo.callback(self.remove, container)
@@ -118,7 +118,7 @@ class Engine:
             _log.debug("The container %s was left to remove itself: %s", container[:12], error)
 
     def remove_abandoned(self) -> None:
-        """A host that is killed while it starts a container or builds an image leaves one that is not running."""
+        """Removes the stopped containers that a host leaves if it is killed while it starts one or builds an image."""
         with contextlib.suppress(DockerException, OSError):
             for each in self.api.containers(all=True, filters={"label": HOST_LABEL, "status": ["created", "exited"]}):
                 if each["Created"] < time.time() - _ABANDONED_AFTER_SECONDS:
@@ -158,7 +158,7 @@ def _find_socket() -> Path:
 
 
 def _address_in_context() -> str | None:
-    """Where `docker context use` has pointed the command line."""
+    """Returns where `docker context use` has pointed the command line."""
     with contextlib.suppress(DockerException, OSError, ValueError):
         context: Any = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
         if context and context.name != "default":

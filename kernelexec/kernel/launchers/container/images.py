@@ -45,7 +45,7 @@ class Image:
 
 
 def running(image: str, python: str, *arguments: str) -> dict[str, Any]:
-    """The settings for a container that runs the kernel's package, whatever the image would run by itself."""
+    """Returns the settings for a container that runs the kernel's package, whatever the image would run by itself."""
     return {
         "image": image,
         "entrypoint": [python, "-u", f"{_CODE_INSIDE}/{ENTRY_POINT.name}"],
@@ -61,7 +61,10 @@ def bind(source: Path, target: str | Path, *, writable: bool) -> Mount:
 
 
 def prepare(engine: Engine, name: str, python: str | None, env: dict[str, str], confinement: dict[str, Any]) -> Image:
-    """`env` holds what decides where programs are found."""
+    """Returns an image that can run a kernel, building it from the named one if need be.
+
+    `env` holds what decides where programs are found.
+    """
     base = engine.describe_image(name)
     if base is None:
         raise OptionError(
@@ -91,7 +94,7 @@ def _digest(*parts: object) -> str:
 
 
 def _survey(engine: Engine, name: str, image: str, python: str | None, config: dict[str, Any]) -> Survey:
-    """An image's id stands for its content, so the answer is kept."""
+    """Finds out what an image has. Its id stands for its content, so the answer is cached."""
     key = _digest(image, python, config["environment"])
     if key not in _surveys:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernelexec", "images", key)
@@ -154,7 +157,7 @@ def _derive(engine: Engine, name: str, base: str, survey: Survey, tag: str) -> s
 
 
 def _pip_environment(folder: Path) -> dict[str, str]:
-    """How the host's pip reaches its index."""
+    """Returns the environment with which pip reaches the host's package index."""
     env = {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
     listing = subprocess.run([sys.executable, "-P", "-m", "pip", "config", "list"], capture_output=True, text=True)
     settings = dict(line.partition("=")[::2] for line in listing.stdout.splitlines())

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from kernelexec.kernel.connection import Breach, Kernel, Link
+from kernelexec.kernel.connection import Kernel, KernelProtocol, Violation
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
 
@@ -16,10 +16,10 @@ class ContainerKernel(Kernel):
     def __init__(self, folder: Path, max_output: int, memory_limit: str) -> None:
         super().__init__(folder, max_output)
         self.stderr = BoundedText(4000)
-        """The container's own, which says why it could not start."""
+        """This is the container's own stderr, which says why it could not start."""
         self.remove_container: Callable[[], Awaitable[None]] | None = None
-        self._out_of_memory = Breach("out_of_memory", memory_limit)
-        self._link = _AttachedLink(self)
+        self._out_of_memory = Violation("out_of_memory", memory_limit)
+        self._link = _AttachedProtocol(self)
 
     async def end(self) -> None:
         await super().end()
@@ -34,8 +34,8 @@ class ContainerKernel(Kernel):
             self.add_notice(f"A process was killed for going past the session's {self._out_of_memory.limit}.")
 
 
-class _AttachedLink(Link):
-    """The engine sends a container's two outputs as frames of one stream."""
+class _AttachedProtocol(KernelProtocol):
+    """A connection to a container, whose two outputs the engine sends as frames of one stream."""
 
     lost = "was killed, or its container was stopped or removed"
 
@@ -47,7 +47,10 @@ class _AttachedLink(Link):
         self._held: list[Message] | None = []
 
     def send(self, message: Message) -> None:
-        """Not before the container listens: if it exits with input unread, the engine drops its last words."""
+        """Sends a message once the container listens.
+
+        If it exits with input unread, the engine drops its last output.
+        """
         if self._held is None:
             super().send(message)
         else:

@@ -12,7 +12,7 @@ from kernelexec.options import Megabytes
 
 MEGABYTE = 2**20
 ENGINE_MEGABYTES = 160
-"""What the cap leaves beside `max_memory`, for the kernel's own processes and the data stack."""
+"""The container's cap leaves this much beside `max_memory`, for the kernel's own processes and the data stack."""
 OWN_KEYS = ("memory_limit", "cpu_limit")
 
 _LEAST_MEMORY = 96 * MEGABYTE
@@ -86,7 +86,9 @@ class ContainerOptions(ConfinedOptions):
     @model_validator(mode="before")
     @classmethod
     def _agree_with_docker_config(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """So that the options tell the truth, whichever way a limit was set."""
+        """Copies the limits in `docker_config` to the options, so that those are right whichever way a limit was
+        set.
+        """
         for name, reason in (
             ("isolation", "the container is the isolation"),
             ("max_disk", "engines have no such limit"),
@@ -109,7 +111,7 @@ class ContainerOptions(ConfinedOptions):
 
     @property
     def memory_cap(self) -> int | None:
-        """In bytes, for all that is in the container."""
+        """Returns the limit in bytes on all that is in the container."""
         if self.max_memory:
             return int((self.max_memory + ENGINE_MEGABYTES) * MEGABYTE)
         return self.docker_config.get("mem_limit")

@@ -18,7 +18,7 @@ from kernelexec.kernel.launchers.container.engine import Engine
 from kernelexec.kernel.launchers.container.kernel import ContainerKernel
 from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
-from kernelexec.kernel.launchers.folders import Scratch, Site
+from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
 from kernelexec.kernel.limits.budget import megabytes
 from kernelexec.models.sessions import ExecutionEnvironment
@@ -108,16 +108,16 @@ class ContainerProvisioner(Provisioner):
         if self._engine.socket.resolve().is_relative_to(directory.resolve()):
             raise OptionError(f"{directory} cannot be exposed to a container: it holds the engine's own socket")
 
-    async def start(self, site: Site) -> Kernel:
+    async def start(self, layout: Layout) -> Kernel:
         starting = asyncio.get_running_loop().create_future()
         self._starting.add(starting)
         try:
-            return await self._start(site)
+            return await self._start(layout)
         finally:
             self._starting.remove(starting)
             starting.set_result(None)
 
-    async def _start(self, site: Site) -> Kernel:
+    async def _start(self, layout: Layout) -> Kernel:
         cap, own = self._options.memory_cap or 0, self._options.max_memory
         limit = f"{megabytes(own * MEGABYTE)} (max_memory)" if own else f"{megabytes(cap)} (memory_limit)"
         limit = f"memory limit of {limit}" if cap else "share of the machine's memory"
@@ -125,13 +125,13 @@ class ContainerProvisioner(Provisioner):
         kernel.exchange_inside = INSIDE["exchange"]
         try:
             async with self._calls:
-                container, connection = await offload(lambda: self._engine.launch(self._container(kernel, site)))
+                container, connection = await offload(lambda: self._engine.launch(self._container(kernel, layout)))
         except BaseException:
             await offload(remove_tree, kernel.folder)
             raise
         kernel.remove_container = functools.partial(self._remove, container)
         try:
-            if await kernel.connect(connection, self._settings(site)):
+            if await kernel.connect(connection, self._settings(layout)):
                 await kernel.start_worker(self.python_worker)
                 return kernel
         except BaseException:
@@ -160,7 +160,9 @@ class ContainerProvisioner(Provisioner):
 
     @property
     def _leaves_root(self) -> bool:
-        """Whether only the container's root can own the host user's files, so that the kernel has to start as it."""
+        """Tells whether only the container's root can own the host user's files, so that the kernel has to start as
+        it.
+        """
         is_root = self._engine.is_rootless and not self._engine.is_podman if os.getuid() else True
         return is_root and not self._options.docker_config.keys() & _OWN_IDENTITY
 
@@ -183,7 +185,7 @@ class ContainerProvisioner(Provisioner):
             config |= {"mem_limit": cap, "memswap_limit": cap}
         return config
 
-    def _container(self, kernel: Kernel, site: Site) -> dict[str, Any]:
+    def _container(self, kernel: Kernel, layout: Layout) -> dict[str, Any]:
         options = self._options
         plan = {
             "worker": self.python_worker,
@@ -194,18 +196,18 @@ class ContainerProvisioner(Provisioner):
             "max_file": int(options.max_file_size * MEGABYTE),
         }
         config = images.running(self._image.id, self._image.survey.python, "container", json.dumps(plan))
-        mounts = [*config["mounts"], *self._binds(kernel, site), *self._extra_mounts]
+        mounts = [*config["mounts"], *self._binds(kernel, layout), *self._extra_mounts]
         return config | self._config | {"mounts": mounts}
 
-    def _binds(self, kernel: Kernel, site: Site) -> list[Any]:
-        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": site.packages}
-        own["home"] = site.home
+    def _binds(self, kernel: Kernel, layout: Layout) -> list[Any]:
+        own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": layout.packages}
+        own["home"] = layout.home
         shared = {mount.path: (real, mount.writable) for mount, real in self._mounts}
-        if site.directory:
-            self.check_directory(site.directory)
-            shared[site.directory] = (site.directory.resolve(), True)
+        if layout.directory:
+            self.check_directory(layout.directory)
+            shared[layout.directory] = (layout.directory.resolve(), True)
         else:
-            own["workspace"] = site.workspace
+            own["workspace"] = layout.workspace
         user = str(self._options.docker_config.get("user", "")).partition(":")[0]
         for folder in (*own.values(), own["tmp"] / "home"):
             folder.mkdir(exist_ok=True)
@@ -225,21 +227,24 @@ class ContainerProvisioner(Provisioner):
             self.shared_packages.mkdir(exist_ok=True)
             binds[Path(INSIDE["shared_packages"])] = (self.shared_packages, False)
         # What is read-only inside the workspace has to be so under each of its names.
-        workspace = site.directory or Path(INSIDE["workspace"])
+        workspace = layout.directory or Path(INSIDE["workspace"])
         inner = {path.relative_to(workspace): bind for path, bind in binds.items() if path.is_relative_to(workspace)}
-        for alias in self.workspace_aliases(site.directory):
+        for alias in self.workspace_aliases(layout.directory):
             if self._is_free(alias):
                 binds |= {alias / path: bind for path, bind in inner.items()}
         return [images.bind(real, path, writable=writable) for path, (real, writable) in sorted(binds.items())]
 
     def _is_free(self, alias: str) -> bool:
-        """An image's own /home/user may hold its interpreter, and docker_config may mount anything anywhere."""
+        """Tells whether the workspace can be mounted at an alias.
+
+        An image's /home/user may hold its interpreter or a mount.
+        """
         volumes = self._options.docker_config.get("volumes") or ()
         given = [*(volumes.values() if isinstance(volumes, dict) else volumes), *self._extra_mounts]
         return alias != "/home/user" and alias not in str(given) and not self._image.survey.python.startswith(alias)
 
-    def _settings(self, site: Site) -> Message:
-        options, workspace = self._options, str(site.directory or INSIDE["workspace"])
+    def _settings(self, layout: Layout) -> Message:
+        options, workspace = self._options, str(layout.directory or INSIDE["workspace"])
         cap = (options.memory_cap or 0) / MEGABYTE
         return {
             "env": {"PWD": workspace} | self._env,
@@ -254,7 +259,7 @@ class ContainerProvisioner(Provisioner):
 
 
 def _as_dict(config: dict[str, Any], key: str) -> dict[str, str]:
-    """The SDK takes these as a dict, or as a list of NAME=VALUE."""
+    """Returns a setting that the SDK takes either as a dict or as a list of NAME=VALUE."""
     given = config.get(key, {})
     if isinstance(given, list):
         return dict(str(each).partition("=")[::2] for each in given)

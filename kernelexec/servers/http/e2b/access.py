@@ -26,7 +26,7 @@ _REQUIRED = {"execute": (ACCESS_TOKEN, TRAFFIC_TOKEN), "contexts": (TRAFFIC_TOKE
 
 
 def issue_tokens(request: Request, sandbox_id: str) -> dict[str, str]:
-    """By the header that each comes back in."""
+    """Returns a sandbox's new tokens, each by the header in which it comes back."""
     secret = _stretch(request.headers[API_KEY].strip())
     return {
         header: hmac.new(secret, f"{header} {sandbox_id}".encode(), "sha256").hexdigest()
@@ -50,7 +50,7 @@ def admit_to_sandbox(service: Service, request: Request) -> str:
 
 
 def addressed(service: Service, request: Request) -> Lease:
-    """The sandbox that a call goes to. Ask after reading the body, since it may end meanwhile."""
+    """Returns the sandbox that a call goes to. Ask after reading the body, since the sandbox may end meanwhile."""
     sandbox_id = request.headers[SANDBOX_ID]
     if sandbox := service.leases.get(KIND, sandbox_id):
         return sandbox

@@ -32,7 +32,7 @@ class _Context(BaseModel):
 
 
 def locate(sandbox: Lease, context_id: str) -> tuple[str, str]:
-    """A context's session id and language."""
+    """Returns a context's session id and language."""
     if context_id == DEFAULT:
         return sandbox.id, "python"
     if context_id not in sandbox.details["contexts"]:

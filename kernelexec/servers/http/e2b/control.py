@@ -147,7 +147,7 @@ def _connection(service: Service, request: Request, sandbox: Lease) -> dict[str,
 
 
 def _describe(service: Service, sandbox: Lease) -> dict[str, Any]:
-    """The SDK needs a number for each resource. It is 0 where none is set aside."""
+    """Describes a sandbox. The SDK needs a number for each resource, which is 0 where none is set aside."""
     return {
         "sandboxID": sandbox.id,
         "templateID": sandbox.details["template"],

@@ -22,7 +22,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 
 def in_workspace(path: str) -> str:
-    """The path relative to the workspace."""
+    """Returns the path relative to the workspace."""
     for root in _ROOTS:
         if path == root or path.startswith(f"{root}/"):
             return path.removeprefix(root).lstrip("/") or "."

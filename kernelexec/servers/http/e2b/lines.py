@@ -27,7 +27,9 @@ _BOX_FIELDS = {"min", "first_quartile", "median", "third_quartile", "max", "outl
 
 
 class Translator:
-    """A result cannot be amended once it is sent, and chart data comes only when the cell ends.
+    """Turns events into E2B's lines.
+
+    A result cannot be amended once sent, and chart data comes only when the cell ends.
 
     So results are sent at once up to the first image or updatable display, and from there at the end, in order.
     """
@@ -89,7 +91,7 @@ def _result(display: Display, chart: Chart | None) -> Line:
 
 
 def _translate_chart(chart: Chart) -> dict[str, Any]:
-    """E2B's charts have one kind of element, so a line over bars is left out."""
+    """Returns a chart in E2B's schema. That has one kind of element, so a line over bars is left out."""
     match chart.type:
         case "line" | "scatter":
             series = [{"label": each.label, "points": each.points} for each in chart.series]

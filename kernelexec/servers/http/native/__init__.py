@@ -39,7 +39,7 @@ def make_view(service: Service) -> View:
 
 
 def _assume_json(app: ASGIApp) -> ASGIApp:
-    """`curl -d` calls its JSON a form. No route here goes by the type of its body."""
+    """Treats every body as JSON, since `curl -d` calls its JSON a form. No route here goes by the type of its body."""
 
     async def relabel(scope: Scope, receive: Receive, send: Send) -> None:
         others = [header for header in scope["headers"] if header[0] != b"content-type"]

@@ -39,9 +39,9 @@ class Call:
         self.outcome: bytes | Refusal | None = None
         self.finished = asyncio.Event()
         self.has_started = False
-        """Whether it may have had effects. If not, a retry after an error starts afresh."""
+        """This is true once the call may have had effects. Until then, a retry after an error starts afresh."""
         self.stop: Callable[[bool], None] | None = None
-        """Stops its cell, and is told whether anyone may still read the result."""
+        """This stops the call's cell, and is told whether anyone may still read the result."""
         self._has_key = has_key
         self._backlogs: list[Backlog] = []
 

@@ -74,7 +74,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
 
     @app.get("/v1/calls/{key}", response_model=protocol.CallInfo)
     async def get_call(request: Request, key: Segment) -> Response:
-        """Whether a request with this Idempotency-Key is on record, so that sending it again will not redo it."""
+        """Tells whether a request with this Idempotency-Key is on record, so that sending it again will not redo it."""
         call = calls.find(request.state.scope, protocol.from_segment(key))
         return reply(protocol.CallInfo(finished=call.finished.is_set()))
 

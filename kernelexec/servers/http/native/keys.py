@@ -79,7 +79,7 @@ class Calls:
         return call
 
     async def once(self, request: Request, key: str | None, work: Callable[[], Awaitable[bytes]]) -> bytes:
-        """For work that changes nothing if it fails."""
+        """Does work at most once for a key, and returns its reply. The work must change nothing if it fails."""
         return await (await self.begin(request, key, lambda _: work())).reply_to(request)
 
 
@@ -104,7 +104,7 @@ async def _outcome_of(work: Work, call: Call, scope: str) -> bytes | Refusal:
 @dataclass
 class Claim:
     fingerprint: str
-    """Of the request that first had the key."""
+    """This is the digest of the request that first had the key."""
     call: Call
 
 
@@ -112,7 +112,7 @@ class Keys:
     """One token's keys. A key outlives its reply, so that a late retry is refused rather than run."""
 
     def __init__(self, file: Path | None) -> None:
-        """With a file the keys outlast the process, as saved sessions do. Replies never do."""
+        """Reads any earlier keys. With a file the keys outlast the process, as saved sessions do. Replies never do."""
         self._claims: dict[str, Claim] = {}
         self._finished: OrderedDict[str, float] = OrderedDict()
         self._sizes: OrderedDict[str, int] = OrderedDict()
@@ -132,13 +132,13 @@ class Keys:
             self._log.add(key, fingerprint)
 
     def free(self, key: str) -> None:
-        """For a call that ended with no effect."""
+        """Frees the key of a call that ended with no effect."""
         del self._claims[key]
         if self._log:
             self._log.add(key, None)
 
     def keep(self, key: str, reply_bytes: int) -> None:
-        """For any other call that has ended."""
+        """Keeps the key and the reply of a call that has ended, and drops the oldest replies if there are too many."""
         self._finished[key], self._sizes[key] = time.time(), reply_bytes
         self._total += reply_bytes
         while self._total > MAX_REPLY_BYTES:
@@ -162,7 +162,7 @@ def _without_reply(message: str, kind: str) -> Call:
 
 
 class KeyLog:
-    """A line is `[time, key, fingerprint]`, and a null fingerprint frees the key.
+    """Keeps keys in a file. A line is `[time, key, fingerprint]`, and a null fingerprint frees the key.
 
     It is not synced, which would slow every call: it outlasts the process, though perhaps not the machine.
     """
@@ -173,7 +173,7 @@ class KeyLog:
         self._lines = 0
 
     def read(self) -> dict[str, tuple[float, str]]:
-        """Each key's time and fingerprint, oldest first."""
+        """Returns each key's time and fingerprint, oldest first."""
         current = _read_lines(self._file)
         self._lines = len(current)
         keys: dict[str, tuple[float, str]] = {}

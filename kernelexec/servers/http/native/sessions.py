@@ -25,7 +25,10 @@ class Sessions:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._counted: dict[str, set[str]] = {}
-        """By scope. It may still hold sessions that have ended, so it is made afresh before anyone is refused."""
+        """This has each scope's sessions.
+
+        It may hold some that have ended, so it is made afresh before anyone is refused.
+        """
         self._counting = asyncio.Lock()
 
     async def exists(self, scope: str, session_id: str) -> bool:

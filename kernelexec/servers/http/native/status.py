@@ -26,7 +26,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
-        """For Prometheus."""
+        """Returns the server's metrics for Prometheus."""
         statuses = [info.status for info in await wait(service.pool.sessions())]
         for status in get_args(SessionInfo.model_fields["status"].annotation):
             service.metrics.sessions.labels(status).set(statuses.count(status))

@@ -16,7 +16,7 @@ from kernelexec.servers.http.vertex.messages import Chunk, Code
 from kernelexec.workspace import names
 
 MAX_FILE_BYTES = 100 * 2**20
-"""Of all the files in a request, and of all those in a response."""
+"""The files of one request, or of one response, may take this much."""
 
 _UNCAUGHT_EXCEPTION = 106
 _MOST_NAMED_FILES = 10
@@ -87,13 +87,13 @@ def _report(result: ExecutionResult, notices: list[str]) -> Output:
 
 
 def _join(*texts: str) -> str:
-    """Each text begins on a line of its own."""
+    """Joins texts so that each begins on a line of its own."""
     *earlier, last = [text for text in texts if text] or [""]
     return "".join(text.removesuffix("\n") + "\n" for text in earlier) + last
 
 
 async def _files(session: AsyncSession, result: ExecutionResult) -> tuple[list[Output], list[str]]:
-    """The charts and then the written files that fit, and the paths of those that do not."""
+    """Returns the charts and then the written files that fit, and the paths of those that do not."""
     written = [file for file in result.files if file.change != "deleted"]
     in_files = {file.data for file in written}
     charts = [image for image in result.images if image.data not in in_files]

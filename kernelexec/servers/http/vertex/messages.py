@@ -17,7 +17,7 @@ class Message(BaseModel):
 
     @classmethod
     async def read(cls, request: Request) -> Self:
-        """Whatever the content type, and with no body as an empty message."""
+        """Reads a request's body as this message, whatever its content type. No body is an empty message."""
         try:
             return cls.model_validate_json(await request.body() or b"{}")
         except ValidationError as error:

@@ -54,7 +54,10 @@ def deletion(name: str) -> Resource:
 
 
 def page(key: str, leases: list[Lease], size: int, token: str, condition: str) -> Resource:
-    """A token names the last resource that was seen, so deleting while listing skips nothing."""
+    """Returns one page of a list.
+
+    A token names the last resource that was seen, so deleting meanwhile skips nothing.
+    """
     if condition.strip():
         if not (wanted := _FILTER.fullmatch(condition.strip())):
             raise Refusal(400, 'The only filter that this server has is display_name="NAME".')

@@ -41,7 +41,10 @@ class Relay:
 
     @contextlib.contextmanager
     def pipes(self) -> Iterator[list[str]]:
-        """The paths for a cell's stdout and stderr. A job that keeps them goes on writing to this cell's pipes."""
+        """Yields the paths for a cell's stdout and stderr.
+
+        A job that keeps them goes on writing to this cell's pipes.
+        """
         paths, ends = [], []
         try:
             for standard, name in enumerate(("stdout", "stderr"), 1):
@@ -107,7 +110,7 @@ class Shell:
         self.relay = Relay(self._folder, str(_SCRIPT))
         self.interrupts = 0
         self.flags = ""
-        """The shell's `$-`."""
+        """This is the shell's `$-`."""
         self._had_jobs = False
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -149,7 +152,7 @@ class Shell:
         return status
 
     def ask(self, command: bytes) -> tuple[int, bytes]:
-        """The status and output of a command of our own."""
+        """Returns the status and output of a command of our own."""
         script, answer = self._write("request", command), self._write("answer", b"")
         status, _ = self._step(f"\\source {quote(str(script))} </dev/null >|{quote(str(answer))} && \\builtin :")
         output = answer.read_bytes()
@@ -162,7 +165,10 @@ class Shell:
         self._step(f"\\builtin set -- {' '.join(map(quote, arguments))}")
 
     def wait(self, descriptor: int, seconds: float | None = None) -> bool:
-        """Whether `descriptor` can be read. Meanwhile output flows, and if bash has ended, so does the worker."""
+        """Returns whether `descriptor` can be read in time.
+
+        Meanwhile output flows, and if bash has ended, so does the worker.
+        """
         ready = self.relay.wait([descriptor, self._woken], seconds)
         if self._woken in ready:
             os.read(self._woken, 4096)
@@ -181,7 +187,7 @@ class Shell:
         return path
 
     def _step(self, command: str) -> tuple[int, bool]:
-        """The command's status, and whether a handler for EXIT is waiting."""
+        """Returns the command's status, and whether a handler for EXIT is waiting."""
         earlier = self._children()
         answer = self._exchange(command, earlier)
         stopped, self.interrupts = self.interrupts, 0  # A handler for EXIT gets its turn.
@@ -197,7 +203,7 @@ class Shell:
         return self._jobs() if self._had_jobs else []
 
     def _jobs(self) -> list[int]:
-        """Under Landlock /proc is closed, and only the shell knows its children."""
+        """Asks the shell for its children, since /proc is closed under Landlock."""
         listing = self._write("jobs", b"")
         interrupts, self.interrupts = self.interrupts, 0  # They are meant for the cell.
         self._exchange(f"\\builtin jobs -lr >|{quote(str(listing))}", [])
@@ -240,7 +246,7 @@ class Shell:
         return data
 
     def _stop(self, earlier: list[int]) -> None:
-        """The shell first: once its child has ended it would otherwise carry on with the cell."""
+        """Stops a cell, beginning with the shell, which would otherwise carry on once its child has ended."""
         pid, insist = self._process.pid, self.interrupts > 1
         processes.send_signal([pid], signal.SIGURG)
         if self._sees_processes:
@@ -254,7 +260,7 @@ class Shell:
 
 
 def _redirect(command: str, stdout: str, stderr: str) -> str:
-    """bash keeps a redirected descriptor just above the one that replaces it, which here is out of a script's way.
+    """Redirects a command's output. bash keeps the old descriptor just above the new one, here out of a script's way.
 
     After a low `ulimit -n` they have to be kept from 10 up.
     """

@@ -148,7 +148,10 @@ def _is_saved(name: str) -> bool:
 
 
 def _declaration(name: str, attributes: str, quoted: list[str]) -> list[str]:
-    """The other attributes come after the value, which they would evaluate or refuse."""
+    """Returns the commands that declare a variable.
+
+    Other attributes follow the value, which they would evaluate or refuse.
+    """
     kind = "".join(each for each in attributes if each in "aAn")
     if kind in ("a", "A"):
         value = "=({})".format(" ".join(f"[{key}]={item}" for key, item in zip(quoted[::2], quoted[1::2])))

@@ -11,7 +11,7 @@ from kernelexec_kernel.wire import Channel, Message
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
-    """`argument` is the path of Node."""
+    """Replaces this process with Node, whose path is `argument`."""
     descriptor = channel.socket.fileno()
     os.set_inheritable(descriptor, True)
     env = {**os.environ, "UV_USE_IO_URING": "0"}  # The sandbox refuses it.

@@ -55,7 +55,7 @@ class Connection:
         return also in ready
 
     def receive(self) -> Iterator[Message]:
-        """Messages that have arrived, on any channel."""
+        """Yields messages that have arrived, on any channel."""
         session = self._kernel.session
         for socket in (self._iopub, self._shell, self._control, self._stdin):
             for _ in range(_BATCH):

@@ -55,7 +55,7 @@ class Dialect:
 
 
 def outcome(reply: Message) -> Message:
-    """The `exit_code` and `error` for a Jupyter reply; nothing for a success."""
+    """Returns the `exit_code` and `error` for a Jupyter reply; nothing for a success."""
     if reply.get("status") == "ok":
         return {}
     name, value = reply.get("ename") or "Aborted", reply.get("evalue", "the kernel did not finish the request")

@@ -24,11 +24,14 @@ _LONGEST_TEMPORARY_FOLDER = 80
 
 
 class StartError(Exception):
-    """Why a kernel could not be started."""
+    """A kernel could not be started."""
 
 
 def load_spec(argument: str, exposed: Sequence[str]) -> KernelSpec:
-    """`exposed` is what a sandbox shows of the host. It has the specs from the host's home and JUPYTER_PATH."""
+    """Returns the kernelspec that a worker's argument names.
+
+    `exposed` is what a sandbox shows of the host. It has the specs from the host's home and JUPYTER_PATH.
+    """
     if not argument:
         return KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
     if argument.startswith("["):
@@ -69,7 +72,10 @@ class _OneSpec(KernelSpecManager):
 
 class KernelProcess:
     def __init__(self, spec: KernelSpec, scratch: str | None) -> None:
-        """`scratch` is a folder that the host removes, which covers a session that is killed while it starts."""
+        """Starts a kernelspec's process.
+
+        `scratch` is a folder that the host removes, which covers a session that is killed while it starts.
+        """
         name = os.path.basename(spec.resource_dir) or "python3"
         self._folder = _private_folder(scratch)
         lifeline = _start_watchdog(self._folder)
@@ -94,7 +100,7 @@ class KernelProcess:
 
     @property
     def exit_code(self) -> int | None:
-        """As a shell reports it, or None while the kernel runs."""
+        """Returns the exit code as a shell reports it, or None while the kernel runs."""
         code = self._process.poll()
         return code if code is None or code >= 0 else 128 - code
 
@@ -102,7 +108,7 @@ class KernelProcess:
         return f"ipc://{self._manager.ip}-{getattr(self._manager, f'{channel}_port')}"
 
     def remove_files(self) -> None:
-        """Connected sockets need no path. Removing them early leaves nothing behind, however the session ends."""
+        """Removes the files that connected sockets no longer need, so that none is left however the session ends."""
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def send_interrupt(self) -> None:

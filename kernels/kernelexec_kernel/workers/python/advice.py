@@ -101,7 +101,7 @@ def _for_label(error: BaseException) -> str:
 
 
 def _frame_behind(error: BaseException) -> Any:
-    """The DataFrame that the outermost library call was given."""
+    """Returns the DataFrame that the outermost library call was given."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if str(frame.f_globals.get("__name__")).startswith(("pandas", "seaborn", "plotly", "patsy", "statsmodels")):
             for value in list(frame.f_locals.values()):
@@ -121,7 +121,7 @@ def _raised_in(error: BaseException, module: str) -> bool:
 
 
 def _nearest(wanted: str, candidates: Iterable[str]) -> str | None:
-    """Letter case, spaces and punctuation do not count."""
+    """Returns the closest candidate, without regard to letter case, spaces and punctuation."""
 
     def bare(name: str) -> str:
         return re.sub(r"[\W_]", "", name.casefold())

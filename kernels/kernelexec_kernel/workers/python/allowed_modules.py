@@ -70,7 +70,7 @@ class _Policy:
         self._folders = sorted(owners.items(), key=lambda item: -len(item[0]))
 
     def governs(self, frame: FrameType | None) -> bool:
-        """Whether this is the session's own code. A string given to `exec` belongs to whoever ran it."""
+        """Tells whether a frame is the session's own code. A string given to `exec` belongs to whoever ran it."""
         while frame:
             filename = frame.f_code.co_filename
             if filename.startswith("<frozen "):
@@ -107,7 +107,7 @@ class _Policy:
 
 
 def _is_from_native_code(caller: FrameType, globals: object, locals: object, fromlist: object) -> bool:
-    """C code has no frame, so its imports seem to be its caller's. The C API gives them telltale arguments."""
+    """Tells whether C code made an import. It has no frame of its own, but the C API passes telltale arguments."""
     code = caller.f_code
     if code.co_code[caller.f_lasti] == _IMPORT_STATEMENT or "__import__" in code.co_names:
         return False

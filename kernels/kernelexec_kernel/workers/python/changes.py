@@ -32,7 +32,7 @@ _MOST_COLUMNS = 100
 _MOST_REMEMBERED = 10_000
 
 _told_columns: set[tuple[str, str]] = set()
-"""The label and type of each column that the model has been told of."""
+"""This has the label and type of each column that the model has been told of."""
 
 
 class _Seen(NamedTuple):
@@ -42,7 +42,10 @@ class _Seen(NamedTuple):
 
 
 class Watch:
-    """Made just before a cell runs. It keeps ids and digests, never the values."""
+    """Finds the variables that one cell changes.
+
+    It is made just before the cell, and keeps ids and digests, not values.
+    """
 
     def __init__(self, shell: Any, code: str) -> None:
         self._shell, self._code = shell, code
@@ -59,7 +62,7 @@ class Watch:
             self._look(list(self._ids))
 
     def report(self, failure: Message) -> Message:
-        """The reply's fields, once the cell has ended."""
+        """Returns the reply's fields, once the cell has ended."""
         before, now = self._ids, self._identities()
         rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
         present = [

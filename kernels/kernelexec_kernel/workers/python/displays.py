@@ -27,7 +27,7 @@ _MAY_END_IN_SEMICOLON = re.compile(r";\s*(?:#|\Z)")
 
 @dataclass
 class _Hooks:
-    """How chart capture follows what else is displayed."""
+    """The hooks through which chart capture follows what else is displayed."""
 
     is_repeat: Callable[[dict[str, Any]], bool] = lambda data: False
     on_clear: Callable[[], None] = lambda: None
@@ -61,7 +61,10 @@ def update_widgets() -> None:
 
 
 def _unless_repeated(data: dict[str, Any]) -> dict[str, Any]:
-    """A chart that the cell has saved is shown once, but a value that was merely drawn as a picture keeps its text."""
+    """Drops the picture of a chart that the cell has saved.
+
+    A value that was merely drawn as a picture keeps its text.
+    """
     if not hooks.is_repeat(data):
         return data
     text = data.get("text/plain")
@@ -70,7 +73,7 @@ def _unless_repeated(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bundle(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
-    """The representations that can be sent, and the names of those that cannot."""
+    """Returns the representations that can be sent, and the names of those that cannot."""
     text = data.get("text/plain")
     if len(data) == 1 and type(text) is str and len(text) <= _SHORT_TEXT and not metadata:
         return {"data": data}
@@ -132,7 +135,7 @@ class Publisher(DisplayPublisher):
             link.send_in_order({"type": "clear", "wait": bool(wait)})
 
     def set_parent(self, parent: object) -> None:
-        """Output is attributed by the front."""
+        """Does nothing, since the front attributes output to cells."""
 
 
 class ResultHook(DisplayHook):
@@ -180,4 +183,4 @@ class ResultHook(DisplayHook):
             shell.forget(f"_{number}")
 
     def set_parent(self, parent: object) -> None:
-        """Output is attributed by the front."""
+        """Does nothing, since the front attributes output to cells."""

@@ -18,7 +18,7 @@ def exit_cell(code: object = None) -> NoReturn:
 
 
 def after_error(error: BaseException) -> Message:
-    """Empty for an exit that means success."""
+    """Returns the reply's fields for an error, which are empty for an exit that means success."""
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             return failure("SystemExit", str(int(error.code)), exit_code=int(error.code)) if error.code else {}

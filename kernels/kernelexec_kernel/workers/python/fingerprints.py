@@ -37,11 +37,11 @@ class Fingerprint:
 
     def __init__(self, value: Any, namespace: dict[str, Any]) -> None:
         self.complete = True
-        """Whether all of the content went into `digest`."""
+        """This says whether all of the content went into `digest`."""
         self.reached: set[int] = set()
-        """The ids of the mutable objects within."""
+        """These are the ids of the mutable objects inside the value."""
         self.code: list[types.CodeType] = []
-        """That of the functions and methods within that cells defined."""
+        """This is the code of the functions and methods inside the value that cells defined."""
         self._namespace = namespace
         self._objects, self._items, self._bytes = _MOST_OBJECTS, _MOST_ITEMS, _MOST_BYTES
         self._depth = 0
@@ -49,7 +49,7 @@ class Fingerprint:
 
     @property
     def cost(self) -> int:
-        """In objects visited, or their like in time."""
+        """Returns the work done so far, in objects visited or their like in time."""
         return _MOST_OBJECTS - self._objects + (_MOST_ITEMS - self._items) // 100 + (_MOST_BYTES - self._bytes) // 10**4
 
     def _visit(self, value: Any) -> int:
@@ -106,7 +106,7 @@ class Fingerprint:
         return self._instance(value)
 
     def _sample(self, values: Any) -> Any:
-        """Evenly spaced, and ending with the last."""
+        """Returns evenly spaced items, ending with the last."""
         self.complete = False
         step = len(values) // _SAMPLES | 1
         return values[(len(values) - 1) % step :: step]
@@ -153,7 +153,7 @@ class Fingerprint:
         return array.shape, array.dtype.str, content
 
     def _pandas(self, manager: Any) -> object:
-        """Column by column, because merely reading a frame can regroup its blocks."""
+        """Fingerprints a frame column by column, because merely reading it can regroup its blocks."""
         shape = tuple(map(len, manager.axes))
         if len(shape) == 1:
             columns = [manager.blocks[0].values]

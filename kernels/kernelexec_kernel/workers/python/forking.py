@@ -47,13 +47,13 @@ class _Link(ctypes.Structure):
 
 
 def loaded_libraries(name: str) -> list[Any]:
-    """Those with `name` in their file's name."""
+    """Returns the loaded shared libraries with `name` in their file's name."""
     return _search(name, len(sys.modules))
 
 
 @functools.lru_cache(maxsize=4)
 def _search(name: str, module_count: int) -> list[Any]:
-    """Libraries arrive with modules, so the search is repeated only when there are new ones."""
+    """Searches for libraries. They arrive with modules, so the result is cached until there are new ones."""
     # Not `dl_iterate_phdr`: its callback would wait for the GIL under a lock that another thread's import needs.
     first = ctypes.c_void_p()
     libc.dlinfo(ctypes.c_void_p(libc._handle), _RTLD_DI_LINKMAP, ctypes.byref(first))
@@ -68,7 +68,9 @@ def _search(name: str, module_count: int) -> list[Any]:
 class _Thread(NamedTuple):
     is_asleep: bool
     is_waiting: bool
-    """For something other than the GIL, which it could want in the middle of anything."""
+    """This is true if the thread waits for something other than the GIL, which it could want in the middle of
+    anything.
+    """
 
 
 class Standstill:
@@ -85,14 +87,17 @@ class Standstill:
         self._threads = [_describe(native_ids.get(ident), frame) for ident, frame in frames.items()]
 
     def is_complete(self) -> bool:
-        """Whether each is asleep, and has not run since."""
+        """Tells whether each of the other threads is asleep, and has not run since."""
         try:
             return all(each.is_asleep for each in self._threads) and next(self.whether_it_lasts())
         except OSError:
             return False
 
     def whether_it_lasts(self) -> Iterator[bool]:
-        """One answer, found when it is asked for and without bytecode. Raises OSError if a thread has ended."""
+        """Returns an iterator that checks the threads when asked, without bytecode.
+
+        It raises OSError if one has ended.
+        """
         readings = map(list, [map(time.clock_gettime, self._used)])
         return map(operator.eq, readings, [list(self._used.values())])
 
@@ -123,7 +128,7 @@ def threads_are_at_work() -> bool:
 
 
 def _clock(native_id: int) -> int:
-    """What pthread_getcpuclockid(3) gives, which would crash if the thread had gone."""
+    """Returns a thread's CPU clock, as pthread_getcpuclockid(3) does. That would crash if the thread had gone."""
     return ~native_id << 3 | 6
 
 
@@ -147,7 +152,7 @@ def _describe(native_id: int | None, frame: FrameType) -> _Thread:
 
 
 def _read(native_id: int, name: str) -> bytes:
-    """The start of a thread's file in /proc, or nothing under Landlock. Python's `open` would let go of the GIL."""
+    """Reads the start of a thread's file in /proc, or nothing under Landlock. Python's `open` would release the GIL."""
     file = libc_holding_gil.open(f"/proc/self/task/{native_id}/{name}".encode(), os.O_RDONLY)
     if file == -1:
         return b""
@@ -158,12 +163,15 @@ def _read(native_id: int, name: str) -> bytes:
 
 
 def is_unfit() -> bool:
-    """Whether this is a copy whose libraries may wait for threads that it lacks. It can only save its variables."""
+    """Tells whether this is a copy whose libraries may wait for threads that it lacks.
+
+    It can only save its variables.
+    """
     return _has_lost_pools or _has_lost_locks
 
 
 def fork() -> int:
-    """Python's own hooks run only where there are Python threads to clear up after."""
+    """Forks this process. Python's own hooks run only where there are Python threads to clear up after."""
     global _has_lost_pools, _has_lost_locks
     if len(sys._current_frames()) == 1:
         return _checked(_native_call(bare=_has_lost_pools)())
@@ -181,7 +189,7 @@ def fork() -> int:
 
 
 def clone_as_sibling() -> int | None:
-    """One system call at a third of a fork's cost. Sound with one thread. None if this machine does not allow it."""
+    """Clones a process with one thread, at a third of a fork's cost. Returns None if this machine does not allow it."""
     arguments = _clone_arguments(_CLONE_PARENT)
     return _checked(libc_holding_gil.syscall(*arguments)) if arguments else None
 
@@ -196,7 +204,7 @@ def _native_call(*, bare: bool) -> Callable[[], int]:
 
 
 def _between_hooks(native_call: Callable[[], int], condition: Iterable[bool]) -> int | None:
-    """What `os.fork` does around its own call. None if the condition, asked at the last moment, does not hold.
+    """Runs a native fork between the hooks that `os.fork` runs. Returns None if the condition fails at the last moment.
 
     The steps are chained in C. Any bytecode among them could hand the GIL to another thread, which in the original
     might then enter BLAS, and in the copy does not exist.
@@ -214,7 +222,7 @@ def _between_hooks(native_call: Callable[[], int], condition: Iterable[bool]) ->
 
 
 def _free_numpy_lock() -> None:
-    """As Python does for its own modules. Every save reads NumPy's random state, which takes this lock."""
+    """Frees the lock on NumPy's random state, which every save takes. Python does the same for its own modules."""
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
 

@@ -19,7 +19,7 @@ def write(frames: Iterable[Any], path: str) -> None:
 
 
 def read(names: Sequence[str], path: str) -> Mapping[str, Any]:
-    """The tables map the file, so they take none of the session's memory."""
+    """Reads tables that map the file, and so take none of the session's memory."""
     with pa.memory_map(path) as file:
         return {name: pa.ipc.open_stream(file).read_all() for name in names}
 
@@ -47,7 +47,7 @@ def distinct(labels: Iterable[str]) -> list[str]:
 
 
 def _index_levels(index: Any) -> Iterator[tuple[str, Any]]:
-    """All but plain row numbers."""
+    """Yields the levels of an index, apart from plain row numbers."""
     for position, name in enumerate(index.names):
         level = index.get_level_values(position)
         if name is not None:

@@ -27,7 +27,7 @@ class Link:
 
     @property
     def connected(self) -> bool:
-        """False in the template, and in a process that a cell forked."""
+        """Tells whether this is the worker itself, rather than the template or a process that a cell forked."""
         return self._channel is not None
 
     def connect(self, channel: Channel) -> None:
@@ -64,7 +64,7 @@ class Link:
             self.send(message)
 
     def arm(self) -> None:
-        """From now until `disarm`, an interrupt raises KeyboardInterrupt."""
+        """Makes an interrupt raise KeyboardInterrupt, from now until `disarm`."""
         if _signal.getsignal(INTERRUPT_SIGNAL) != self._on_interrupt:  # The wrapper in `signal` is slow.
             signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
         self._armed, self._deferred = True, False

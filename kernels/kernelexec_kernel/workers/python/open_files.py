@@ -16,7 +16,7 @@ from typing import Any
 
 _FILE_TYPES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.BufferedReader, io.FileIO}
 _writers: dict[tuple[int, int], list[weakref.ref[Any]]] = {}
-"""The file objects on each writable descriptor, by its number and inode. To find them is slow, so it is done once."""
+"""This has the file objects on each writable descriptor, by its number and inode, since finding them is slow."""
 
 
 def flush() -> None:

@@ -22,7 +22,10 @@ class _Source:
     was_reported: bool = False
 
     def has_changed(self) -> bool:
-        """A file that has gone does not count, since there is no newer code to use."""
+        """Tells whether the file has new content.
+
+        One that has gone does not count, since there is no newer code to use.
+        """
         with contextlib.suppress(OSError):
             if (version := _version(self.path)) != self.version:
                 with open(self.path, "rb") as file:

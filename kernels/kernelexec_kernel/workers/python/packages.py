@@ -39,7 +39,7 @@ class SessionPackages:
             _add_to_path(search_paths.library_of(self._shared))
         self.handlers = {"list_packages": self._list, "install": self._install}
         self.pip_advice = ""
-        """What to add when `pip install` fails."""
+        """This is added to the output when `pip install` fails."""
         sandbox = settings.get("sandbox")
         if sandbox and not sandbox["network"]:
             self.pip_advice = _OFFLINE_ADVICE
@@ -113,7 +113,7 @@ def _add_to_path(library: str) -> None:
 
 
 def _can_list(folder: str) -> bool:
-    """Under Landlock an editable install's project folder exists but cannot be read, which crashes pip."""
+    """Tells whether a folder can be read. Under Landlock an editable install's project cannot, which crashes pip."""
     try:
         os.scandir(folder).close()
     except OSError:

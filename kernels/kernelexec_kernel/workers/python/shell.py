@@ -47,7 +47,10 @@ class _Compiler(CachingCompiler):
         self.source_folder = ""
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        """A cell that defines a function is also written to a file, since libraries such as numba look for one."""
+        """Names a cell.
+
+        One that defines a function is also written to a file, since libraries such as numba look for one.
+        """
         folder = self.source_folder if "def " in transformed_code else ""
         name = os.path.join(folder, f"{tracebacks.CELL_PREFIX}{number}>")
         # Magics compile code of their own under the same number.
@@ -73,7 +76,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     cell_number = 0
     failure: Message
-    """The `exit_code` and `error` of the running cell's latest failure."""
+    """This has the `exit_code` and `error` of the running cell's latest failure."""
     packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
@@ -93,7 +96,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             streams.flush()
 
     def init_user_ns(self) -> None:
-        """Also runs after `%reset`."""
+        """Fills a new namespace. It also runs after `%reset`."""
         super().init_user_ns()
         self.push({"exit": endings.exit_cell, "quit": endings.exit_cell}, interactive=False)
 
@@ -121,7 +124,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return str(lead + super().transform_cell(raw_cell[len(lead) :]))
 
     def is_automagic(self, cell: str) -> bool:
-        """Whether it is one line that starts with a magic's bare name, such as `pwd`."""
+        """Tells whether a cell is one line that starts with a magic's bare name, such as `pwd`."""
         word = _FIRST_WORD.findall(cell)[0]
         return "\n" not in cell.strip() and word not in self.user_ns and self.find_line_magic(word) is not None
 
@@ -184,7 +187,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return None, "inline"
 
     def init_environment(self) -> None:
-        """ipykernel would ask child processes for colours."""
+        """Does nothing, since ipykernel would ask child processes for colours."""
 
     def _tee(self, channel: str) -> Any:
         return contextlib.nullcontext()  # IPython would keep all printed text for ever.

@@ -15,7 +15,7 @@ _BACKGROUND_CHUNK = 2**20
 
 
 class _Descriptor(io.FileIO):
-    """Unbuffered, so that Python, C and child processes stay in order, and a crash loses nothing."""
+    """An unbuffered stream, with which Python, C and child processes stay in order and a crash loses nothing."""
 
     def write(self, data: Any) -> int:
         view = memoryview(data).cast("B")
@@ -30,12 +30,12 @@ class _Descriptor(io.FileIO):
         return written
 
     def close(self) -> None:
-        """Later cells need it, and a discarded wrapper around `sys.stdout.buffer` would close it."""
+        """Leaves the stream open for later cells. A discarded wrapper around `sys.stdout.buffer` would close it."""
 
 
 class _Output(io.TextIOWrapper):
     def close(self) -> None:
-        """Later cells need it."""
+        """Leaves the stream open for later cells."""
 
     def detach(self) -> Any:
         return self.buffer
@@ -48,11 +48,11 @@ class _NoInput(io.TextIOWrapper):
     readline = read
 
     def close(self) -> None:
-        """Later cells need it."""
+        """Leaves the stream open for later cells."""
 
 
 def flush() -> None:
-    """For a cell that has put a buffer of its own in the way."""
+    """Flushes the streams, for a cell that has put a buffer of its own in front of them."""
     for name in ("stdout", "stderr"):
         with contextlib.suppress(Exception):
             getattr(sys, name).flush()

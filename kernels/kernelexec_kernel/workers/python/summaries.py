@@ -31,7 +31,7 @@ _LIBRARIES = ("builtins", "datetime", "zoneinfo", "pytz", "dateutil", "numpy", "
 
 
 class Extent(NamedTuple):
-    """How large a value was, without a reference to it."""
+    """The size of a value, without a reference to it."""
 
     length: int
     columns: list[Any] | None = None
@@ -52,7 +52,7 @@ def package_of(kind: type) -> str:
 
 
 def library_class(value: Any, module: str, *names: str) -> Any:
-    """Whichever of the module's named classes `value` is an instance of. Imports nothing."""
+    """Returns whichever of the module's named classes `value` is an instance of. It imports nothing."""
     members = getattr(sys.modules.get(module), "__dict__", {})
     return base_among(value, [members[name] for name in names if name in members])
 
@@ -65,7 +65,7 @@ def base_among(value: Any, classes: Iterable[Any]) -> Any:
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """An instance's own attributes and slots."""
+    """Returns an instance's own attributes and slots."""
     found: dict[str, Any] = {}
     for kind in class_attribute(type(value), "__mro__"):
         members = class_attribute(kind, "__dict__")
@@ -83,7 +83,10 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 def pandas_manager(value: Any) -> Any:
-    """The columns and axes of a DataFrame or Series. Going through it makes no view for copy-on-write to count."""
+    """Returns the block manager of a DataFrame or Series.
+
+    Reading through it makes no view for copy-on-write to count.
+    """
     return object.__getattribute__(value, "_mgr") if library_class(value, "pandas", "DataFrame", "Series") else None
 
 
@@ -176,7 +179,7 @@ def _container(value: Any, base: Any, before: Extent | None) -> str:
 
 
 def table(value: Any, most: int) -> tuple[int, int, list[str], Iterable[str]] | None:
-    """The numbers of rows and columns, and the first columns' labels and (lazily) dtypes."""
+    """Returns the numbers of rows and columns, and the first columns' labels and (lazily) dtypes."""
     if library_class(value, "pandas", "DataFrame"):
         manager = pandas_manager(value)
         columns, index = manager.axes
@@ -248,6 +251,6 @@ def _listed(items: Iterable[str], total: int, room: int) -> str:
 
 
 def cut(text: str, room: int) -> str:
-    """Also makes lone surrogates fit to send."""
+    """Shortens text, and makes its lone surrogates fit to send."""
     text = str.encode(str.__getitem__(text, slice(room + 1)), errors="replace").decode()
     return text if len(text) <= room else text[: room - 3] + "..."

@@ -20,7 +20,7 @@ _exchange = ""
 
 
 class _Source(str):
-    """Shown in a signature as it was written."""
+    """Text that a signature shows as it was written."""
 
     __slots__ = ()
 
@@ -94,7 +94,7 @@ def _ask(message: Message) -> Message:
 
 
 def _rebuild(name: str, base: str, arguments: list[Any]) -> BaseException:
-    """An exception with the host's type name, which `except` clauses for its built-in base catch."""
+    """Returns an exception with the host's type name, which `except` clauses for its built-in base catch."""
     kind = getattr(builtins, base, Exception)
     error: BaseException = (kind if name == kind.__name__ else type(name, (kind,), {"__module__": "builtins"}))(
         *arguments

@@ -73,7 +73,7 @@ def _format(frame: FrameSummary) -> str:
 
 
 def _library_name(filename: str) -> str | None:
-    """The path from the top of an installed library, or None for any other file."""
+    """Returns the path from the top of an installed library, or None for any other file."""
     _, marker, name = filename.rpartition(f"-packages{os.sep}")
     if marker:
         return name

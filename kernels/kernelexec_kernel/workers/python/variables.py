@@ -66,7 +66,7 @@ def user_variables(shell: Any) -> dict[str, Any]:
 
 
 def is_user_variable(shell: Any, name: object, value: Any) -> bool:
-    """Not so are IPython's own names, private names and what was imported."""
+    """Tells whether a name is a user's variable, rather than IPython's own, a private one or an import."""
     return (
         type(name) is str
         and not name.startswith("_")

@@ -32,7 +32,7 @@ class Writes:
         self._followed: dict[str, set[str]] = {}
 
     def of(self, statements: Sequence[ast.AST]) -> tuple[set[str], set[str]]:
-        """The names that are bound anew, and those whose values are written into."""
+        """Returns the names that are bound anew, and those whose values are written into."""
         bound: set[str] = set()
         into: set[str] = set()
         parts: list[tuple[ast.AST, ast.AST]] = []

@@ -38,16 +38,16 @@ def _caller(tables: dict[str, Any]) -> Callable[..., Any]:
 class Catalog:
     def __init__(self, connection: Any) -> None:
         self.definitions: dict[str, list[str]] = {}
-        """The words in each view and macro, through which a cell can read a frame that it does not name."""
+        """These are the words in each view and macro, through which a cell can read a frame that it does not name."""
         self.received: dict[str, list[str]] = {}
-        """For each table that the host sent: the digest of its frame, and the fingerprint of its rows."""
+        """For each table that the host sent, this has the digest of its frame and the fingerprint of its rows."""
         self._connection = connection
         self._frames: dict[str, Any] = {}
         self._version: int | None = None
         self._current: set[str] = set()
 
     def with_frames(self, code: str) -> Callable[..., Any]:
-        """A caller that shows DuckDB the frames, spelled as `code` spells them."""
+        """Returns a caller that shows DuckDB the frames, spelled as `code` spells them."""
         scope = {}
         if self._frames:
             any_case = {name.lower(): table for name, table in self._frames.items()}
@@ -108,7 +108,10 @@ class Catalog:
         return {"variables": [{"name": name, **details} for name, _, details in self._relations()]}
 
     def _relations(self) -> list[tuple[str, tuple[str, ...], Message]]:
-        """Each one's shortest name, full name and description. Temporary ones come first, as they do in a query."""
+        """Returns each one's shortest name, full name and description.
+
+        Temporary ones come first, as they do in a query.
+        """
         here = self._connection.execute("SELECT current_database(), current_schema()").fetchone()
         rows = self._connection.execute(f"FROM ({_RELATIONS}) ORDER BY #1 != 'temp', #1, #2, #3").fetchall()
         found: list[tuple[str, tuple[str, ...], Message]] = []

@@ -67,7 +67,7 @@ def is_installed(connection: Any, extension: str) -> bool:
 
 
 def end_aborted_transaction(connection: Any) -> bool:
-    """Whether there was one. It would refuse every later statement."""
+    """Rolls back an aborted transaction, which would refuse every later statement. Returns whether there was one."""
     try:
         connection.execute("SELECT 1").fetchall()
     except duckdb.Error:
@@ -77,7 +77,10 @@ def end_aborted_transaction(connection: Any) -> bool:
 
 
 def _interrupt_on_signals(connection: Any) -> None:
-    """Python's handlers wait for the main thread, which DuckDB may keep for a whole query."""
+    """Interrupts queries on a signal.
+
+    Python's handlers wait for the main thread, which DuckDB may keep for a whole query.
+    """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -110,7 +113,9 @@ def load(connection: Any, catalog: Catalog, request: Message) -> Message:
 
 @contextlib.contextmanager
 def _attached(connection: Any, path: str, mode: str) -> Iterator[Any]:
-    """On a cursor of its own, which sees what has been committed and leaves an open transaction alone."""
+    """Attaches a file on a cursor of its own, which sees what has been committed and leaves an open transaction
+    alone.
+    """
     with connection.cursor() as cursor:
         cursor.execute(f"ATTACH {literal(path)} AS {_FILE} (TYPE duckdb, {mode})")
         try:

@@ -30,7 +30,7 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
 
 def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[Any]]) -> Message:
-    """A display. `fetch` gives some expressions over the relation's first rows.
+    """Returns a display. `fetch` gives some expressions over the relation's first rows.
 
     DuckDB turns each value into text, since Python's types cannot hold all of its own.
     """
@@ -79,7 +79,7 @@ def _value(text: str | None, kind: str) -> object:
 
 
 def _number(text: str) -> float | str:
-    """Text where a float would lose digits, or is not JSON."""
+    """Returns a number as a float, or as text where a float would lose digits or is not JSON."""
     number = float(text)
     return number if math.isfinite(number) and Decimal(repr(number)) == Decimal(text) else text
 

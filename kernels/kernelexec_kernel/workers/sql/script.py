@@ -30,12 +30,12 @@ def split(code: str) -> Iterator[Statement]:
 
 
 def words(code: str) -> set[str]:
-    """All that could be the name of a Python variable."""
+    """Returns each word that could be the name of a Python variable."""
     return set(_WORD.findall(code))
 
 
 def has_keyword(statement: str, keyword: str) -> bool:
-    """Whether the word is there outside quotes and comments."""
+    """Tells whether a statement has a keyword outside quotes and comments."""
     return keyword in statement.lower() and any(token[0].lower() == keyword for token in _tokens(statement))
 
 
@@ -60,7 +60,7 @@ def _spans(code: str) -> Iterator[tuple[int, int]]:
 
 
 def _tokens(code: str) -> Iterator[re.Match[str]]:
-    """Without comments, but for one that is never closed, which comes last and which DuckDB will report."""
+    """Yields the tokens, without comments. One that is never closed comes last, and DuckDB will report it."""
     position: int | None = 0
     while position is not None and (token := _TOKEN.search(code, position)):
         position = _comment_end(code, token.end()) if token["block"] else token.end()

@@ -79,7 +79,7 @@ class Cells:
         link.send(results.describe(relation, self._max_output, fetch))
 
     def _provide_getenv(self) -> None:
-        """As in DuckDB's own shell."""
+        """Adds `getenv`, as DuckDB's own shell does."""
         if not self._has_getenv:
             self._has_getenv = True
             self._connection.create_function("getenv", lambda name: os.environ.get(name, ""), ["VARCHAR"], "VARCHAR")
@@ -102,7 +102,10 @@ class Cells:
 
 
 def _renumber(excerpt: re.Match[str], first_line: int) -> str:
-    """DuckDB counts from the statement's start. The caret on the next line moves with a longer number."""
+    """Gives an error's excerpt the cell's line number.
+
+    DuckDB counts from the statement's start, and the caret must move.
+    """
     number = str(int(excerpt[1]) + first_line - 1)
     return f"LINE {number}:{excerpt[2]}{' ' * (len(number) - len(excerpt[1]))}"
 

@@ -9,7 +9,7 @@ from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.kernelspec.dialect import Ask, Dialect, outcome
 
 KEY = "kernelexec"
-"""Where our own data goes in a request's metadata and in a reply's content."""
+"""This is where our own data goes in a request's metadata and in a reply's content."""
 REQUEST, REPLY = "kernelexec_request", "kernelexec_reply"
 LOADER_VARIABLE = "KERNELEXEC_LOADER"
 

@@ -70,7 +70,7 @@ class _DisplayChannel:
             self._shell.display_pub.publish(message["data"], message["metadata"])
 
     def close(self) -> None:
-        """The sockets are the kernel's."""
+        """Does nothing, since the sockets are the kernel's."""
 
 
 class _Requests:
@@ -151,7 +151,9 @@ class _Requests:
 
 
 def _interruptible_system(command: Any) -> int:
-    """`os.system` ignores SIGINT while it waits, so an interrupt would end the command and not the cell."""
+    """Takes the place of `os.system`, which ignores SIGINT, so that an interrupt would end the command and not the
+    cell.
+    """
     _flush_streams()
     status = _run_command(command)
     if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:

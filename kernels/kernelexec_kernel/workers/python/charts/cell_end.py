@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 Step = Callable[[], list[str]]
-"""Returns the files in which the cell's charts were saved."""
+"""A step returns the files in which the cell's charts were saved."""
 
 steps: dict[Step, None] = {}
 
 
 def schedule(step: Step) -> None:
-    """However often it is asked for, it runs once."""
+    """Has a step run when the cell ends, once however often it is asked for."""
     steps[step] = None

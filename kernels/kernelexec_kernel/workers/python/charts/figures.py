@@ -34,12 +34,15 @@ class _Saved:
     path: str | None
 
     def is_draft_of(self, figure: Any) -> bool:
-        """Whether the figure is still this chart, with finishing touches at most."""
+        """Tells whether the figure is still this chart, with finishing touches at most."""
         return set(self.artists) <= set(_artists(figure))
 
 
 class Figures:
-    """Matplotlib marks a figure stale at every change, so one that is not stale has been captured as it is."""
+    """Captures figures.
+
+    Matplotlib marks one stale at every change, so one that is not stale has been captured as it is.
+    """
 
     def __init__(self) -> None:
         self._saved: dict[Any, _Saved] = {}
@@ -96,7 +99,7 @@ class Figures:
         return bool(figure.stale) or figure not in self._captured
 
     def before_draw(self, figure: Any) -> None:
-        """Drawing clears the stale mark, which would hide a change made since the capture."""
+        """Notes a change before drawing clears the stale mark, which would hide it."""
         if figure.stale:
             self._captured.discard(figure)
 
@@ -106,7 +109,7 @@ class Figures:
         self._captured.add(figure)
 
     def is_repeat(self, data: dict[str, Any]) -> bool:
-        """Whether a display shows a chart that this cell saved. If so, the chart takes its place."""
+        """Tells whether a display shows a chart that this cell saved. If so, the chart takes its place."""
         date = _SVG_DATE.search(str(data.get("image/svg+xml", ""))) if self._svg_dates else None
         if date and date[1] in self._svg_dates:
             self._publish_saved(open_too=self._svg_dates.pop(date[1]))
@@ -125,7 +128,7 @@ class Figures:
         return False
 
     def forget_published(self) -> None:
-        """After `clear_output`, showing a chart again repeats nothing."""
+        """Forgets what was shown, since after `clear_output` showing a chart again repeats nothing."""
         latest = {figure: copy for figure, copy in self._copies if figure in self._saved}
         self._copies = deque(latest.items(), _REMEMBERED_SAVES)
 
@@ -134,7 +137,7 @@ class Figures:
             self._files.append(path)
 
     def after_save(self, figure: Any, kind: str, path: str | None, content: bytes | None, *, changed: bool) -> None:
-        """`content` is what was saved, if it can serve as the chart's picture."""
+        """Records that a figure has been saved. `content` is what was saved, if it can serve as the chart's picture."""
         self.expect_work()
         artists = _artists(figure)
         if path:
@@ -161,7 +164,7 @@ def _is_open(figure: Any) -> bool:
 
 
 def _artists(figure: Any) -> list[Any]:
-    """What has been drawn on `figure`; nothing for a blank one."""
+    """Returns what has been drawn on `figure`; nothing for a blank one."""
     drawn = [child for child in figure.get_children() if child is not figure.patch]
     for axes in figure.axes:
         drawn += [*axes.lines, *axes.patches, *axes.collections, *axes.images, *axes.texts]

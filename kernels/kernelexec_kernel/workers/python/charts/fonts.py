@@ -18,12 +18,12 @@ _NOTICE = (
 )
 
 _fallbacks: dict[str, str] = {}
-"""Path to family name. Empty until a label needs one, since these fonts are large."""
+"""This maps paths to family names. It is empty until a label needs a font, since these fonts are large."""
 _missing: set[object] = set()
 
 
 def take_notices() -> list[str]:
-    """About the text that was drawn since the last call."""
+    """Returns notices about the text that was drawn since the last call."""
     notices = [_NOTICE] if _missing else []
     _missing.clear()
     return notices

@@ -13,7 +13,7 @@ from kernelexec_kernel.workers.python.charts import cell_end
 
 
 def file_path(target: Any) -> str | None:
-    """Where a name or an open file leads. None for a buffer."""
+    """Returns the path that a name or an open file leads to, or None for a buffer."""
     name = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
     return os.path.realpath(os.fsdecode(name)) if name and isinstance(name, (str, os.PathLike)) else None
 

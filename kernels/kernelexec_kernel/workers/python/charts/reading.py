@@ -21,7 +21,7 @@ MAX_SERIES = 50
 MAX_OUTLIERS = 20
 MAX_SUBPLOTS = 50
 MAX_ITEMS = 5000
-"""Points, bars, slices and boxes in a figure. Its subplots get equal shares."""
+"""A figure's data has at most this many points, bars, slices and boxes. Its subplots get equal shares."""
 _FEWEST_POINTS = 10
 
 Data = dict[str, Any]
@@ -46,7 +46,7 @@ def _read_axes(axes: Any, room: int) -> Data:
 
 
 def thin(values: Any, most: int) -> Any:
-    """Which to keep: the first, the last, and the lowest and highest of each stretch."""
+    """Returns the indices to keep: the first, the last, and the lowest and highest of each stretch."""
     count = len(values)
     if count <= most:
         return np.arange(count)
@@ -85,7 +85,7 @@ class _Plot:
         return items[:most]
 
     def _thinned(self, groups: list[Any]) -> Iterator[tuple[Any, Any]]:
-        """Each group, whose last member is its values, with the indices of those that there is room for."""
+        """Yields each group, whose last member is its values, with the indices of those that there is room for."""
         groups = self._first(groups, min(MAX_SERIES, self._room // _FEWEST_POINTS))
         most = min(MAX_POINTS, self._room // max(1, len(groups)))
         for group in groups:
@@ -95,7 +95,9 @@ class _Plot:
             yield group, kept
 
     def _name(self, artist: Any, owner: Any = None) -> str | None:
-        """Its label, or else the legend's entry of the same colour, which is all that seaborn leaves."""
+        """Returns an artist's label, or else the legend's entry of the same colour, which is all that seaborn
+        leaves.
+        """
         labels = (str(each.get_label() or "_") for each in (owner, artist) if each is not None)
         return next((text(label) for label in labels if label[0] != "_"), self._legend.get(_colour(artist)))
 
@@ -224,7 +226,7 @@ def _colour(artist: Any) -> float | None:
 
 
 def _legend_colours(axes: Any) -> dict[Any, str | None]:
-    """The legend's entries that have a colour to themselves."""
+    """Returns the legend's entries that have a colour to themselves."""
     legend = axes.get_legend() or next(iter(axes.figure.legends), None)
     entries: dict[Any, list[str]] = {}
     for handle, label in zip(getattr(legend, "legend_handles", ())[:MAX_SERIES], legend.get_texts() if legend else ()):

@@ -17,10 +17,10 @@ _FARTHEST_INCHES = 40
 _STRAY = "Something in a chart lies far outside it, and was cut off. Check the coordinates of its text and annotations."
 
 Display = tuple[dict[str, Any], dict[str, Any]]
-"""Data and metadata."""
+"""A display is its data and its metadata."""
 
 is_watched = contextvars.ContextVar("is_watched", default=True)
-"""Whether a save is the cell's own. The ways to save a figure call one another, and only the outermost counts."""
+"""This is true if a save is the cell's own. The ways to save call one another, and only the outermost counts."""
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def render(figure: Any) -> Display:
 
 
 def describe(figure: Any, mime_type: str, content: bytes) -> Display:
-    """`content` is a picture of the figure as it is now."""
+    """Returns a figure's display. `content` is a picture of the figure as it is now."""
     # In the metadata, which is all that a stock kernel's display has room for.
     extras: dict[str, Any] = {"notices": fonts.take_notices()}
     with contextlib.suppress(Exception), warnings.catch_warnings():  # The picture matters more than its data.
@@ -64,7 +64,7 @@ def describe(figure: Any, mime_type: str, content: bytes) -> Display:
 
 
 def _extent(figure: Any) -> Any:
-    """What `bbox_inches="tight"` finds, without its trial drawing where everything is in place before one."""
+    """Returns what `bbox_inches="tight"` finds, without its trial drawing where everything is in place before one."""
     from matplotlib.backends.backend_agg import RendererAgg
     from matplotlib.layout_engine import PlaceHolderLayoutEngine
 

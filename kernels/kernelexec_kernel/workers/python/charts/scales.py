@@ -64,7 +64,7 @@ class Scale:
         return [each if each is None else self._name(each) or each for each in plain] if self._names else plain
 
     def labels(self, positions: Any) -> list[str]:
-        """For bars and boxes, which stand beside their category's tick when they are grouped."""
+        """Returns the labels of bars or boxes, which stand beside their category's tick when they are grouped."""
         places = np.asarray(positions, float)
         if self._names:
             ticks = np.array(sorted(self._names))

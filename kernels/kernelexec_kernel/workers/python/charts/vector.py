@@ -24,7 +24,7 @@ font_folders: list[str] = []
 
 
 def to_png(kind: str, source: Any) -> bytes:
-    """`kind` is `svg`, `vega` or `vegalite`. Raises ImportError without vl-convert."""
+    """Draws a chart as a PNG. `kind` is `svg`, `vega` or `vegalite`. Raises ImportError without vl-convert."""
     return bytes(_in_child("picture", kind, source))
 
 

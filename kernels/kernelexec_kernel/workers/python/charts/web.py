@@ -33,7 +33,7 @@ class WebCharts:
         self._shown_by_saving: set[bytes] = set()
         self.kaleido: Callable[..., bytes] | None = None
         self._exported: dict[bytes, bytes] = {}
-        """The PNGs that Kaleido has made in this cell. Each takes it seconds, so none is made twice."""
+        """These are the PNGs that Kaleido has made in this cell. Each takes it seconds, so none is made twice."""
 
     def _finish_cell(self) -> list[str]:
         files, self._files = self._files, []
@@ -59,7 +59,7 @@ class WebCharts:
         return publish_with_image
 
     def _draw(self, kind: str, source: Any) -> tuple[Bundle, Bundle]:
-        """More forms for the display, and what the host should know about them."""
+        """Returns more forms for the display, and what the host should know about them."""
         summary = {"text/plain": summaries.summarise(kind, source)}
         try:
             image, extras = self._draw_plotly(source) if kind == "plotly" else (vector.to_png(kind, source), {})
@@ -92,7 +92,7 @@ class WebCharts:
         return None
 
     def show_saved(self, data: Bundle, target: Any) -> None:
-        """A chart that is saved as a picture and also displayed is one chart."""
+        """Shows a chart that was saved as a picture, unless it has been displayed already."""
         (source,) = data.values()
         cell_end.schedule(self._finish_cell)
         if (key := _digest(source)) not in self._shown:

@@ -115,7 +115,10 @@ def _adapt_animation(figures: Figures, module: Any) -> None:
 
 
 def _watch_saves(figures: Figures, owner: type, method: str, parameter: str, only_kind: str | None = None) -> None:
-    """`owner` is a figure or a canvas, and `parameter` is what its `method` calls the destination."""
+    """Reports a method's saves to `figures`.
+
+    `owner` is a figure or a canvas, and `parameter` is what its `method` calls the destination.
+    """
     original = getattr(owner, method)
 
     @functools.wraps(original)

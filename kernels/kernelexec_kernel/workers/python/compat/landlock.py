@@ -23,13 +23,13 @@ def install() -> None:
 
 
 def _ask_the_linker(threadpoolctl: Any) -> None:
-    """scikit-learn lists the loaded libraries with it, by default from /proc/self/maps."""
+    """Has threadpoolctl list the loaded libraries without /proc/self/maps. scikit-learn depends on it."""
     controller = threadpoolctl.ThreadpoolController
     controller._find_libraries_with_linux = controller._find_libraries_with_dl_iterate_phdr
 
 
 def _avoid_psutil(loky: Any) -> None:
-    """joblib's workers would read their own memory use from /proc."""
+    """Keeps joblib's workers from reading their own memory use from /proc."""
     loky._USE_PSUTIL = False
 
 

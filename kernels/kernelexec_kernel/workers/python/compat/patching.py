@@ -14,7 +14,7 @@ from typing import Any
 Patch = Callable[[ModuleType], None]
 
 skipped: list[str] = []
-"""Each patch that did not fit its library, with the reason. A test checks that there is none."""
+"""This lists each patch that did not fit its library, with the reason. A test checks that there is none."""
 _pending: dict[str, list[Patch]] = {}
 
 

@@ -26,12 +26,12 @@ def _use_text_bars(notebook: Any) -> None:
 
 
 def _use_text_console(console: Any) -> None:
-    """In a notebook rich draws its progress bars in a widget, and clears the cell's output at each step."""
+    """Keeps rich to text. In a notebook it draws progress bars in a widget, and clears the output at each step."""
     console._is_jupyter = lambda: False
 
 
 def _never_draw_values(printing: Any) -> None:
-    """After `init_printing()` SymPy makes a picture of every number and list, unless it is told to use MathJax."""
+    """Has SymPy use MathJax. After `init_printing()` it would make a picture of every number and list."""
     original = printing.init_printing
 
     @functools.wraps(original)

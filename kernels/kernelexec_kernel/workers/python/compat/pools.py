@@ -24,9 +24,9 @@ from kernelexec_kernel.workers.python.link import link
 
 _VALUE = ""
 _received: dict[str, bytes] = {}
-"""In a child, the digest of each variable as it last came from the worker."""
+"""In a child, this has the digest of each variable as it last came from the worker."""
 _from_worker: dict[str, Any] = {}
-"""In a child, each variable as it was inherited or received."""
+"""In a child, this has each variable as it was inherited or received."""
 
 
 def install() -> None:
@@ -37,7 +37,7 @@ def install() -> None:
 
 
 def _fork_by_default(context: Any) -> None:
-    """Python 3.14 starts a fork server, whose children would each import the libraries again within max_memory."""
+    """Keeps `fork` as the default. The children of Python 3.14's fork server would each import the libraries again."""
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 

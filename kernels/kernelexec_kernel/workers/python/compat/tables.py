@@ -127,7 +127,7 @@ def _show_whole_tables(pandas: Any) -> None:
     registered = pandas._config.config._registered_options
 
     def render(to_text: Callable[[Any], str], table: Any, options: dict[str, Any]) -> str:
-        """An option that the code has set stands."""
+        """Renders a table with our display options, apart from those that the code has set."""
         names = {f"display.{name}": value for name, value in options.items()}
         ours = [(name, value) for name, value in names.items() if pandas.get_option(name) == registered[name].defval]
         with pandas.option_context(*itertools.chain(*ours)) if ours else contextlib.nullcontext():

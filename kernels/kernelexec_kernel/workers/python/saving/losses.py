@@ -17,9 +17,9 @@ _LONGEST_TEXT = 200
 @dataclass
 class Losses:
     unsaved: dict[str, str] = field(default_factory=dict)
-    """Each variable or setting that is left out, with the reason."""
+    """This has each variable or setting that is left out, with the reason."""
     differences: list[str] = field(default_factory=list)
-    """Sentences about values that come back, but not exactly as they were."""
+    """These sentences name the values that come back, but not exactly as they were."""
 
     def report(self) -> Message:
         """Returns the fields of a reply that tell the host."""

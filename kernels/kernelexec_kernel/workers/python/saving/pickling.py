@@ -68,7 +68,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _function(self, function: Any) -> Any:
-        """cloudpickle would give it a private copy of its globals and of its closure."""
+        """Reduces a function so that it shares its globals and its closure.
+
+        cloudpickle would give it private copies.
+        """
         home = function.__globals__
         if home is not self._namespace:
             reduced = super().reducer_override(function)

@@ -23,7 +23,7 @@ from kernelexec_kernel.workers.python.saving.salvage import Salvager
 _MOST_ATTEMPTS = 10
 
 Load = Callable[[set[int], Callable[[int], None]], object]
-"""Is given the steps to leave out, and a function to call with each other step before it takes it."""
+"""A load is given the steps to leave out, and a function to call before it takes each other step."""
 
 
 class _Unpickler(pickle.Unpickler):

@@ -102,7 +102,7 @@ def cached(wrapped: Any, parameters: dict[str, Any]) -> Any:
 
 
 def array(kind: Any, dtype: Any, shape: tuple[int, ...], axes: list[int], content: Blob, writeable: bool) -> Any:
-    """`axes` are in the order that they have in memory."""
+    """Rebuilds an array. `axes` are in the order that they have in memory."""
     import numpy
 
     if axes in (sorted(axes), sorted(axes, reverse=True)):
@@ -282,7 +282,7 @@ def log_handler_setstate(handler: Any, state: dict[str, Any]) -> None:
 
 
 def database(path: str, content: bytes | str, foreign_keys: int) -> Any:
-    """Without a path it is in memory, and `content` is its image or an SQL script."""
+    """Rebuilds a SQLite connection. Without a path it is in memory, and `content` is its image or an SQL script."""
     import sqlite3
 
     connection = sqlite3.connect(f"file:{quote(located(path))}?mode=rw" if path else ":memory:", uri=True)
@@ -324,7 +324,7 @@ def duckdb_connection(path: str, read_only: bool, is_default: bool) -> Any:
 
 
 def duckdb_setstate(connection: Any, state: dict[str, Any]) -> None:
-    """Each database has its path, or its file as a blob if it was in memory."""
+    """Attaches a DuckDB connection's databases. Each has its path, or its file as a blob if it was in memory."""
     present = {name for (name,) in connection.execute("SELECT database_name FROM duckdb_databases()").fetchall()}
     for name, content, read_only, kind in state["databases"]:
         if name not in present:

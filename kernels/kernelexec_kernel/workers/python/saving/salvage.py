@@ -72,7 +72,10 @@ class Salvager(_Base):  # type: ignore[misc]
             self._record(operands[1][0], [], reason)
 
     def _record(self, holder: Any, parts: list[Any], reason: str | None) -> None:
-        """A part may turn out faulty after its holder is complete, when the two form a cycle."""
+        """Records an object's parts.
+
+        One may turn out faulty after its holder is complete, when the two form a cycle.
+        """
         if type(holder) in _ATOMS:
             return
         for part in parts:
@@ -89,5 +92,5 @@ class Salvager(_Base):  # type: ignore[misc]
 
 
 def _is_state_setter(value: Any) -> bool:
-    """Such a call changes its first argument, and its result is dropped."""
+    """Tells whether a call changes its first argument, so that its result is dropped."""
     return type(value) is type(_is_state_setter) and value.__name__.endswith("setstate")

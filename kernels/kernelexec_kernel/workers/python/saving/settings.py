@@ -67,7 +67,7 @@ def library_home(name: str, value: object) -> types.ModuleType | None:
 
 
 def _own_module_data(losses: Losses) -> Iterator[tuple[str, Callable[[], object]]]:
-    """A module is imported afresh on loading, which would reset whatever its globals have gathered."""
+    """Yields the globals of the session's own modules, which are imported afresh on loading and so would be reset."""
     for name, is_current in own_modules.loaded().items():
         if not is_current:
             losses.differences.append(f"The module `{name}` is imported afresh from its file, which had changed.")
@@ -153,7 +153,7 @@ def _numpy(numpy: Any) -> Calls:
 
 
 def _duckdb(duckdb: Any) -> Calls:
-    """Pickling the default connection is all that it takes."""
+    """Saves DuckDB's default connection, for which it is enough to pickle it."""
     return [partial(rebuild.same, rebuild.duckdb_default())] if hasattr(duckdb, "DuckDBPyConnection") else []
 
 

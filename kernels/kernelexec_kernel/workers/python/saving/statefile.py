@@ -35,7 +35,7 @@ PREAMBLE = b"\x80\x05Pnamespace\n\x94."  # PROTO 5, PERSID, MEMOIZE, STOP
 CHUNK_BYTES = 2**20
 
 Blob = Union[bytes, tuple[int, ...]]
-"""A few bytes stand for themselves. Otherwise: the size, then the position, file offset and length of each run."""
+"""A small blob is its own bytes. Any other is its size, then the position, file offset and length of each run."""
 
 _MAGIC = b"kernelexec namespace "
 _VERSION = 2
@@ -53,7 +53,7 @@ class Writer:
         self.is_discarding = False
         """Once this is set, nothing more is written."""
         self.failure: OSError | None = None
-        """The file's own error, as opposed to one from the value that was being pickled."""
+        """This is the file's own error, as opposed to one from the value that was being pickled."""
         self._on_progress = on_progress
         self._file: BinaryIO = open(path, "wb")  # noqa: SIM115
         self._offset = 0

@@ -189,7 +189,7 @@ def _can_save_in_child() -> bool:
 
 
 def _save_in_child(write: Callable[[], Message], path: str, unsaved: dict[str, str], patience: float) -> Message:
-    """Each variable that ends a child joins `unsaved`, which `write` then leaves out."""
+    """Saves in a child process. Each variable that ends a child joins `unsaved`, which `write` then leaves out."""
     for _ in range(_MOST_ATTEMPTS):
         answer, was_killed = _answer_of_child(write, path, patience)
         if answer.endswith(b"\n"):

@@ -37,7 +37,7 @@ class Descriptor:
     is_terminal: bool
     offset: int = 0
     content: bytes | None = None
-    """Of a file with no name, which the host cannot restore."""
+    """This is the content of a file with no name, which the host cannot restore."""
     locks: list[Lock] = field(default_factory=list)
 
     @property
@@ -55,7 +55,10 @@ class Descriptor:
 
 
 def survey(sparing: Collection[int]) -> list[Descriptor]:
-    """Called before the fork, since offsets are shared and the worker is about to move them."""
+    """Lists the open descriptors.
+
+    Call it before the fork, since offsets are shared and the worker is about to move them.
+    """
     found = []
     for number in map(int, os.listdir("/proc/self/fd")):
         if number <= 2 or number in sparing:
@@ -144,7 +147,7 @@ def reopen_for_reading(descriptors: list[Descriptor], wanted: Collection[int]) -
 
 
 def _files_in_sqlite_transactions(descriptors: list[Descriptor]) -> set[str]:
-    """To finish a transaction on a file that has changed since would corrupt it."""
+    """Returns the files with an open SQLite transaction. To finish one after its file has changed would corrupt it."""
     databases = {
         each.path.removesuffix("-shm")
         for each in descriptors

@@ -29,12 +29,12 @@ _REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm
 
 
 class Thawed(BaseException):
-    """Raised by `freeze` in a new worker that comes from the snapshot."""
+    """`freeze` raises this in a new worker that comes from the snapshot."""
 
     def __init__(self, channel: Channel, recover: Callable[[], Message]) -> None:
         self.channel = channel
         self.recover = recover
-        """To be called once the host has restored the workspace. Says what did not survive."""
+        """Call this once the host has restored the workspace. It says what did not survive."""
 
 
 def freeze(shell: Any) -> tuple[int, int | None]:
@@ -95,7 +95,10 @@ class _Snapshot:
         return pid
 
     def sleep(self, front: int, closing: int) -> NoReturn:
-        """Most snapshots are never used, so this puts off all that it can: each page that it touches is copied."""
+        """Waits for the front.
+
+        Most snapshots are never used and each page touched is copied, so it puts off all that it can.
+        """
         try:
             # No handler or finaliser of the user's may run here: its effects would be real.
             self._collecting = gc.isenabled()
@@ -139,7 +142,7 @@ class _Snapshot:
         channel.close()
 
     def _save(self, front: Channel, channel: Channel, request: Message) -> None:
-        processes.set_name("kx-checkpoint")
+        processes.set_name("kx-autosave")
         front.close()
         os.nice(10)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
@@ -188,7 +191,7 @@ class _Snapshot:
         ]
 
     def _lost_unnamed(self, lost: list[str], dead: set[int], mended: repair.Repair) -> list[str]:
-        """What no variable refers to directly."""
+        """Returns notices of the losses that no variable refers to directly."""
         connections = [each for each in self.descriptors if each.number in dead - mended.descriptors]
         has_children = bool(self._children - mended.helpers or (self._has_children and not mended.helpers))
         has_pipes = any(each.path.startswith("pipe:") or each.is_terminal for each in connections)
@@ -205,7 +208,7 @@ def _origin(thread: Any) -> str:
 
 
 def _thread_count() -> int:
-    """Native threads included."""
+    """Counts this process's threads, native ones included."""
     return len(os.listdir("/proc/self/task"))
 
 
@@ -240,6 +243,6 @@ def _child_signal_hidden() -> Iterator[None]:
 
 
 def _clone_quietly() -> int | None:
-    """No library hears of it, so it is sound only with one thread."""
+    """Copies this process without telling any library, which is sound only with one thread."""
     pid = forking.clone_as_sibling()
     return _clone_by_fork() if pid is None else pid

@@ -23,9 +23,9 @@ _GONE = "it did not survive the rollback"
 class Repair:
     def __init__(self, helpers: set[int]) -> None:
         self.helpers = helpers
-        """Lost processes that their library will start again."""
+        """These lost processes will be started again by their library."""
         self.descriptors: set[int] = set()
-        """Lost descriptors that nothing will miss."""
+        """Nothing will miss these lost descriptors."""
 
     def mend_loops(self, candidates: Iterable[Any]) -> None:
         for loop in {
@@ -65,7 +65,7 @@ class Repair:
             pool.__init__(pool._max_workers, pool._mp_context, pool._initializer, pool._initargs)
 
     def forget_helpers(self, shell: Any) -> None:
-        """Libraries' own helper threads and processes, which they start again when they need them."""
+        """Has libraries forget their helper threads and processes, which they start again when they need them."""
         loky = _replace("joblib.externals.loky.reusable_executor", "_executor", None)
         self.helpers.update(getattr(loky, "_processes", None) or ())
         _replace("multiprocessing.process", "_children", set())
@@ -80,14 +80,14 @@ class Repair:
 
 
 def end_children() -> None:
-    """Or they would be taken to have succeeded."""
+    """Marks lost child processes as killed, or they would be taken to have succeeded."""
     for each in gc.get_objects():
         if issubclass(type(each), subprocess.Popen) and each.returncode is None:
             each.returncode = -9
 
 
 def helper_pids() -> set[int]:
-    """Asked before the fork, which makes some trackers forget theirs."""
+    """Returns the pids of libraries' helpers. Call it before the fork, which makes some trackers forget theirs."""
     pids = [*(tracker._pid for tracker in _resource_trackers()), getattr(_fork_server(), "_forkserver_pid", None)]
     return set(filter(None, pids))
 

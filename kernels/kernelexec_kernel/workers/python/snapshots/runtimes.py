@@ -23,7 +23,7 @@ def are_unfit_for_forks() -> bool:
 
 
 def pause_openmp() -> None:
-    """Its threads come back by themselves at the next parallel region."""
+    """Stops OpenMP's threads, which come back by themselves at the next parallel region."""
     for library in forking.loaded_libraries("libgomp"):
         with contextlib.suppress(AttributeError):
             library.omp_pause_resource_all(_OMP_PAUSE_SOFT)
@@ -34,7 +34,7 @@ class DuckDatabases:
 
     def __init__(self) -> None:
         self.files: set[str] = set()
-        """DuckDB caches these, and would corrupt one that has changed behind its back."""
+        """DuckDB caches these files, and would corrupt one that something else has changed."""
         self.are_paused = True
         self._paused: list[tuple[Any, str, int]] = []
         duckdb: Any = sys.modules.get("duckdb")

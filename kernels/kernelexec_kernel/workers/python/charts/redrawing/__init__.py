@@ -21,7 +21,7 @@ def unsupported(spec: Spec) -> list[str]:
 
 @contextlib.contextmanager
 def redrawn(spec: Spec, advice: str) -> Iterator[Any]:
-    """The figure, in a style that the session's Matplotlib settings do not affect."""
+    """Yields the figure, in a style that the session's Matplotlib settings do not affect."""
     traces = [each for each in spec["data"] if type_of(each) in SUPPORTED and each.get("visible", True) is True]
     if not traces and (kinds := unsupported(spec)):
         raise ValueError(f"Plotly traces of type {', '.join(kinds)} cannot be redrawn. {advice}")

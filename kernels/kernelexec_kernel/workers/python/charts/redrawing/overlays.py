@@ -60,7 +60,9 @@ def _labels(text: Any, count: int) -> list[str]:
 
 
 def _locate(page: Page, owner: Spec, xs: list[Any], ys: list[Any]) -> tuple[Any, Any, Any, Any]:
-    """What to draw on, the transform, and the coordinates, each of which is in data, on the axes or on the paper."""
+    """Returns what to draw on, the transform, and the coordinates, each of which is in data, on the axes or on the
+    paper.
+    """
     references = [owner.get(f"{letter}ref", letter) for letter in "xy"]
     names = [letter if each == "paper" else each.split()[0] for letter, each in zip("xy", references)]
     axes = None if references == ["paper"] * 2 else page.plot(*names)

@@ -141,7 +141,7 @@ class Page:
         return self._axes[x, y]
 
     def positions(self, trace: Spec, side: int, values: Any) -> Any:
-        """Where `values` lie along the trace's x (0) or y (1) axis."""
+        """Returns where `values` lie along the trace's x (0) or y (1) axis."""
         name = axis_names(trace)[side]
         settings, axes = self.settings(name), self.plot(*axis_names(trace))
         if values.dtype.kind == "M":

@@ -68,7 +68,7 @@ class Traces:
         ]
 
     def _side_by_side(self, trace: Spec, mode: str, width: float) -> tuple[float, float]:
-        """The trace's offset and width within a slot that it may share."""
+        """Returns the trace's offset and width within a slot that it may share."""
         peers = [id(each) for each in self._peers(trace)] if mode == "group" else [id(trace)]
         return width * ((peers.index(id(trace)) + 0.5) / len(peers) - 0.5), width / len(peers)
 
@@ -112,7 +112,7 @@ class Traces:
         return axes.plot(x, base + y, color=colour, **style)[0]
 
     def _colours(self, marker: Spec, usual: Any) -> Any:
-        """One for the trace, or one for each of its points."""
+        """Returns one colour for the trace, or one for each of its points."""
         own: Any = marker.get("color")
         if not is_array(own):
             return usual

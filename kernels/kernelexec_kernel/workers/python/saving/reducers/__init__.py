@@ -13,7 +13,7 @@ from kernelexec_kernel.workers.python.saving import statefile
 
 
 class Saver(Protocol):
-    """What a reducer may use of the pickler."""
+    """The part of the pickler that a reducer may use."""
 
     file: statefile.Writer
     seen: dict[Any, Any]

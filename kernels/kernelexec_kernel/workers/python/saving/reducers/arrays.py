@@ -88,7 +88,7 @@ def _masked_array(saver: Saver, value: Any) -> Any:
 
 
 def _frame(saver: Saver, frame: Any) -> Any:
-    """Under copy-on-write, pandas has to learn again which frames share their columns with others."""
+    """Reduces a frame. Under copy-on-write, pandas has to learn again which frames share their columns with others."""
     make, arguments, *state = frame.__reduce_ex__(5)
     if not state:
         return NotImplemented

@@ -64,7 +64,7 @@ def _text_file(saver: Saver, file: Any) -> Any:
 
 
 def _newline(file: Any) -> str | None:
-    """No attribute has the `newline` argument. It lies between the encoding and the error handler's name."""
+    """Finds a file's `newline` argument, which no attribute has. It lies between the encoding and the error handler."""
     parts = gc.get_referents(file)
     texts = [each for each in parts if type(each) is str][1:-1]
     if any(type(each) is tuple for each in parts):  # The file has read ahead, and holds that text too.

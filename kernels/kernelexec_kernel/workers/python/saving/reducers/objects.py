@@ -41,7 +41,7 @@ def _cached(saver: Saver, function: Any) -> Any:
 
 
 def _container(saver: Saver, value: Any) -> Any:
-    """For a subclass, pickle would call its `__init__` or `__setitem__` wrongly, or drop its attributes."""
+    """Reduces a container's subclass, whose `__init__` or `__setitem__` pickle would misuse, or drop its attributes."""
     kind = type(value)
     base = next(each for each in _CONTAINERS if issubclass(kind, each))
     own = [each for each in kind.__mro__ if each not in base.__mro__ and each is not collections.Counter]
@@ -62,7 +62,7 @@ def _leaves_pickling_to_its_base(kind: type) -> bool:
 
 
 def _exception(saver: Saver, error: Any) -> Any:
-    """pickle would call a custom `__init__` with the arguments that it gave to its base class."""
+    """Reduces an exception. pickle would call a custom `__init__` with the arguments that it gave to its base class."""
     kind: Any = type(error)
     if isinstance(kind.__init__, types.FunctionType) and kind.__reduce__ is BaseException.__reduce__:
         return rebuild.instance, (kind, BaseException), {**vars(error), "args": error.args}
@@ -70,7 +70,7 @@ def _exception(saver: Saver, error: Any) -> Any:
 
 
 def _dict_view(saver: Saver, view: Any) -> Any:
-    """cloudpickle would cut it off from its dict."""
+    """Reduces a dict's view, which cloudpickle would cut off from its dict."""
     (mapping,) = gc.get_referents(view)
     return operator.methodcaller(type(view).__name__.rpartition("_")[2]), (mapping,)
 
@@ -112,7 +112,7 @@ class _Children:
 
 
 def _xml_element(saver: Saver, element: Any) -> Any:
-    """Word documents and presentations are made of these."""
+    """Reduces an XML element, of which Word documents and presentations are made."""
     parent, origin = element.getparent(), type(element).__module__
     if parent is not None:
         if parent not in saver.seen:

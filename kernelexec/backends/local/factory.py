@@ -1,4 +1,4 @@
-"""Where a manager's sessions and kernels come from."""
+"""Makes a manager's sessions, and starts and ends their kernels."""
 
 import contextlib
 import os
@@ -23,17 +23,17 @@ from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.folders import Scratch, Site, remove_abandoned
+from kernelexec.kernel.launchers.folders import Layout, Scratch, remove_abandoned
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
 from kernelexec.kernel.launchers.spares import Spares
-from kernelexec.kernel.limits import MEGABYTE, Tally
+from kernelexec.kernel.limits import MEGABYTE, DiskUsage
 from kernelexec.options import Options
 from kernelexec.workspace import Strays, remove_tree
 
 _RESERVE = 256
 
 
-class Supply:
+class SessionFactory:
     def __init__(
         self,
         launcher: Launcher,
@@ -66,16 +66,16 @@ class Supply:
     async def open(
         self, session_id: str, report: Report, directory: Path | None, in_turn: InTurn | None
     ) -> LocalSession:
-        """Only a session with `in_turn` is kept in the `state_dir`."""
+        """Opens or creates a session. Only a session with `in_turn` is kept in the `state_dir`."""
         if self.store and in_turn:
             return await self._open_saved(
                 self.store, session_id, report, directory or self.options.working_directory, in_turn
             )
         if directory in (None, self.options.working_directory):
-            site = self.spares.reserve()
+            layout = self.spares.reserve()
         else:
-            site = self._make_site(self._scratch.new_folder("session"), directory)
-        return LocalSession(session_id, self, site, report, None, None)
+            layout = self._make_layout(self._scratch.new_folder("session"), directory)
+        return LocalSession(session_id, self, layout, report, None, None)
 
     async def fork(self, source: LocalSession, session_id: str, in_turn: InTurn) -> LocalSession:
         """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
@@ -87,13 +87,13 @@ class Supply:
             saved.admit(self.provisioner.isolation)
             archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
             await archive.begin(None)
-            await source.copy_to(archive, self._make_site(folder, None), report)
+            await source.copy_to(archive, self._make_layout(folder, None), report)
             if store:
                 await offload(store.publish, saved, session_id)
         except BaseException:
             await offload(saved.delete)
             raise
-        fork = LocalSession(session_id, self, Site(saved.folder, None), report, archive, in_turn if store else None)
+        fork = LocalSession(session_id, self, Layout(saved.folder, None), report, archive, in_turn if store else None)
         fork.runtime.seeds.inherit(source.runtime.seeds)
         return fork
 
@@ -105,33 +105,33 @@ class Supply:
         self.live_kernels += 1
         _raise_descriptor_limit()
         try:
-            make_directory(files.site.workspace)  # A cell may have removed it.
-            kernel = await self.spares.claim(files.site) or await self.provisioner.start(files.site)
+            make_directory(files.layout.workspace)  # A cell may have removed it.
+            kernel = await self.spares.claim(files.layout) or await self.provisioner.start(files.layout)
         except BaseException as error:
             self._give_back()
             if isinstance(error, OSError):
                 raise KernelStartError(f"The kernel could not be started: {error}") from error
             raise
         if not self.provisioner.is_trusted:
-            await _hand_over_files(files.site, kernel)
+            await _hand_over_files(files.layout, kernel)
         return kernel
 
-    async def release(self, kernel: Kernel, heir: Site | None) -> None:
-        """Ends a kernel. Its temporary files go to the site `heir`, if there is one."""
+    async def release(self, kernel: Kernel, keep_in: Layout | None) -> None:
+        """Ends a kernel. Its temporary files move to the session folders `keep_in`, if those are given."""
         try:
             await kernel.end()
-            if heir and has_temporary_files(kernel.folder / "tmp"):
-                await offload(move_folder, kernel.folder / "tmp", heir.temporary)
+            if keep_in and has_temporary_files(kernel.folder / "tmp"):
+                await offload(move_folder, kernel.folder / "tmp", keep_in.temporary)
         finally:
             self._give_back()
             await kernel.close()
 
-    def require_room(self, site: Site, kernel: Kernel | None, growth: int) -> None:
+    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None:
         """Raises `LimitError` if `growth` more bytes would take a session past `max_disk`. It blocks."""
         if growth <= 0 or not isinstance(self.options, SandboxOptions):
             return
         used = kernel.guard.disk_use() if kernel and kernel.guard else None
-        used = sum(map(Tally().add_path, site.charged_folders)) if used is None else used
+        used = sum(map(DiskUsage().add_path, layout.charged_folders)) if used is None else used
         if used + growth > self.options.max_disk * MEGABYTE:
             raise LimitError(
                 f"Nothing was written: {growth / MEGABYTE:.1f} MB more would take the session past its disk limit of "
@@ -156,7 +156,7 @@ class Supply:
         """Starts a kernel whose own packages are the folder that all others get read-only."""
         assert self.provisioner.shared_packages
         await offload(remove_tree, self.provisioner.shared_packages / "lib")  # A failed attempt may have left some.
-        return await self.provisioner.start(Site.create(self.provisioner.shared_packages.parent, None))
+        return await self.provisioner.start(Layout.create(self.provisioner.shared_packages.parent, None))
 
     def _give_back(self) -> None:
         self.live_kernels -= 1
@@ -175,29 +175,29 @@ class Supply:
         try:
             if manifest := archive.saved.manifest:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
-            site = self._make_site(archive.saved.folder, directory)
+            layout = self._make_layout(archive.saved.folder, directory)
             await archive.begin(directory)
         except BaseException:
             await offload(archive.saved.abandon)
             raise
-        return LocalSession(session_id, self, site, report, archive, in_turn)
+        return LocalSession(session_id, self, layout, report, archive, in_turn)
 
-    def _make_site(self, folder: Path, directory: Path | None) -> Site:
+    def _make_layout(self, folder: Path, directory: Path | None) -> Layout:
         if directory:
             self.provisioner.check_directory(directory)
             make_directory(directory)
         try:
-            return Site.create(folder, directory)
+            return Layout.create(folder, directory)
         except OSError as error:
             raise WorkspaceError(f"The session's folder {folder} cannot be used: {error.strerror}") from error
 
 
-async def _hand_over_files(site: Site, kernel: Kernel) -> None:
+async def _hand_over_files(layout: Layout, kernel: Kernel) -> None:
     """Gives a new kernel the temporary files of the session's last one."""
-    kernel.strays = Strays(kernel.folder / "tmp", site.home)
-    if site.temporary.exists():
+    kernel.strays = Strays(kernel.folder / "tmp", layout.home)
+    if layout.temporary.exists():
         try:
-            await offload(hand_over_temporary_files, site.temporary, kernel.folder / "tmp")
+            await offload(hand_over_temporary_files, layout.temporary, kernel.folder / "tmp")
         except (OSError, KernelExecError) as error:
             kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
     if not kernel.strays.is_untouched:

@@ -1,0 +1,36 @@
+"""The patches of other libraries fit the installed releases, and one that does not fit breaks nothing."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import printed, run_ok
+
+pytestmark = pytest.mark.slow
+
+PATCHING = "from kernelexec_kernel.workers.python.compat import patching\n"
+
+
+@pytest.mark.executors("namespaces", "landlock")
+def test_every_patch_fits_its_library(session):
+    code = "import importlib\nfor name in list(patching._pending): importlib.import_module(name)\n"
+    run_ok(session, PATCHING + code, timeout=100)
+    assert printed(session, "patching.skipped, patching._pending") == "([], {})"
+
+
+@pytest.mark.executors("namespaces")
+@pytest.mark.parametrize("name", ["altair", "plotly.basedatatypes", "sympy.interactive.printing"])
+def test_a_release_that_has_none_of_the_patched_names_still_imports(session, name):
+    for package in Path(*name.split(".")).parents[:-1]:
+        session.write_file(package / "__init__.py", "")
+    session.write_file(name.replace(".", "/") + ".py", "answer = 42")
+    assert printed(session, f"import sys; sys.path.insert(0, '.'); import {name}; {name}.answer") == "42"
+    assert printed(session, PATCHING + "[each.split(':')[0] for each in patching.skipped]") == repr([name])
+
+
+@pytest.mark.executors("namespaces")
+def test_extensions_keep_their_protections(session):
+    code = "import numpy\nprint([line.split()[1] for line in open('/proc/self/maps') if '_multiarray_umath' in line])"
+    assert printed(session, code) == subprocess.check_output([sys.executable, "-c", code], text=True).strip()

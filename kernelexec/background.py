@@ -45,6 +45,13 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return future
 
 
+def finished(result: T) -> Future[T]:
+    """Returns a future that already has its result."""
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
+
+
 async def wait(future: Future[T]) -> T:
     """Awaits submitted work from a caller's own loop."""
     return await asyncio.wrap_future(future)

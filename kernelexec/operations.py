@@ -95,6 +95,11 @@ class Operation(Arguments, Generic[R]):
         cls.route = vars(cls).get("route") or Route("POST", f"/{cls.method}")
         OPERATIONS[cls.method] = cls
 
+    @classmethod
+    def from_json(cls, arguments: dict[str, Any]) -> Self:
+        """Builds the operation from JSON data, in which a tuple is a list and a date is text."""
+        return cls._build(arguments, strict=False)
+
     def checked(self, languages: LanguageSet) -> Self:
         """Returns the operation in its normal form, or raises an error that the field types alone cannot."""
         return self

@@ -54,17 +54,12 @@ class Arguments(BaseModel):
     @classmethod
     def check(cls, /, **arguments: Any) -> Self:
         """Builds the model from a caller's arguments, which must have the exact types."""
-        return cls._build(arguments, strict=True)
+        return cls._build(arguments)
 
     @classmethod
-    def from_json(cls, arguments: dict[str, Any]) -> Self:
-        """Builds the model from JSON data, in which a tuple is a list and a date is text."""
-        return cls._build(arguments, strict=False)
-
-    @classmethod
-    def _build(cls, arguments: dict[str, Any], *, strict: bool) -> Self:
+    def _build(cls, arguments: dict[str, Any], *, strict: bool | None = None) -> Self:
         try:
-            return cls.model_validate(arguments, strict=None if strict else False)
+            return cls.model_validate(arguments, strict=strict)
         except ValidationError as error:
             raise OptionError("; ".join(cls._explain(fault) for fault in error.errors())) from None
 

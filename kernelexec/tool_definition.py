@@ -83,6 +83,7 @@ class ToolDefinition:
         }
 
     def to_anthropic(self) -> dict[str, Any]:
+        """Returns the tool's declaration for Anthropic's Messages API."""
         return self._declare("input_schema")
 
     def to_openai(self) -> dict[str, Any]:
@@ -91,9 +92,11 @@ class ToolDefinition:
         return {"type": "function", **self._declare("parameters"), "strict": False}
 
     def to_openai_chat(self) -> dict[str, Any]:
+        """Returns the tool's declaration for OpenAI's Chat Completions API."""
         return {"type": "function", "function": self._declare("parameters")}
 
     def to_gemini(self) -> dict[str, Any]:
+        """Returns the tool's declaration for the Gemini API."""
         return {"functionDeclarations": [self._declare("parametersJsonSchema")]}
 
     def _declare(self, schema_key: str) -> dict[str, Any]:

@@ -30,6 +30,13 @@ def printed(session, code, **options):
     return run_ok(session, code, **options).output.strip()
 
 
+def crash(session, code=""):
+    """Runs a cell that crashes and is rolled back, and returns the notices as one text."""
+    result = session.run(f"{code}\nimport os; os._exit(77)")
+    assert (result.exit_code, result.state) == (77, "rolled_back"), (result.errors, result.notices)
+    return " ".join(result.notices)
+
+
 def wait_until(condition):
     """For changes that announce themselves in no way."""
     deadline = time.monotonic() + PATIENCE

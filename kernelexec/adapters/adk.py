@@ -131,6 +131,7 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
 
     @property
     def executor(self) -> BaseCodeExecutor:
+        """Returns the kernelexec executor that runs the code."""
         return self._binding.tool.executor
 
     def execute_code(

@@ -85,11 +85,13 @@ class CodeEnvironment:
 
     @property
     def supported_languages(self) -> tuple[CodeLanguage, ...]:
+        """Returns the executor's languages that AG2 knows."""
         return cast(tuple[CodeLanguage, ...], self._tool.definition.languages)
 
     async def run(
         self, code: str, language: CodeLanguage, *, context: ConversationContext | None = None
     ) -> CodeRunResult:
+        """Runs code in the session of `context`'s conversation, and returns its text and exit code."""
         conversation = None if context is None else _conversation(context)
         reply = await self._tool.arun({"code": code, "language": language}, conversation)
         exit_code = reply.result.exit_code if reply.result else 0

@@ -32,6 +32,7 @@ class ToolReply:
 
     @property
     def is_error(self) -> bool:
+        """Tells whether the call was refused, or its cell failed."""
         return self.result is None or self.result.status != "ok"
 
 
@@ -85,6 +86,7 @@ class CodeTool:
         return self._reply(self._execute(arguments, conversation, options))
 
     async def arun(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
+        """Runs a call from async code. A refused call gives a reply that says why, and raises nothing."""
         context = CodeExecutorContext(self.session_id_for(conversation))
         outcome: dict[str, Any] | KernelExecError
         try:

@@ -1,6 +1,5 @@
 """Hands work from a caller's thread to the engine's event loop, for both the blocking and the async API."""
 
-import atexit
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.backends.base import PoolBackend, SessionBackend
+from kernelexec.backends.base import PoolBackend, SessionBackend, close_pool, open_pools
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.pool import Pool
 from kernelexec.backends.seeds import Seed
@@ -21,8 +20,6 @@ from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.operations import Operation
 
 T = TypeVar("T")
-
-_open_pools: set[PoolBackend] = set()
 
 
 class PoolHandle:
@@ -36,8 +33,8 @@ class PoolHandle:
         else:
             self.pool = launcher._open_pool(launcher._options.check(**options))
         self._process = os.getpid()
-        _open_pools.add(self.pool)
-        weakref.finalize(self, _close, self.pool).atexit = False
+        open_pools.add(self.pool)
+        weakref.finalize(self, close_pool, self.pool).atexit = False
 
     @property
     def is_open(self) -> bool:
@@ -73,31 +70,7 @@ class PoolHandle:
         return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
 
     def close(self) -> Future[None]:
-        return _close(self.pool)
-
-
-def _close(pool: PoolBackend) -> Future[None]:
-    if pool not in _open_pools:
-        return _finished(None)
-    pool.is_closed = True
-    closed = background.submit(pool.close())
-    closed.add_done_callback(lambda _: _open_pools.discard(pool))
-    return closed
-
-
-def _finished(result: T) -> Future[T]:
-    future: Future[T] = Future()
-    future.set_result(result)
-    return future
-
-
-@atexit.register
-def close_all() -> None:
-    for closed in [_close(pool) for pool in list(_open_pools)]:
-        closed.result()
-
-
-os.register_at_fork(after_in_child=_open_pools.clear)
+        return close_pool(self.pool)
 
 
 def check_session_id(session_id: str) -> str:
@@ -168,7 +141,7 @@ class SessionHandle:
     def close(self) -> Future[Any]:
         already_closed, self._closed = self._closed or not self.owner.is_open, True
         if already_closed:
-            return _finished(None)
+            return background.finished(None)
         if not self._durable:
             return self.owner.delete(self.session_id)
         return self.owner.submit(lambda pool: pool.release(self.session_id))

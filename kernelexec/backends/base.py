@@ -1,10 +1,14 @@
 """The interface between the API and a backend. Every coroutine here runs on the engine's event loop."""
 
+import atexit
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
+from kernelexec import background
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.seeds import Seed
 from kernelexec.errors import UnsupportedError
@@ -110,3 +114,24 @@ class PoolBackend(ABC):
     async def hibernate(self, session_id: str) -> list[str]:
         """Saves a session and ends its kernel. Returns notices of what could not be saved."""
         refuse("hibernate()")
+
+
+open_pools: set[PoolBackend] = set()
+os.register_at_fork(after_in_child=open_pools.clear)
+
+
+def close_pool(pool: PoolBackend) -> Future[None]:
+    """Starts closing a pool, from any thread. One that is already closed is left alone."""
+    if pool not in open_pools:
+        return background.finished(None)
+    pool.is_closed = True
+    closed = background.submit(pool.close())
+    closed.add_done_callback(lambda _: open_pools.discard(pool))
+    return closed
+
+
+@atexit.register
+def close_all() -> None:
+    """Closes every pool of this process, and waits for them."""
+    for closed in [close_pool(pool) for pool in list(open_pools)]:
+        closed.result()

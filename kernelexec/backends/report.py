@@ -12,6 +12,8 @@ def carried_over(notices: list[str], cell: int) -> list[str]:
 
 
 class Report:
+    """Collects the notices and the `state` for a session's next result."""
+
     def __init__(self) -> None:
         self.notices: list[str] = []
         self.state: State = "kept"

@@ -11,6 +11,8 @@ Digests = dict[str, str | None]
 
 
 class Seed:
+    """A context's variable, which is sent only when it is new to a session or has changed."""
+
     def __init__(self, name: str, value: object, *, forced: bool = False) -> None:
         self.name = check_name(name)
         self.value = value

@@ -86,6 +86,8 @@ class KernelProtocol(asyncio.Protocol):
 
 @dataclass(frozen=True)
 class Violation:
+    """A limit that a kernel has gone past."""
+
     reason: LimitReason
     limit: str
     """This completes "went past the session's ..."."""
@@ -112,6 +114,8 @@ class Guard(Protocol):
 
 @dataclass(frozen=True)
 class Answer:
+    """A kernel's reply, with what the host knows of how the request ended."""
+
     reply: messages.Reply
     seconds: float
     stop_reason: StopReason | None = None
@@ -132,6 +136,8 @@ class _Request:
 
 
 class Kernel:
+    """The host's connection to one running kernel."""
+
     def __init__(self, folder: Path, max_output: int) -> None:
         """Makes a kernel that is not connected yet. `folder` is its own, and is removed with it."""
         self.folder = folder
@@ -210,6 +216,7 @@ class Kernel:
     async def request(
         self, message: Message, timeout: float, on_output: Callable[[messages.Output], None] | None = None
     ) -> Answer:
+        """Sends a request, and returns its answer. After `timeout` seconds it is interrupted, and then killed."""
         if not self.is_alive:
             return Answer(messages.Reply(died=_KILLED), 0.0, failure=self.failure)
         with self._verdicts:

@@ -28,6 +28,8 @@ class _Shown:
 
 
 class Transcript:
+    """Collects one cell's output, and passes it on as events."""
+
     def __init__(self, max_output: int, on_event: Callable[[Event], None] | None) -> None:
         self.stdout = BoundedText(max_output)
         self.stderr = BoundedText(max_output)

@@ -23,6 +23,8 @@ _KILLED = 137
 
 
 class Worker:
+    """The host's handle on the process that runs one language in a kernel."""
+
     def __init__(self, kernel: Kernel, language: Language, timeout: float) -> None:
         self.kernel = kernel
         self.language = language

@@ -22,9 +22,11 @@ class Image(Model):
     """This is what a Matplotlib chart shows, as data."""
 
     def to_bytes(self) -> bytes:
+        """Returns the content of the image's file."""
         return base64.b64decode(self.data)
 
     def to_data_url(self) -> str:
+        """Returns the image as a `data:` URL."""
         return f"data:{self.mime_type};base64,{self.data}"
 
     def __repr__(self) -> str:

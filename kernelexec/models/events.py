@@ -15,6 +15,8 @@ class TextEvent(Model):
 
 
 class DisplayEvent(Model):
+    """The cell has shown a rich output, such as a chart or a table."""
+
     type: Literal["display"] = "display"
     display: Display
     update: bool = False
@@ -30,6 +32,8 @@ class ClearEvent(Model):
 
 
 class ResultEvent(Model):
+    """The cell has ended. This is always the last event."""
+
     type: Literal["result"] = "result"
     result: ExecutionResult
 

@@ -20,6 +20,7 @@ class ExecutionResult(Outcome):
 
     @classmethod
     def from_dict(cls, result: Mapping[str, Any]) -> Self:
+        """Builds a result from what `to_dict` or an executor's `execute` has returned."""
         return cls.model_validate(result)
 
     def to_text(self, max_chars: int = MAX_CHARS) -> str:

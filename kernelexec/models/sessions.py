@@ -7,6 +7,8 @@ from kernelexec.models.base import Model
 
 
 class SessionInfo(Model):
+    """One of a manager's sessions, as `sessions()` lists it."""
+
     session_id: str
     status: Literal["busy", "idle", "stopped", "saved"]
     """A stopped session has no kernel now. A saved one is in the `state_dir`, and not open in this manager."""

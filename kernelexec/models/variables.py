@@ -6,6 +6,8 @@ from kernelexec.models.base import Model
 
 
 class VariableInfo(Model):
+    """A variable's name, the name of its type, and a short summary of its value."""
+
     name: str
     type: str
     summary: str

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
-from tests.support import cases, printed, run_ok
+from support import cases, printed, run_ok
 
 THROUGH_IPYTHON = "seen = []; get_ipython().events.register('post_run_cell', seen.append)"
 SHOWN = {"status", "exit_code", "output", "errors", "variables", "execution_count"}

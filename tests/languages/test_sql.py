@@ -7,7 +7,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import VariableError
-from tests.support import printed, run_ok
+from support import printed, run_ok
 
 pytestmark = pytest.mark.slow
 

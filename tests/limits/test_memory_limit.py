@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor, UnsupportedError
-from tests.support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, Mount
 from kernelexec_kernel.processes import descendants, read_proc
-from tests.support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import UndoError
-from tests.support import printed, run_ok
+from support import printed, run_ok
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec.backends.local.storage import Manifest, Store
-from tests.support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
 

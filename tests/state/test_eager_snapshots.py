@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import KernelError
-from tests.support import cases, printed, run_ok
+from support import cases, printed, run_ok
 
 CRASH = "x = 'spoilt'; import os; os._exit(1)"
 

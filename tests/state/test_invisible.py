@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
-from tests.support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
 

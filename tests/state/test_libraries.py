@@ -2,19 +2,13 @@
 
 import pytest
 
-from tests.support import cases, printed, run_ok
+from support import cases, crash, printed, run_ok
 
 pytestmark = pytest.mark.slow
 
 CRASH = "\nimport os; os._exit(77)"
 DATA = "import numpy as np; x = np.random.default_rng(0).random((600, 300)); y = x[:, 0] > 0.5\n"
 COUNT = "db.execute('select count(*) from t').fetchone()[0]"
-
-
-def crash(session, code=""):
-    result = session.run(code + CRASH)
-    assert (result.exit_code, result.state) == (77, "rolled_back"), (result.errors, result.notices)
-    return " ".join(result.notices)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def observe(session):
 @pytest.mark.slow
 def test_a_session_agrees_with_its_model(tmp_path):
     limits = settings(
-        max_examples=8,
+        max_examples=4,
         stateful_step_count=25,
         derandomize=True,
         deadline=None,

@@ -7,16 +7,9 @@ import pytest
 
 from kernelexec import UnsafeLocalCodeExecutor
 from kernelexec.kernel import worker
-from tests.support import cases, printed, run_ok
+from support import cases, crash, printed, run_ok
 
 pytestmark = pytest.mark.slow
-
-
-def crash(session, code=""):
-    """Returns the notices as one text."""
-    result = session.run(f"{code}\nimport os; os._exit(77)")
-    assert (result.exit_code, result.state) == (77, "rolled_back"), (result.errors, result.notices)
-    return " ".join(result.notices)
 
 
 @pytest.mark.parametrize(

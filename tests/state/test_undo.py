@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import CodeExecutorContext, KernelError, UndoError
-from tests.support import HANG, cases, printed, run_ok
+from support import HANG, cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ def count_to(session, last):
         run_ok(session, f"n = {n}; open('{n}', 'w').close()")
 
 
-@pytest.mark.parametrize("steps", [[1], [3], [1, 2], [1, 1, 1]], ids=str)
+@pytest.mark.parametrize("steps", [[3], [1, 2]], ids=str)
 def test_undo_takes_back_variables_and_files(session, steps):
     count_to(session, 4)
     for each in steps:

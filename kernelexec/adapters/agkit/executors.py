@@ -70,6 +70,7 @@ class _CodeExecutor:
     invoke = execute
 
     async def close(self) -> None:
+        """Ends the session and its kernel."""
         await self.executor.aclose()
 
     async def __aenter__(self) -> Self:

@@ -161,6 +161,7 @@ class LocalFileOperator:
     """This machine's files."""
 
     def open(self, directory: Path) -> Folder:
+        """Returns access to the files beneath `directory`, which is created if it is missing."""
         directory.mkdir(parents=True, exist_ok=True)
         return Folder(directory)
 
@@ -222,4 +223,5 @@ class FilesystemToolkit:
         self._tools = [FileTool(tool_name, folder, lock) for tool_name in OPERATIONS]
 
     def get_tools(self) -> list[FileTool]:
+        """Returns the tools that read, write, edit, delete, list and search files."""
         return list(self._tools)

@@ -40,6 +40,7 @@ class Result:
 
     @classmethod
     def of(cls, display: Display) -> Self:
+        """Returns a kernelexec display in AG-Kit's form."""
         get = display.data.get
         images = get("image/png"), get("image/jpeg"), get("image/svg+xml")
         return cls(get("text/plain"), get("text/html"), *images, is_main_result=display.is_result)
@@ -56,4 +57,5 @@ class Execution:
 
     @classmethod
     def of(cls, result: ExecutionResult) -> Self:
+        """Returns a kernelexec result in AG-Kit's form."""
         return cls(result.stdout, result.stderr, [Result.of(display) for display in result.displays], result.images)

@@ -130,6 +130,8 @@ class SeedsRequest(RequestBody):
 class ExecuteRequest(CellOptions):
     """A cell to run. Its `timeout` is in seconds."""
 
+    model_config = RequestBody.model_config | {"defer_build": False}  # FastAPI warns of a model that is built late.
+
     code: str
     language: str = "python"
     input_files: dict[str, str] = Field(default_factory=dict, description="Each path's content, as base64.")

@@ -16,6 +16,8 @@ from kernelexec.workspace import remove_tree
 
 
 class Archive:
+    """One session's saved state."""
+
     def __init__(self, saved: SavedSession, session_id: str, isolation: str, ttl: float, report: Report) -> None:
         self.saved = saved
         self.last_used = time.time()

@@ -33,6 +33,8 @@ _TEMPORARY = ("/tmp", "/dev/shm")
 
 
 class CellRunner:
+    """Runs one session's cells."""
+
     def __init__(self, session_id: str, runtime: Runtime, kernels: Kernels, report: Report, journal: Journal) -> None:
         self._journal = journal
         self._session_id = session_id
@@ -46,6 +48,7 @@ class CellRunner:
         self._settling: asyncio.Task[None] | None = None
 
     async def run(self, cell: Cell) -> ExecutionResult:
+        """Runs a cell, keeps or rolls back its effects, and returns its result."""
         runtime, report = self._runtime, self._report
         if cell.options.atomic and not runtime.history.depth:
             raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
@@ -100,6 +103,7 @@ class CellRunner:
             self._settling = background.start(self._settle(after_cell))
 
     async def settled(self) -> None:
+        """Waits for the snapshot that `settle_later` has begun."""
         settling, self._settling = self._settling, None
         if settling:
             await settling
@@ -124,6 +128,7 @@ class CellRunner:
             await runtime.notice_death(PYTHON, answer)
 
     async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
+        """Sends a cell to a ready worker, and collects its output until the worker's reply."""
         runtime = self._runtime
         if cell.input_files:
             await runtime.write_files(cell.input_files)
@@ -202,6 +207,8 @@ async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.Tool
 
 
 class FrameLender:
+    """Lends Python's DataFrames to SQL cells. They go from worker to worker in a file that the host never reads."""
+
     def __init__(self, runtime: Runtime, report: Report) -> None:
         self._runtime = runtime
         self._report = report

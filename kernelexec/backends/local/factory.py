@@ -34,6 +34,8 @@ _RESERVE = 256
 
 
 class SessionFactory:
+    """Holds what a manager's sessions share: the provisioner, the spare kernels and the `state_dir`."""
+
     def __init__(
         self,
         launcher: Launcher,

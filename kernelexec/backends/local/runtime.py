@@ -96,6 +96,7 @@ class Runtime:
         return answer
 
     async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
+        """Returns a language's worker, started and with its saved variables and its seeds."""
         if self.archive and self.archive.damage:
             raise self.archive.damage
         for _ in range(_ATTEMPTS):
@@ -157,6 +158,7 @@ class Runtime:
         self._report.add(*answer.reply.notices)
 
     async def notice_death(self, language: str, answer: Answer, *, is_cell: bool = False) -> None:
+        """Recovers the session if an answer says that its worker has died."""
         if answer.reply.died is None:
             return
         if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
@@ -186,6 +188,7 @@ class Runtime:
             await self.lose(language, cause)
 
     async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
+        """Gives up a language's live state, and reports what the session goes on from."""
         await self._forget(language)
         if self.archive and language == PYTHON:
             async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
@@ -201,6 +204,7 @@ class Runtime:
         await self.stop()
 
     async def stop(self, *, keep_files: bool = True) -> None:
+        """Ends the kernel. The next request starts another."""
         kernel, self.kernel = self.kernel, None
         for language in list(self.history.languages):
             await self._forget(language)

@@ -46,6 +46,8 @@ _LONGEST_LINE = 400
 
 
 class LocalSession(SessionBackend):
+    """A session whose kernel this process runs. It has a method for each operation in `operations.py`."""
+
     def __init__(
         self,
         session_id: str,

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ray.exceptions import ActorDiedError, RayError
 
 from kernelexec import background
-from kernelexec.api.handles import close_all
+from kernelexec.backends.base import close_all
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.ray.cluster import Cluster, HostConnection, HostLost
 from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo, ToolAnswer, ToolCall

@@ -201,6 +201,8 @@ class HostConnection:
 
 
 class Cluster:
+    """An executor's connections to the directory and to each host that it has used."""
+
     def __init__(self, address: str | None, options: RayOptions) -> None:
         self.options = options
         self.setup = Setup.of(options)

@@ -19,6 +19,8 @@ _OTHER_PARENTS = (Path("/tmp"), Path("/var/tmp"))
 
 
 class Scratch:
+    """A manager's temporary folder. One that a killed host left behind is removed by the next."""
+
     def __init__(self) -> None:
         self.parent = Path(tempfile.gettempdir()).resolve()
         self._lock: int | None = None
@@ -65,6 +67,8 @@ def remove_abandoned(parent: Path) -> None:
 
 @dataclass(frozen=True)
 class Layout:
+    """The places of one session's files."""
+
     folder: Path
     """This is the engine's own folder for the session. It outlasts kernels, and is removed with the session."""
     directory: Path | None

@@ -76,7 +76,9 @@ def _parameters(kind: type[Operation[Any]]) -> Iterator[inspect.Parameter]:
         yield parameter("key", Key, None)
     if protocol.has_json_body(kind):
         is_required = any(field.is_required() for field in kind.model_fields.values())
-        yield parameter("body", kind) if is_required else parameter("body", kind, kind())
+        fields: dict[str, Any] = {name: (field.annotation, field) for name, field in kind.model_fields.items()}
+        body = create_model(f"{kind.__name__}Request", __base__=protocol.RequestBody, **fields)
+        yield parameter("body", body) if is_required else parameter("body", body, body())
         return
     for name, field in kind.model_fields.items():
         if name in kind.route.path_fields:

@@ -33,10 +33,10 @@ def homes(ray, namespace):
     found = {}
     for name in actors(ray, namespace):
         if name != "kernelexec-directory":
-            node_id, _, tenants, _ = ray.get(ray.get_actor(name, namespace).introduce.remote())
-            for tenant in tenants:
-                assert tenant.session_id not in found, "a session is in two places"
-                found[tenant.session_id] = node_id
+            node_id, _, sessions, _ = ray.get(ray.get_actor(name, namespace).describe.remote())
+            for session in sessions:
+                assert session.session_id not in found, "a session is in two places"
+                found[session.session_id] = node_id
     return found
 
 

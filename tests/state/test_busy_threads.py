@@ -76,7 +76,7 @@ def test_what_a_thread_was_using_works_after_a_rollback(session, setup, job, use
 
 def test_a_thread_may_ask_for_the_gil_in_the_middle_of_the_fork(session):
     # On a busy machine a fork outlasts the time for which the worker keeps the GIL.
-    hurry = "from kernelexec_kernel.workers.python.forking import threads; threads._HOLD_SECONDS = 0.0002"
+    hurry = "from kernelexec_kernel.workers.python import forking; forking._HOLD_SECONDS = 0.0002"
     spin = "def spin():\n    while not stop.is_set(): pass\nthreading.Thread(target=spin).start()"
     run_ok(session, f"{SETUP}{hurry}\n{spin}")
     for _ in range(20):

@@ -17,12 +17,12 @@ os._exit(0)
 
 def test_the_log_of_a_database_that_was_being_saved_goes_too(tmp_path):
     kernel = SimpleNamespace(
-        exchange=Folder(tmp_path), exchange_inside=tmp_path, is_copying=False, parcels_opened=0, parcels_closed=0
+        exchange=Folder(tmp_path), exchange_inside=tmp_path, is_copying=False, payloads_opened=0, payloads_closed=0
     )
 
     async def save():
-        async with transfer.parcel(kernel) as parcel:
-            subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, parcel.path_inside], check=True)
+        async with transfer.payload(kernel) as payload:
+            subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, payload.path_inside], check=True)
             assert len(list(tmp_path.iterdir())) == 2
 
     background.submit(save()).result()

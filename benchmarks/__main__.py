@@ -11,6 +11,8 @@ import traceback
 from benchmarks.report import machine
 
 GROUPS = (
+    "whole",
+    "loaded",
     "sessions",
     "peers",
     "text",

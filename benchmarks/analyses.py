@@ -1,4 +1,4 @@
-"""Five analyses of generated data, cell by cell, in the manner that models write them."""
+"""Analyses of generated data, cell by cell, in the manner that models write them."""
 
 import re
 from pathlib import Path
@@ -101,6 +101,70 @@ import seaborn as sns
 correlations = survey[questions[:6]].corr(method='spearman')
 print(correlations.round(2))
 sns.heatmap(correlations, annot=True)
+""",
+    "segments": """
+import pandas as pd
+df = pd.read_csv('customers.csv')
+df.shape
+# %%
+df.head()
+# %%
+df.dtypes
+# %%
+df.isna().mean().round(3)
+# %%
+df = df.dropna(subset=['income']).drop_duplicates('customer_id')
+len(df)
+# %%
+df['plan'].value_counts(normalize=True)
+# %%
+df['age_band'] = pd.cut(df['age'], [17, 30, 45, 60, 80])
+df.groupby('age_band', observed=True)['churned'].mean()
+# %%
+pd.crosstab(df['region'], df['plan'])
+# %%
+from scipy.stats import chi2_contingency
+chi2_contingency(pd.crosstab(df['plan'], df['churned']))[:2]
+# %%
+from sklearn.preprocessing import StandardScaler
+from sklearn.linear_model import LogisticRegression
+columns = ['age', 'income', 'monthly_fee', 'tenure_months', 'support_calls']
+X = StandardScaler().fit_transform(df[columns])
+model = LogisticRegression().fit(X, df['churned'])
+# %%
+pd.Series(model.coef_[0], columns).sort_values().round(2)
+# %%
+round(model.score(X, df['churned']), 3)
+""",
+    "revenue": """
+import pandas as pd
+orders = pd.read_csv('orders.csv', parse_dates=['date'])
+orders.head()
+# %%
+orders.info()
+# %%
+orders['amount'].describe()
+# %%
+orders['date'].min(), orders['date'].max()
+# %%
+orders['year'], orders['weekday'] = orders['date'].dt.year, orders['date'].dt.day_name()
+# %%
+yearly = orders.groupby('year')['amount'].sum()
+yearly
+# %%
+yearly.pct_change().round(3)
+# %%
+orders.pivot_table(index='weekday', columns='region', values='amount').round(1)
+# %%
+low, high = orders['amount'].quantile([0.25, 0.75])
+outliers = orders[orders['amount'] > high + 1.5 * (high - low)]
+len(outliers)
+# %%
+outliers.nlargest(5, 'amount')
+# %%
+orders.set_index('date')['amount'].resample('QS').sum().tail(4)
+# %%
+yearly.to_csv('yearly.csv')
 """,
     "prices": """
 import pandas as pd, numpy as np

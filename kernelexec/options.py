@@ -34,6 +34,15 @@ def _to_absolute_path(value: object) -> Path:
     return Path(value).expanduser().absolute()
 
 
+def _check_preload(value: object) -> list[str]:
+    if not isinstance(value, list | tuple):
+        raise ValueError("it should be a list of module names, such as ['xgboost', 'scipy.signal']")
+    for name in value:
+        if not (isinstance(name, str) and all(map(str.isidentifier, name.split(".")))):
+            raise ValueError(f"{name!r:.200} is not a module's name as an import statement spells it")
+    return list(dict.fromkeys(value))
+
+
 def _to_dict(value: object) -> object:
     return dict(value) if isinstance(value, Mapping) else value
 
@@ -89,6 +98,8 @@ class Options(Arguments):
         Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)] | None
     ) = None
     kernel: str | None = None
+    preload: Annotated[list[str], BeforeValidator(_check_preload)] | None = None
+    """None means the installed parts of the `analysis` extra, and the executor's `packages`."""
     max_sessions: Count = 1024
     idle_timeout: Seconds | None = 3600
     ttl: Seconds = 14 * 24 * 3600

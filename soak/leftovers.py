@@ -33,10 +33,11 @@ async def require_none(what: str, find: Finder, patience: float) -> None:
         await asyncio.sleep(0.05)
 
 
-def processes(host: int, *, sparing: Collection[int] = ()) -> list[str]:
+def processes(host: int, *, but_templates: bool = False) -> list[str]:
     """All that is below this process, which adopts the orphans, but for the host itself."""
     victims.reap_orphans(sparing=host)
     found = victims.below(os.getpid())
+    sparing = [each.pid for each in victims.templates(host) if but_templates]
     return [f"{each.name.decode()} ({each.pid})" for each in found if each.pid != host and each.pid not in sparing]
 
 

@@ -162,9 +162,8 @@ class _Run:
         for session_id in session_ids:
             answer = await host.ask("hibernate", {}, session=session_id)
             require("value" in answer, f"{session_id!r} could not hibernate: {answer}")
-        templates = [each.pid for each in victims.templates(host.pid)]
         await self._require_none("saved files", lambda: leftovers.saved_files(disk.store, session_ids))
-        await self._require_none("kernels", lambda: leftovers.processes(host.pid, sparing=templates))
+        await self._require_none("kernels", lambda: leftovers.processes(host.pid, but_templates=True))
         await self._require_none("kernels' folders", lambda: leftovers.files(disk.temporary, "*/kernel-*"))
         for session_id in session_ids:
             await host.ask("delete", {"session_id": session_id})

@@ -19,7 +19,11 @@ def below(pid: int) -> list[Process]:
 
 
 def templates(host: int) -> list[Process]:
-    return [each for each in _children(host) if each.name == _TEMPLATE]
+    """Returns the host's templates. A larger one whose parent has ended has been adopted by this process."""
+    found = [each for parent in (host, os.getpid()) for each in _children(parent) if each.name == _TEMPLATE]
+    for parent in found:
+        found += [each for each in _children(parent.pid) if each.name == _TEMPLATE]
+    return found
 
 
 def of_session(host: int, workspace: Path, victim: Victim) -> list[Process]:

@@ -1,5 +1,6 @@
 """Fixtures for all tests. Starting a template takes a second, so tests share executors where they can."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -7,6 +8,7 @@ import signal
 import socket
 import sys
 import uuid
+from unittest import mock
 
 import pytest
 
@@ -18,6 +20,7 @@ from kernelexec import (
     UnsafeLocalCodeExecutor,
 )
 from kernelexec.kernel.languages import Languages, Machine
+from kernelexec.kernel.launchers import forking
 
 
 def on_the_cluster(**options):
@@ -66,6 +69,19 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in uses_ray]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def analysis_preloading():
+    """Preloading these takes seconds, so an executor does it only if it starts in a `with analysis_preloading()`."""
+
+    @contextlib.contextmanager
+    def preloading(modules=forking.ANALYSIS_MODULES):
+        with mock.patch.object(forking, "ANALYSIS_MODULES", modules):
+            yield
+
+    with preloading(()):
+        yield preloading
+
+
 @pytest.fixture(scope="session")
 def container_engine():
     if not os.environ.get("DOCKER_HOST"):
@@ -98,9 +114,10 @@ def make_executor(request):
 
 
 @pytest.fixture(scope="session")
-def executor(make_executor):
+def executor(make_executor, analysis_preloading):
     with make_executor(timeout=30) as opened:
-        opened.manager.warm_up()
+        with analysis_preloading():
+            opened.manager.warm_up()
         yield opened
 
 

@@ -92,19 +92,21 @@ class SessionHandle:
         self._durable = durable
         self._closed = False
 
-    def submit(self, work: Callable[[SessionBackend], Awaitable[T]], *, interrupt: bool = False) -> Future[T]:
+    def submit(
+        self, work: Callable[[SessionBackend], Awaitable[T]], *, interrupt: bool = False, cell: Cell | None = None
+    ) -> Future[T]:
         """Runs `work` on the engine's loop, when the session's earlier calls are done."""
         self._require_open()
 
         async def use(pool: PoolBackend) -> T:
             if interrupt:
                 await pool.interrupt(self.session_id)
-            return await pool.use(self.session_id, work, self._directory, durable=self._durable)
+            return await pool.use(self.session_id, work, self._directory, durable=self._durable, cell=cell)
 
         return self.owner.submit(use)
 
     def run(self, cell: Cell) -> Future[ExecutionResult]:
-        return self.submit(lambda session: session.run(cell))
+        return self.submit(lambda session: session.run(cell), cell=cell)
 
     def perform(self, operation: Operation[T]) -> Future[T]:
         """Checks an operation in the caller's thread, and submits it."""

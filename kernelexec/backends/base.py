@@ -62,10 +62,12 @@ class PoolBackend(ABC):
         directory: Path | None = None,
         *,
         durable: bool = True,
+        cell: Cell | None = None,
     ) -> T:
         """Runs `work` when the session's earlier calls are done. The session is created on first use.
 
-        `directory` is its working directory, and a session that is not `durable` is never saved.
+        `directory` is its working directory, and a session that is not `durable` is never saved. `cell` is the one
+        that `work` will run, if any, which helps to choose a new session's kernel.
         """
 
     @abstractmethod

@@ -66,6 +66,7 @@ class ServicePool(PoolBackend, Generic[S]):
         directory: Path | None = None,
         *,
         durable: bool = True,
+        cell: Cell | None = None,
     ) -> T:
         if directory:
             raise UnsupportedError("A working_directory is a folder of this machine, which the service cannot see")

@@ -17,7 +17,7 @@ from kernelexec.options import Options
 from kernelexec.servers import listening
 from kernelexec.servers.tokens import TOKEN_VARIABLE
 
-_COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory")
+_COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory", "preload")
 _SANDBOX_ONLY = {
     "network": "--network",
     "mounts": "--mount",
@@ -62,6 +62,7 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = Fals
         metavar="MB",
         type=float,
     )
+    add("preload", "import a module ahead of sessions, in place of the default ones", metavar="NAME", action="append")
     _add_sandbox_flags(parser)
 
 

@@ -108,6 +108,12 @@ class Guard(Protocol):
     async def excuse_growth(self, size_when_saved: int) -> None:
         """Stops charging for what a loaded state takes beyond its size when it was saved."""
 
+    def count_as_fresh(self) -> None:
+        """Stops charging for the memory that the kernel holds now, which is before its first cell."""
+
+    def open_files(self) -> object:
+        """Returns a value that changes when a file does that one of the kernel's processes holds open."""
+
     def disk_use(self) -> int | None:
         """Returns the bytes that are charged to `max_disk`, if there is that limit. It blocks."""
 
@@ -163,6 +169,7 @@ class Kernel:
         self._loop = asyncio.get_running_loop()
         self.guard: Guard | None = None
         self.on_missed_snapshot: Callable[[int], None] = lambda number: None
+        self.on_uncompiled: Callable[[list[str]], None] = lambda paths: None
         self.phase = 0
         """This goes up as each request begins and as it ends."""
         # The guard's threads kill under this lock, so each kill is clearly before, during or after a request.
@@ -236,6 +243,8 @@ class Kernel:
             with self._verdicts:
                 self.phase += 1
                 violation, self._violation = self._violation, None
+        if answer.reply.uncompiled:
+            self.on_uncompiled(answer.reply.uncompiled)
         if violation or earlier_kill or self._notices:
             answer = self._explain(answer, message, violation, earlier_kill)
         if answer.reply.died is not None:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
 from kernelexec_kernel import wire
+from kernelexec_kernel.bytecode import MOST_REPORTED
 from kernelexec_kernel.wire import Message, ProtocolError
 
 MAX_VALUES = 4_000_000
@@ -168,6 +169,12 @@ class Reply(_Message):
     """This says whether a load has failed to bring back something that the file holds."""
     unfit: bool = False
     """The worker comes from a snapshot in which it is not safe to run code."""
+    unloaded: dict[str, str] = Field(default_factory=dict)
+    """This has each module that could not be preloaded, with the reason."""
+    threaded: str | None = None
+    """This is a package that started a thread as it was preloaded."""
+    uncompiled: Annotated[list[Sentence], Field(max_length=MOST_REPORTED, fail_fast=True)] = Field(default_factory=list)
+    """These are installed files that the worker found no bytecode for."""
     freezing: bool = False
     """The worker goes on to take the snapshot that the request asked for."""
 

@@ -3,6 +3,7 @@
 from kernelexec.workspace.copying import copy_tree
 from kernelexec.workspace.folder import MAX_FILE_BYTES, Folder
 from kernelexec.workspace.history import FileHistory, Step
+from kernelexec.workspace.monitor import Monitor
 from kernelexec.workspace.removal import remove_tree
 from kernelexec.workspace.tracker import Changes, Diff, Strays, Tracker
 
@@ -12,6 +13,7 @@ __all__ = [
     "Diff",
     "FileHistory",
     "Folder",
+    "Monitor",
     "Step",
     "Strays",
     "Tracker",

@@ -11,14 +11,14 @@ from pathlib import Path
 from kernelexec.errors import WorkspaceError
 from kernelexec.workspace.copying import CHUNK_BYTES, read_link, reading
 from kernelexec.workspace.folder import Folder
+from kernelexec.workspace.monitor import SMALL_ENTRIES, Monitor, Scanner
 from kernelexec.workspace.names import escape, quote
 from kernelexec.workspace.restoration import Restoration, reason
-from kernelexec.workspace.scan import MAX_DEPTH, SECOND_NS, TICK_NS, Signature, scan
+from kernelexec.workspace.scan import MAX_DEPTH, SECOND_NS, TICK_NS, Scan, Signature
 from kernelexec.workspace.versions import DISK_FULL, PAST_BUDGET, Store, Version, is_bytecode, is_doubtful
 
 MAX_HISTORY_ENTRIES = 50_000
 
-_SMALL_ENTRIES = 64
 _MAX_PASSES = 8
 _MAX_REASONS = 5
 _MAX_NAMES = 10
@@ -40,9 +40,13 @@ class FileHistory:
     It tracks `MAX_HISTORY_ENTRIES` entries, shallow ones first. Only the host may be able to reach `store`.
     """
 
-    def __init__(self, folder: Folder, store: Path, budget: int) -> None:
+    def __init__(self, folder: Folder, store: Path, budget: int, monitor: Monitor | None = None) -> None:
         self._root = str(folder.root)
         self._store = Store(store, budget)
+        self._scanner = Scanner(self._root, monitor or Monitor())
+        self._recorded: Scan | None = None
+        self._unsettled: list[str] = []
+        """These paths of the latest record may need another look, even if nothing has changed."""
         self._known: dict[str, Version] = {}
         self._unseen = frozenset({""})  # Directories that can hold more than is known.
         self._recorded_ns = 0
@@ -50,11 +54,11 @@ class FileHistory:
     @property
     def is_small(self) -> bool:
         """Tells whether there is a known state and it is tiny."""
-        return not self._unseen and len(self._known) < _SMALL_ENTRIES
+        return not self._unseen and len(self._known) < SMALL_ENTRIES
 
     def has_changes(self) -> bool:
         """Returns False when `record` and `rollback` certainly have nothing to do. It reads no file."""
-        present, unseen = self._scan()
+        present, unseen = _entries(self._scan())
         if unseen != self._unseen or len(present) != len(self._known):
             return True
         return any(self._needs_look(path, signature) for path, signature in present.items())
@@ -62,8 +66,10 @@ class FileHistory:
     def record(self) -> Step:
         """Takes the present state as the latest known one."""
         started_ns = time.time_ns()
-        present, unseen = self._scan()
-        step = Step({}, self._unseen, self._recorded_ns)
+        found, step = self._scan(), Step({}, self._unseen, self._recorded_ns)
+        if found is self._recorded and not any(self._needs_look(path, found.files[path]) for path in self._unsettled):
+            return step
+        present, unseen = _entries(found)
         stale = [path for path, signature in present.items() if self._needs_look(path, signature)]
         gone = self._known.keys() - present.keys()
         by_inode = {old.signature.inode: old for path in (*gone, *stale) if (old := self._known.get(path))}
@@ -81,7 +87,12 @@ class FileHistory:
                 step.versions[path] = old
         step.versions.update({path: self._known.pop(path) for path in gone})
         self._known.update(fresh)
-        self._unseen, self._recorded_ns = unseen, started_ns
+        self._unseen, self._recorded_ns, self._recorded = unseen, started_ns, found
+        self._unsettled = [
+            path
+            for path, version in self._known.items()
+            if version.doubtful or (version.signature.size and version.copy not in self._store)
+        ]
         return step
 
     def release(self, step: Step) -> None:
@@ -94,7 +105,7 @@ class FileHistory:
         wanted: dict[str, Version | None] = {}
         failures: dict[str, str] = {}
         for _ in range(_MAX_PASSES):
-            present, unseen = self._scan()
+            present, unseen = _entries(self._scan())
             tried, wanted = wanted, {}
             for path, version in self._known.items():
                 if version.doubtful or version.signature != present.get(path):
@@ -125,14 +136,12 @@ class FileHistory:
         self, wanted: dict[str, Version | None], unseen: frozenset[str], recorded_ns: int, *, remove_contents: bool
     ) -> dict[str, str]:
         restoration = Restoration(self._root, self._store, wanted, recorded_ns - TICK_NS if unseen else 0)
+        self._recorded = None
         restoration.run(remove_contents=remove_contents)
         return restoration.failures
 
-    def _scan(self) -> tuple[dict[str, Signature], frozenset[str]]:
-        found = scan(self._root, MAX_HISTORY_ENTRIES, skip_clutter=False)
-        for path, mode in found.modes.items():
-            found.files[path] = Signature(0, 0, 0, 0, mode, 0)
-        return found.files, frozenset(path for path, is_seen in found.directories.items() if not is_seen)
+    def _scan(self) -> Scan:
+        return self._scanner.scan(MAX_HISTORY_ENTRIES, skip_clutter=False)
 
     def _needs_look(self, path: str, signature: Signature) -> bool:
         """Tells whether the path may have changed, or lacks a copy for which there is room by now."""
@@ -167,6 +176,12 @@ class FileHistory:
             is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
             version.problem = DISK_FULL if is_full else f"no copy could be made: {reason(error)}"
         return version
+
+
+def _entries(found: Scan) -> tuple[dict[str, Signature], frozenset[str]]:
+    """Returns a scan's files and directories, and those of the directories that it did not see in full."""
+    present = found.files | {path: Signature(0, 0, 0, 0, mode, 0) for path, mode in found.modes.items()}
+    return present, frozenset(path for path, is_seen in found.directories.items() if not is_seen)
 
 
 def _covers(known: Container[str], unseen: frozenset[str], path: str) -> bool:

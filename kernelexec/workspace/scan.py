@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -74,18 +75,25 @@ class Scan:
         return False
 
 
-def scan(root: str, limit: int, *, nested_limit: int | None = None, skip_clutter: bool = True) -> Scan:
+def scan(
+    root: str,
+    limit: int,
+    *,
+    nested_limit: int | None = None,
+    skip_clutter: bool = True,
+    on_directory: Callable[[int], None] | None = None,
+) -> Scan:
     """Looks at up to `limit` entries, of which up to `nested_limit` are below the top level.
 
     Shallow directories come first; among those the small, then the newly changed. Clutter is caches,
-    `.git`, `node_modules` and virtual environments.
+    `.git`, `node_modules` and virtual environments. `on_directory` gets each open directory before it is read.
     """
     found = Scan(time.time_ns(), {}, {"": False})
     level: _Level = [(0, 0, "")]
     for _ in range(MAX_DEPTH + 1):
         below: _Level = []
         for _, _, directory in sorted(level):
-            count = _visit(root, directory, limit, skip_clutter, found, below)
+            count = _visit(root, directory, limit, skip_clutter, on_directory, found, below)
             if count > limit:
                 # The rest of this level is larger still, but there may be small directories below.
                 found.over_limit = True
@@ -106,7 +114,15 @@ def _share(limit: int) -> int:
     return (limit + 1) // 2
 
 
-def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Scan, below: _Level) -> int:
+def _visit(
+    root: str,
+    directory: str,
+    limit: int,
+    skip_clutter: bool,
+    on_directory: Callable[[int], None] | None,
+    found: Scan,
+    below: _Level,
+) -> int:
     """Records a directory in `found`, adds its subdirectories to `below`, and returns how many names were read."""
     try:
         fd = open_directory(root, directory.split("/") if directory else ())
@@ -116,6 +132,8 @@ def _visit(root: str, directory: str, limit: int, skip_clutter: bool, found: Sca
         return 0
     names: list[str] = []
     try:
+        if on_directory:
+            on_directory(fd)
         with os.scandir(fd) as entries:
             names = [entry.name for entry in islice(entries, limit + 1)]
         if skip_clutter and directory and not _ENVIRONMENT_MARKERS.isdisjoint(names):

@@ -12,6 +12,7 @@ from typing import Literal
 from kernelexec.errors import WorkspaceError
 from kernelexec.models.files import FileChange
 from kernelexec.workspace.folder import Folder
+from kernelexec.workspace.monitor import SMALL_ENTRIES, Monitor, Scanner
 from kernelexec.workspace.names import escape, mime_type
 from kernelexec.workspace.scan import MAX_DEPTH, SECOND_NS, TICK_NS, Scan, scan
 
@@ -20,7 +21,6 @@ MAX_REPORTED_FILES = 1_000
 MAX_INLINE_FILE_BYTES = 5 << 20
 MAX_INLINE_CELL_BYTES = 20 << 20
 
-_SMALL_ENTRIES = 64
 # A tree that is over the limit gets a shorter scan, and now and then a full one in case it has shrunk.
 _SHORT_SCAN_ENTRIES = 500
 _FULL_SCAN_SECONDS = 30
@@ -60,10 +60,10 @@ class Diff:
 class Tracker:
     """Compares a folder with a baseline, which `refresh` takes first. For one caller at a time."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, monitor: Monitor | None = None) -> None:
         self._folder = folder
-        self._root = str(folder.root)
-        self._baseline = Scan()
+        self._scanner = Scanner(str(folder.root), monitor or Monitor())
+        self._baseline = self._digested = Scan()
         self._digests: dict[str, bytes] = {}
         self._full_scan_due = 0.0
 
@@ -71,12 +71,14 @@ class Tracker:
     def is_small(self) -> bool:
         """Tells whether there was a last scan and it was tiny."""
         last = self._baseline
-        return not last.over_limit and 0 < len(last.files) + len(last.directories) < _SMALL_ENTRIES
+        return not last.over_limit and 0 < len(last.files) + len(last.directories) < SMALL_ENTRIES
 
     def refresh(self) -> list[str]:
         """Takes the present state as the baseline, and returns the paths that are new since the last one."""
         before, self._baseline = self._baseline, self._scan()
         self._digest_recent_files()
+        if before is self._baseline:
+            return []
         return [escape(path) for path in self._baseline.files.keys() - before.files.keys() if before.covers(path)]
 
     def changes(self) -> Changes:
@@ -87,8 +89,10 @@ class Tracker:
     def diff(self) -> Diff:
         """Does the first half of `changes`, which reads no file, and moves the baseline."""
         before, after, digests = self._baseline, self._scan(), self._digests
-        self._baseline, self._digests = after, {}
         diff = Diff(after, {}, {}, _scan_notices(before, after))
+        if after is before:
+            return diff
+        self._baseline, self._digests = after, {}
         if not digests and before.files == after.files:
             return diff
         for path, new in after.files.items():
@@ -140,18 +144,20 @@ class Tracker:
         if self._baseline.over_limit and time.monotonic() < self._full_scan_due:
             # The top level, where most results go, stays fully tracked for as long as it fits.
             limit = MAX_TRACKED_ENTRIES if self._baseline.directories[""] else _SHORT_SCAN_ENTRIES
-            return scan(self._root, limit, nested_limit=_SHORT_SCAN_ENTRIES)
+            return self._scanner.scan(limit, nested_limit=_SHORT_SCAN_ENTRIES)
         self._full_scan_due = time.monotonic() + _FULL_SCAN_SECONDS
-        return scan(self._root, MAX_TRACKED_ENTRIES)
+        return self._scanner.scan(MAX_TRACKED_ENTRIES)
 
     def _digest_recent_files(self) -> None:
         """Notes the content of files so new that one more write could leave their times as they are."""
-        self._digests = {}
+        if self._digested is self._baseline:
+            return
+        self._digests, self._digested = {}, self._baseline
         now, room, settled_ns = self._baseline.started_ns, _MAX_DIGESTED_BYTES, 0
         for path, signature in self._baseline.files.items():
             if not signature.is_recent(now):
                 continue
-            if signature.size > room or len(self._digests) >= _SMALL_ENTRIES:
+            if signature.size > room or len(self._digests) >= SMALL_ENTRIES:
                 settled_ns = max(settled_ns, signature.ctime_ns + TICK_NS)
             elif digest := self._digest(path):
                 self._digests[path] = digest

@@ -11,6 +11,7 @@ import sys
 _COMMANDS = {
     "probe": "sandbox.probe",
     "libraries": "libraries",
+    "compile": "bytecode",
     "container": "container.init",
     "survey": "container.survey",
     "furnish": "container.furnish",

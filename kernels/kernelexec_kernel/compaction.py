@@ -6,7 +6,11 @@ what any address holds, so one that the system refuses costs only speed.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import fcntl
+import mmap
+import os
 import re
 
 from kernelexec_kernel import processes
@@ -15,13 +19,19 @@ _BLOCK_SIZES = range(16, 513, 16)  # Those of Python's own allocator.
 _MOST_PLUGS = 50_000
 _FRESH_RUN_BYTES = 3000
 _ANONYMOUS_MAPPING = re.compile(rb"^(\S+) rw-p 0+ 00:00 0 +(?:\[heap\])?\n(?:.*\n)*?Rss: +(\d+)", re.MULTILINE)
+_CHANGED_LIBRARY_DATA = re.compile(
+    rb"^(\S+) (r[w-])-p .*-packages/.*\.so\b.*\n(?:[A-Z].*\n)*?Anonymous: +[1-9]", re.MULTILINE
+)
 _NEARLY_ALL = 0.75
+_MAP_FIXED = 0x10
 _MADV_COLLAPSE = 25
 
 
 def compact() -> None:
     _plug_holes()
     _use_huge_pages()
+    with contextlib.suppress(OSError, AttributeError):
+        _map_library_data_from_a_file()
 
 
 def _plug_holes() -> None:
@@ -46,6 +56,25 @@ def _use_huge_pages() -> None:
         start, length = _span(addresses)
         if 1024 * int(kilobytes) > _NEARLY_ALL * length.value:
             processes.libc.madvise(start, length, _MADV_COLLAPSE)
+
+
+def _map_library_data_from_a_file() -> None:
+    """Maps the data of installed native libraries from a sealed file, in place of the pages that loading has changed.
+
+    A fork skips a mapping that nobody has written to, and several hundred of these are never written to again.
+    """
+    is_alone = processes.thread_count() == 1  # Another thread could write between the copy and the mapping.
+    found = _CHANGED_LIBRARY_DATA.findall(processes.read_proc("self/smaps"))
+    spans = [(*_span(addresses), access == b"rw") for addresses, access in found if is_alone or access != b"rw"]
+    with open(os.memfd_create("library data", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC), "wb") as file:
+        file.writelines(ctypes.string_at(start.value, length.value) for start, length, _ in spans)
+        file.flush()
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        offset, flags = 0, mmap.MAP_PRIVATE | _MAP_FIXED
+        for start, length, is_writable in spans:
+            access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
+            processes.libc.mmap(start, length, access, flags, file.fileno(), ctypes.c_size_t(offset))
+            offset += length.value
 
 
 def _span(addresses: bytes) -> tuple[ctypes.c_size_t, ctypes.c_size_t]:

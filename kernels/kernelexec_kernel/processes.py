@@ -120,6 +120,11 @@ def children(pid: int) -> list[int]:
     return [int(name) for name in list_proc("") if read_proc(f"{name}/stat").rpartition(b")")[2].split()[1:2] == parent]
 
 
+def thread_count() -> int:
+    """Counts this process's threads, native ones included."""
+    return len(os.listdir("/proc/self/task"))
+
+
 def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

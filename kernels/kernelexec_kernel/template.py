@@ -1,6 +1,7 @@
 """The warm template: imports what kernels need once, then forks one for each request.
 
 It never sees a session's code or data. A request carries only the socket on which the new kernel meets the host.
+It can also fork a larger template, which imports more and then serves in the same way.
 """
 
 from __future__ import annotations
@@ -14,24 +15,26 @@ import signal
 import socket
 import traceback
 from collections import deque
+from collections.abc import Callable, Iterable
 
 from kernelexec_kernel import compaction, keeper, processes, workers
-from kernelexec_kernel.wire import Channel
+from kernelexec_kernel.wire import Channel, Message
+from kernelexec_kernel.workers import python
 
 
 def main(descriptor: int) -> None:
     host = Channel(socket.socket(fileno=descriptor))
     processes.set_name("kx-template")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Keepers reap themselves.
+    # A collection writes to every object it visits, and a fork would have to copy those pages.
+    gc.disable()
     with contextlib.suppress(EOFError, ConnectionError):
-        _serve(host)
+        _serve(host, workers.prepare(host.receive()["worker"]))
     os._exit(0)
 
 
-def _serve(host: Channel) -> None:
-    # A collection writes to every object it visits, and a fork would have to copy those pages.
-    gc.disable()
-    steps = deque(workers.prepare(host.receive()["worker"]))
+def _serve(host: Channel, preloading: Iterable[Callable[[], object]]) -> None:
+    steps = deque(preloading)
     steps += [gc.collect, compaction.compact]
     steps.append(functools.partial(host.send, {"type": "warm"}))
     host.send({"type": "ready"})
@@ -43,9 +46,22 @@ def _serve(host: Channel) -> None:
             except Exception:
                 traceback.print_exc()  # A cell that needs the library meets the same error, and can report it.
             continue
-        host.receive()
+        request = host.receive()
         link = host.descriptors.popleft()
         gc.freeze()
         with contextlib.suppress(OSError):  # Out of processes: the host sees its link close.
-            processes.spawn(functools.partial(keeper.main, link))
+            if request["type"] == "extend":
+                processes.spawn(functools.partial(_extend, host, link, request))
+            else:
+                processes.spawn(functools.partial(keeper.main, link))
         os.close(link)
+
+
+def _extend(parent: Channel, link: int, request: Message) -> None:
+    parent.close()
+    host = Channel(socket.socket(fileno=link))
+    with contextlib.suppress(EOFError, ConnectionError):
+        report = python.extend_template(request)
+        host.send({"type": "loaded", **report})
+        if "threaded" not in report:
+            _serve(host, [])

@@ -132,3 +132,11 @@ def test_a_cell_that_timed_out_reports_what_it_had_done(session):
 def test_imported_names_are_not_variables(session):
     result = session.run("from math import sqrt; from pathlib import Path; root = sqrt\nclass Own: pass")
     assert sorted(each.name for each in result.variables) == ["Own", "root"]
+
+
+@pytest.mark.executors("namespaces")
+def test_changes_among_very_many_variables(session):
+    session.run("globals().update({f'v{n}': [n] for n in range(20_000)})\ndef grow(): v3.append(0)")
+    result = session.run("new = 1; v1 = 2; v2.append(3); grow(); del v4")
+    changes = {each.name: each.change for each in result.variables}
+    assert changes == {"new": "created", "v1": "modified", "v2": "modified", "v3": "modified", "v4": "deleted"}

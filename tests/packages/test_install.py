@@ -162,3 +162,12 @@ def test_a_failed_pip_install_is_an_error(session, index):
     assert "No matching distribution" in result.stderr
     assert "restart" not in result.stdout
     assert "went on" not in result.stdout
+
+
+def test_an_executors_packages_are_preloaded_inside_the_sandbox(index, isolation):
+    source = "import os, time\nwhen, where = time.time(), os.getcwd()"
+    index.add("alpha", files={"alpha/__init__.py": source, "alpha-1.0.dist-info/RECORD": "alpha/__init__.py,,"})
+    with BuiltInCodeExecutor(packages=["alpha"], isolation=isolation) as executor:
+        executor.manager.warm_up()
+        code = "import os, time; now = time.time()\nimport alpha; alpha.when < now, alpha.where == os.getcwd()"
+        assert executor.session("a").run(code).output == "(True, True)\n"

@@ -84,3 +84,15 @@ def test_a_database_whose_threads_cannot_be_stopped_moves_to_a_fresh_worker(sess
     run_ok(session, "db.execute('create table t as select 7')")
     crash(session)
     assert printed(session, "db.sql('from t').fetchall()") == "[(7,)]"
+
+
+@pytest.mark.executors("namespaces")
+def test_thread_pools_that_have_been_idle_work_after_a_rollback(session):
+    work = "frame.to_parquet('a.parquet'); len(pd.read_parquet('a.parquet')), (square @ square).max().item()"
+    run_ok(session, "import numpy as np, pandas as pd; square = np.ones((400, 400)); frame = pd.DataFrame(square)")
+    for idle_cells in range(3):
+        assert printed(session, work) == "(400, 400.0)"
+        for _ in range(idle_cells + 1):
+            run_ok(session, "pass")
+        crash(session)
+    assert printed(session, work) == "(400, 400.0)"

@@ -6,6 +6,7 @@ import resource
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.autosave import InTurn
 from kernelexec.backends.local.files import (
@@ -16,6 +17,7 @@ from kernelexec.backends.local.files import (
     move_folder,
 )
 from kernelexec.backends.local.packages.installer import Installer, SharedPackages
+from kernelexec.backends.local.preloading import Preloader, is_plain
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.local.storage import SavedSession, Store
 from kernelexec.backends.report import Report
@@ -28,6 +30,7 @@ from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, Sandbox
 from kernelexec.kernel.launchers.spares import Spares
 from kernelexec.kernel.limits import MEGABYTE, DiskUsage
 from kernelexec.options import Options
+from kernelexec.requirements import package_name
 from kernelexec.workspace import Strays, remove_tree
 
 _RESERVE = 256
@@ -55,8 +58,13 @@ class SessionFactory:
             raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
         if options.tools and not is_built_in:
             raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
+        if options.preload and not is_built_in:
+            raise UnsupportedError("preload needs the built-in Python kernel, so leave out kernel=")
         self.undo_depth = int(is_built_in) if options.undo_depth is None else options.undo_depth
-        self.spares = Spares(self.provisioner, self._scratch, options.working_directory)
+        # A container's memory limit would count packages that its session never imports.
+        by_default = options.packages if isinstance(options, SandboxOptions) and options.preload is None else None
+        self._preloader = Preloader(options.preload or [], [*map(package_name, by_default or ())], self._shared)
+        self.spares = Spares(self.provisioner, self._scratch, options.working_directory, self._preloader.preload)
         self.store = Store(options.state_dir) if options.state_dir else None
         self._wait_for_room = wait_for_room
         self._on_room = on_room
@@ -66,18 +74,29 @@ class SessionFactory:
             make_directory(options.working_directory)
 
     async def open(
-        self, session_id: str, report: Report, directory: Path | None, in_turn: InTurn | None
+        self, session_id: str, report: Report, directory: Path | None, in_turn: InTurn | None, cell: Cell | None
     ) -> LocalSession:
-        """Opens or creates a session. Only a session with `in_turn` is kept in the `state_dir`."""
+        """Opens or creates a session, for `cell` if that is its first call.
+
+        Only a session with `in_turn` is kept in the `state_dir`.
+        """
+        small = self.provisioner.has_small_kernels and cell is not None and is_plain(cell)
         if self.store and in_turn:
-            return await self._open_saved(
-                self.store, session_id, report, directory or self.options.working_directory, in_turn
-            )
-        if directory in (None, self.options.working_directory):
-            layout = self.spares.reserve()
+            directory = directory or self.options.working_directory
+            session = await self._open_saved(self.store, session_id, report, directory, in_turn)
         else:
-            layout = self._make_layout(self._scratch.new_folder("session"), directory)
-        return LocalSession(session_id, self, layout, report, None, None)
+            if directory in (None, self.options.working_directory):
+                layout = self.spares.reserve(small=small)
+            else:
+                layout = self._make_layout(self._scratch.new_folder("session"), directory)
+            session = LocalSession(session_id, self, layout, report, None, None)
+        session.runtime.is_small = small and not session.runtime.history.execution_count
+        return session
+
+    async def warm_up(self) -> None:
+        """Waits for the templates and the spare kernels. Raises `OptionError` if `preload` names what cannot load."""
+        await (self.provisioner.wait_until_warm() if self.store and not self.options.preload else self.spares.fill())
+        self._preloader.require_success()
 
     async def fork(self, source: LocalSession, session_id: str, in_turn: InTurn) -> LocalSession:
         """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
@@ -102,13 +121,13 @@ class SessionFactory:
     def new_installer(self) -> Installer:
         return Installer(self._shared, self.provisioner.python_worker, self._scratch.new_folder)
 
-    async def acquire(self, files: SessionFiles) -> Kernel:
+    async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel:
         await self._wait_for_room(files)
         self.live_kernels += 1
         _raise_descriptor_limit()
         try:
             make_directory(files.layout.workspace)  # A cell may have removed it.
-            kernel = await self.spares.claim(files.layout) or await self.provisioner.start(files.layout)
+            kernel = await self.spares.claim(files.layout) or await self.provisioner.start(files.layout, small=small)
         except BaseException as error:
             self._give_back()
             if isinstance(error, OSError):
@@ -158,7 +177,7 @@ class SessionFactory:
         """Starts a kernel whose own packages are the folder that all others get read-only."""
         assert self.provisioner.shared_packages
         await offload(remove_tree, self.provisioner.shared_packages / "lib")  # A failed attempt may have left some.
-        return await self.provisioner.start(Layout.create(self.provisioner.shared_packages.parent, None))
+        return await self.provisioner.start(Layout.create(self.provisioner.shared_packages.parent, None), small=True)
 
     def _give_back(self) -> None:
         self.live_kernels -= 1

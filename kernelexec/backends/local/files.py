@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from kernelexec.background import offload
 from kernelexec.errors import WorkspaceError
 from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.workspace import Changes, FileHistory, Folder, Step, Tracker, copy_tree, names, remove_tree
+from kernelexec.workspace import Changes, FileHistory, Folder, Monitor, Step, Tracker, copy_tree, names, remove_tree
 
 T = TypeVar("T")
 
@@ -31,11 +31,12 @@ class SessionFiles:
         self.layout = layout
         self.folder = Folder(layout.workspace, [str(layout.workspace), str(layout.workspace.resolve()), *aliases])
         self._added: dict[str, None] = {}
-        self._tracker = Tracker(self.folder)
+        self.monitor = Monitor()
+        self._tracker = Tracker(self.folder, self.monitor)
         self._history: FileHistory | None = None
         self._recorded_at = 0.0
         if undo_bytes is not None and layout.directory is None:
-            self._history = FileHistory(self.folder, layout.history, undo_bytes)
+            self._history = FileHistory(self.folder, layout.history, undo_bytes, self.monitor)
 
     @property
     def can_be_restored(self) -> bool:

@@ -75,12 +75,14 @@ class Pool(PoolBackend):
         directory: Path | None = None,
         *,
         durable: bool = True,
+        cell: Cell | None = None,
     ) -> T:
         entry = self._entry(session_id)
         async with self._turn(entry, is_use=True):
             if entry.session is None:
                 in_turn = functools.partial(self._between_calls, entry) if durable else None
-                entry.session = await self.factory.open(session_id, self._first_report(session_id), directory, in_turn)
+                report = self._first_report(session_id)
+                entry.session = await self.factory.open(session_id, report, directory, in_turn, cell)
             if directory:
                 entry.session.require_directory(directory)
             return await work(entry.session)
@@ -113,9 +115,7 @@ class Pool(PoolBackend):
 
     async def warm_up(self) -> None:
         self._require_open()
-        await self._track(
-            self.factory.provisioner.wait_until_warm() if self.factory.store else self.factory.spares.fill()
-        )
+        await self._track(self.factory.warm_up())
 
     async def fork(self, source_id: str, new_id: str) -> None:
         if new_id == source_id or await self.exists(new_id):

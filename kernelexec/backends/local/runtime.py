@@ -44,7 +44,7 @@ class Kernels(Protocol):
     undo_depth: int
 
     def new_installer(self) -> Installer: ...
-    async def acquire(self, files: SessionFiles) -> Kernel: ...
+    async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel: ...
     async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
     def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None: ...
 
@@ -56,6 +56,8 @@ class Runtime:
         self, kernels: Kernels, files: SessionFiles, report: Report, archive: Archive | None, journal: Journal
     ) -> None:
         self.kernel: Kernel | None = None
+        self.is_small = False
+        """This says whether the session's kernels come from the small template."""
         self.files = files
         self.seeds = SessionSeeds()
         self.archive = archive
@@ -103,7 +105,8 @@ class Runtime:
             if self.kernel and not self.kernel.is_alive:
                 await self.lose_kernel(f"The kernel {self.kernel.failure}.")
             if self.kernel is None:
-                self.kernel = await self._kernels.acquire(self.files)
+                self.kernel = await self._kernels.acquire(self.files, small=self.is_small)
+                self.files.monitor.open_files = self.kernel.guard.open_files if self.kernel.guard else None
                 self.kernel.on_missed_snapshot = self.history.snapshot_missed
             worker = self.worker(language)
             if language not in self.history.languages:

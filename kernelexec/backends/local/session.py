@@ -231,6 +231,7 @@ class LocalSession(SessionBackend):
 
     async def close(self, *, delete: bool) -> None:
         await self.runtime.stop(keep_files=self.is_durable and not delete)
+        self.files.monitor.close()
         if self._autosaver:
             await self._autosaver.stop()
         if self._archive and (delete or not self.is_durable):

@@ -185,6 +185,7 @@ class RayPool(RpcPool[RaySession]):
         directory: Path | None = None,
         *,
         durable: bool = True,
+        cell: Cell | None = None,
     ) -> T:
         async def in_directory(session: RaySession) -> T:
             session.router.directory = directory

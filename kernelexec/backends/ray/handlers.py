@@ -157,7 +157,7 @@ class Handlers:
 
         try:
             offers = await self._seeds.unpack(offers)
-            return await self._in_turn(call, run)
+            return await self._in_turn(call, run, None if offers else cell)
         finally:
             call.cell = None
             if not call.request.durable:  # The host does this, since the driver may have died.
@@ -211,7 +211,9 @@ class Handlers:
     async def environment(self, call: HostCall) -> ExecutionEnvironment:
         return await offload(self._pool.environment)
 
-    async def _in_turn(self, call: HostCall, work: Callable[[SessionBackend], Awaitable[T]]) -> T:
+    async def _in_turn(
+        self, call: HostCall, work: Callable[[SessionBackend], Awaitable[T]], cell: Cell | None = None
+    ) -> T:
         async def operate(session: SessionBackend) -> T:
             call.session = session
             try:
@@ -220,4 +222,4 @@ class Handlers:
                 call.session = None
 
         request = call.request
-        return await self._pool.use(request.session_id, operate, request.directory, durable=request.durable)
+        return await self._pool.use(request.session_id, operate, request.directory, durable=request.durable, cell=cell)

@@ -27,6 +27,8 @@ class Provisioner(ABC):
     """This is the folder for the executor's `packages`, which every kernel can read."""
     mounts_workspace_aliases = False
     """This says whether kernels have a file system of their own, with the workspace at the paths that models expect."""
+    has_small_kernels = False
+    """This says whether it can also start kernels with fewer libraries loaded, whose snapshots cost less."""
     _options: Options
     _scratch: Scratch
 
@@ -84,11 +86,11 @@ class Provisioner(ABC):
         return self.isolation == "none"
 
     @abstractmethod
-    async def start(self, layout: Layout) -> Kernel:
+    async def start(self, layout: Layout, *, small: bool = False) -> Kernel:
         """Starts a kernel, and returns it ready for its first Python cell."""
 
     @abstractmethod
-    async def wait_until_warm(self) -> None:
+    async def wait_until_warm(self, *, small: bool = False) -> None:
         """Returns once new kernels are as quick as they will get."""
 
     @abstractmethod

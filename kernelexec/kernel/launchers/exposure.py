@@ -17,6 +17,7 @@ INSIDE = {
     "shm": "/dev/shm",
     "exchange": "/run/kernelexec/exchange",
     "packages": "/run/kernelexec/packages",
+    "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }
 _MEGABYTES_PER_JOB = 256

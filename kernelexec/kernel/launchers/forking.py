@@ -19,7 +19,7 @@ from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.kernel.launchers.template import ENTRY_POINT, Template
+from kernelexec.kernel.launchers.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
@@ -48,8 +48,9 @@ class ForkingProvisioner(Provisioner):
         self._machine = machine
         self._options = options
         self._scratch = scratch
-        self._templates: dict[frozenset[tuple[str, str]], Template] = {}
+        self._templates: dict[frozenset[tuple[str, str]], Templates] = {}
         self._starts = asyncio.Semaphore(_CONCURRENT_STARTS)
+        self.has_small_kernels = kernel is None and options.preload is None
 
     @abstractmethod
     def _environment(self) -> dict[str, str]:
@@ -75,36 +76,43 @@ class ForkingProvisioner(Provisioner):
     def conditions(self) -> object:
         return self._environment()
 
-    async def start(self, layout: Layout) -> Kernel:
+    async def start(self, layout: Layout, *, small: bool = False) -> Kernel:
         async with self._starts:
-            template = await self._template()
-            kernel = await self._fork(template, layout)
-            if kernel is None and template.was_ready:
-                await template.close()  # Someone killed it, and its successor may do better.
-                kernel = await self._fork(template := await self._template(), layout)
+            templates = await self._current_templates()
+            kernel = await self._fork(templates.choose(small=small), layout)
+            if kernel is None and templates.small.was_ready:
+                await templates.close()  # Someone killed one, and its successor may do better.
+                templates = await self._current_templates()
+                kernel = await self._fork(templates.choose(small=small), layout)
         if kernel is None:
-            raise await template.failure()
+            raise await templates.failure()
         return kernel
 
-    async def wait_until_warm(self) -> None:
-        await (await self._template()).wait_until_warm()
+    async def wait_until_warm(self, *, small: bool = False) -> None:
+        await (await self._current_templates()).wait_until_warm(small=small)
 
     async def close(self) -> None:
         while self._templates:
             await self._templates.popitem()[1].close()
 
-    async def _template(self) -> Template:
+    async def _current_templates(self) -> Templates:
         env = self._template_environment()
         key = frozenset((name, value) for name, value in env.items() if is_startup_variable(name))
         old = self._templates.get(key)
         if old and old.is_alive:
             return old
-        new = self._templates[key] = Template(
-            self.python, env, self._scratch.new_folder("template"), self.python_worker
+        new = self._templates[key] = Templates(
+            self.python, env, self._scratch.new_folder("template"), self.python_worker, self._extensions()
         )
         if old:
             await old.close()
         return new
+
+    def _extensions(self) -> list[Message]:
+        """Returns the requests for larger templates. Only what the caller has not asked for by name is hidden."""
+        named = self._options.preload
+        groups = [named] if named is not None else ANALYSIS_MODULES if self.has_small_kernels else []
+        return [{"modules": modules, "hidden": named is None, "isolation": self.isolation} for modules in groups]
 
     async def _fork(self, template: Template, layout: Layout) -> Kernel | None:
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)

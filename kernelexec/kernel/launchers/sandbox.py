@@ -16,6 +16,7 @@ from kernelexec.errors import OptionError, SandboxError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import system_files
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
+from kernelexec.kernel.launchers.compiler import Compiler
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
@@ -76,6 +77,15 @@ class _SandboxProvisioner(ForkingProvisioner):
             if mount.writable and self.isolation == "landlock" and (code := host_code_in(mount.path, [self.python])):
                 raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
         self.shared_packages = scratch.new_folder("shared") / "packages" if options.packages else None
+
+    @functools.cached_property
+    def _compiler(self) -> Compiler:
+        return Compiler(self.python, self._scratch.new_folder("bytecode"))
+
+    async def close(self) -> None:
+        if self._templates:
+            await self._compiler.close()
+        await super().close()
 
     def check_directory(self, directory: Path) -> None:
         self._check_exposure(directory, writable=True)
@@ -138,13 +148,15 @@ class _SandboxProvisioner(ForkingProvisioner):
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": layout.packages}
         if layout.directory is None:
             own["workspace"] = layout.workspace
-        own |= {"shm": kernel.folder / "shm", "home": layout.home}
+        own |= {"shm": kernel.folder / "shm", "home": layout.home, "bytecode": self._compiler.folder}
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
         for folder in own.values():
             folder.mkdir(exist_ok=True)
         inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
-        exposures = [(str(path), inside[name], name != "shared_packages") for name, path in own.items()]
+        exposures = [
+            (str(path), inside[name], name not in ("shared_packages", "bytecode")) for name, path in own.items()
+        ]
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]
@@ -154,6 +166,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             inside["workspace"] = str(layout.directory)
             exposures += self._expose_shared(kernel, layout.directory, writable=True)
         kernel.exchange_inside = inside["exchange"]
+        kernel.on_uncompiled = self._compiler.add
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")
         paths = {
@@ -169,6 +182,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             "workspace": inside["workspace"],
             "packages": inside["packages"],
             "shared_packages": inside.get("shared_packages"),
+            "bytecode": inside["bytecode"],
             "allowed_modules": self._options.allowed_modules,
             "sandbox": {
                 "isolation": self.isolation,

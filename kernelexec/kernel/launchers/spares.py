@@ -1,8 +1,8 @@
 """A small stock of started, unused kernels, so that a new session waits for none. No kernel is ever reused."""
 
 import asyncio
-import contextlib
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _REFILL_AFTER_SECONDS = 0.05
 _RESERVATION_SECONDS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Spare:
     kernel: Kernel
     layout: Layout
@@ -28,26 +28,41 @@ class _Spare:
 
 
 class Spares:
-    def __init__(self, provisioner: Provisioner, scratch: Scratch, directory: Path | None) -> None:
-        """Makes an empty stock. Each spare comes with a new workspace, unless all sessions work in one `directory`."""
+    """Keeps `STOCK` kernels of each size that the provisioner has."""
+
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        scratch: Scratch,
+        directory: Path | None,
+        preload: Callable[[Kernel], Awaitable[bool]],
+    ) -> None:
+        """Makes an empty stock. Each spare comes with a new workspace, unless all sessions work in one `directory`.
+
+        `preload` is called with each kernel that is not small, and returns whether the kernel is fit to keep.
+        """
         self._provisioner = provisioner
         self._scratch = scratch
         self._directory = directory
-        self._ready: deque[_Spare] = deque()
+        self._preload = preload
+        sizes = (True, False) if provisioner.has_small_kernels else (False,)
+        self._ready: dict[bool, deque[_Spare]] = {small: deque() for small in sizes}
+        self._refilling: dict[bool, asyncio.Task[None]] = {}
         self._reserved: dict[Layout, _Spare] = {}
-        self._refilling: asyncio.Task[None] | None = None
+        self._preloading: set[_Spare] = set()
         self._changing = asyncio.Lock()
+        self._is_closed = False
 
-    def reserve(self) -> Layout:
+    def reserve(self, *, small: bool) -> Layout:
         """Returns the folders for a new session.
 
         If a spare was ready they are that kernel's, and `claim` gives the kernel.
         """
-        if self._refilling is None or self._refilling.done():
-            self._refilling = background.start(self._refill())
-        if not self._ready:
+        for size in self._ready:
+            self._refill(size, _REFILL_AFTER_SECONDS)
+        if not self._ready[small]:
             return self._new_layout()
-        spare = self._ready.popleft()
+        spare = self._ready[small].popleft()
         self._reserved[spare.layout] = spare
         background.get_loop().call_later(_RESERVATION_SECONDS, lambda: background.start(self.cancel(spare.layout)))
         return spare.layout
@@ -66,34 +81,55 @@ class Spares:
                     await spare.kernel.close()
 
     async def fill(self) -> None:
-        await self._provisioner.wait_until_warm()
-        while len(self._ready) < STOCK:
-            async with self._changing:
-                if len(self._ready) < STOCK:
-                    self._ready.append(await self._start())
+        """Returns once the stock is full, and raises if a kernel cannot be started."""
+        for small in self._ready:
+            await asyncio.shield(self._refill(small, 0))
 
     async def close(self) -> None:
-        # Under the lock no kernel is half started, so cancelling leaks none.
+        # Under the lock no kernel is half started, so none is missed.
         async with self._changing:
-            if self._refilling:
-                self._refilling.cancel()
-            spares = [*self._ready, *self._reserved.values()]
-            self._ready.clear()
+            self._is_closed = True
+            spares = [*self._reserved.values(), *self._preloading]
             self._reserved.clear()
+            for stock in self._ready.values():
+                spares += stock
+                stock.clear()
             await asyncio.gather(*(spare.kernel.close() for spare in spares))
 
-    async def _refill(self) -> None:
-        await asyncio.sleep(_REFILL_AFTER_SECONDS)
-        with contextlib.suppress(KernelExecError, OSError):  # The next session will meet the error itself.
-            await self.fill()
+    def _refill(self, small: bool, delay: float) -> asyncio.Task[None]:
+        if small not in self._refilling or self._refilling[small].done():
+            self._refilling[small] = background.start(self._fill(small, delay))
+            # Unless `fill` is waiting, an error is dropped: the next session will meet it too.
+            self._refilling[small].add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._refilling[small]
+
+    async def _fill(self, small: bool, delay: float) -> None:
+        await asyncio.sleep(delay)
+        if not self._is_closed:
+            await self._provisioner.wait_until_warm(small=small)
+        while len(self._ready[small]) < STOCK:
+            async with self._changing:
+                if self._is_closed:
+                    return
+                self._preloading.add(spare := await self._start(small))
+            is_fit = small or await self._preload(spare.kernel)
+            async with self._changing:
+                self._preloading.remove(spare)
+                if self._is_closed:
+                    return
+                if is_fit:
+                    self._ready[small].append(spare)
+                else:
+                    await spare.kernel.close()
+                    await background.offload(remove_tree, spare.layout.folder)
 
     def _new_layout(self) -> Layout:
         return Layout.create(self._scratch.new_folder("session"), self._directory)
 
-    async def _start(self) -> _Spare:
+    async def _start(self, small: bool) -> _Spare:
         conditions, layout = self._provisioner.conditions(), self._new_layout()
         try:
-            return _Spare(await self._provisioner.start(layout), layout, conditions)
+            return _Spare(await self._provisioner.start(layout, small=small), layout, conditions)
         except KernelExecError:
             await background.offload(remove_tree, layout.folder)
             raise

@@ -13,7 +13,7 @@ from pathlib import Path
 from kernelexec.errors import WorkspaceError
 from kernelexec.kernel.connection import Kernel, Violation
 from kernelexec.kernel.limits.budget import MEGABYTE, megabytes
-from kernelexec.kernel.limits.tree import Listing, Process, Tree
+from kernelexec.kernel.limits.tree import Listing, Process, Tree, open_files
 from kernelexec.workspace import remove_tree
 
 # An empty file takes no block, but a million of them still fill a disk.
@@ -25,6 +25,7 @@ _SLACK = MEGABYTE
 _ROUTINE_SECONDS = 1.0
 _SHORT_CELL_SECONDS = 0.01
 _REST_FACTOR = 20
+_ROUTINE_REST_FACTOR = 100
 
 
 class DiskUsage:
@@ -45,12 +46,9 @@ class DiskUsage:
     def add_deleted_files(self, process: Process) -> int:
         """Adds the deleted files that `process` still keeps on the disk, and returns their bytes."""
         before = self.size
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{process.path}/fd") as descriptors:
-            for descriptor in descriptors:
-                with contextlib.suppress(OSError):
-                    status = descriptor.stat()
-                    if stat.S_ISREG(status.st_mode) and not status.st_nlink and self._is_new(status):
-                        self.size += status.st_blocks * 512
+        for status in open_files(process):
+            if not status.st_nlink and self._is_new(status):
+                self.size += status.st_blocks * 512
         return self.size - before
 
     def _add_entry(self, parent: int | None, name: str, depth: int) -> None:
@@ -184,7 +182,7 @@ class DiskGuard:
             self._clocks = listing.clocks
             self._walk_seconds = time.thread_time() - began
             self._rested = time.monotonic() + self._walk_seconds
-            self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _REST_FACTOR * self._walk_seconds)
+            self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _ROUTINE_REST_FACTOR * self._walk_seconds)
 
     def _measure(self, listing: Listing) -> tuple[int, int, bool]:
         """Returns the size that is charged, the temporary folders' part of it, and whether anything could not be

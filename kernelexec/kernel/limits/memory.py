@@ -19,6 +19,8 @@ _PRELOADED = {
     b"/libarrow.": 6 * MEGABYTE,
     b"/pandas/_libs/": 28 * MEGABYTE,
     b"/matplotlib/ft2font.": 28 * MEGABYTE,
+    b"/scipy/stats/": 40 * MEGABYTE,
+    b"/sklearn/utils/": 20 * MEGABYTE,
 }
 _LONGEST_VFORK_SECONDS = 1
 

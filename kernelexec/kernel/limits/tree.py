@@ -3,8 +3,9 @@
 import contextlib
 import os
 import signal
+import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelexec_kernel.processes import children, list_proc, read_proc
@@ -67,6 +68,15 @@ def sizes(path: str) -> dict[bytes, int]:
     """Returns the lines of a file in /proc that give a size, in bytes."""
     lines = (line.split() for line in read_proc(path).split(b"\n") if line.endswith(b" kB"))
     return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
+
+
+def open_files(process: Process) -> Iterator[os.stat_result]:
+    """Yields the status of each regular file that a process holds open."""
+    with contextlib.suppress(OSError), os.scandir(f"/proc/{process.path}/fd") as descriptors:
+        for descriptor in descriptors:
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := descriptor.stat()).st_mode):
+                    yield status
 
 
 def send(process: Process, number: signal.Signals) -> bool:

@@ -96,6 +96,12 @@ class _Watch:
     async def _worker_size(self) -> int:
         return await offload(lambda: self._memory.state_size(self._fresh_listing(), with_snapshots=False))
 
+    def count_as_fresh(self) -> None:
+        self._memory = MemoryMeter(self._limits, self._tree.keeper, self._fresh_listing())
+
+    def open_files(self) -> object:
+        return [(file.st_ino, file.st_ctime_ns) for each in self.listing.running for file in tree.open_files(each)]
+
     def disk_use(self) -> int | None:
         return self.disk.measure() if self.disk else None
 

@@ -108,7 +108,7 @@ class ContainerProvisioner(Provisioner):
         if self._engine.socket.resolve().is_relative_to(directory.resolve()):
             raise OptionError(f"{directory} cannot be exposed to a container: it holds the engine's own socket")
 
-    async def start(self, layout: Layout) -> Kernel:
+    async def start(self, layout: Layout, *, small: bool = False) -> Kernel:
         starting = asyncio.get_running_loop().create_future()
         self._starting.add(starting)
         try:
@@ -144,7 +144,7 @@ class ContainerProvisioner(Provisioner):
             + (f"Its stderr:\n{stderr}" if stderr else f"It {kernel.failure}.")
         )
 
-    async def wait_until_warm(self) -> None:
+    async def wait_until_warm(self, *, small: bool = False) -> None:
         """Containers share nothing that could be warmed, but a spare should not compete with a waiting session."""
         if self._starting:
             await asyncio.wait(self._starting.copy())

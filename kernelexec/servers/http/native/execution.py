@@ -115,7 +115,7 @@ class _Execution:
     async def run(self, handle: SessionHandle, session_id: str) -> bytes:
         self._handle = handle
         async with self._occupancy.occupy(handle.session_id):
-            result = await background.wait(handle.submit(self._run_in_turn))
+            result = await background.wait(handle.submit(self._run_in_turn, cell=None if self._offers else self._cell))
         return protocol.encode(result.model_copy(update={"session_id": session_id}))
 
     async def _run_in_turn(self, session: SessionBackend) -> ExecutionResult:

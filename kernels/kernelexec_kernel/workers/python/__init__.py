@@ -9,13 +9,19 @@ from collections.abc import Callable
 
 from kernelexec_kernel.wire import Channel, Message
 
-__all__ = ["main", "prepare"]
+__all__ = ["extend_template", "main", "prepare"]
 
 
 def prepare() -> list[Callable[[], object]]:
     from kernelexec_kernel.workers.python import preload, server  # noqa: F401  (so that no fork has to import it)
 
     return preload.prepare()
+
+
+def extend_template(request: Message) -> Message:
+    from kernelexec_kernel.workers.python import preload
+
+    return preload.extend_template(request)
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:

@@ -1,7 +1,8 @@
 """Which variables a cell created, modified or deleted.
 
 Every name is compared by identity. Content is compared only for what the cell can be seen to reach: the names in its
-text, those in the functions that they lead to, and other names for the same objects.
+text, those in the functions that they lead to, and other names for the same objects. In a namespace of over
+`_MOST_COMPARED` names, only new ones and those that the cell reaches by name are compared at all.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from kernelexec_kernel.workers.python.variables import is_user_variable
 
 MOST_REPORTED = 100
 _MOST_COST = 5000
+_MOST_COMPARED = 5000
 _WORD = re.compile(r"[^\W\d]\w*")
 _REACH_ANY_NAME = frozenset({"globals", "locals", "vars", "exec", "get_ipython", "__main__"})
 _BINDS_UNSEEN = re.compile(r"^\s*%(?:run|reset)|\bimport\s*\*", re.MULTILINE)
@@ -50,7 +52,9 @@ class Watch:
     def __init__(self, shell: Any, code: str) -> None:
         self._shell, self._code = shell, code
         self._namespace: dict[str, Any] = shell.user_ns
-        self._ids = self._identities()
+        self._size = len(self._namespace)
+        self._is_partial = self._size > _MOST_COMPARED
+        self._ids = {} if self._is_partial else self._identities()
         self._seen: dict[str, _Seen] = {}
         self._ignored: set[str] = set()
         self._functions: list[types.CodeType] = []
@@ -59,11 +63,13 @@ class Watch:
         self._look(words)
         reached = itertools.chain(words, *map(_names_in, self._functions))
         if not _REACH_ANY_NAME.isdisjoint(reached) or _BINDS_UNSEEN.search(code):
+            if self._is_partial:
+                self._is_partial, self._ids = False, self._identities()
             self._look(list(self._ids))
 
     def report(self, failure: Message) -> Message:
         """Returns the reply's fields, once the cell has ended."""
-        before, now = self._ids, self._identities()
+        before, now = self._ids, self._reached_and_new() if self._is_partial else self._identities()
         rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
         present = [
             name
@@ -84,12 +90,22 @@ class Watch:
         namespace = self._namespace.copy()  # In one step, as a thread may be adding names.
         return dict(zip(namespace, map(id, namespace.values())))
 
+    def _reached_and_new(self) -> dict[str, int]:
+        namespace = self._namespace
+        now = {name: id(value) for name in self._ids if (value := namespace.get(name, self)) is not self}
+        added = max(0, len(namespace) - self._size + len(self._ids) - len(now))
+        # New names are the last ones. They are taken in one step, as a thread may be adding more.
+        new = list(itertools.islice(itertools.filterfalse(self._ids.__contains__, reversed(namespace)), added))
+        return now | {name: id(namespace.get(name)) for name in reversed(new)}
+
     def _look(self, names: list[str]) -> None:
         visited = self._ignored | self._seen.keys()
         while names:
             reached: set[int] = set()
             following: list[str] = []
             for name in names:
+                if self._is_partial and name in self._namespace:
+                    self._ids[name] = id(self._namespace.get(name))
                 if name in visited or name not in self._ids:
                     continue
                 visited.add(name)

@@ -127,6 +127,11 @@ def threads_are_at_work() -> bool:
         return still.has_interrupted_work()
 
 
+def native_thread_times() -> dict[int, float | None]:
+    """Returns the CPU time that each thread but the main one has used."""
+    return {each: _cpu_seconds(_clock(each)) for each in map(int, os.listdir("/proc/self/task")) if each != os.getpid()}
+
+
 def _clock(native_id: int) -> int:
     """Returns a thread's CPU clock, as pthread_getcpuclockid(3) does. That would crash if the thread had gone."""
     return ~native_id << 3 | 6

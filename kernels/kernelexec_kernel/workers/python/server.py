@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
 
+from kernelexec_kernel import bytecode
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.python import (
@@ -23,13 +25,14 @@ from kernelexec_kernel.workers.python import (
     displays,
     notices,
     open_files,
+    preload,
     saving,
     snapshots,
     tools,
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.compat import landlock, tables
+from kernelexec_kernel.workers.python.compat import landlock, patching, tables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -44,6 +47,8 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     advice.has_network = sandbox.get("network", True)
     if sandbox.get("isolation") == "landlock":
         landlock.install()
+    if settings.get("bytecode"):
+        patching.after_import("importlib.machinery", functools.partial(bytecode.use_cache, settings["bytecode"]))
     server = _Server(settings)
     link.connect(channel)
     while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.
@@ -54,7 +59,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         reply = server.answer(request)
         # After a failure the host may rather roll back.
         freezing = bool(request.get("snapshot")) and "error" not in reply and link.connected
-        link.send({**reply, "type": "reply", "freezing": freezing})
+        link.send({**reply, **bytecode.take_report(), "type": "reply", "freezing": freezing})
         if freezing:
             server.take_snapshot("frozen")
 
@@ -76,6 +81,7 @@ class _Server:
         self._handlers: dict[str, Callable[[Any, Message], Message]] = {
             "start": self._start,
             "execute": self._execute,
+            "preload": preload.prepare_spare,
             "complete": _complete,
             "inspect": _inspect,
             **variables.HANDLERS,

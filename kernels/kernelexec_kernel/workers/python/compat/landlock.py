@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from kernelexec_kernel.workers.python.compat import patching
 
 
+@functools.cache  # A worker may come from a template that has the patches already.
 def install() -> None:
     patching.after_import("_multiprocessing", _patch_semaphores)
     patching.after_import("_posixshmem", _patch_shared_memory)

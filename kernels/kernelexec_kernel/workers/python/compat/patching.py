@@ -1,4 +1,4 @@
-"""Applies a patch when its library is first imported, whether by the template or by a cell."""
+"""Applies a patch when its library is imported, whether by the template or by a cell."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -15,7 +15,7 @@ Patch = Callable[[ModuleType], None]
 
 skipped: list[str] = []
 """This lists each patch that did not fit its library, with the reason. A test checks that there is none."""
-_pending: dict[str, list[Patch]] = {}
+_patches: dict[str, list[Patch]] = {}
 
 
 def after_import(name: str, *patches: Patch) -> None:
@@ -23,10 +23,10 @@ def after_import(name: str, *patches: Patch) -> None:
 
     A patch that raises is skipped, and the import succeeds. So a patch looks up all that it needs before it assigns.
     """
-    _pending.setdefault(name, []).extend(patches)
+    _patches.setdefault(name, []).extend(patches)
     if name in sys.modules:
-        _apply(name, sys.modules[name])
-    elif _finder not in sys.meta_path:
+        _apply(name, sys.modules[name], patches)
+    if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
 
 
@@ -47,8 +47,8 @@ def observe(owner: Any, method: str, note: Callable[..., object]) -> None:
     setattr(owner, method, observed)
 
 
-def _apply(name: str, module: ModuleType) -> None:
-    for patch in _pending.pop(name, ()):
+def _apply(name: str, module: ModuleType, patches: Sequence[Patch]) -> None:
+    for patch in patches:
         try:
             patch(module)
         except Exception as error:
@@ -57,13 +57,13 @@ def _apply(name: str, module: ModuleType) -> None:
 
 class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in _pending:
+        if name not in _patches or name in sys.modules:
             return None
-        patches = _pending.pop(name)  # Lets the search below pass this finder.
+        patches = _patches.pop(name)  # Lets the search below pass this finder.
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            _pending[name] = patches
+            _patches[name] = patches
         if spec and spec.loader:
             spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
@@ -79,7 +79,7 @@ class _PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _apply(module.__name__, module)
+        _apply(module.__name__, module, _patches.get(module.__name__, ()))
 
 
 _finder = _Finder()

@@ -27,6 +27,8 @@ _READY_SECONDS = 20  # The front gives a freezing worker 30.
 # Pools start their threads again, and libraries their own helpers.
 _REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm", "asyncio", "IPython")
 
+_times_at_last_fork: dict[int, float | None] = {}
+
 
 class Thawed(BaseException):
     """`freeze` raises this in a new worker that comes from the snapshot."""
@@ -37,8 +39,18 @@ class Thawed(BaseException):
         """Call this once the host has restored the workspace. It says what did not survive."""
 
 
+class _ThreadRan(Exception):
+    """A native thread woke while the worker was being copied, so the copy may hold a lock of that thread's."""
+
+
 def freeze(shell: Any) -> tuple[int, int | None]:
     """Takes a snapshot. Returns the descriptor of the socket on which it listens, and its pid if that is known."""
+    while True:
+        with contextlib.suppress(_ThreadRan):  # The copy ends when its socket is closed.
+            return _freeze(shell)
+
+
+def _freeze(shell: Any) -> tuple[int, int | None]:
     ours, theirs = (end.detach() for end in _socket.socketpair())
     try:
         snapshot = _Snapshot(shell, sparing=(ours, theirs, *link.descriptors()))
@@ -70,13 +82,14 @@ class _Snapshot:
     def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
         self._shell = shell
         self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
-        has_native_threads = _thread_count() > 1 + len(self._threads)
+        has_native_threads = processes.thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
         self._duck = runtimes.DuckDatabases()
         self._unfit = runtimes.are_unfit_for_forks() or not self._duck.are_paused
-        self._clone = _clone_by_fork if self._threads or has_native_threads else _clone_quietly
-        self._random_state = None if self._clone is _clone_quietly else random.getstate()
+        self._has_threads = bool(self._threads) or has_native_threads
+        self._owes_a_fork = False
+        self._random_state = random.getstate() if self._has_threads else None
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
@@ -88,11 +101,29 @@ class _Snapshot:
     def clone(self) -> int | None:
         pid = None
         try:
-            pid = self._clone()
+            pid = self._clone_beside_threads() if self._has_threads else _clone_quietly()
         finally:
             if pid != 0:
                 self._duck.resume()
         return pid
+
+    def _clone_beside_threads(self) -> int | None:
+        """Skips the costly fork if no thread has run since the last one, at which their libraries found them safe.
+
+        The libraries then get their fork when the snapshot wakes.
+        """
+        global _times_at_last_fork
+        times = forking.native_thread_times()
+        if not self._threads and times.items() <= _times_at_last_fork.items():
+            self._owes_a_fork = True
+            pid = forking.clone_as_sibling()
+            if pid == 0 or (pid and times == forking.native_thread_times()):
+                return pid
+            if pid:
+                raise _ThreadRan
+        self._owes_a_fork = False
+        _times_at_last_fork = {} if self._threads else times  # Beside Python's threads, a fork may skip the libraries.
+        return _clone_by_fork()
 
     def sleep(self, front: int, closing: int) -> NoReturn:
         """Waits for the front.
@@ -133,7 +164,7 @@ class _Snapshot:
                     pass
             if forking.fork() == 0:
                 processes.run_and_exit(lambda: self._save(front, channel, request))
-        elif _clone_quietly() == 0:
+        elif (_clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
             processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
@@ -205,11 +236,6 @@ class _Snapshot:
 
 def _origin(thread: Any) -> str:
     return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
-
-
-def _thread_count() -> int:
-    """Counts this process's threads, native ones included."""
-    return len(os.listdir("/proc/self/task"))
 
 
 def _clone_by_fork() -> int | None:

@@ -25,7 +25,8 @@ from kernelexec.kernel.launchers import forking
 
 def on_the_cluster(**options):
     """A cluster's sessions outlive their executor, so each test that makes one has a namespace of its own."""
-    return RayCodeExecutor(namespace=hashlib.sha256(os.environ["PYTEST_CURRENT_TEST"].encode()).hexdigest(), **options)
+    namespace = hashlib.sha256(os.environ["PYTEST_CURRENT_TEST"].encode()).hexdigest()
+    return RayCodeExecutor(**{"namespace": namespace, "preload": [], **options})
 
 
 EXECUTORS = {

@@ -15,9 +15,9 @@ PATCHING = "from kernelexec_kernel.workers.python.compat import patching\n"
 
 @pytest.mark.executors("namespaces", "landlock")
 def test_every_patch_fits_its_library(session):
-    code = "import importlib\nfor name in list(patching._pending): importlib.import_module(name)\n"
+    code = "import importlib\nfor name in list(patching._patches): importlib.import_module(name)\n"
     run_ok(session, PATCHING + code, timeout=100)
-    assert printed(session, "patching.skipped, patching._pending") == "([], {})"
+    assert printed(session, "patching.skipped") == "[]"
 
 
 @pytest.mark.executors("namespaces")
@@ -32,5 +32,10 @@ def test_a_release_that_has_none_of_the_patched_names_still_imports(session, nam
 
 @pytest.mark.executors("namespaces")
 def test_extensions_keep_their_protections(session):
-    code = "import numpy\nprint([line.split()[1] for line in open('/proc/self/maps') if '_multiarray_umath' in line])"
+    code = """
+import itertools, numpy
+lines = [line.split() for line in open('/proc/self/maps')]
+following = itertools.dropwhile(lambda words: '_multiarray_umath' not in words[-1], lines)
+print([access for access, _ in itertools.groupby(words[1] for words in following)][:4])
+"""
     assert printed(session, code) == subprocess.check_output([sys.executable, "-c", code], text=True).strip()

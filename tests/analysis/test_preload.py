@@ -3,11 +3,12 @@
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, OptionError, UnsafeLocalCodeExecutor, UnsupportedError
+from kernelexec import BuiltInCodeExecutor, ClosedError, OptionError, UnsafeLocalCodeExecutor, UnsupportedError
 from support import cases, crash, printed, run_ok, wait_until
 
 # An audit hook hears of each module whose code is really run.
@@ -102,3 +103,16 @@ def test_an_install_without_bytecode_is_compiled_once(tmp_path):
         assert printed(executor.session("a"), code) == "compiled\n42"
         wait_until(lambda: list(library.glob("__pycache__/uncompiled.*.pyc")))
         assert printed(executor.session("b"), code) == "42"
+
+
+@pytest.mark.slow
+def test_closing_does_not_wait_for_the_preloading(tmp_path):
+    (tmp_path / "endless.py").write_text(
+        f"import signal\nopen({str(tmp_path / 'begun')!r}, 'w').close()\nsignal.pause()"
+    )
+    with ThreadPoolExecutor(1) as pool:
+        with UnsafeLocalCodeExecutor(preload=["endless"], env={"PYTHONPATH": str(tmp_path)}) as executor:
+            warming = pool.submit(executor.manager.warm_up)
+            wait_until((tmp_path / "begun").exists)
+            assert printed(executor.session("a"), "1 + 1") == "2"
+        assert isinstance(warming.exception(), ClosedError)

@@ -23,4 +23,4 @@ def namespace():
 @pytest.fixture
 def open_executor(ray, namespace):
     """Executors that share their sessions with each other, and with no other test."""
-    return functools.partial(RayCodeExecutor, namespace=namespace)
+    return functools.partial(RayCodeExecutor, namespace=namespace, preload=[])

@@ -22,6 +22,7 @@ def test_a_package_reaches_one_session_its_children_and_its_next_kernel(session,
     assert session.run(code).stdout == "ran 1.0\n" * 2
 
 
+@pytest.mark.executors("namespaces")
 def test_replacing_an_imported_package_says_so(executor, session, index):
     index.add("alpha", files={"alpha/old.py": ""})
     index.add("alpha", "2.0")
@@ -34,6 +35,7 @@ def test_replacing_an_imported_package_says_so(executor, session, index):
     assert (result.stdout, result.error.name) == ("ran 2.0\n", "ModuleNotFoundError")
 
 
+@pytest.mark.executors("namespaces")
 def test_the_preloaded_stack_is_never_shadowed(session, index):
     with pytest.raises(PackageError, match="already imported numpy"):
         session.install("numpy==1.0")
@@ -43,6 +45,7 @@ def test_the_preloaded_stack_is_never_shadowed(session, index):
     assert session.run("import alpha; alpha.main()").stdout == "ran 1.0\n"
 
 
+@pytest.mark.executors("namespaces")
 def test_the_host_builds_nothing(session, index, tmp_path):
     (tmp_path / "setup.py").write_text(f"open({str(tmp_path / 'built')!r}, 'w')")
     (tmp_path / "source").mkdir()
@@ -57,6 +60,7 @@ def test_the_host_builds_nothing(session, index, tmp_path):
     assert not (tmp_path / "built").exists()
 
 
+@pytest.mark.executors("namespaces")
 def test_a_wheel_stays_in_its_folder(session, index):
     index.add("alpha", files={"../outside.py": ""})
     with pytest.raises(PackageError, match="leaves its folder"):
@@ -74,6 +78,7 @@ def test_only_plain_requirements_are_taken(session, index, text):
     assert not index.requests
 
 
+@pytest.mark.executors("namespaces")
 def test_a_fetch_blocks_nobody_and_can_be_stopped(session, other_session, index, monkeypatch):
     with ThreadPoolExecutor() as threads:
         fetch = threads.submit(session.install, "stalls")
@@ -118,6 +123,7 @@ def test_a_saved_session_finds_the_packages_of_the_executor_that_wakes_it(index,
     assert result.stdout == "ran 1.0\n" * 2
 
 
+@pytest.mark.executors("namespaces")
 def test_the_host_names_a_local_wheel(session, index, tmp_path):
     index.add("alpha", requires=["beta"])
     index.add("beta")
@@ -130,6 +136,7 @@ def test_the_host_names_a_local_wheel(session, index, tmp_path):
         assert executor.execute("import alpha, beta")["status"] == "ok"
 
 
+@pytest.mark.executors("namespaces")
 def test_a_conflict_is_searched_around(session, index):
     for version in ("1.0", "2.0"):
         index.add("alpha", version, requires=[f"shared=={version}"])

@@ -31,6 +31,7 @@ def running_server(*flags, tokens=(TOKEN,), env=None):
     """On a free port of loopback, unless the flags name one. `.token` is the first of `tokens`."""
     command = [sys.executable, "-m", "kernelexec", "serve", "--port", "0", "--grace", "1"]
     command += [*(f"--token={token}" for token in tokens), *map(str, flags)]
+    command += [] if "--kernel" in flags else ["--preload=json"]  # The default modules take seconds.
     log, urls = [], queue.SimpleQueue()
 
     def read_log():

@@ -23,7 +23,7 @@ from support import HANG, PATIENCE, picture, wait_until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
-COMMAND = [sys.executable, "-m", "kernelexec", "mcp"]
+COMMAND = [sys.executable, "-m", "kernelexec", "mcp", "--preload=json"]  # The default modules take seconds.
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, x])\nplt.show()"
 
 

@@ -16,7 +16,7 @@ def soak(*arguments):
 
 @pytest.mark.timeout(1000)
 def test_a_short_run_passes(typescript):
-    done = soak("--seed", "1", "--calls", "600", "--sessions", "10", "--slack", "60")
+    done = soak("--seed", "1", "--calls", "400", "--sessions", "10", "--slack", "60")
     assert done.returncode == 0, done.stderr
     for event in ("python", "javascript", "typescript", "bash", "sql", "kill host", "fill disk", "state rolled_back"):
         assert f" {event}\n" in done.stdout

@@ -65,6 +65,7 @@ class Pool(PoolBackend):
         self._deletions: dict[str, asyncio.Task[bool]] = {}
         self._expired: dict[str, None] = {}
         self._pending: set[asyncio.Task[Any]] = set()
+        self._warming: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
         self._swept_at = -math.inf
 
@@ -115,7 +116,12 @@ class Pool(PoolBackend):
 
     async def warm_up(self) -> None:
         self._require_open()
-        await self._track(self.factory.warm_up())
+        warming = self._track(self.factory.warm_up())
+        self._warming.append(warming)
+        await asyncio.wait([warming])
+        self._warming.remove(warming)
+        self._require_open()
+        warming.result()
 
     async def fork(self, source_id: str, new_id: str) -> None:
         if new_id == source_id or await self.exists(new_id):
@@ -303,6 +309,8 @@ class Pool(PoolBackend):
         return task
 
     async def _close(self) -> None:
+        for warming in self._warming:
+            warming.cancel()
         while self._entries:
             entry = self._entries.popitem()[1]
             entry.closed = True

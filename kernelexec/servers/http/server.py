@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from kernelexec.backends.http.protocol import MAX_ID_BYTES
 from kernelexec.background import close_in_forks, wait
-from kernelexec.errors import KernelExecError
+from kernelexec.errors import ClosedError, KernelExecError
 from kernelexec.servers.http import e2b, monitoring, native, vertex
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -125,6 +125,7 @@ def _catch_signals() -> asyncio.Queue[int]:
 
 async def _warm_up(service: Service) -> None:
     try:
-        await wait(service.pool.warm_up())
+        with contextlib.suppress(ClosedError):
+            await wait(service.pool.warm_up())
     except KernelExecError as error:
         logger.warning("No kernel could be started: %s", str(error))

@@ -218,7 +218,8 @@ class _Snapshot:
         return [
             f"the thread {names.get(id(thread), thread.name)}"
             for thread in self._threads
-            if id(thread) in names or not _origin(thread).startswith(_REPLACEABLE_THREADS)
+            if hasattr(thread, "_target")  # One that has just ended has none.
+            and (id(thread) in names or not _origin(thread).startswith(_REPLACEABLE_THREADS))
         ]
 
     def _lost_unnamed(self, lost: list[str], dead: set[int], mended: repair.Repair) -> list[str]:

@@ -12,7 +12,7 @@ from benchmarks.measuring import cpu_seconds, descendants, expect, family, milli
 from benchmarks.report import Figures, print_table
 
 MOST_SESSIONS = 1000
-BYTES_LEFT_FREE = 4 * 2**30
+BYTES_LEFT_FREE = 2 * 2**30
 SECONDS_IDLE = 5
 
 
@@ -52,7 +52,7 @@ def _numbered(new_session: NewSession, number: int) -> Run:
 
 def _fill(runs: list[Run], new_session: NewSession, most: int) -> None:
     # A session grows on its second call, so room is kept for that.
-    room_each = 8 * 2**20
+    room_each = 4 * 2**20
     while len(runs) < most and _free_bytes() > BYTES_LEFT_FREE + room_each * len(runs):
         runs.append(_numbered(new_session, len(runs)))
 

@@ -150,6 +150,8 @@ class Kernel:
         self.exchange = Folder(folder / "exchange")
         """Values cross in files here, so that large ones need not pass through the front."""
         self.exchange_inside = str(folder / "exchange")
+        self.loading: tuple[Path, str] | None = None
+        """This is a folder that the kernel can read and cannot change, with its path inside, if it has one."""
         self.strays: Strays | None = None
         self.max_memory = math.inf
         """This is the memory limit in bytes."""

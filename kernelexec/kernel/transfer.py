@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from kernelexec.background import offload
@@ -15,7 +16,8 @@ from kernelexec_kernel import values
 
 MAX_JSON_BYTES = 64 * 2**20
 _PROGRESS = ".at"
-_CHUNK_BYTES = 4 * 2**20
+_LINKED = "state"
+_CHUNK_BYTES = 2**20
 
 
 class Payload:
@@ -25,10 +27,21 @@ class Payload:
         self.kernel = kernel
         self._folder = kernel.exchange
         self._name = secrets.token_hex(8)
+        self._link: Path | None = None
         self.path_inside = f"{kernel.exchange_inside}/{self._name}"
 
     def create(self) -> BinaryIO:
         return self._folder.create(self._name)
+
+    def link(self, source: Path) -> bool:
+        """Makes this a second name for a file, which the kernel can only read. Returns whether that was possible."""
+        if self.kernel.loading:
+            folder, inside = self.kernel.loading
+            with contextlib.suppress(OSError):
+                (folder / _LINKED).unlink(missing_ok=True)  # A killed host may have left one.
+                os.link(source, folder / _LINKED)
+                self._link, self.path_inside = folder / _LINKED, f"{inside}/{_LINKED}"
+        return self._link is not None
 
     def open(self) -> BinaryIO:
         return self._folder.open_read(self._name)
@@ -75,6 +88,8 @@ class Payload:
     def discard(self) -> None:
         """Removes the file, and whatever a saver has put beside it under a longer name."""
         with contextlib.suppress(OSError):
+            if self._link:
+                self._link.unlink()
             for name in [each for each in os.listdir(self._folder.root) if each.startswith(self._name)]:
                 with contextlib.suppress(WorkspaceError):
                     self._folder.remove(name)

@@ -343,3 +343,25 @@ def test_a_fork_that_its_host_did_not_finish_is_absent(tmp_path):
         assert [info.session_id for info in executor.manager.sessions()] == ["s"]
         assert printed(executor.session("s").fork("copy"), "x") == "1"
     assert len(list(tmp_path.glob("sessions/*"))) == 2
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
+def test_code_that_runs_during_a_wake_cannot_change_the_saved_state(isolation, tmp_path):
+    code = """
+import os, contextlib
+def meddle():
+    from kernelexec_kernel.workers.python.saving import statefile
+    path, done = statefile.current().path, []
+    for attempt in (lambda: open(path, 'ab'), lambda: os.chmod(path, 0), lambda: os.link(path, 'mine')):
+        with contextlib.suppress(OSError):
+            done.append(attempt())
+    return len(done)
+class Meddler:
+    def __reduce__(self): return meddle, ()
+successes = Meddler()
+"""
+    with BuiltInCodeExecutor(state_dir=tmp_path, isolation=isolation) as executor:
+        session = executor.session("s")
+        run_ok(session, code)
+        session.hibernate()
+        assert printed(session, "successes") == "0"

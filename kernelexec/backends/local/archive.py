@@ -11,6 +11,7 @@ from kernelexec.backends.seeds import Digests
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, StateError, WorkspaceError
 from kernelexec.kernel import transfer
+from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.worker import Worker, describe_unsaved, fault
 from kernelexec.workspace import remove_tree
 
@@ -74,7 +75,9 @@ class Archive:
             return None
         async with self.writing, transfer.payload(worker.kernel) as payload:
             part = self.part(language) or part  # An autosave may just have replaced it.
-            await offload(self.saved.copy_out, part, payload.create)
+            # Other languages' workers may change the file that they load.
+            is_linked = language == PYTHON and payload.link(self.saved.folder / part.file)
+            await offload(self.saved.check, part, None if is_linked else payload.create)
             answer = await worker.load(payload, part.memory)
             if answer.reply.incomplete:  # The next save would replace the only copy of what failed to load.
                 await offload(self.saved.keep_copy)

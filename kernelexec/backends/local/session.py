@@ -237,7 +237,8 @@ class LocalSession(SessionBackend):
         if self._archive and (delete or not self.is_durable):
             await offload(self._archive.saved.delete)
         elif self._archive:
-            await offload(remove_tree, self.files.layout.history)
+            for folder in (self.files.layout.history, self.files.layout.loading):
+                await offload(remove_tree, folder)
             self._archive.saved.close()
         else:
             await offload(remove_tree, self.files.layout.folder)

@@ -29,7 +29,7 @@ RECOVERY_ADVICE = (
 )
 UNISOLATED = "none"
 
-_CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES = 2**20
 _LOCK = "lock"
 _NOTE_BYTES = 512
 # Another process holds a lock for a moment when it checks whether a session has expired.
@@ -177,12 +177,13 @@ class SavedSession:
                 if path.name not in wanted:
                     path.unlink(missing_ok=True)
 
-    def copy_out(self, part: Part, create_target: Callable[[], BinaryIO]) -> None:
+    def check(self, part: Part, create_copy: Callable[[], BinaryIO] | None) -> None:
+        """Raises `StateError` unless a part is as it was written. With `create_copy`, it is copied on the way."""
         path = self.folder / part.file
         if not path.is_file():
             raise StateError(f"The saved session is damaged: {path} is missing. {RECOVERY_ADVICE}")
         problem = f"The saved variables in {path} cannot be handed to the kernel"
-        with _explained(problem), path.open("rb") as source, create_target() as target:
+        with _explained(problem), path.open("rb") as source, (create_copy or _nowhere)() as target:
             if _copy(iter(lambda: source.read(_CHUNK_BYTES), b""), target) != (part.size, part.crc32):
                 raise StateError(f"The saved session is damaged: {path} is not as it was written. {RECOVERY_ADVICE}")
 
@@ -247,6 +248,10 @@ def _explained(problem: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise StateError(f"{problem}: {error}") from error
+
+
+def _nowhere() -> BinaryIO:
+    return open(os.devnull, "wb")
 
 
 def _copy(content: Iterable[bytes], target: BinaryIO) -> tuple[int, int]:

@@ -17,6 +17,7 @@ INSIDE = {
     "shm": "/dev/shm",
     "exchange": "/run/kernelexec/exchange",
     "packages": "/run/kernelexec/packages",
+    "loading": "/run/kernelexec/loading",
     "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }

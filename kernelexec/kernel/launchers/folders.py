@@ -108,6 +108,11 @@ class Layout:
         return [self.folder / "workspace", self.packages, self.home, self.temporary]
 
     @property
+    def loading(self) -> Path:
+        """Returns a folder that the kernel can only read, where a saved state is linked while it loads."""
+        return self.folder / "loading"
+
+    @property
     def history(self) -> Path:
         """Copies of the workspace's files, for undo."""
         return self.folder / "history"

@@ -191,6 +191,8 @@ class _LocalProvisioner(ForkingProvisioner):
 
     def _settings(self, kernel: Kernel, layout: Layout) -> Message:
         workspace = layout.workspace
+        layout.loading.mkdir(exist_ok=True)
+        kernel.loading = layout.loading, str(layout.loading)
         return {
             "env": self._environment() | {"PWD": str(workspace)},
             "workspace": str(workspace),

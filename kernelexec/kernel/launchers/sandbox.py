@@ -44,6 +44,7 @@ ISOLATION_FIXES: dict[Isolation, str] = {
     ),
     "landlock": "use Linux 6.2 or later with landlock in the lsm= boot parameter, and Docker 23 or later if in Docker",
 }
+_READ_ONLY = ("shared_packages", "bytecode", "loading")
 _PROBE_SECONDS = 30
 
 
@@ -149,14 +150,13 @@ class _SandboxProvisioner(ForkingProvisioner):
         if layout.directory is None:
             own["workspace"] = layout.workspace
         own |= {"shm": kernel.folder / "shm", "home": layout.home, "bytecode": self._compiler.folder}
+        own["loading"] = layout.loading
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
         for folder in own.values():
             folder.mkdir(exist_ok=True)
         inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
-        exposures = [
-            (str(path), inside[name], name not in ("shared_packages", "bytecode")) for name, path in own.items()
-        ]
+        exposures = [(str(path), inside[name], name not in _READ_ONLY) for name, path in own.items()]
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]
@@ -166,6 +166,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             inside["workspace"] = str(layout.directory)
             exposures += self._expose_shared(kernel, layout.directory, writable=True)
         kernel.exchange_inside = inside["exchange"]
+        kernel.loading = layout.loading, inside["loading"]
         kernel.on_uncompiled = self._compiler.add
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")

@@ -32,7 +32,9 @@ ANALYSIS_MODULES = (
         "sklearn.impute",
         "sklearn.pipeline",
         "sklearn.compose",
+        "narwhals._pandas_like.namespace",  # scikit-learn imports this when it first meets a DataFrame.
         "openpyxl",
+        "tabulate",
     ],
     [
         "statsmodels.api",

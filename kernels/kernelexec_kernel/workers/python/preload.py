@@ -111,6 +111,7 @@ def _rehearse() -> None:
     frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
     format_display_data(frame.groupby("name").sum().describe())
     tables.take_short_forms()
+    frame.pivot_table("value", "name", "name").to_dict()
     buffer = io.BytesIO()
     values.dump(frame, buffer)
     buffer.seek(0)

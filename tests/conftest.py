@@ -50,7 +50,9 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "make_executor" in metafunc.fixturenames:
-        test, slow = metafunc.definition, ["local", "landlock"]
+        test = metafunc.definition
+        # These two take minutes on each executor. Landlock has the host's real paths, as the local executor does.
+        slow = ["landlock"] if test.path.parent.name in ("charts", "state") else ["local", "landlock"]
         if test.path.parent.name == "contract" and not test.get_closest_marker("not_in_container"):
             slow.append("container")
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]

@@ -16,6 +16,7 @@ from kernelexec.api.executors import (
 from kernelexec.api.managers import AsyncSessionManager, SessionManager
 from kernelexec.api.sessions import AsyncSession, Session
 from kernelexec.errors import (
+    CheckpointError,
     ClosedError,
     KernelError,
     KernelExecError,
@@ -40,6 +41,7 @@ from kernelexec.errors import (
 from kernelexec.kernel.launchers import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher
 from kernelexec.models import (
     Chart,
+    CheckpointInfo,
     ClearEvent,
     Display,
     DisplayEvent,
@@ -63,6 +65,8 @@ __all__ = [
     "BaseCodeExecutor",
     "BuiltInCodeExecutor",
     "Chart",
+    "CheckpointError",
+    "CheckpointInfo",
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",

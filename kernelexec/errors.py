@@ -1,6 +1,7 @@
 """Misuse and engine failures. A cell that fails is a result, never one of these."""
 
 __all__ = [
+    "CheckpointError",
     "ClosedError",
     "KernelError",
     "KernelExecError",
@@ -82,6 +83,10 @@ class PackageError(KernelExecError):
 
 class UndoError(KernelExecError):
     """There are not that many cells to undo. Nothing was changed."""
+
+
+class CheckpointError(KernelExecError):
+    """A checkpoint's name is unknown, or is taken. Nothing was changed."""
 
 
 class StateError(KernelExecError):

@@ -22,9 +22,9 @@ from kernelexec.errors import (
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON, LanguageSet
-from kernelexec.models import FileInfo, VariableInfo
+from kernelexec.models import CheckpointInfo, FileInfo, VariableInfo
 from kernelexec.models.base import Model
-from kernelexec.options import Arguments, Count
+from kernelexec.options import Arguments, CheckpointName, Count
 from kernelexec.requirements import check_requirements
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import file_content
@@ -138,6 +138,37 @@ class Undo(Operation[None]):
     """Takes back the latest cells."""
 
     steps: Count = 1
+
+
+class Checkpoint(Operation[CheckpointInfo]):
+    """Keeps the variables and files as they are now, under a name."""
+
+    name: CheckpointName
+
+
+class Restore(Operation[None]):
+    """Goes back to a checkpoint, which can be restored again later."""
+
+    name: CheckpointName
+
+
+class Checkpoints(Operation[list[CheckpointInfo]]):
+    """Lists the checkpoints, oldest first."""
+
+    route = Route("GET", "/checkpoints", "checkpoints", name="list_checkpoints")
+    is_idempotent = True
+    needs_kernel = creates_session = False
+
+    def result_without_session(self, session_id: str) -> list[CheckpointInfo]:
+        return []
+
+
+class DropCheckpoint(Operation[None]):
+    """Removes a checkpoint."""
+
+    needs_kernel = False
+
+    name: CheckpointName
 
 
 class Install(Operation[None]):

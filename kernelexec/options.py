@@ -55,6 +55,9 @@ Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidato
 AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
 
 
+CheckpointName = Annotated[str, Field(min_length=1, max_length=200)]
+
+
 class Arguments(BaseModel):
     """Keyword arguments whose faults are reported as `OptionError`."""
 

@@ -2,13 +2,13 @@
 
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.backends.base import PoolBackend, SessionBackend, close_pool, open_pools
+from kernelexec.backends.base import Forks, PoolBackend, SessionBackend, close_pool, open_pools
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.pool import Pool
 from kernelexec.backends.seeds import Seed
@@ -122,13 +122,14 @@ class SessionHandle:
     def interrupt(self) -> Future[bool]:
         return self.owner.submit(lambda pool: pool.interrupt(self.session_id))
 
-    def fork(self, new_session_id: str) -> "Future[SessionHandle]":
+    def fork(self, session_ids: Iterable[str], at: str | None, reseed: bool) -> "Future[list[SessionHandle]]":
         self._require_open()
-        fork = SessionHandle(self.owner, new_session_id)
+        forks = Forks.of(session_ids, at, reseed)
+        handles = [SessionHandle(self.owner, session_id) for session_id in forks.session_ids]
 
-        async def copy(pool: PoolBackend) -> SessionHandle:
-            await pool.fork(self.session_id, new_session_id)
-            return fork
+        async def copy(pool: PoolBackend) -> list[SessionHandle]:
+            await pool.fork(self.session_id, forks)
+            return handles
 
         return self.owner.submit(copy)
 

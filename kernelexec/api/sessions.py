@@ -1,16 +1,16 @@
 """The typed API of one session, blocking and async."""
 
-from collections.abc import AsyncGenerator, Collection, Generator, Mapping
+from collections.abc import AsyncGenerator, Collection, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kernelexec import operations
 from kernelexec.api import streaming
-from kernelexec.api.handles import SessionHandle
+from kernelexec.api.handles import SessionHandle, check_session_id
 from kernelexec.api.streaming import TextCallback
 from kernelexec.backends.cell import InputFiles
 from kernelexec.background import wait
 from kernelexec.errors import VariableNotFoundError
-from kernelexec.models import Event, ExecutionResult, FileInfo, VariableInfo
+from kernelexec.models import CheckpointInfo, Event, ExecutionResult, FileInfo, VariableInfo
 from kernelexec.workspace.names import AnyPath
 
 if TYPE_CHECKING:
@@ -101,12 +101,44 @@ class Session:
         """
         self._perform(operations.Undo.check(steps=steps))
 
-    def fork(self, new_session_id: str) -> "Session":
+    def checkpoint(self, name: str) -> CheckpointInfo:
+        """Keeps the variables, files and added packages as they are now, under `name`.
+
+        Raises `CheckpointError` if the name is taken, `StateError` if the variables cannot be saved, and `LimitError`
+        if there are too many checkpoints.
+        """
+        return self._perform(operations.Checkpoint.check(name=name))
+
+    def restore(self, name: str) -> None:
+        """Goes back to the checkpoint `name`, which stays. Raises `CheckpointError` if there is none."""
+        self._perform(operations.Restore.check(name=name))
+
+    def checkpoints(self) -> list[CheckpointInfo]:
+        """Lists the checkpoints, oldest first."""
+        return self._perform(operations.Checkpoints())
+
+    def drop_checkpoint(self, name: str) -> None:
+        """Removes the checkpoint `name`. Raises `CheckpointError` if there is none."""
+        self._perform(operations.DropCheckpoint.check(name=name))
+
+    def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "Session":
         """Returns a new session with copies of this one's variables and files.
 
-        Raises `SessionExistsError` if `new_session_id` is taken, and `StateError` if the variables cannot be saved.
+        Args:
+            new_session_id: An id that no session has.
+            at: The checkpoint to copy. The default is the session as it is now.
+            reseed: Whether the copy draws other random numbers than this session will.
+
+        Raises:
+            SessionExistsError: The id is taken.
+            CheckpointError: There is no checkpoint `at`.
+            StateError: The variables cannot be saved.
         """
-        return Session(self._handle.fork(new_session_id).result())
+        return self.fork_many([check_session_id(new_session_id)], at=at, reseed=reseed)[0]
+
+    def fork_many(self, session_ids: Iterable[str], *, at: str | None = None, reseed: bool = False) -> "list[Session]":
+        """Returns a fork for each id, or raises as `fork` does and makes none."""
+        return [Session(handle) for handle in self._handle.fork(session_ids, at, reseed).result()]
 
     def hibernate(self) -> list[str]:
         """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process.
@@ -241,9 +273,31 @@ class AsyncSession:
         """Takes back the last `steps` cells, or raises `UndoError`."""
         await self._perform(operations.Undo.check(steps=steps))
 
-    async def fork(self, new_session_id: str) -> "AsyncSession":
-        """Returns a new session with copies of this one's variables and files."""
-        return AsyncSession(await wait(self._handle.fork(new_session_id)))
+    async def checkpoint(self, name: str) -> CheckpointInfo:
+        """Keeps the variables, files and added packages as they are now, under `name`."""
+        return await self._perform(operations.Checkpoint.check(name=name))
+
+    async def restore(self, name: str) -> None:
+        """Goes back to the checkpoint `name`, which stays."""
+        await self._perform(operations.Restore.check(name=name))
+
+    async def checkpoints(self) -> list[CheckpointInfo]:
+        """Lists the checkpoints, oldest first."""
+        return await self._perform(operations.Checkpoints())
+
+    async def drop_checkpoint(self, name: str) -> None:
+        """Removes the checkpoint `name`."""
+        await self._perform(operations.DropCheckpoint.check(name=name))
+
+    async def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "AsyncSession":
+        """Returns a new session with copies of this one's variables and files, as they are now or `at` a checkpoint."""
+        return (await self.fork_many([check_session_id(new_session_id)], at=at, reseed=reseed))[0]
+
+    async def fork_many(
+        self, session_ids: Iterable[str], *, at: str | None = None, reseed: bool = False
+    ) -> "list[AsyncSession]":
+        """Returns a fork for each id, or raises and makes none."""
+        return [AsyncSession(handle) for handle in await wait(self._handle.fork(session_ids, at, reseed))]
 
     async def hibernate(self) -> list[str]:
         """Saves the session and ends its kernel. Returns notices that name what could not be saved."""

@@ -1,29 +1,54 @@
 """The interface between the API and a backend. Every coroutine here runs on the engine's event loop."""
 
 import atexit
+import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import NoReturn, TypeVar, cast
+from typing import NoReturn, Self, TypeVar, cast
 
 from kernelexec import background
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.seeds import Seed
-from kernelexec.errors import UnsupportedError
+from kernelexec.errors import LimitError, OptionError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
-from kernelexec.options import Arguments
+from kernelexec.options import Arguments, CheckpointName
 
 T = TypeVar("T")
+
+MAX_FORKS = 4096
 
 
 def refuse(feature: str) -> NoReturn:
     """Raises the error for a feature that a backend lacks."""
     raise UnsupportedError(f"This executor does not support {feature}")
+
+
+class Forks(Arguments):
+    """The copies to make of a session. Either all of them are made, or none."""
+
+    session_ids: list[str]
+    at: CheckpointName | None = None
+    reseed: bool = False
+
+    @classmethod
+    def of(cls, session_ids: Iterable[str], at: str | None, reseed: bool) -> Self:
+        """Checks a caller's arguments."""
+        if isinstance(session_ids, str | bytes) or not isinstance(session_ids, Iterable):
+            raise OptionError("Invalid session_ids: it should be a list of ids, such as ['try-1', 'try-2']")
+        forks = cls.check(session_ids=list(itertools.islice(session_ids, MAX_FORKS + 1)), at=at, reseed=reseed)
+        if len(forks.session_ids) > MAX_FORKS:
+            raise LimitError(f"One call can make {MAX_FORKS:,} forks. Make a checkpoint, and fork at it several times.")
+        for session_id, count in Counter(forks.session_ids).most_common(1):
+            if count > 1:
+                raise SessionExistsError(f"The id {session_id!r} is given more than once")
+        return forks
 
 
 class SessionBackend(ABC):
@@ -109,7 +134,7 @@ class PoolBackend(ABC):
         """Returns once new sessions start at full speed."""
         refuse("warm_up()")
 
-    async def fork(self, source_id: str, new_id: str) -> None:
+    async def fork(self, source_id: str, forks: Forks) -> None:
         """Copies a session."""
         refuse("fork()")
 

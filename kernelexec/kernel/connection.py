@@ -1,6 +1,7 @@
 """A running kernel: one request at a time, each answered on time whatever the kernel does."""
 
 import asyncio
+import contextlib
 import math
 import socket
 import threading
@@ -46,9 +47,14 @@ class KernelProtocol(asyncio.Protocol):
         self._socket = connection
         self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=connection)
 
-    def send(self, message: wire.Message) -> None:
-        if self.is_open and self._transport:
+    def send(self, message: wire.Message, attached: socket.socket | None = None) -> None:
+        if not (self.is_open and self._transport):
+            return
+        if attached is None:
             self._transport.write(wire.encode(message))
+        elif not self._transport.get_write_buffer_size():  # Otherwise the socket's other end sees it close.
+            with contextlib.suppress(OSError):
+                socket.send_fds(self._socket, [wire.encode(message)], [attached.fileno()])
 
     def end(self, reason: str) -> None:
         """Ends the kernel. Its keeper closes the other side once every process has gone."""
@@ -111,8 +117,8 @@ class Guard(Protocol):
     def count_as_fresh(self) -> None:
         """Stops charging for the memory that the kernel holds now, which is before its first cell."""
 
-    def open_files(self) -> object:
-        """Returns a value that changes when a file does that one of the kernel's processes holds open."""
+    def open_files(self) -> list[tuple[int, int]]:
+        """Returns the inode and the time of the last change of each file that the kernel's processes hold open."""
 
     def disk_use(self) -> int | None:
         """Returns the bytes that are charged to `max_disk`, if there is that limit. It blocks."""
@@ -160,6 +166,9 @@ class Kernel:
         self.is_copying = False
         """While this is set, the workers' extra memory is the engine's copies too."""
         self.pid = 0
+        self.checkpoints = 0
+        """This many of its snapshots belong to checkpoints."""
+        self.has_branches = False
         self.failure: str | None = None
         self.workers: set[str] = set()
         self._max_output = max_output
@@ -223,7 +232,11 @@ class Kernel:
         raise KernelStartError(f"The kernel could not be started: {cause}\n{stderr.render()}".strip())
 
     async def request(
-        self, message: Message, timeout: float, on_output: Callable[[messages.Output], None] | None = None
+        self,
+        message: Message,
+        timeout: float,
+        on_output: Callable[[messages.Output], None] | None = None,
+        attached: socket.socket | None = None,
     ) -> Answer:
         """Sends a request, and returns its answer. After `timeout` seconds it is interrupted, and then killed."""
         if not self.is_alive:
@@ -234,7 +247,7 @@ class Kernel:
         timer = self._loop.call_later(timeout, self.stop, "timeout")
         request = self._request = _Request(self._loop.create_future(), on_output, time.monotonic(), timer)
         try:
-            self._link.send(message)
+            self._link.send(message, attached)
             if self.guard:
                 self.guard.before_request()
             answer = await request.answer
@@ -264,9 +277,9 @@ class Kernel:
             await asyncio.wait([saving], timeout=timeout + LAST_DEADLINE_SECONDS)
         return Answer(saving.result() if saving.done() else messages.Reply(died=_KILLED), 0.0, failure=self.failure)
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: Message, attached: socket.socket | None = None) -> None:
         """Sends something that gets no reply."""
-        self._link.send(message)
+        self._link.send(message, attached)
 
     def stop(self, reason: StopReason) -> None:
         """Interrupts the running request, if there is one."""

@@ -79,6 +79,11 @@ class Worker:
             return replace(answer, reply=messages.Reply(refusal=limit))
         return answer
 
+    async def reseed(self) -> list[str]:
+        """Seeds the random number generators anew. Returns a notice if that failed."""
+        problem = fault(await self.request({"type": "reseed"}))
+        return [f"The random number generators could not be reseeded: {problem}"] if problem else []
+
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:
         """Appends the value to `found`, if there is one."""
         async with transfer.payload(self.kernel) as payload:

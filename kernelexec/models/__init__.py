@@ -6,11 +6,12 @@ from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEven
 from kernelexec.models.files import FileChange, FileInfo
 from kernelexec.models.outcome import ErrorInfo
 from kernelexec.models.results import ExecutionResult
-from kernelexec.models.sessions import SessionInfo
+from kernelexec.models.sessions import CheckpointInfo, SessionInfo
 from kernelexec.models.variables import VariableChange, VariableInfo
 
 __all__ = [
     "Chart",
+    "CheckpointInfo",
     "ClearEvent",
     "Display",
     "DisplayEvent",

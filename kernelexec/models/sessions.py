@@ -16,6 +16,20 @@ class SessionInfo(Model):
     last_used: datetime
 
 
+class CheckpointInfo(Model):
+    """One of a session's checkpoints, as `checkpoints()` lists it."""
+
+    name: str
+    parent: str | None
+    """This is the checkpoint that the session had last made or restored, or else that one's nearest ancestor."""
+    execution_count: int
+    created: datetime
+    size: int
+    """This is the size in bytes of its variables and files on disk, including files that it shares with others."""
+    notices: list[str]
+    """These name what the copy on disk lacks."""
+
+
 class ExecutionEnvironment(Model):
     libraries: tuple[str, ...] = ()
     """These are the notable Python libraries that cells can import, and the executor's added packages."""

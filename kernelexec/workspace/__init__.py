@@ -2,6 +2,7 @@
 
 from kernelexec.workspace.copying import copy_tree
 from kernelexec.workspace.folder import MAX_FILE_BYTES, Folder
+from kernelexec.workspace.folder_copy import FolderCopy
 from kernelexec.workspace.history import FileHistory, Step
 from kernelexec.workspace.monitor import Monitor
 from kernelexec.workspace.removal import remove_tree
@@ -13,6 +14,7 @@ __all__ = [
     "Diff",
     "FileHistory",
     "Folder",
+    "FolderCopy",
     "Monitor",
     "Step",
     "Strays",

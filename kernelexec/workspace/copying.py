@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,15 +10,18 @@ from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.workspace.descriptors import open_directory
 from kernelexec.workspace.folder import MAX_LISTED_ENTRIES, open_regular
 from kernelexec.workspace.names import quote
-from kernelexec.workspace.scan import MAX_DEPTH, Signature, scan
+from kernelexec.workspace.scan import MAX_DEPTH, Scan, Signature, scan
 
 CHUNK_BYTES = 1 << 20
 
 
-def copy_tree(source: Path, target: Path, limit_bytes: int) -> None:
+def copy_tree(
+    source: Path, target: Path, limit_bytes: int, earlier_copy: Callable[[str, Signature], Path | None] | None = None
+) -> Scan:
     """Copies directories, regular files and links into an empty folder that only the host can reach.
 
     The limits are `limit_bytes`, `MAX_LISTED_ENTRIES` and `MAX_DEPTH`. A failure can leave a part in `target`.
+    `earlier_copy` may name a file with the same content, which nothing will change, to be linked in place of a copy.
     """
     root = str(source)
     found = scan(root, MAX_LISTED_ENTRIES, skip_clutter=False)
@@ -36,11 +39,21 @@ def copy_tree(source: Path, target: Path, limit_bytes: int) -> None:
         for path in sorted(found.modes):
             (target / path).mkdir()
         for path, signature in found.files.items():
-            _copy_entry(root, str(target), path, signature)
+            if not _link(earlier_copy and earlier_copy(path, signature), target / path):
+                _copy_entry(root, str(target), path, signature)
         for path in sorted(found.modes, reverse=True):
             (target / path).chmod(stat.S_IMODE(found.modes[path]))
     except OSError as error:
         raise WorkspaceError(f"Cannot copy {quote(path)}: {error.strerror}.") from error
+    return found
+
+
+def _link(source: Path | None, target: Path) -> bool:
+    with suppress(OSError):
+        if source:
+            os.link(source, target)
+            return True
+    return False
 
 
 def _copy_entry(source: str, target: str, path: str, signature: Signature) -> None:

@@ -58,7 +58,7 @@ class FileHistory:
 
     def has_changes(self) -> bool:
         """Returns False when `record` and `rollback` certainly have nothing to do. It reads no file."""
-        present, unseen = _entries(self._scan())
+        present, unseen = entries_of(self._scan())
         if unseen != self._unseen or len(present) != len(self._known):
             return True
         return any(self._needs_look(path, signature) for path, signature in present.items())
@@ -69,7 +69,7 @@ class FileHistory:
         found, step = self._scan(), Step({}, self._unseen, self._recorded_ns)
         if found is self._recorded and not any(self._needs_look(path, found.files[path]) for path in self._unsettled):
             return step
-        present, unseen = _entries(found)
+        present, unseen = entries_of(found)
         stale = [path for path, signature in present.items() if self._needs_look(path, signature)]
         gone = self._known.keys() - present.keys()
         by_inode = {old.signature.inode: old for path in (*gone, *stale) if (old := self._known.get(path))}
@@ -105,7 +105,7 @@ class FileHistory:
         wanted: dict[str, Version | None] = {}
         failures: dict[str, str] = {}
         for _ in range(_MAX_PASSES):
-            present, unseen = _entries(self._scan())
+            present, unseen = entries_of(self._scan())
             tried, wanted = wanted, {}
             for path, version in self._known.items():
                 if version.doubtful or version.signature != present.get(path):
@@ -118,7 +118,7 @@ class FileHistory:
             failures = self._restore(wanted, self._unseen, self._recorded_ns, remove_contents=True)
             if unseen <= self._unseen:  # Otherwise this pass may have brought more into view.
                 break
-        return _notices(failures | dict.fromkeys(unseen | self._unseen, _UNSEEN))
+        return describe_failures(failures | dict.fromkeys(unseen | self._unseen, _UNSEEN))
 
     def undo(self, step: Step) -> list[str]:
         """Puts back the paths of the newest step that is left, and uses it up. Returns notices as `rollback` does."""
@@ -130,7 +130,7 @@ class FileHistory:
         self.release(step)
         unseen = self._unseen | step.unseen
         self._unseen = frozenset(path for path in unseen if not path or path in self._known)
-        return _notices(failures | dict.fromkeys(step.unseen, _UNSEEN))
+        return describe_failures(failures | dict.fromkeys(step.unseen, _UNSEEN))
 
     def _restore(
         self, wanted: dict[str, Version | None], unseen: frozenset[str], recorded_ns: int, *, remove_contents: bool
@@ -178,7 +178,7 @@ class FileHistory:
         return version
 
 
-def _entries(found: Scan) -> tuple[dict[str, Signature], frozenset[str]]:
+def entries_of(found: Scan) -> tuple[dict[str, Signature], frozenset[str]]:
     """Returns a scan's files and directories, and those of the directories that it did not see in full."""
     present = found.files | {path: Signature(0, 0, 0, 0, mode, 0) for path, mode in found.modes.items()}
     return present, frozenset(path for path, is_seen in found.directories.items() if not is_seen)
@@ -192,7 +192,8 @@ def _covers(known: Container[str], unseen: frozenset[str], path: str) -> bool:
     return path not in unseen
 
 
-def _notices(failures: dict[str, str]) -> list[str]:
+def describe_failures(failures: dict[str, str]) -> list[str]:
+    """Returns notices of the paths that could not be restored, given the reason for each."""
     by_reason = defaultdict(list)
     for path, why in sorted(failures.items()):
         by_reason[why].append(path)

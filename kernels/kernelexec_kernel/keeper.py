@@ -11,14 +11,17 @@ import os
 import select
 import signal
 import socket
+import time
 from collections.abc import Callable, Iterator
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.front import Front
-from kernelexec_kernel.sandbox import Confinement, Supervisor
+from kernelexec_kernel.sandbox import Confinement, Supervisor, nesting
 from kernelexec_kernel.wire import Channel, Message
 
 MakeFront = Callable[[Channel, Message], Front]
+
+_REAPING_SECONDS = 5
 
 
 def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
@@ -36,10 +39,14 @@ def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
         host.send({"type": "spawned", "pid": os.getpid()})
         with _reported_to(host):
             confinement = Confinement(settings["sandbox"]) if "sandbox" in settings and not contained_front else None
-            if confinement:
-                confinement.in_keeper_before_fork()
-            front = processes.spawn(lambda: _run_front(host, settings, confinement, contained_front))
-        _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
+            spawn = confinement.spawn_front if confinement else processes.spawn
+            front = spawn(lambda: _run_front(host, settings, confinement, contained_front))
+        nesting.offer_leases()
+        if (
+            _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
+            and nesting.is_leased()
+        ):
+            _outlive_branches(front, host)
     finally:
         processes.end_descendants()
 
@@ -72,12 +79,34 @@ def _run_front(host: Channel, settings: Message, confinement: Confinement | None
             front = contained(host, settings)
         else:
             front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
+        if confinement and confinement.entrance:
+            front.open_sandbox_to = confinement.entrance.opened_to
     # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
     signal.siginterrupt(signal.SIGCHLD, False)
-    front.serve()
+    try:
+        front.serve()
+    finally:
+        if confinement and confinement.may_have_branches:  # They would end with this process, so the keeper ends it.
+            host.socket.shutdown(socket.SHUT_RD)
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            while True:
+                signal.pause()
 
 
-def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> None:
+def _outlive_branches(front: int, host: Channel) -> None:
+    """Ends all but the front, tells the host that the kernel has ended, and waits for its branches to end too."""
+    os.kill(front, signal.SIGCONT)  # It has to reap the others.
+    deadline = time.monotonic() + _REAPING_SECONDS
+    while (pids := processes.descendants(front)) and time.monotonic() < deadline:
+        processes.send_signal(pids, signal.SIGKILL)
+        time.sleep(0.005)
+    with contextlib.suppress(OSError):  # The host may have gone.
+        host.socket.shutdown(socket.SHUT_RDWR)
+    nesting.wait_for_leases()
+
+
+def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> bool:
+    """Waits for the end of the front or of the link, and returns whether the front is still there."""
     child_ended = processes.watch_children()
     events = select.poll()
     events.register(child_ended, select.POLLIN)
@@ -88,8 +117,9 @@ def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> None:
     while not os.waitpid(front, os.WNOHANG)[0]:
         for descriptor, event in events.poll():
             if descriptor == link or event != select.POLLIN:
-                return
+                return True
             if descriptor == child_ended:
                 os.read(child_ended, 4096)
             elif supervisor:
                 supervisor.answer()
+    return False

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 IS_LINUX = sys.platform == "linux"
 
+_PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -31,6 +32,11 @@ def set_name(name: str) -> None:
     """Names this process for `ps` and `top`."""
     if IS_LINUX:
         libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def set_dumpable(is_dumpable: bool) -> None:
+    """Says whether the user's other processes may look into this one, through /proc or otherwise."""
+    prctl(_PR_SET_DUMPABLE, is_dumpable)
 
 
 def return_free_memory() -> None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
 import os
+import struct
 
-from kernelexec_kernel.processes import libc
+from kernelexec_kernel.processes import libc, prctl
 
 MACHINES = ("x86_64", "aarch64")
 MACHINE = os.uname().machine
 HIGHEST_REVIEWED = 456
 """The sandbox refuses newer calls, since nobody has decided yet whether they are safe."""
 
+_PR_CAPBSET_DROP = 24
+_CAPABILITY_VERSION = 0x20080522
 # In the order of MACHINES.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
     "access": (21, None),
@@ -123,6 +128,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "semtimedop": (220, 192),
     "setns": (308, 268),
     "setpriority": (141, 140),
+    "setrlimit": (160, 164),
     "settimeofday": (164, 170),
     "setxattr": (188, 5),
     "shmat": (30, 196),
@@ -155,3 +161,12 @@ def call(name: str, *arguments: object) -> int:
     if result == -1:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def drop_capabilities() -> None:
+    """Gives up all capabilities for good."""
+    # Ends at the last capability, or at once for an ordinary user, whom no_new_privs keeps from gaining any.
+    with contextlib.suppress(OSError):
+        for capability in itertools.count():
+            prctl(_PR_CAPBSET_DROP, capability)
+    call("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24))

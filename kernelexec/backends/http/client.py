@@ -5,11 +5,13 @@ import base64
 import contextlib
 import functools
 import json
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import httpx
 
 from kernelexec import background, packing
+from kernelexec.backends.base import Forks
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.http import protocol, replies
 from kernelexec.backends.http.connection import MAX_WORK_SECONDS, Connection, Reader, Refused, Request, new_key
@@ -138,10 +140,13 @@ class HttpPool(RpcPool[HttpSession]):
     async def warm_up(self) -> None:
         await self._connection.greet()
 
-    async def fork(self, source_id: str, new_id: str) -> None:
-        body = protocol.encode(protocol.NewSession(session_id=new_id))
-        request = Request("POST", _path(source_id, "/fork"), _CREATE, body, key=new_key())
-        read = functools.partial(replies.document, SessionInfo)
+    async def fork(self, source_id: str, forks: Forks) -> None:
+        path, body = "/fork_many", protocol.encode(protocol.NewForks(**dict(forks)))
+        read: Callable[[httpx.Response], Awaitable[object]] = functools.partial(replies.document, protocol.SessionList)
+        if len(forks.session_ids) == 1 and forks.at is None and not forks.reseed:  # Older servers know only this.
+            path, body = "/fork", protocol.encode(protocol.NewSession(session_id=forks.session_ids[0]))
+            read = functools.partial(replies.document, SessionInfo)
+        request = Request("POST", _path(source_id, path), _CREATE, body, key=new_key())
         await self.use(source_id, lambda _: self._connection.send(request, read))
 
     async def hibernate(self, session_id: str) -> list[str]:

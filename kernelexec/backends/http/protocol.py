@@ -12,7 +12,8 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     POST   S/execute              ExecuteRequest       -> ExecutionResult, or with `stream` a StreamEvent on each line
     POST   S/interrupt                                 -> Interrupted
     POST   S/hibernate?notices=                        -> 204, or with `notices=true` Notices
-    POST   S/fork                 NewSession           -> 201 SessionInfo
+    POST   S/fork                 NewFork              -> 201 SessionInfo
+    POST   S/fork_many            NewForks             -> 201 SessionList
     POST   S/seeds                SeedsRequest         -> 204
     GET    S/variables/{segment(name)}?language=       -> JsonVariable
     PUT    S/variables/{segment(name)}?language=       JsonVariable -> 204
@@ -44,6 +45,7 @@ from kernelexec.models import ClearEvent, DisplayEvent, ResultEvent, SessionInfo
 from kernelexec.models.base import Model
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
+from kernelexec.options import CheckpointName
 
 NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
@@ -141,6 +143,19 @@ class ExecuteRequest(CellOptions):
 
 class NewSession(RequestBody):
     session_id: str | None = Field(default=None, description="By default the server makes one up.")
+
+
+class _ForkOptions(RequestBody):
+    at: CheckpointName | None = Field(default=None, description="A checkpoint. By default it is the present state.")
+    reseed: bool = Field(default=False, description="Whether each fork draws other random numbers.")
+
+
+class NewFork(NewSession, _ForkOptions):
+    pass
+
+
+class NewForks(_ForkOptions):
+    session_ids: list[str]
 
 
 class JsonVariable(RequestBody):

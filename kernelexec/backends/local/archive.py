@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from kernelexec.backends.local.storage import FORMAT, LAST_TIME, RECOVERY_ADVICE, Manifest, Part, SavedSession, Store
@@ -87,6 +87,8 @@ class Archive:
             await worker.replace(None)  # It may hold a part of the state.
             raise StateError(f"The saved session in {self.saved.folder} cannot be loaded: {problem}. {RECOVERY_ADVICE}")
         self._report.add(*describe_unsaved(answer.reply))
+        if part.reseed:
+            self._report.add(*await worker.reseed())
         return part
 
     def note_unsaved(self, cell: int, languages: Collection[str]) -> None:
@@ -106,6 +108,23 @@ class Archive:
             self._commit(parts=self.saved.manifest.parts | {language: part}, execution_count=count)
 
         await offload(add)
+
+    async def link_part(self, folder: Path, language: str, part: Part) -> None:
+        """Adds a language's variables that are saved in another folder."""
+        assert self.saved.manifest
+        linked = await offload(self.saved.link_file, folder, part)
+        await offload(self._commit, parts=self.saved.manifest.parts | {language: linked})
+
+    async def link_parts(self, folder: Path, parts: Mapping[str, Part], execution_count: int) -> None:
+        """Replaces all the saved variables with those that are saved in another folder."""
+
+        def link() -> None:
+            linked = {language: self.saved.link_file(folder, part) for language, part in parts.items()}
+            self._commit(parts=linked, languages=[], execution_count=execution_count)
+
+        await offload(link)
+        self._used.clear()
+        self.saved.note_all_saved()
 
     async def begin(self, directory: Path | None) -> None:
         if self.damage:

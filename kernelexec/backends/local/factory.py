@@ -19,7 +19,7 @@ from kernelexec.backends.local.files import (
 from kernelexec.backends.local.packages.installer import Installer, SharedPackages
 from kernelexec.backends.local.preloading import Preloader, is_plain
 from kernelexec.backends.local.session import LocalSession
-from kernelexec.backends.local.storage import SavedSession, Store
+from kernelexec.backends.local.storage import Store
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
@@ -48,11 +48,11 @@ class SessionFactory:
     ) -> None:
         self.options = options
         self.live_kernels = 0
-        self._scratch = Scratch()
-        self.provisioner = launcher._provision(options, self._scratch)
+        self.scratch = Scratch()
+        self.provisioner = launcher._provision(options, self.scratch)
         self._shared: SharedPackages | None = None
         if isinstance(options, ConfinedOptions) and options.packages:
-            self._shared = SharedPackages(options.packages, self._start_for_shared_packages, self._scratch.new_folder)
+            self._shared = SharedPackages(options.packages, self._start_for_shared_packages, self.scratch.new_folder)
         is_built_in = self.provisioner.python_worker == "python"
         if options.undo_depth and not is_built_in:
             raise UnsupportedError("undo_depth needs snapshots, which a kernel started from a kernelspec cannot have")
@@ -64,7 +64,7 @@ class SessionFactory:
         # A container's memory limit would count packages that its session never imports.
         by_default = options.packages if isinstance(options, SandboxOptions) and options.preload is None else None
         self._preloader = Preloader(options.preload or [], [*map(package_name, by_default or ())], self._shared)
-        self.spares = Spares(self.provisioner, self._scratch, options.working_directory, self._preloader.preload)
+        self.spares = Spares(self.provisioner, self.scratch, options.working_directory, self._preloader.preload)
         self.store = Store(options.state_dir) if options.state_dir else None
         self._wait_for_room = wait_for_room
         self._on_room = on_room
@@ -88,7 +88,7 @@ class SessionFactory:
             if directory in (None, self.options.working_directory):
                 layout = self.spares.reserve(small=small)
             else:
-                layout = self._make_layout(self._scratch.new_folder("session"), directory)
+                layout = self._make_layout(self.scratch.new_folder("session"), directory)
             session = LocalSession(session_id, self, layout, report, None, None)
         session.runtime.is_small = small and not session.runtime.history.execution_count
         return session
@@ -98,36 +98,36 @@ class SessionFactory:
         await (self.provisioner.wait_until_warm() if self.store and not self.options.preload else self.spares.fill())
         self._preloader.require_success()
 
-    async def fork(self, source: LocalSession, session_id: str, in_turn: InTurn) -> LocalSession:
-        """Copies a session. The copy gets its place in the `state_dir` only once it is whole."""
-        report, store = Report(), self.store
+    @property
+    def has_room(self) -> bool:
+        """Tells whether a kernel can start without evicting another."""
+        return self.live_kernels < self.options.max_sessions
+
+    def new_folder(self) -> Path:
+        """Returns a place for a new session's files. In the `state_dir`, it is a draft."""
         _raise_descriptor_limit()
-        folder = store.draft_folder() if store else self._scratch.new_folder("session")
-        saved = await offload(SavedSession, folder, session_id)
-        try:
-            saved.admit(self.provisioner.isolation)
-            archive = Archive(saved, session_id, self.provisioner.isolation, self.options.ttl, report)
-            await archive.begin(None)
-            await source.copy_to(archive, self._make_layout(folder, None), report)
-            if store:
-                await offload(store.publish, saved, session_id)
-        except BaseException:
-            await offload(saved.delete)
-            raise
-        fork = LocalSession(session_id, self, Layout(saved.folder, None), report, archive, in_turn if store else None)
-        fork.runtime.seeds.inherit(source.runtime.seeds)
-        return fork
+        return self.store.draft_folder() if self.store else self.scratch.new_folder("session")
 
     def new_installer(self) -> Installer:
-        return Installer(self._shared, self.provisioner.python_worker, self._scratch.new_folder)
+        return Installer(self._shared, self.provisioner.python_worker, self.scratch.new_folder)
 
     async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel:
+        async def start() -> Kernel:
+            return await self.spares.claim(files.layout) or await self.provisioner.start(files.layout, small=small)
+
         await self._wait_for_room(files)
+        return await self._start(files, start)
+
+    async def branch(self, files: SessionFiles, parent: Kernel, snapshot: int) -> Kernel:
+        """Starts a kernel from one of the parent's snapshots. The caller has checked `has_room`."""
+        return await self._start(files, lambda: self.provisioner.branch(files.layout, parent, snapshot))
+
+    async def _start(self, files: SessionFiles, start: Callable[[], Awaitable[Kernel]]) -> Kernel:
         self.live_kernels += 1
         _raise_descriptor_limit()
         try:
             make_directory(files.layout.workspace)  # A cell may have removed it.
-            kernel = await self.spares.claim(files.layout) or await self.provisioner.start(files.layout, small=small)
+            kernel = await start()
         except BaseException as error:
             self._give_back()
             if isinstance(error, OSError):
@@ -162,7 +162,7 @@ class SessionFactory:
 
     async def sweep(self) -> None:
         """Removes what killed hosts left behind, and saved sessions that have expired."""
-        await offload(remove_abandoned, self._scratch.parent)
+        await offload(remove_abandoned, self.scratch.parent)
         if self.store:
             await offload(self.store.remove_expired)
 
@@ -171,7 +171,7 @@ class SessionFactory:
             await self._shared.close()
         await self.spares.close()
         await self.provisioner.close()
-        await offload(self._scratch.remove)
+        await offload(self.scratch.remove)
 
     async def _start_for_shared_packages(self) -> Kernel:
         """Starts a kernel whose own packages are the folder that all others get read-only."""

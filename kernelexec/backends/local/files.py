@@ -20,7 +20,7 @@ T = TypeVar("T")
 _FRESH_RECORD_SECONDS = 0.2
 _MOST_LISTED = 20
 ADDED_FILES = "New in the working directory: "
-_FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
+FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
 MAX_COPIED_BYTES = 8 * 2**30
 _IN_EVERY_KERNEL = {"home", ".matplotlib"}
 
@@ -91,11 +91,11 @@ class SessionFiles:
 
     async def roll_back(self) -> list[str]:
         """Returns notices of what could not be restored, as does `undo`."""
-        return await offload(self._history.rollback) if self._history else [_FILES_STAYED]
+        return await offload(self._history.rollback) if self._history else [FILES_STAYED]
 
     async def undo(self, step: Step | None) -> list[str]:
         if self._history is None:
-            return [_FILES_STAYED]
+            return [FILES_STAYED]
         return [] if step is None else await offload(self._history.undo, step)
 
     @staticmethod

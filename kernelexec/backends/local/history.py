@@ -14,6 +14,7 @@ from kernelexec.errors import UndoError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.workspace import Step
 
+MOST_PINNED = 32
 _RESTARTED = "the kernel was restarted"
 
 
@@ -108,6 +109,8 @@ class History:
         """These languages' workers hold more than they started with."""
         self.is_cell_rolled_back = False
         """This is true once all the effects of the current cell have been taken back."""
+        self.pinned: dict[str, Snapshot] = {}
+        """These snapshots belong to checkpoints, by name. The one that was used last comes last."""
         self._previous: Snapshot | None = None
         self._planned: int | None = None
         self._numbers = itertools.count(1)
@@ -265,6 +268,35 @@ class History:
         plan.target.snapshot = self.head.snapshot
         self._take_back(plan)
 
+    def snapshot_outdated(self) -> None:
+        """The present state needs a new snapshot, although no cell has run since the latest."""
+        self.head.snapshot = None
+
+    def checkpoint_made(self, name: str, snapshot: Snapshot) -> list[Action]:
+        """A snapshot now belongs to a checkpoint. If there are too many, the one that was used longest ago goes."""
+        self.pinned[name] = snapshot
+        if len(self.pinned) > MOST_PINNED:
+            del self.pinned[next(iter(self.pinned))]
+        return [self._keep()]
+
+    def checkpoint_dropped(self, name: str) -> list[Action]:
+        """A checkpoint has no more use for its snapshot, or that has gone."""
+        return [self._keep()] if self.pinned.pop(name, None) else []
+
+    def checkpoint_restored(self, name: str) -> list[Action]:
+        """A checkpoint's snapshot has replaced the Python worker."""
+        snapshot = self.pinned[name] = self.pinned.pop(name)
+        self.languages.add(PYTHON)
+        actions = self._end_undo(f"undo cannot pass the restore of checkpoint {name!r}") + self._move_to(snapshot)
+        # When memory is short the oldest snapshot goes first, and that must not be the one for a rollback.
+        if any((each.number or 0) > (snapshot.number or 0) for each in self.pinned.values()):
+            self.snapshot_outdated()
+        return actions + self._change(PYTHON)
+
+    def kernel_ended(self) -> None:
+        """The kernel has ended, and all of its snapshots with it."""
+        self.pinned.clear()
+
     def saved(self, language: str, version: int, left_out: Collection[str]) -> None:
         """A language's state has been saved as it was at `version`, without the variables in `left_out`."""
         self._saves[language] = (version, set(left_out))
@@ -277,9 +309,14 @@ class History:
 
     def _move_to(self, snapshot: Snapshot) -> list[Action]:
         self.latest = self.head.snapshot = snapshot
+        return [self._keep()]
+
+    def _keep(self) -> KeepSnapshots:
         parents = [node.parent for node in itertools.islice(self._undoable(), self.depth)]
         earlier = [node.snapshot.number for node in reversed(parents) if node and node.snapshot]
-        return [KeepSnapshots(snapshot.number, earlier)]
+        return KeepSnapshots(
+            self.latest.number if self.latest else None, earlier + [each.number for each in self.pinned.values()]
+        )
 
     def _take_back(self, plan: UndoPlan) -> None:
         self.head = plan.target

@@ -56,8 +56,10 @@ class Journal:
         self._append({"undone": cells})
 
     def copy_to(self, other: "Journal") -> None:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             shutil.copyfile(self._path, other._path)
+        except FileNotFoundError:
+            other._path.unlink(missing_ok=True)
 
     def to_notebook(self) -> "NotebookNode":
         import nbformat  # Slow to import.

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.backends.base import PoolBackend
+from kernelexec.backends.base import Forks, PoolBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.autosave import InTurn
 from kernelexec.backends.local.factory import SessionFactory
 from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.forks import Source, make_forks
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
@@ -123,16 +125,36 @@ class Pool(PoolBackend):
         self._require_open()
         warming.result()
 
-    async def fork(self, source_id: str, new_id: str) -> None:
-        if new_id == source_id or await self.exists(new_id):
-            raise SessionExistsError(f"There is already a session {new_id!r}")
-        entry = self._entry(new_id)
+    async def fork(self, source_id: str, forks: Forks) -> None:
+        async def copy(session: LocalSession) -> None:
+            async with Source.of(session, forks.at, can_branch=self.factory.provisioner.can_branch) as source:
+                await make(source)
 
-        async def copy(source: LocalSession) -> None:
-            entry.session = await self.factory.fork(source, new_id, functools.partial(self._between_calls, entry))
-
-        async with self._turn(entry, is_use=True):
+        if source_id in forks.session_ids:
+            raise SessionExistsError(f"There is already a session {source_id!r}")
+        async with self.reserving(forks) as make:
             await self.use(source_id, copy)
+
+    @contextlib.asynccontextmanager
+    async def reserving(self, forks: Forks) -> AsyncIterator[Callable[[Source], Awaitable[None]]]:
+        """Takes the forks' ids, or raises `SessionExistsError`. Yields the function that makes the forks."""
+        for session_id in forks.session_ids:
+            if await self.exists(session_id):
+                raise SessionExistsError(f"There is already a session {session_id!r}")
+        entries = [self._entry(session_id) for session_id in forks.session_ids]
+
+        async def make(source: Source) -> None:
+            turns: dict[str, InTurn] = {
+                each.session_id: functools.partial(self._between_calls, each) for each in entries
+            }
+            made = await make_forks(self.factory, source, turns, reseed=forks.reseed)
+            for entry in entries:
+                entry.session = made[entry.session_id]
+
+        async with contextlib.AsyncExitStack() as held:
+            for entry in entries:
+                await held.enter_async_context(self._turn(entry, is_use=True))
+            yield make
 
     async def release(self, session_id: str) -> None:
         if self.factory.store is None:

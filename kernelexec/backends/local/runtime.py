@@ -45,6 +45,7 @@ class Kernels(Protocol):
 
     def new_installer(self) -> Installer: ...
     async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel: ...
+    async def branch(self, files: SessionFiles, parent: Kernel, snapshot: int) -> Kernel: ...
     async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
     def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None: ...
 
@@ -80,6 +81,7 @@ class Runtime:
         for action in actions:
             match action:
                 case KeepSnapshots(latest, earlier) if self.kernel:
+                    self.kernel.checkpoints = len(self.history.pinned)
                     self.kernel.tell({"type": "keep", "latest": latest, "earlier": earlier})
                 case ReleaseFiles(step):
                     await self.files.release(step)
@@ -105,15 +107,31 @@ class Runtime:
             if self.kernel and not self.kernel.is_alive:
                 await self.lose_kernel(f"The kernel {self.kernel.failure}.")
             if self.kernel is None:
-                self.kernel = await self._kernels.acquire(self.files, small=self.is_small)
-                self.files.monitor.open_files = self.kernel.guard.open_files if self.kernel.guard else None
-                self.kernel.on_missed_snapshot = self.history.snapshot_missed
+                self._use(await self._kernels.acquire(self.files, small=self.is_small))
             worker = self.worker(language)
             if language not in self.history.languages:
                 await self._begin(worker, language)
             if await self._send_seeds(worker, language, new_seeds):
                 return worker
         raise KernelError("The kernel keeps dying before it can run anything")
+
+    async def start_as_branch(self, parent: Kernel, snapshot: Snapshot, *, reseed: bool) -> bool:
+        """Starts the session's first kernel from another's snapshot. Returns False if that cannot be done."""
+        assert snapshot.number
+        try:
+            self._use(await self._kernels.branch(self.files, parent, snapshot.number))
+            worker = self.worker(PYTHON)
+            reply = await worker.start()
+        except KernelStartError:
+            reply = None
+        if reply is None or reply.error or reply.unfit:
+            await self.stop()
+            return False
+        self._report.add(*reply.notices, *(await worker.reseed() if reseed else ()))
+        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
+        self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
+        await self.apply(self.history.assigned(PYTHON))
+        return True
 
     async def write_files(self, files: Mapping[Any, bytes | str]) -> None:
         """Writes files from the host, unless they would take the session past `max_disk`."""
@@ -137,6 +155,15 @@ class Runtime:
             await self.apply(self.history.snapshot_taken(number, self.seeds.sent[PYTHON]))
         return answer
 
+    async def snapshot_now(self) -> Snapshot | None:
+        """Takes a new snapshot of a running Python worker, since threads may have worked after the last cell."""
+        if PYTHON not in self.history.languages:
+            return None
+        self.history.snapshot_outdated()
+        if answer := await self.take_snapshot():
+            await self.notice_death(PYTHON, answer)
+        return self.history.head.snapshot
+
     async def undo(self, count: int) -> list[int]:
         """Takes back the latest cells, and returns their numbers."""
         plan = self.history.plan_undo(count)
@@ -144,7 +171,7 @@ class Runtime:
         error: KernelExecError = snapshot_is_gone()
         if await worker.replace(plan.snapshot.number):
             notices = [notice for node in plan.nodes for notice in await self.files.undo(node.files)]
-            if await self._start_from(worker, plan.snapshot, notices):
+            if await self.start_from(worker, plan.snapshot, notices):
                 await self.apply(self.history.undone(plan))
                 return [node.cell for node in reversed(plan.nodes)]
             self.history.only_files_undone(plan)
@@ -209,6 +236,7 @@ class Runtime:
     async def stop(self, *, keep_files: bool = True) -> None:
         """Ends the kernel. The next request starts another."""
         kernel, self.kernel = self.kernel, None
+        self.history.kernel_ended()
         for language in list(self.history.languages):
             await self._forget(language)
         if kernel:
@@ -217,18 +245,29 @@ class Runtime:
             except (OSError, KernelExecError) as error:
                 self._report.add(f"The files in the temporary folder could not be kept: {error}")
 
+    async def end_worker(self, language: str) -> None:
+        """Ends a language's worker. The next request starts another, with the saved variables."""
+        if not await self.worker(language).replace(None):
+            await self.stop()
+        await self._forget(language)
+
+    def _use(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.files.monitor.open_files = kernel.guard.open_files if kernel.guard else None
+        kernel.on_missed_snapshot = self.history.snapshot_missed
+
     async def _restore_latest(self, *, is_cell: bool) -> bool:
         """Returns whether the latest snapshot has replaced the worker. Files go back only if a cell began there."""
         worker, snapshot, was_current = self.worker(PYTHON), self.history.latest, self.history.is_current
         if snapshot is None or not await worker.replace(snapshot.number):
             return False
         notices = await self.files.roll_back() if was_current and is_cell else []
-        if not await self._start_from(worker, snapshot, notices):
+        if not await self.start_from(worker, snapshot, notices):
             return False
         await self.apply(self.history.rolled_back(snapshot, was_current=was_current, is_cell=is_cell))
         return True
 
-    async def _start_from(self, worker: Worker, snapshot: Snapshot, notices: list[str]) -> bool:
+    async def start_from(self, worker: Worker, snapshot: Snapshot, notices: list[str]) -> bool:
         """Starts a replaced worker. The files must be back by now, since it opens its own again as it starts."""
         try:
             reply = await worker.start()
@@ -254,6 +293,8 @@ class Runtime:
         self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
         if part:
             self.seeds.sent[language] = dict(part.seeds)
+        if part and part.reseed:  # The worker no longer holds what is saved.
+            await self.apply(self.history.assigned(language))
 
     async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:
         """Sends the seeds that a worker lacks. Returns False if it died on the way, which took them back."""

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from kernelexec.backends.base import SessionBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.archive import Archive
-from kernelexec.backends.local.autosave import Autosaver, InTurn, save_live
+from kernelexec.backends.local.autosave import Autosaver, InTurn
 from kernelexec.backends.local.cells import CellRunner
+from kernelexec.backends.local.checkpoints import Checkpointer
 from kernelexec.backends.local.files import (
-    MAX_COPIED_BYTES,
     SessionFiles,
-    has_temporary_files,
 )
 from kernelexec.backends.local.journal import Journal
+from kernelexec.backends.local.origin import languages_with_state
 from kernelexec.backends.local.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
@@ -27,14 +27,13 @@ from kernelexec.errors import (
     OptionError,
     VariableError,
     VariableNotFoundError,
-    WorkspaceError,
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.worker import fault
-from kernelexec.models import ExecutionResult, FileInfo, VariableInfo
-from kernelexec.workspace import copy_tree, remove_tree
+from kernelexec.models import CheckpointInfo, ExecutionResult, FileInfo, VariableInfo
+from kernelexec.workspace import remove_tree
 from kernelexec.workspace.names import AnyPath
 from kernelexec_kernel.wire import Message
 
@@ -59,7 +58,8 @@ class LocalSession(SessionBackend):
     ) -> None:
         """Makes a session that has no kernel yet.
 
-        A session is durable if it has `in_turn`. Any other has an archive only as a fork, to start from.
+        A session is durable if it has `in_turn`. Any other has an archive only to start from, as a fork or after a
+        restore.
         """
         self.session_id = session_id
         undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
@@ -67,11 +67,15 @@ class LocalSession(SessionBackend):
         self.journal = Journal(layout.journal)
         self.runtime = Runtime(kernels, self.files, report, archive, self.journal)
         self._kernels = kernels
-        self._report = report
-        self._archive = archive
+        self.report = report
         self._cell: Cell | None = None
         self._cells = CellRunner(session_id, self.runtime, kernels, report, self.journal)
         self._autosaver = Autosaver(self.runtime, archive, report, in_turn) if archive and in_turn else None
+        self.checkpointer = Checkpointer(session_id, self.runtime, kernels, report, is_durable=self.is_durable)
+
+    @property
+    def _archive(self) -> Archive | None:
+        return self.runtime.archive
 
     @property
     def is_durable(self) -> bool:
@@ -79,6 +83,12 @@ class LocalSession(SessionBackend):
 
     async def settled(self) -> None:
         await self._cells.settled()
+
+    def settle_later(self) -> None:
+        self._cells.settle_later()
+
+    def report_added_files(self) -> None:
+        self._cells.report_added_files()
 
     def note_use(self) -> None:
         if self._archive:
@@ -160,7 +170,7 @@ class LocalSession(SessionBackend):
 
     async def describe(self, max_chars: int) -> str:
         variables: dict[str, list[VariableInfo]] = {}
-        for language in dict.fromkeys([PYTHON, *sorted(self._languages_with_state())]):
+        for language in dict.fromkeys([PYTHON, *sorted(languages_with_state(self.runtime))]):
             # A kernelspec's kernel may have no way to list them.
             with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
                 variables[language] = await self.variables(language)
@@ -186,38 +196,25 @@ class LocalSession(SessionBackend):
         if archive:
             async with archive.writing:
                 await archive.start_afresh(self.files.layout.directory, keep_old=unreadable)
-        self._report.add(f"The session was restarted. {WHAT_IS_LEFT}")
+        self.report.add(f"The session was restarted. {WHAT_IS_LEFT}")
         await self.runtime.prepare(PYTHON)
 
     async def evict(self, reason: str) -> None:
         await self.runtime.lose_kernel(f"The session was evicted {reason}.")
 
-    async def copy_to(self, archive: Archive, layout: Layout, report: Report) -> None:
-        """Copies the variables, files and history into those of a fork."""
-        if self._archive and self._archive.damage:
-            raise self._archive.damage
-        for language in sorted(self._languages_with_state()):
-            if self.runtime.language(language).can_save:
-                await save_live(self.runtime, archive, language)
-            else:
-                report.add(f"This session is a fork, which did not take along the state of {language}.")
-        own, kernel = self.files.layout, self.runtime.kernel
-        await offload(copy_tree, own.workspace, layout.workspace, MAX_COPIED_BYTES)
-        await offload(copy_tree, own.packages, layout.packages, MAX_COPIED_BYTES)
-        for name, source, target in (
-            ("home", own.home, layout.home),
-            ("temporary", kernel.folder / "tmp" if kernel else own.temporary, layout.temporary),
-        ):
-            try:
-                if has_temporary_files(source):
-                    target.mkdir()
-                    await offload(copy_tree, source, target, MAX_COPIED_BYTES)
-            except (LimitError, WorkspaceError) as error:
-                report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
-        self._cells.report_added_files()
-        report.inherit(self._report)
-        await offload(self.journal.copy_to, Journal(layout.journal))
-        await archive.finish(self.runtime.history.execution_count, [])
+    async def checkpoint(self, name: str) -> CheckpointInfo:
+        return await self.checkpointer.make(name)
+
+    async def restore(self, name: str) -> None:
+        await self.checkpointer.restore(name)
+        if PYTHON in self.runtime.history.languages:
+            self.settle_later()
+
+    async def checkpoints(self) -> list[CheckpointInfo]:
+        return await self.checkpointer.describe()
+
+    async def drop_checkpoint(self, name: str) -> None:
+        await self.checkpointer.drop(name)
 
     async def save(self) -> list[str]:
         """Saves all that can be saved, and returns notices of the rest."""
@@ -242,9 +239,6 @@ class LocalSession(SessionBackend):
             self._archive.saved.close()
         else:
             await offload(remove_tree, self.files.layout.folder)
-
-    def _languages_with_state(self) -> set[str]:
-        return self.runtime.history.changed_languages | (self._archive.languages if self._archive else set())
 
 
 def _overview(variables: Mapping[str, Sequence[VariableInfo]], files: Sequence[FileInfo] | None, max_chars: int) -> str:

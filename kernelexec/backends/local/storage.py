@@ -52,6 +52,8 @@ class Part(BaseModel):
     seeds: dict[str, str | None]
     memory: int | None = None
     """The variables took this many bytes while they were live, if that is known. Format 1 lacks it."""
+    reseed: bool = False
+    """If true, the random number generators are seeded anew once the variables have loaded."""
 
 
 class Manifest(BaseModel):
@@ -102,9 +104,10 @@ class Unsaved(NamedTuple):
 
 
 class SavedSession:
-    def __init__(self, folder: Path, name: str) -> None:
-        """Takes the folder, creating it if needed, until `close`."""
+    def __init__(self, folder: Path, name: str, *, is_durable: bool = True) -> None:
+        """Takes the folder, creating it if needed, until `close`. What is durable is synced to the disk."""
         self.folder = folder
+        self._is_durable = is_durable
         self.manifest: Manifest | None = None
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         with _explained(f"Session {name!r} cannot be opened"):
@@ -159,18 +162,30 @@ class SavedSession:
     def add_file(self, content: Iterable[bytes], language: str, **details: Any) -> Part:
         """Copies variables in. They count only once a manifest that names them has been committed."""
         path = self.folder / f"{language}-{secrets.token_hex(6)}.state"
-        with _explained("The session could not be saved"), self._draft(path) as target:
+        with _explained("The session could not be saved"), _draft(path, self._is_durable) as target:
             size, crc32 = _copy(content, target)
         return Part(file=path.name, size=size, crc32=crc32, **details)
+
+    def link_file(self, folder: Path, part: Part) -> Part:
+        """Adds another session's variables as `add_file` does. They share their space, since no such file changes."""
+        path = self.folder / f"{part.file.rpartition('-')[0]}-{secrets.token_hex(6)}.state"
+        with _explained("The saved variables could not be copied"):
+            try:
+                os.link(folder / part.file, path)
+            except OSError:  # They are on different file systems, or on one without links.
+                with (folder / part.file).open("rb") as source, _draft(path, self._is_durable) as target:
+                    shutil.copyfileobj(source, target)
+        return part.model_copy(update={"file": path.name})
 
     def commit(self, manifest: Manifest) -> None:
         """Replaces the saved state in one step. After a failure or a kill, the earlier one is still whole."""
         try:
             with _explained("The session could not be saved"):
-                with self._draft(self.folder / FILE_NAME) as file:
+                with _draft(self.folder / FILE_NAME, self._is_durable) as file:
                     file.write(manifest.to_bytes())
                 self.manifest = manifest
-                _sync_folder(self.folder)
+                if self._is_durable:
+                    _sync_folder(self.folder)
         finally:
             wanted = {part.file for part in self.manifest.parts.values()} if self.manifest else set()
             for path in (*self.folder.glob("*.state"), *self.folder.glob("*.draft")):
@@ -229,17 +244,25 @@ class SavedSession:
         with contextlib.suppress(OSError):
             os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
 
-    @contextlib.contextmanager
-    def _draft(self, path: Path) -> Iterator[BinaryIO]:
-        draft = path.with_suffix(".draft")
-        try:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
+
+def write_file(path: Path, content: bytes, *, sync: bool) -> None:
+    """Replaces a file in one step, or raises `StateError`."""
+    with _explained(f"{path} could not be written"), _draft(path, sync) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def _draft(path: Path, sync: bool) -> Iterator[BinaryIO]:
+    draft = path.with_suffix(".draft")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            if sync:
                 os.fsync(file.fileno())
-            draft.rename(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ray.exceptions import ActorDiedError, RayError
 
 from kernelexec import background
-from kernelexec.backends.base import close_all
+from kernelexec.backends.base import Forks, close_all
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.ray.cluster import Cluster, HostConnection, HostLost
 from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo, ToolAnswer, ToolCall
@@ -35,6 +35,7 @@ from kernelexec.operations import Operation
 
 T = TypeVar("T")
 _CLOSE_SECONDS = 10
+_MOST_FORKS_AT_ONCE = 256
 
 # Again, since the latest runs first: Ray has just registered its own shutdown.
 atexit.register(close_all)
@@ -50,17 +51,44 @@ class RaySession(RpcSession):
         self._seeds = seeds
         self._compared_with: HostConnection | None = None
 
-    async def fork(self, new_id: str) -> None:
-        """Copies the session on its own node, where its files and variables are."""
-        taken = SessionExistsError(f"There is already a session {new_id!r}")
-        if new_id == self.session_id or await Router(self._cluster, new_id).inquire("exists"):
-            raise taken
+    async def fork(self, forks: Forks) -> None:
+        """Makes forks on the session's own node, where they can share its memory, and the rest on other nodes."""
+        found = await asyncio.gather(*(Router(self._cluster, each).inquire("exists") for each in forks.session_ids))
+        for session_id, exists in zip(forks.session_ids, found, strict=True):
+            if exists or session_id == self.session_id:
+                raise SessionExistsError(f"There is already a session {session_id!r}")
         await self.offer({})  # This gives a hibernated session a host, and keeps it there.
-        source = await self.router.find()
-        host, ticket = await self._cluster.place(new_id, beside=source.name)
-        if host is not source:
-            raise taken
-        await self.router.call("fork", new_id, ticket)
+        source, parcel = await self.router.find(), None
+        waiting, made = list(forks.session_ids), list[str]()
+        try:
+            while waiting:
+                host, tickets = await self._place_some(waiting, source)
+                batch = forks.model_copy(update={"session_ids": waiting[: len(tickets)]})
+                if host is source:
+                    await self.router.call("fork", batch, tickets)
+                elif parcel is None:
+                    parcel = await self.router.call("export", forks.at)
+                    continue  # That may have taken longer than a host waits for a session that it has admitted.
+                else:
+                    await Router(self._cluster, waiting[0]).call("fork_from", parcel, batch, tickets)
+                made += batch.session_ids
+                del waiting[: len(tickets)]
+        except BaseException:
+            await asyncio.gather(
+                *(Router(self._cluster, each).inquire("delete") for each in made), return_exceptions=True
+            )
+            raise
+
+    async def _place_some(self, session_ids: list[str], source: HostConnection) -> tuple[HostConnection, list[int]]:
+        """Places the first of the sessions and those that follow it to the same host. Returns it, and their tickets."""
+        first, ticket = await self._cluster.place(session_ids[0], beside=source.name)
+        tickets = [ticket]
+        for session_id in session_ids[1:_MOST_FORKS_AT_ONCE]:
+            host, ticket = await self._cluster.place(session_id, beside=first.name)
+            if host is not first:
+                break
+            tickets.append(ticket)
+        return first, tickets
 
     async def _send_cell(
         self, call: PendingCall, cell: Cell, files: dict[str, bytes], offers: Offers
@@ -209,8 +237,8 @@ class RayPool(RpcPool[RaySession]):
             if fault:
                 raise fault.to_error()
 
-    async def fork(self, source_id: str, new_id: str) -> None:
-        await self.use(source_id, lambda session: session.fork(new_id))
+    async def fork(self, source_id: str, forks: Forks) -> None:
+        await self.use(source_id, lambda session: session.fork(forks))
 
     async def hibernate(self, session_id: str) -> list[str]:
         return list(

@@ -84,11 +84,10 @@ class Directory:
             faults = self._faults(nodes, request)
             if faults and len(faults) == len(nodes):
                 raise faults[0]
-            if request.beside:
-                host = self._registry.hosts.get(request.beside)
-                if host is None:
-                    raise KernelError("The session's node was lost, so the session was not forked")
-            elif node := self._choose(nodes, request):
+            host = self._registry.hosts.get(request.beside or "")
+            if host and await self._admit(host, request):
+                return host
+            if node := self._choose(nodes, request):
                 if (host := self._supervisor.host_on(node, request.setup)) is None:
                     await self._start_host(node, request)
                     host = self._supervisor.host_on(node, request.setup)
@@ -191,7 +190,7 @@ def _no_node(request: PlacementRequest) -> LimitError:
 def _no_room(request: PlacementRequest, nodes: int) -> LimitError:
     options = request.setup.options
     needed = (options["max_memory"] or 0) + hosted.SESSION_MEGABYTES
-    where = "the node of the session to be forked" if request.beside else f"each of its {nodes} usable nodes"
+    where = f"each of its {nodes} usable nodes"
     return LimitError(
         f"The Ray cluster had no room for a session within {request.timeout:g} s: {where} has less than {needed:g} MB "
         f"free, or max_sessions={options['max_sessions']} busy sessions. Add a node, or close some sessions."

@@ -11,8 +11,12 @@ from typing import Any, TypeVar
 
 from kernelexec import background
 from kernelexec.backends import rpc
-from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.base import Forks, SessionBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.forks import Source, export
+from kernelexec.backends.local.origin import Origin
+from kernelexec.backends.local.session import LocalSession
+from kernelexec.backends.ray import parcels
 from kernelexec.backends.ray.hosted import HostedSessions, HostPool
 from kernelexec.backends.ray.messages import CellRequest, Request, ToolAnswer, ToolCall, Update, poll_seconds
 from kernelexec.backends.ray.seeds import SeedCache
@@ -21,6 +25,7 @@ from kernelexec.models import Event, ExecutionResult, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.tools import Tool
+from kernelexec.workspace import remove_tree
 from kernelexec_kernel import values
 
 T = TypeVar("T")
@@ -175,12 +180,33 @@ class Handlers:
         offers = await self._seeds.unpack(offers)
         await self._in_turn(call, lambda session: session.offer(rpc.accept_seeds(session, offers)))
 
-    async def fork(self, call: HostCall, new_id: str, ticket: int) -> None:
-        hosted = self._sessions.enter(new_id, ticket)
-        try:
-            await self._pool.fork(call.request.session_id, new_id)
-        finally:
-            self._sessions.leave(hosted)
+    async def fork(self, call: HostCall, forks: Forks, tickets: list[int]) -> None:
+        with self._sessions.entered(forks.session_ids, tickets):
+            await self._pool.fork(call.request.session_id, forks)
+
+    async def export(self, call: HostCall, at: str | None) -> list[Any]:
+        """Returns a state of the session as a parcel, for `fork_from`."""
+
+        async def pack(session: LocalSession) -> list[Any]:
+            async with (
+                Source.of(session, at, can_branch=False) as source,
+                session.checkpointer.draft() as (target, report),
+            ):
+                await export(source, target, report)
+                return await offload(parcels.pack, target.saved.folder)
+
+        return await self._pool.use(call.request.session_id, pack)
+
+    async def fork_from(self, call: HostCall, parcel: list[Any], forks: Forks, tickets: list[int]) -> None:
+        """Makes forks of a session that is on another node."""
+        with self._sessions.entered(forks.session_ids, tickets):
+            folder = self._pool.factory.scratch.new_folder("parcel")
+            try:
+                await offload(parcels.unpack, parcel, folder)
+                async with self._pool.reserving(forks) as make:
+                    await make(Source(Origin.read(folder)))
+            finally:
+                await offload(remove_tree, folder)
 
     async def hibernate(self, call: HostCall) -> list[str]:
         return await self._pool.hibernate(call.request.session_id)

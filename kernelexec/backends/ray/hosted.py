@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,6 +88,14 @@ class HostedSessions:
     def leave(self, hosted: HostedSession) -> None:
         hosted.calls -= 1
         self._release_if_gone(hosted)
+
+    @contextlib.contextmanager
+    def entered(self, session_ids: list[str], tickets: list[int]) -> Iterator[None]:
+        """Keeps several sessions on this host during the block."""
+        with contextlib.ExitStack() as stack:
+            for session_id, ticket in zip(session_ids, tickets, strict=True):
+                stack.callback(self.leave, self.enter(session_id, ticket))
+            yield
 
     def status(self, seen: int) -> HostStatus:
         """Returns the host's status. A session's exit is repeated until the directory says that it has `seen` it."""

@@ -77,7 +77,7 @@ class PlacementRequest:
     needs_room: bool = True
     """This is false for a request that starts no kernel."""
     beside: str | None = None
-    """If this names a host, the session must go there."""
+    """If this names a host, the session goes there if it has room."""
     dead_host: str | None = None
     """This is where the driver last had the session, in case the directory has restarted and does not know."""
     loss_was_told: bool = False

@@ -27,6 +27,8 @@ class Provisioner(ABC):
     """This is the folder for the executor's `packages`, which every kernel can read."""
     mounts_workspace_aliases = False
     """This says whether kernels have a file system of their own, with the workspace at the paths that models expect."""
+    can_branch = False
+    """This says whether `branch` can start a kernel that shares another's memory."""
     has_small_kernels = False
     """This says whether it can also start kernels with fewer libraries loaded, whose snapshots cost less."""
     _options: Options
@@ -88,6 +90,10 @@ class Provisioner(ABC):
     @abstractmethod
     async def start(self, layout: Layout, *, small: bool = False) -> Kernel:
         """Starts a kernel, and returns it ready for its first Python cell."""
+
+    async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
+        """Starts a kernel whose Python worker is a copy of one of the parent's snapshots, and has yet to be started."""
+        raise NotImplementedError
 
     @abstractmethod
     async def wait_until_warm(self, *, small: bool = False) -> None:

@@ -113,6 +113,11 @@ class Layout:
         return self.folder / "loading"
 
     @property
+    def checkpoints(self) -> Path:
+        """Returns the folder that has a folder for each checkpoint."""
+        return self.folder / "checkpoints"
+
+    @property
     def history(self) -> Path:
         """Copies of the workspace's files, for undo."""
         return self.folder / "history"

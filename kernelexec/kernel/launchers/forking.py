@@ -115,12 +115,7 @@ class ForkingProvisioner(Provisioner):
         return [{"modules": modules, "hidden": named is None, "isolation": self.isolation} for modules in groups]
 
     async def _fork(self, template: Template, layout: Layout) -> Kernel | None:
-        kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
-        (kernel.folder / "exchange").mkdir()
-        settings = self._settings(kernel, layout) | {
-            "max_memory": self._options.max_memory,
-            "tools": [tool.describe() for tool in self._options.tools.values()],
-        }
+        kernel, settings = self._new_kernel(layout)
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)
@@ -132,6 +127,13 @@ class ForkingProvisioner(Provisioner):
             raise
         await kernel.close()
         return None
+
+    def _new_kernel(self, layout: Layout) -> tuple[Kernel, Message]:
+        """Returns a kernel that is not connected yet, and its settings."""
+        kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
+        (kernel.folder / "exchange").mkdir()
+        tools = [tool.describe() for tool in self._options.tools.values()]
+        return kernel, self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
 
     def _limits(self) -> limits.Limits:
         options = self._options

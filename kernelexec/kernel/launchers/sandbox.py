@@ -12,9 +12,10 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from kernelexec.errors import OptionError, SandboxError
+from kernelexec.errors import KernelStartError, OptionError, SandboxError
+from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers import system_files
+from kernelexec.kernel.launchers import branching, system_files
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.compiler import Compiler
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
@@ -67,6 +68,9 @@ class _SandboxProvisioner(ForkingProvisioner):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         self.isolation = choose_isolation(options.isolation)
         self.mounts_workspace_aliases = self.isolation == "namespaces"
+        # With the network on, Landlock keeps the host's abstract sockets out of reach, and other sandboxes with them.
+        has_snapshots = self.python_worker == "python" and options.undo_depth != 0
+        self.can_branch = self.isolation == "namespaces" and has_snapshots and not options.network
         self._mounts = options.mounts or []
         exposed = {mount.path: mount.writable for mount in self._mounts}
         if options.working_directory:
@@ -82,6 +86,22 @@ class _SandboxProvisioner(ForkingProvisioner):
     @functools.cached_property
     def _compiler(self) -> Compiler:
         return Compiler(self.python, self._scratch.new_folder("bytecode"))
+
+    async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
+        template = (await self._current_templates()).choose(small=True)
+        kernel, settings = self._new_kernel(layout)
+        settings["sandbox"]["parent"] = {"keeper": parent.pid, "is_first_branch": not parent.has_branches}
+        try:
+            if not await kernel.connect(template.fork(), settings):
+                raise KernelStartError("The template has ended")
+            if not parent.has_branches:
+                branching.make_room_for_branches(parent)
+            await branching.move_snapshot(parent, snapshot, kernel, layout.workspace, self._options.max_tasks)
+            limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout), parent)
+        except BaseException:
+            await kernel.close()
+            raise
+        return kernel
 
     async def close(self) -> None:
         if self._templates:
@@ -188,6 +208,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             "sandbox": {
                 "isolation": self.isolation,
                 "network": self._options.network,
+                "may_have_branches": self.can_branch,
                 "exposures": exposures,
                 "configuration": system_files.public_configuration(),
                 "workspace": inside["workspace"],

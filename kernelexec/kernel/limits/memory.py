@@ -46,6 +46,10 @@ class MemoryMeter:
         self._fresh_programs = sum(programs.values())  # A stock kernel.
         self._fresh_front = sum(_resident([fresh.front] if fresh.front else []).values())
 
+    def count_from(self, parent: "MemoryMeter") -> None:
+        """Charges a branch's worker for all that its parent's was charged for."""
+        self._keeper, self._fresh_worker = parent._keeper, parent._fresh_worker
+
     def state_size(self, listing: Listing, *, with_snapshots: bool = True) -> int:
         """Returns what the largest worker or snapshot holds beyond a fresh worker."""
         forks = self._split(_resident(listing.running + listing.frozen * with_snapshots))[0]
@@ -81,11 +85,11 @@ class MemoryMeter:
                 excess -= charges[process]
         return victims
 
-    def surplus_snapshots(self, listing: Listing) -> list[Process]:
+    def surplus_snapshots(self, listing: Listing, checkpoints: int) -> list[Process]:
         """Returns the snapshots that have to end next: autosaves first, then the oldest."""
         frozen = sorted(listing.frozen, key=lambda each: (each.name != tree.AUTOSAVER, each.started, each.pid))
-        if len(frozen) > self._limits.snapshots:
-            return frozen[: -self._limits.snapshots]
+        if len(frozen) > (most := self._limits.snapshots + checkpoints):
+            return frozen[:-most]
         resident = _resident(frozen)
         budget = self._limits.snapshot_memory
         if sum(resident.values()) <= budget:

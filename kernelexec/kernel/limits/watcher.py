@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Kernel, Violation
@@ -37,7 +38,7 @@ _STOPPING_ROUNDS = 20
 
 
 class _Watch:
-    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
+    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: "_Watch | None") -> None:
         self.kernel = kernel
         self.disk = disk
         self.is_awake = False
@@ -54,6 +55,9 @@ class _Watch:
         """These bytes are not charged, because loading has made the variables larger than they were."""
         self._excused_size = 0
         self._phase, self._counted_at = kernel.phase, 0.0
+        if parent:
+            self._memory.count_from(parent._memory)
+            self._excused, self._excused_size = parent._excused, parent._excused_size
 
     def is_due(self, now: float) -> bool:
         """Tells whether to check the kernel now.
@@ -99,7 +103,7 @@ class _Watch:
     def count_as_fresh(self) -> None:
         self._memory = MemoryMeter(self._limits, self._tree.keeper, self._fresh_listing())
 
-    def open_files(self) -> object:
+    def open_files(self) -> list[tuple[int, int]]:
         return [(file.st_ino, file.st_ctime_ns) for each in self.listing.running for file in tree.open_files(each)]
 
     def disk_use(self) -> int | None:
@@ -133,7 +137,7 @@ class _Watch:
             if margin >= self._margin():  # Otherwise a copy has begun during this look.
                 self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
         else:
-            self._tree.kill(self._memory.surplus_snapshots(listing))
+            self._tree.kill(self._memory.surplus_snapshots(listing, self.kernel.checkpoints))
 
 
 class _Watcher:
@@ -233,9 +237,9 @@ def _guarded(watch: _Watch, look: Callable[[], object]) -> object:
         return None
 
 
-def watch(kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
-    """Holds a kernel to `limits` for the rest of its life. As it is now, it counts as fresh."""
-    kernel.guard = new = _Watch(kernel, limits, disk)
+def watch(kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: Kernel | None = None) -> None:
+    """Holds a kernel to `limits` for the rest of its life. It counts as fresh, unless it is a branch of `parent`."""
+    kernel.guard = new = _Watch(kernel, limits, disk, cast("_Watch | None", parent and parent.guard))
     _watcher.add(new)
 
 

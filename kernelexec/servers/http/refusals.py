@@ -16,6 +16,7 @@ _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
     (MissingSeedsError, 409),
     (errors.LimitError, 413),
     (errors.UndoError, 409),
+    (errors.CheckpointError, 409),
     (errors.SessionExistsError, 409),
     (errors.StateError, 409),
     (errors.ClosedError, 409),

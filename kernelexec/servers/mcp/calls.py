@@ -13,7 +13,7 @@ from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import Image
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.text import MAX_CHARS
-from kernelexec.options import Arguments
+from kernelexec.options import Arguments, CheckpointName
 from kernelexec.servers import local
 
 MAX_FILE_BYTES = 10 * 2**20
@@ -62,6 +62,28 @@ class Undo(SessionTool):
     async def serve(self, session: AsyncSession) -> ToolReply:
         await session.undo(self.steps)
         return ToolReply("Undid the last cell." if self.steps == 1 else f"Undid the last {self.steps} cells.")
+
+
+class Checkpoint(SessionTool):
+    """Keeps the session's variables and files under a name. Use it after slow loading, or before a risky change."""
+
+    name: CheckpointName
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        info = await session.checkpoint(self.name)
+        lacks = f" Its copy on disk is not whole. {' '.join(info.notices)}" if info.notices else ""
+        return ToolReply(f"Made checkpoint {self.name!r}.{lacks}")
+
+
+class Restore(SessionTool):
+    """Takes the session's variables back to a checkpoint, which can be restored again later. Effects outside the
+    session, such as changes to the user's folders, stay."""
+
+    name: CheckpointName
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        await session.restore(self.name)
+        return ToolReply(f"Restored checkpoint {self.name!r}.")
 
 
 class Restart(SessionTool):
@@ -155,6 +177,8 @@ class WriteFile(SessionTool):
 
 CALLS: dict[str, type[SessionTool]] = {
     "undo": Undo,
+    "checkpoint": Checkpoint,
+    "restore": Restore,
     "restart": Restart,
     "describe_session": Describe,
     "read_file": ReadFile,

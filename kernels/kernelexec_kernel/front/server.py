@@ -69,6 +69,12 @@ class Snapshots:
         self.keep_only(self._channels.keys() - {number})
         return None
 
+    def branch(self, number: int, descriptor: int) -> None:
+        """Has a copy of a snapshot move to the sandbox whose front is at the other end of a socket."""
+        with contextlib.suppress(KeyError, OSError):
+            self._channels[number].send({"type": "branch"}, [descriptor])
+        os.close(descriptor)
+
     def save(self, request: Message, report: Callable[[Message], None]) -> None:
         """Has a snapshot write its variables to a file, while the worker goes on with other requests."""
         saver = Channel(self._ask(request["snapshot"], {**request, "type": "save"}))
@@ -106,6 +112,8 @@ class Front:
         # A cell can signal its parent. With no handler, these would end the session.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
+        self.open_sandbox_to: Callable[[Channel], contextlib.AbstractContextManager[None]] | None = None
+        """This is set in a branch."""
         self._host = host
         self._settings = settings
         self._confine_worker = confine_worker
@@ -198,6 +206,10 @@ class Front:
                 self._snapshots.keep_only([message["latest"], *message["earlier"]])
         elif kind == "replace":
             self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
+        elif kind == "branch":
+            self._snapshots.branch(message["snapshot"], self._host.descriptors.popleft())
+        elif kind == "adopt":
+            self._send([{"type": "reply", "missing": not self._adopt(message["worker"], message["folders"])}])
         elif kind == "save_snapshot":
             self._snapshots.save(message, lambda saved: self._send([saved]))
         elif kind not in ("interrupt", "answer"):
@@ -216,6 +228,21 @@ class Front:
             _end_with_helpers(old)
         if thawed:
             self._workers[name] = Worker.adopt(name, self._reactor, self, *thawed)
+        return True
+
+    def _adopt(self, name: str, folders: list[str]) -> bool:
+        """Takes in a copy of a snapshot from the parent's sandbox as a worker. Returns whether it has arrived."""
+        assert self.open_sandbox_to
+        newcomer = Channel(socket.socket(fileno=self._host.descriptors.popleft()))
+        newcomer.socket.settimeout(_THAW_SECONDS)
+        try:
+            with self.open_sandbox_to(newcomer):
+                pid = newcomer.receive()["pid"]
+            newcomer.send({"type": "adopted", "folders": folders})
+        except (KeyError, OSError, EOFError, ProtocolError):
+            newcomer.close()
+            return False
+        self._workers[name] = Worker.adopt(name, self._reactor, self, pid, newcomer.socket)
         return True
 
     def _begin(self, request: Message) -> None:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import itertools
 import os
 import resource
 import signal
 import socket
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 from kernelexec_kernel import processes, syscalls
-from kernelexec_kernel.sandbox import landlock, namespaces, policy, seccomp, view
+from kernelexec_kernel.sandbox import landlock, namespaces, nesting, policy, seccomp, view
 from kernelexec_kernel.sandbox.supervisor import Supervisor
 from kernelexec_kernel.sandbox.view import Exposure
 from kernelexec_kernel.wire import Message
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
-_CAPABILITY_VERSION = 0x20080522
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _READABLE_IN_PROC = (
     "/proc/cpuinfo",
     "/proc/meminfo",
@@ -42,33 +39,45 @@ class Confinement:
         self._own = [Exposure(*each) for each in settings["exposures"]]
         self._exposures = [*view.system(settings["configuration"], network=self._network), *self._own]
         self._landlock_version = landlock.version()
+        self._parent: Message | None = settings.get("parent")
+        self.may_have_branches: bool = settings.get("may_have_branches", False)
+        self.entrance: nesting.Entrance | None = None
+        """The front of a branch has this."""
 
-    def in_keeper_before_fork(self) -> None:
-        if self._has_namespaces:
-            namespaces.enter_users_and_pids()
+    def spawn_front(self, main: Callable[[], object]) -> int:
+        """Starts the front as a child of the keeper, and returns its pid. `main` has to begin with `in_front`."""
         self._to_keeper, self._from_front = socket.socketpair()
+        with self._to_keeper:
+            if self._parent:
+                _volunteer_for_oom_kill()  # A branch's front may not open its own files in /proc.
+                return nesting.spawn_inside(self._parent, main, self._to_keeper, self._from_front)
+            if self._has_namespaces:
+                namespaces.enter_users(namespaces.NEW_PIDS)
+            return processes.spawn(main)
 
     def in_keeper(self, front: int) -> Supervisor | None:
-        self._to_keeper.close()
         with self._from_front:
             listeners = [] if self._has_namespaces else socket.recv_fds(self._from_front, 1, 1)[1]
-        _drop_capabilities()  # The supervisor acts for cells, and must not lend them root's rights.
+        syscalls.drop_capabilities()  # The supervisor acts for cells, and must not lend them root's rights.
         writable = [each.source for each in self._own if each.writable]
         return Supervisor(listeners[0], front, writable) if listeners else None
 
     def in_front(self) -> None:
         self._from_front.close()
         os.setsid()
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        if self._parent:
+            self.entrance = nesting.Entrance(self._to_keeper)
+        else:
+            _volunteer_for_oom_kill()
         processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
         rules = self._use_namespaces() if self._has_namespaces else self._use_landlock()
         _set_limit(resource.RLIMIT_CORE, 0)
         _set_limit(resource.RLIMIT_NOFILE, self._settings["max_open_files"])
         _set_limit(resource.RLIMIT_FSIZE, self._settings["max_file_bytes"])
-        _drop_capabilities()
+        syscalls.drop_capabilities()
         if self._has_namespaces:
             processes.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        processes.prctl(_PR_SET_DUMPABLE, 0)
+        processes.set_dumpable(False)
         listener = seccomp.install(rules)
         with self._to_keeper:
             if listener is not None:
@@ -76,7 +85,7 @@ class Confinement:
                 os.close(listener)
 
     def in_worker(self) -> None:
-        processes.prctl(_PR_SET_DUMPABLE, 1)  # Lets the host measure its memory closely.
+        processes.set_dumpable(True)  # Lets the host measure its memory closely.
         if not self._has_namespaces:
             # The front must read /proc to find the session's processes, but there a cell could read about the host's.
             readable = [
@@ -92,11 +101,13 @@ class Confinement:
         )
         namespaces.add_workspace_aliases(self._settings["workspace"], self._settings["workspace_aliases"])
         namespaces.seal_root()
-        _set_limit(resource.RLIMIT_NPROC, most_tasks)
+        # Branches count against their parent, so the host may have to raise this. The filter keeps cells from it.
+        _set_limit(resource.RLIMIT_NPROC, most_tasks, is_final=not self.may_have_branches)
         scoped = self._landlock_version >= landlock.WITH_SCOPES
         if self._network and scoped:
             landlock.hide_abstract_sockets()
-        return policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
+        for_branching = policy.rules_for_branching() if self.may_have_branches else []
+        return for_branching + policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
 
     def _use_landlock(self) -> list[seccomp.Rule]:
         self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER)])
@@ -126,15 +137,11 @@ def _state_machine_size() -> None:
     os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))
 
 
-def _set_limit(kind: int, value: int) -> None:
+def _volunteer_for_oom_kill() -> None:
+    Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _set_limit(kind: int, value: int, *, is_final: bool = True) -> None:
     ceiling = resource.getrlimit(kind)[1]
     value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
-    resource.setrlimit(kind, (value, value))
-
-
-def _drop_capabilities() -> None:
-    # Ends at the last capability, or at once for an ordinary user, whom no_new_privs keeps from gaining any.
-    with contextlib.suppress(OSError):
-        for capability in itertools.count():
-            processes.prctl(_PR_CAPBSET_DROP, capability)
-    syscalls.call("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24))
+    resource.setrlimit(kind, (value, value if is_final else ceiling))

@@ -16,6 +16,7 @@ from kernelexec_kernel.sandbox.view import DEVICES, Exposure, is_within
 NEW_MOUNTS, NEW_CGROUP, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 
+ALL = NEW_MOUNTS | NEW_CGROUP | NEW_HOSTNAME | NEW_IPC | NEW_USERS | NEW_PIDS | NEW_NETWORK
 USER, USER_ID = "sandbox", 1000
 LINUX_VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
@@ -50,12 +51,12 @@ _LINKS = {
 }
 
 
-def enter_users_and_pids() -> None:
-    """Makes this process's next child the first of a new PID namespace."""
+def enter_users(others: int = 0) -> None:
+    """Enters a new user namespace, and `others`. With `NEW_PIDS`, this process's next child is the first of that."""
     if LINUX_VERSION < (5, 14):
         raise OSError("Linux 5.14 or later is needed")
     user, group = os.geteuid(), os.getegid()
-    syscalls.call("unshare", NEW_USERS | NEW_PIDS)
+    syscalls.call("unshare", NEW_USERS | others)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{USER_ID} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{USER_ID} {group} 1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import socket
 import stat
 
@@ -33,9 +34,6 @@ _UNCOUNTED_MEMORY = (
     "memfd_create memfd_secret mq_open mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop "
     "shmat shmctl shmget"
 )
-_ANY_NAMESPACE = (
-    ns.NEW_MOUNTS | ns.NEW_CGROUP | ns.NEW_HOSTNAME | ns.NEW_IPC | ns.NEW_USERS | ns.NEW_PIDS | ns.NEW_NETWORK
-)
 # Outside the sandbox, a set-user-ID program in a shared folder would give the host's rights to whoever ran it.
 _MODE_POSITIONS = {
     **dict.fromkeys(("chmod", "creat", "fchmod", "mknod"), 1),
@@ -61,11 +59,26 @@ def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
     return [
         *_each(denied, _DENY),
         *_each(f"{_HIDE_THEIR_ARGUMENTS} {_UNCOUNTED_MEMORY}", _ABSENT),
-        Rule("clone", ALLOW, (Argument(0, 0, _ANY_NAMESPACE),)),
+        Rule("clone", ALLOW, (Argument(0, 0, ns.ALL),)),
         Rule("clone", _DENY),
         *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in _TERMINAL_INPUT),
         *(Rule(call, _DENY, (Argument(at, stat.S_ISUID, stat.S_ISUID),)) for call, at in _MODE_POSITIONS.items()),
         *_socket_rules(internet_sockets, unix_sockets),
+    ]
+
+
+def rules_for_branching() -> list[Rule]:
+    """Returns the rules that let a copy of a snapshot enter a branch's sandbox, and that give cells nothing.
+
+    `setns` takes several namespaces only with a pidfd, and no cell can open that of another sandbox's process.
+    """
+    only_reads = (Argument(2, 0), Argument(2, 0, is_upper_half=True))
+    return [
+        Rule("setns", ALLOW, (Argument(1, ns.ALL),)),
+        Rule("pidfd_open", _ABSENT),
+        Rule("prlimit64", ALLOW, only_reads),
+        Rule("prlimit64", _DENY, (Argument(1, resource.RLIMIT_NPROC),)),
+        Rule("setrlimit", _DENY, (Argument(0, resource.RLIMIT_NPROC),)),
     ]
 
 

@@ -25,8 +25,7 @@ def _try(isolation: str) -> str | None:
 
     def keeper() -> None:
         confinement = Confinement({"isolation": isolation, "network": False, **files, **limits})
-        confinement.in_keeper_before_fork()
-        confinement.in_keeper(processes.spawn(lambda: front(confinement)))
+        confinement.in_keeper(confinement.spawn_front(lambda: front(confinement)))
         os.wait()
 
     def with_errors_reported() -> None:

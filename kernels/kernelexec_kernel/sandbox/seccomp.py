@@ -33,6 +33,8 @@ class Argument(NamedTuple):
     position: int
     value: int
     mask: int = 0xFFFFFFFF
+    is_upper_half: bool = False
+    """This tests the other 32 bits instead, which a pointer has too."""
 
 
 class Rule(NamedTuple):
@@ -70,7 +72,7 @@ def _compile(rules: list[Rule]) -> Iterable[tuple[int, int, int, int]]:
         yield _JUMP_IF_EQUAL, 0, 3 * remaining + 1 + bool(remaining), number
         for condition in rule.conditions:
             remaining -= 1
-            yield _LOAD, 0, 0, _ARGUMENTS_AT + 8 * condition.position
+            yield _LOAD, 0, 0, _ARGUMENTS_AT + 8 * condition.position + 4 * condition.is_upper_half
             yield _AND, 0, 0, condition.mask
             yield _JUMP_IF_EQUAL, 0, 3 * remaining + 1, condition.value
         yield _RETURN, 0, 0, rule.action

@@ -46,7 +46,7 @@ class _AttachedProtocol(KernelProtocol):
         self._stream = self._remaining = 0
         self._held: list[Message] | None = []
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, attached: socket.socket | None = None) -> None:
         """Sends a message once the container listens.
 
         If it exits with input unread, the engine drops its last output.

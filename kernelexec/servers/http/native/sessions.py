@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from fastapi import FastAPI, Request, Response
 
 from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.base import Forks
 from kernelexec.backends.http import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
@@ -19,6 +20,7 @@ from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
 
 _ANY_ID = protocol.NewSession()
+_ANY_FORK = protocol.NewFork()
 
 
 class Sessions:
@@ -51,23 +53,27 @@ class Sessions:
             yield handle
 
     async def reserve_new(self, scope: str, wanted: str | None) -> str:
-        session_id = uuid.uuid4().hex if wanted is None else protocol.check_id(wanted)
-        if await self.exists(scope, session_id):
-            raise Refusal(409, f"There is already a session {session_id!r:.200}", "SessionExistsError")
-        await self.reserve(scope, session_id)
+        session_id = uuid.uuid4().hex if wanted is None else wanted
+        await self.reserve_all(scope, [session_id])
         return session_id
 
-    async def reserve(self, scope: str, session_id: str) -> None:
+    async def reserve_all(self, scope: str, new_ids: list[str]) -> None:
+        for session_id in new_ids:
+            if await self.exists(scope, protocol.check_id(session_id)):
+                raise Refusal(409, f"There is already a session {session_id!r:.200}", "SessionExistsError")
+        await self.reserve(scope, *new_ids)
+
+    async def reserve(self, scope: str, *session_ids: str) -> None:
         limit = self._service.capacity.max_sessions_per_token
-        if session_id in self._counted.get(scope, ()):
+        if self._counted.get(scope, set()).issuperset(session_ids):
             return
         async with self._counting:
-            if scope not in self._counted or len(self._counted[scope]) >= limit:
+            if scope not in self._counted or len(self._counted[scope]) + len(session_ids) > limit:
                 self._counted[scope] = {info.session_id for info in await self.of(scope)}
             counted = self._counted[scope]
-            if session_id not in counted and len(counted) >= limit:
+            if (new := set(session_ids) - counted) and len(counted) + len(new) > limit:
                 raise Refusal(429, f"A token can hold {limit:,} sessions. Delete some, or let them expire.")
-            counted.add(session_id)
+            counted |= new
 
     async def delete(self, scope: str, session_id: str) -> None:
         self._counted.get(scope, set()).discard(session_id)
@@ -126,18 +132,41 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
             left_behind = await wait(handle.hibernate())
         return reply(protocol.Notices(notices=left_behind)) if notices else Response(status_code=204)
 
+    async def make_forks(request: Request, session: str, create: bool, forks: Forks) -> list[SessionInfo]:
+        scope = request.state.scope
+        handle = await sessions.find(scope, protocol.from_segment(session), create=create)
+        await sessions.reserve_all(scope, forks.session_ids)
+        async with service.occupancy.occupy(handle.session_id):
+            await wait(
+                handle.fork([scoped_session_id(scope, each) for each in forks.session_ids], forks.at, forks.reseed)
+            )
+        infos = {info.session_id: info for info in await sessions.of(scope)}
+        if missing := [each for each in forks.session_ids if each not in infos]:  # Another call has deleted it.
+            raise _unknown(missing[0])
+        return [infos[each] for each in forks.session_ids]
+
     @app.post(f"{SESSION}/fork", status_code=201, response_model=SessionInfo)
     async def fork(
-        request: Request, session: Segment, body: protocol.NewSession = _ANY_ID, create: Create = False, key: Key = None
+        request: Request, session: Segment, body: protocol.NewFork = _ANY_FORK, create: Create = False, key: Key = None
     ) -> Response:
         """Copies the variables and files into a new session."""
-        scope = request.state.scope
 
         async def work() -> bytes:
-            handle = await sessions.find(scope, protocol.from_segment(session), create=create)
-            new_id = await sessions.reserve_new(scope, body.session_id)
-            async with service.occupancy.occupy(handle.session_id):
-                await wait(handle.fork(scoped_session_id(scope, new_id)))
-            return protocol.encode(await sessions.info(scope, new_id))
+            new_id = uuid.uuid4().hex if body.session_id is None else body.session_id
+            return protocol.encode(
+                *await make_forks(request, session, create, Forks.of([new_id], body.at, body.reseed))
+            )
+
+        return reply(await calls.once(request, key, work), 201)
+
+    @app.post(f"{SESSION}/fork_many", status_code=201, response_model=protocol.SessionList)
+    async def fork_many(
+        request: Request, session: Segment, body: protocol.NewForks, create: Create = False, key: Key = None
+    ) -> Response:
+        """Copies the variables and files into several new sessions, or else into none."""
+
+        async def work() -> bytes:
+            forks = Forks.of(body.session_ids, body.at, body.reseed)
+            return protocol.encode(protocol.SessionList(sessions=await make_forks(request, session, create, forks)))
 
         return reply(await calls.once(request, key, work), 201)

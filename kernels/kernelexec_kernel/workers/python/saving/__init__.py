@@ -5,8 +5,9 @@
 
 from kernelexec_kernel.workers.python.saving.process import remember_start
 from kernelexec_kernel.workers.python.saving.reading import load
+from kernelexec_kernel.workers.python.saving.reseeding import reseed
 from kernelexec_kernel.workers.python.saving.writing import save
 
 __all__ = ["HANDLERS", "load", "remember_start", "save"]
 
-HANDLERS = {"save": save, "load": load}
+HANDLERS = {"save": save, "load": load, "reseed": reseed}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import shutil
 import stat
 import struct
 import tempfile
@@ -111,6 +112,22 @@ def let_go(descriptors: list[Descriptor]) -> None:
     # A fork hook or a thread may have closed a file since the survey. Its number must stay taken for `reopen`.
     if placeholder > 2 and all(each.number != placeholder for each in descriptors):
         os.close(placeholder)
+
+
+def leave_parent(descriptors: list[Descriptor]) -> None:
+    """Gives a branch copies of the files with no name, and placeholders that do not lead to the parent's root."""
+    for each in descriptors:
+        if each.is_held and stat.S_ISREG(each.status.st_mode):
+            now = os.fstat(each.number)
+            with open(f"/proc/self/fd/{each.number}", "rb") as shared, tempfile.TemporaryFile() as own:
+                shutil.copyfileobj(shared, own)
+                own.flush()
+                os.utime(own.fileno(), ns=(now.st_atime_ns, now.st_mtime_ns))
+                fcntl.fcntl(own, fcntl.F_SETFL, each.flags & os.O_APPEND)
+                os.dup2(own.fileno(), each.number, inheritable=each.inheritable)
+        elif each.is_held and each.is_file:
+            raise OSError(f"the deleted folder {each.path} is still open")
+    let_go(descriptors)
 
 
 def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) -> list[str]:

@@ -19,7 +19,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.python.snapshots import descriptors, repair, runtimes
+from kernelexec_kernel.workers.python.snapshots import branching, descriptors, repair, runtimes
 
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
@@ -164,6 +164,12 @@ class _Snapshot:
                     pass
             if forking.fork() == 0:
                 processes.run_and_exit(lambda: self._save(front, channel, request))
+        elif request["type"] == "branch":
+            if not (self._unfit or forking.is_unfit()) and forking.clone_as_sibling() == 0:
+                front.close()
+                mappings = branching.move(channel)
+                descriptors.leave_parent(self.descriptors)
+                raise Thawed(channel, lambda: self._recover_as_branch(mappings))
         elif (_clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
             processes.set_name("kx-worker")
@@ -187,6 +193,10 @@ class _Snapshot:
     def _restore_random_state(self) -> None:
         if self._random_state:
             random.setstate(self._random_state)  # A fork reseeds it.
+
+    def _recover_as_branch(self, mappings: list[branching.Mapping]) -> Message:
+        branching.remap(mappings)
+        return self._recover()
 
     def _recover(self) -> Message:
         self._restore_random_state()

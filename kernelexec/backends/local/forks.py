@@ -1,0 +1,186 @@
+"""Makes forks of a session: as branches that share its memory where that can be done, and else from saved variables."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from kernelexec.backends.local.archive import Archive
+from kernelexec.backends.local.autosave import InTurn
+from kernelexec.backends.local.factory import SessionFactory
+from kernelexec.backends.local.files import MAX_COPIED_BYTES, has_temporary_files
+from kernelexec.backends.local.journal import Journal
+from kernelexec.backends.local.origin import PACKAGES, WORKSPACE, Origin, existing, folders_of, reseeded, save_variables
+from kernelexec.backends.local.session import LocalSession
+from kernelexec.backends.local.storage import SavedSession
+from kernelexec.backends.report import Report
+from kernelexec.background import offload
+from kernelexec.errors import LimitError, WorkspaceError
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.workspace import copy_tree, remove_tree
+
+# Each branch on its way has two more copies of the snapshot, which count as its parent's snapshots.
+_AT_ONCE = 2
+_DIRECTORY_AS_IT_IS = (
+    "This fork has the working directory's files as they were when it was made, not at the checkpoint."
+)
+
+
+class Source:
+    """One state of a session, from which to make forks. The session's turn is held for as long as this is used."""
+
+    def __init__(self, origin: Origin, session: LocalSession | None = None, draft: Archive | None = None) -> None:
+        self.origin = origin
+        self.session = session
+        self._draft = draft
+        self._unsaved: set[str] = set()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def of(cls, session: LocalSession, at: str | None, *, can_branch: bool) -> AsyncIterator["Source"]:
+        """Yields the state at a checkpoint, or with None the present one."""
+        runtime, checkpoints, layout = session.runtime, session.checkpointer, session.files.layout
+        can_branch = can_branch and layout.directory is None  # A fork's workspace would have another path.
+        if at is not None:
+            origin = await checkpoints.origin(at)
+            origin.snapshot = origin.snapshot if can_branch else None
+            if layout.directory:
+                origin.folders[WORKSPACE] = layout.directory
+                origin.notices.append(_DIRECTORY_AS_IT_IS)
+            yield cls(origin, session)
+            return
+        async with checkpoints.draft() as (draft, report):
+            languages, snapshot = checkpoints.savable_languages(report), None
+            if can_branch and PYTHON in languages:
+                await runtime.prepare(PYTHON)
+                snapshot = await runtime.snapshot_now()
+            session.report_added_files()
+            origin = Origin({}, layout.journal, runtime.history.execution_count, draft.saved.folder)
+            origin.notices, origin.snapshot = report.notices, snapshot
+            source = cls(origin, session, draft)
+            source._unsaved = languages
+            await source.save(languages - {PYTHON} if snapshot else languages)
+            origin.folders = existing(folders_of(layout, runtime.kernel))
+            yield source
+
+    async def save(self, languages: set[str] | None = None) -> None:
+        """Saves these languages' variables, or all, unless that has been done."""
+        languages = set(self._unsaved if languages is None else languages)
+        if self.session and self._draft and self._draft.saved.manifest and languages:
+            await save_variables(self.session.runtime, self._draft, languages)
+            self.origin.parts = self._draft.saved.manifest.parts
+            self._unsaved -= languages
+
+    def new_report(self) -> Report:
+        """Returns what a fork's first result has to tell."""
+        report = Report()
+        if self.session and self._draft:
+            report.inherit(self.session.report)
+        report.add(*self.origin.notices)
+        return report
+
+
+async def make_forks(
+    factory: SessionFactory, source: Source, turns: Mapping[str, InTurn], *, reseed: bool
+) -> dict[str, LocalSession]:
+    """Returns a fork for each id in `turns`. After a failure, none is left."""
+    forks: dict[str, LocalSession] = {}
+    try:
+        if factory.store:  # A fork in the `state_dir` is whole from the start.
+            await source.save()
+        for session_id, in_turn in turns.items():
+            forks[session_id] = await _copy(factory, source, session_id, in_turn, reseed=reseed)
+        others = await _start_branches(factory, source, list(forks.values()), reseed=reseed)
+        if others and not factory.store:
+            await source.save()
+        for fork in forks.values() if not factory.store else ():
+            if source.origin.parts:
+                await _link_variables(await fork.checkpointer.require_archive(), source.origin, reseed=reseed)
+    except BaseException:
+        for fork in forks.values():
+            await fork.settled()
+            await fork.close(delete=True)
+        raise
+    return forks
+
+
+async def export(source: Source, target: Archive, report: Report) -> None:
+    """Writes a state to the folder of `target`, whose report is `report`, for `Origin.read` on another machine."""
+    await source.save()
+    report.inherit(source.new_report())
+    await offload(_copy_files, source.origin, target.saved.folder, report)
+    await _link_variables(target, source.origin, reseed=False)
+
+
+async def _copy(
+    factory: SessionFactory, source: Source, session_id: str, in_turn: InTurn, *, reseed: bool
+) -> LocalSession:
+    """Makes a fork that has no kernel yet. It gets its place in the `state_dir` only once it is whole."""
+    report, store, isolation = source.new_report(), factory.store, factory.provisioner.isolation
+    folder, saved, archive = factory.new_folder(), None, None
+    try:
+        if store:
+            saved = await offload(SavedSession, folder, session_id)
+            saved.admit(isolation)
+        await offload(_copy_files, source.origin, folder, report)
+        if store and saved:
+            archive = Archive(saved, session_id, isolation, factory.options.ttl, report)
+            await _link_variables(archive, source.origin, reseed=reseed)
+            await offload(store.publish, saved, session_id)
+            folder = saved.folder
+    except BaseException:
+        await (offload(saved.delete) if saved else offload(remove_tree, folder))
+        raise
+    fork = LocalSession(session_id, factory, Layout(folder, None), report, archive, in_turn if store else None)
+    fork.runtime.history.execution_count = source.origin.execution_count
+    if source.session:
+        fork.runtime.seeds.inherit(source.session.runtime.seeds)
+    return fork
+
+
+async def _link_variables(archive: Archive, origin: Origin, *, reseed: bool) -> None:
+    await archive.link_parts(
+        origin.parts_folder, reseeded(origin.parts) if reseed else origin.parts, origin.execution_count
+    )
+
+
+def _copy_files(origin: Origin, folder: Path, report: Report) -> None:
+    try:
+        layout = Layout.create(folder, None)
+        for name, target in folders_of(layout).items():
+            if name in (WORKSPACE, PACKAGES) and name in origin.folders:
+                copy_tree(origin.folders[name], target, MAX_COPIED_BYTES)
+            elif name in origin.folders and has_temporary_files(origin.folders[name]):
+                target.mkdir()
+                try:
+                    copy_tree(origin.folders[name], target, MAX_COPIED_BYTES)
+                except (LimitError, WorkspaceError) as error:
+                    report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
+        Journal(origin.journal).copy_to(Journal(layout.journal))
+    except OSError as error:
+        raise WorkspaceError(f"The fork's folder {folder} cannot be written: {error.strerror}") from error
+
+
+async def _start_branches(
+    factory: SessionFactory, source: Source, forks: list[LocalSession], *, reseed: bool
+) -> list[LocalSession]:
+    """Starts forks as branches, for as long as that works and there is room. Returns the other forks."""
+    snapshot, parent = source.origin.snapshot, source.session and source.session.runtime.kernel
+    waiting, failed = forks[::-1], list[LocalSession]()
+
+    async def start_some(most: int) -> None:
+        for _ in range(most):
+            if not (snapshot and parent and waiting and factory.has_room) or failed:
+                return
+            fork = waiting.pop()
+            if await fork.runtime.start_as_branch(parent, snapshot, reseed=reseed):
+                fork.settle_later()
+            else:
+                failed.append(fork)
+
+    await start_some(1)  # The first lifts the parent's limit on tasks.
+    for outcome in await asyncio.gather(*(start_some(len(forks)) for _ in range(_AT_ONCE)), return_exceptions=True):
+        if outcome:
+            raise outcome
+    return failed + waiting

@@ -1,0 +1,79 @@
+"""The state that a checkpoint keeps and that a fork starts from: variables, folders and the record of cells."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from kernelexec.backends.local.archive import Archive
+from kernelexec.backends.local.autosave import save_live
+from kernelexec.backends.local.history import Snapshot
+from kernelexec.backends.local.runtime import Runtime
+from kernelexec.backends.local.storage import Manifest, Part
+from kernelexec.errors import StateError
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.kernel.worker import describe_unsaved
+
+WORKSPACE, PACKAGES, HOME, TEMPORARY = "workspace", "packages", "home", "temporary"
+
+
+def folders_of(layout: Layout, kernel: Kernel | None = None) -> dict[str, Path]:
+    """Returns the places of a session's own files, by the names that notices use."""
+    temporary = kernel.folder / "tmp" if kernel else layout.temporary
+    return {WORKSPACE: layout.workspace, PACKAGES: layout.packages, HOME: layout.home, TEMPORARY: temporary}
+
+
+def existing(folders: dict[str, Path]) -> dict[str, Path]:
+    """Leaves out the folders that this kind of kernel lacks, and any that a cell has replaced with a link."""
+    return {
+        name: path for name, path in folders.items() if path.is_dir() and (name == WORKSPACE or not path.is_symlink())
+    }
+
+
+@dataclass
+class Origin:
+    """Where to find each part of one state of a session."""
+
+    folders: dict[str, Path]
+    journal: Path
+    execution_count: int
+    parts_folder: Path
+    parts: dict[str, Part] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    """A session that starts from here has to give these."""
+    snapshot: Snapshot | None = None
+    """This has the Python variables too, if they are in memory."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Returns the state that is saved in a folder which is laid out as a session's."""
+        manifest, layout = Manifest.read(folder), Layout(folder, None)
+        if manifest is None:
+            raise StateError(f"The saved state in {folder} is missing.")
+        folders = existing(folders_of(layout))
+        return cls(folders, layout.journal, manifest.execution_count, folder, manifest.parts, list(manifest.notices))
+
+
+async def save_variables(runtime: Runtime, target: Archive, languages: set[str]) -> list[str]:
+    """Adds the variables of these languages to `target`. Returns notices of what was left out."""
+    notices = []
+    for language in sorted(languages):
+        archive = runtime.archive
+        if archive and language not in runtime.history.changed_languages:
+            async with archive.writing:
+                if (part := archive.part(language)) and not part.reseed:
+                    await target.link_part(archive.saved.folder, language, part)
+                    continue
+        notices += describe_unsaved(await save_live(runtime, target, language), "saved")
+    return notices
+
+
+def languages_with_state(runtime: Runtime) -> set[str]:
+    """Returns the languages that have variables, live or saved."""
+    return runtime.history.changed_languages | (runtime.archive.languages if runtime.archive else set())
+
+
+def reseeded(parts: dict[str, Part]) -> dict[str, Part]:
+    """Returns the same parts, with Python's marked to be reseeded when it loads."""
+    return {language: part.model_copy(update={"reseed": language == PYTHON}) for language, part in parts.items()}

@@ -19,6 +19,7 @@ GROUPS = (
     "capacity",
     "scaling",
     "state",
+    "branches",
     "languages",
     "variables",
     "charts",

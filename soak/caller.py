@@ -22,6 +22,7 @@ from soak.violation import Violation, require
 TIMEOUT = 30
 _SHORT_TIMEOUT = 0.2
 _HISTORY_LINES = 25
+_MOST_CHECKPOINTS = 3
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Caller:
         self.turn = asyncio.Lock()
         self.history: deque[str] = deque(maxlen=_HISTORY_LINES)
         self._stage = stage
+        self._cell_of: dict[str, int] = {}
         self._chores: set[asyncio.Task[Message]] = set()
 
     def harm(self, fault: str, families: Iterable[str] = FAMILIES) -> None:
@@ -141,11 +143,34 @@ class Caller:
         for family in FAMILIES:
             self.model.assign(family, 0, surely="value" in answer)
 
+    async def _checkpoint(self, call: Call) -> None:
+        if len(self.model.checkpoints) == _MOST_CHECKPOINTS:
+            del self.model.checkpoints[oldest := next(iter(self.model.checkpoints))]
+            await self._ask(call, "drop_checkpoint", {"name": oldest})
+        name = f"at {call.number}"
+        if "value" in (answer := await self._ask(call, "checkpoint", {"name": name})):
+            self.model.checkpoint(name)
+            self._cell_of[name] = answer["value"]
+
+    async def _restore(self, call: Call) -> None:
+        if name := self._some_checkpoint(call):
+            self.model.restore(name, surely="value" in await self._ask(call, "restore", {"name": name}))
+        else:
+            await self._checkpoint(call)
+
+    def _some_checkpoint(self, call: Call) -> str | None:
+        return random.Random(call.number).choice([*self.model.checkpoints] or [None])
+
     async def _fork(self, call: Call) -> None:
         """Changes the original, which must not show in the fork, and goes on with the fork."""
         fork_id = f"fork {call.number}"
-        if "value" in await self._ask(call, "fork", {"new_session_id": fork_id}):
+        at = self._some_checkpoint(call) if call.number % 2 and not self.model.is_harmed(*FAMILIES) else None
+        if "value" in await self._ask(call, "fork", {"new_session_id": fork_id, "at": at}):
             original, fork = self.model, copy.deepcopy(self.model)
+            if at:
+                fork.restore(at, surely=True)
+                fork.count_from(self._cell_of[at])
+            fork.checkpoints.clear()
             await self._run(Call(call.number, call.slot, writes=True))
             fork.share_harm_of(original)
             self.model, self.session_id, fork_id = fork, fork_id, self.session_id
@@ -159,7 +184,7 @@ class Caller:
         self.history.append(f"    {_summary(answer)}")
         require("defect" not in answer, "it raised something other than a KernelExecError")
         error = answer.get("error")
-        involved = FAMILIES if method in ("fork", "hibernate") else [call.family]
+        involved = FAMILIES if method in ("fork", "checkpoint", "restore", "hibernate") else [call.family]
         is_excused = error in (None, tolerated, "cancelled") or self.model.is_harmed(*involved)
         require(is_excused, f"it raised {error} for no reason")
         self._stage.tally[error or method] += 1

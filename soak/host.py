@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from kernelexec import AsyncSession, BuiltInCodeExecutor, ExecutionResult, KernelExecError
+from kernelexec import AsyncSession, BuiltInCodeExecutor, CheckpointInfo, ExecutionResult, KernelExecError
 
 Message = dict[str, Any]
 
@@ -68,6 +68,8 @@ async def _stream(session: AsyncSession, request: Message, answer: Message) -> E
 def _as_json(value: Any) -> object:
     if isinstance(value, ExecutionResult):
         return value.to_dict()
+    if isinstance(value, CheckpointInfo):
+        return value.execution_count
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, list):

@@ -21,6 +21,7 @@ _OF_A_SAVED_SESSION = {
     "packages",
     "journal",
     "home",
+    "checkpoints",
     "tmp",
 }
 

@@ -13,6 +13,7 @@ from soak.violation import require
 
 TORN = -1
 """A file that was opened for writing, and left empty."""
+_HOSTS_FILE = "the host's file"
 
 
 class Mark:
@@ -35,7 +36,7 @@ class Mark:
         """For a call that has no notices in which to report a loss."""
         if value not in self.possible:
             self.owed = f"{self.subject} held {value} and not {sorted(self.possible)}"
-            require(value in self._ever(), f"{self.owed}, and never has before")
+            require(value in self.ever(), f"{self.owed}, and never has before")
         self.possible = {value}
 
     def go_back(self, loss: Loss) -> None:
@@ -43,10 +44,10 @@ class Mark:
             require(loss.back_to in self.after_cell, f"it reports the state after cell {loss.back_to}, which never ran")
             values = self.after_cell[loss.back_to]
         else:
-            values = {0} if loss.back_to == "nothing" else self._ever()
+            values = {0} if loss.back_to == "nothing" else self.ever()
         self.possible, self.owed = values | self.set_since_result, None
 
-    def _ever(self) -> set[int]:
+    def ever(self) -> set[int]:
         return {0}.union(*self.after_cell.values())
 
 
@@ -57,6 +58,8 @@ class SessionModel:
         self.stragglers: set[int] = set()
         self.is_under_fault = False
         """While the disk is full, or the host is on its way out."""
+        self.checkpoints: dict[str, dict[str, set[int]]] = {}
+        """What each mark, and the host's file, may be in each checkpoint."""
         self._counts = {0}
         self._undo_to: list[set[int]] = [set(), set()]
         """Python's mark and the file, before the last cell."""
@@ -86,6 +89,25 @@ class SessionModel:
             self.marks[subject].assign(values, surely=surely)
         if surely:
             self._undo_to = [set(), set()]
+        self._remember()
+
+    def checkpoint(self, name: str) -> None:
+        """After a fault, it may hold what is left from a loss that no result has reported yet."""
+        self.checkpoints[name] = {_HOSTS_FILE: set(self.hosts_file)} | {
+            subject: mark.possible | (mark.ever() if self.is_harmed(*FAMILIES) else set())
+            for subject, mark in self.marks.items()
+        }
+
+    def restore(self, name: str, *, surely: bool) -> None:
+        saved, torn = self.checkpoints[name], set() if surely else {0, TORN}
+        self.hosts_file = saved[_HOSTS_FILE] | torn | (set() if surely else self.hosts_file)
+        for subject, mark in self.marks.items():
+            mark.assign(saved[subject] | (torn if subject == FILES else set()), surely=surely)
+        self._remember()
+
+    def count_from(self, execution_count: int) -> None:
+        """A fork at a checkpoint numbers its cells on from there."""
+        self._counts = {execution_count}
         self._remember()
 
     def lose_sight_of(self, call: Call) -> None:

@@ -8,7 +8,9 @@ from typing import Literal, TypeVar
 T = TypeVar("T")
 
 Body = Literal["plain", "error", "chart", "flood", "late", "hang", "stubborn", "crash", "exit", "hog", "fill"]
-Action = Literal["run", "get", "set", "list", "write", "read", "undo", "fork", "hibernate", "restart"]
+Action = Literal[
+    "run", "get", "set", "list", "write", "read", "undo", "fork", "checkpoint", "restore", "hibernate", "restart"
+]
 Stop = Literal["timeout", "interrupt", "cancel", "freeze"]
 Victim = Literal["worker", "snapshot", "front", "keeper"]
 Upheaval = Literal["kill host", "fill disk", "restart host", "kill template"]
@@ -26,7 +28,9 @@ _ACTIONS: dict[Action, float] = {
     "write": 2,
     "read": 5,
     "undo": 3,
-    "fork": 0.6,
+    "fork": 1,
+    "checkpoint": 1.5,
+    "restore": 1.5,
     "hibernate": 1.2,
     "restart": 0.2,
 }
@@ -107,7 +111,7 @@ def _call(dice: random.Random, number: int, slot: int, action: Action) -> Call:
         action = "get"
     # Most calls take a few milliseconds, and those that start a kernel take hundreds.
     call = Call(number, slot, action, language, delay=10 ** dice.uniform(-3.5, -0.5))
-    if dice.random() < (0.15 if action in ("undo", "fork", "hibernate") else 0.015):
+    if dice.random() < (0.15 if action in ("undo", "fork", "checkpoint", "restore", "hibernate") else 0.015):
         call = replace(call, victim=_pick(dice, _VICTIMS))
     return _cell(dice, call) if action == "run" else call
 

@@ -7,7 +7,10 @@ import nbformat
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-EXPECTED = {"quickstart": ["Best region: West", "AttributeError", "image/png", "timeout, state: kept", "North 150"]}
+EXPECTED = {
+    "quickstart": ["Best region: West", "AttributeError", "image/png", "timeout, state: kept", "North 150"],
+    "best-of-n": ["Winner: ['age', 'area', 'log_age', 'root_area']", "Trunk: ['age', 'area']"],
+}
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 

@@ -150,3 +150,17 @@ def test_actors_end_once_nothing_needs_them(ray, namespace, open_executor):
         assert executor.execute("1")["output"] == "1\n"
         assert len(actors(ray, namespace)) == 2
     eventually(lambda: not actors(ray, namespace))
+
+
+def test_forks_stay_on_their_parents_node_until_it_is_full(ray, namespace, open_executor):
+    with open_executor(max_sessions=3) as executor:
+        session = executor.session("parent")
+        run_ok(session, "import os; x = 1; open('a', 'w').write('text'); os.symlink('/tmp', 'link')")
+        session.checkpoint("start")
+        for at in (None, "start"):
+            forks = session.fork_many([f"{at} {number}" for number in range(5)], at=at)
+            places = homes(ray, namespace)
+            assert places[forks[0].session_id] == places["parent"] != places[forks[-1].session_id]
+            for fork in forks[::-1]:
+                with fork:
+                    assert printed(fork, "print(x, open('a').read(), os.readlink('link'))") == "1 text /tmp"

@@ -51,9 +51,20 @@ def unconfined():
 
 
 @pytest.fixture
-def inside(sandbox):
+def inside(sandbox, as_a_branch):
     with sandbox.session(uuid.uuid4().hex) as session:
-        yield session
+        if not as_a_branch:
+            yield session
+            return
+        session.run("_shared = (n for n in [1])")
+        with session.fork(uuid.uuid4().hex) as branch:
+            assert branch.run("next(_shared)").output == "1\n"
+            yield branch
+
+
+@pytest.fixture
+def as_a_branch():
+    return False
 
 
 @pytest.fixture

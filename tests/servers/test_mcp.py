@@ -111,7 +111,16 @@ async def test_a_variable_lasts_in_its_session_and_a_chart_follows_the_text(call
 
 async def test_the_model_is_told_of_the_one_folder_that_it_sees(client, call, data):
     tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-    assert list(tools) == ["execute_code", "undo", "restart", "describe_session", "read_file", "write_file"]
+    assert list(tools) == [
+        "execute_code",
+        "undo",
+        "checkpoint",
+        "restore",
+        "restart",
+        "describe_session",
+        "read_file",
+        "write_file",
+    ]
     assert f"{data} (read-only)" in tools["execute_code"].description
     assert list(tools["execute_code"].input_schema["properties"]) == ["code", "language", "session_id"]
     assert "north,12" in text(await call(code=f"open('{data}/sales.csv').read()"))
@@ -125,6 +134,15 @@ async def test_undo_describe_and_restart(call):
     assert "1234" in text(await call("describe_session"))
     text(await call("restart"))
     assert "NameError" in text(await call(code="total"), is_error=True)
+
+
+async def test_checkpoint_and_restore(call):
+    await call(code="total = 1234")
+    assert "'loaded'" in text(await call("checkpoint", name="loaded"))
+    await call(code="total = 0")
+    assert "It has 'loaded'" in text(await call("restore", name="other"), is_error=True)
+    text(await call("restore", name="loaded"))
+    assert "1234" in text(await call(code="total"))
 
 
 async def test_a_long_cell_reports_progress_and_can_be_cancelled(call):

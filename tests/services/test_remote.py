@@ -72,6 +72,19 @@ def test_the_session_api(executor, session):
     assert "a b/é?&#%.txt" in [file.path for file in session.list_files()]
 
 
+def test_checkpoints_and_many_forks(session):
+    session.run("lazy = (n for n in range(9)); import random")
+    assert session.checkpoint("a/b ✓").execution_count == 1
+    session.run("next(lazy)")
+    forks = session.fork_many([f"{session.session_id} {number}" for number in range(2)], at="a/b ✓", reseed=True)
+    session.restore("a/b ✓")
+    outputs = [each.run("print(next(lazy), random.random())").output.split() for each in (session, *forks)]
+    assert [len(set(column)) for column in zip(*outputs, strict=True)] == [1, 3]
+    session.drop_checkpoint(session.checkpoints()[0].name)
+    with pytest.raises(kernelexec.CheckpointError, match="It has none"):
+        session.restore("a/b ✓")
+
+
 def test_errors_are_those_of_a_local_executor(executor, session):
     for kind, call in [
         (kernelexec.VariableNotFoundError, lambda: session.get_variable("nothing")),

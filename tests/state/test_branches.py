@@ -1,0 +1,143 @@
+"""Forks that share their parent's memory, and nothing else."""
+
+import itertools
+import uuid
+
+import psutil
+import pytest
+
+from kernelexec import BuiltInCodeExecutor
+from support import cases, crash, printed, run_ok, wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
+
+LAZY = "lazy = (n for n in range(99)); next(lazy)"
+
+
+def branches(session, count=2, **options):
+    return session.fork_many([uuid.uuid4().hex for _ in range(count)], **options)
+
+
+def keepers():
+    return {each.pid for each in psutil.Process().children(recursive=True) if each.name() == "kx-keeper"}
+
+
+@pytest.mark.parametrize("ending", ["close", "restart", "stop answering"])
+def test_branches_outlive_their_parent_and_leave_nothing(ending, tmp_path):
+    before = keepers()
+    with BuiltInCodeExecutor(state_dir=tmp_path) as executor:  # It keeps no spare kernels.
+        parent = executor.session("parent")
+        run_ok(parent, f"{LAZY}; import subprocess; daemon = subprocess.Popen(['setsid', 'sleep', '654'])")
+        (keeper,) = keepers() - before
+        left, right = branches(parent)
+        if ending == "stop answering":
+            psutil.Process(keeper).children()[0].suspend()
+            assert parent.run("pass", timeout=0.1).state == "lost"
+        else:
+            getattr(parent, ending)()
+        wait_until(lambda: len(psutil.Process(keeper).children(recursive=True)) == 1)
+        (grandchild,) = branches(left, 1)
+        left.close()
+        crash(right, "next(lazy)")
+        assert [printed(each, "next(lazy)") for each in (right, grandchild)] == ["1", "1"]
+    wait_until(lambda: keepers() <= before)
+
+
+def test_any_depth(session):
+    run_ok(session, "depth = 0")
+    for _ in range(35):  # Namespaces nest 32 deep.
+        run_ok(session, "depth += 1")
+        parent, (session,) = session, branches(session, 1)
+        parent.close()
+    with session:
+        assert printed(session, "depth") == "35"
+
+
+@pytest.mark.parametrize(
+    ("make", "write", "read"),
+    cases(
+        open_file=(
+            "f = open('/tmp/f', 'w+'); f.write('0')",
+            "f.seek(0); f.write('{}'); f.flush()",
+            "f.seek(0); f.read()",
+        ),
+        nameless_file=(
+            "f = tempfile.TemporaryFile('w+'); f.write('0')",
+            "f.seek(0); f.write('{}')",
+            "f.seek(0); f.read()",
+        ),
+        mapped_file=("m = np.memmap('m', mode='w+', shape=9)", "m[0] = {}", "str(open('m', 'rb').read()[0])"),
+        shared_memory=("m = mmap.mmap(-1, 9)", "m[0] = {}", "str(m[0])"),
+        shared_value=("v = multiprocessing.Value('i')", "v.value = {}", "str(v.value)"),
+        database=(
+            "db = sqlite3.connect('a.db', isolation_level=None); db.executescript('pragma journal_mode=wal; "
+            "create table t as select 0 n')",
+            "db.execute('update t set n = {}')",
+            "str(db.execute('select n from t').fetchone()[0])",
+        ),
+    ),
+)
+def test_what_one_writes_no_other_sees(session, make, write, read):
+    run_ok(session, f"import mmap, multiprocessing, sqlite3, tempfile, numpy as np; {LAZY}; {make}")
+    left, right, untouched = branches(session, 3)
+    with left, right, untouched:
+        for number, each in enumerate((left, right, session), 1):
+            run_ok(each, f"next(lazy); {write.format(number)}")
+        assert [printed(each, read) for each in (untouched, left, right, session)] == ["'0'", "'1'", "'2'", "'3'"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    cases(
+        polars="import polars as pl; value = pl.DataFrame({'a': [7]})['a']",
+        private_mapping="import numpy as np; np.save('a', [7]); value = np.load('a.npy', mmap_mode='c')",
+    ),
+)
+def test_what_cannot_be_shared_is_saved_and_the_rest_is_named(session, code):
+    run_ok(session, f"{LAZY}; {code}")
+    for fork in branches(session):
+        with fork:
+            result = run_ok(fork, "int(value.sum())")
+            assert (result.output, "`lazy`" in " ".join(result.notices)) == ("7\n", True)
+
+
+def test_libraries_with_threads_work_in_a_branch(session):
+    work = "frame.to_parquet('a'); len(pd.read_parquet('a')), (square @ square).max().item(), "
+    work += "duckdb.sql('select count(*) from frame').fetchall()[0]"
+    run_ok(session, f"import duckdb, numpy as np, pandas as pd; square = np.ones((400, 400)); {LAZY}")
+    run_ok(session, f"frame = pd.DataFrame(square); {work}")
+    run_ok(session, "pass")
+    for branch in branches(session):
+        with branch:
+            assert printed(branch, f"next(lazy); {work}") == "(400, 400.0, (400,))"
+
+
+def test_memory_is_shared_and_each_branch_has_its_own_limit():
+    def proportional_megabytes():
+        return sum(each.memory_full_info().pss for each in psutil.Process().children(recursive=True)) >> 20
+
+    with BuiltInCodeExecutor(max_memory=300) as executor:
+        executor.manager.warm_up()
+        parent = executor.session("parent")
+        run_ok(parent, f"data = b'x' * 200 * 2**20; {LAZY}")
+        before = proportional_megabytes()
+        first, *others = branches(parent, 4)
+        assert [printed(each, "data.count(b'x') >> 20") for each in others] == ["200"] * 3
+        assert proportional_megabytes() - before < 200
+        assert first.run("more = b'y' * 150 * 2**20").status == "out_of_memory"
+        for each in (first, parent, *others):
+            assert printed(each, "more = b'y' * 50 * 2**20; next(lazy)") == "1"
+
+
+def test_branches_use_up_neither_their_parents_tasks_nor_room_for_sessions():
+    threads = (
+        "import threading; [threading.Thread(target=threading.Event().wait, daemon=True).start() for _ in range(40)];"
+    )
+    with BuiltInCodeExecutor(max_processes=4, max_sessions=12) as executor:
+        parent = executor.session("parent")
+        run_ok(parent, f"{LAZY}; x = 1")
+        forks = branches(parent, 13)
+        assert [each.status for each in executor.manager.sessions()].count("idle") == 12
+        for each in itertools.chain(forks[:11], [parent]):
+            run_ok(each, f"next(lazy); {threads}")
+        assert printed(forks[-1], "x") == "1"

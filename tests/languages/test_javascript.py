@@ -260,3 +260,19 @@ def test_a_part_of_node_that_was_stopped_while_loading_is_loaded_again(session):
     assert session.run("WebAssembly.Module = Module", language="javascript").status == "ok"
     result = session.run("1 as number", language="typescript")
     assert result.output.strip() == "1", result.errors
+
+
+@pytest.mark.slow
+@pytest.mark.executors("namespaces")
+def test_a_timeout_does_not_cut_short_the_loading_of_typescript(session, typescript):
+    slow_down = """
+var hasLoaded = false;
+WebAssembly.Instance = new Proxy(WebAssembly.Instance, {construct(plain, given) {
+  for (const end = Date.now() + 400; Date.now() < end; );
+  hasLoaded = true;
+  return new plain(...given);
+}}); 0"""
+    session.run(slow_down, "javascript")
+    assert session.run("while (true);", "typescript", timeout=0.05).status == "timeout"
+    assert session.run("hasLoaded", "javascript").output == "true\n"
+    assert session.run("const n: number = 2; n", "typescript").output == "2\n"

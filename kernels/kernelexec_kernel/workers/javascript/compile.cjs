@@ -176,9 +176,10 @@ class Rewriter {
   }
 }
 
-function compile(source, language) {
+/** `protect` runs the TypeScript stripper, whose WebAssembly fails for good once a call to it has been terminated. */
+function compile(source, language, protect) {
   const plain = source.replace(/^\uFEFF?(#!.*)?/, '');
-  const [code, tree] = parse(language === 'typescript' ? stripTypes(plain) : plain);
+  const [code, tree] = parse(language === 'typescript' ? protect(() => stripTypes(plain)) : plain);
   const rewriter = new Rewriter(code);
   const body = rewriter.program(tree);
   const mode = tree.body.some((node) => node.directive === 'use strict') ? "'use strict';" : '';

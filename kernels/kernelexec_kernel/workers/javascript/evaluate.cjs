@@ -45,9 +45,9 @@ function installRuntime(modules, interrupts) {
   variables.provide(modules.globals);
 }
 
-function compileCell(code, language, filename) {
+function compileCell(code, language, filename, interrupts) {
   try {
-    return compile(code, language);
+    return compile(code, language, (work) => interrupts.protect(work));
   } catch (error) {
     if (!error.loc) throw error;
     const located = new SyntaxError(error.message.replace(/ \(\d+:\d+\)$/, ''));
@@ -57,9 +57,9 @@ function compileCell(code, language, filename) {
 }
 
 /** The text of the cell's last value, if that is worth showing. */
-async function evaluate({ code, language, number }, modules) {
+async function evaluate({ code, language, number }, modules, interrupts) {
   const filename = `<cell-${number}>`;
-  const { names, imports, hoisted, body } = compileCell(code, language, filename);
+  const { names, imports, hoisted, body } = compileCell(code, language, filename, interrupts);
   const load = (source) => runInThisContext(variables.inScope(source), { filename });
   for (const statement of imports) {
     const bindings = await modules.bind(statement, language);

@@ -5,9 +5,11 @@ const { Worker } = require('node:worker_threads');
 const internals = require('./internals.cjs');
 const { Atomics, Error } = globalThis;
 
+const [TERMINABLE, PROTECTED] = [0, 1];
+
 class Interrupts {
-  /** The number of the request that may be interrupted, or 0. */
-  #running = new Int32Array(new SharedArrayBuffer(4));
+  /** The number of the request that may be interrupted, or 0; then whether its code may be terminated. */
+  #running = new Int32Array(new SharedArrayBuffer(8));
   #count = 0;
   #terminatedAt = null;
 
@@ -31,7 +33,18 @@ class Interrupts {
     });
   }
 
+  /** Runs code that would be left broken if it were terminated halfway. */
+  protect(work) {
+    if (Atomics.compareExchange(this.#running, 1, TERMINABLE, PROTECTED) !== TERMINABLE) throw new Error('interrupted');
+    try {
+      return work();
+    } finally {
+      Atomics.store(this.#running, 1, TERMINABLE);
+    }
+  }
+
   arm() {
+    Atomics.store(this.#running, 1, TERMINABLE);
     Atomics.store(this.#running, 0, ++this.#count);
   }
 

@@ -47,7 +47,7 @@ function answer(request) {
 
 async function execute(cell, request) {
   try {
-    const shown = await evaluate(request, modules);
+    const shown = await evaluate(request, modules, interrupts);
     const notices = (await cell.drain()) ? [STILL_RUNNING] : [];
     if (!cell.stopped) finish(cell, { exit_code: Number(process.exitCode ?? 0), notices }, shown);
   } catch (error) {

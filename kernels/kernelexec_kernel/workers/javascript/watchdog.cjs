@@ -5,6 +5,7 @@ const { runInThisContext } = require('node:vm');
 const { parentPort, workerData: running } = require('node:worker_threads');
 
 const PATIENCE_MS = 100;
+const [TERMINABLE, PROTECTED, TERMINATING] = [0, 1, 2];
 const never = new Int32Array(new SharedArrayBuffer(4));
 let session;
 
@@ -21,6 +22,7 @@ function waitForSigint(onListening) {
 }
 
 function terminateMainThreadCode() {
+  if (Atomics.compareExchange(running, 1, TERMINABLE, TERMINATING) === PROTECTED) return;
   if (!session) {
     session = new Session();
     session.connectToMainThread();

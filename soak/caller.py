@@ -113,7 +113,8 @@ class Caller:
             self.model.marks[call.family].see(0)
 
     async def _write(self, call: Call) -> None:
-        answer = await self._ask(call, "write_file", {"path": cells.HOSTS_FILE, "content": str(call.number)})
+        arguments = {"path": cells.HOSTS_FILE, "content": str(call.number)}
+        answer = await self._ask(call, "write_file", arguments, tolerated="LimitError" * self.model.may_be_over_disk)
         self.model.hosts_file = {call.number} | (set() if "value" in answer else self.model.hosts_file | {TORN})
 
     async def _read(self, call: Call) -> None:

@@ -56,6 +56,8 @@ class SessionModel:
         self.marks = {subject: Mark(subject) for subject in (*FAMILIES, FILES)}
         self.hosts_file = {0}
         self.stragglers: set[int] = set()
+        self.may_be_over_disk = False
+        """A cell that fills the disk has given no result, so its file may have stayed."""
         self.is_under_fault = False
         """While the disk is full, or the host is on its way out."""
         self.checkpoints: dict[str, dict[str, set[int]]] = {}
@@ -114,6 +116,7 @@ class SessionModel:
         """A cell gave no result, so any part of it may have run."""
         self._counts |= {count + 1 for count in self._counts}
         self.stragglers.add(call.number)
+        self.may_be_over_disk |= call.body == "fill"
         self._note_undo_step(call, self.marks[call.family].possible, surely=False)
         if call.family != "python":
             self.harm([call.family])

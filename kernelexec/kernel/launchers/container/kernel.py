@@ -1,5 +1,6 @@
 """A kernel at the far end of a container's attached streams."""
 
+import socket
 import struct
 from collections.abc import Awaitable, Callable
 from pathlib import Path

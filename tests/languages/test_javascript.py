@@ -253,10 +253,12 @@ def test_a_file_that_was_stopped_while_loading_is_loaded_again(js, shared):
 
 @pytest.mark.usefixtures("typescript")
 def test_a_part_of_node_that_was_stopped_while_loading_is_loaded_again(session):
-    # The type stripper makes its WebAssembly module as it loads, on the first TypeScript cell.
+    # The type stripper makes its WebAssembly module as it loads, on its first use.
     trap = "const { Module } = WebAssembly; WebAssembly.Module = function () { for (;;); }"
     assert session.run(trap, language="javascript").status == "ok"
-    assert session.run("1 as number", language="typescript", timeout=1).status == "timeout"
+    assert (
+        session.run("require('module').stripTypeScriptTypes('1')", language="javascript", timeout=1).status == "timeout"
+    )
     assert session.run("WebAssembly.Module = Module", language="javascript").status == "ok"
     result = session.run("1 as number", language="typescript")
     assert result.output.strip() == "1", result.errors

@@ -61,7 +61,8 @@ def test_guards_hold_for_an_ordinary_user(tmp_path):
             ["mount", "--bind", tmp_path, python],
         ]
     as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "-i", "PATH=/usr/bin:/bin"]
-    tests = [Path(__file__).with_name("test_guards.py"), "-k", "not -4 and (host or sockets or privileges or front)"]
+    files = [Path(__file__).with_name(name) for name in ("test_guards.py", "test_branch_guards.py")]
+    tests = [*files, "-k", "not -4 and (host or sockets or privileges or front or sibling or task_limit)"]
     steps.append([*as_nobody, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests])
     script = " && ".join(shlex.join(map(str, step)) for step in steps)
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True)

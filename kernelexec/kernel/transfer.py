@@ -28,7 +28,7 @@ class Payload:
         self._folder = kernel.exchange
         self._name = secrets.token_hex(8)
         self._link: Path | None = None
-        self.path_inside = f"{kernel.exchange_inside}/{self._name}"
+        self.path_inside = self.scratch_inside = f"{kernel.exchange_inside}/{self._name}"
 
     def create(self) -> BinaryIO:
         return self._folder.create(self._name)

@@ -67,7 +67,7 @@ class Worker:
 
     async def load(self, payload: Payload, size_when_saved: int | None) -> Answer:
         """Has a fresh worker load the variables in `payload`."""
-        request = {"type": "load", "path": payload.path_inside}
+        request = {"type": "load", "path": payload.path_inside, "scratch": payload.scratch_inside}
         answer = await self.request(request)
         if answer.reply.died is not None and not answer.stop_reason and self.kernel.is_alive:
             await self.start()

@@ -36,7 +36,7 @@ class _Unpickler(pickle.Unpickler):
 def load(shell: Any, request: Message) -> Message:
     """Loads `request["path"]`. The reply lists what did not come back, or says why nothing did."""
     try:
-        with statefile.opened(request["path"]) as file:
+        with statefile.opened(request["path"], request.get("scratch")) as file:
             losses = Losses(dict(file.index["unsaved"]), file.index.get("differences", []))
             with process.restored(file.index["process"], losses.unsaved):
                 read = functools.partial(_read_values, file, shell.user_ns, losses.unsaved)

@@ -352,7 +352,7 @@ def duckdb_setstate(connection: Any, state: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _attached(connection: Any, content: Blob) -> Iterator[None]:
-    path = f"{statefile.current().path}.duckdb"
+    path = f"{statefile.current().scratch}.duckdb"
     with open(path, "wb") as file:
         statefile.current().copy(content, file)
     try:

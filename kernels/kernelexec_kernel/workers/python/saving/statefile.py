@@ -122,8 +122,10 @@ def _chunks(buffers: Iterable[Any]) -> Iterator[memoryview]:
 class Reader:
     """An open state file. Raises `ValueError` for one that this release or this Python cannot load."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, scratch: str | None) -> None:
         self.path: str = file.name
+        self.scratch = scratch or self.path
+        """Temporary files get this path and a suffix, since the state file's own folder may be read-only."""
         self._descriptor = file.fileno()
         header = file.readline(64)
         version = header.removeprefix(_MAGIC).strip()
@@ -195,10 +197,10 @@ _readers: list[Reader] = []
 
 
 @contextlib.contextmanager
-def opened(path: str) -> Iterator[Reader]:
+def opened(path: str, scratch: str | None = None) -> Iterator[Reader]:
     """Opens a state file, which is `current()` inside the block."""
     with open(path, "rb") as file:
-        _readers.append(Reader(file))
+        _readers.append(Reader(file, scratch))
         try:
             yield current()
         finally:

@@ -11,13 +11,14 @@ from support import cases, printed, run_ok
 pytestmark = pytest.mark.slow
 
 
-def test_a_fork_is_independent(session):
+def test_a_fork_is_independent(session, request):
     run_ok(session, "rows = [1]; same = rows; lazy = (n for n in [5])\ndef total(): return sum(rows)")
     session.write_file("data/a.txt", "old")
     with session.fork(uuid.uuid4().hex) as fork:
         result = run_ok(fork, "same.append(2); open('data/a.txt', 'w').write('new'); total()")
         assert (result.output.strip(), result.execution_count) == ("3", 2)
-        assert "`lazy`" in " ".join(result.notices) or printed(fork.fork(uuid.uuid4().hex), "next(lazy)") == "5"
+        is_branch = "namespaces" in request.node.name
+        assert ("`lazy`" in " ".join(result.notices)) != is_branch
         assert printed(session, "print(total(), next(lazy), open('data/a.txt').read())") == "1 5 old"
         fork.undo()
         assert (fork.get_variable("rows"), fork.read_file("data/a.txt")) == ([1], b"old")

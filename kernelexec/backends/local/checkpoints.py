@@ -20,10 +20,10 @@ from kernelexec.backends.local.origin import (
     PACKAGES,
     WORKSPACE,
     Origin,
+    copy_variables,
     existing,
     folders_of,
     languages_with_state,
-    save_variables,
 )
 from kernelexec.backends.local.runtime import Kernels, Runtime
 from kernelexec.backends.local.storage import SavedSession, write_file
@@ -79,7 +79,7 @@ class Checkpointer:
         earlier = known[self._current].copies if self._current in known else {}
         async with self.draft() as (archive, report):
             folder = archive.saved.folder
-            unsaved = await save_variables(runtime, archive, self.savable_languages(report))
+            unsaved = await copy_variables(runtime, archive, self.savable_languages(report))
             snapshot = await runtime.snapshot_now()
             copies = await offload(self._copy_files, folder, earlier, report)
             await archive.finish(runtime.history.execution_count, [])

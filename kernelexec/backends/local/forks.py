@@ -10,7 +10,7 @@ from kernelexec.backends.local.autosave import InTurn
 from kernelexec.backends.local.factory import SessionFactory
 from kernelexec.backends.local.files import MAX_COPIED_BYTES, has_temporary_files
 from kernelexec.backends.local.journal import Journal
-from kernelexec.backends.local.origin import PACKAGES, WORKSPACE, Origin, existing, folders_of, reseeded, save_variables
+from kernelexec.backends.local.origin import PACKAGES, WORKSPACE, Origin, copy_variables, existing, folders_of, reseeded
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.local.storage import SavedSession
 from kernelexec.backends.report import Report
@@ -68,7 +68,7 @@ class Source:
         """Saves these languages' variables, or all, unless that has been done."""
         languages = set(self._unsaved if languages is None else languages)
         if self.session and self._draft and self._draft.saved.manifest and languages:
-            await save_variables(self.session.runtime, self._draft, languages)
+            await copy_variables(self.session.runtime, self._draft, languages)
             self.origin.parts = self._draft.saved.manifest.parts
             self._unsaved -= languages
 
@@ -92,10 +92,10 @@ async def make_forks(
         for session_id, in_turn in turns.items():
             forks[session_id] = await _copy(factory, source, session_id, in_turn, reseed=reseed)
         others = await _start_branches(factory, source, list(forks.values()), reseed=reseed)
-        if others and not factory.store:
+        if others:
             await source.save()
-        for fork in forks.values() if not factory.store else ():
-            if source.origin.parts:
+        if source.origin.parts and not factory.store:
+            for fork in forks.values():
                 await _link_variables(await fork.checkpointer.require_archive(), source.origin, reseed=reseed)
     except BaseException:
         for fork in forks.values():

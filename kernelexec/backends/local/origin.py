@@ -55,7 +55,7 @@ class Origin:
         return cls(folders, layout.journal, manifest.execution_count, folder, manifest.parts, list(manifest.notices))
 
 
-async def save_variables(runtime: Runtime, target: Archive, languages: set[str]) -> list[str]:
+async def copy_variables(runtime: Runtime, target: Archive, languages: set[str]) -> list[str]:
     """Adds the variables of these languages to `target`. Returns notices of what was left out."""
     notices = []
     for language in sorted(languages):

@@ -45,7 +45,8 @@ def _verify(parent: Kernel, branch: Kernel, workspace: Path, most_tasks: int) ->
     outer, inner = Tree(parent.pid), Tree(branch.pid).listing()
     left_behind, arrived = outer.listing(), inner.running + inner.frozen
     # Entering a user namespace gives capabilities there, and each copy has to have dropped them.
-    privileged = [each for each in (*left_behind.running, *left_behind.frozen, *arrived) if _has_capabilities(each)]
+    suspects = [each for each in (*left_behind.running, *left_behind.frozen, *arrived) if _has_capabilities(each)]
+    privileged = [each for each in suspects if not _is_entering_another(each, branch)]
     outer.kill(privileged)
     if privileged or len(arrived) != 1:
         raise KernelStartError("The snapshot did not move to the branch's sandbox as it should")
@@ -58,6 +59,16 @@ def _verify(parent: Kernel, branch: Kernel, workspace: Path, most_tasks: int) ->
 
 def _has_capabilities(process: Process) -> bool:
     return _HAS_CAPABILITIES.search(read_proc(f"{process.path}/status")) is not None
+
+
+def _is_entering_another(process: Process, branch: Kernel) -> bool:
+    """Tells whether a process is on its way to a sibling of `branch`, whose own check will see to it."""
+    try:
+        return not os.path.samefile(f"/proc/{process.path}/ns/user", f"/proc/{branch.pid}/ns/user")
+    except FileNotFoundError:  # It has ended.
+        return True
+    except OSError:
+        return False
 
 
 def _limit_tasks(process: Process, most: int | None) -> None:

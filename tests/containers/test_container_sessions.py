@@ -13,6 +13,7 @@ import zipfile
 
 import pandas as pd
 import pytest
+from docker.errors import APIError
 
 from kernelexec import ContainerCodeExecutor, Mount, UndoError, UnsupportedLanguageError, executor_from_env
 from support import printed, run_manuals_example, run_ok, running, wait_until
@@ -35,7 +36,16 @@ def mark():
 
 @pytest.fixture
 def marked(engine, mark):
-    return lambda: engine.api.containers(all=True, filters={"label": f"test={mark['test']}"})
+    def containers():
+        try:
+            return engine.api.containers(all=True, filters={"label": f"test={mark['test']}"})
+        except APIError as error:
+            # Podman 4 fails the whole listing if a container's process ends while it reads that process's cgroup.
+            if "no such process" not in str(error):
+                raise
+            return containers()
+
+    return containers
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The private event loop on which the engine runs, and its threads for blocking work."""
 
 import asyncio
+import contextlib
 import io
 import os
 import socket
@@ -72,6 +73,25 @@ async def offload(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
     except RuntimeError:  # The interpreter is exiting, and starts no more threads.
         return function(*args, **kwargs)
     return await done
+
+
+class Signal:
+    """Wakes the engine's coroutines that wait for something to change."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        """Has each waiter check its condition again."""
+        self._event.set()
+        self._event.clear()
+
+    async def wait_for(self, condition: Callable[[], object], seconds: float | None) -> None:
+        """Returns once `condition` is true, or after `seconds`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._event.wait()
 
 
 def lifeline() -> tuple[socket.socket, socket.socket]:

@@ -8,9 +8,11 @@ __all__ = [
     "KernelStartError",
     "LimitError",
     "MissingExtraError",
+    "NotFoundError",
     "OptionError",
     "PackageError",
     "PathError",
+    "ProcessError",
     "SandboxError",
     "SessionExistsError",
     "SessionInUseError",
@@ -21,7 +23,9 @@ __all__ = [
     "VariableError",
     "VariableNotFoundError",
     "WorkspaceError",
+    "WorkspaceFileExistsError",
     "WorkspaceFileNotFoundError",
+    "WorkspaceIsADirectoryError",
 ]
 
 
@@ -70,11 +74,27 @@ class WorkspaceError(KernelExecError):
 
 
 class PathError(WorkspaceError, ValueError):
-    """A path leaves the workspace or does not name a regular file."""
+    """A path leaves the folders that a cell may write, or does not name a regular file."""
 
 
 class WorkspaceFileNotFoundError(WorkspaceError, FileNotFoundError):
     """The workspace has no file at that path."""
+
+
+class WorkspaceIsADirectoryError(PathError, IsADirectoryError):
+    """The path names a directory, where a file is needed."""
+
+
+class WorkspaceFileExistsError(WorkspaceError, FileExistsError):
+    """A file is at the path where a directory was to be made."""
+
+
+class NotFoundError(KernelExecError, LookupError):
+    """The session has no job or process with that id, or no longer remembers it."""
+
+
+class ProcessError(KernelExecError):
+    """A command could not be started, or a process cannot take what it was sent."""
 
 
 class PackageError(KernelExecError):

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -25,6 +25,12 @@ def _check_environment(env: dict[str, str]) -> dict[str, str]:
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(f"{name!r} or its value cannot be in an environment")
         os.fsencode(name + value)
+    return env
+
+
+def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
+    for name in filter(is_startup_variable, env):
+        raise ValueError(f"{name} is read when a kernel starts, so it belongs in the executor's env")
     return env
 
 
@@ -52,6 +58,9 @@ Megabytes = Annotated[float, Field(ge=16, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
 OutputLimit = Annotated[int, Field(gt=0, le=2_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
+LateEnvironment = Annotated[Environment, AfterValidator(_refuse_startup_variables)]
+OnAudit = Callable[[Any], object]
+HostTools = Annotated[dict[str, Tool], PlainValidator(check_tools)]
 AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
 
 
@@ -112,4 +121,5 @@ class Options(Arguments):
     undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
     """None means 1 where the kernel has snapshots, and 0 elsewhere."""
     state_dir: AbsolutePath | None = None
-    tools: Annotated[dict[str, Tool], PlainValidator(check_tools)] = Field(default_factory=dict)
+    tools: HostTools = Field(default_factory=dict)
+    on_audit: OnAudit | None = None

@@ -7,12 +7,16 @@ from pydantic import Field
 
 from kernelexec.options import Arguments, Megabytes, Seconds
 
+ACTIONS = ("run", "wait", "stop")
+
 
 class _Settings(Arguments):
     languages: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
     """The pattern is what all of the providers allow."""
     timeout: Seconds | None
+    max_timeout: Seconds | None
+    answer_after: Seconds | None
     max_memory: Megabytes | None
     network: bool | None
     libraries: list[str]
@@ -29,6 +33,8 @@ class ToolDefinition:
     So are the `libraries` and `programs` that are installed, the `workspace_path` at which code finds its working
     directory, and `mounts`: pairs of a path and whether it is writable. `instructions` ends the description.
     An executor's `tool_definition()` fills in all that it knows.
+
+    `max_timeout` adds the argument `timeout`, and `answer_after` the argument `action`. `CodeTool` serves both.
     """
 
     def __init__(
@@ -37,6 +43,8 @@ class ToolDefinition:
         *,
         name: str = "execute_code",
         timeout: float | None = None,
+        max_timeout: float | None = None,
+        answer_after: float | None = None,
         max_memory: float | None = None,
         network: bool | None = None,
         libraries: Iterable[str] = (),
@@ -49,6 +57,8 @@ class ToolDefinition:
             languages=_as_list(languages),
             name=name,
             timeout=timeout,
+            max_timeout=max_timeout,
+            answer_after=answer_after,
             max_memory=max_memory,
             network=network,
             libraries=_as_list(libraries),
@@ -58,6 +68,7 @@ class ToolDefinition:
             instructions=instructions,
         )
         self.name = name
+        self.max_timeout, self.answer_after = max_timeout, answer_after
         self.languages = tuple(dict.fromkeys(language.lower() for language in settings.languages))
         self.description = _describe(self.languages, settings)
 
@@ -68,7 +79,7 @@ class ToolDefinition:
     def parameters(self) -> dict[str, Any]:
         """Returns the JSON schema of a call's arguments."""
         has_default = "python" in self.languages
-        return {
+        schema: dict[str, Any] = {
             "type": "object",
             "properties": {
                 "code": {"type": "string", "description": "The code to run."},
@@ -81,6 +92,14 @@ class ToolDefinition:
             "required": ["code"] if has_default else ["code", "language"],
             "additionalProperties": False,
         }
+        if self.max_timeout:
+            text = f"Seconds to allow for slow code, up to {self.max_timeout:.10g}."
+            schema["properties"]["timeout"] = {"type": "number", "description": text}
+        if self.answer_after:
+            text = "The default is run. For code that is still running, wait or stop, with no code."
+            schema["properties"]["action"] = {"type": "string", "enum": list(ACTIONS), "description": text}
+            schema["required"] = []
+        return schema
 
     def to_anthropic(self) -> dict[str, Any]:
         """Returns the tool's declaration for Anthropic's Messages API."""
@@ -126,7 +145,13 @@ def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
     if settings.programs:
         sentences.append(f"Programs include {', '.join(settings.programs)}.")
     if settings.timeout is not None:
-        sentences.append(f"A call is stopped after {settings.timeout:.10g} seconds.")
+        unless = ", unless you give a longer timeout" * bool(settings.max_timeout)
+        sentences.append(f"A call is stopped after {settings.timeout:.10g} seconds{unless}.")
+    if settings.answer_after:
+        sentences.append(
+            f"If code is still running after {settings.answer_after:.10g} seconds, you get its output so far and it "
+            'runs on. Then call with action "wait" or "stop".'
+        )
     if settings.max_memory is not None:
         sentences.append(f"Memory is limited to {settings.max_memory:.10g} MB.")
     if settings.network is not None:

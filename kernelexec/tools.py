@@ -5,10 +5,29 @@ import functools
 import inspect
 import keyword
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import BaseModel, ConfigDict, Field
+
+_Kind = Literal["POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL", "KEYWORD_ONLY", "VAR_KEYWORD"]
 _PLAIN = (type(None), bool, int, float, str)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+
+
+class ToolDescription(BaseModel):
+    """What a kernel needs to stand in for a function."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: Annotated[str, Field(max_length=200)]
+    doc: str | None = None
+    is_async: bool = False
+    parameters: list[tuple[str, _Kind, str | None, str | None]] = [
+        ("args", "VAR_POSITIONAL", None, None),
+        ("kwargs", "VAR_KEYWORD", None, None),
+    ]
+    """Each has a name, a kind, a default and an annotation."""
+    returns: str | None = None
 
 
 class Tool:

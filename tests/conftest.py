@@ -17,10 +17,12 @@ from kernelexec import (
     CodeExecutorContext,
     ContainerCodeExecutor,
     RayCodeExecutor,
+    RemoteCodeExecutor,
     UnsafeLocalCodeExecutor,
 )
 from kernelexec.kernel.languages import Languages, Machine
 from kernelexec.kernel.launchers import forking
+from servers.serving import TOKEN, running_server
 
 
 def on_the_cluster(**options):
@@ -44,6 +46,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "not_in_container(reason): a part of the contract that is not run there")
     config.addinivalue_line("markers", "executors(*names): a costly test that runs on these executors alone")
+    config.addinivalue_line("markers", "also_remote: a part of the contract that is run through a server too")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
     config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
 
@@ -58,6 +61,8 @@ def pytest_generate_tests(metafunc):
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
         if test.path.parent.name == "contract" and not test.get_closest_marker("not_on_cluster"):
             kinds.append(pytest.param("ray", marks=pytest.mark.cluster))
+        if test.get_closest_marker("also_remote"):
+            kinds.append(pytest.param("remote", marks=pytest.mark.slow))
         if chosen := test.get_closest_marker("executors"):
             kinds = list(chosen.args)
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
@@ -109,10 +114,25 @@ def typescript(languages_here):
 
 
 @pytest.fixture(scope="session")
+def native_server():
+    with running_server("--max-session-memory", 1024, tokens=(TOKEN, "other-token")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def executor_kind(make_executor):
+    """The name of the kind of executor that `make_executor` makes."""
+    return next((name for name, make in EXECUTORS.items() if make is make_executor), "remote")
+
+
+@pytest.fixture(scope="session")
 def make_executor(request):
     """Each kind of executor in turn: a test that uses this is part of the contract that all of them keep."""
     if request.param == "container":
         request.getfixturevalue("container_engine")
+    if request.param == "remote":
+        server = request.getfixturevalue("native_server")
+        return functools.partial(RemoteCodeExecutor, server.url, server.token)
     return EXECUTORS[request.param]
 
 

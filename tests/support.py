@@ -12,6 +12,7 @@ import pytest
 
 PATIENCE = 30
 HANG = "import time\ntime.sleep(600)"
+UNTIL_GO = "import os, time\nprint('begun', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
 
 
 def cases(**named):
@@ -57,6 +58,13 @@ def running(session, code=HANG):
         finally:
             if not result.done():
                 session.interrupt()
+
+
+def begun(session, then="", **options):
+    """Returns a job that is running, and that goes on to `then` once there is a file named `go`."""
+    job = session.submit(UNTIL_GO + then, **options)
+    assert next(job.events()).text.startswith("begun")
+    return job
 
 
 def picture(kind="PNG", size=(30, 20), mode="RGB", **options):

@@ -40,7 +40,7 @@ class _Validator:
     def __init__(self, tool: CodeTool) -> None:
         self._tool = tool
 
-    def validate_python(self, arguments: object, **_: object) -> dict[str, str]:
+    def validate_python(self, arguments: object, **_: object) -> dict[str, Any]:
         try:
             return self._tool.check(arguments)
         except KernelExecError as error:

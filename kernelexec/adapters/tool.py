@@ -8,15 +8,19 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.executors import executor_from_env
-from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedLanguageError
+from kernelexec.api.long_cells import LongCells, StillRunning
+from kernelexec.api.waiting import BlockingCaller, Caller, block
+from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
 from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
-from kernelexec.models.presenting.text import MAX_CHARS, check_count
+from kernelexec.models.presenting.text import MAX_CHARS, check_count, cut
+from kernelexec.tool_definition import ACTIONS
 
+_Outcome = dict[str, Any] | StillRunning | KernelExecError
 SessionId = str | Callable[[], str] | None
 
 
@@ -28,12 +32,25 @@ class ToolReply:
     images: list[Image] = field(default_factory=list)
     """The images are PNG or JPEG, within every provider's limits."""
     result: ExecutionResult | None = None
-    """This is None if the call was refused and nothing ran."""
+    """This is None if the call was refused and nothing ran, or if its cell is still running."""
+    is_running: bool = False
 
     @property
     def is_error(self) -> bool:
         """Tells whether the call was refused, or its cell failed."""
-        return self.result is None or self.result.status != "ok"
+        return not self.is_running and (self.result is None or self.result.status != "ok")
+
+
+@dataclass(frozen=True)
+class _Call:
+    code: str = ""
+    language: str = PYTHON
+    timeout: float | None = None
+    action: str = "run"
+
+    def within(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Returns the host's options, with the timeout that the model has asked for."""
+        return options | ({"timeout": self.timeout} if self.timeout else {})
 
 
 class CodeTool:
@@ -41,6 +58,9 @@ class CodeTool:
 
     Calls go to `session_id`, or to what that function returns at each call. Without one they go to the framework's
     conversation, and where there is none, to one session for this tool. Without an executor, `SANDBOX_ENV` picks one.
+
+    With `max_timeout`, the model may ask for a timeout of up to that many seconds. With `answer_after`, a call whose
+    cell takes longer is answered with the output so far, and the model can then wait for the cell or stop it.
     """
 
     def __init__(
@@ -53,6 +73,8 @@ class CodeTool:
         instructions: str = "",
         max_chars: int = MAX_CHARS,
         max_images: int = MAX_IMAGES,
+        max_timeout: float | None = None,
+        answer_after: float | None = None,
     ) -> None:
         if not isinstance(executor, BaseCodeExecutor | None):
             raise OptionError(f"Invalid executor: it should be a BaseCodeExecutor, not {type(executor).__name__}")
@@ -61,7 +83,12 @@ class CodeTool:
         check_count("max_chars", max_chars, least=1)
         check_count("max_images", max_images, least=0)
         self.executor = executor or executor_from_env()
-        self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions)
+        times = {"max_timeout": max_timeout, "answer_after": answer_after}
+        given = {option: seconds for option, seconds in times.items() if seconds is not None}
+        self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions, **given)
+        if answer_after and not isinstance(self.executor, ManagedExecutor):
+            raise UnsupportedError(f"answer_after needs jobs, and {type(self.executor).__name__} has no session API")
+        self._long_cells = LongCells(answer_after) if answer_after else None
         self.name = self.__name__ = name
         self.description = self.__doc__ = self.definition.description
         self._session_id = session_id
@@ -74,9 +101,9 @@ class CodeTool:
         """Returns the JSON schema of a call's arguments."""
         return self.definition.parameters
 
-    def __call__(self, language: str = PYTHON, code: str | None = None) -> str:
+    def __call__(self, language: str = PYTHON, code: str | None = None, **more: Any) -> str:
         """Runs code and returns the text for the model. `run` also gives the images."""
-        return self._reply(self._execute({"language": language, "code": code}, None, {}), max_images=0).text
+        return self._reply(self._execute({"language": language, "code": code, **more}, None, {}), max_images=0).text
 
     def run(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
         """Serves a model's call, given as a mapping or as JSON. Whatever is wrong with it is told to the model.
@@ -88,21 +115,28 @@ class CodeTool:
     async def arun(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
         """Runs a call from async code. A refused call gives a reply that says why, and raises nothing."""
         context = CodeExecutorContext(self.session_id_for(conversation))
-        outcome: dict[str, Any] | KernelExecError
+        outcome: _Outcome
         try:
             # Frameworks start a turn's calls together, and an executor of a user's own may not keep them in order.
             async with self._queues.setdefault((asyncio.get_running_loop(), context.session_id), asyncio.Lock()):
-                outcome = await self.executor.aexecute(*self._read(arguments), context, **options)
+                call = self._read(arguments)
+                if self._long_cells:
+                    outcome = await self._serve(self._long_cells, Caller, call, context, options)
+                else:
+                    outcome = await self.executor.aexecute(call.code, call.language, context, **call.within(options))
         except KernelExecError as error:
             outcome = error
         if isinstance(outcome, dict) and outcome.get("images"):
             return await asyncio.to_thread(self._reply, outcome)  # Decoding them would hold up the loop.
         return self._reply(outcome)
 
-    def check(self, arguments: object) -> dict[str, str]:
-        """Returns a call's `code` and `language`, or raises a `KernelExecError` with a message for the model."""
-        code, language = self._read(arguments)
-        return {"code": code, "language": language}
+    def check(self, arguments: object) -> dict[str, Any]:
+        """Returns a call's arguments, or raises a `KernelExecError` with a message for the model."""
+        call = self._read(arguments)
+        more = {"timeout": call.timeout} if call.timeout else {}
+        return (
+            {"code": call.code, "language": call.language, **more} if call.action == "run" else {"action": call.action}
+        )
 
     def session_id_for(self, conversation: str | None = None) -> str:
         """Returns the session that a call from `conversation` would use now."""
@@ -114,32 +148,52 @@ class CodeTool:
             raise OptionError(f"The session_id function should return a string, not {type(chosen).__name__}")
         return chosen
 
-    def _execute(
-        self, arguments: object, conversation: str | None, options: dict[str, Any]
-    ) -> dict[str, Any] | KernelExecError:
+    def _execute(self, arguments: object, conversation: str | None, options: dict[str, Any]) -> _Outcome:
         context = CodeExecutorContext(self.session_id_for(conversation))
         try:
-            return self.executor.execute(*self._read(arguments), context, **options)
+            call = self._read(arguments)
+            if self._long_cells:
+                return block(self._serve(self._long_cells, BlockingCaller, call, context, options))
+            return self.executor.execute(call.code, call.language, context, **call.within(options))
         except KernelExecError as error:
             return error
 
-    def _read(self, arguments: object) -> tuple[str, str]:
+    async def _serve(
+        self, cells: LongCells, caller: type[Caller], call: _Call, context: CodeExecutorContext, options: dict[str, Any]
+    ) -> _Outcome:
+        session = caller(self.executor.session(context.session_id)._handle)
+        outcome = await cells.serve(session, call.action, call.code, call.language, call.within(options))
+        return outcome if isinstance(outcome, StillRunning) else outcome.to_dict()
+
+    def _read(self, arguments: object) -> _Call:
         expected = 'The arguments should be a JSON object such as {"language": "python", "code": "print(1)"}'
         if isinstance(arguments, str | bytes):
             try:
                 arguments = json.loads(arguments, strict=False)  # Models put raw line breaks in strings.
             except (ValueError, RecursionError) as error:
                 raise OptionError(f"{expected}, but they are not valid JSON: {error}") from None
-        if not isinstance(arguments, Mapping) or not isinstance(arguments.get("code"), str):
+        action = (arguments.get("action") if self._long_cells and isinstance(arguments, Mapping) else None) or "run"
+        if action not in ACTIONS:
+            raise OptionError(f"The action should be one of {', '.join(ACTIONS)}")
+        if not isinstance(arguments, Mapping) or (action == "run" and not isinstance(arguments.get("code"), str)):
             raise OptionError(f"{expected}, with the code as one string")
-        if unknown := sorted(repr(name)[:50] for name in arguments if name not in ("code", "language")):
+        if unknown := sorted(repr(name)[:50] for name in arguments if name not in self.parameters["properties"]):
             raise OptionError(f"{expected}, without {', '.join(unknown[:10])}")
+        if action != "run":
+            if arguments.get("code") or arguments.get("timeout"):
+                raise OptionError(f'The action "{action}" takes no code or timeout. Nothing was done')
+            return _Call(action=action)
+        timeout, most = arguments.get("timeout"), self.definition.max_timeout or 0
+        if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout <= most):
+            raise OptionError(f"The timeout should be a number of seconds, above 0 and up to {most:g}")
         language, offered = canonical(arguments.get("language") or PYTHON), self.definition.languages
         if language not in offered:
             raise UnsupportedLanguageError(f"The language {language[:50]!r} is not available. Use {', '.join(offered)}")
-        return arguments["code"], language
+        return _Call(arguments["code"], language, timeout)
 
-    def _reply(self, outcome: dict[str, Any] | KernelExecError, **limits: int) -> ToolReply:
+    def _reply(self, outcome: _Outcome, **limits: int) -> ToolReply:
+        if isinstance(outcome, StillRunning):
+            return ToolReply(cut(outcome.text, self._limits["max_chars"]), is_running=True)
         if isinstance(outcome, ClosedError):  # The host's mistake, which no model can mend.
             raise outcome
         if isinstance(outcome, KernelExecError):

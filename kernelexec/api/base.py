@@ -75,14 +75,15 @@ class BaseCodeExecutor(ABC):
                 raise UnsupportedLanguageError(f"This executor cannot run {name!r}. Supported: {supported}.")
         return ToolDefinition([canonical(name) for name in names], **details)
 
-    def session(self, session_id: str) -> Session:
+    def session(self, session_id: str, **options: Any) -> Session:
         """Returns the typed API of the session that contexts with this id use.
 
+        `options` are the session's own `mounts`, `max_memory`, `timeout` and `env`, which it keeps.
         Raises `UnsupportedError` for an executor that has only `execute`.
         """
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
-    def async_session(self, session_id: str) -> AsyncSession:
+    def async_session(self, session_id: str, **options: Any) -> AsyncSession:
         """Returns the same session as `session` does, for async code."""
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
@@ -173,11 +174,11 @@ class ManagedExecutor(BaseCodeExecutor):
         details = limits | dict(pool.environment()) | details
         return super().tool_definition(languages, **details, instructions=" ".join(filter(None, sentences)))
 
-    def session(self, session_id: str) -> Session:
-        return self.manager.session(session_id)
+    def session(self, session_id: str, **options: Any) -> Session:
+        return self.manager.session(session_id, **options)
 
-    def async_session(self, session_id: str) -> AsyncSession:
-        return AsyncSession(SessionHandle(self.manager._handle, session_id))
+    def async_session(self, session_id: str, **options: Any) -> AsyncSession:
+        return AsyncSession(self.manager._handle.session(session_id, **options))
 
     def close(self) -> None:
         self.manager.close()

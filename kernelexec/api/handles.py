@@ -16,8 +16,11 @@ from kernelexec.backends.service import Service
 from kernelexec.errors import ClosedError, OptionError
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.kernel.launchers import Launcher
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult, SessionInfo
+from kernelexec.models.jobs import JobInfo
 from kernelexec.operations import Operation
+from kernelexec.operations.state import Configure, Restart
 
 T = TypeVar("T")
 
@@ -32,6 +35,8 @@ class PoolHandle:
             self.pool: PoolBackend = Pool(launcher, launcher._options.check(**options))
         else:
             self.pool = launcher._open_pool(launcher._options.check(**options))
+        self.unapplied: dict[str, SessionOptions] = {}
+        """These options were given for a session that has had no call since."""
         self._process = os.getpid()
         open_pools.add(self.pool)
         weakref.finalize(self, close_pool, self.pool).atexit = False
@@ -60,6 +65,14 @@ class PoolHandle:
         """Checks the arguments of a call to run code."""
         return Cell.check(code, self.languages.get(language), **options)
 
+    def session(self, session_id: str, **options: Any) -> "SessionHandle":
+        """Returns a handle, after checking the session's own options."""
+        handle = SessionHandle(self, session_id)
+        if given := {name: value for name, value in options.items() if value is not None}:
+            handle.options = self.pool.check_session_options(SessionOptions.check(**given))
+            self.unapplied[session_id] = self.unapplied.get(session_id, handle.options).updated(handle.options)
+        return handle
+
     def sessions(self) -> Future[list[SessionInfo]]:
         return self.submit(lambda pool: pool.describe())
 
@@ -67,7 +80,13 @@ class PoolHandle:
         return self.submit(lambda pool: pool.warm_up())
 
     def delete(self, session_id: str) -> Future[bool]:
-        return self.submit(lambda pool: pool.delete(check_session_id(session_id)))
+        async def delete(pool: PoolBackend) -> bool:
+            self.unapplied.pop(check_session_id(session_id), None)
+            if existed := await pool.delete(session_id):
+                await pool.auditor.tell(session_id, "deleted")
+            return existed
+
+        return self.submit(delete)
 
     def close(self) -> Future[None]:
         return close_pool(self.pool)
@@ -88,30 +107,59 @@ class SessionHandle:
         owner.require_open()
         self.owner = owner
         self.session_id = check_session_id(session_id)
+        self.options: SessionOptions | None = None
+        """These go ahead of each call, in case the session has been made anew."""
         self._directory = directory
         self._durable = durable
         self._closed = False
 
-    def submit(
-        self, work: Callable[[SessionBackend], Awaitable[T]], *, interrupt: bool = False, cell: Cell | None = None
-    ) -> Future[T]:
+    def submit(self, work: Callable[[SessionBackend], Awaitable[T]]) -> Future[T]:
         """Runs `work` on the engine's loop, when the session's earlier calls are done."""
-        self._require_open()
+        return self._configured(lambda pool: pool.use(self.session_id, work, self._directory, durable=self._durable))
 
-        async def use(pool: PoolBackend) -> T:
-            if interrupt:
-                await pool.interrupt(self.session_id)
-            return await pool.use(self.session_id, work, self._directory, durable=self._durable, cell=cell)
+    def run(
+        self, cell: Cell, work: Callable[[SessionBackend], Awaitable[ExecutionResult]] | None = None
+    ) -> Future[ExecutionResult]:
+        """Runs a cell. `work` is for a caller that has more to do in the cell's turn, and has to run the cell."""
+        return self._configured(
+            lambda pool: pool.run(self.session_id, cell, self._directory, durable=self._durable, work=work)
+        )
 
-        return self.owner.submit(use)
-
-    def run(self, cell: Cell) -> Future[ExecutionResult]:
-        return self.submit(lambda session: session.run(cell), cell=cell)
+    def submit_job(self, cell: Cell) -> Future[JobInfo]:
+        return self._configured(lambda pool: pool.submit(self.session_id, cell))
 
     def perform(self, operation: Operation[T]) -> Future[T]:
         """Checks an operation in the caller's thread, and submits it."""
+        self._require_open()
         checked = operation.checked(self.owner.languages)
-        return self.submit(lambda session: session.perform(checked), interrupt=operation.stops_cell)
+
+        async def perform(pool: PoolBackend) -> T:
+            if operation.stops_cell:
+                await pool.interrupt(self.session_id)
+            if operation.access != "at_once":
+                await self._configure(pool, before_restart=isinstance(operation, Restart))
+            return await pool.perform(self.session_id, checked, self._directory, durable=self._durable)
+
+        return self.owner.submit(perform)
+
+    def _configured(self, work: Callable[[PoolBackend], Awaitable[T]]) -> Future[T]:
+        self._require_open()
+
+        async def configured(pool: PoolBackend) -> T:
+            await self._configure(pool)
+            return await work(pool)
+
+        return self.owner.submit(configured)
+
+    async def _configure(self, pool: PoolBackend, *, before_restart: bool = False) -> None:
+        unapplied = self.owner.unapplied.get(self.session_id)
+        if options := (unapplied.updated(self.options) if unapplied and self.options else self.options or unapplied):
+            try:
+                operation = Configure(options=options, before_restart=before_restart)
+                await pool.perform(self.session_id, operation, self._directory, durable=self._durable)
+            finally:
+                if unapplied and self.owner.unapplied.get(self.session_id) is unapplied:
+                    del self.owner.unapplied[self.session_id]
 
     def abandon(self, cell: Cell, result: Future[ExecutionResult]) -> None:
         """Stops `cell` if it is running, and keeps it from running if it is waiting."""
@@ -129,13 +177,21 @@ class SessionHandle:
 
         async def copy(pool: PoolBackend) -> list[SessionHandle]:
             await pool.fork(self.session_id, forks)
+            for session_id in forks.session_ids:
+                await pool.auditor.tell(session_id, "forked", self.session_id)
             return handles
 
-        return self.owner.submit(copy)
+        return self._configured(copy)
 
     def hibernate(self) -> Future[list[str]]:
         self._require_open()
-        return self.owner.submit(lambda pool: pool.hibernate(self.session_id))
+
+        async def hibernate(pool: PoolBackend) -> list[str]:
+            notices = await pool.hibernate(self.session_id)
+            await pool.auditor.tell(self.session_id, "hibernated")
+            return notices
+
+        return self.owner.submit(hibernate)
 
     def offer(self, seeds: Mapping[str, Seed]) -> Future[bool]:
         """Gives seeds to the session if it exists, and tells whether it does."""
@@ -147,7 +203,13 @@ class SessionHandle:
             return background.finished(None)
         if not self._durable:
             return self.owner.delete(self.session_id)
-        return self.owner.submit(lambda pool: pool.release(self.session_id))
+
+        async def release(pool: PoolBackend) -> None:
+            self.owner.unapplied.pop(self.session_id, None)
+            await pool.release(self.session_id)
+            await pool.auditor.tell(self.session_id, "closed")
+
+        return self.owner.submit(release)
 
     def _require_open(self) -> None:
         if self._closed:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from kernelexec.api.handles import PoolHandle, SessionHandle
+from kernelexec.api.handles import PoolHandle
 from kernelexec.api.sessions import AsyncSession, Session
 from kernelexec.backends.service import Service
 from kernelexec.background import wait
@@ -20,9 +20,12 @@ class SessionManager:
         """
         self._handle = PoolHandle(launcher, options)
 
-    def session(self, session_id: str) -> Session:
-        """Returns the session with this id, which is created on its first call."""
-        return Session(SessionHandle(self._handle, session_id))
+    def session(self, session_id: str, **options: Any) -> Session:
+        """Returns the session with this id, which is created on its first call.
+
+        `options` are its own `mounts`, `max_memory`, `timeout` and `env`, which it keeps.
+        """
+        return Session(self._handle.session(session_id, **options))
 
     def sessions(self) -> list[SessionInfo]:
         """Lists the live and saved sessions."""
@@ -57,9 +60,9 @@ class AsyncSessionManager:
         """
         self._handle = PoolHandle(launcher, options)
 
-    def session(self, session_id: str) -> AsyncSession:
-        """Returns the session with this id, which is created on its first call."""
-        return AsyncSession(SessionHandle(self._handle, session_id))
+    def session(self, session_id: str, **options: Any) -> AsyncSession:
+        """Returns the session with this id, which is created on its first call and keeps its own `options`."""
+        return AsyncSession(self._handle.session(session_id, **options))
 
     async def sessions(self) -> list[SessionInfo]:
         """Lists the live and saved sessions."""

@@ -1,16 +1,22 @@
 """The typed API of one session, blocking and async."""
 
-from collections.abc import AsyncGenerator, Collection, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from kernelexec import operations
-from kernelexec.api import streaming
+from kernelexec.api import files, streaming
+from kernelexec.api.files import Content, Destination
 from kernelexec.api.handles import SessionHandle, check_session_id
+from kernelexec.api.jobs import AsyncJob, Job, find_job, list_jobs
+from kernelexec.api.processes import AsyncProcess, Process, run_command
 from kernelexec.api.streaming import TextCallback
+from kernelexec.api.waiting import BlockingCaller, Caller, block, iterate
 from kernelexec.backends.cell import InputFiles
 from kernelexec.background import wait
 from kernelexec.errors import VariableNotFoundError
-from kernelexec.models import CheckpointInfo, Event, ExecutionResult, FileInfo, VariableInfo
+from kernelexec.models import CheckpointInfo, CommandResult, Event, ExecutionResult, FileInfo, FileStatus, VariableInfo
+from kernelexec.operations import Operation, state
+from kernelexec.operations import files as file_operations
+from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
 from kernelexec.workspace.names import AnyPath
 
 if TYPE_CHECKING:
@@ -18,13 +24,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+Command = str | Sequence[AnyPath]
 _NO_DEFAULT: Any = object()
 
 
 class Session:
     """A kernel and a workspace that last from call to call.
 
-    Calls run in the order in which they arrive, from any thread. Any of them raises `ClosedError` once the session
+    Calls run in the order in which they arrive, from any thread, but commands and file calls do not wait for a
+    running cell. Any call raises `ClosedError` once the session
     or its executor is closed, `KernelError` if no kernel can be reached, `OptionError` for a bad argument, and
     `UnsupportedError` on an executor that lacks the feature.
     """
@@ -32,6 +40,7 @@ class Session:
     def __init__(self, handle: SessionHandle) -> None:
         """Get a session from `SessionManager.session` or an executor's `session`, not from this constructor."""
         self._handle = handle
+        self._caller = BlockingCaller(handle)
 
     @property
     def session_id(self) -> str:
@@ -86,20 +95,104 @@ class Session:
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
         return streaming.stream(self._handle, cell)
 
+    def submit(
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        timeout: float | None = None,
+        atomic: bool = False,
+        input_files: InputFiles | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Job:
+        """Queues a cell and returns at once. It runs whether or not anyone waits. The arguments are those of `run`."""
+        cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
+        return Job(AsyncJob(self._caller, self._handle.submit_job(cell).result().id))
+
+    def job(self, job_id: str) -> Job:
+        """Returns the job with this id, whichever client has submitted it. Raises `NotFoundError` if there is none."""
+        return Job(block(find_job(self._caller, job_id)))
+
+    def jobs(self, *, include_finished: bool = False) -> list[Job]:
+        """Lists the jobs that are running or waiting, oldest first."""
+        return list(map(Job, block(list_jobs(self._caller, include_finished=include_finished))))
+
+    def command(
+        self,
+        command: Command,
+        *,
+        stdin: bytes | str | None = None,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_output: int | None = None,
+        pty: bool = False,
+    ) -> CommandResult:
+        """Runs a program in the session's sandbox, beside any running cell. One that fails is a result too.
+
+        Args:
+            command: Text for the shell, or a list of a program and its arguments, which no shell reads.
+            stdin: All of its input. Text is sent as UTF-8.
+            cwd: The folder to run in. The default is the workspace, to which a relative path is relative.
+            env: Environment variables to add.
+            timeout: The seconds after which it is killed, with all that it started. The default is the session's.
+            max_output: The bytes to keep of each of stdout and stderr. The default is 16 MB.
+            pty: Whether it runs in a terminal, all of whose output is `stdout`.
+
+        Raises:
+            ProcessError: It could not be started, as when `cwd` is missing.
+        """
+        return block(
+            run_command(
+                self._caller,
+                command=command,
+                stdin=stdin,
+                cwd=cwd,
+                env=env,
+                timeout=timeout,
+                max_output=max_output,
+                pty=pty,
+            )
+        )
+
+    def spawn(
+        self,
+        command: Command,
+        *,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        pty: bool = False,
+    ) -> Process:
+        """Starts a program as `command` does, and returns at once. It has no timeout unless given one."""
+        return Process(
+            AsyncProcess(
+                self._caller, self._perform(Spawn.check(command=command, cwd=cwd, env=env, timeout=timeout, pty=pty))
+            )
+        )
+
+    def process(self, process_id: str) -> Process:
+        """Returns the process with this id, whichever client has started it, or raises `NotFoundError`."""
+        return Process(AsyncProcess(self._caller, self._perform(GetProcess.check(process_id=process_id))))
+
+    def processes(self) -> list[Process]:
+        """Lists the commands and spawned processes that are running, oldest first."""
+        return [Process(AsyncProcess(self._caller, info)) for info in self._perform(ListProcesses())]
+
     def interrupt(self) -> bool:
         """Stops the running cell, and returns whether there was one."""
         return self._handle.interrupt().result()
 
     def restart(self) -> None:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
-        self._perform(operations.Restart())
+        self._perform(state.Restart())
 
     def undo(self, steps: int = 1) -> None:
         """Takes back the last `steps` cells: their variables, and their files unless there is a `working_directory`.
 
         Raises `UndoError`, and changes nothing, if there are not that many within `undo_depth`.
         """
-        self._perform(operations.Undo.check(steps=steps))
+        self._perform(state.Undo.check(steps=steps))
 
     def checkpoint(self, name: str) -> CheckpointInfo:
         """Keeps the variables, files and added packages as they are now, under `name`.
@@ -107,19 +200,19 @@ class Session:
         Raises `CheckpointError` if the name is taken, `StateError` if the variables cannot be saved, and `LimitError`
         if there are too many checkpoints.
         """
-        return self._perform(operations.Checkpoint.check(name=name))
+        return self._perform(state.Checkpoint.check(name=name))
 
     def restore(self, name: str) -> None:
         """Goes back to the checkpoint `name`, which stays. Raises `CheckpointError` if there is none."""
-        self._perform(operations.Restore.check(name=name))
+        self._perform(state.Restore.check(name=name))
 
     def checkpoints(self) -> list[CheckpointInfo]:
         """Lists the checkpoints, oldest first."""
-        return self._perform(operations.Checkpoints())
+        return self._perform(state.Checkpoints())
 
     def drop_checkpoint(self, name: str) -> None:
         """Removes the checkpoint `name`. Raises `CheckpointError` if there is none."""
-        self._perform(operations.DropCheckpoint.check(name=name))
+        self._perform(state.DropCheckpoint.check(name=name))
 
     def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "Session":
         """Returns a new session with copies of this one's variables and files.
@@ -150,14 +243,14 @@ class Session:
 
     def install(self, packages: str | Collection[str]) -> None:
         """Adds `packages`, such as `"scipy>=1.12"`, to this session alone. Raises `PackageError` if that fails."""
-        self._perform(operations.Install.check(packages=packages))
+        self._perform(state.Install.check(packages=packages))
 
     def set_variable(self, name: str, value: object, *, language: str = "python") -> None:
         """Sets the variable `name` in `language` to a copy of `value`.
 
         Raises `VariableError` if the name is invalid, or if the value cannot be sent or does not fit in memory.
         """
-        self._perform(operations.SetVariable.check(name=name, value=value, language=language))
+        self._perform(state.SetVariable.check(name=name, value=value, language=language))
 
     def get_variable(self, name: str, default: Any = _NO_DEFAULT, *, language: str = "python") -> Any:
         """Returns a copy of the variable `name` in `language`, or `default` if there is no such variable.
@@ -166,7 +259,7 @@ class Session:
         read. From a sandbox, only data can be read.
         """
         try:
-            return self._perform(operations.GetVariable.check(name=name, language=language))
+            return self._perform(state.GetVariable.check(name=name, language=language))
         except VariableNotFoundError:
             if default is _NO_DEFAULT:
                 raise
@@ -174,33 +267,68 @@ class Session:
 
     def variables(self, *, language: str = "python") -> list[VariableInfo]:
         """Lists the variables in `language`, each with its type and a summary."""
-        return self._perform(operations.Variables.check(language=language))
+        return self._perform(state.Variables.check(language=language))
 
     def describe(self, max_chars: int = 4000) -> str:
         """Returns the variables and files as text for a prompt, in at most `max_chars` characters."""
-        return self._perform(operations.Describe.check(max_chars=max_chars))
+        return self._perform(state.Describe.check(max_chars=max_chars))
 
     def to_notebook(self) -> "NotebookNode":
         """Returns the cells so far with their outputs, as a notebook that `nbformat.write` or `json.dump` can save."""
-        return self._perform(operations.ToNotebook())
+        return self._perform(state.ToNotebook())
 
-    def write_file(self, path: AnyPath, content: bytes | str) -> None:
-        """Writes `content` to `path` in the workspace, and creates the folders above it. Text is written as UTF-8.
+    def write_file(self, path: AnyPath, content: Content) -> None:
+        """Makes or replaces a file in one step, and creates the folders above it.
 
-        Raises `PathError` for a path outside the workspace, and `LimitError` for a file that is too large.
+        Args:
+            path: A path as a cell would give it, in a folder that cells may write.
+            content: Bytes, or text to write as UTF-8. A `Path` names a file of the host's, which is sent in bounded
+                memory, as is a stream that is open for reading bytes.
+
+        Raises:
+            PathError: Cells may not write there.
+            WorkspaceIsADirectoryError: A directory is there.
+            LimitError: The file is too large.
         """
-        self._perform(operations.WriteFile.check(path=path, content=content))
+        block(files.write(self._caller, path, content))
 
     def read_file(self, path: AnyPath) -> bytes:
-        """Returns the content of the file at `path` in the workspace.
+        """Returns the content of a file of up to 1 GB.
 
-        Raises `WorkspaceFileNotFoundError` if there is none, and `PathError` for a path outside the workspace.
+        Raises `WorkspaceFileNotFoundError` if there is none, and otherwise as `write_file` does.
         """
-        return self._perform(operations.ReadFile.check(path=path))
+        return self._perform(file_operations.ReadFile.check(path=path))
+
+    def stream_file(self, path: AnyPath) -> Generator[bytes, None, None]:
+        """Yields a file of any size in parts. If it changes meanwhile, this raises `WorkspaceError`."""
+        return iterate(files.stream(self._caller, path))
+
+    def download_file(self, path: AnyPath, destination: Destination) -> int:
+        """Copies a file of any size to a path of the host's or to a binary stream, and returns its size.
+
+        It raises as `stream_file` does, and then leaves an earlier file at the destination as it was.
+        """
+        return block(files.download(self._caller, path, destination))
+
+    def file_info(self, path: AnyPath) -> FileStatus:
+        """Tells what is at a path. Raises `WorkspaceFileNotFoundError` if nothing is."""
+        return self._perform(file_operations.GetFileInfo.check(path=path))
+
+    def delete_file(self, path: AnyPath, *, recursive: bool = False) -> None:
+        """Deletes a file, a link or an empty directory, or with `recursive` a directory and all that is in it."""
+        self._perform(file_operations.DeleteFile.check(path=path, recursive=recursive))
+
+    def move_file(self, path: AnyPath, new_path: AnyPath) -> None:
+        """Moves a file or a directory, and creates the folders above `new_path`. A file that is there is replaced."""
+        self._perform(file_operations.MoveFile.check(path=path, new_path=new_path))
+
+    def make_directory(self, path: AnyPath) -> None:
+        """Makes a directory and those above it, unless it is there. A file there is a `WorkspaceFileExistsError`."""
+        self._perform(file_operations.MakeDirectory.check(path=path))
 
     def list_files(self) -> list[FileInfo]:
         """Lists the files in the workspace and its folders. Raises `LimitError` if there are too many."""
-        return self._perform(operations.ListFiles())
+        return self._perform(file_operations.ListFiles())
 
     def close(self) -> None:
         """Ends the kernel and removes a workspace that the engine made. With a `state_dir`, hibernates instead."""
@@ -215,7 +343,7 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self.session_id!r})"
 
-    def _perform(self, operation: operations.Operation[T]) -> T:
+    def _perform(self, operation: Operation[T]) -> T:
         return self._handle.perform(operation).result()
 
 
@@ -225,6 +353,7 @@ class AsyncSession:
     def __init__(self, handle: SessionHandle) -> None:
         """Get a session from `AsyncSessionManager.session` or an executor's `async_session`."""
         self._handle = handle
+        self._caller = Caller(handle)
 
     @property
     def session_id(self) -> str:
@@ -261,33 +390,101 @@ class AsyncSession:
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
         return streaming.stream_async(self._handle, cell)
 
+    async def submit(
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        timeout: float | None = None,
+        atomic: bool = False,
+        input_files: InputFiles | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> AsyncJob:
+        """Queues a cell and returns at once. It runs whether or not anyone waits."""
+        cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
+        cell.loop = self._caller.loop
+        return AsyncJob(self._caller, (await wait(self._handle.submit_job(cell))).id)
+
+    async def job(self, job_id: str) -> AsyncJob:
+        """Returns the job with this id, or raises `NotFoundError`."""
+        return await find_job(self._caller, job_id)
+
+    async def jobs(self, *, include_finished: bool = False) -> list[AsyncJob]:
+        """Lists the jobs that are running or waiting, oldest first."""
+        return await list_jobs(self._caller, include_finished=include_finished)
+
+    async def command(
+        self,
+        command: Command,
+        *,
+        stdin: bytes | str | None = None,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_output: int | None = None,
+        pty: bool = False,
+    ) -> CommandResult:
+        """Runs a program in the session's sandbox, beside any running cell. Cancelling the call kills it."""
+        return await run_command(
+            self._caller,
+            command=command,
+            stdin=stdin,
+            cwd=cwd,
+            env=env,
+            timeout=timeout,
+            max_output=max_output,
+            pty=pty,
+        )
+
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        pty: bool = False,
+    ) -> AsyncProcess:
+        """Starts a program as `command` does, and returns at once. It has no timeout unless given one."""
+        return AsyncProcess(
+            self._caller, await self._perform(Spawn.check(command=command, cwd=cwd, env=env, timeout=timeout, pty=pty))
+        )
+
+    async def process(self, process_id: str) -> AsyncProcess:
+        """Returns the process with this id, or raises `NotFoundError`."""
+        return AsyncProcess(self._caller, await self._perform(GetProcess.check(process_id=process_id)))
+
+    async def processes(self) -> list[AsyncProcess]:
+        """Lists the commands and spawned processes that are running, oldest first."""
+        return [AsyncProcess(self._caller, info) for info in await self._perform(ListProcesses())]
+
     async def interrupt(self) -> bool:
         """Stops the running cell, and returns whether there was one."""
         return await wait(self._handle.interrupt())
 
     async def restart(self) -> None:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
-        await self._perform(operations.Restart())
+        await self._perform(state.Restart())
 
     async def undo(self, steps: int = 1) -> None:
         """Takes back the last `steps` cells, or raises `UndoError`."""
-        await self._perform(operations.Undo.check(steps=steps))
+        await self._perform(state.Undo.check(steps=steps))
 
     async def checkpoint(self, name: str) -> CheckpointInfo:
         """Keeps the variables, files and added packages as they are now, under `name`."""
-        return await self._perform(operations.Checkpoint.check(name=name))
+        return await self._perform(state.Checkpoint.check(name=name))
 
     async def restore(self, name: str) -> None:
         """Goes back to the checkpoint `name`, which stays."""
-        await self._perform(operations.Restore.check(name=name))
+        await self._perform(state.Restore.check(name=name))
 
     async def checkpoints(self) -> list[CheckpointInfo]:
         """Lists the checkpoints, oldest first."""
-        return await self._perform(operations.Checkpoints())
+        return await self._perform(state.Checkpoints())
 
     async def drop_checkpoint(self, name: str) -> None:
         """Removes the checkpoint `name`."""
-        await self._perform(operations.DropCheckpoint.check(name=name))
+        await self._perform(state.DropCheckpoint.check(name=name))
 
     async def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "AsyncSession":
         """Returns a new session with copies of this one's variables and files, as they are now or `at` a checkpoint."""
@@ -305,16 +502,16 @@ class AsyncSession:
 
     async def install(self, packages: str | Collection[str]) -> None:
         """Adds `packages` to this session alone, or raises `PackageError`."""
-        await self._perform(operations.Install.check(packages=packages))
+        await self._perform(state.Install.check(packages=packages))
 
     async def set_variable(self, name: str, value: object, *, language: str = "python") -> None:
         """Sets the variable `name` in `language` to a copy of `value`, or raises `VariableError`."""
-        await self._perform(operations.SetVariable.check(name=name, value=value, language=language))
+        await self._perform(state.SetVariable.check(name=name, value=value, language=language))
 
     async def get_variable(self, name: str, default: Any = _NO_DEFAULT, *, language: str = "python") -> Any:
         """Returns a copy of the variable `name`. A missing one gives `default`, or else `VariableNotFoundError`."""
         try:
-            return await self._perform(operations.GetVariable.check(name=name, language=language))
+            return await self._perform(state.GetVariable.check(name=name, language=language))
         except VariableNotFoundError:
             if default is _NO_DEFAULT:
                 raise
@@ -322,27 +519,51 @@ class AsyncSession:
 
     async def variables(self, *, language: str = "python") -> list[VariableInfo]:
         """Lists the variables in `language`, each with its type and a summary."""
-        return await self._perform(operations.Variables.check(language=language))
+        return await self._perform(state.Variables.check(language=language))
 
     async def describe(self, max_chars: int = 4000) -> str:
         """Returns the variables and files as text for a prompt, in at most `max_chars` characters."""
-        return await self._perform(operations.Describe.check(max_chars=max_chars))
+        return await self._perform(state.Describe.check(max_chars=max_chars))
 
     async def to_notebook(self) -> "NotebookNode":
         """Returns the cells so far with their outputs, as a notebook."""
-        return await self._perform(operations.ToNotebook())
+        return await self._perform(state.ToNotebook())
 
-    async def write_file(self, path: AnyPath, content: bytes | str) -> None:
-        """Writes `content` to `path` in the workspace, and creates the folders above it."""
-        await self._perform(operations.WriteFile.check(path=path, content=content))
+    async def write_file(self, path: AnyPath, content: Content | AsyncIterable[bytes]) -> None:
+        """Makes or replaces a file in one step. The content may also be an async stream, such as a request's body."""
+        await files.write(self._caller, path, content)
 
     async def read_file(self, path: AnyPath) -> bytes:
-        """Returns the content of the file at `path` in the workspace, or raises `WorkspaceFileNotFoundError`."""
-        return await self._perform(operations.ReadFile.check(path=path))
+        """Returns the content of a file of up to 1 GB, or raises `WorkspaceFileNotFoundError`."""
+        return await self._perform(file_operations.ReadFile.check(path=path))
+
+    def stream_file(self, path: AnyPath) -> AsyncGenerator[bytes, None]:
+        """Yields a file of any size in parts."""
+        return files.stream(self._caller, path)
+
+    async def download_file(self, path: AnyPath, destination: Destination) -> int:
+        """Copies a file of any size to a path of the host's or to a binary stream, and returns its size."""
+        return await files.download(self._caller, path, destination)
+
+    async def file_info(self, path: AnyPath) -> FileStatus:
+        """Tells what is at a path, or raises `WorkspaceFileNotFoundError`."""
+        return await self._perform(file_operations.GetFileInfo.check(path=path))
+
+    async def delete_file(self, path: AnyPath, *, recursive: bool = False) -> None:
+        """Deletes a file, a link or an empty directory, or with `recursive` a directory and all that is in it."""
+        await self._perform(file_operations.DeleteFile.check(path=path, recursive=recursive))
+
+    async def move_file(self, path: AnyPath, new_path: AnyPath) -> None:
+        """Moves a file or a directory. A file at `new_path` is replaced."""
+        await self._perform(file_operations.MoveFile.check(path=path, new_path=new_path))
+
+    async def make_directory(self, path: AnyPath) -> None:
+        """Makes a directory and those above it, unless it is there."""
+        await self._perform(file_operations.MakeDirectory.check(path=path))
 
     async def list_files(self) -> list[FileInfo]:
         """Lists the files in the workspace and its folders."""
-        return await self._perform(operations.ListFiles())
+        return await self._perform(file_operations.ListFiles())
 
     async def close(self) -> None:
         """Ends the kernel and removes a workspace that the engine made. With a `state_dir`, hibernates instead."""
@@ -357,5 +578,5 @@ class AsyncSession:
     def __repr__(self) -> str:
         return f"AsyncSession({self.session_id!r})"
 
-    async def _perform(self, operation: operations.Operation[T]) -> T:
+    async def _perform(self, operation: Operation[T]) -> T:
         return await wait(self._handle.perform(operation))

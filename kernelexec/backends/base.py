@@ -1,6 +1,7 @@
 """The interface between the API and a backend. Every coroutine here runs on the engine's event loop."""
 
 import atexit
+import contextlib
 import itertools
 import os
 from abc import ABC, abstractmethod
@@ -8,17 +9,32 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import NoReturn, Self, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 from kernelexec import background
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.audit import Auditor, Record
+from kernelexec.backends.cell import Cell, never_started
+from kernelexec.backends.jobs import Jobs
 from kernelexec.backends.seeds import Seed
-from kernelexec.errors import LimitError, OptionError, SessionExistsError, UnsupportedError
+from kernelexec.errors import (
+    ClosedError,
+    KernelExecError,
+    LimitError,
+    OptionError,
+    SessionExistsError,
+    UnsupportedError,
+)
 from kernelexec.kernel.languages import LanguageSet
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult, SessionInfo
+from kernelexec.models.jobs import JobInfo, JobUpdate
+from kernelexec.models.processes import ProcessInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
-from kernelexec.options import Arguments, CheckpointName
+from kernelexec.operations.base import MAX_POLL_SECONDS, Access
+from kernelexec.operations.jobs import FollowJob
+from kernelexec.operations.processes import Spawn, WaitProcess
+from kernelexec.options import Arguments, CheckpointName, OnAudit
 
 T = TypeVar("T")
 
@@ -52,7 +68,7 @@ class Forks(Arguments):
 
 
 class SessionBackend(ABC):
-    """One session. Its pool lets in one call at a time, and only `interrupt` comes in between."""
+    """One session. Its pool lets in one call at a time, apart from `interrupt` and as an operation's `access` says."""
 
     @abstractmethod
     async def run(self, cell: Cell) -> ExecutionResult:
@@ -68,8 +84,14 @@ class SessionBackend(ABC):
 
     async def perform(self, operation: Operation[T]) -> T:
         """Calls the method that has the operation's name. A backend that lacks it does not support the operation."""
-        method = getattr(self, operation.method, None) or refuse(f"{operation.method}()")
-        return cast(T, await method(**dict(operation)))
+        for part in self._parts():
+            if method := getattr(part, operation.method, None):
+                return cast(T, await method(**dict(operation)))
+        refuse(f"{operation.method}()")
+
+    def _parts(self) -> Iterable[object]:
+        """Returns the objects whose methods carry out operations."""
+        return [self]
 
 
 class PoolBackend(ABC):
@@ -78,6 +100,106 @@ class PoolBackend(ABC):
     options: Arguments
     languages: LanguageSet
     is_closed = False
+
+    def __init__(self, on_audit: OnAudit | None) -> None:
+        self.auditor = Auditor(on_audit)
+        self.jobs = Jobs(lambda: self.languages, self._run_job, self.interrupt)
+        self._followed: dict[str, Record] = {}
+        """These are the records of jobs and processes that have yet to end, by id."""
+
+    async def run(
+        self,
+        session_id: str,
+        cell: Cell,
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+        work: Callable[[SessionBackend], Awaitable[ExecutionResult]] | None = None,
+    ) -> ExecutionResult:
+        """Runs a cell in its turn, and audits it. `work` is for a caller that has more to do in that turn."""
+        running = self.use(
+            session_id, work or (lambda session: session.run(cell)), directory, durable=durable, cell=cell
+        )
+        if not self.auditor.is_on:
+            return await running
+        record = cell.record = self.auditor.begin_cell(
+            session_id, cell.code, cell.language.name, cell.input_files, cell.context
+        )
+        result = await record.unless_it_fails(running)
+        await record.end(result)
+        return result
+
+    async def submit(self, session_id: str, cell: Cell) -> JobInfo:
+        """Queues a cell as a job."""
+        return self.jobs.start(session_id, cell)
+
+    async def perform(
+        self, session_id: str, operation: Operation[T], directory: Path | None = None, *, durable: bool = True
+    ) -> T:
+        """Carries out an operation when its `access` allows, and audits it."""
+        record = self.auditor.begin_operation(session_id, operation) if self.auditor.is_on else None
+        performing = self._perform(session_id, operation, directory, durable)
+        result = await (record.unless_it_fails(performing) if record else performing)
+        if record and isinstance(result, ProcessInfo):
+            record.fields["process_id"] = result.id
+            if isinstance(operation, Spawn):
+                await record.announce()
+            self._follow(session_id, result.id, record, WaitProcess(process_id=result.id, with_output=False))
+        elif record:
+            await record.end(result)
+        elif isinstance(operation, FollowJob) and isinstance(result, JobUpdate):
+            await self._end_followed(operation.job_id, result.result)
+        elif isinstance(operation, WaitProcess):
+            await self._end_followed(operation.process_id, result)
+        return result
+
+    async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
+        if operation.is_of_jobs:
+            return cast(T, await getattr(self.jobs, operation.method)(session_id, **dict(operation)))
+        return await self.use(
+            session_id, lambda session: session.perform(operation), directory, durable=durable, access=operation.access
+        )
+
+    def _follow(self, session_id: str, key: str, record: Record, poll: WaitProcess | FollowJob) -> None:
+        """Waits for the end of a job or a process, so that it is audited even if no caller does."""
+
+        async def wait() -> None:
+            while not record.has_ended:
+                await self.perform(
+                    session_id, cast("Operation[Any]", poll.model_copy(update={"seconds": MAX_POLL_SECONDS}))
+                )
+
+        async def follow() -> None:
+            with contextlib.suppress(KernelExecError):
+                await record.unless_it_fails(wait())
+            del self._followed[key]
+
+        self._followed[key] = record
+        background.start(follow())
+
+    async def _end_followed(self, key: str, result: object) -> None:
+        """Has the event delivered for whoever learns of an end first, so that no caller returns ahead of it."""
+        if result and (record := self._followed.get(key)):
+            await record.end(result)
+
+    async def _run_job(self, session_id: str, cell: Cell, begin: Callable[[], bool]) -> ExecutionResult:
+        async def run(session: SessionBackend) -> ExecutionResult:
+            return await session.run(cell) if begin() else never_started(session_id)
+
+        return await self.run(session_id, cell, work=run)
+
+    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+        """Returns a session's options in their normal form, or raises if it is already clear that they cannot hold."""
+        refuse("options for one session")
+
+    async def shut_down(self) -> None:
+        """Closes the pool, and delivers its last audit events."""
+        await self.close()
+        self.jobs.close()
+        for record in list(self._followed.values()):
+            record.fields.setdefault("error", ClosedError.__name__)
+            await record.end()
+        await self.auditor.flush()
 
     @abstractmethod
     async def use(
@@ -88,8 +210,9 @@ class PoolBackend(ABC):
         *,
         durable: bool = True,
         cell: Cell | None = None,
+        access: Access = "in_turn",
     ) -> T:
-        """Runs `work` when the session's earlier calls are done. The session is created on first use.
+        """Runs `work` when the session's earlier calls allow. The session is created on first use.
 
         `directory` is its working directory, and a session that is not `durable` is never saved. `cell` is the one
         that `work` will run, if any, which helps to choose a new session's kernel.
@@ -152,7 +275,7 @@ def close_pool(pool: PoolBackend) -> Future[None]:
     if pool not in open_pools:
         return background.finished(None)
     pool.is_closed = True
-    closed = background.submit(pool.close())
+    closed = background.submit(pool.shut_down())
     closed.add_done_callback(lambda _: open_pools.discard(pool))
     return closed
 

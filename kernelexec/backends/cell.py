@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernelexec.backends.audit import Record
 from kernelexec.backends.seeds import Seed
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.kernel.languages import Language
-from kernelexec.models import Event
+from kernelexec.models import ErrorInfo, Event, ExecutionResult
 from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
+from kernelexec.tools import Tool
 
 MAX_CODE_CHARACTERS = 5_000_000
 
@@ -48,6 +50,13 @@ class Cell:
     """These are the caller's context variables, which host tools see."""
     loop: asyncio.AbstractEventLoop | None = None
     """This is the event loop of an async caller, on which async host tools run."""
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    """These are a client's functions, which this cell can call beside the executor's own."""
+    default_timeout: float | None = None
+    """This is a client's timeout, for a cell and a session that have none of their own."""
+    awaits_seeds: bool = False
+    """This is set on a server, which learns the `seeds` only in the cell's turn."""
+    record: Record | None = None
     stop_requested: bool = False
     abandoned: bool = False
     """This is set if nobody will read the result, so its notices must be repeated in the next one."""
@@ -62,6 +71,13 @@ class Cell:
             raise OptionError(f"{name} is read when a kernel starts, so it belongs in the executor's env, not a call's")
         files: dict[Any, bytes | str] = dict(input_files or {})
         return cls(tidy_source(code), language, checked, files)
+
+
+def never_started(session_id: str) -> ExecutionResult:
+    """Returns the result of a cell that was interrupted while it waited."""
+    reason = "The cell was interrupted before it started."
+    error = ErrorInfo(name="Interrupted", value=reason, traceback=reason)
+    return ExecutionResult(status="interrupted", exit_code=130, errors=reason, error=error, session_id=session_id)
 
 
 def tidy_source(code: str) -> str:

@@ -6,32 +6,43 @@ A transport only carries messages. It subclasses `RpcSession` and `RpcPool` in t
 
 import asyncio
 import contextlib
+import contextvars
 import copy
 import uuid
 import weakref
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import Field
 
 from kernelexec import background, errors
+from kernelexec.backends import transfers
 from kernelexec.backends.base import SessionBackend
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.cell import Cell, never_started
 from kernelexec.backends.seeds import Seed
 from kernelexec.backends.service import ServicePool
+from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
-from kernelexec.models import ErrorInfo, ExecutionResult
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
+from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
-from kernelexec.operations import OPERATIONS, Operation, check_path
+from kernelexec.models.jobs import JobInfo, ToolAnswer
+from kernelexec.operations import OPERATIONS, Operation, jobs
+from kernelexec.operations.base import MAX_POLL_SECONDS
+from kernelexec.operations.files import PART_BYTES, WriteFile, check_path
+from kernelexec.operations.processes import StartCommand
+from kernelexec.options import OnAudit
+from kernelexec.tools import Tool, ToolDescription
 from kernelexec.workspace.folder import file_content
 
 T = TypeVar("T")
 S = TypeVar("S", bound="RpcSession")
 
 MAX_MESSAGE_CHARACTERS = 20_000
+_LARGEST_WHOLE_FILE = 100 * 2**20
 _FIRST_STOP_PAUSE = 0.02
 _LONGEST_STOP_PAUSE = 0.5
 
@@ -149,13 +160,12 @@ class RpcSession(SessionBackend):
             try:
                 return await self._negotiate(cell.seeds, lambda offers: self._send_cell(call, cell, files, offers))
             except NotStarted:
-                reason = "The cell was interrupted before it started."
-                error = ErrorInfo(name="Interrupted", value=reason, traceback=reason)
-                return ExecutionResult(
-                    status="interrupted", exit_code=130, errors=reason, error=error, session_id=self.session_id
-                )
+                return never_started(self.session_id)
 
     async def perform(self, operation: Operation[T]) -> T:
+        if isinstance(operation, WriteFile) and len(operation.content) > _LARGEST_WHOLE_FILE:
+            await transfers.upload(self.perform, operation.path, _parts_of(operation.content), len(operation.content))
+            return cast(T, None)
         call, binary = PendingCall(None), operation.binary_field
         with self._interruptible(call) if operation.is_interruptible else contextlib.nullcontext():
             arguments = operation.model_dump(mode="json", exclude={binary or ""})
@@ -231,6 +241,66 @@ class RpcSession(SessionBackend):
 class RpcPool(ServicePool[S]):
     """The client of a server that keeps sessions, which other clients may share."""
 
+    runs_beside_cells = True
+
+    def __init__(self, on_audit: OnAudit | None, tools: Mapping[str, Tool], timeout: float | None) -> None:
+        super().__init__(on_audit)
+        self._tools = tools
+        self._timeout = timeout
+
+    async def submit(self, session_id: str, cell: Cell) -> JobInfo:
+        files = await offload(_check_files, cell.input_files) if cell.input_files else {}
+        tools = describe_tools(self._tools)
+        operation = jobs.Submit(
+            code=cell.code, language=cell.language.name, input_files=files, tools=tools, **dict(cell.options)
+        )
+        info = await self._submit(session_id, operation, cell)
+        if tools:
+            background.start(self._serve_tools(session_id, info.id, ToolCalls(self._tools, cell)))
+        return info
+
+    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+        return options
+
+    async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
+        if isinstance(operation, jobs.Submit):
+            return cast(T, await self._submit(session_id, operation, None))
+        return await self._forward(session_id, operation, directory, durable)
+
+    async def _forward(
+        self, session_id: str, operation: Operation[T], directory: Path | None = None, durable: bool = True
+    ) -> T:
+        if isinstance(operation, jobs.Submit | StartCommand) and operation.default_timeout is None:
+            operation = cast("Operation[T]", operation.model_copy(update={"default_timeout": self._timeout}))
+        return await self.use(
+            session_id, lambda session: session.perform(operation), directory, durable=durable, access=operation.access
+        )
+
+    async def _submit(self, session_id: str, operation: jobs.Submit, cell: Cell | None) -> JobInfo:
+        if not self.auditor.is_on:
+            return await self._forward(session_id, operation)
+        context = cell.context if cell else contextvars.copy_context()
+        record = self.auditor.begin_cell(session_id, operation.code, operation.language, operation.input_files, context)
+        info = await record.unless_it_fails(self._forward(session_id, operation))
+        self._follow(session_id, info.id, record, jobs.FollowJob(job_id=info.id))
+        if cell:
+            cell.record = record
+        return info
+
+    async def _serve_tools(self, session_id: str, job_id: str, tools: ToolCalls) -> None:
+        """Answers a job's calls to this client's tools, until the job ends or the server cannot be reached."""
+
+        async def send(answer: ToolAnswer) -> None:
+            await self._forward(session_id, jobs.AnswerToolCall(job_id=job_id, answer=answer))
+
+        poll = jobs.GetToolCalls(job_id=job_id, seconds=MAX_POLL_SECONDS)
+        with contextlib.suppress(errors.KernelExecError):
+            while (calls := await self._forward(session_id, poll)) is not None:
+                for call in calls:
+                    tools.serve(call, send)
+                    poll = poll.model_copy(update={"after": call.number})
+        tools.abandon()
+
     @abstractmethod
     async def _interrupt_on_server(self, session_id: str) -> bool:
         """Stops the session's running call, whichever client has made it."""
@@ -293,6 +363,16 @@ def accept_seeds(session: SessionBackend, offers: Offers) -> dict[str, Seed]:
 def not_started(operation: Operation[Any]) -> errors.KernelExecError:
     """Returns the error for an operation that was interrupted while it waited."""
     return operation.failure(f"The call to {operation.method}() was interrupted before it started")
+
+
+def describe_tools(tools: Mapping[str, Tool]) -> list[ToolDescription]:
+    """Returns a client's tools as a server takes them."""
+    return [ToolDescription(**tool.describe()) for tool in tools.values()]
+
+
+async def _parts_of(content: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(content), PART_BYTES):
+        yield content[start : start + PART_BYTES]
 
 
 def _check_files(files: Mapping[Any, bytes | str]) -> dict[str, bytes]:

@@ -1,8 +1,9 @@
 """The base of the backends whose sessions are kept elsewhere: by our service, on Ray, or by a vendor."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -10,13 +11,17 @@ from typing import ClassVar, Generic, TypeVar
 from kernelexec import background
 from kernelexec.backends.base import PoolBackend, SessionBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, UnsupportedError
-from kernelexec.options import Arguments
+from kernelexec.operations.base import Access
+from kernelexec.options import Arguments, OnAudit
 
 T = TypeVar("T")
 S = TypeVar("S", bound=SessionBackend)
 
 IDLE_SECONDS = 600.0
+# A call may be waiting there behind a job. By now it has its place in the service's own order, so guests may follow.
+_ARRIVAL_SECONDS = 1
 
 
 class Service(ABC):
@@ -32,7 +37,7 @@ class Service(ABC):
 @dataclass
 class _Entry(Generic[S]):
     session: S
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn: Turn = field(default_factory=Turn)
     callers: int = 0
     timer: asyncio.TimerHandle | None = None
     closed: bool = False
@@ -41,7 +46,11 @@ class _Entry(Generic[S]):
 class ServicePool(PoolBackend, Generic[S]):
     """Keeps each session's calls in order, which requests that race to a service would not be."""
 
-    def __init__(self) -> None:
+    runs_beside_cells: ClassVar[bool] = False
+    """This says whether the service can take other calls while a cell runs."""
+
+    def __init__(self, on_audit: OnAudit | None) -> None:
+        super().__init__(on_audit)
         self._entries: dict[str, _Entry[S]] = {}
 
     @abstractmethod
@@ -67,12 +76,28 @@ class ServicePool(PoolBackend, Generic[S]):
         *,
         durable: bool = True,
         cell: Cell | None = None,
+        access: Access = "in_turn",
     ) -> T:
         if directory:
             raise UnsupportedError("A working_directory is a folder of this machine, which the service cannot see")
         if session_id not in self._entries:
             self._entries[session_id] = _Entry(self._make_session(session_id, durable=durable))
-        return await self._in_turn(session_id, self._entries[session_id], work, IDLE_SECONDS)
+        entry = self._entries[session_id]
+        return await self._in_turn(session_id, entry, work, IDLE_SECONDS, self._admitted(entry.turn, access, cell))
+
+    @contextlib.asynccontextmanager
+    async def _admitted(self, turn: Turn, access: Access, cell: Cell | None) -> AsyncIterator[None]:
+        if access == "at_once":
+            yield
+            return
+        async with turn.take(may_be_guest=access == "beside_cell"):
+            is_shared = self.runs_beside_cells and access == "in_turn"
+            timer = background.get_loop().call_later(0 if cell else _ARRIVAL_SECONDS, turn.share) if is_shared else None
+            try:
+                yield
+            finally:
+                if timer:
+                    timer.cancel()
 
     async def use_last(self, session_id: str, work: Callable[[S], Awaitable[T]]) -> T:
         """Stops the session's running call, refuses its waiting ones, and runs `work` ahead of any later ones."""
@@ -82,10 +107,10 @@ class ServicePool(PoolBackend, Generic[S]):
         async def last(fresh: S) -> T:
             if earlier is None:
                 return await work(fresh)
-            async with earlier.turn:
+            async with earlier.turn.take():
                 return await work(earlier.session)
 
-        return await self._in_turn(session_id, entry, last, 0)
+        return await self._in_turn(session_id, entry, last, 0, entry.turn.take())
 
     async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
         entry = self._entries.get(session_id)
@@ -96,7 +121,7 @@ class ServicePool(PoolBackend, Generic[S]):
         entry = self._close_entry(session_id)
         if entry is None:
             return None
-        async with entry.turn:
+        async with entry.turn.take():
             return entry.session
 
     def _close_entry(self, session_id: str) -> _Entry[S] | None:
@@ -108,13 +133,18 @@ class ServicePool(PoolBackend, Generic[S]):
         return entry
 
     async def _in_turn(
-        self, session_id: str, entry: _Entry[S], work: Callable[[S], Awaitable[T]], keep_seconds: float
+        self,
+        session_id: str,
+        entry: _Entry[S],
+        work: Callable[[S], Awaitable[T]],
+        keep_seconds: float,
+        admitted: contextlib.AbstractAsyncContextManager[object],
     ) -> T:
         if entry.timer:
             entry.timer.cancel()
         entry.callers += 1
         try:
-            async with entry.turn:
+            async with admitted:
                 if self.is_closed or entry.closed:
                     raise ClosedError(f"Session {session_id!r} was closed")
                 return await work(entry.session)

@@ -3,18 +3,23 @@
 import asyncio
 import contextvars
 import inspect
+import io
+import reprlib
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, BinaryIO
 
 from kernelexec import background
+from kernelexec.backends.audit import Record
 from kernelexec.backends.cell import Cell
 from kernelexec.background import offload
+from kernelexec.errors import KernelExecError, LimitError
+from kernelexec.models.jobs import RaisedError, ToolAnswer, ToolCall
 from kernelexec.tools import Tool
 from kernelexec_kernel import values
-from kernelexec_kernel.wire import Message, ProtocolError
+from kernelexec_kernel.wire import ProtocolError
 
 MAX_CONCURRENT_CALLS = 32
 _MAX_WAITING_CALLS = 10_000
@@ -27,7 +32,8 @@ class ToolCalls:
     """The calls that one cell makes to host functions."""
 
     def __init__(self, tools: Mapping[str, Tool], cell: Cell) -> None:
-        self._tools = tools
+        self._tools = {**tools, **cell.tools}
+        self._served: set[int] = set()
         self._cell = cell
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -46,21 +52,49 @@ class ToolCalls:
         for task in self._tasks:
             task.cancel()
 
-    async def call(self, name: str, open_arguments: Opener, open_result: Opener) -> Message | None:
+    async def call(self, name: str, open_arguments: Opener, open_result: Opener) -> RaisedError | None:
         """Reads a tool's arguments, runs it, and writes its result. Returns the error for the cell, if there is one."""
+        context = self._cell.context.copy()
+
+        async def call(record: Record | None) -> None:
+            if name not in self._tools:
+                raise NameError(f"the host has no tool named {name!r}")
+            tool = self._tools[name]
+            args, kwargs = await offload(_read_arguments, tool, open_arguments)
+            if record:
+                record.fields["arguments"] = await offload(_show_arguments, args, kwargs)
+            await offload(_write_result, tool, await self._run(tool, args, kwargs, context), open_result)
+
         try:
             async with self._slots:
-                if name not in self._tools:
-                    raise NameError(f"the host has no tool named {name!r}")
-                tool = self._tools[name]
-                args, kwargs = await offload(_read_arguments, tool, open_arguments)
-                await offload(_write_result, tool, await self._run(tool, args, kwargs), open_result)
+                if record := self._cell.record and self._cell.record.begin_tool(name[:200], context):
+                    await record.unless_it_fails(call(record))
+                    await record.end()
+                else:
+                    await call(None)
         except Exception as error:
             return _describe(error)
         return None
 
-    async def _run(self, tool: Tool, args: list[Any], kwargs: dict[str, Any]) -> object:
-        context = self._cell.context
+    def serve(self, call: ToolCall, send: Callable[[ToolAnswer], Awaitable[object]]) -> None:
+        """Starts to answer a call that a server has passed on. One that is passed on twice is answered once."""
+
+        async def serve() -> None:
+            result = io.BytesIO()
+            raised = await self.call(call.tool, lambda: io.BytesIO(call.arguments), lambda: nullcontext(result))
+            with suppress(KernelExecError):  # The cell's own call meets the same trouble, and reports it.
+                try:
+                    await send(
+                        ToolAnswer(number=call.number, result=b"" if raised else result.getvalue(), raised=raised)
+                    )
+                except LimitError as error:
+                    await send(ToolAnswer(number=call.number, raised=_describe(error)))
+
+        if call.number not in self._served:
+            self._served.add(call.number)
+            self.start(serve())
+
+    async def _run(self, tool: Tool, args: list[Any], kwargs: dict[str, Any], context: contextvars.Context) -> object:
         result = await asyncio.wrap_future(_in_thread(lambda: tool.function(*args, **kwargs), context))
         if not inspect.isawaitable(result):
             return result
@@ -77,6 +111,13 @@ def _read_arguments(tool: Tool, open_file: Opener) -> tuple[list[Any], dict[str,
     return args, kwargs
 
 
+def _show_arguments(args: list[Any], kwargs: dict[str, Any]) -> str:
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = _LONGEST_MESSAGE // 5
+    shown = [*map(short.repr, args[:100]), *(f"{name}={short.repr(value)}" for name, value in kwargs.items())]
+    return ", ".join(shown)[:_LONGEST_MESSAGE]
+
+
 def _write_result(tool: Tool, result: object, open_file: Opener) -> None:
     try:
         with open_file() as file:
@@ -85,7 +126,7 @@ def _write_result(tool: Tool, result: object, open_file: Opener) -> None:
         raise TypeError(f"{tool.name}() returned something that is not data: {error}") from None
 
 
-def _describe(error: Exception) -> Message:
+def _describe(error: Exception) -> RaisedError:
     """Returns an error's type and message, without the host's traceback."""
     # Those built-in types whose constructors want more than a message give way to their bases.
     plain = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
@@ -95,7 +136,8 @@ def _describe(error: Exception) -> Message:
     text = (
         error.args[0] if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str) else str(error)
     )
-    return {"name": type(error).__name__, "base": next(names, "Exception"), "arguments": [text[:_LONGEST_MESSAGE]]}
+    message = text[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    return RaisedError(name=type(error).__name__[:200], base=next(names, "Exception"), message=message)
 
 
 def _in_thread(call: Callable[[], Any], context: contextvars.Context) -> Future[Any]:

@@ -13,6 +13,7 @@ from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
 from kernelexec.kernel.launchers import sandbox
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.limits import fairness
 
 _LIMITS = {
     "timeout": "{:g} s for each cell",
@@ -49,6 +50,7 @@ def _handle(_: argparse.Namespace) -> int:
         print(f"  {action}: {'refused' if refused else 'NOT REFUSED'}")
     defaults = SandboxOptions()
     print("Default limits:", ", ".join(text.format(getattr(defaults, name)) for name, text in _LIMITS.items()))
+    print(f"The processors are shared through {fairness.method()}.")
     if way == "landlock":
         print("Under Landlock a cell can tell which host files and processes exist. See docs/security.md.")
     return 0 if all(guards.values()) else exit_codes.NO_SANDBOX

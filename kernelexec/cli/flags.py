@@ -22,6 +22,8 @@ _SANDBOX_ONLY = {
     "network": "--network",
     "mounts": "--mount",
     "isolation": "--isolation",
+    "max_disk": "--max-disk",
+    "max_file_size": "--max-file-size",
     "allowed_modules": "--allow-module",
     "packages": "--package",
 }
@@ -73,8 +75,13 @@ def _add_sandbox_flags(parser: argparse.ArgumentParser) -> None:
         group.add_argument(_SANDBOX_ONLY[name], dest=name, default=None, help=text, **details)
 
     add("network", "allow the network, this machine's own ports included", action="store_true")
-    add("mounts", "show a file or folder, read-only unless :rw", metavar="PATH[:rw]", type=_mount, action="append")
+    add("mounts", "show a file or folder, read-only unless :rw", metavar="PATH[:rw]", type=parse_mount, action="append")
     add("isolation", "how the code is confined (default: auto)", choices=("auto", "namespaces", "landlock"))
+    for name, text in (
+        ("max_disk", "disk limit for each session"),
+        ("max_file_size", "the largest file that code can write"),
+    ):
+        add(name, f"{text} (default: {SandboxOptions.model_fields[name].default})", metavar="MB", type=float)
     add("allowed_modules", "let the code import only the modules so named", metavar="NAME", action="append")
     add(
         "packages",
@@ -97,7 +104,8 @@ def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExec
     return executor
 
 
-def _mount(text: str) -> Mount:
+def parse_mount(text: str) -> Mount:
+    """Reads a flag's PATH, which may end with :rw or :ro."""
     path = text[:-3] if text.lower().endswith((":rw", ":ro")) else text
     if not os.path.exists(os.path.expanduser(path)):
         raise argparse.ArgumentTypeError(f"{path!r} does not exist")

@@ -26,6 +26,7 @@ runs in a sandbox, and sees only the folders given with --mount or
 _EXAMPLES = """\
 examples:
   kernelexec mcp --mount ~/data
+  kernelexec mcp --max-timeout 900 --answer-after 45
   kernelexec mcp --http --port 8765"""
 
 
@@ -39,6 +40,14 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     flags.add_session_flags(parser)
+    slow = parser.add_argument_group("slow cells")
+    slow.add_argument("--max-timeout", metavar="SECONDS", type=float, help="let the model ask for a timeout up to this")
+    slow.add_argument(
+        "--answer-after",
+        metavar="SECONDS",
+        type=float,
+        help="after this, answer with the output so far, and let the model wait or stop",
+    )
     http = parser.add_argument_group("HTTP options")
     http.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
     flags.add_http_flags(http, _PORT)
@@ -74,7 +83,8 @@ def _catch_signals() -> "queue.SimpleQueue[int | BaseException]":
 def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Coroutine[Any, Any, None]:
     from kernelexec.servers import mcp
 
-    server = mcp.build_server(executor, _describe_folder(arguments))
+    times = {"max_timeout": arguments.max_timeout, "answer_after": arguments.answer_after}
+    server = mcp.build_server(executor, _describe_folder(arguments), **times)
     if not arguments.http:
         return mcp.serve_stdio(server)
     listener = flags.listen(arguments)

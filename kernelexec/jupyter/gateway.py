@@ -200,7 +200,7 @@ class Gateway:
                 session.runtime.history.cell_not_counted(before)
             return result
 
-        future = self._submit(run)
+        future = self._session.run(cell, lambda backend: run(cast(LocalSession, backend)))
         self._running = cell, future
         self._settle_later(request, future, partial(self._end_cell, request, execute, cell))
         return None

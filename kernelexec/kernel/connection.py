@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
 from kernelexec.kernel import messages
+from kernelexec.models import Usage
 from kernelexec.workspace import Folder, Strays, remove_tree
 from kernelexec_kernel import wire
 from kernelexec_kernel.text import BoundedText
@@ -124,6 +125,27 @@ class Guard(Protocol):
         """Returns the bytes that are charged to `max_disk`, if there is that limit. It blocks."""
 
 
+class Meter(Protocol):
+    """Measures what a kernel's processes use."""
+
+    def rouse(self) -> None:
+        """Notes that the kernel is about to work."""
+
+    def restart_peak(self) -> None:
+        """Forgets how much memory the kernel has held so far."""
+
+    async def take_usage(self) -> Usage:
+        """Returns what the kernel has used since this was last called."""
+
+
+class CommandListener(Protocol):
+    """Is told what becomes of a command."""
+
+    def receive(self, event: messages.CommandEvent) -> None: ...
+
+    def on_kernel_end(self, reason: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Answer:
     """A kernel's reply, with what the host knows of how the request ended."""
@@ -179,6 +201,10 @@ class Kernel:
         self._saving: asyncio.Future[messages.Reply] | None = None
         self._loop = asyncio.get_running_loop()
         self.guard: Guard | None = None
+        self.meter: Meter | None = None
+        self.commands: dict[int, CommandListener] = {}
+        self.last_kill: tuple[float, Violation] | None = None
+        """This has the time and the cause of the latest kill for a limit."""
         self.on_missed_snapshot: Callable[[int], None] = lambda number: None
         self.on_uncompiled: Callable[[list[str]], None] = lambda paths: None
         self.phase = 0
@@ -250,6 +276,8 @@ class Kernel:
             self._link.send(message, attached)
             if self.guard:
                 self.guard.before_request()
+            if self.meter:
+                self.meter.rouse()
             answer = await request.answer
             # A start follows each rollback, which may have freed the room that the cell had taken.
             if self.guard and message["type"] in ("execute", "start") and self.is_alive:
@@ -295,6 +323,7 @@ class Kernel:
         with self._verdicts:
             if kill:
                 self._kills = dict.fromkeys(self.workers.copy(), violation)
+                self.last_kill = time.monotonic(), violation
                 kill()
             if self.is_busy:
                 self._violation = self._violation or violation
@@ -357,6 +386,9 @@ class Kernel:
             self._spawned.set()
         elif isinstance(message, messages.Failed) and not self.workers:
             self._link.end(f"failed: {message.reason[:2000]}")
+        elif isinstance(message, messages.CommandEvent):
+            if command := self.commands.get(message.number):
+                command.receive(message)
         elif isinstance(message, messages.Missed):
             self.on_missed_snapshot(message.snapshot)
         elif isinstance(message, messages.Saved) and self._saving:
@@ -374,6 +406,8 @@ class Kernel:
         self.failure = reason
         self._spawned.set()
         self._end_saving(messages.Reply(died=_KILLED))
+        for command in list(self.commands.values()):
+            command.on_kernel_end(reason)
         if self._request:
             self._finish(self._request, messages.Reply(started=True, stopped=True, died=_KILLED))
 

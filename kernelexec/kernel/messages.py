@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
+from kernelexec.models import DisplayEvent, ErrorInfo, ExecutionResult, ResultEvent, VariableChange, VariableInfo
+from kernelexec.models.base import Binary
 from kernelexec_kernel import wire
 from kernelexec_kernel.bytecode import MOST_REPORTED
 from kernelexec_kernel.wire import Message, ProtocolError
@@ -191,8 +192,19 @@ class Saved(_Message):
     reply: Reply
 
 
+class CommandEvent(_Message):
+    """Something has happened to a command. `kernelexec_kernel.front.commands` sends these at any time."""
+
+    type: Literal["command"]
+    number: int
+    event: Literal["started", "failed", "stdout", "stderr", "truncated", "written", "exited"]
+    data: Binary = b""
+    value: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    reason: Sentence = ""
+
+
 Output = Stream | Shown | Clear | ToolCall
-KernelMessage = Spawned | Failed | Output | Reply | Missed | Saved
+KernelMessage = Spawned | Failed | Output | Reply | Missed | Saved | CommandEvent
 
 
 @functools.cache
@@ -221,6 +233,19 @@ def validate(kind: Any, content: object) -> Any:
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise ProtocolError(f"{'.'.join(map(str, first['loc'])) or 'it':.100}: {first['msg']:.200}") from None
+
+
+def check_event(event: object) -> None:
+    """Raises `ProtocolError` for a server's event or result that has the right type and is still unsafe to use."""
+    result = event.result if isinstance(event, ResultEvent) else event
+    displays = [event.display] if isinstance(event, DisplayEvent) else []
+    if isinstance(result, ExecutionResult):
+        displays = result.displays
+        for file in result.files:
+            require_relative(file.path)
+    for display in displays:
+        validate(Bundle, display.data)
+        validate(Bundle, display.metadata)
 
 
 def require_relative(path: str) -> None:

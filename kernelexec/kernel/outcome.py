@@ -8,7 +8,7 @@ from kernelexec.kernel import images
 from kernelexec.kernel.connection import Answer, StopReason
 from kernelexec.kernel.messages import Reply, VariableNote
 from kernelexec.kernel.transcript import Transcript
-from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image
+from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image, Usage
 from kernelexec.models.outcome import Condensed
 from kernelexec.models.results import State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
@@ -46,6 +46,7 @@ def build_result(
     execution_count: int,
     session_id: str,
     advice: Sequence[str] = (),
+    usage: Usage | None = None,
 ) -> ExecutionResult:
     """Returns the result of a cell. `advice` follows the error, or if there is none joins the notices."""
     status, exit_code, error = _status_of(answer, timeout)
@@ -80,6 +81,7 @@ def build_result(
         truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
         notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices, *advice])),
         execution_time=answer.seconds,
+        usage=usage,
         execution_count=execution_count,
         session_id=session_id,
         condensed=_condense(answer.reply, text, transcript.displays, has_images=bool(pictures), is_kept=is_kept),

@@ -1,29 +1,51 @@
 """What a session returns. Plain data: nothing here knows about kernels."""
 
+from kernelexec.models.audit import (
+    AuditEvent,
+    CellAuditEvent,
+    CommandAuditEvent,
+    FileAuditEvent,
+    InstallAuditEvent,
+    SessionAuditEvent,
+    ToolAuditEvent,
+)
 from kernelexec.models.charts import Chart
 from kernelexec.models.displays import Display, Image
 from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEvent, TextEvent
-from kernelexec.models.files import FileChange, FileInfo
+from kernelexec.models.files import FileChange, FileInfo, FileStatus
 from kernelexec.models.outcome import ErrorInfo
+from kernelexec.models.processes import CommandResult, ProcessOutput
 from kernelexec.models.results import ExecutionResult
 from kernelexec.models.sessions import CheckpointInfo, SessionInfo
+from kernelexec.models.usage import Usage
 from kernelexec.models.variables import VariableChange, VariableInfo
 
 __all__ = [
+    "AuditEvent",
+    "CellAuditEvent",
     "Chart",
     "CheckpointInfo",
     "ClearEvent",
+    "CommandAuditEvent",
+    "CommandResult",
     "Display",
     "DisplayEvent",
     "ErrorInfo",
     "Event",
     "ExecutionResult",
+    "FileAuditEvent",
     "FileChange",
     "FileInfo",
+    "FileStatus",
     "Image",
+    "InstallAuditEvent",
+    "ProcessOutput",
     "ResultEvent",
+    "SessionAuditEvent",
     "SessionInfo",
     "TextEvent",
+    "ToolAuditEvent",
+    "Usage",
     "VariableChange",
     "VariableInfo",
 ]

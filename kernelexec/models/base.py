@@ -1,8 +1,28 @@
 """What all of the models share."""
 
-from pydantic import BaseModel, ConfigDict
+import base64
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema
 
 _LONGEST_IN_REPR = 60
+
+
+def _to_bytes(value: object) -> bytes:
+    if isinstance(value, str):
+        return base64.b64decode("".join(value.split()), validate=True)
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise ValueError("it should be bytes")
+    return bytes(value)
+
+
+Binary = Annotated[
+    bytes,
+    PlainValidator(_to_bytes),
+    PlainSerializer(lambda value: base64.b64encode(value).decode(), when_used="json"),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
+"""These are bytes, which are base64 in JSON."""
 
 
 class Model(BaseModel):

@@ -3,6 +3,7 @@
 Paths are relative and use `/`. A byte of a name that is not UTF-8 is written `\\xNN`.
 """
 
+from datetime import datetime
 from typing import Literal
 
 from kernelexec.models.base import Model
@@ -14,6 +15,18 @@ class FileInfo(Model):
     path: str
     size: int
     mime_type: str
+
+
+class FileStatus(FileInfo):
+    """What is at one path now."""
+
+    kind: Literal["file", "directory", "link", "other"]
+    """A link is followed if it is relative and stays in its folder. Any other is reported as a link."""
+    modified: datetime
+    mode: int
+    """These are the permission bits."""
+    version: str
+    """This changes when the file is written or replaced, so it can serve as an HTTP ETag."""
 
 
 class FileChange(Model):

@@ -7,6 +7,7 @@ from pydantic import Field
 from kernelexec.models.base import Model
 from kernelexec.models.displays import Display, Image
 from kernelexec.models.files import FileChange
+from kernelexec.models.usage import Usage
 from kernelexec.models.variables import VariableChange
 
 Status = Literal["ok", "error", "timeout", "interrupted", "out_of_memory", "crashed"]
@@ -54,6 +55,8 @@ class Outcome(Model):
     notices: list[str] = Field(default_factory=list)
     """These are short sentences from the engine, meant for the model."""
     execution_time: float = 0.0
+    usage: Usage | None = None
+    """This is None where the kernel's processes cannot be seen from outside, as in a vendor's sandbox."""
     execution_count: int = 0
     session_id: str = ""
     condensed: Condensed | None = None

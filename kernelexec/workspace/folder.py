@@ -2,22 +2,39 @@
 
 import errno
 import os
+import shutil
 import stat
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
-from kernelexec.errors import KernelExecError, LimitError, PathError, WorkspaceError, WorkspaceFileNotFoundError
-from kernelexec.models.files import FileInfo
+from kernelexec.errors import (
+    KernelExecError,
+    LimitError,
+    PathError,
+    WorkspaceError,
+    WorkspaceFileExistsError,
+    WorkspaceFileNotFoundError,
+    WorkspaceIsADirectoryError,
+)
+from kernelexec.models.files import FileInfo, FileStatus
 from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, pinned, step
 from kernelexec.workspace.names import AnyPath, escape, mime_type, quote, split, unescape
+from kernelexec.workspace.removal import remove_entry
 from kernelexec.workspace.scan import scan
 
 MAX_FILE_BYTES = 1 << 30
 MAX_LISTED_ENTRIES = 250_000
 
+_KINDS: dict[int, Literal["file", "directory", "link"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "directory",
+    stat.S_IFLNK: "link",
+}
+_LAST_TIME = 253_402_214_400  # A cell can set any time, and `datetime` ends with the year 9999.
 _MAX_LINKS = 40
 _MAX_STEPS = 10_000
 
@@ -28,11 +45,15 @@ class Folder:
     Reading follows relative links that stay inside the root. Writing and removing follow none.
     """
 
-    def __init__(self, root: Path, aliases: Sequence[str] = ()) -> None:
-        """Makes a view of a folder. `aliases` are absolute paths that stand for the root in callers' paths."""
+    def __init__(self, root: Path, aliases: Sequence[str] = (), *, is_exposed: bool = False) -> None:
+        """Makes a view of a folder. `aliases` are absolute paths that stand for the root in callers' paths.
+
+        `is_exposed` says that untrusted code may be able to change the folders above the root, which has no link.
+        """
         self.aliases = aliases
         # Resolved once, so that a link which later takes the root's place is refused.
-        self.root = Path(os.path.realpath(root))
+        self.root = root if is_exposed else Path(os.path.realpath(root))
+        self._is_exposed = is_exposed
 
     def read(self, path: AnyPath) -> bytes:
         """Returns the content of a file of up to `MAX_FILE_BYTES`."""
@@ -46,28 +67,100 @@ class Folder:
         with _explained("read", path), self._locate(path, follow_links=True) as (fd, name):
             return open(open_regular(fd, name, path), "rb")
 
+    def read_part(self, path: AnyPath, start: int, length: int, version: str) -> bytes:
+        """Returns a part of a file, which has to be the same as when `status` gave its `version`."""
+        with _explained("read", path), self.open_read(path) as file:
+            file.seek(start)
+            part = file.read(length)
+            if _version(os.fstat(file.fileno())) != version:
+                raise WorkspaceError(f"The file {quote(path)} changed while it was being read. Read it again.")
+            return part
+
+    def status(self, path: AnyPath) -> FileStatus:
+        """Returns what is at a path. A link that reading would not follow is reported itself."""
+        with _explained("look at", path):
+            try:
+                with self._locate(path, follow_links=True, may_be_directory=True) as (fd, name):
+                    status = os.lstat(name, dir_fd=fd)
+            except (PathError, FileNotFoundError):
+                with self._locate(path, may_be_directory=True) as (fd, name):
+                    status = os.lstat(name, dir_fd=fd)
+        shown = escape("/".join(split(path, self.aliases, may_be_directory=True)) or ".")
+        return FileStatus(
+            path=shown,
+            kind=_KINDS.get(stat.S_IFMT(status.st_mode), "other"),
+            size=status.st_size if stat.S_ISREG(status.st_mode) else 0,
+            mime_type="inode/directory" if stat.S_ISDIR(status.st_mode) else mime_type(shown),
+            modified=datetime.fromtimestamp(min(max(0, status.st_mtime), _LAST_TIME), UTC),
+            mode=stat.S_IMODE(status.st_mode),
+            version=_version(status),
+        )
+
     def write(self, path: AnyPath, data: bytes | str) -> None:
         """Makes or replaces a file in one step. Text is written as UTF-8."""
         content = file_content(path, data)
-        with _explained("write", path), self._locate(path, make_parents=True) as (fd, name):
-            existing = look(fd, name)
-            if existing:
-                _require_regular(path, existing)
-            draft = f".kernelexec-{os.urandom(8).hex()}"
-            try:
-                with create_new(fd, draft) as file:
-                    if existing:
-                        os.fchmod(file.fileno(), existing.st_mode & 0o777)
-                    file.write(content)
-                os.replace(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
-            except BaseException:
-                with suppress(OSError):
-                    os.unlink(draft, dir_fd=fd)
-                raise
+        with self._to_replace(path) as (fd, name, mode), _drafted(fd, name, mode) as file:
+            file.write(content)
 
-    def check_write(self, path: AnyPath, data: bytes | str) -> int:
-        """Raises what `write` would for a bad path or bad data. Otherwise, returns how many bytes it would add."""
-        growth = len(file_content(path, data))
+    def move_in(self, source: Path, path: AnyPath) -> None:
+        """Makes or replaces a file in one step, from one that only the host can reach."""
+        with self._to_replace(path) as (fd, name, mode):
+            if mode is not None:
+                source.chmod(mode | stat.S_IRUSR)
+            try:
+                os.replace(source, name, dst_dir_fd=fd)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                with source.open("rb") as content, _drafted(fd, name, mode) as file:
+                    shutil.copyfileobj(content, file)
+
+    def move(self, path: AnyPath, folder: "Folder", new_path: AnyPath) -> None:
+        """Moves a file, a link or a directory to a path in `folder`, where it replaces a file."""
+        with _explained("move", path), self._locate(path, may_be_directory=True) as (fd, name):
+            status = os.lstat(name, dir_fd=fd)
+            with _explained("move to", new_path), folder._locate(new_path, make_parents=True) as (new_fd, new_name):
+                if (existing := look(new_fd, new_name)) and stat.S_ISDIR(existing.st_mode):
+                    raise WorkspaceIsADirectoryError(f"{quote(new_path)} is a directory. Give the whole new path.")
+                try:
+                    os.rename(name, new_name, src_dir_fd=fd, dst_dir_fd=new_fd)
+                except OSError as error:
+                    if error.errno != errno.EXDEV:
+                        raise
+                    if not stat.S_ISREG(status.st_mode):
+                        problem = "Only a file can be moved to another file system. Use a command with mv."
+                        raise WorkspaceError(f"Cannot move {quote(path)}. {problem}") from None
+                    with (
+                        open(open_regular(fd, name, path), "rb") as content,
+                        _drafted(new_fd, new_name, status.st_mode & 0o777) as file,
+                    ):
+                        shutil.copyfileobj(content, file)
+                    os.unlink(name, dir_fd=fd)
+
+    def make_directory(self, path: AnyPath) -> None:
+        """Makes a directory and those above it, unless it is there."""
+        with _explained("make", path), self._locate(path, make_parents=True, may_be_directory=True) as (fd, name):
+            if (existing := look(fd, name)) is None:
+                os.mkdir(name, dir_fd=fd)
+            elif not stat.S_ISDIR(existing.st_mode):
+                raise WorkspaceFileExistsError(f"{quote(path)} exists, and is not a directory.")
+
+    def delete(self, path: AnyPath, *, recursive: bool) -> None:
+        """Removes a file, a link itself or an empty directory, or with `recursive` any directory."""
+        with _explained("delete", path), self._locate(path, may_be_directory=True) as (fd, name):
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=fd).st_mode) or recursive:
+                return remove_entry(os.dup(fd), name)
+            try:
+                os.rmdir(name, dir_fd=fd)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+                problem = "is a directory that is not empty. To delete all of it, pass recursive=True"
+                raise WorkspaceIsADirectoryError(f"The path {quote(path)} {problem}.") from None
+
+    def check_write(self, path: AnyPath, size: int) -> int:
+        """Raises what `write` would for a bad path. Otherwise, returns what a file of `size` bytes would add."""
+        growth = size
         with _explained("write", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
             _require_regular(path, existing := os.lstat(name, dir_fd=fd))
             growth -= existing.st_size
@@ -82,20 +175,33 @@ class Folder:
         """Removes a file, or a link itself, if it is there."""
         with _explained("remove", path), suppress(FileNotFoundError), self._locate(path) as (fd, name):
             if stat.S_ISDIR(os.lstat(name, dir_fd=fd).st_mode):
-                raise PathError(f"The path {quote(path)} is a directory, not a file.")
+                raise WorkspaceIsADirectoryError(f"The path {quote(path)} is a directory, not a file.")
             os.unlink(name, dir_fd=fd)
 
     @contextmanager
+    def _to_replace(self, path: AnyPath) -> Iterator[tuple[int, str, int | None]]:
+        """Yields what `_locate` does, and the mode of the file that is there, if any."""
+        with _explained("write", path), self._locate(path, make_parents=True) as (fd, name):
+            if existing := look(fd, name):
+                _require_regular(path, existing)
+            yield fd, name, existing.st_mode & 0o777 if existing else None
+
+    def _open(self, names: Sequence[str] = ()) -> int:
+        if self._is_exposed:
+            return open_directory("/", [*self.root.parts[1:], *names])
+        return open_directory(str(self.root), names)
+
+    @contextmanager
     def _locate(
-        self, path: AnyPath, *, follow_links: bool = False, make_parents: bool = False
+        self, path: AnyPath, *, follow_links: bool = False, make_parents: bool = False, may_be_directory: bool = False
     ) -> Iterator[tuple[int, str]]:
         """Yields the open directory that holds the path's last name, and that name."""
-        ahead = deque(split(path, self.aliases))
+        ahead = deque(split(path, self.aliases, may_be_directory=may_be_directory))
         behind: list[str] = []
         links = steps = 0
-        if make_parents and not os.path.lexists(self.root):
+        if make_parents and not (self._is_exposed or os.path.lexists(self.root)):
             self.root.mkdir(parents=True, exist_ok=True)
-        fd = open_directory(str(self.root))
+        fd = self._open()
         try:
             while True:
                 steps += 1
@@ -108,7 +214,7 @@ class Folder:
                     # The real `..` of a directory that was moved meanwhile could be anywhere.
                     behind.pop()
                     steps += len(behind)
-                    fd, child = open_directory(str(self.root), behind), fd
+                    fd, child = self._open(behind), fd
                     os.close(child)
                     continue
                 status = look(fd, name)
@@ -150,6 +256,26 @@ def _explained(action: str, path: AnyPath) -> Iterator[None]:
     except OSError as error:
         kind = PathError if error.errno in (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG) else WorkspaceError
         raise kind(f"Cannot {action} {quote(path)}: {error.strerror}.") from error
+
+
+@contextmanager
+def _drafted(fd: int, name: str, mode: int | None) -> Iterator[BinaryIO]:
+    """Yields a new file, which takes the name once it is whole."""
+    draft = f".kernelexec-{os.urandom(8).hex()}"
+    try:
+        with create_new(fd, draft) as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            yield file
+        os.replace(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=fd)
+        raise
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}"
 
 
 def _spelled_on_disk(fd: int, name: str) -> str:
@@ -195,7 +321,8 @@ def _require_regular(path: AnyPath, status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         kinds = {stat.S_IFDIR: "a directory", stat.S_IFLNK: "a link", stat.S_IFIFO: "a FIFO"}
         kind = kinds.get(stat.S_IFMT(status.st_mode), "a socket or a device")
-        raise PathError(f"The path {quote(path)} is {kind}, not a regular file.")
+        error = WorkspaceIsADirectoryError if stat.S_ISDIR(status.st_mode) else PathError
+        raise error(f"The path {quote(path)} is {kind}, not a regular file.")
 
 
 def file_content(path: AnyPath, data: bytes | str) -> bytes:
@@ -212,4 +339,6 @@ def file_content(path: AnyPath, data: bytes | str) -> bytes:
 
 def _check_size(path: AnyPath, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise LimitError(f"The file {quote(path)} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}.")
+        raise LimitError(
+            f"The file {quote(path)} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Send or get it as a stream."
+        )

@@ -4,7 +4,7 @@ import errno
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,6 +94,17 @@ class FileHistory:
             if version.doubtful or (version.signature.size and version.copy not in self._store)
         ]
         return step
+
+    def adopt(self, is_chosen: Callable[[str], bool]) -> None:
+        """Takes the present state of some paths into the latest known one, so that no rollback takes it back."""
+        present = entries_of(self._scan())[0]
+        for path in filter(is_chosen, {*present, *self._known}):
+            if path not in present:
+                self._store.release(self._known.pop(path))
+            elif self._needs_look(path, present[path]):
+                self._store.release(self._known.pop(path, None))
+                self._known[path] = self._capture(path, present[path], None)
+        self._recorded = None
 
     def release(self, step: Step) -> None:
         """Gives up the chance to undo a step, and frees its copies."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from kernelexec.errors import PathError
+from kernelexec.errors import PathError, WorkspaceIsADirectoryError
 
 MAX_PATH_BYTES = 4096
 MAX_NAME_BYTES = 255
@@ -62,16 +62,22 @@ _MIME_TYPES = {
 }
 
 
-def split(path: AnyPath, roots: Iterable[str] = ()) -> list[str]:
-    """Returns the names along a caller's path, with `.` and `..` worked out.
-
-    `roots` are the absolute paths at which cells see the folder. A path or a `sandbox:` link may begin with one.
-    """
+def as_text(path: AnyPath) -> str:
+    """Returns a caller's path as text, and a `sandbox:` link as the path that it stands for."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise PathError(f"The path {quote(path)} is {type(text).__name__}; use a string or a Path.")
     if text.startswith(_LINK + "/"):
-        text = unquote("/" + text.removeprefix(_LINK).lstrip("/"), errors="surrogateescape")
+        return unquote("/" + text.removeprefix(_LINK).lstrip("/"), errors="surrogateescape")
+    return text
+
+
+def split(path: AnyPath, roots: Iterable[str] = (), *, may_be_directory: bool = False) -> list[str]:
+    """Returns the names along a caller's path, with `.` and `..` worked out.
+
+    `roots` are the absolute paths at which cells see the folder. A path or a `sandbox:` link may begin with one.
+    """
+    text = as_text(path)
     text = next((text[len(root) :].lstrip("/") or "." for root in roots if f"{text}/".startswith(f"{root}/")), text)
     try:
         encoded = os.fsencode(text)
@@ -88,12 +94,12 @@ def split(path: AnyPath, roots: Iterable[str] = ()) -> list[str]:
         problem = "is absolute and outside the workspace; use a path relative to the workspace"
     elif names[0] == "..":
         problem = "leaves the workspace"
-    elif posixpath.basename(text) in ("", ".", ".."):
-        problem = "names a directory, not a file"
+    elif posixpath.basename(text) in ("", ".", "..") and not may_be_directory:
+        raise WorkspaceIsADirectoryError(f"The path {quote(path)} names a directory, not a file.")
     elif any(len(os.fsencode(unescape(name))) > MAX_NAME_BYTES for name in names):
         problem = f"has a name longer than {MAX_NAME_BYTES} bytes"
     else:
-        return names
+        return [] if names == ["."] else names
     raise PathError(f"The path {quote(path)} {problem}.")
 
 

@@ -5,7 +5,8 @@ import hashlib
 import os
 import re
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -80,6 +81,14 @@ class Tracker:
         if before is self._baseline:
             return []
         return [escape(path) for path in self._baseline.files.keys() - before.files.keys() if before.covers(path)]
+
+    def adopt(self, is_chosen: Callable[[str], bool]) -> None:
+        """Takes the present state of some paths into the baseline, so that they do not count as changed."""
+        present = self._scan()
+        files = {path: each for path, each in self._baseline.files.items() if not is_chosen(path)}
+        files |= {path: each for path, each in present.files.items() if is_chosen(path)}
+        self._baseline = replace(self._baseline, files=files)
+        self._digests = {path: each for path, each in self._digests.items() if not is_chosen(path)}
 
     def changes(self) -> Changes:
         """Returns what changed since the baseline. The present state becomes the baseline."""

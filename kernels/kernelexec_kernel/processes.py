@@ -9,7 +9,7 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 IS_LINUX = sys.platform == "linux"
@@ -148,11 +148,11 @@ def in_session(leader: int) -> list[int]:
     return found
 
 
-def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
-    """Returns all processes below `pid`, parents first, without the subtrees of those in `sparing`."""
+def descendants(pid: int, is_spared: Callable[[int], bool] = lambda pid: False) -> list[int]:
+    """Returns all processes below `pid`, parents first, without the subtrees of those that are spared."""
     found = [pid]
     for parent in found:
-        found.extend(child for child in children(parent) if child not in sparing)
+        found.extend(child for child in children(parent) if not is_spared(child))
     return found[1:]
 
 

@@ -1,9 +1,21 @@
+import asyncio
 import base64
+import io
+import os
+import time
 
 import pytest
 
-from kernelexec import CodeExecutorContext
-from support import picture, printed, run_ok
+from kernelexec import (
+    CodeExecutorContext,
+    PathError,
+    WorkspaceError,
+    WorkspaceFileExistsError,
+    WorkspaceFileNotFoundError,
+    WorkspaceIsADirectoryError,
+)
+from kernelexec.operations.files import PART_BYTES
+from support import begun, picture, printed, run_ok
 
 
 def changes(session, code, **options):
@@ -50,3 +62,108 @@ def test_a_huge_directory_says_that_tracking_was_cut_short(executor, session, tm
     result = executor.execute("1", context=CodeExecutorContext(session.session_id, working_directory=tmp_path))
     assert result["files"] == [] and "tracking" in " ".join(result["notices"]).lower()
     assert printed(session, "import os\nlen(os.listdir())") == "11000"
+
+
+@pytest.mark.also_remote
+def test_files_are_made_moved_and_deleted_with_errors_that_differ(session):
+    session.make_directory("a/b/")
+    session.make_directory("/workspace/a")
+    session.write_file("a/b/c.csv", "1,2")
+    session.move_file("a", "d/e")
+    file, folder = session.file_info("/mnt/data/d/e/b/c.csv"), session.file_info(".")
+    assert (file.path, file.kind, file.size, file.mime_type) == ("d/e/b/c.csv", "file", 3, "text/csv")
+    assert folder.kind == "directory" and abs(file.modified.timestamp() - time.time()) < 600
+    refusals = {
+        WorkspaceFileNotFoundError: [
+            ("read_file", "a"),
+            ("file_info", "a"),
+            ("delete_file", "a"),
+            ("move_file", "a", "z"),
+        ],
+        WorkspaceIsADirectoryError: [
+            ("read_file", "d"),
+            ("write_file", "d", ""),
+            ("delete_file", "d"),
+            ("move_file", file.path, "d"),
+        ],
+        WorkspaceFileExistsError: [("make_directory", file.path)],
+        PathError: [
+            ("file_info", "/etc/passwd"),
+            ("delete_file", "."),
+            ("move_file", "d", "../d"),
+            ("make_directory", "/usr/x"),
+        ],
+    }
+    for error, calls in refusals.items():
+        for method, *arguments in calls:
+            with pytest.raises(error) as raised:
+                getattr(session, method)(*arguments)
+            assert raised.type is error
+    session.delete_file("d", recursive=True)
+    assert session.command("ls -A").stdout == b""
+
+
+@pytest.mark.also_remote
+def test_a_file_call_takes_a_path_in_the_temporary_folder(session, executor_kind):
+    if executor_kind in ("local", "landlock"):
+        with pytest.raises(PathError, match="outside the workspace"):
+            session.write_file("/tmp/kernelexec-test.csv", "1")
+        return
+    session.write_file("/tmp/a/early.csv", "1")
+    run_ok(session, "1")
+    session.write_file("/tmp/home/late.csv", "2")
+    result = run_ok(session, "!cat /tmp/a/early.csv ~/late.csv; ln -s /etc /tmp/link")
+    assert (result.output, result.notices) == ("12", [])
+    session.move_file("/tmp/a/early.csv", "moved.csv")
+    assert (session.read_file("moved.csv"), session.file_info("/tmp/link").kind) == (b"1", "link")
+    for path in ("/tmp/link/passwd", "/tmp/../etc/passwd"):
+        with pytest.raises(PathError):
+            session.read_file(path)
+    with pytest.raises(PathError, match="needs"):
+        session.delete_file("/tmp/home", recursive=True)
+
+
+@pytest.mark.also_remote
+def test_file_calls_beside_a_cell_are_not_the_cells(session):
+    session.write_file("old", "1")
+    job = begun(session, "open('own', 'w').close()")
+    session.write_file("in/upload", "2")
+    session.delete_file("old")
+    session.write_file("go", "")
+    assert [file.path for file in job.wait().files] == ["own"]
+    session.undo()
+    session.delete_file("go")
+
+    job = begun(session, "open('in/next', 'w').write('spoilt'); os._exit(1)")
+    session.move_file("in/upload", "in/next")
+    session.write_file("go", "")
+    assert job.wait().state == "rolled_back"
+    assert [file.path for file in session.list_files()] == ["go", "in/next"] and session.read_file("in/next") == b"2"
+
+
+@pytest.mark.also_remote
+def test_a_large_file_travels_in_parts_both_ways(executor, session, tmp_path):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            return super().read(size) or 1 / 0
+
+    async def round_trip(session):
+        await session.write_file("copy", session.stream_file("big"))
+        return await session.download_file("copy", copy)
+
+    data, copy = os.urandom(2 * PART_BYTES + 5), io.BytesIO()
+    (tmp_path / "source").write_bytes(data)
+    session.write_file("big", tmp_path / "source")
+    with pytest.raises(ZeroDivisionError):
+        session.write_file("big", Failing(bytes(len(data))))
+    assert session.download_file("big", tmp_path / "new" / "target") == len(data)
+    assert (tmp_path / "new" / "target").read_bytes() == data
+    assert asyncio.run(round_trip(executor.async_session(session.session_id))) == len(data) and copy.getvalue() == data
+    with pytest.raises(WorkspaceError, match="'rb'"):
+        session.write_file("text", io.StringIO("a"))
+
+    parts = session.stream_file("big")
+    next(parts)
+    session.write_file("big", bytes(len(data)))
+    with pytest.raises(WorkspaceError, match="changed"):
+        next(parts)

@@ -147,3 +147,13 @@ def test_the_limit_is_refused_where_it_cannot_be_enforced(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(UnsupportedError, match="max_memory"):
         UnsafeLocalCodeExecutor(max_memory=100)
+
+
+@pytest.mark.executors("namespaces", "landlock")
+def test_a_command_shares_the_sessions_limit_and_says_why_it_ended(make_executor):
+    with make_executor(max_memory=100, preload=[]) as executor:
+        session = executor.session("s")
+        run_ok(session, "x = 1")
+        done = session.command(["python", "-c", "import time; block = b'x' * 400_000_000; time.sleep(20)"])
+        assert done.exit_code == 137 and "memory limit of 100 MB" in done.reason
+        assert printed(session, "x") == "1"

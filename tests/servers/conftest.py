@@ -1,12 +1,6 @@
 import pytest
 
-from servers.serving import TOKEN, running_server
-
-
-@pytest.fixture(scope="session")
-def native_server():
-    with running_server(tokens=(TOKEN, "other-token")) as running:
-        yield running
+from servers.serving import running_server
 
 
 @pytest.fixture(scope="session")

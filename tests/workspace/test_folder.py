@@ -51,19 +51,21 @@ def test_bad_paths_name_their_cause(folder, root, path, cause):
     for method in (folder.read, folder.open_read, folder.create, folder.remove):
         with pytest.raises(PathError, match=cause):
             method(path)
-    for method in (folder.write, folder.check_write):
+    for method, content in ((folder.write, b""), (folder.check_write, 0)):
         with pytest.raises(PathError, match=cause):
-            method(path, b"")
+            method(path, content)
     assert os.listdir(root) == []
 
 
 def test_check_write_finds_what_write_would_and_changes_nothing(folder, root):
     folder.write("dir/file", "")
-    folder.check_write("new/file", "x")
+    folder.check_write("new/file", 1)
     for path, data in [("dir", ""), ("dir/file/x", ""), ("new/x", 3), ("new/x", "\udc80")]:
-        for method in (folder.check_write, folder.write):
-            with pytest.raises(WorkspaceError, match=path):
-                method(path, data)
+        with pytest.raises(WorkspaceError, match=path):
+            folder.write(path, data)
+    for path in ("dir", "dir/file/x"):
+        with pytest.raises(WorkspaceError, match=path):
+            folder.check_write(path, 0)
     assert os.listdir(root) == ["dir"]
 
 

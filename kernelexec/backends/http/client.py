@@ -16,16 +16,21 @@ from kernelexec.backends.cell import Cell
 from kernelexec.backends.http import protocol, replies
 from kernelexec.backends.http.connection import MAX_WORK_SECONDS, Connection, Reader, Refused, Request, new_key
 from kernelexec.backends.http.options import Address, RemoteOptions
-from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession
+from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession, describe_tools
 from kernelexec.backends.seeds import Seed
+from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
-from kernelexec.errors import UnsupportedError, UnsupportedLanguageError
+from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
+from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions
 from kernelexec.models import ExecutionResult, ResultEvent, SessionInfo
+from kernelexec.models.jobs import ToolAnswer, ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
-from kernelexec.operations import Install, Operation
+from kernelexec.operations import Operation
+from kernelexec.operations.files import ReadFile
+from kernelexec.operations.state import Install
 from kernelexec.requirements import is_wheel
-from kernelexec.workspace import names
+from kernelexec.workspace import MAX_FILE_BYTES, names
 
 T = TypeVar("T")
 
@@ -44,9 +49,15 @@ class HttpSession(RpcSession):
     async def _send_cell(
         self, call: PendingCall, cell: Cell, files: dict[str, bytes], offers: Offers
     ) -> ExecutionResult:
-        timeout = cell.options.timeout or self._options.timeout
-        options: dict[str, Any] = dict(cell.options)
-        options |= {"timeout": timeout, "env": (self._options.env or {}) | (cell.options.env or {})}
+        server = await self._connection.greet()
+        options: dict[str, Any] = dict(cell.options) | {"env": (self._options.env or {}) | (cell.options.env or {})}
+        newer = {"default_timeout": self._options.timeout, "tools": describe_tools(self._options.tools)}
+        if server.revision > 1:
+            options |= newer
+        elif self._options.tools:
+            raise UnsupportedError("The server's release of kernelexec is too old to call tools. Upgrade it.")
+        else:
+            options["timeout"] = cell.options.timeout or self._options.timeout
 
         def encode() -> bytes:
             encoded = {names.escape(path): base64.b64encode(content).decode() for path, content in files.items()}
@@ -59,7 +70,7 @@ class HttpSession(RpcSession):
                 stream=True,
                 **options,
             )
-            return protocol.encode(body)
+            return protocol.encode(body, exclude=newer.keys() - options.keys())
 
         request = Request(
             "POST",
@@ -67,17 +78,29 @@ class HttpSession(RpcSession):
             _CREATE if self.durable else {},
             await offload(encode) if files or offers else encode(),
             key=call.id,
-            work_seconds=MAX_WORK_SECONDS + (timeout or (await self._connection.greet()).limits.max_timeout),
+            work_seconds=MAX_WORK_SECONDS + (cell.options.timeout or server.limits.max_timeout),
             max_silence=protocol.KEEP_ALIVE_SECONDS + self._options.reply_timeout,
             is_wanted=lambda: not cell.stop_requested,
         )
-        result = await self._connection.send(request, functools.partial(_read_events, cell))
+        tools = ToolCalls(self._options.tools, cell)
+
+        async def send(answer: ToolAnswer) -> None:
+            body = await offload(protocol.encode, answer)
+            await self._connection.send(Request("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
+
+        try:
+            read = functools.partial(_read_events, cell, lambda asked: tools.serve(asked, send))
+            result = await self._connection.send(request, read)
+        finally:
+            tools.abandon()
         return result.model_copy(update={"session_id": self.session_id})
 
     async def _send_operation(self, call: PendingCall, operation: Operation[T], encoded: EncodedOperation) -> T:
         if isinstance(operation, Install) and any(map(is_wheel, operation.packages)):
             raise UnsupportedError("A server cannot install a wheel from this machine. Start it with --package WHEEL")
         route, arguments = operation.route, dict(encoded.arguments)
+        if "env" in arguments:
+            arguments["env"] = (self._options.env or {}) | (arguments["env"] or {})
         path = route.path.format_map({name: protocol.segment(arguments.pop(name)) for name in route.path_fields})
         request = Request(route.verb, _path(self.session_id, path), key=None if operation.is_idempotent else call.id)
         if protocol.has_json_body(type(operation)):
@@ -85,9 +108,11 @@ class HttpSession(RpcSession):
         else:
             request.query = {name: names.escape(str(value)) for name, value in arguments.items() if value is not None}
             request.body, request.content_type = encoded.content, protocol.BINARY
+        if isinstance(operation, ReadFile):
+            request.query = {**request.query, "max_bytes": MAX_FILE_BYTES}
         # Where sessions share a workspace, even a new one has files.
         if operation.creates_session or (
-            not operation.needs_kernel and (await self._connection.greet()).shared_workspace
+            operation.access == "beside_cell" and (await self._connection.greet()).shared_workspace
         ):
             request.query = {**_CREATE, **request.query}
         read = functools.partial(_read_result, operation)
@@ -118,7 +143,7 @@ class HttpPool(RpcPool[HttpSession]):
     options: RemoteOptions
 
     def __init__(self, address: Address, options: RemoteOptions) -> None:
-        super().__init__()
+        super().__init__(options.on_audit, options.tools, options.timeout)
         self.options = options
         self.languages = _Languages(self)
         self._connection = Connection(address, options)
@@ -129,6 +154,13 @@ class HttpPool(RpcPool[HttpSession]):
 
     def environment(self) -> ExecutionEnvironment:
         return self.server_info().environment
+
+    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+        if any(isinstance(each, Mount) for each in options.mounts or ()):
+            raise OptionError(protocol.NO_HOST_PATHS)
+        for name in (options.env or {}).keys() & (self.options.env or {}).keys():
+            raise OptionError(f"A session cannot set {name}, which the executor's env sends with each call")
+        return options
 
     async def exists(self, session_id: str) -> bool:
         return await self._is_known(Request("GET", _path(session_id)), functools.partial(replies.document, SessionInfo))
@@ -244,7 +276,9 @@ async def _read_result(operation: Operation[T], response: httpx.Response) -> T:
     return await offload(operation.decode_result, encoded)
 
 
-async def _read_events(cell: Cell, response: httpx.Response) -> ExecutionResult:
+async def _read_events(
+    cell: Cell, on_tool_call: Callable[[ToolCall], None], response: httpx.Response
+) -> ExecutionResult:
     events = replies.events(response)
     async with contextlib.aclosing(events):
         async for event in events:
@@ -256,6 +290,8 @@ async def _read_events(cell: Cell, response: httpx.Response) -> ExecutionResult:
                     async with asyncio.timeout(1):
                         await anext(events, None)
                 return event.result
-            if cell.on_event and not isinstance(event, protocol.StartedEvent | protocol.KeepAliveEvent):
+            if isinstance(event, protocol.ToolCallEvent):
+                on_tool_call(event.call)
+            elif cell.on_event and not isinstance(event, protocol.StartedEvent | protocol.KeepAliveEvent):
                 cell.on_event(event)
     raise EOFError("the reply ended before the result")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from kernelexec.backends.http.protocol import check_token
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.options import Arguments, Environment, Seconds, is_startup_variable
+from kernelexec.options import Arguments, Environment, HostTools, OnAudit, Seconds, is_startup_variable
 
 
 def _check_url(url: str) -> str:
@@ -36,6 +36,8 @@ class RemoteOptions(Arguments):
     timeout: Seconds | None = None
     """None leaves the timeout to the server."""
     env: Annotated[Environment, AfterValidator(_check_call_environment)] | None = None
+    tools: HostTools = Field(default_factory=dict)
+    on_audit: OnAudit | None = None
     retry_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
     """A request is tried again for this many seconds while the server is busy or has gone away."""
     reply_timeout: Seconds = 30
@@ -44,8 +46,6 @@ class RemoteOptions(Arguments):
     @classmethod
     def _explain(cls, fault: Any) -> str:
         name = fault["loc"][0] if fault["type"] == "extra_forbidden" else None
-        if name == "tools":
-            return "tools cannot be used with a remote executor: cells on the server cannot call this process"
         if name in SandboxOptions.model_fields:
             return f"{name} is the server's to decide: set it where the server starts (see `kernelexec serve --help`)"
         return super()._explain(fault)

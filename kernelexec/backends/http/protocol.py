@@ -19,8 +19,9 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     PUT    S/variables/{segment(name)}?language=       JsonVariable -> 204
     GET    /v1/calls/{segment(key)}                    -> CallInfo
     POST   /v1/calls/{segment(key)}/interrupt          -> Interrupted
+    POST   /v1/calls/{segment(key)}/answer  ToolAnswer -> 204
 
-Each operation in `kernelexec/operations.py` has a route below S too.
+Each operation in `kernelexec/operations` has a route below S too.
 
 An unknown session is a 404 with the reason `unknown_session`. With `?create=true`, the routes below S make it
 instead, apart from interrupt and hibernate. Every error's body is an `ErrorReply`.
@@ -43,14 +44,21 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import ClearEvent, DisplayEvent, ResultEvent, SessionInfo, TextEvent
 from kernelexec.models.base import Model
+from kernelexec.models.jobs import ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
-from kernelexec.options import CheckpointName
+from kernelexec.operations.jobs import ToolDescriptions
+from kernelexec.options import CheckpointName, Seconds
 
 NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 KEEP_ALIVE_SECONDS = 10
+REVISION = 2
+NO_HOST_PATHS = (
+    "A client cannot name a path of the server. Mount a Share(name=..., target=...) "
+    "that its operator offers with `kernelexec serve --share`."
+)
 MAX_ID_BYTES = 32 * 2**10
 
 
@@ -96,17 +104,18 @@ def from_base64(text: str, what: str) -> bytes:
 
 def has_json_body(operation: type[Operation[Any]]) -> bool:
     """Tells whether an operation's arguments are the body of its request. Otherwise they are in the URL."""
-    return operation.route.verb == "POST" and not operation.binary_field and bool(operation.model_fields)
+    others = operation.model_fields.keys() - set(operation.route.path_fields)
+    return operation.route.verb == "POST" and not operation.binary_field and bool(others)
 
 
-def encode(model: BaseModel) -> bytes:
+def encode(model: BaseModel, *, exclude: set[str] | None = None) -> bytes:
     """Returns a model as one line of JSON. Read it with `json.loads`, since pydantic's parser refuses a lone
     surrogate.
     """
     try:
-        return model.model_dump_json().encode()
+        return model.model_dump_json(exclude=exclude).encode()
     except ValueError:
-        return json.dumps(model.model_dump(), default=lambda moment: moment.isoformat()).encode()
+        return json.dumps(model.model_dump(exclude=exclude), default=lambda moment: moment.isoformat()).encode()
 
 
 class RequestBody(BaseModel):
@@ -139,6 +148,10 @@ class ExecuteRequest(CellOptions):
     input_files: dict[str, str] = Field(default_factory=dict, description="Each path's content, as base64.")
     seeds: dict[str, SeedOffer] = Field(default_factory=dict)
     stream: bool = False
+    default_timeout: Seconds | None = Field(default=None, description="For a session with no timeout of its own.")
+    tools: ToolDescriptions = Field(
+        default_factory=list, description="The client's functions. They need `stream` and an Idempotency-Key."
+    )
 
 
 class NewSession(RequestBody):
@@ -192,10 +205,14 @@ class Limits(Model):
     idle_timeout: float | None
     ttl: float | None
     undo_depth: int | None
+    max_transfer: float | None = None
+    max_session_memory: float | None = None
 
 
 class ServerInfo(Model):
     version: str
+    revision: int = 1
+    """From 2 on, the server has jobs, commands, uploads in parts, sessions' own options and clients' tools."""
     languages: list[str]
     limits: Limits
     network: bool
@@ -205,6 +222,8 @@ class ServerInfo(Model):
     shared_workspace: bool = False
     """This says whether all sessions work in one directory, so that a new session already has files."""
     environment: ExecutionEnvironment = ExecutionEnvironment()
+    shares: dict[str, bool] = Field(default_factory=dict)
+    """This has the name of each folder that a session may mount, and whether it may be writable."""
 
 
 class ErrorReply(Model):
@@ -221,6 +240,13 @@ class KeepAliveEvent(Model):
     type: Literal["keep_alive"] = "keep_alive"
 
 
+class ToolCallEvent(Model):
+    """The cell calls one of the request's `tools`, and waits for the answer. A retried stream repeats this."""
+
+    type: Literal["tool_call"] = "tool_call"
+    call: ToolCall
+
+
 class ErrorEvent(Model):
     """Ends a stream in place of the result. A cell that fails is a result, not this."""
 
@@ -229,6 +255,6 @@ class ErrorEvent(Model):
 
 
 StreamEvent = Annotated[
-    TextEvent | DisplayEvent | ClearEvent | ResultEvent | StartedEvent | KeepAliveEvent | ErrorEvent,
+    TextEvent | DisplayEvent | ClearEvent | ResultEvent | StartedEvent | KeepAliveEvent | ToolCallEvent | ErrorEvent,
     Field(discriminator="type"),
 ]

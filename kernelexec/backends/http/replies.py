@@ -9,8 +9,7 @@ import httpx
 from kernelexec.backends.http import protocol
 from kernelexec.backends.rpc import Fault
 from kernelexec.kernel import messages
-from kernelexec.kernel.messages import Bundle, Decoder
-from kernelexec.models import DisplayEvent, ResultEvent
+from kernelexec.kernel.messages import Decoder
 from kernelexec.workspace.folder import MAX_FILE_BYTES
 from kernelexec_kernel.wire import ProtocolError
 
@@ -54,7 +53,9 @@ async def events(response: httpx.Response) -> AsyncGenerator[protocol.StreamEven
     decoder = _Decoder(MAX_JSON_BYTES, scrub=True)
     async for chunk in _chunks(response, protocol.NDJSON, MAX_REPLY_BYTES):
         for message in decoder.feed(chunk):
-            yield _check_event(messages.validate(protocol.StreamEvent, message))
+            event = messages.validate(protocol.StreamEvent, message)
+            messages.check_event(event)
+            yield event
 
 
 async def fault(response: httpx.Response) -> Fault | None:
@@ -78,15 +79,3 @@ async def _chunks(response: httpx.Response, content_type: str, limit: int) -> As
         if response.num_bytes_downloaded > limit:
             raise too_large
         yield chunk
-
-
-def _check_event(event: protocol.StreamEvent) -> protocol.StreamEvent:
-    displays = [event.display] if isinstance(event, DisplayEvent) else []
-    if isinstance(event, ResultEvent):
-        displays = event.result.displays
-        for file in event.result.files:
-            messages.require_relative(file.path)
-    for display in displays:
-        messages.validate(Bundle, display.data)
-        messages.validate(Bundle, display.metadata)
-    return event

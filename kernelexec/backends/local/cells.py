@@ -1,25 +1,29 @@
 """Runs a session's cells, each between two snapshots."""
 
 import asyncio
+import functools
 import posixpath
 import re
 from collections.abc import Collection, Iterator
 
 from kernelexec import background
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.file_calls import FileCalls
 from kernelexec.backends.local.files import announce, list_paths
 from kernelexec.backends.local.journal import Journal
-from kernelexec.backends.local.runtime import Kernels, Runtime
+from kernelexec.backends.local.runtime import Runtime
 from kernelexec.backends.report import Report
 from kernelexec.backends.tool_calls import ToolCalls
+from kernelexec.backends.turns import Turn
 from kernelexec.errors import KernelError, UnsupportedError
 from kernelexec.kernel import messages, outcome, transfer
-from kernelexec.kernel.connection import Answer, Kernel
+from kernelexec.kernel.connection import Answer, Kernel, Meter
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.languages.sql import SQL
+from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.kernel.worker import Worker, fault
-from kernelexec.models import ExecutionResult
+from kernelexec.models import ExecutionResult, Usage
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
@@ -35,16 +39,21 @@ _TEMPORARY = ("/tmp", "/dev/shm")
 class CellRunner:
     """Runs one session's cells."""
 
-    def __init__(self, session_id: str, runtime: Runtime, kernels: Kernels, report: Report, journal: Journal) -> None:
+    def __init__(
+        self, session_id: str, runtime: Runtime, file_calls: FileCalls, report: Report, journal: Journal
+    ) -> None:
+        self.turn = Turn()
+        """The pool puts the session's own here, which a running cell shares."""
+        self._file_calls = file_calls
         self._journal = journal
         self._session_id = session_id
         self._runtime = runtime
-        self._options = kernels.options
-        self._missing_folders = kernels.provisioner.missing_folders(runtime.files.layout.directory)
-        self._usable_paths = [str(runtime.files.layout.workspace), *kernels.provisioner.usable_paths()]
+        self._options = runtime.options
+        self._folders = functools.lru_cache(1)(self._find_folders)
         self._report = report
         self._frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
+        self._meter: Meter | None = None
         self._settling: asyncio.Task[None] | None = None
 
     async def run(self, cell: Cell) -> ExecutionResult:
@@ -54,7 +63,10 @@ class CellRunner:
             raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
         if cell.options.atomic and cell.language.family != PYTHON:
             raise UnsupportedError(f"atomic=True needs snapshots, which only Python has, not {cell.language.name}")
-        timeout = cell.options.timeout or self._options.timeout
+        if cell.tools and runtime.provisioner.python_worker != "python":
+            raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
+        timeout = cell.options.timeout or runtime.timeout(cell.default_timeout)
+        self._meter = None
         transcript = Transcript(self._options.max_output, cell.on_event)
         runtime.history.cell_submitted()
         await self._frames.lend(cell)
@@ -64,6 +76,7 @@ class CellRunner:
             new_seeds=cell.seeds,
             is_cell=True,
         )
+        usage = await self._take_usage()
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
         if answer.reply.started:
             self.report_added_files(unless_named_in=cell.code)
@@ -80,7 +93,8 @@ class CellRunner:
             state=report.state,
             execution_count=runtime.history.execution_count,
             session_id=self._session_id,
-            advice=list(advise(cell, error, self._missing_folders, self._usable_paths)),
+            advice=list(advise(cell, error, *self._folders(runtime.provisioner))),
+            usage=usage,
         )
         report.close(runtime.history.execution_count, was_read=not cell.abandoned)
         if answer.reply.started:
@@ -108,6 +122,14 @@ class CellRunner:
         if settling:
             await settling
 
+    async def _take_usage(self) -> Usage | None:
+        return await self._meter.take_usage() if self._meter else None
+
+    def _find_folders(self, provisioner: Provisioner) -> tuple[list[str], list[str]]:
+        """Returns the usual folders that cells cannot use, and the paths in them that they can."""
+        layout = self._runtime.files.layout
+        return provisioner.missing_folders(layout.directory), [str(layout.workspace), *provisioner.usable_paths()]
+
     async def _report_strays(self, changes: Changes) -> None:
         strays = self._runtime.kernel.strays if self._runtime.kernel else None
         if strays and not strays.is_untouched:
@@ -131,10 +153,12 @@ class CellRunner:
         """Sends a cell to a ready worker, and collects its output until the worker's reply."""
         runtime = self._runtime
         if cell.input_files:
-            await runtime.write_files(cell.input_files)
+            await self._file_calls.write_all(cell.input_files)
         # Seeds came with this call, and a rollback must not take them back.
         is_python = cell.language.family == PYTHON
         snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
+        if worker.kernel.commands:
+            runtime.files.expect_changes()
         await runtime.files.begin_cell()
         if snapshot and snapshot.reply.died is not None:
             return snapshot
@@ -152,6 +176,8 @@ class CellRunner:
             "language": cell.language.name,
             "snapshot": runtime.history.python_cell_sent() if is_python else None,
         }
+        if cell.tools:
+            request["tools"] = [tool.describe() for tool in cell.tools.values()]
         calls = ToolCalls(self._options.tools, cell)
 
         def receive(output: messages.Output) -> None:
@@ -160,10 +186,14 @@ class CellRunner:
             else:
                 transcript.receive(output)
 
-        self._running = worker.kernel
+        self._running, self._meter = worker.kernel, worker.kernel.meter
+        if self._meter and not worker.kernel.commands:
+            self._meter.restart_peak()
+        self.turn.share()
         try:
             answer = await worker.request(request, timeout, receive)
         finally:
+            self.turn.share(False)
             calls.abandon()
             self._running = None
         if answer.reply.started:
@@ -202,7 +232,7 @@ async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.Tool
     raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
     if raised:
         await background.offload(result.discard)
-    answer: Message = {"raised": raised} if raised else {"path": result.path_inside}
+    answer: Message = {"raised": raised.model_dump()} if raised else {"path": result.path_inside}
     kernel.tell({"type": "answer", "call": call.number, **answer})
 
 

@@ -25,6 +25,7 @@ from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import Launcher
+from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.launchers.folders import Layout, Scratch, remove_abandoned
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
 from kernelexec.kernel.launchers.spares import Spares
@@ -111,16 +112,18 @@ class SessionFactory:
     def new_installer(self) -> Installer:
         return Installer(self._shared, self.provisioner.python_worker, self.scratch.new_folder)
 
-    async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel:
+    async def acquire(self, files: SessionFiles, provisioner: Provisioner, *, small: bool) -> Kernel:
         async def start() -> Kernel:
-            return await self.spares.claim(files.layout) or await self.provisioner.start(files.layout, small=small)
+            if provisioner is not self.provisioner:  # A spare has the executor's options.
+                await self.spares.cancel(files.layout)
+            return await self.spares.claim(files.layout) or await provisioner.start(files.layout, small=small)
 
         await self._wait_for_room(files)
         return await self._start(files, start)
 
-    async def branch(self, files: SessionFiles, parent: Kernel, snapshot: int) -> Kernel:
+    async def branch(self, files: SessionFiles, provisioner: Provisioner, parent: Kernel, snapshot: int) -> Kernel:
         """Starts a kernel from one of the parent's snapshots. The caller has checked `has_room`."""
-        return await self._start(files, lambda: self.provisioner.branch(files.layout, parent, snapshot))
+        return await self._start(files, lambda: provisioner.branch(files.layout, parent, snapshot))
 
     async def _start(self, files: SessionFiles, start: Callable[[], Awaitable[Kernel]]) -> Kernel:
         self.live_kernels += 1
@@ -198,10 +201,10 @@ class SessionFactory:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
             layout = self._make_layout(archive.saved.folder, directory)
             await archive.begin(directory)
+            return LocalSession(session_id, self, layout, report, archive, in_turn)
         except BaseException:
             await offload(archive.saved.abandon)
             raise
-        return LocalSession(session_id, self, layout, report, archive, in_turn)
 
     def _make_layout(self, folder: Path, directory: Path | None) -> Layout:
         if directory:

@@ -4,11 +4,13 @@ A temporary folder is one kernel's own: its path has to be short enough for sock
 in it while the next sandbox is built. So its files are moved from one kernel to the next.
 """
 
+import asyncio
+import functools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from kernelexec.background import offload
 from kernelexec.errors import WorkspaceError
@@ -29,31 +31,48 @@ class SessionFiles:
     def __init__(self, layout: Layout, aliases: Sequence[str], undo_bytes: int | None) -> None:
         """Opens a session's workspace. `undo_bytes` is the room for copies, or None where there are no snapshots."""
         self.layout = layout
-        self.folder = Folder(layout.workspace, [str(layout.workspace), str(layout.workspace.resolve()), *aliases])
+        self.folder = Folder(layout.workspace)
+        self.use_aliases(aliases)
         self._added: dict[str, None] = {}
         self.monitor = Monitor()
         self._tracker = Tracker(self.folder, self.monitor)
         self._history: FileHistory | None = None
         self._recorded_at = 0.0
+        self._is_in_cell = False
+        self._lock = asyncio.Lock()
         if undo_bytes is not None and layout.directory is None:
             self._history = FileHistory(self.folder, layout.history, undo_bytes, self.monitor)
+
+    def use_aliases(self, aliases: Sequence[str]) -> None:
+        """Sets the absolute paths at which cells see the workspace, beside its own."""
+        self.folder.aliases = [str(self.layout.workspace), str(self.folder.root), *aliases]
 
     @property
     def can_be_restored(self) -> bool:
         return self._history is not None
 
-    async def write_all(self, files: Mapping[Any, bytes | str], require_room: Callable[[int], None]) -> None:
-        """Writes none of the files unless all of them are valid, and `require_room` accepts the bytes that they add."""
+    async def change(self, work: Callable[[], None], added: Sequence[str], others: Sequence[str]) -> None:
+        """Does the host's own work on some paths, so that it is neither taken for a cell's nor rolled back with one."""
+        paths = {spelling for path in (*added, *others) for spelling in (path, names.unescape(path))}
+        above = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
 
-        def write() -> None:
-            require_room(sum(self.folder.check_write(path, content) for path, content in files.items()))
-            for path, content in files.items():
-                self.folder.write(path, content)
-                self._added[names.escape("/".join(names.split(path, self.folder.aliases)))] = None
-            self._tracker.refresh()
+        def is_chosen(path: str) -> bool:
+            return path in above or any(f"{path}/".startswith(f"{each}/") for each in paths)
+
+        def change() -> None:
+            work()
+            self._added.update(dict.fromkeys(map(names.escape, added)))
+            for path in others:
+                self._added.pop(names.escape(path), None)
+            if self._is_in_cell:
+                self._tracker.adopt(is_chosen)
+                if self._history:
+                    self._history.adopt(is_chosen)
+            else:
+                self._tracker.refresh()
 
         self.expect_changes()
-        await offload(write)
+        await self._run(change)
 
     def expect_changes(self) -> None:
         """Notes that something other than a Python cell is changing the files, which no rollback may take back."""
@@ -64,6 +83,7 @@ class SessionFiles:
         if self._history and (self._history.is_small or time.monotonic() > self._recorded_at + _FRESH_RECORD_SECONDS):
             await self.release(await self.record())
         appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
+        self._is_in_cell = True
         if self.layout.directory:  # Only there does the host add files by itself.
             self._added.update(dict.fromkeys(sorted(appeared)))
 
@@ -74,34 +94,36 @@ class SessionFiles:
 
     async def changes(self) -> Changes:
         diff = await self._run(self._tracker.diff, quick=self._tracker.is_small)
-        return await offload(self._tracker.describe, diff) if diff else Changes([], [])
+        return await self._run(lambda: self._tracker.describe(diff)) if diff else Changes([], [])
 
     async def record(self) -> Step | None:
         """Returns what it takes to undo the changes since the last record."""
         history = self._history
-        if history is None or (history.is_small and not history.has_changes()):
-            return None
-        step = await offload(history.record)
-        self._recorded_at = time.monotonic()
-        return step
+        async with self._lock:
+            self._is_in_cell = False
+            if history is None or (history.is_small and not history.has_changes()):
+                return None
+            step = await offload(history.record)
+            self._recorded_at = time.monotonic()
+            return step
 
     async def release(self, step: Step | None) -> None:
         if self._history and step is not None:
-            await offload(self._history.release, step)
+            await self._run(functools.partial(self._history.release, step))
 
     async def roll_back(self) -> list[str]:
         """Returns notices of what could not be restored, as does `undo`."""
-        return await offload(self._history.rollback) if self._history else [FILES_STAYED]
+        return await self._run(self._history.rollback) if self._history else [FILES_STAYED]
 
     async def undo(self, step: Step | None) -> list[str]:
         if self._history is None:
             return [FILES_STAYED]
-        return [] if step is None else await offload(self._history.undo, step)
+        return [] if step is None else await self._run(functools.partial(self._history.undo, step))
 
-    @staticmethod
-    async def _run(work: Callable[[], T], *, quick: bool) -> T:
-        # Going to a thread would cost more than looking at a few files.
-        return work() if quick else await offload(work)
+    async def _run(self, work: Callable[[], T], *, quick: bool = False) -> T:
+        async with self._lock:  # A file call may come while a cell ends.
+            # Going to a thread would cost more than looking at a few files.
+            return work() if quick else await offload(work)
 
 
 def announce(added: Sequence[str]) -> list[str]:

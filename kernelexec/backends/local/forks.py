@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -44,7 +45,7 @@ class Source:
         can_branch = can_branch and layout.directory is None  # A fork's workspace would have another path.
         if at is not None:
             origin = await checkpoints.origin(at)
-            origin.snapshot = origin.snapshot if can_branch else None
+            origin.snapshot, origin.options = origin.snapshot if can_branch else None, layout.options
             if layout.directory:
                 origin.folders[WORKSPACE] = layout.directory
                 origin.notices.append(_DIRECTORY_AS_IT_IS)
@@ -57,7 +58,7 @@ class Source:
                 snapshot = await runtime.snapshot_now()
             session.report_added_files()
             origin = Origin({}, layout.journal, runtime.history.execution_count, draft.saved.folder)
-            origin.notices, origin.snapshot = report.notices, snapshot
+            origin.notices, origin.snapshot, origin.options = report.notices, snapshot, layout.options
             source = cls(origin, session, draft)
             source._unsaved = languages
             await source.save(languages - {PYTHON} if snapshot else languages)
@@ -158,6 +159,8 @@ def _copy_files(origin: Origin, folder: Path, report: Report) -> None:
                 except (LimitError, WorkspaceError) as error:
                     report.add(f"This session is a fork, which did not get all the files in the {name} folder. {error}")
         Journal(origin.journal).copy_to(Journal(layout.journal))
+        if origin.options and origin.options.exists():
+            shutil.copyfile(origin.options, layout.options)
     except OSError as error:
         raise WorkspaceError(f"The fork's folder {folder} cannot be written: {error.strerror}") from error
 

@@ -42,6 +42,8 @@ class Origin:
     parts: dict[str, Part] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     """A session that starts from here has to give these."""
+    options: Path | None = None
+    """This is the file with the session's own options, which may be missing."""
     snapshot: Snapshot | None = None
     """This has the Python variables too, if they are in memory."""
 
@@ -52,7 +54,15 @@ class Origin:
         if manifest is None:
             raise StateError(f"The saved state in {folder} is missing.")
         folders = existing(folders_of(layout))
-        return cls(folders, layout.journal, manifest.execution_count, folder, manifest.parts, list(manifest.notices))
+        return cls(
+            folders,
+            layout.journal,
+            manifest.execution_count,
+            folder,
+            manifest.parts,
+            list(manifest.notices),
+            layout.options,
+        )
 
 
 async def copy_variables(runtime: Runtime, target: Archive, languages: set[str]) -> list[str]:

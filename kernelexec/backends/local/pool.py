@@ -21,10 +21,13 @@ from kernelexec.backends.local.files import SessionFiles
 from kernelexec.backends.local.forks import Source, make_forks
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.report import Report
+from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.launchers import Launcher
+from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions
 from kernelexec.models import SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
+from kernelexec.operations.base import Access, Operation
 from kernelexec.options import Options
 
 T = TypeVar("T")
@@ -41,7 +44,7 @@ class _Entry:
     session_id: str
     session: LocalSession | None = None
     """This is None before the first call, and while the session is only in the `state_dir`."""
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn: Turn = field(default_factory=Turn)
     callers: int = 0
     last_used: float = field(default_factory=time.time)
     timer: asyncio.TimerHandle | None = None
@@ -59,6 +62,7 @@ class Pool(PoolBackend):
     options: Options
 
     def __init__(self, launcher: Launcher, options: Options) -> None:
+        super().__init__(options.on_audit)
         self.options = options
         self._room = asyncio.Event()
         self.factory = SessionFactory(launcher, options, self._make_room, self._room.set)
@@ -79,16 +83,41 @@ class Pool(PoolBackend):
         *,
         durable: bool = True,
         cell: Cell | None = None,
+        access: Access = "in_turn",
     ) -> T:
         entry = self._entry(session_id)
-        async with self._turn(entry, is_use=True):
+        async with self._turn(entry, is_use=True, may_be_guest=access == "beside_cell"):
             if entry.session is None:
                 in_turn = functools.partial(self._between_calls, entry) if durable else None
                 report = self._first_report(session_id)
-                entry.session = await self.factory.open(session_id, report, directory, in_turn, cell)
+                self._join(entry, await self.factory.open(session_id, report, directory, in_turn, cell))
+            assert entry.session
             if directory:
                 entry.session.require_directory(directory)
             return await work(entry.session)
+
+    async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
+        if operation.access != "at_once" or operation.is_of_jobs:
+            return await super()._perform(session_id, operation, directory, durable)
+        entry = self._entries.get(session_id)
+        if not (entry and entry.session):
+            return operation.result_without_session(session_id)
+        # Someone who looks after a process is using its session, unlike the audit, which asks for no output.
+        if getattr(operation, "with_output", True):
+            entry.last_used = time.time()
+        return await entry.session.perform(operation)
+
+    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+        if options.mounts:
+            resolved = [
+                Mount(path=each.path.resolve(), writable=each.writable, target=each._inside)
+                if isinstance(each, Mount)
+                else each
+                for each in options.mounts
+            ]
+            options = options.model_copy(update={"mounts": resolved})
+        self.factory.provisioner.for_session(options, None)
+        return options
 
     def environment(self) -> ExecutionEnvironment:
         return self.factory.provisioner.environment
@@ -102,7 +131,8 @@ class Pool(PoolBackend):
         return session is not None and session.interrupt(only)
 
     async def exists(self, session_id: str) -> bool:
-        return session_id in self._entries or bool(self.factory.store and self.factory.store.has(session_id))
+        is_open = session_id in self._entries or self.jobs.has_any(session_id)
+        return is_open or bool(self.factory.store and self.factory.store.has(session_id))
 
     async def describe(self) -> list[SessionInfo]:
         saved = await background.offload(self.factory.store.sessions) if self.factory.store else []
@@ -149,7 +179,7 @@ class Pool(PoolBackend):
             }
             made = await make_forks(self.factory, source, turns, reseed=forks.reseed)
             for entry in entries:
-                entry.session = made[entry.session_id]
+                self._join(entry, made[entry.session_id])
 
         async with contextlib.AsyncExitStack() as held:
             for entry in entries:
@@ -175,6 +205,7 @@ class Pool(PoolBackend):
         return []
 
     async def delete(self, session_id: str) -> bool:
+        self.jobs.forget(session_id)
         if entry := self._entries.pop(session_id, None):
             entry.closed = True
 
@@ -207,6 +238,10 @@ class Pool(PoolBackend):
             self._entries[session_id] = _Entry(session_id)
         return self._entries[session_id]
 
+    def _join(self, entry: _Entry, session: LocalSession) -> None:
+        entry.session = session
+        session.join_pool(entry.turn, functools.partial(self.auditor.note, entry.session_id))
+
     def _first_report(self, session_id: str) -> Report:
         report = Report()
         if session_id in self._expired:
@@ -215,10 +250,10 @@ class Pool(PoolBackend):
         return report
 
     @contextlib.asynccontextmanager
-    async def _turn(self, entry: _Entry, *, is_use: bool = False) -> AsyncIterator[None]:
+    async def _turn(self, entry: _Entry, *, is_use: bool = False, may_be_guest: bool = False) -> AsyncIterator[None]:
         entry.callers += 1
         try:
-            async with entry.turn:
+            async with entry.turn.take(may_be_guest=may_be_guest):
                 if entry.session:
                     await entry.session.settled()
                 elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):
@@ -272,10 +307,12 @@ class Pool(PoolBackend):
             async with self._turn(entry):
                 if entry.session and entry.session.is_durable:
                     if await _save_if_possible(entry.session) or force:
+                        self.auditor.note(entry.session_id, "evicted", reason)
                         await self._close_session(entry)
                     else:
                         entry.failed_to_save_at = time.time()
                 elif entry.session:
+                    self.auditor.note(entry.session_id, "evicted", reason)
                     await entry.session.evict(reason)
 
     async def _close_session(self, entry: _Entry, *, delete: bool = False) -> None:
@@ -301,6 +338,7 @@ class Pool(PoolBackend):
             self._expired[entry.session_id] = None
             if len(self._expired) > _REMEMBERED_EXPIRIES:
                 del self._expired[next(iter(self._expired))]
+            self.auditor.note(entry.session_id, "expired")
             await self.delete(entry.session_id)
         elif idle_timeout and unused >= idle_timeout:
             await self._evict(entry, f"after {idle_timeout:g} s without use")
@@ -312,7 +350,7 @@ class Pool(PoolBackend):
         self._room.set()
         if entry.session:
             entry.session.interrupt()
-        async with entry.turn:
+        async with entry.turn.take():
             if entry.session:
                 await entry.session.settled()
                 if entry.session.is_durable and not delete:
@@ -330,13 +368,18 @@ class Pool(PoolBackend):
         task.add_done_callback(self._pending.discard)
         return task
 
+    def _note_closed(self, session_id: str, _: object) -> None:
+        self.auditor.note(session_id, "closed", "with its executor")
+
     async def _close(self) -> None:
         for warming in self._warming:
             warming.cancel()
         while self._entries:
             entry = self._entries.popitem()[1]
             entry.closed = True
-            self._track(self._end(entry, delete=False))
+            self._track(self._end(entry, delete=False)).add_done_callback(
+                functools.partial(self._note_closed, entry.session_id)
+            )
         await asyncio.gather(*self._pending, return_exceptions=True)
         await self.factory.close()
 

@@ -1,8 +1,7 @@
 """Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
 
-import functools
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Collection
+from typing import Protocol
 
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.files import SessionFiles
@@ -26,7 +25,9 @@ from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
+from kernelexec.models.audit import SessionChange
 from kernelexec.options import Options
 
 Ask = Callable[[Worker], Awaitable[Answer]]
@@ -44,8 +45,8 @@ class Kernels(Protocol):
     undo_depth: int
 
     def new_installer(self) -> Installer: ...
-    async def acquire(self, files: SessionFiles, *, small: bool) -> Kernel: ...
-    async def branch(self, files: SessionFiles, parent: Kernel, snapshot: int) -> Kernel: ...
+    async def acquire(self, files: SessionFiles, provisioner: Provisioner, *, small: bool) -> Kernel: ...
+    async def branch(self, files: SessionFiles, provisioner: Provisioner, parent: Kernel, snapshot: int) -> Kernel: ...
     async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
     def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None: ...
 
@@ -68,13 +69,34 @@ class Runtime:
         self._kernels = kernels
         self._report = report
         self._journal = journal
+        self.options = kernels.options
+        self.own_options = SessionOptions()
+        self.note: Callable[[SessionChange, str], None] = lambda change, detail: None
+        """This tells the audit of a change in the session's life."""
+        self._provisioner: Provisioner | None = None
+
+    @property
+    def provisioner(self) -> Provisioner:
+        """Returns the provisioner for the session's own options. Raises if those of a saved session no longer hold."""
+        if self._provisioner is None:
+            self._provisioner = self._kernels.provisioner.for_session(self.own_options, self.files.layout.directory)
+            self.files.use_aliases(self._provisioner.workspace_aliases(self.files.layout.directory))
+        return self._provisioner
+
+    def take_options(self, options: SessionOptions) -> None:
+        """Takes options for the session's next kernel."""
+        self.own_options, self._provisioner = options, None
+
+    def timeout(self, default: float | None = None) -> float:
+        """Returns the timeout of a call that gives none. `default` is its client's."""
+        return self.own_options.timeout or default or self.options.timeout
 
     def language(self, name: str) -> Language:
         return self._kernels.provisioner.languages.get(name)
 
     def worker(self, language: str) -> Worker:
         assert self.kernel
-        return Worker(self.kernel, self.language(language), self._kernels.options.timeout)
+        return Worker(self.kernel, self.language(language), self.timeout())
 
     async def apply(self, actions: list[Action]) -> None:
         """Carries out the actions that the history has returned for an event."""
@@ -104,10 +126,7 @@ class Runtime:
         if self.archive and self.archive.damage:
             raise self.archive.damage
         for _ in range(_ATTEMPTS):
-            if self.kernel and not self.kernel.is_alive:
-                await self.lose_kernel(f"The kernel {self.kernel.failure}.")
-            if self.kernel is None:
-                self._use(await self._kernels.acquire(self.files, small=self.is_small))
+            await self.require_kernel()
             worker = self.worker(language)
             if language not in self.history.languages:
                 await self._begin(worker, language)
@@ -115,11 +134,17 @@ class Runtime:
                 return worker
         raise KernelError("The kernel keeps dying before it can run anything")
 
+    async def require_kernel(self) -> Kernel:
+        """Returns a live kernel, and starts one if need be."""
+        if self.kernel and not self.kernel.is_alive:
+            await self.lose_kernel(f"The kernel {self.kernel.failure}.")
+        return self.kernel or self._use(await self._kernels.acquire(self.files, self.provisioner, small=self.is_small))
+
     async def start_as_branch(self, parent: Kernel, snapshot: Snapshot, *, reseed: bool) -> bool:
         """Starts the session's first kernel from another's snapshot. Returns False if that cannot be done."""
         assert snapshot.number
         try:
-            self._use(await self._kernels.branch(self.files, parent, snapshot.number))
+            self._use(await self._kernels.branch(self.files, self.provisioner, parent, snapshot.number))
             worker = self.worker(PYTHON)
             reply = await worker.start()
         except KernelStartError:
@@ -132,10 +157,6 @@ class Runtime:
         self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
         await self.apply(self.history.assigned(PYTHON))
         return True
-
-    async def write_files(self, files: Mapping[Any, bytes | str]) -> None:
-        """Writes files from the host, unless they would take the session past `max_disk`."""
-        await self.files.write_all(files, functools.partial(self._kernels.require_room, self.files.layout, self.kernel))
 
     async def assign(self, worker: Worker, name: str, value: object) -> Answer:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
@@ -226,6 +247,7 @@ class Runtime:
         part = self.archive.part(language) if self.archive else None
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
         others = " Other languages keep their state." * bool(self.history.languages and alone)
+        self.note("lost", f"{language}: {cause}")
         self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
 
     async def lose_kernel(self, cause: str) -> None:
@@ -251,10 +273,12 @@ class Runtime:
             await self.stop()
         await self._forget(language)
 
-    def _use(self, kernel: Kernel) -> None:
+    def _use(self, kernel: Kernel) -> Kernel:
         self.kernel = kernel
+        self.note("started", "")
         self.files.monitor.open_files = kernel.guard.open_files if kernel.guard else None
         kernel.on_missed_snapshot = self.history.snapshot_missed
+        return kernel
 
     async def _restore_latest(self, *, is_cell: bool) -> bool:
         """Returns whether the latest snapshot has replaced the worker. Files go back only if a cell began there."""

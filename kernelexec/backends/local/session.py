@@ -1,8 +1,9 @@
-"""One session. The pool lets in one call at a time."""
+"""One session. The pool lets in one call at a time, and some beside a running cell."""
 
 import contextlib
+import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,29 +13,37 @@ from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.autosave import Autosaver, InTurn
 from kernelexec.backends.local.cells import CellRunner
 from kernelexec.backends.local.checkpoints import Checkpointer
+from kernelexec.backends.local.file_calls import FileCalls
 from kernelexec.backends.local.files import (
     SessionFiles,
 )
 from kernelexec.backends.local.journal import Journal
 from kernelexec.backends.local.origin import languages_with_state
+from kernelexec.backends.local.processes import Processes
 from kernelexec.backends.local.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
+from kernelexec.backends.local.storage import write_file
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
+from kernelexec.backends.turns import Turn
 from kernelexec.background import offload
 from kernelexec.errors import (
     KernelError,
     LimitError,
     OptionError,
+    ProcessError,
+    StateError,
     VariableError,
     VariableNotFoundError,
 )
 from kernelexec.kernel import messages
+from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.kernel.worker import fault
 from kernelexec.models import CheckpointInfo, ExecutionResult, FileInfo, VariableInfo
+from kernelexec.models.audit import SessionChange
 from kernelexec.workspace import remove_tree
-from kernelexec.workspace.names import AnyPath
 from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:
@@ -45,7 +54,7 @@ _LONGEST_LINE = 400
 
 
 class LocalSession(SessionBackend):
-    """A session whose kernel this process runs. It has a method for each operation in `operations.py`."""
+    """A session whose kernel this process runs. It and its parts have a method for each operation on a session."""
 
     def __init__(
         self,
@@ -69,7 +78,10 @@ class LocalSession(SessionBackend):
         self._kernels = kernels
         self.report = report
         self._cell: Cell | None = None
-        self._cells = CellRunner(session_id, self.runtime, kernels, report, self.journal)
+        self.runtime.take_options(_read_options(layout.options))
+        self.file_calls = FileCalls(self.runtime, kernels)
+        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._cell is not None)
+        self._cells = CellRunner(session_id, self.runtime, self.file_calls, report, self.journal)
         self._autosaver = Autosaver(self.runtime, archive, report, in_turn) if archive and in_turn else None
         self.checkpointer = Checkpointer(session_id, self.runtime, kernels, report, is_durable=self.is_durable)
 
@@ -80,6 +92,13 @@ class LocalSession(SessionBackend):
     @property
     def is_durable(self) -> bool:
         return self._autosaver is not None
+
+    def join_pool(self, turn: Turn, note: Callable[[SessionChange, str], None]) -> None:
+        """Takes the turn that a running cell shares, and the function that audits the session's life."""
+        self._cells.turn, self.runtime.note = turn, note
+
+    def _parts(self) -> Iterable[object]:
+        return self, self.file_calls, self.processes
 
     async def settled(self) -> None:
         await self._cells.settled()
@@ -124,6 +143,37 @@ class LocalSession(SessionBackend):
             await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
         self.runtime.seeds.offer(seeds)
 
+    async def configure(self, options: SessionOptions, before_restart: bool) -> None:
+        runtime, earlier = self.runtime, self.runtime.own_options
+        wanted = earlier.updated(options)
+        if wanted == earlier:
+            return
+        old, new = earlier.of_kernel, wanted.of_kernel
+        if changed := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
+            await offload(self._kernels.provisioner.for_session, wanted, self.files.layout.directory)
+        if changed and (runtime.kernel or self._cell) and not before_restart:
+            raise OptionError(
+                f"Session {self.session_id!r} has a running kernel, whose {' and '.join(changed)} cannot change. "
+                "With the new options, call hibernate() to keep its variables, or restart() to clear them."
+            )
+        await offload(
+            write_file,
+            self.files.layout.options,
+            json.dumps(wanted.model_dump(), default=str).encode(),
+            sync=self.is_durable,
+        )
+        runtime.take_options(wanted)
+
+    async def _kernel_for_command(self) -> Kernel:
+        runtime = self.runtime
+        if self._cell:  # The cell's own call sees to a kernel that has died.
+            if runtime.kernel is None:
+                raise ProcessError("The kernel has just ended. Send the command again.")
+            return runtime.kernel
+        await self.settled()
+        await runtime.installer.wait_for_shared()
+        return await runtime.require_kernel()
+
     async def install(self, packages: list[str]) -> None:
         runtime = self.runtime
         answer = await runtime.ask(PYTHON, lambda worker: runtime.installer.install(worker.kernel, packages))
@@ -156,15 +206,6 @@ class LocalSession(SessionBackend):
     async def variables(self, language: str) -> list[VariableInfo]:
         return (await self.query({"type": "variables"}, self.runtime.language(language).family)).variables
 
-    async def write_file(self, path: AnyPath, content: bytes | str) -> None:
-        await self.runtime.write_files({path: content})
-
-    async def read_file(self, path: AnyPath) -> bytes:
-        return await offload(self.files.folder.read, path)
-
-    async def list_files(self) -> list[FileInfo]:
-        return await offload(self.files.folder.list)
-
     async def to_notebook(self) -> "NotebookNode":
         return await offload(self.journal.to_notebook)
 
@@ -176,7 +217,7 @@ class LocalSession(SessionBackend):
                 variables[language] = await self.variables(language)
         files = None
         with contextlib.suppress(LimitError):
-            files = await self.list_files()
+            files = await self.file_calls.list_files()
         return _overview(variables, files, max_chars)
 
     async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
@@ -239,6 +280,15 @@ class LocalSession(SessionBackend):
             self._archive.saved.close()
         else:
             await offload(remove_tree, self.files.layout.folder)
+
+
+def _read_options(path: Path) -> SessionOptions:
+    try:
+        return SessionOptions.model_validate(json.loads(path.read_bytes())) if path.exists() else SessionOptions()
+    except (OSError, ValueError) as error:
+        raise StateError(
+            f"The session's options in {path} cannot be read. Delete that file to go on without them."
+        ) from error
 
 
 def _overview(variables: Mapping[str, Sequence[VariableInfo]], files: Sequence[FileInfo] | None, max_chars: int) -> str:

@@ -27,6 +27,10 @@ FILE_NAME = "session.json"
 RECOVERY_ADVICE = (
     "It has been kept, with the workspace. restart() sets it aside and starts afresh; delete removes everything."
 )
+_SHARING_ADVICE = (
+    "To share sessions among processes, such as web workers, run `kernelexec serve` and give each a "
+    "RemoteCodeExecutor: see docs/deploying.md."
+)
 UNISOLATED = "none"
 
 _CHUNK_BYTES = 2**20
@@ -127,7 +131,9 @@ class SavedSession:
                 except BlockingIOError:
                     self._lock.close()
                     if time.monotonic() > deadline:
-                        raise SessionInUseError(f"Session {name!r} is in use by another process or executor") from None
+                        raise SessionInUseError(
+                            f"Session {name!r} is in use by another process or executor. {_SHARING_ADVICE}"
+                        ) from None
                     time.sleep(0.01)
             self.is_new = os.listdir(folder) == [_LOCK]
         background.close_in_forks(self._lock)

@@ -2,10 +2,8 @@
 
 import asyncio
 import atexit
-import contextlib
 import copy
 import functools
-import io
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -18,20 +16,22 @@ from kernelexec import background
 from kernelexec.backends.base import Forks, close_all
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.ray.cluster import Cluster, HostConnection, HostLost
-from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo, ToolAnswer, ToolCall
+from kernelexec.backends.ray.messages import SILENCE_SECONDS, CellRequest, HostInfo
 from kernelexec.backends.ray.options import RayOptions
 from kernelexec.backends.ray.registry import node_loss
 from kernelexec.backends.ray.routing import Router
 from kernelexec.backends.ray.seeds import SeedPacker
-from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession
+from kernelexec.backends.rpc import EncodedOperation, Offers, PendingCall, RpcPool, RpcSession, describe_tools
 from kernelexec.backends.seeds import Seed
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
-from kernelexec.errors import KernelError, KernelExecError, SessionExistsError
+from kernelexec.errors import KernelError, SessionExistsError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.models import ErrorInfo, Event, ExecutionResult, SessionInfo
+from kernelexec.models.jobs import ToolAnswer, ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
+from kernelexec.operations.base import Access
 
 T = TypeVar("T")
 _CLOSE_SECONDS = 10
@@ -93,21 +93,23 @@ class RaySession(RpcSession):
     async def _send_cell(
         self, call: PendingCall, cell: Cell, files: dict[str, bytes], offers: Offers
     ) -> ExecutionResult:
-        options = cell.options.model_copy(update={"timeout": cell.options.timeout or self._cluster.options.timeout})
+        options = self._cluster.options
         request = CellRequest(
             cell.code,
             cell.language.name,
-            options,
+            cell.options,
             files,
             cell.on_event is not None,
             cell.stop_requested,
             cell.abandoned,
+            cell.default_timeout or options.timeout,
+            describe_tools({**options.tools, **cell.tools}),
         )
-        tools, began = ToolCalls(self._cluster.options.tools, cell), time.monotonic()
+        tools, began = ToolCalls(options.tools, cell), time.monotonic()
 
         def receive(event: Event | ToolCall) -> None:
             if isinstance(event, ToolCall):
-                tools.start(self._serve_tool_call(call, tools, event))
+                tools.serve(event, functools.partial(self._send_answer, call))
             elif cell.on_event:
                 cell.on_event(event)
 
@@ -123,7 +125,8 @@ class RaySession(RpcSession):
         return self._with_notice_of_options(result)
 
     async def _send_operation(self, call: PendingCall, operation: Operation[T], encoded: EncodedOperation) -> T:
-        result = await self.router.call("perform", encoded, pending=call, is_large=encoded.content is not None)
+        is_large, needs_room = encoded.content is not None, operation.needs_kernel or operation.access != "at_once"
+        result = await self.router.call("perform", encoded, pending=call, is_large=is_large, needs_room=needs_room)
         return await offload(operation.decode_result, result)
 
     async def _send_seeds(self, offers: Offers) -> None:
@@ -137,14 +140,9 @@ class RaySession(RpcSession):
         await self._cluster.join()
         return await self._seeds.pack(seed)
 
-    async def _serve_tool_call(self, call: PendingCall, tools: ToolCalls, asked: ToolCall) -> None:
-        result = io.BytesIO()
-        open_arguments = functools.partial(io.BytesIO, asked.arguments)
-        raised = await tools.call(asked.tool, open_arguments, lambda: contextlib.nullcontext(result))
-        answer = ToolAnswer(asked.number, b"" if raised else result.getvalue(), raised)
-        with contextlib.suppress(KernelExecError):  # The cell's own call meets the same trouble, and reports it.
-            if host := self.router.host:
-                await host.ask("answer", call.id, answer, is_large=True)
+    async def _send_answer(self, call: PendingCall, answer: ToolAnswer) -> None:
+        if host := self.router.host:
+            await host.ask("answer", call.id, answer, is_large=True)
 
     def _node_lost(self, seconds: float) -> ExecutionResult:
         reason = "The cell's node was lost. The cell may have run in part, and is not run again."
@@ -193,7 +191,7 @@ class RayPool(RpcPool[RaySession]):
     options: RayOptions
 
     def __init__(self, address: str | None, options: RayOptions) -> None:
-        super().__init__()
+        super().__init__(options.on_audit, options.tools, options.timeout)
         self.options = options
         self._cluster = Cluster(address, options)
         self._seeds = SeedPacker()
@@ -214,12 +212,14 @@ class RayPool(RpcPool[RaySession]):
         *,
         durable: bool = True,
         cell: Cell | None = None,
+        access: Access = "in_turn",
     ) -> T:
         async def in_directory(session: RaySession) -> T:
-            session.router.directory = directory
+            if access == "in_turn" or directory:  # Otherwise a running call may still need its own.
+                session.router.directory = directory
             return await work(session)
 
-        return await super().use(session_id, in_directory, durable=durable)
+        return await super().use(session_id, in_directory, durable=durable, cell=cell, access=access)
 
     async def _interrupt_on_server(self, session_id: str) -> bool:
         return bool(await self._router(session_id).inquire("interrupt"))

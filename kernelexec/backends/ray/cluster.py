@@ -28,7 +28,6 @@ from kernelexec.backends.ray.messages import (
     PlacementRequest,
     Request,
     Setup,
-    ToolCall,
     Update,
 )
 from kernelexec.backends.ray.options import AUTO, RayOptions, split_address
@@ -36,6 +35,7 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.background import offload
 from kernelexec.errors import ClosedError, KernelError, KernelExecError, OptionError
 from kernelexec.models import Event
+from kernelexec.models.jobs import ToolCall
 
 # How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])

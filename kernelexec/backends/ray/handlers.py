@@ -1,11 +1,7 @@
-"""How a host serves a driver's calls: the calls in progress, their host tools, and a handler for each."""
+"""How a host serves a driver's calls: the calls in progress, and a handler for each."""
 
 import asyncio
-import builtins
 import contextlib
-import contextvars
-import io
-import itertools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -18,15 +14,15 @@ from kernelexec.backends.local.origin import Origin
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.ray import parcels
 from kernelexec.backends.ray.hosted import HostedSessions, HostPool
-from kernelexec.backends.ray.messages import CellRequest, Request, ToolAnswer, ToolCall, Update, poll_seconds
+from kernelexec.backends.ray.messages import CellRequest, Request, Update, poll_seconds
 from kernelexec.backends.ray.seeds import SeedCache
+from kernelexec.backends.relay import Relay
 from kernelexec.background import offload
 from kernelexec.models import Event, ExecutionResult, SessionInfo
+from kernelexec.models.jobs import ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
-from kernelexec.tools import Tool
 from kernelexec.workspace import remove_tree
-from kernelexec_kernel import values
 
 T = TypeVar("T")
 
@@ -37,6 +33,7 @@ class HostCall:
     def __init__(self, request: Request, forget: Callable[[], object]) -> None:
         self.request = request
         self.cell: Cell | None = None
+        self.relay: Relay | None = None
         self.session: SessionBackend | None = None
         """This is set while the call has its session's turn."""
         self.stop_requested = False
@@ -45,8 +42,6 @@ class HostCall:
         self._outcome: tuple[object] | None = None
         self._changed = asyncio.Event()
         self._lease: asyncio.TimerHandle | None = None
-        self._answers: dict[int, asyncio.Future[ToolAnswer]] = {}
-        self._numbers = itertools.count()
 
     def publish(self, item: Event | ToolCall) -> None:
         self._events.append(item)
@@ -78,20 +73,6 @@ class HostCall:
         if self.session:
             self.session.interrupt()
 
-    async def ask_driver(self, tool: str, arguments: bytes) -> ToolAnswer:
-        number = next(self._numbers)
-        answer: asyncio.Future[ToolAnswer] = background.get_loop().create_future()
-        self._answers[number] = answer
-        try:
-            self.publish(ToolCall(number, tool, arguments))
-            return await answer
-        finally:
-            del self._answers[number]
-
-    def answer(self, answer: ToolAnswer) -> None:
-        if (awaited := self._answers.get(answer.number)) and not awaited.done():
-            awaited.set_result(answer)
-
     def _await_driver(self) -> None:
         self._lease = background.get_loop().call_later(self.request.timeout, self._lose_driver)
 
@@ -107,32 +88,6 @@ class HostCall:
             self._await_driver()
 
 
-current_call: contextvars.ContextVar[HostCall] = contextvars.ContextVar("current_call")
-
-
-class ToolProxy(Tool):
-    """A host tool on a node. It passes any arguments to the driver, where the real function checks them and runs."""
-
-    def __init__(self, description: dict[str, Any]) -> None:
-        async def relay(*args: Any, **kwargs: Any) -> object:
-            answer = await current_call.get().ask_driver(self.name, await offload(_dump, [list(args), kwargs]))
-            if raised := answer.raised:
-                raise type(raised["name"], (getattr(builtins, raised["base"]),), {})(*raised["arguments"])
-            return await offload(values.load, io.BytesIO(answer.result))
-
-        super().__init__(description["name"], relay)
-        self._description = description
-
-    def describe(self) -> dict[str, Any]:
-        return self._description
-
-
-def _dump(value: object) -> bytes:
-    file = io.BytesIO()
-    values.dump(value, file)
-    return file.getvalue()
-
-
 class Handlers:
     """Serves a driver's requests about one session. `Request.handler` names one of the public methods."""
 
@@ -142,19 +97,18 @@ class Handlers:
         self._seeds = SeedCache()
 
     async def run(self, call: HostCall, request: CellRequest, offers: rpc.Offers) -> ExecutionResult:
-        context = contextvars.Context()
-        context.run(current_call.set, call)
         cell = call.cell = Cell(
             request.code,
             self._pool.languages.get(request.language),
             request.options,
             request.input_files,
             on_event=call.publish if request.streams else None,
-            context=context,
-            loop=background.get_loop(),
+            default_timeout=request.default_timeout,
+            awaits_seeds=bool(offers),
             stop_requested=request.stop_requested or call.stop_requested,
             abandoned=request.abandoned,
         )
+        call.relay = Relay(cell, request.tools, call.publish)
 
         async def run(session: SessionBackend) -> ExecutionResult:
             cell.seeds = rpc.accept_seeds(session, offers)
@@ -162,19 +116,25 @@ class Handlers:
 
         try:
             offers = await self._seeds.unpack(offers)
-            return await self._in_turn(call, run, None if offers else cell)
+            return await self._in_turn(call, run, cell)
         finally:
             call.cell = None
             if not call.request.durable:  # The host does this, since the driver may have died.
                 await self._pool.delete(call.request.session_id)
 
     async def perform(self, call: HostCall, encoded: rpc.EncodedOperation) -> object:
-        async def perform(session: SessionBackend, operation: Operation[T]) -> T:
-            if call.stop_requested and operation.is_interruptible:
-                raise rpc.not_started(operation)
-            return await session.perform(operation)
+        async def perform(operation: Operation[T]) -> T:
+            async def unless_stopped(session: SessionBackend) -> T:
+                if call.stop_requested:
+                    raise rpc.not_started(operation)
+                return await session.perform(operation)
 
-        return await rpc.dispatch(encoded, lambda each: self._in_turn(call, lambda session: perform(session, each)))
+            request = call.request
+            if operation.is_interruptible:
+                return await self._in_turn(call, unless_stopped)
+            return await self._pool.perform(request.session_id, operation, request.directory, durable=request.durable)
+
+        return await rpc.dispatch(encoded, perform)
 
     async def offer(self, call: HostCall, offers: rpc.Offers) -> None:
         offers = await self._seeds.unpack(offers)

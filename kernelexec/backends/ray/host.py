@@ -9,14 +9,13 @@ from typing import Any, ParamSpec, TypeVar
 import ray
 
 from kernelexec import background
-from kernelexec.backends.ray.handlers import Handlers, HostCall, ToolProxy
+from kernelexec.backends.ray.handlers import Handlers, HostCall
 from kernelexec.backends.ray.hosted import HostedSession, HostedSessions, HostPool
 from kernelexec.backends.ray.messages import (
     HostStatus,
     NotHere,
     Request,
     Setup,
-    ToolAnswer,
     Update,
     as_fault,
     poll_seconds,
@@ -25,6 +24,7 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.errors import KernelError, KernelExecError
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.models import SessionInfo
+from kernelexec.models.jobs import ToolAnswer
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -55,8 +55,7 @@ class Host:
         self._actor, self._node_id = self._context.current_actor, self._context.get_node_id()
         self._fault: KernelExecError | None = None
         try:
-            tools = {description["name"]: ToolProxy(description) for description in setup.tools}
-            self._pool = HostPool(SandboxOptions.check(**setup.options).model_copy(update={"tools": tools}))
+            self._pool = HostPool(SandboxOptions.check(**setup.options))
         except KernelExecError as error:
             self._fault = error
         else:
@@ -107,8 +106,8 @@ class Host:
 
     @_on_engine_loop
     async def answer(self, call_id: str, answer: ToolAnswer) -> None:
-        if call := self._calls.get(call_id):
-            call.answer(answer)
+        if (call := self._calls.get(call_id)) and call.relay:
+            call.relay.answer(answer)
 
     @_on_engine_loop
     async def sessions(self) -> list[SessionInfo]:
@@ -155,6 +154,6 @@ class Host:
                     self._needed_at = time.monotonic()
         try:
             if not self._fault:
-                await self._pool.close()
+                await self._pool.shut_down()
         finally:
             await background.offload(ray.kill, self._actor)

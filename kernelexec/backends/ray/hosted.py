@@ -33,7 +33,11 @@ class HostPool(Pool):
         self.losses: dict[str, list[str]] = {}
 
     def holds(self, session_id: str) -> bool:
-        return session_id in self._entries or session_id in self._deletions
+        return session_id in self._entries or session_id in self._deletions or self.jobs.has_any(session_id)
+
+    def is_busy(self, session_id: str) -> bool:
+        """Tells whether a session has a call, which for a job no driver need be following."""
+        return bool((entry := self._entries.get(session_id)) and entry.callers)
 
     def take_losses(self, session_id: str) -> list[str]:
         return self._first_report(session_id).notices
@@ -104,7 +108,7 @@ class HostedSessions:
         busy = starting = stopped = 0
         for hosted in self._sessions.values():
             session = self._pool.find(hosted.session_id)
-            is_busy = bool(hosted.calls or hosted.expected_until)
+            is_busy = bool(hosted.calls or hosted.expected_until) or self._pool.is_busy(hosted.session_id)
             busy += is_busy
             if not (session and session.runtime.kernel):
                 starting, stopped = starting + is_busy, stopped + (not is_busy)

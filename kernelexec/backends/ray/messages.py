@@ -17,6 +17,8 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.models import Event
+from kernelexec.models.jobs import ToolCall
+from kernelexec.tools import ToolDescription
 
 DIRECTORY_NAME = "kernelexec-directory"
 HOST_PREFIX = "kernelexec-host-"
@@ -47,22 +49,17 @@ class Setup:
     """The options that a host's pool is made with. A node has one host for each setup in use."""
 
     options: dict[str, Any] = field(repr=False)
-    tools: list[dict[str, Any]]
 
     @classmethod
     def of(cls, options: RayOptions) -> "Setup":
-        shared = SandboxOptions.model_fields.keys() - {"timeout", "tools"}
-        return cls(
-            options.model_dump(include=shared), [options.tools[name].describe() for name in sorted(options.tools)]
-        )
+        return cls(options.model_dump(include=SandboxOptions.model_fields.keys() - {"timeout", "tools", "on_audit"}))
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps([self.options, self.tools], default=str, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self.options, default=str, sort_keys=True).encode()).hexdigest()
 
     def differences(self, other: "Setup") -> list[str]:
-        names = [name for name, value in self.options.items() if other.options.get(name) != value]
-        return names + ["tools"] * (self.tools != other.tools)
+        return [name for name, value in self.options.items() if other.options.get(name) != value]
 
 
 @dataclass(frozen=True)
@@ -145,6 +142,8 @@ class CellRequest:
     streams: bool
     stop_requested: bool
     abandoned: bool
+    default_timeout: float
+    tools: list[ToolDescription]
 
 
 @dataclass(frozen=True)
@@ -153,24 +152,6 @@ class PackedValue:
 
     sha256: str
     content: Any
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A cell on a node calls a host function in the driver."""
-
-    number: int
-    tool: str
-    arguments: bytes
-
-
-@dataclass(frozen=True)
-class ToolAnswer:
-    """The result of a host function, or the error that it raised."""
-
-    number: int
-    result: bytes = b""
-    raised: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

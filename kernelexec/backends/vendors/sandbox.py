@@ -13,7 +13,7 @@ from pydantic import AfterValidator
 from kernelexec.errors import KernelError
 from kernelexec.kernel import messages
 from kernelexec.kernel.launchers import SandboxLauncher
-from kernelexec.options import Arguments, Environment, OutputLimit, Seconds, is_startup_variable
+from kernelexec.options import Arguments, Environment, OnAudit, OutputLimit, Seconds, is_startup_variable
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class VendorOptions(Arguments):
     timeout: Seconds = 60
     max_output: OutputLimit = 50_000
     env: Annotated[Environment, AfterValidator(_refuse_startup_variables)] | None = None
+    on_audit: OnAudit | None = None
 
     @classmethod
     def _explain(cls, fault: Any) -> str:

@@ -239,7 +239,7 @@ class VendorPool(ServicePool[VendorSession]):
     options: VendorOptions
 
     def __init__(self, driver: Driver, options: VendorOptions) -> None:
-        super().__init__()
+        super().__init__(options.on_audit)
         self.options = options
         self.languages = _PythonOnly()
         self._driver = driver
@@ -267,6 +267,7 @@ class VendorPool(ServicePool[VendorSession]):
             await self._driver.close()
 
     async def _delete(self, session_id: str) -> bool:
+        self.jobs.forget(session_id)
         session = await self.forget(session_id)
         if session:
             await session.delete_sandbox()

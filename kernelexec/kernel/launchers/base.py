@@ -1,14 +1,18 @@
 """The seam between sessions and the places where kernels run."""
 
+import copy
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
+from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
+from kernelexec.kernel.launchers.exposure import INSIDE, Bind, host_code_in
 from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions
+from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, Mount, SessionOptions
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options
 from kernelexec.requirements import package_name
@@ -33,6 +37,65 @@ class Provisioner(ABC):
     """This says whether it can also start kernels with fewer libraries loaded, whose snapshots cost less."""
     _options: Options
     _scratch: Scratch
+    _session_env: Mapping[str, str] = {}
+    _pinned: Mapping[Mount, Path] = {}
+    """These mounts' paths were resolved before any cell could put a link in the way."""
+
+    def for_session(self, own: SessionOptions, directory: Path | None) -> Self:
+        """Returns a provisioner whose kernels have a session's options, or raises if they cannot be honoured."""
+        if not own.of_kernel:
+            return self
+        mounts = [each for each in own.mounts or () if isinstance(each, Mount)]
+        if len(mounts) < len(own.mounts or ()):
+            raise OptionError("A Share names a folder of a server. Here, use Mount(path=..., target=...).")
+        if mounts and self.is_trusted:
+            raise UnsupportedError("Mounts need a sandbox. Without one, cells can use the host's paths as they are.")
+        for mount in mounts:
+            if not mount.path.exists():
+                raise OptionError(f"Invalid mounts: {mount.path} does not exist")
+            if (real := mount.path.resolve()) != mount.path:
+                raise OptionError(f"Invalid mounts: {mount.path} passes through a link. If that is meant, give {real}.")
+        changes: dict[str, object] = {"max_memory": own.max_memory} if own.max_memory else {}
+        if mounts:
+            changes["mounts"] = [*self._mounts, *mounts]
+        derived = copy.copy(self)
+        derived._options, derived._session_env = self._options.model_copy(update=changes), own.env or {}
+        derived._pinned = {**self._pinned, **{mount: mount.path for mount in mounts}}
+        derived._check_session(own, directory)
+        return derived
+
+    @abstractmethod
+    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+        """Raises if this provisioner, which has just taken a session's options, cannot honour them."""
+
+    def other_folders(self, layout: Layout, temporary: Path) -> dict[Path, Path | None]:
+        """Maps the folders other than the workspace, as cells name them, to the host's. None is one not to be used."""
+        if self.is_trusted:
+            return {}
+        inside = (
+            (Path(INSIDE["tmp"]), Path(INSIDE["home"])) if self.mounts_workspace_aliases else (temporary, layout.home)
+        )
+        folders: dict[Path, Path | None] = dict(zip(inside, (temporary, layout.home), strict=True))
+        binds = self._binds()
+        folders |= {bind.target: bind.source if bind.writable and bind.source.is_dir() else None for bind in binds}
+        if layout.directory:
+            binds.append(Bind(layout.directory.resolve(), layout.directory, True))
+        for source, target, _ in binds:
+            folders |= {target / code.relative_to(source): None for code in host_code_in(source, self._interpreters())}
+        return folders
+
+    def _interpreters(self) -> list[str]:
+        """Returns the interpreters that kernels run outside their sandbox."""
+        return []
+
+    @property
+    def _mounts(self) -> list[Mount]:
+        return (self._options.mounts or []) if isinstance(self._options, ConfinedOptions) else []
+
+    def _binds(self) -> list[Bind]:
+        return [
+            Bind(self._pinned.get(each) or each.path.resolve(), each._inside, each.writable) for each in self._mounts
+        ]
 
     @functools.cached_property
     def environment(self) -> ExecutionEnvironment:
@@ -47,12 +110,12 @@ class Provisioner(ABC):
             libraries=tuple(dict.fromkeys(each for each in libraries if allowed is None or each.split()[0] in roots)),
             programs=found.programs,
             workspace_path="/mnt/data" if has_alias else None,
-            mounts=tuple((str(mount.path), mount.writable) for mount in confined.mounts or ()),
+            mounts=tuple((str(mount._inside), mount.writable) for mount in self._mounts),
         )
 
     def workspace_aliases(self, directory: Path | None) -> list[str]:
         """Returns the usual paths of a workspace, without those that a folder of the host's is at or in."""
-        taken = [*self._mount_paths(), *filter(None, [directory])]
+        taken = [*self.mount_paths(), *filter(None, [directory])]
         return [
             alias
             for alias in WORKSPACE_PATHS
@@ -70,11 +133,11 @@ class Provisioner(ABC):
     def usable_paths(self) -> list[str]:
         """Returns the host paths, other than a workspace, beneath which cells may have files."""
         state = [self._options.state_dir] if self._options.state_dir else []
-        return [str(path) for path in (self._scratch.root, *state, *self._mount_paths())]
+        return [str(path) for path in (self._scratch.root, *state, *self.mount_paths())]
 
-    def _mount_paths(self) -> list[Path]:
-        mounts = self._options.mounts if isinstance(self._options, ConfinedOptions) else None
-        return [mount.path for mount in mounts or ()]
+    def mount_paths(self) -> list[Path]:
+        """Returns the paths at which cells see the mounts."""
+        return [mount._inside for mount in self._mounts]
 
     @abstractmethod
     def _survey(self) -> ExecutionEnvironment:

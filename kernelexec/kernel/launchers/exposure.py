@@ -1,11 +1,13 @@
 """What sandboxes and containers have in common: which host paths cells may see, and where."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelexec.errors import OptionError
 from kernelexec.kernel.launchers.folders import Scratch
+from kernelexec.kernel.launchers.sandbox_options import Mount
 from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options
 
@@ -21,7 +23,29 @@ INSIDE = {
     "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }
+_SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
 _MEGABYTES_PER_JOB = 256
+
+
+class Bind(NamedTuple):
+    """A mount, with the links in its path resolved."""
+
+    source: Path
+    target: Path
+    writable: bool
+
+
+def check_targets(mounts: Sequence[Mount], python: str, directory: Path | None) -> None:
+    """Raises `OptionError` if a mount's `target` would hide something that a kernel needs, or another mount."""
+    needed = [*_SYSTEM_FOLDERS, *(path for path in INSIDE.values() if path != INSIDE["tmp"])]
+    needed += map(str, filter(None, [Path(python).parent.parent, sys.base_prefix, ENTRY_POINT.parent, directory]))
+    for index, mount in enumerate(mounts):
+        others = [each._inside for each in (*mounts[:index], *mounts[index + 1 :])]
+        for other in [*map(Path, needed), *others] if mount._inside != mount.path else ():
+            if other != Path("/") and (other.is_relative_to(mount._inside) or mount._inside.is_relative_to(other)):
+                raise OptionError(
+                    f"A mount cannot be at {mount.target}, which overlaps {other}. Use a path like /data."
+                )
 
 
 def parallel_jobs(max_memory: float | None) -> dict[str, str]:

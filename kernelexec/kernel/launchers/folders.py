@@ -113,6 +113,16 @@ class Layout:
         return self.folder / "loading"
 
     @property
+    def uploads(self) -> Path:
+        """Returns the folder for files that are on their way in, which cells cannot see."""
+        return self.folder / "uploads"
+
+    @property
+    def options(self) -> Path:
+        """Returns the file with the session's own options, if it has any."""
+        return self.folder / "options.json"
+
+    @property
     def checkpoints(self) -> Path:
         """Returns the folder that has a folder for each checkpoint."""
         return self.folder / "checkpoints"

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from abc import abstractmethod
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelexec.background import offload
@@ -18,7 +19,7 @@ from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.launchers.sandbox_options import SandboxOptions, SessionOptions
 from kernelexec.kernel.launchers.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
@@ -32,9 +33,7 @@ _PASSING_SNAPSHOTS = 8
 
 class ForkingProvisioner(Provisioner):
     def __init__(self, options: Options, scratch: Scratch) -> None:
-        for name in ("max_memory", "max_snapshot_memory"):
-            if sys.platform != "linux" and getattr(options, name) is not None:
-                raise UnsupportedError(f"{name} can be enforced only on Linux")
+        _require_enforceable(options)
         self.python = _find_interpreter(options.python)
         # Forking after the data stack is loaded is safe only on Linux.
         kernel = options.kernel or (None if sys.platform == "linux" else "")
@@ -62,6 +61,12 @@ class ForkingProvisioner(Provisioner):
 
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
+
+    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+        _require_enforceable(self._options)
+
+    def _interpreters(self) -> list[str]:
+        return [self.python]
 
     def _survey(self) -> ExecutionEnvironment:
         kernel = self._options.kernel
@@ -133,7 +138,8 @@ class ForkingProvisioner(Provisioner):
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
         tools = [tool.describe() for tool in self._options.tools.values()]
-        return kernel, self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
+        settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
+        return kernel, settings | {"env": settings["env"] | self._session_env}
 
     def _limits(self) -> limits.Limits:
         options = self._options
@@ -149,7 +155,7 @@ class ForkingProvisioner(Provisioner):
         options = self._options
         if not isinstance(options, SandboxOptions):
             return None
-        shared = [layout.directory, *(mount.path for mount in options.mounts or () if mount.writable)]
+        shared = [layout.directory, *(bind.source for bind in self._binds() if bind.writable)]
         folders = limits.Folders(
             own=[*layout.charged_folders, kernel.folder],
             temporary=[kernel.folder / "tmp", kernel.folder / "shm", layout.home],
@@ -158,6 +164,12 @@ class ForkingProvisioner(Provisioner):
         # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
         room_for_copies = 8 * min(kernel.max_memory, limits.machine_memory())
         return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders, room_for_copies)
+
+
+def _require_enforceable(options: Options) -> None:
+    for name in ("max_memory", "max_snapshot_memory"):
+        if sys.platform != "linux" and getattr(options, name) is not None:
+            raise UnsupportedError(f"{name} can be enforced only on Linux")
 
 
 def _find_interpreter(python: str | None) -> str:

@@ -12,16 +12,23 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from kernelexec.errors import KernelStartError, OptionError, SandboxError
+from kernelexec.errors import KernelStartError, OptionError, SandboxError, UnsupportedError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import branching, system_files
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.compiler import Compiler
-from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.exposure import (
+    INSIDE,
+    Bind,
+    check_exposable,
+    check_targets,
+    host_code_in,
+    parallel_jobs,
+)
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.kernel.launchers.sandbox_options import Mount, SandboxOptions, SessionOptions
 from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
@@ -71,21 +78,37 @@ class _SandboxProvisioner(ForkingProvisioner):
         # With the network on, Landlock keeps the host's abstract sockets out of reach, and other sandboxes with them.
         has_snapshots = self.python_worker == "python" and options.undo_depth != 0
         self.can_branch = self.isolation == "namespaces" and has_snapshots and not options.network
-        self._mounts = options.mounts or []
-        exposed = {mount.path: mount.writable for mount in self._mounts}
+        scratch.keep_out_of([*(mount.path for mount in self._mounts), *filter(None, [options.working_directory])])
         if options.working_directory:
-            exposed[options.working_directory] = True
-        scratch.keep_out_of(exposed)
-        for path, writable in exposed.items():
-            self._check_exposure(path, writable)
-        for mount in self._mounts:
-            if mount.writable and self.isolation == "landlock" and (code := host_code_in(mount.path, [self.python])):
-                raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
+            self.check_directory(options.working_directory)
+        self._check_mounts(options.working_directory)
         self.shared_packages = scratch.new_folder("shared") / "packages" if options.packages else None
+        # These are made on first use, and shared with the copies for sessions that have options of their own.
+        python = self.python
+        self._compiler = functools.cache(lambda: Compiler(python, scratch.new_folder("bytecode")))
+        self._font_cache = functools.cache(lambda: _font_cache(scratch))
 
-    @functools.cached_property
-    def _compiler(self) -> Compiler:
-        return Compiler(self.python, self._scratch.new_folder("bytecode"))
+    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+        self._check_mounts(directory)
+        programs = [Path(each).resolve() for each in self._machine.env.get("PATH", "").split(os.pathsep) if each]
+        for mount in own.mounts or ():
+            if (
+                isinstance(mount, Mount)
+                and mount.writable
+                and any(each.is_relative_to(mount.path) for each in programs)
+            ):
+                raise OptionError(f"{mount.path} cannot be writable: the host runs programs from a folder in it")
+
+    def _check_mounts(self, directory: Path | None) -> None:
+        check_targets(self._mounts, self.python, directory)
+        for mount in self._mounts:
+            self._check_exposure(mount.path, mount.writable)
+            if self.isolation == "landlock" and mount._inside.resolve() != mount.path.resolve():
+                raise UnsupportedError(
+                    f"Landlock cannot show {mount.path} at {mount.target}. Leave out the target, or use namespaces."
+                )
+            if self.isolation == "landlock" and mount.writable and (code := host_code_in(mount.path, [self.python])):
+                raise OptionError(f"Landlock cannot keep {code[0]} read-only inside the writable {mount.path}")
 
     async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
         template = (await self._current_templates()).choose(small=True)
@@ -105,7 +128,7 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     async def close(self) -> None:
         if self._templates:
-            await self._compiler.close()
+            await self._compiler().close()
         await super().close()
 
     def check_directory(self, directory: Path) -> None:
@@ -124,9 +147,9 @@ class _SandboxProvisioner(ForkingProvisioner):
             if self.isolation == "landlock" and not mount.writable and mount.path.resolve().is_relative_to(real):
                 raise OptionError(f"Landlock cannot keep {mount.path} read-only inside the writable {path}")
 
-    def _expose_shared(self, kernel: Kernel, path: Path, writable: bool) -> list[tuple[str, str, bool]]:
-        real = path.resolve()
-        code = host_code_in(path, [self.python]) if writable else []
+    def _expose_shared(self, kernel: Kernel, bind: Bind) -> list[tuple[str, str, bool]]:
+        real, path, writable = bind
+        code = host_code_in(real, [self.python]) if writable else []
         if code and self.isolation == "landlock":
             kernel.add_notice(
                 f"The working directory is read-only: it holds {code[0].relative_to(real)}, which the host runs and "
@@ -151,25 +174,13 @@ class _SandboxProvisioner(ForkingProvisioner):
         env = {
             name: value for name, value in self._environment().items() if is_startup_variable(name) or name not in given
         }
-        return {"HOME": str(self._scratch.root), "MPLCONFIGDIR": str(self._font_cache)} | env
-
-    @functools.cached_property
-    def _font_cache(self) -> Path:
-        """Returns the folder for Matplotlib's list of fonts, which can take seconds to make and so is kept between
-        runs.
-        """
-        with contextlib.suppress(OSError, RuntimeError):
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelexec", "matplotlib")
-            folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                return folder
-        return self._scratch.new_folder("matplotlib")
+        return {"HOME": str(self._scratch.root), "MPLCONFIGDIR": str(self._font_cache())} | env
 
     def _settings(self, kernel: Kernel, layout: Layout) -> Message:
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": layout.packages}
         if layout.directory is None:
             own["workspace"] = layout.workspace
-        own |= {"shm": kernel.folder / "shm", "home": layout.home, "bytecode": self._compiler.folder}
+        own |= {"shm": kernel.folder / "shm", "home": layout.home, "bytecode": self._compiler().folder}
         own["loading"] = layout.loading
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
@@ -180,14 +191,14 @@ class _SandboxProvisioner(ForkingProvisioner):
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]
-        for mount in self._mounts:
-            exposures += self._expose_shared(kernel, mount.path, mount.writable)
+        for bind in self._binds():
+            exposures += self._expose_shared(kernel, bind)
         if layout.directory:
             inside["workspace"] = str(layout.directory)
-            exposures += self._expose_shared(kernel, layout.directory, writable=True)
+            exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), layout.directory, True))
         kernel.exchange_inside = inside["exchange"]
         kernel.loading = layout.loading, inside["loading"]
-        kernel.on_uncompiled = self._compiler.add
+        kernel.on_uncompiled = self._compiler().add
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")
         paths = {
@@ -222,9 +233,19 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     def _copy_font_list(self, folder: Path) -> None:
         folder.mkdir()
-        for fonts in self._font_cache.glob("fontlist-*.json"):
+        for fonts in self._font_cache().glob("fontlist-*.json"):
             with contextlib.suppress(OSError):
                 shutil.copyfile(fonts, folder / fonts.name)
+
+
+def _font_cache(scratch: Scratch) -> Path:
+    """Returns the folder for Matplotlib's list of fonts, which can take seconds to make and so is kept between runs."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelexec", "matplotlib")
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return scratch.new_folder("matplotlib")
 
 
 def _landlock_environment(temporary: str, shared_memory: str, home: str) -> dict[str, str]:

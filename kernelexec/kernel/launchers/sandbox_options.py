@@ -1,20 +1,46 @@
-"""The options that only a sandbox has."""
+"""The options that only a sandbox has, and those that one session can have for itself."""
 
 import os
+import posixpath
 from functools import partial
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from kernelexec.errors import OptionError
-from kernelexec.options import AbsolutePath, Arguments, Megabytes, Options, Seconds
+from kernelexec.options import AbsolutePath, Arguments, LateEnvironment, Megabytes, Options, Seconds
 from kernelexec.requirements import check_module_names, check_requirements
 
 
+def _check_target(value: object) -> Path:
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(text, str) or not text.startswith("/") or "\0" in text:
+        raise ValueError("it should be an absolute path, such as '/data'")
+    return Path("/" + posixpath.normpath(text).lstrip("/"))
+
+
+_Target = Annotated[Path, BeforeValidator(_check_target)]
+
+
 class Mount(Arguments):
-    """A host file or folder that cells see at the same path."""
+    """A host file or folder that cells see at `target`, or else at the same path."""
 
     path: AbsolutePath
+    writable: bool = False
+    target: _Target | None = None
+
+    @property
+    def _inside(self) -> Path:
+        return self.target or self.path
+
+
+class Share(Arguments):
+    """A folder that a server's operator offers under a name, or a `folder` in it, which cells see at `target`."""
+
+    name: str
+    folder: str = ""
+    target: _Target
     writable: bool = False
 
 
@@ -54,3 +80,21 @@ class SandboxOptions(ConfinedOptions):
     max_memory: Megabytes | None = 512
     isolation: Literal["auto", "namespaces", "landlock"] = "auto"
     max_disk: Annotated[float, Field(ge=1, le=2**30)] = 4096
+
+
+class SessionOptions(Arguments):
+    """What one session has of its own. Mounts and variables add to the executor's, and the limits replace its."""
+
+    mounts: Annotated[list[Mount | Share], BeforeValidator(_to_mounts), Field(max_length=100)] | None = None
+    max_memory: Megabytes | None = None
+    timeout: Seconds | None = None
+    env: LateEnvironment | None = None
+
+    def updated(self, other: "SessionOptions") -> Self:
+        """Returns these options, with those that `other` gives in their place."""
+        return self.model_copy(update={name: value for name, value in other if value is not None})
+
+    @property
+    def of_kernel(self) -> dict[str, object]:
+        """Returns the options that a kernel takes when it starts, if they are given."""
+        return {name: value for name, value in self if value and name != "timeout"}

@@ -2,6 +2,6 @@
 
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, machine_memory
 from kernelexec.kernel.limits.disk import DiskGuard, DiskUsage, Folders
-from kernelexec.kernel.limits.watcher import watch
+from kernelexec.kernel.limits.watcher import measure, watch
 
-__all__ = ["MEGABYTE", "DiskGuard", "DiskUsage", "Folders", "Limits", "machine_memory", "watch"]
+__all__ = ["MEGABYTE", "DiskGuard", "DiskUsage", "Folders", "Limits", "machine_memory", "measure", "watch"]

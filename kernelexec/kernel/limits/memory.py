@@ -55,6 +55,16 @@ class MemoryMeter:
         forks = self._split(_resident(listing.running + listing.frozen * with_snapshots))[0]
         return int(max(0, max(forks.values(), default=0) - self._fresh_worker))
 
+    def estimate(self, listing: Listing) -> float:
+        """Returns roughly what the kernel is charged, without a look at any page.
+
+        A fork counts for what it has beyond its parent, which leaves out the shared pages that it has copied.
+        """
+        forks, programs = self._split(_resident(listing.running))
+        by_pid = {each.pid: size for each, size in forks.items()}
+        grown = sum(max(0, size - by_pid.get(each.parent, self._fresh_worker)) for each, size in forks.items())
+        return grown + max(0, sum(programs.values()) - self._fresh_programs)
+
     def may_be_over(self, listing: Listing) -> bool:
         """Tells cheaply whether the kernel may be over its limit.
 

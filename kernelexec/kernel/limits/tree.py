@@ -27,6 +27,8 @@ class Process:
     """This is where the stack began. A fork keeps this, `exec` changes it, and it is 0 for a process that hides it."""
     path: str
     """This is the process's folder in /proc."""
+    reaped_seconds: float = 0
+    """This is the CPU time of the children that it has waited for."""
 
     @property
     def identity(self) -> tuple[int, float]:
@@ -61,7 +63,14 @@ def describe(pid: int) -> Process | None:
     if ended and threads > 1 and (tasks := list_proc(f"{pid}/task")):
         path = f"{pid}/task/{tasks[-1]}"
         fields = _stat(path)[1] or fields
-    return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path)
+    reaped = (int(fields[13]) + int(fields[14])) / _TICKS_A_SECOND
+    return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path, reaped)
+
+
+def runnable_threads(process: Process) -> list[int]:
+    """Returns the ids of a process's threads that are running, or waiting for a core."""
+    threads = list_proc(f"{process.pid}/task")
+    return [int(each) for each in threads if _stat(f"{process.pid}/task/{each}")[1][:1] == [b"R"]]
 
 
 def sizes(path: str) -> dict[bytes, int]:
@@ -104,6 +113,12 @@ class Listing:
     frozen: list[Process]
     zombies: list[Process]
     clocks: dict[int, int]
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Returns the CPU time of these processes, and of all that they have waited for."""
+        everyone = filter(None, [self.front, *self.running, *self.frozen, *self.zombies])
+        return sum(each.reaped_seconds + max(0, self.clocks[each.pid]) / 1e9 for each in everyone)
 
     def has_changed(self) -> bool:
         # A host that is out of descriptors sees no processes at all, and has to look again.

@@ -1,8 +1,10 @@
 """The threads that look at this process's kernels: often at those that are doing something, seldom at the rest."""
 
 import logging
+import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -14,8 +16,10 @@ from kernelexec.kernel.connection import Kernel, Violation
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
+from kernelexec.kernel.limits.fairness import Share
 from kernelexec.kernel.limits.memory import MemoryMeter
 from kernelexec.kernel.limits.tree import Listing, Process, Tree
+from kernelexec.models import Usage
 
 _LOOK_SECONDS = 0.01
 # Each cell ends with a glance at its memory, so cells that come and go between looks need fewer of them.
@@ -28,6 +32,7 @@ _LOOK_REST, _SWEEP_REST = 4, 200
 _KILL_MARGIN = 4 * MEGABYTE
 # While the engine copies values in or out, a kernel may take this many times its memory limit on top of it.
 _ROOM_FOR_COPIES = 3
+_FEW_PROCESSES = 12  # Going to a thread would cost more than listing these.
 _NEGLIGIBLE = 16 * MEGABYTE
 
 _log = logging.getLogger("kernelexec")
@@ -38,14 +43,18 @@ _STOPPING_ROUNDS = 20
 
 
 class _Watch:
-    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: "_Watch | None") -> None:
+    def __init__(
+        self, kernel: Kernel, keeper: int, limits: Limits, disk: DiskGuard | None = None, parent: "_Watch | None" = None
+    ) -> None:
         self.kernel = kernel
+        self.share: Share | None = None
         self.disk = disk
         self.is_awake = False
         self.rested_at = self.looked_at = 0.0
         self.active_at = time.monotonic()
         self._limits = limits
-        self._tree = tree.Tree(kernel.pid)
+        self._tree = tree.Tree(keeper)
+        self._fresh_tree = tree.Tree(keeper)
         self.listing = self._tree.listing()
         self._memory = MemoryMeter(limits, self._tree.keeper, self.listing)
         self._out_of_memory = Violation("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
@@ -55,6 +64,9 @@ class _Watch:
         """These bytes are not charged, because loading has made the variables larger than they were."""
         self._excused_size = 0
         self._phase, self._counted_at = kernel.phase, 0.0
+        self._peak = 0.0
+        self._last_alive = self.listing
+        self._reported_seconds = self.listing.cpu_seconds
         if parent:
             self._memory.count_from(parent._memory)
             self._excused, self._excused_size = parent._excused, parent._excused_size
@@ -69,9 +81,27 @@ class _Watch:
 
     def before_request(self) -> None:
         self._request_began = tree.now()
+
+    def rouse(self) -> None:
         self.active_at = time.monotonic()
         if not self.is_awake:
             _watcher.rouse(self)
+
+    def restart_peak(self) -> None:
+        self._peak = 0.0
+
+    async def take_usage(self) -> Usage:
+        def measure() -> tuple[float, float]:
+            listing = self._fresh_listing()
+            if listing.cpu_seconds < self._reported_seconds:  # A process that ends during a count is missed.
+                listing = self._fresh_listing()
+            # Of a kernel that has died, there is only the watcher's last look.
+            return (listing if listing.front else self._last_alive).cpu_seconds, self._memory.estimate(listing)
+
+        seconds, size = measure() if len(self.listing.clocks) <= _FEW_PROCESSES else await offload(measure)
+        used, self._reported_seconds = max(0, seconds - self._reported_seconds), seconds
+        peak, self._peak = max(self._peak, size), 0.0
+        return Usage(cpu_seconds=round(used, 4), peak_memory=round(peak / MEGABYTE, 1))
 
     async def after_cell(self) -> None:
         if self.disk and self.disk.is_worth_settling(tree.now() - self._request_began):
@@ -101,7 +131,9 @@ class _Watch:
         return await offload(lambda: self._memory.state_size(self._fresh_listing(), with_snapshots=False))
 
     def count_as_fresh(self) -> None:
-        self._memory = MemoryMeter(self._limits, self._tree.keeper, self._fresh_listing())
+        listing = self._fresh_listing()
+        self._memory = MemoryMeter(self._limits, self._tree.keeper, listing)
+        self._reported_seconds = listing.cpu_seconds
 
     def open_files(self) -> list[tuple[int, int]]:
         return [(file.st_ino, file.st_ctime_ns) for each in self.listing.running for file in tree.open_files(each)]
@@ -110,8 +142,8 @@ class _Watch:
         return self.disk.measure() if self.disk else None
 
     def _fresh_listing(self) -> tree.Listing:
-        """Lists the processes with a new tree, since the watcher's own tree belongs to its thread."""
-        return tree.Tree(self.kernel.pid).listing()
+        """Lists the processes with another tree, since the watcher's own belongs to its thread."""
+        return self._fresh_tree.listing()
 
     def _margin(self) -> float:
         return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
@@ -125,6 +157,11 @@ class _Watch:
             return
         self._counted_at, margin = self.active_at, self._margin()
         listing = self.listing = self._tree.listing()
+        self._last_alive = listing if listing.front else self._last_alive
+        if not self.kernel.is_copying:
+            self._peak = max(self._peak, self._memory.estimate(listing))
+        if self.share:
+            self.share.look(listing)
         # A small excess of processes is judged by its age, which changes even while they all sleep.
         self._is_settled = len(listing.running) <= self._limits.processes
         if limit := _process_excess(listing, self._limits):
@@ -191,8 +228,11 @@ class _Watcher:
 
     def _sweep(self) -> None:
         with self._lock:
-            self._watches = {watch for watch in self._watches if watch.kernel.is_alive}
-            dozing = self._watches - self._awake
+            ended = {watch for watch in self._watches if not watch.kernel.is_alive}
+            dozing = self._watches - self._awake - ended
+        released = {watch for watch in ended if not watch.share or watch.share.release()}
+        with self._lock:
+            self._watches -= released
         for watch in dozing:
             if watch.listing.has_changed():
                 self.rouse(watch)
@@ -239,7 +279,15 @@ def _guarded(watch: _Watch, look: Callable[[], object]) -> object:
 
 def watch(kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: Kernel | None = None) -> None:
     """Holds a kernel to `limits` for the rest of its life. It counts as fresh, unless it is a branch of `parent`."""
-    kernel.guard = new = _Watch(kernel, limits, disk, cast("_Watch | None", parent and parent.guard))
+    new = _Watch(kernel, kernel.pid, limits, disk, cast("_Watch | None", parent and parent.guard))
+    kernel.guard = kernel.meter = new
+    new.share = Share(kernel.pid)
+    _watcher.add(new)
+
+
+def measure(kernel: Kernel, keeper: int) -> None:
+    """Measures what a kernel uses, where something else holds it to its limits. `keeper` is a pid of the host's."""
+    kernel.meter = new = _Watch(kernel, keeper, Limits(math.inf, math.inf, sys.maxsize))
     _watcher.add(new)
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable
 from http import HTTPStatus
 from typing import TypeVar
 
 from fastapi import Request
-from starlette.types import Message, Receive, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.listening import STALL_SECONDS
@@ -17,6 +18,7 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 150 * 2**20
 """This has room for 100 MB of files in base64."""
 CHUNK_BYTES = 2**20
+_UPLOAD = re.compile(r"/v1/sessions/[^/]+/files/content")
 _LINGER_SECONDS = 1
 
 
@@ -44,12 +46,13 @@ def unless_stalled(send: Send) -> Send:
 
 
 class Exchange:
-    """One request's `receive` and `send`, with its body bounded in size and in time."""
+    """One request's `receive` and `send`, with its body bounded in time and, unless it is streamed, in size."""
 
     def __init__(self, request: Request, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = unless_stalled(send)
         self._received = 0
+        self._is_streamed = is_streamed(request.scope)
         self._is_complete = False
         self._is_held_back = "expect" in request.headers  # Such a client sends no body until it is asked.
 
@@ -59,7 +62,7 @@ class Exchange:
                 message = await self._next_piece()
         except TimeoutError:
             raise Refusal(408, f"Nothing of the body came for {STALL_SECONDS} seconds.") from None
-        if self._received > MAX_BODY_BYTES:
+        if self._received > MAX_BODY_BYTES and not self._is_streamed:
             raise too_large()
         return message
 
@@ -77,6 +80,11 @@ class Exchange:
         self._received += len(message.get("body", b""))
         self._is_complete, self._is_held_back = not message.get("more_body"), False
         return message
+
+
+def is_streamed(scope: Scope) -> bool:
+    """Tells whether a request is an upload that its route passes on in parts, under a limit of its own."""
+    return bool(scope["method"] == "PUT" and _UPLOAD.fullmatch(scope["path"]))
 
 
 def too_large() -> Refusal:

@@ -1,44 +1,50 @@
 """A workspace's file as a response, sent a piece at a time."""
 
-import asyncio
 import contextlib
-from typing import BinaryIO
+import functools
+from collections.abc import AsyncIterator
 
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from kernelexec.api.handles import SessionHandle
+from kernelexec.backends import transfers
 from kernelexec.backends.http.protocol import BINARY
-from kernelexec.servers import local
-from kernelexec.servers.http.connections import CHUNK_BYTES, while_connected
+from kernelexec.errors import KernelExecError, LimitError
+from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
-from kernelexec.workspace.folder import MAX_FILE_BYTES
+from kernelexec.workspace import names
 
 
 class Download(Response):
-    """A response that streams a file. It counts as a call until it has been sent, which bounds the open files."""
+    """A response that streams a file. It counts as a call until it has been sent, which bounds the memory."""
 
-    def __init__(self, service: Service, session: SessionHandle, path: str) -> None:
+    def __init__(self, service: Service, session: SessionHandle, path: str, max_bytes: int | None = None) -> None:
         super().__init__()
         self._service = service
         self._session = session
         self._path = path
+        self._max_bytes = max_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, perform = Request(scope, receive), functools.partial(self._service.perform, self._session)
         with self._service.admit():
-            file, size = await while_connected(request, local.open_file(self._session, self._path, MAX_FILE_BYTES))
-            with file, contextlib.suppress(Refusal):  # The client has gone.
-                await while_connected(request, _send_file(file, size, send))
+            size, parts = await while_connected(request, transfers.download(perform, self._path))
+            self._service.allowance.check_size(self._path, size)
+            if self._max_bytes is not None and size > self._max_bytes:
+                raise LimitError(
+                    f"The file {names.quote(self._path)} has {size:,} bytes; the limit is {self._max_bytes:,}. "
+                    "Get it as a stream."
+                )
+            # If the file changes meanwhile, the response is left unfinished, so that the client sees a failure.
+            with contextlib.suppress(Refusal, KernelExecError):
+                await while_connected(request, _send_file(parts, size, send))
 
 
-async def _send_file(file: BinaryIO, size: int, send: Send) -> None:
-    """Sends a file. If a cell shortens it meanwhile, the response is left unfinished, so the client sees a failure."""
+async def _send_file(parts: AsyncIterator[bytes], size: int, send: Send) -> None:
     headers = [(b"content-type", BINARY.encode()), (b"content-length", b"%d" % size)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    while size and (piece := await asyncio.to_thread(file.read, min(size, CHUNK_BYTES))):
-        size -= len(piece)
-        await send({"type": "http.response.body", "body": piece, "more_body": True})
-    if not size:
-        await send({"type": "http.response.body"})
+    async for part in parts:
+        await send({"type": "http.response.body", "body": part, "more_body": True})
+    await send({"type": "http.response.body"})

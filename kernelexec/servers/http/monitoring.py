@@ -7,6 +7,8 @@ import traceback
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import Scope
 
+from kernelexec.models import AuditEvent, CellAuditEvent, CommandAuditEvent
+
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 _SCOPED_ID = re.compile(r"[0-9a-f]{32}:")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
@@ -25,6 +27,18 @@ class Metrics:
         )
         self.calls = Gauge("kernelexec_calls", "Calls that are running or waiting.", registry=registry)
         self.sessions = Gauge("kernelexec_sessions", "Sessions of all tokens.", ["status"], registry=registry)
+        self._cells = Counter("kernelexec_cells", "Cells that have ended.", ["status", "state"], registry=registry)
+        self._cell_seconds = Histogram(
+            "kernelexec_cell_seconds", "Time that cells ran.", buckets=_BUCKETS, registry=registry
+        )
+        self._cpu_seconds = Counter("kernelexec_session_cpu_seconds", "CPU time of all sessions.", registry=registry)
+
+    def count(self, event: AuditEvent) -> None:
+        if isinstance(event, CellAuditEvent) and event.status:
+            self._cells.labels(event.status, event.state).inc()
+            self._cell_seconds.observe(event.seconds)
+        if isinstance(event, CellAuditEvent | CommandAuditEvent) and event.usage:
+            self._cpu_seconds.inc(event.usage.cpu_seconds)
 
     def record(self, protocol: str, scope: Scope, status: int, seconds: float) -> None:
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"

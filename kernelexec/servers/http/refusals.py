@@ -13,6 +13,9 @@ SERVER_FAILED = "The server failed. Its log says where."
 _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
     (errors.VariableNotFoundError, 404),
     (errors.WorkspaceFileNotFoundError, 404),
+    (errors.NotFoundError, 404),
+    (errors.ProcessError, 409),
+    (errors.WorkspaceFileExistsError, 409),
     (MissingSeedsError, 409),
     (errors.LimitError, 413),
     (errors.UndoError, 409),

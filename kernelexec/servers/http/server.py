@@ -17,6 +17,7 @@ from kernelexec.backends.http.protocol import MAX_ID_BYTES
 from kernelexec.background import close_in_forks, wait
 from kernelexec.errors import ClosedError, KernelExecError
 from kernelexec.servers.http import e2b, monitoring, native, vertex
+from kernelexec.servers.http.connections import is_streamed
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.listening import origin_of
@@ -43,7 +44,7 @@ class Application:
         async def receive_within_budget() -> Message:
             nonlocal held
             message = await receive()
-            size = len(message.get("body", b""))
+            size = 0 if is_streamed(scope) else len(message.get("body", b""))
             # Small requests, such as an interrupt, get through however full we are.
             if size and held and self._held_bytes + size > MAX_HELD_BYTES:
                 raise Refusal(503, f"The server holds {MAX_HELD_BYTES >> 20} MB of requests, which is its limit.")

@@ -5,19 +5,24 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kernelexec.api.base import ManagedExecutor
 from kernelexec.api.handles import SessionHandle
+from kernelexec.api.jobs import AsyncJob
 from kernelexec.api.sessions import AsyncSession
+from kernelexec.api.waiting import Caller
 from kernelexec.backends.base import PoolBackend
 from kernelexec.backends.local.pool import Pool
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
+from kernelexec.kernel.launchers import Mount
+from kernelexec.operations import Operation
 from kernelexec.servers.capacity import Capacity
+from kernelexec.servers.http.allowance import Allowance
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
 from kernelexec.servers.http.refusals import Refusal
@@ -100,18 +105,28 @@ class Occupancy:
 
 
 class Service:
-    def __init__(self, executor: ManagedExecutor, tokens: Tokens, state_dir: Path | None, capacity: Capacity) -> None:
+    def __init__(
+        self,
+        executor: ManagedExecutor,
+        tokens: Tokens,
+        state_dir: Path | None,
+        capacity: Capacity,
+        shares: Mapping[str, Mount] | None = None,
+    ) -> None:
         self.executor = executor
         self.pool = executor.manager._handle
         self.settings = Settings.of(self.pool.pool)
         self.state_dir = state_dir
         self.metrics = Metrics()
+        self.pool.pool.auditor.listeners.append(self.metrics.count)
+        self.allowance = Allowance(capacity, self.settings.max_memory, shares or {})
         self.tokens = tokens
         self.capacity = capacity
         self.leases = Leases(state_dir, capacity.max_sessions_per_token)
         self.occupancy = Occupancy(self.settings.max_sessions)
         self.calls = 0
         self.is_stopping = False
+        self._jobs: set[asyncio.Task[None]] = set()
 
     def scope_of(self, token: str | None) -> str:
         scope = self.tokens.scope_of(token) if token else None
@@ -124,6 +139,27 @@ class Service:
 
     def session(self, scope: str, session_id: str) -> AsyncSession:
         return AsyncSession(self.handle(scope, session_id))
+
+    async def perform(self, session: SessionHandle, operation: Operation[Any]) -> Any:
+        """Carries out a client's operation, if the operator allows it."""
+        return await wait(session.perform(self.allowance.check(operation)))
+
+    def count_job(self, session: SessionHandle, job_id: str) -> None:
+        """Counts a job that was admitted as a call until it ends, so that limits and a shutdown take it in."""
+
+        async def follow() -> None:
+            try:
+                async with self.occupancy.occupy(session.session_id):
+                    await AsyncJob(Caller(session), job_id).wait()
+            except (KernelExecError, Refusal):  # Whoever waits for the job is told.
+                pass
+            finally:
+                self.calls -= 1
+
+        self.calls += 1
+        task = asyncio.create_task(follow())
+        self._jobs.add(task)
+        task.add_done_callback(self._jobs.discard)
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
-from kernelexec.servers.http.connections import MAX_BODY_BYTES, Exchange, Stalled, too_large
+from kernelexec.servers.http.connections import MAX_BODY_BYTES, Exchange, Stalled, is_streamed, too_large
 from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
 
 logger = logging.getLogger("kernelexec")
@@ -44,7 +44,7 @@ class View:
         try:
             request.state.scope = self.authenticate(request)
             declared = request.headers.get("content-length", "")
-            if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
+            if declared.isdecimal() and int(declared) > MAX_BODY_BYTES and not is_streamed(scope):
                 raise too_large()
         except Refusal as refusal:
             respond = self._respond(refusal)

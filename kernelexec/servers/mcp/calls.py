@@ -14,7 +14,6 @@ from kernelexec.models import Image
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments, CheckpointName
-from kernelexec.servers import local
 
 MAX_FILE_BYTES = 10 * 2**20
 
@@ -113,12 +112,11 @@ class ReadFile(SessionTool):
     offset: Annotated[int, Field(ge=0, description="For text, the number of characters to skip.")] = 0
 
     async def serve(self, session: AsyncSession) -> ToolReply:
-        try:
-            file, size = await local.open_file(session._handle, self.path, MAX_FILE_BYTES)
-        except LimitError as error:
-            raise LimitError(f"{error} {_USE_CODE}") from None
-        with file:
-            content = await asyncio.to_thread(file.read, size)
+        if (size := (await session.file_info(self.path)).size) > MAX_FILE_BYTES:
+            raise LimitError(
+                f"The file {self.path!r:.300} has {size:,} bytes, which is over the limit of {_LIMIT}. {_USE_CODE}"
+            )
+        content = await session.read_file(self.path)
         if not content:
             return ToolReply("[The file is empty]")
         is_picture = content.startswith(_PICTURE_STARTS) or (content[:4], content[8:12]) == (b"RIFF", b"WEBP")

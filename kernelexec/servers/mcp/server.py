@@ -30,17 +30,17 @@ _ROOM = 900_000
 """Images may take this many characters of base64, which leaves enough for the longest text."""
 
 
-def build_server(executor: BaseCodeExecutor, instructions: str = "") -> Server[Any]:
-    """Returns an MCP server for an executor. `instructions` ends the description of `execute_code`."""
+def build_server(executor: BaseCodeExecutor, instructions: str = "", **options: Any) -> Server[Any]:
+    """Returns an MCP server for an executor. `instructions` and `options` are those of its `CodeTool`."""
     # The SDK's high-level server derives schemas from signatures, and drops arguments that it does not know.
-    tools = _Tools(executor, instructions)
+    tools = _Tools(CodeTool(executor, instructions=instructions, **options))
     return Server("kernelexec", version=version("kernelexec"), on_list_tools=tools.list, on_call_tool=tools.call)
 
 
 class _Tools:
-    def __init__(self, executor: BaseCodeExecutor, instructions: str) -> None:
-        self._executor = executor
-        self._code = CodeTool(executor, instructions=instructions)
+    def __init__(self, code: CodeTool) -> None:
+        self._executor = code.executor
+        self._code = code
 
     async def list(self, _context: _Context, _page: object) -> types.ListToolsResult:
         schema = self._code.parameters

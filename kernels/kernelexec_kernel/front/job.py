@@ -7,7 +7,7 @@ import itertools
 import os
 import signal
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire
 from kernelexec_kernel.front.output import Stream
@@ -30,14 +30,14 @@ class Job:
         reactor: Reactor,
         send: Callable[[list[Message]], None],
         max_output: int,
-        bystanders: Collection[int],
+        is_bystander: Callable[[int], bool],
     ) -> None:
-        """Begins a job. `bystanders` are the processes that were there before, which stopping this job must spare."""
+        """Begins a job. `is_bystander` tells which processes are not its own, and are spared when it is stopped."""
         self.request = request
         self.worker = worker
         self._reactor = reactor
         self._send = send
-        self._bystanders = bystanders
+        self._is_bystander = is_bystander
         self._streams = {name: Stream(name, max_output) for name in STREAMS}
         self._callers: dict[int, socket.socket] = {}
         self._started = False
@@ -101,7 +101,7 @@ class Job:
     def _children(self) -> list[int]:
         if not self._started:
             return []
-        return [pid for pid in processes.descendants(os.getpid(), self._bystanders) if pid != self.worker.pid]
+        return [pid for pid in processes.descendants(os.getpid(), self._is_bystander) if pid != self.worker.pid]
 
     def _take_output(self) -> list[Message]:
         return [message for stream in self._streams.values() for message in stream.take()]

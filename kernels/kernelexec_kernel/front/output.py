@@ -11,7 +11,7 @@ from kernelexec_kernel.text import BoundedText, TerminalCleaner
 from kernelexec_kernel.wire import READ_BYTES, Message
 
 # The most that a pipe can hold without privileges. A drain stops here, so that a flood cannot prolong it.
-_LARGEST_PIPE = 2**20
+LARGEST_PIPE = 2**20
 
 
 class Pipe:
@@ -28,7 +28,7 @@ class Pipe:
 
     def drain(self) -> None:
         """Delivers all that has been written so far."""
-        budget = _LARGEST_PIPE
+        budget = LARGEST_PIPE
         while budget > 0 and not self.closed:
             try:
                 data = os.read(self._reader, READ_BYTES)

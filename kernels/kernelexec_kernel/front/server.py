@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from kernelexec_kernel import processes, wire, workers
+from kernelexec_kernel.front.commands import Commands
 from kernelexec_kernel.front.job import KILL_AFTER_SECONDS, Job
 from kernelexec_kernel.front.output import Stream
 from kernelexec_kernel.front.reactor import Reactor
@@ -121,6 +122,7 @@ class Front:
         self._reactor = Reactor()
         self._workers: dict[str, Worker] = {}
         self._snapshots = Snapshots(self._reactor)
+        self._commands = Commands(self._reactor, self._send, settings, confine_worker)
         self._job: Job | None = None
         self._freezing: Freezing | None = None
         self._inbox: deque[Message] = deque()
@@ -195,7 +197,10 @@ class Front:
 
     def _read_host(self) -> None:
         for message in self._host.read():
-            self._inbox.append(message)
+            if message["type"] == "command":
+                self._commands.obey(message)
+            else:
+                self._inbox.append(message)
             if self._freezing and message["type"] == "interrupt":
                 self._freezing.hurry()
 
@@ -254,9 +259,13 @@ class Front:
         worker.drain_output()
         own = {each.pid for each in self._workers.values()}
         others = {*processes.children(os.getpid()), *processes.children(worker.pid)} - own
-        self._job = Job(
-            request, worker, self._reactor, self._send, self._settings["max_output"], (others | own) - {worker.pid}
-        )
+        earlier = (others | own) - {worker.pid}
+        self._commands.forget_ended()
+
+        def is_bystander(pid: int) -> bool:
+            return pid in earlier or self._commands.owns(pid)
+
+        self._job = Job(request, worker, self._reactor, self._send, self._settings["max_output"], is_bystander)
         if worker.exit_code is not None or (request["type"] == "snapshot" and request["snapshot"] in self._snapshots):
             self._finish(self._job, {})
         else:
@@ -286,6 +295,7 @@ class Front:
 
     def _on_exit(self, pid: int, status: int) -> None:
         self._snapshots.pids.discard(pid)
+        self._commands.on_exit(pid, status)
         for worker in [each for each in self._workers.values() if each.pid == pid and each.exit_code is None]:
             worker.drain_messages()
             worker.disconnect()

@@ -25,6 +25,7 @@ _READABLE_IN_PROC = (
     "/proc/uptime",
     "/proc/filesystems",
 )
+_TERMINALS = ("/dev/ptmx", "/dev/pts")
 # joblib, and so scikit-learn, fails if it can see these and cannot read them. Landlock cannot hide a file.
 _CPU_QUOTAS = ("/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us")
 
@@ -110,7 +111,9 @@ class Confinement:
         return for_branching + policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
 
     def _use_landlock(self) -> list[seccomp.Rule]:
-        self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER)])
+        # The front opens terminals for commands. Workers and commands give this up, so the host's stay out of reach.
+        terminals = [(Exposure(os.path.realpath(path), path), landlock.USE_DEVICE) for path in _TERMINALS]
+        self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER), *terminals])
         unix_sockets = self._landlock_version >= landlock.WITH_UNIX_PATHS
         rules = policy.rules_without_namespaces()
         # With the network on, the keeper would have to wait for every connection to the internet too.
@@ -118,7 +121,7 @@ class Confinement:
             rules += policy.supervised_unix_sockets()
         return rules + policy.rules(internet_sockets=self._network, unix_sockets=unix_sockets)
 
-    def _restrict_files(self, in_proc: list[tuple[Exposure, int]]) -> None:
+    def _restrict_files(self, extra: list[tuple[Exposure, int]]) -> None:
         files = [(each, landlock.WRITE if each.writable else landlock.READ) for each in self._exposures]
         devices = [(Exposure(path, path), landlock.USE_DEVICE) for path in view.DEVICES]
         quotas = [(Exposure(os.path.realpath(path), path), landlock.READ_FILE) for path in _CPU_QUOTAS]
@@ -126,7 +129,7 @@ class Confinement:
         folders = {os.path.dirname(path) for path in self._settings["configuration"]} - {"/etc"}
         listed = [(Exposure(os.path.realpath(path), path), landlock.READ_FOLDER) for path in folders]
         # A cell may have removed something of its own before a later worker starts.
-        grants = [grant for grant in (*files, *listed, *devices, *quotas, *in_proc) if os.path.exists(grant[0].source)]
+        grants = [grant for grant in (*files, *listed, *devices, *quotas, *extra) if os.path.exists(grant[0].source)]
         landlock.restrict(grants, self._landlock_version)
 
 

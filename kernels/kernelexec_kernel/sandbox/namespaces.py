@@ -21,6 +21,7 @@ USER, USER_ID = "sandbox", 1000
 LINUX_VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 _MS_NOSUID_NODEV_NOEXEC, _MS_BIND, _MS_RECURSIVE_PRIVATE = 0xE, 0x1000, 0x44000
+_MS_NOSUID_NOEXEC = 0xA
 _READ_ONLY, _NO_SETUID, _NO_DEVICES = 1, 2, 4
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_FROM_DESCRIPTOR, _DETACH = 1, 4, 2
@@ -45,6 +46,7 @@ _HIDDEN_IN_PROC = (
 )
 _LINKS = {
     "/dev/fd": "/proc/self/fd",
+    "/dev/ptmx": "pts/ptmx",
     "/dev/stdin": "/proc/self/fd/0",
     "/dev/stdout": "/proc/self/fd/1",
     "/dev/stderr": "/proc/self/fd/2",
@@ -153,6 +155,8 @@ def _enter_empty_root(most_tasks: int) -> None:
 
 def _write_own_files(home: str, network: bool) -> None:
     os.mkdir("/dev")
+    os.mkdir("/dev/pts")
+    syscalls.call("mount", b"devpts", b"/dev/pts", b"devpts", _MS_NOSUID_NOEXEC, b"ptmxmode=0666,max=64")
     os.mkdir("/etc")
     for link, target in _LINKS.items():
         os.symlink(target, link)

@@ -78,6 +78,11 @@ class Installer:
         self.lacks_shared = bool(fault(answer))
         return answer
 
+    async def wait_for_shared(self) -> None:
+        """Returns once the executor's packages are on the disk."""
+        if self._shared:
+            await self._shared.wait()
+
     async def install(self, kernel: Kernel, requirements: list[str], *, compile: bool = False) -> Answer:
         if self._worker != "python":
             raise UnsupportedError("Packages cannot be added to a kernel that is started from a kernelspec")

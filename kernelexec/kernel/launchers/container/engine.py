@@ -18,6 +18,7 @@ from docker.models import containers
 from kernelexec import background
 from kernelexec.errors import KernelStartError, OptionError, SandboxError
 from kernelexec.kernel.launchers.container.options import OWN_KEYS
+from kernelexec_kernel import processes
 
 LABEL = "kernelexec"
 """Every container has this label, with its purpose as the value."""
@@ -103,6 +104,15 @@ class Engine:
             yield container, self.api.wait(container)["StatusCode"]
         finally:
             self.remove(container)
+
+    def find_keeper(self, container: str) -> int | None:
+        """Returns the pid of a container's keeper, if this process can see it. In a virtual machine it cannot."""
+        with contextlib.suppress(DockerException, OSError):
+            first = self.api.inspect_container(container)["State"]["Pid"]
+            if first and container.encode() in processes.read_proc(f"{first}/cgroup"):
+                found = processes.descendants(first)
+                return next((pid for pid in found if processes.read_proc(f"{pid}/comm") == b"kx-keeper\n"), None)
+        return None
 
     def remove(self, container: str) -> None:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, OptionError
+from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
@@ -17,9 +18,10 @@ from kernelexec.kernel.launchers.container import images
 from kernelexec.kernel.launchers.container.engine import Engine
 from kernelexec.kernel.launchers.container.kernel import ContainerKernel
 from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
-from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, host_code_in, parallel_jobs
+from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.kernel.limits.budget import megabytes
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
@@ -48,8 +50,7 @@ class ContainerProvisioner(Provisioner):
         self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
         if options.kernel is not None and (options.packages or options.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
-        # Resolved before any cell could put a link in the way.
-        self._mounts = [(mount, mount.path.resolve()) for mount in options.mounts or ()]
+        self._pinned = {mount: mount.path.resolve() for mount in self._mounts}
         self._engine = Engine()
         try:
             self._prepare()
@@ -59,7 +60,7 @@ class ContainerProvisioner(Provisioner):
 
     def _prepare(self) -> None:
         options, config = self._options, dict(self._options.docker_config)
-        exposed = [*(mount.path for mount, _ in self._mounts), *filter(None, [options.working_directory])]
+        exposed = [*(mount.path for mount in self._mounts), *filter(None, [options.working_directory])]
         self._scratch.keep_out_of(exposed)
         for path in exposed:
             self.check_directory(path)
@@ -76,6 +77,7 @@ class ContainerProvisioner(Provisioner):
         for_survey["network_mode"] = "none"
         self._image = images.prepare(self._engine, options.container_image, options.python, search, for_survey)
         survey = self._image.survey
+        check_targets(self._mounts, survey.python, options.working_directory)
         folders = self._image.env.get("PATH", _USUAL_PATH).split(":")
         if options.python:  # So that `!python` and `!pip` mean the kernel's own.
             folders.insert(0, os.path.dirname(survey.python))
@@ -96,6 +98,16 @@ class ContainerProvisioner(Provisioner):
         }
         machine = Machine(survey.python, self.python_worker, {}, restricts_modules=options.allowed_modules is not None)
         self.languages = SurveyedLanguages(machine, survey, f"the image {options.container_image!r}")
+
+    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+        check_targets(self._mounts, self._image.survey.python, directory)
+        for mount in self._mounts:
+            self.check_directory(mount.path)
+        if own.max_memory:
+            if self._options.docker_config.keys() & {"mem_limit", "memswap_limit"}:
+                raise OptionError("A session cannot have its own max_memory, since docker_config sets the limit")
+            self._config = self._config | dict.fromkeys(("mem_limit", "memswap_limit"), self._options.memory_cap)
+            self._session_env = {**parallel_jobs(own.max_memory), **self._session_env}
 
     def _survey(self) -> ExecutionEnvironment:
         survey = self._image.survey  # A kernelspec may run another of the image's interpreters.
@@ -133,6 +145,8 @@ class ContainerProvisioner(Provisioner):
         try:
             if await kernel.connect(connection, self._settings(layout)):
                 await kernel.start_worker(self.python_worker)
+                if keeper := await offload(self._engine.find_keeper, container):
+                    limits.measure(kernel, keeper)
                 return kernel
         except BaseException:
             await kernel.close()
@@ -196,13 +210,13 @@ class ContainerProvisioner(Provisioner):
             "max_file": int(options.max_file_size * MEGABYTE),
         }
         config = images.running(self._image.id, self._image.survey.python, "container", json.dumps(plan))
-        mounts = [*config["mounts"], *self._binds(kernel, layout), *self._extra_mounts]
+        mounts = [*config["mounts"], *self._all_mounts(kernel, layout), *self._extra_mounts]
         return config | self._config | {"mounts": mounts}
 
-    def _binds(self, kernel: Kernel, layout: Layout) -> list[Any]:
+    def _all_mounts(self, kernel: Kernel, layout: Layout) -> list[Any]:
         own = {"tmp": kernel.folder / "tmp", "exchange": kernel.folder / "exchange", "packages": layout.packages}
         own["home"] = layout.home
-        shared = {mount.path: (real, mount.writable) for mount, real in self._mounts}
+        shared = {target: (source, writable) for source, target, writable in self._binds()}
         if layout.directory:
             self.check_directory(layout.directory)
             shared[layout.directory] = (layout.directory.resolve(), True)
@@ -247,7 +261,7 @@ class ContainerProvisioner(Provisioner):
         options, workspace = self._options, str(layout.directory or INSIDE["workspace"])
         cap = (options.memory_cap or 0) / MEGABYTE
         return {
-            "env": {"PWD": workspace} | self._env,
+            "env": {"PWD": workspace, **self._env, **self._session_env},
             "workspace": workspace,
             "packages": INSIDE["packages"],
             "shared_packages": self.shared_packages and INSIDE["shared_packages"],

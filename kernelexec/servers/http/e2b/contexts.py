@@ -7,8 +7,10 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
+from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.local.session import LocalSession
 from kernelexec.background import wait
-from kernelexec.servers import local
+from kernelexec.errors import UnsupportedError
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.e2b.files import HOME, in_workspace
 from kernelexec.servers.http.leases import Lease
@@ -44,7 +46,7 @@ def make_router(service: Service) -> APIRouter:
     router = APIRouter(prefix="/contexts")
 
     async def open_workspace(sandbox: Lease, session_id: str, directory: Path | None = None) -> Path:
-        return await wait(service.handle(sandbox.scope, session_id, directory).submit(local.workspace_of))
+        return await wait(service.handle(sandbox.scope, session_id, directory).submit(_workspace_of))
 
     async def discard(sandbox: Lease, context_id: str) -> None:
         sandbox.details["contexts"].pop(context_id, None)
@@ -94,3 +96,9 @@ def make_router(service: Service) -> APIRouter:
         await discard(sandbox, locate(sandbox, context_id)[0])
 
     return router
+
+
+async def _workspace_of(backend: SessionBackend) -> Path:
+    if not isinstance(backend, LocalSession):
+        raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
+    return backend.files.layout.workspace

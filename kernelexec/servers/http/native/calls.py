@@ -8,6 +8,8 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from kernelexec.backends.http import protocol
+from kernelexec.backends.relay import Relay
+from kernelexec.models.base import Model
 from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.native.replies import fault_of
 from kernelexec.servers.http.refusals import Refusal
@@ -22,9 +24,9 @@ class Backlog:
         self.changed = asyncio.Event()
         self._lines = bytearray()
 
-    def add(self, line: bytes) -> None:
+    def add(self, line: bytes, *, is_needed: bool = False) -> None:
         # A reader that is this far behind misses events. The result still has the cell's output.
-        if len(self._lines) < MAX_BACKLOG_BYTES:
+        if len(self._lines) < MAX_BACKLOG_BYTES or is_needed:
             self._lines += line + b"\n"
             self.changed.set()
 
@@ -42,15 +44,17 @@ class Call:
         """This is true once the call may have had effects. Until then, a retry after an error starts afresh."""
         self.stop: Callable[[bool], None] | None = None
         """This stops the call's cell, and is told whether anyone may still read the result."""
-        self._has_key = has_key
+        self.relay: Relay | None = None
+        self.has_key = has_key
         self._backlogs: list[Backlog] = []
 
-    def publish(self, line: bytes) -> None:
+    def publish(self, event: Model) -> None:
+        line = protocol.encode(event)
         for backlog in self._backlogs:
-            backlog.add(line)
+            backlog.add(line, is_needed=isinstance(event, protocol.ToolCallEvent))
 
     def finish(self, outcome: bytes | Refusal) -> None:
-        self.outcome, self.stop = outcome, None
+        self.outcome, self.stop, self.relay = outcome, None, None
         self.finished.set()
         for backlog in self._backlogs:
             backlog.changed.set()
@@ -60,12 +64,14 @@ class Call:
         """Goes around a client's wait. Without a key nobody can come back for the result, so leaving stops it."""
         if backlog:
             self._backlogs.append(backlog)
+            for call in list(self.relay.unanswered.values()) if self.relay else ():
+                backlog.add(protocol.encode(protocol.ToolCallEvent(call=call)), is_needed=True)
         try:
             yield
         finally:
             if backlog:
                 self._backlogs.remove(backlog)
-            if self.stop and not self._has_key:
+            if self.stop and not self.has_key:
                 self.stop(False)
 
     async def reply_to(self, request: Request) -> bytes:

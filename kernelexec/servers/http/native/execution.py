@@ -14,14 +14,16 @@ from kernelexec.backends import rpc
 from kernelexec.backends.base import SessionBackend
 from kernelexec.backends.cell import Cell, CellOptions
 from kernelexec.backends.http import protocol
+from kernelexec.backends.relay import Relay
+from kernelexec.errors import OptionError
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
+from kernelexec.models.jobs import ToolAnswer
 from kernelexec.servers.http.native.calls import Call, EventStream
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.native.values import read_offers
-from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
 _STREAM = {"description": "The result or, with `stream`, one event on each line.", "content": {protocol.NDJSON: {}}}
@@ -85,17 +87,25 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
             stop(True)
         return reply(protocol.Interrupted(interrupted=stop is not None))
 
+    @app.post("/v1/calls/{key}/answer", status_code=204)
+    async def answer_call(request: Request, key: Segment, body: ToolAnswer) -> None:
+        """Answers a `tool_call` event of the cell that was sent with this Idempotency-Key."""
+        if relay := calls.find(request.state.scope, protocol.from_segment(key)).relay:
+            background.get_loop().call_soon_threadsafe(relay.answer, body)
+
 
 class _Execution:
     def __init__(self, service: Service, body: protocol.ExecuteRequest, call: Call) -> None:
-        limit = service.capacity.max_timeout
-        if body.timeout and body.timeout > limit:
-            raise Refusal(400, f"Invalid timeout={body.timeout:g}: this server allows up to {limit:g} s", "OptionError")
+        service.allowance.check_timeouts(body.timeout, body.default_timeout)
+        if body.tools and not (body.stream and call.has_key):
+            raise OptionError("Calls to tools come as events, so they need stream=true and an Idempotency-Key")
         self._occupancy = service.occupancy
         self._body = body
         self._call = call
         options = {name: getattr(body, name) for name in CellOptions.model_fields}
         self._cell: Cell = service.pool.cell(body.code, body.language, **options)
+        self._cell.default_timeout, self._cell.awaits_seeds = body.default_timeout, bool(body.seeds)
+        call.relay = Relay(self._cell, body.tools, lambda asked: self._publish(protocol.ToolCallEvent(call=asked)))
         self._offers: rpc.Offers = {}
         self._handle: SessionHandle | None = None
         self._loop = asyncio.get_running_loop()
@@ -115,7 +125,7 @@ class _Execution:
     async def run(self, handle: SessionHandle, session_id: str) -> bytes:
         self._handle = handle
         async with self._occupancy.occupy(handle.session_id):
-            result = await background.wait(handle.submit(self._run_in_turn, cell=None if self._offers else self._cell))
+            result = await background.wait(handle.run(self._cell, self._run_in_turn))
         return protocol.encode(result.model_copy(update={"session_id": session_id}))
 
     async def _run_in_turn(self, session: SessionBackend) -> ExecutionResult:
@@ -128,7 +138,7 @@ class _Execution:
 
     def _publish(self, event: Model) -> None:
         with contextlib.suppress(RuntimeError):  # The server's loop has closed.
-            self._loop.call_soon_threadsafe(lambda: self._call.publish(protocol.encode(event)))
+            self._loop.call_soon_threadsafe(self._call.publish, event)
 
     def _stop(self, is_awaited: bool) -> None:
         self._cell.stop_requested, self._cell.abandoned = True, not is_awaited

@@ -1,6 +1,8 @@
-"""The routes that follow from the table in `kernelexec/operations.py`."""
+"""The routes that follow from the table in `kernelexec/operations`."""
 
 import asyncio
+import contextlib
+import functools
 import inspect
 import json
 from collections.abc import Iterator
@@ -9,10 +11,13 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from pydantic import create_model
 
-from kernelexec.backends import rpc
+from kernelexec.api.handles import SessionHandle
+from kernelexec.backends import rpc, transfers
 from kernelexec.backends.http import protocol
-from kernelexec.background import wait
-from kernelexec.operations import OPERATIONS, Operation, ReadFile
+from kernelexec.models.jobs import JobUpdate
+from kernelexec.operations import OPERATIONS, Operation
+from kernelexec.operations.files import ReadFile, WriteFile, check_path
+from kernelexec.operations.jobs import Submit
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
@@ -25,15 +30,34 @@ _BYTES: dict[str, Any] = {"content": {protocol.BINARY: {"schema": {"type": "stri
 def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
     """Adds a route for each operation."""
 
-    async def read_file(request: Request, session: Segment, path: str, create: Create = False) -> Response:
-        # It is sent in pieces, so that the server never holds a whole file.
-        return Download(
-            service, await sessions.find(request.state.scope, protocol.from_segment(session), create=create), path
-        )
+    # A file is sent and taken in parts, so that the server never holds a whole one.
+    async def read_file(
+        request: Request, session: Segment, path: str, create: Create = False, max_bytes: int | None = None
+    ) -> Response:
+        handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
+        return Download(service, handle, path, max_bytes)
 
+    async def write_file(request: Request, session: Segment, path: str, create: Create = False) -> None:
+        declared = request.headers.get("content-length", "")
+        size = int(declared) if declared.isdecimal() else None
+        service.allowance.check_size(check_path(path), size or 0)
+        with service.admit():
+            handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
+            await transfers.upload(functools.partial(service.perform, handle), path, request.stream(), size)
+
+    special: dict[object, Any] = {ReadFile: read_file, WriteFile: write_file}
     for kind in OPERATIONS.values():
-        endpoint = read_file if kind is ReadFile else _endpoint(kind, service, sessions, calls)
+        endpoint = special.get(kind) or _endpoint(kind, service, sessions, calls)
         app.add_api_route(SESSION + kind.route.path, endpoint, methods=[kind.route.verb], **_documentation(kind))
+
+
+async def _perform(service: Service, handle: SessionHandle, session_id: str, operation: Operation[Any]) -> Any:
+    result = await service.perform(handle, operation)
+    if isinstance(operation, Submit):
+        service.count_job(handle, result.id)
+    elif isinstance(result, JobUpdate) and result.result:  # The client does not know of its token's scope.
+        return result.model_copy(update={"result": result.result.model_copy(update={"session_id": session_id})})
+    return result
 
 
 def _endpoint(kind: type[Operation[Any]], service: Service, sessions: Sessions, calls: Calls) -> Any:
@@ -46,14 +70,17 @@ def _endpoint(kind: type[Operation[Any]], service: Service, sessions: Sessions, 
                 encoded = rpc.EncodedOperation(
                     kind.method, arguments, await request.body() if kind.binary_field else None
                 )
-                result: Any = await rpc.dispatch(encoded, lambda operation: wait(handle.perform(operation)))
+                result: Any = await rpc.dispatch(
+                    encoded, functools.partial(_perform, service, handle, protocol.from_segment(session))
+                )
             if kind.result_type is None or kind.has_binary_result:
                 return result or b""
             document = {kind.route.result_key: result} if kind.route.result_key else result
             return (await asyncio.to_thread(json.dumps, document, separators=(",", ":"))).encode()
 
         if kind.is_idempotent:
-            with service.admit():
+            # A full or stopping server still lets clients follow, answer and stop what is running.
+            with contextlib.nullcontext() if kind.access == "at_once" else service.admit():
                 body = await work()
         else:
             body = await calls.once(request, key, work)

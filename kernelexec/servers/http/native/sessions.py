@@ -153,9 +153,8 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
 
         async def work() -> bytes:
             new_id = uuid.uuid4().hex if body.session_id is None else body.session_id
-            return protocol.encode(
-                *await make_forks(request, session, create, Forks.of([new_id], body.at, body.reseed))
-            )
+            (made,) = await make_forks(request, session, create, Forks.of([new_id], body.at, body.reseed))
+            return protocol.encode(made)
 
         return reply(await calls.once(request, key, work), 201)
 

@@ -18,7 +18,7 @@ from kernelexec.background import wait
 from kernelexec.errors import LimitError, OptionError, VariableError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.transfer import MAX_JSON_BYTES
-from kernelexec.operations import GetVariable, SetVariable
+from kernelexec.operations.state import GetVariable, SetVariable
 from kernelexec.packing import check_name, unpack_for_kernel
 from kernelexec.servers.http.native.replies import SESSION, Create, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions

@@ -216,7 +216,7 @@ class Shell:
 
     def _end_new_processes(self, earlier: list[int]) -> None:
         if self._sees_processes:
-            processes.send_signal(processes.descendants(self._process.pid, earlier), signal.SIGKILL)
+            processes.send_signal(processes.descendants(self._process.pid, earlier.__contains__), signal.SIGKILL)
         elif new := set(self._jobs()).difference(earlier):
             processes.send_signal(new, signal.SIGKILL)
             # Their own children then belong to the front, which ends them.
@@ -250,7 +250,9 @@ class Shell:
         pid, insist = self._process.pid, self.interrupts > 1
         processes.send_signal([pid], signal.SIGURG)
         if self._sees_processes:
-            processes.send_signal(processes.descendants(pid, earlier), signal.SIGKILL if insist else signal.SIGINT)
+            processes.send_signal(
+                processes.descendants(pid, earlier.__contains__), signal.SIGKILL if insist else signal.SIGINT
+            )
         else:
             # bash starts background jobs with both of these ignored.
             processes.send_signal([-pid], signal.SIGQUIT if insist else signal.SIGINT)

@@ -91,7 +91,7 @@ class _Server:
         self._shell.compile.source_folder = os.path.join(settings["packages"], "cells")  # type: ignore[attr-defined]
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._workspace]  # type: ignore[union-attr]
-        self._tools = tools.make_stand_ins(settings["tools"], settings["exchange"])
+        self._tools = tools.StandIns(settings["tools"], settings["exchange"])
         self._recover: Callable[[], Message] = dict
         saving.remember_start(settings)
 
@@ -128,9 +128,7 @@ class _Server:
 
     def _execute(self, shell: Any, request: Message) -> Message:
         shell.failure = {}
-        for name, tool in self._tools.items():
-            if name not in shell.user_ns:
-                shell.push({name: tool}, interactive=False)
+        self._tools.offer(shell, request.get("tools", ()))
         attribution.begin_cell()
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)

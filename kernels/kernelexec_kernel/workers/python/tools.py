@@ -9,7 +9,7 @@ import inspect
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelexec_kernel import values
@@ -28,10 +28,25 @@ class _Source(str):
         return str(self)
 
 
-def make_stand_ins(descriptions: list[Message], exchange: str) -> dict[str, Callable[..., Any]]:
-    global _exchange
-    _exchange = exchange
-    return {each["name"]: _stand_in(each) for each in descriptions}
+class StandIns:
+    """The stand-ins for an executor's tools, and for those that have come with a cell."""
+
+    def __init__(self, descriptions: list[Message], exchange: str) -> None:
+        global _exchange
+        _exchange = exchange
+        self._known = {each["name"]: (each, _stand_in(each)) for each in descriptions}
+
+    def offer(self, shell: Any, descriptions: Iterable[Message]) -> None:
+        """Defines each tool whose name no cell has taken for something else."""
+        for each in descriptions:
+            earlier, outdated = self._known.get(each["name"], (None, None))
+            if each != earlier:
+                self._known[each["name"]] = each, _stand_in(each)
+                if outdated and shell.user_ns.get(each["name"]) is outdated:
+                    del shell.user_ns[each["name"]]
+        for name, (_, tool) in self._known.items():
+            if name not in shell.user_ns:
+                shell.push({name: tool}, interactive=False)
 
 
 def _stand_in(description: Message) -> Callable[..., Any]:
@@ -93,10 +108,8 @@ def _ask(message: Message) -> Message:
             raise RuntimeError(f"{message['tool']}() can be called only while a cell is running") from None
 
 
-def _rebuild(name: str, base: str, arguments: list[Any]) -> BaseException:
+def _rebuild(name: str, base: str, message: str) -> BaseException:
     """Returns an exception with the host's type name, which `except` clauses for its built-in base catch."""
     kind = getattr(builtins, base, Exception)
-    error: BaseException = (kind if name == kind.__name__ else type(name, (kind,), {"__module__": "builtins"}))(
-        *arguments
-    )
+    error: BaseException = (kind if name == kind.__name__ else type(name, (kind,), {"__module__": "builtins"}))(message)
     return error

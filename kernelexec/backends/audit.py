@@ -1,0 +1,207 @@
+"""Tells `on_audit`, the log and OpenTelemetry what happens in a pool's sessions."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from kernelexec import background
+from kernelexec.backends import tracing
+from kernelexec.models import (
+    AuditEvent,
+    CellAuditEvent,
+    CommandAuditEvent,
+    CommandResult,
+    ExecutionResult,
+    FileAuditEvent,
+    InstallAuditEvent,
+    SessionAuditEvent,
+    ToolAuditEvent,
+)
+from kernelexec.models.audit import SessionChange
+from kernelexec.operations import Operation, files, processes, state
+
+T = TypeVar("T")
+
+# The other fields may hold code, data or paths.
+_LOGGED = (
+    "change",
+    "action",
+    "tool",
+    "language",
+    "status",
+    "state",
+    "execution_count",
+    "exit_code",
+    "size",
+    "usage",
+    "error",
+)
+logger = logging.getLogger("kernelexec")
+
+
+class Auditor:
+    """Delivers one pool's events, one at a time and in order."""
+
+    def __init__(self, on_audit: Callable[[AuditEvent], object] | None) -> None:
+        self.listeners = [on_audit] if on_audit else []
+        self._latest: asyncio.Task[None] | None = None
+
+    @property
+    def is_on(self) -> bool:
+        """Tells whether anything takes the events."""
+        return bool(self.listeners) or logger.isEnabledFor(logging.DEBUG) or tracing.is_on()
+
+    def emit(self, event: AuditEvent) -> asyncio.Task[None]:
+        """Starts to deliver an event. A call awaits this, so that a slow listener cannot let events pile up."""
+        if logger.isEnabledFor(logging.DEBUG):
+            facts = " ".join(
+                f"{name}=({value})" if name == "usage" else f"{name}={value}"
+                for name, value in event
+                if name in _LOGGED and value is not None
+            )
+            logger.debug("Session %r: %s %s in %.3f s", event.session_id, event.kind, facts, event.seconds)
+        self._latest = background.start(self._deliver(event, self._latest))
+        return self._latest
+
+    def note(self, session_id: str, change: SessionChange, detail: str = "") -> None:
+        """Tells of a change in a session's life."""
+        if self.is_on:
+            self.emit(SessionAuditEvent(session_id=session_id, change=change, detail=detail))
+
+    async def tell(self, session_id: str, change: SessionChange, detail: str = "") -> None:
+        """Does as `note`, and waits for the delivery."""
+        self.note(session_id, change, detail)
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Returns once all events so far have been delivered."""
+        if self._latest and not self._latest.done():
+            await asyncio.shield(self._latest)
+
+    def begin_cell(
+        self, session_id: str, code: str, language: str, input_files: Iterable[object], context: contextvars.Context
+    ) -> "Record":
+        """Begins the record of a cell. Its span becomes the current one in `context`."""
+        fields = {"code": code, "language": language, "input_files": list(map(str, input_files))}
+        return Record(self, CellAuditEvent, session_id, fields).traced("execute_code", context)
+
+    def begin_operation(self, session_id: str, operation: Operation[Any]) -> "Record | None":
+        """Begins the record of an operation, if it is one that is audited."""
+        if isinstance(operation, processes.StartCommand | processes.Spawn):
+            record = Record(self, CommandAuditEvent, session_id, {"command": operation.command, "cwd": operation.cwd})
+            return record.traced("run_command", contextvars.copy_context())
+        if isinstance(operation, state.Install):
+            return Record(self, InstallAuditEvent, session_id, {"packages": operation.packages})
+        if fields := _file_call(operation):
+            return Record(self, FileAuditEvent, session_id, fields)
+        fields = _session_change(operation)
+        return Record(self, SessionAuditEvent, session_id, fields) if fields else None
+
+    async def _deliver(self, event: AuditEvent, earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await earlier
+        for listener in self.listeners:
+            try:
+                returned = await background.offload(listener, event)
+                if inspect.iscoroutine(returned):
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(returned, background.get_loop("tools")))
+            except Exception:
+                logger.exception("on_audit failed, and the %s event is lost to it", event.kind)
+
+
+class Record:
+    """An action in progress, which gives one event and ends its span when it ends."""
+
+    def __init__(self, auditor: Auditor, kind: type[AuditEvent], session_id: str, fields: dict[str, Any]) -> None:
+        self.fields: dict[str, Any] = fields | {"session_id": session_id}
+        self._auditor = auditor
+        self._kind = kind
+        self._began = time.monotonic()
+        self._span: Any = None
+        self._delivery: asyncio.Task[None] | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._delivery is not None
+
+    def traced(self, name: str, context: contextvars.Context) -> "Record":
+        if tracing.is_on():
+            self._span = context.run(tracing.start, name, self.fields["session_id"])
+        return self
+
+    def begin_tool(self, tool: str, context: contextvars.Context) -> "Record":
+        """Begins the record of a call that this cell makes to a host tool."""
+        return Record(self._auditor, ToolAuditEvent, self.fields["session_id"], {"tool": tool}).traced(tool, context)
+
+    async def unless_it_fails(self, work: Awaitable[T]) -> T:
+        """Returns the result of `work`. If that raises, the record ends with the error."""
+        try:
+            return await work
+        except BaseException as error:
+            self.fields["error"] = type(error).__name__
+            with contextlib.suppress(asyncio.CancelledError):
+                await self.end()
+            raise
+
+    async def announce(self) -> None:
+        """Gives an event for the start of the action, as well as the one at its end."""
+        await self._auditor.emit(self._kind.model_construct(**self.fields))
+
+    async def end(self, result: object = None) -> None:
+        """Ends the record, unless that has been done, and waits for its event to be delivered."""
+        if self._delivery is None:
+            fields: dict[str, Any] = {"seconds": time.monotonic() - self._began} | _outcome(result) | self.fields
+            if self._span:
+                tracing.end(self._span, fields, getattr(result, "output", None) or getattr(result, "stdout", None))
+            self._delivery = self._auditor.emit(self._kind.model_construct(**fields))
+        await asyncio.shield(self._delivery)
+
+
+def _outcome(result: object) -> dict[str, Any]:
+    if isinstance(result, ExecutionResult):
+        fields = {name: getattr(result, name) for name in ("status", "state", "execution_count", "usage")}
+        error, changed = result.error and result.error.name, [file.path for file in result.files]
+        return fields | {"seconds": result.execution_time, "error": error, "changed_files": changed}
+    if isinstance(result, CommandResult):
+        fields = {name: getattr(result, name) for name in ("exit_code", "timed_out", "usage")}
+        return fields | {"seconds": result.execution_time}
+    return {"size": len(result)} if isinstance(result, bytes) else {}
+
+
+def _file_call(operation: Operation[Any]) -> dict[str, Any] | None:
+    match operation:
+        case files.WriteFile(path=path, content=content):
+            return {"action": "write", "path": path, "size": len(content)}
+        case files.FinishUpload(path=path, size=size):
+            return {"action": "write", "path": path, "size": size}
+        case files.ReadFile(path=path):
+            return {"action": "read", "path": path}
+        case files.ReadPart(path=path, size=size, start=0):
+            return {"action": "read", "path": path, "size": size}
+        case files.DeleteFile(path=path):
+            return {"action": "delete", "path": path}
+        case files.MoveFile(path=path, new_path=new_path):
+            return {"action": "move", "path": path, "new_path": new_path}
+        case files.MakeDirectory(path=path):
+            return {"action": "make_directory", "path": path}
+    return None
+
+
+def _session_change(operation: Operation[Any]) -> dict[str, Any] | None:
+    match operation:
+        case state.Restart():
+            return {"change": "restarted"}
+        case state.Undo(steps=steps):
+            return {"change": "undone", "detail": str(steps)}
+        case state.Checkpoint(name=name):
+            return {"change": "checkpointed", "detail": name}
+        case state.Restore(name=name):
+            return {"change": "restored", "detail": name}
+        case state.DropCheckpoint(name=name):
+            return {"change": "checkpoint_dropped", "detail": name}
+    return None

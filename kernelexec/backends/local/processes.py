@@ -1,0 +1,138 @@
+"""The operations on a session's commands and background processes."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from kernelexec import background
+from kernelexec.backends.local.runtime import Runtime
+from kernelexec.errors import LimitError, ProcessError, UnsupportedError
+from kernelexec.kernel.commands import Command
+from kernelexec.kernel.connection import Kernel
+from kernelexec.models import CommandResult, ProcessOutput, Usage
+from kernelexec.models.processes import ProcessInfo
+from kernelexec.operations.processes import unknown_process
+
+MAX_RUNNING = 128
+MAX_ENDED = 256
+MAX_COLLECTED_BYTES = 32 * 2**20
+"""A session keeps this much of the output that it has already handed over, for a client that asks again."""
+
+
+@dataclass
+class _Process:
+    info: ProcessInfo
+    command: Command
+    ending: asyncio.Task[Usage | None]
+    was_collected: bool = False
+
+
+class Processes:
+    """Has a method for each operation in `operations/processes.py`."""
+
+    def __init__(
+        self, runtime: Runtime, get_kernel: Callable[[], Awaitable[Kernel]], has_cell: Callable[[], bool]
+    ) -> None:
+        self._runtime = runtime
+        self._get_kernel = get_kernel
+        self._has_cell = has_cell
+        self._known: dict[str, _Process] = {}
+
+    async def start_command(
+        self, timeout: float | None, default_timeout: float | None, stdin: bytes, max_output: int, **request: Any
+    ) -> ProcessInfo:
+        process = await self._start(timeout or self._runtime.timeout(default_timeout), max_output, **request)
+        process.command.feed(stdin, close=True)
+        return process.info
+
+    async def spawn(self, timeout: float | None, **request: Any) -> ProcessInfo:
+        return (await self._start(timeout, None, **request)).info
+
+    async def list_processes(self) -> list[ProcessInfo]:
+        return [each.info for each in self._known.values() if each.command.exit_code is None]
+
+    async def get_process(self, process_id: str) -> ProcessInfo:
+        return self._find(process_id).info
+
+    async def read_process(self, process_id: str, stdout_from: int, stderr_from: int, seconds: float) -> ProcessOutput:
+        process = self._find(process_id)
+        output = await process.command.read(stdout_from, stderr_from, seconds)
+        process.was_collected |= output.exit_code is not None
+        return output
+
+    async def wait_process(self, process_id: str, seconds: float, with_output: bool) -> CommandResult | None:
+        process = self._find(process_id)
+        await process.command.changed.wait_for(lambda: process.command.exit_code is not None, seconds)
+        if process.command.exit_code is None:
+            return None
+        usage = await asyncio.shield(process.ending)
+        process.was_collected |= with_output
+        return process.command.result(with_output=with_output).model_copy(update={"usage": usage})
+
+    async def write_process(self, process_id: str, data: bytes, close: bool) -> None:
+        await self._find(process_id).command.write(data, close=close, patience=self._runtime.timeout())
+
+    async def resize_process(self, process_id: str, rows: int, columns: int) -> None:
+        process = self._find(process_id)
+        if not process.info.pty:
+            raise ProcessError("The process has no terminal. Start it with pty=True.")
+        process.command.resize(rows, columns)
+
+    async def kill_process(self, process_id: str, signal: int) -> None:
+        self._find(process_id).command.send_signal(signal)
+
+    async def _start(
+        self,
+        timeout: float | None,
+        max_output: int | None,
+        command: str | list[str],
+        cwd: str | None,
+        env: dict[str, str] | None,
+        pty: bool,
+    ) -> _Process:
+        if getattr(self._runtime.options, "allowed_modules", None) is not None:
+            raise UnsupportedError("Commands are off, since they could get around allowed_modules")
+        self._forget_old()
+        if len(await self.list_processes()) >= MAX_RUNNING:
+            raise LimitError(
+                f"The session has {MAX_RUNNING} commands and processes running, the limit. End some first."
+            )
+        kernel = await self._get_kernel()
+        if kernel.meter and not (self._has_cell() or kernel.commands):
+            kernel.meter.restart_peak()
+        running = Command(kernel, max_output)
+        await running.start(
+            {"command": command, "cwd": self._inside(cwd or "."), "env": env or {}, "pty": pty}, timeout
+        )
+        info = ProcessInfo(
+            id=secrets.token_hex(8), command=command, pid=running.pid, pty=pty, started=datetime.now(UTC)
+        )
+        self._known[info.id] = _Process(info, running, background.start(self._end(running)))
+        return self._known[info.id]
+
+    def _inside(self, cwd: str) -> str:
+        """Returns a path in the workspace as a relative one, since not every kernel has the usual absolute paths."""
+        aliases = (alias for alias in self._runtime.files.folder.aliases if f"{cwd}/".startswith(f"{alias}/"))
+        return next((cwd[len(alias) :].lstrip("/") or "." for alias in aliases), cwd)
+
+    async def _end(self, command: Command) -> Usage | None:
+        await command.changed.wait_for(lambda: command.exit_code is not None, None)
+        self._runtime.files.expect_changes()
+        meter = command.kernel.meter
+        return await meter.take_usage() if meter and not self._has_cell() else None
+
+    def _find(self, process_id: str) -> _Process:
+        if process := self._known.get(process_id):
+            return process
+        raise unknown_process(process_id)
+
+    def _forget_old(self) -> None:
+        ended = [each for each in reversed(self._known.values()) if each.ending.done()]
+        collected_bytes = 0
+        for rank, process in enumerate(ended):
+            collected_bytes += process.command.size * process.was_collected
+            if rank >= MAX_ENDED or (process.was_collected and collected_bytes > MAX_COLLECTED_BYTES):
+                del self._known[process.info.id]

@@ -1,0 +1,47 @@
+"""The order in which a session's calls run."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+
+class Turn:
+    """Lets in one call at a time, in the order of arrival.
+
+    While the holder shares its turn, as a running cell does, the calls that may run beside it are let in as guests,
+    one at a time. The next holder waits for the last guest.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[asyncio.Future[bool], bool] = {}
+        self._is_held = self._is_shared = self._has_guest = False
+
+    @contextlib.asynccontextmanager
+    async def take(self, *, may_be_guest: bool = False) -> AsyncIterator[bool]:
+        """Waits to be let in, and yields whether that is as a guest."""
+        admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting[admitted] = may_be_guest
+        self._admit()
+        try:
+            yield await asyncio.shield(admitted) if not admitted.done() else admitted.result()
+        finally:
+            if not admitted.done():
+                del self._waiting[admitted]
+            elif admitted.result():
+                self._has_guest = False
+            else:
+                self._is_held = self._is_shared = False
+            self._admit()
+
+    def share(self, is_shared: bool = True) -> None:
+        """Opens the present holder's turn to guests, or closes it to new ones."""
+        self._is_shared = is_shared and self._is_held
+        self._admit()
+
+    def _admit(self) -> None:
+        if self._has_guest or (self._is_held and not self._is_shared):
+            return
+        if first := next((each for each, may in self._waiting.items() if may or not self._is_held), None):
+            del self._waiting[first]
+            first.set_result(self._is_held)
+            self._has_guest, self._is_held = self._is_held, True

@@ -1,0 +1,75 @@
+"""Holds a client's requests to what the operator allows."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from kernelexec.backends.http.protocol import NO_HOST_PATHS
+from kernelexec.errors import LimitError, OptionError, PathError
+from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions, Share
+from kernelexec.operations import Operation, files, jobs, processes, state
+from kernelexec.servers.capacity import Capacity
+from kernelexec.workspace import names
+
+
+class Allowance:
+    """The limits on what a client asks for, and the folders that it may mount by name."""
+
+    def __init__(self, capacity: Capacity, max_memory: float | None, shares: Mapping[str, Mount]) -> None:
+        self.max_memory = capacity.max_session_memory or max_memory
+        self.shares = shares
+        self._capacity = capacity
+
+    def check(self, operation: Operation[Any]) -> Operation[Any]:
+        """Returns an operation as the executor takes it, or raises if it is not allowed."""
+        match operation:
+            case state.Configure(options=options):
+                return operation.model_copy(update={"options": self._check_options(options)})
+            case jobs.Submit() | processes.StartCommand():
+                self.check_timeouts(operation.timeout, operation.default_timeout)
+            case files.WriteFile():
+                self.check_size(operation.path, len(operation.content))
+            case files.UploadPart():
+                self.check_size(operation.path, max(operation.size or 0, operation.start + len(operation.content)))
+            case files.ReadPart():
+                self.check_size(operation.path, operation.size)
+        return operation
+
+    def check_timeouts(self, *timeouts: float | None) -> None:
+        limit = self._capacity.max_timeout
+        for timeout in filter(None, timeouts):
+            if timeout > limit:
+                raise OptionError(f"Invalid timeout={timeout:g}: this server allows up to {limit:g} s")
+
+    def check_size(self, path: str, size: int) -> None:
+        if size > (limit := self._capacity.max_transfer) * 2**20:
+            raise LimitError(
+                f"The file {names.quote(path)} is over this server's limit of {limit:g} MB (--max-transfer)."
+            )
+
+    def _check_options(self, options: SessionOptions) -> SessionOptions:
+        self.check_timeouts(options.timeout)
+        if options.max_memory and self.max_memory and options.max_memory > self.max_memory:
+            allowed = f"this server allows up to {self.max_memory:g} MB (--max-session-memory)"
+            raise OptionError(f"Invalid max_memory={options.max_memory:g}: {allowed}")
+        return options.model_copy(update={"mounts": options.mounts and list(map(self._resolve, options.mounts))})
+
+    def _resolve(self, wanted: Mount | Share) -> Mount:
+        if isinstance(wanted, Mount):
+            raise OptionError(NO_HOST_PATHS)
+        if (offered := self.shares.get(wanted.name)) is None:
+            raise OptionError(
+                f"This server has no share {wanted.name!r:.200}. It has: {', '.join(self.shares) or 'none'}."
+            )
+        if wanted.writable and not offered.writable:
+            raise OptionError(f"The share {wanted.name!r} is read-only")
+        try:
+            path = offered.path.joinpath(*names.split(wanted.folder or ".", may_be_directory=True))
+        except PathError:
+            path = None
+        # A cell may have made a link in a writable share. The kernel's launch checks again, where no race is possible.
+        if not (path and os.path.exists(path) and path.resolve() == path):
+            raise OptionError(
+                f"The share {wanted.name!r} has no folder {wanted.folder!r:.200}. Links are not followed."
+            )
+        return Mount(path=path, writable=wanted.writable, target=wanted.target)

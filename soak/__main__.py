@@ -45,6 +45,7 @@ def main() -> int:
         "--slack", type=float, default=2, help="seconds added to each deadline for scheduling; default: %(default)s"
     )
     parser.add_argument("--load", type=int, default=1, help="threads that each keep a core busy; default: %(default)s")
+    parser.add_argument("--no-preload", action="store_true", help="leave out the analysis libraries, which is quicker")
     settings = Settings(**vars(parser.parse_args()))
     if min(settings.calls, settings.sessions, settings.minutes) <= 0 or min(settings.slack, settings.load) < 0:
         parser.error("--calls, --sessions and --minutes must be above 0, and --slack and --load may not be below it")

@@ -28,6 +28,7 @@ class Settings:
     minutes: float
     slack: float
     load: int
+    no_preload: bool = False
 
 
 async def soak(settings: Settings, disk: Disk) -> Counter[str]:
@@ -54,6 +55,7 @@ async def _start_host(settings: Settings, disk: Disk) -> Host:
     limits = {"max_memory": cells.MAX_MEMORY, "max_disk": cells.MAX_DISK, "max_output": cells.MAX_OUTPUT}
     # Each fork is one session too many, so another is evicted.
     options = {"state_dir": str(disk.store.path), "timeout": TIMEOUT, "max_sessions": settings.sessions, **limits}
+    options |= {"preload": []} if settings.no_preload else {}
     return await Host.start(options, disk.temporary)
 
 

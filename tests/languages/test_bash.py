@@ -103,6 +103,13 @@ def test_an_interrupt_ends_the_cells_own_jobs(session, bash):
     assert bash("cat <&6; kill -0 $earlier").status == "ok"
 
 
+def test_the_end_of_a_stopped_cells_jobs_is_not_reported_in_the_next(bash):
+    # A large process takes a while to die.
+    job = "python -c \"import time; block = b'x' * 200_000_000; time.sleep(600)\" &"
+    assert bash(f"{job}\nwhile :; do :; done", timeout=1).status == "timeout"
+    assert bash("sleep 0.3; /bin/true").errors == ""
+
+
 def test_a_failure_under_an_earlier_errexit_says_why(bash):
     assert bash("set -euo pipefail; false").notices == []
     assert "set +e" in bash("false; echo unreached").notices[0]

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, OptionError
+from kernelexec import BuiltInCodeExecutor, OptionError, UnsupportedError
 
 ALLOWED = ["importlib", "matplotlib.pyplot", "numpy", "pandas", "time"]
 
@@ -92,3 +92,11 @@ def test_bad_lists_are_refused(value):
 def test_a_kernelspec_cannot_ignore_the_list():
     with pytest.raises(OptionError, match="kernel="):
         BuiltInCodeExecutor([], kernel="python3")
+
+
+def test_commands_cannot_get_around_the_list():
+    with (
+        BuiltInCodeExecutor(allowed_modules=["json"]) as executor,
+        pytest.raises(UnsupportedError, match="allowed_modules"),
+    ):
+        executor.session("s").command("true")

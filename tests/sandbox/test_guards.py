@@ -90,6 +90,20 @@ def test_host_files(inside, outside, secret):
     )
 
 
+def test_commands_are_confined_as_cells_are(inside, outside, secret):
+    primary, terminal = os.openpty()
+    with socket.create_server(("127.0.0.1", 0)) as server, open(primary), open(terminal):
+        for probe in (
+            f"cat {secret}",
+            f"echo >{os.ttyname(terminal)}",
+            f"cat /proc/{os.getpid()}/cmdline",
+            f"kill -0 {os.getpid()}",
+            f": </dev/tcp/127.0.0.1/{server.getsockname()[1]}",
+        ):
+            assert (inside.command(probe).exit_code != 0, outside.command(probe).exit_code) == (True, 0), probe
+    assert not succeeds(inside, "open('/dev/tty')")
+
+
 def test_project_and_interpreter(inside, outside):
     assert_guarded(inside, outside, f"open({__file__!r}).read()", f"open({kernelexec.__file__!r}).read()")
     for file in (os.__file__, pytest.__file__, kernelexec_kernel.__file__):

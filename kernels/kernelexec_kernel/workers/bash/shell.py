@@ -216,11 +216,14 @@ class Shell:
 
     def _end_new_processes(self, earlier: list[int]) -> None:
         if self._sees_processes:
+            new = set(self._children()).difference(earlier)
             processes.send_signal(processes.descendants(self._process.pid, earlier.__contains__), signal.SIGKILL)
-        elif new := set(self._jobs()).difference(earlier):
+        else:  # Their own children then belong to the front, which ends them.
+            new = set(self._jobs()).difference(earlier)
             processes.send_signal(new, signal.SIGKILL)
-            # Their own children then belong to the front, which ends them.
-            self._exchange(f"\\builtin wait {' '.join(map(str, new))} || \\builtin :", [])
+        # The shell has to learn of their end now, or it would report that in the next cell.
+        waiting = f"\\builtin wait {' '.join(map(str, new))} || \\builtin :; " * bool(new)
+        self._exchange(f"{waiting}\\builtin jobs", earlier)
 
     def _exchange(self, command: str, earlier: list[int]) -> bytes:
         """Returns the shell's report. An interrupt spares the processes in `earlier`."""

@@ -26,6 +26,7 @@ GROUPS = (
     "limits",
     "containers",
     "service",
+    "backend",
     "cluster",
 )
 

@@ -47,12 +47,11 @@ def _crowd(new_session: NewSession) -> None:
 
 @contextlib.contextmanager
 def _served(*flags: str) -> Iterator[NewSession]:
-    token = secrets.token_hex()
-    headers = {"Authorization": f"Bearer {token}"}
-
     def new_session() -> Run:
         connection = cleanup.enter_context(contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)))
         path = f"/v1/sessions/{uuid.uuid4().hex}/execute?create=true"
+
+        headers = {"Authorization": f"Bearer {token}"}
 
         def run(code: str) -> Outcome:
             connection.request("POST", path, json.dumps({"code": code}).encode(), headers)
@@ -63,6 +62,14 @@ def _served(*flags: str) -> Iterator[NewSession]:
 
         return run
 
+    with serving(*flags) as (port, token, _), contextlib.ExitStack() as cleanup:
+        yield new_session
+
+
+@contextlib.contextmanager
+def serving(*flags: str) -> Iterator[tuple[int, str, int]]:
+    """Runs a server, and yields its port, its token and its pid."""
+    token = secrets.token_hex()
     command = [sys.executable, "-m", "kernelexec", "serve", "--port", "0", *flags]
     with contextlib.ExitStack() as cleanup:
         server = subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | {"KERNELEXEC_TOKEN": token})
@@ -71,4 +78,4 @@ def _served(*flags: str) -> Iterator[NewSession]:
         assert server.stderr
         port = int(next(line for line in server.stderr if line.startswith(b"Listening")).rpartition(b":")[2])
         threading.Thread(target=server.stderr.read, daemon=True).start()
-        yield new_session
+        yield port, token, server.pid

@@ -19,7 +19,7 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     PUT    S/variables/{segment(name)}?language=       JsonVariable -> 204
     GET    /v1/calls/{segment(key)}                    -> CallInfo
     POST   /v1/calls/{segment(key)}/interrupt          -> Interrupted
-    POST   /v1/calls/{segment(key)}/answer  ToolAnswer -> 204
+    POST   /v1/calls/{segment(key)}/answer  AnswerRequest -> 204
 
 Each operation in `kernelexec/operations` has a route below S too.
 
@@ -44,7 +44,7 @@ from kernelexec.backends.rpc import Fault
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import ClearEvent, DisplayEvent, ResultEvent, SessionInfo, TextEvent
 from kernelexec.models.base import Model
-from kernelexec.models.jobs import ToolCall
+from kernelexec.models.jobs import ToolAnswer, ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.operations.jobs import ToolDescriptions
@@ -152,6 +152,10 @@ class ExecuteRequest(CellOptions):
     tools: ToolDescriptions = Field(
         default_factory=list, description="The client's functions. They need `stream` and an Idempotency-Key."
     )
+
+
+class AnswerRequest(ToolAnswer):
+    model_config = ConfigDict(defer_build=False)
 
 
 class NewSession(RequestBody):

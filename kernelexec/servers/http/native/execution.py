@@ -18,7 +18,6 @@ from kernelexec.backends.relay import Relay
 from kernelexec.errors import OptionError
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
-from kernelexec.models.jobs import ToolAnswer
 from kernelexec.servers.http.native.calls import Call, EventStream
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
@@ -88,7 +87,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         return reply(protocol.Interrupted(interrupted=stop is not None))
 
     @app.post("/v1/calls/{key}/answer", status_code=204)
-    async def answer_call(request: Request, key: Segment, body: ToolAnswer) -> None:
+    async def answer_call(request: Request, key: Segment, body: protocol.AnswerRequest) -> None:
         """Answers a `tool_call` event of the cell that was sent with this Idempotency-Key."""
         if relay := calls.find(request.state.scope, protocol.from_segment(key)).relay:
             background.get_loop().call_soon_threadsafe(relay.answer, body)

@@ -27,6 +27,7 @@ GROUPS = (
     "containers",
     "service",
     "backend",
+    "network",
     "cluster",
 )
 

@@ -64,6 +64,7 @@ from kernelexec.models import (
     FileStatus,
     Image,
     InstallAuditEvent,
+    NetworkAuditEvent,
     ProcessOutput,
     ResultEvent,
     SessionAuditEvent,
@@ -74,6 +75,7 @@ from kernelexec.models import (
     VariableChange,
     VariableInfo,
 )
+from kernelexec.network.secrets import Secret
 from kernelexec.tool_definition import ToolDefinition
 
 __all__ = [
@@ -116,6 +118,7 @@ __all__ = [
     "LocalLauncher",
     "MissingExtraError",
     "Mount",
+    "NetworkAuditEvent",
     "NotFoundError",
     "OptionError",
     "PackageError",
@@ -128,6 +131,7 @@ __all__ = [
     "ResultEvent",
     "SandboxError",
     "SandboxLauncher",
+    "Secret",
     "Session",
     "SessionAuditEvent",
     "SessionExistsError",

@@ -7,9 +7,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from kernelexec.errors import OptionError
+from kernelexec.network import secrets
+from kernelexec.network.rules import check_network
+from kernelexec.network.secrets import Secret
 from kernelexec.tools import Tool, check_tools
 
 _READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLOTLIB|OMP_|OPENBLAS_|MKL_).*|.*_THREADS")
@@ -32,6 +46,20 @@ def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
     for name in filter(is_startup_variable, env):
         raise ValueError(f"{name} is read when a kernel starts, so it belongs in the executor's env")
     return env
+
+
+def _check_secret_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name) or is_startup_variable(name) or name == "PATH":
+        raise ValueError("a secret's name should be that of an environment variable of your own, such as API_KEY")
+    return name
+
+
+def _to_secret(value: object) -> Secret:
+    if isinstance(value, dict) and "value" in value and value.keys() <= {"value", "hosts", "in_body"}:
+        return Secret(**value)
+    if not isinstance(value, Secret):
+        raise ValueError("it should be a Secret, such as Secret(value, hosts=['api.example.com'])")
+    return value
 
 
 def _to_absolute_path(value: object) -> Path:
@@ -59,6 +87,18 @@ Count = Annotated[int, Field(gt=0)]
 OutputLimit = Annotated[int, Field(gt=0, le=2_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
 LateEnvironment = Annotated[Environment, AfterValidator(_refuse_startup_variables)]
+Network = Annotated[bool | list[str], BeforeValidator(check_network)]
+_Secret = Annotated[
+    Secret,
+    PlainValidator(_to_secret),
+    PlainSerializer(secrets.to_json, when_used="json"),
+    WithJsonSchema({"type": "object", "description": "It has a `value`, and may have `hosts` and `in_body`."}),
+]
+Secrets = Annotated[
+    dict[Annotated[str, AfterValidator(_check_secret_name)], _Secret],
+    BeforeValidator(_to_dict),
+    Field(max_length=secrets.MAX_SECRETS),
+]
 OnAudit = Callable[[Any], object]
 HostTools = Annotated[dict[str, Tool], PlainValidator(check_tools)]
 AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
@@ -123,3 +163,16 @@ class Options(Arguments):
     state_dir: AbsolutePath | None = None
     tools: HostTools = Field(default_factory=dict)
     on_audit: OnAudit | None = None
+    secrets: Secrets = Field(default_factory=dict)
+
+    @property
+    def allowed_network(self) -> bool | list[str]:
+        """Returns whether cells can reach the network, or the hosts that they can."""
+        return True
+
+    @model_validator(mode="after")
+    def _check_secrets(self) -> Self:
+        secrets.require_reachable(self.secrets, self.allowed_network)
+        for name in self.secrets.keys() & (self.env or {}).keys():
+            raise ValueError(f"{name} is both in env and a secret, so give it only as a secret")
+        return self

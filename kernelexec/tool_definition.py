@@ -1,6 +1,6 @@
 """The tool that a model is offered."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -18,7 +18,8 @@ class _Settings(Arguments):
     max_timeout: Seconds | None
     answer_after: Seconds | None
     max_memory: Megabytes | None
-    network: bool | None
+    network: bool | list[str] | None
+    secrets: dict[str, list[str]]
     libraries: list[str]
     programs: list[str]
     workspace_path: str | None
@@ -32,6 +33,7 @@ class ToolDefinition:
     `timeout` (seconds), `max_memory` (MB) and `network` are told to the model; it is the executor that enforces them.
     So are the `libraries` and `programs` that are installed, the `workspace_path` at which code finds its working
     directory, and `mounts`: pairs of a path and whether it is writable. `instructions` ends the description.
+    `secrets` has the environment variables that stand for secrets, with their hosts.
     An executor's `tool_definition()` fills in all that it knows.
 
     `max_timeout` adds the argument `timeout`, and `answer_after` the argument `action`. `CodeTool` serves both.
@@ -46,7 +48,8 @@ class ToolDefinition:
         max_timeout: float | None = None,
         answer_after: float | None = None,
         max_memory: float | None = None,
-        network: bool | None = None,
+        network: bool | list[str] | None = None,
+        secrets: Mapping[str, list[str]] | None = None,
         libraries: Iterable[str] = (),
         programs: Iterable[str] = (),
         workspace_path: str | None = None,
@@ -61,6 +64,7 @@ class ToolDefinition:
             answer_after=answer_after,
             max_memory=max_memory,
             network=network,
+            secrets=dict(secrets or {}),
             libraries=_as_list(libraries),
             programs=_as_list(programs),
             workspace_path=workspace_path,
@@ -154,6 +158,12 @@ def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
         )
     if settings.max_memory is not None:
         sentences.append(f"Memory is limited to {settings.max_memory:.10g} MB.")
-    if settings.network is not None:
+    if settings.network and isinstance(settings.network, list):
+        sentences.append(f"The code can reach only these hosts: {', '.join(settings.network)}.")
+    elif settings.network is not None:
         sentences.append("The code can use the network." if settings.network else "There is no network access.")
+    if keys := [f"{name} for {', '.join(hosts)}" for name, hosts in settings.secrets.items() if hosts]:
+        sentences.append(
+            f"These environment variables hide their values, and work as keys in HTTP requests: {'; '.join(keys)}."
+        )
     return " ".join([*sentences, settings.instructions]).strip()

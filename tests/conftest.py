@@ -48,6 +48,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "executors(*names): a costly test that runs on these executors alone")
     config.addinivalue_line("markers", "also_remote: a part of the contract that is run through a server too")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
+    config.addinivalue_line("markers", "isolated: it is deselected except under scripts/without-network")
     config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
 
 
@@ -69,12 +70,13 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    # Ray contacts outside addresses by itself, and the other tests need the network.
-    if os.environ.get("KERNELEXEC_TEST_CLUSTER") and [name for _, name in socket.if_nameindex()] == ["lo"]:
-        return
-    uses_ray = {item for item in items if item.get_closest_marker("cluster")}
-    config.hook.pytest_deselected(items=list(uses_ray))
-    items[:] = [item for item in items if item not in uses_ray]
+    # Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
+    has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
+    for marker in ("cluster", "isolated"):
+        if not (has_only_loopback and os.environ.get(f"KERNELEXEC_TEST_{marker.upper()}")):
+            marked = {item for item in items if item.get_closest_marker(marker)}
+            config.hook.pytest_deselected(items=list(marked))
+            items[:] = [item for item in items if item not in marked]
 
 
 @pytest.fixture(scope="session", autouse=True)

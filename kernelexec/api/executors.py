@@ -76,7 +76,12 @@ class RemoteCodeExecutor(ManagedExecutor):
         pool = cast("HttpPool", self.manager._handle.pool)
         server = pool.server_info()
         timeout = pool.options.timeout or server.limits.timeout
-        limits = {"timeout": timeout, "max_memory": server.limits.max_memory, "network": server.network}
+        limits = {
+            "timeout": timeout,
+            "max_memory": server.limits.max_memory,
+            "network": server.allowed_hosts or server.network,
+            "secrets": server.secrets,
+        }
         return super().tool_definition(languages, **limits | details)
 
 

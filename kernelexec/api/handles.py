@@ -69,7 +69,7 @@ class PoolHandle:
         """Returns a handle, after checking the session's own options."""
         handle = SessionHandle(self, session_id)
         if given := {name: value for name, value in options.items() if value is not None}:
-            handle.options = self.pool.check_session_options(SessionOptions.check(**given))
+            handle.options = self.pool.check_session_options(session_id, SessionOptions.check(**given))
             self.unapplied[session_id] = self.unapplied.get(session_id, handle.options).updated(handle.options)
         return handle
 
@@ -82,7 +82,9 @@ class PoolHandle:
     def delete(self, session_id: str) -> Future[bool]:
         async def delete(pool: PoolBackend) -> bool:
             self.unapplied.pop(check_session_id(session_id), None)
-            if existed := await pool.delete(session_id):
+            existed = await pool.delete(session_id)
+            pool.secrets.pop(session_id, None)
+            if existed:
                 await pool.auditor.tell(session_id, "deleted")
             return existed
 
@@ -207,6 +209,7 @@ class SessionHandle:
         async def release(pool: PoolBackend) -> None:
             self.owner.unapplied.pop(self.session_id, None)
             await pool.release(self.session_id)
+            pool.secrets.pop(self.session_id, None)
             await pool.auditor.tell(self.session_id, "closed")
 
         return self.owner.submit(release)

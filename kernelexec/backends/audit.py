@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from kernelexec import background
@@ -23,6 +23,7 @@ from kernelexec.models import (
     ToolAuditEvent,
 )
 from kernelexec.models.audit import SessionChange
+from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.operations import Operation, files, processes, state
 
 T = TypeVar("T")
@@ -31,6 +32,9 @@ T = TypeVar("T")
 _LOGGED = (
     "change",
     "action",
+    "host",
+    "port",
+    "allowed",
     "tool",
     "language",
     "status",
@@ -47,7 +51,10 @@ logger = logging.getLogger("kernelexec")
 class Auditor:
     """Delivers one pool's events, one at a time and in order."""
 
-    def __init__(self, on_audit: Callable[[AuditEvent], object] | None) -> None:
+    def __init__(
+        self, on_audit: Callable[[AuditEvent], object] | None, secrets_of: Callable[[str], Mapping[str, Secret]]
+    ) -> None:
+        self.secrets_of = secrets_of
         self.listeners = [on_audit] if on_audit else []
         self._latest: asyncio.Task[None] | None = None
 
@@ -58,6 +65,8 @@ class Auditor:
 
     def emit(self, event: AuditEvent) -> asyncio.Task[None]:
         """Starts to deliver an event. A call awaits this, so that a slow listener cannot let events pile up."""
+        if scrubber := Scrubber(self.secrets_of(event.session_id)):
+            event = event.model_copy(update=_scrubbed(dict(event), scrubber))
         if logger.isEnabledFor(logging.DEBUG):
             facts = " ".join(
                 f"{name}=({value})" if name == "usage" else f"{name}={value}"
@@ -157,9 +166,26 @@ class Record:
         if self._delivery is None:
             fields: dict[str, Any] = {"seconds": time.monotonic() - self._began} | _outcome(result) | self.fields
             if self._span:
-                tracing.end(self._span, fields, getattr(result, "output", None) or getattr(result, "stdout", None))
+                output = {"output": getattr(result, "output", None) or getattr(result, "stdout", None)}
+                tracing.end(
+                    self._span, _scrubbed(fields | output, Scrubber(self._auditor.secrets_of(fields["session_id"])))
+                )
             self._delivery = self._auditor.emit(self._kind.model_construct(**fields))
         await asyncio.shield(self._delivery)
+
+
+def _scrubbed(value: Any, scrubber: Scrubber) -> Any:
+    if isinstance(value, dict):
+        return {name: _scrubbed(each, scrubber) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(each, scrubber) for each in value]
+    return (
+        scrubber.scrub_text(value)
+        if isinstance(value, str)
+        else scrubber.scrub(value)
+        if isinstance(value, bytes)
+        else value
+    )
 
 
 def _outcome(result: object) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
 from kernelexec.models.jobs import JobInfo, ToolAnswer
+from kernelexec.network.secrets import Secret
 from kernelexec.operations import OPERATIONS, Operation, jobs
 from kernelexec.operations.base import MAX_POLL_SECONDS
 from kernelexec.operations.files import PART_BYTES, WriteFile, check_path
@@ -243,8 +244,14 @@ class RpcPool(ServicePool[S]):
 
     runs_beside_cells = True
 
-    def __init__(self, on_audit: OnAudit | None, tools: Mapping[str, Tool], timeout: float | None) -> None:
-        super().__init__(on_audit)
+    def __init__(
+        self,
+        on_audit: OnAudit | None,
+        tools: Mapping[str, Tool],
+        timeout: float | None,
+        secrets: Mapping[str, Secret] | None = None,
+    ) -> None:
+        super().__init__(on_audit, secrets)
         self._tools = tools
         self._timeout = timeout
 
@@ -259,7 +266,7 @@ class RpcPool(ServicePool[S]):
             background.start(self._serve_tools(session_id, info.id, ToolCalls(self._tools, cell)))
         return info
 
-    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+    def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
         return options
 
     async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:

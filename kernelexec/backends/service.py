@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -13,6 +13,7 @@ from kernelexec.backends.base import PoolBackend, SessionBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, UnsupportedError
+from kernelexec.network.secrets import Secret
 from kernelexec.operations.base import Access
 from kernelexec.options import Arguments, OnAudit
 
@@ -49,8 +50,8 @@ class ServicePool(PoolBackend, Generic[S]):
     runs_beside_cells: ClassVar[bool] = False
     """This says whether the service can take other calls while a cell runs."""
 
-    def __init__(self, on_audit: OnAudit | None) -> None:
-        super().__init__(on_audit)
+    def __init__(self, on_audit: OnAudit | None, secrets: Mapping[str, Secret] | None = None) -> None:
+        super().__init__(on_audit, secrets)
         self._entries: dict[str, _Entry[S]] = {}
 
     @abstractmethod

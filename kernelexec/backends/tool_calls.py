@@ -17,6 +17,7 @@ from kernelexec.backends.cell import Cell
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, LimitError
 from kernelexec.models.jobs import RaisedError, ToolAnswer, ToolCall
+from kernelexec.network.secrets import Scrubber
 from kernelexec.tools import Tool
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import ProtocolError
@@ -31,7 +32,9 @@ Opener = Callable[[], AbstractContextManager[BinaryIO]]
 class ToolCalls:
     """The calls that one cell makes to host functions."""
 
-    def __init__(self, tools: Mapping[str, Tool], cell: Cell) -> None:
+    def __init__(self, tools: Mapping[str, Tool], cell: Cell, scrubber: Scrubber | None = None) -> None:
+        """Begins with no calls. The `scrubber` is given where results enter the sandbox."""
+        self._scrubber = scrubber
         self._tools = {**tools, **cell.tools}
         self._served: set[int] = set()
         self._cell = cell
@@ -63,7 +66,9 @@ class ToolCalls:
             args, kwargs = await offload(_read_arguments, tool, open_arguments)
             if record:
                 record.fields["arguments"] = await offload(_show_arguments, args, kwargs)
-            await offload(_write_result, tool, await self._run(tool, args, kwargs, context), open_result)
+            await offload(
+                _write_result, tool, await self._run(tool, args, kwargs, context), open_result, self._scrubber
+            )
 
         try:
             async with self._slots:
@@ -73,7 +78,7 @@ class ToolCalls:
                 else:
                     await call(None)
         except Exception as error:
-            return _describe(error)
+            return _describe(error, self._scrubber)
         return None
 
     def serve(self, call: ToolCall, send: Callable[[ToolAnswer], Awaitable[object]]) -> None:
@@ -118,15 +123,19 @@ def _show_arguments(args: list[Any], kwargs: dict[str, Any]) -> str:
     return ", ".join(shown)[:_LONGEST_MESSAGE]
 
 
-def _write_result(tool: Tool, result: object, open_file: Opener) -> None:
+def _write_result(tool: Tool, result: object, open_file: Opener, scrubber: Scrubber | None) -> None:
     try:
         with open_file() as file:
-            values.dump(result, file)
+            if scrubber:
+                values.dump(result, whole := io.BytesIO())
+                file.write(scrubber.mask_value(whole.getvalue()))
+            else:
+                values.dump(result, file)
     except values.EncodeError as error:
         raise TypeError(f"{tool.name}() returned something that is not data: {error}") from None
 
 
-def _describe(error: Exception) -> RaisedError:
+def _describe(error: Exception, scrubber: Scrubber | None = None) -> RaisedError:
     """Returns an error's type and message, without the host's traceback."""
     # Those built-in types whose constructors want more than a message give way to their bases.
     plain = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
@@ -136,7 +145,9 @@ def _describe(error: Exception) -> RaisedError:
     text = (
         error.args[0] if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str) else str(error)
     )
-    message = text[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    # The cut comes after the scrubbing, here or on a server, since half a secret would not be found.
+    text = scrubber.scrub_text(text)[:_LONGEST_MESSAGE] if scrubber is not None else text[: 10 * _LONGEST_MESSAGE]
+    message = text.encode(errors="replace").decode()
     return RaisedError(name=type(error).__name__[:200], base=next(names, "Exception"), message=message)
 
 

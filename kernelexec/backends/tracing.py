@@ -39,8 +39,8 @@ def start(tool: str, session_id: str) -> "Span":
     return span
 
 
-def end(span: "Span", fields: Mapping[str, Any], output: str | bytes | None) -> None:
-    """Ends a span with the fields of its audit event. Code, arguments and output are left out unless asked for."""
+def end(span: "Span", fields: Mapping[str, Any]) -> None:
+    """Ends a span with its `output` and its audit event's fields. Content is left out unless it is asked for."""
     from opentelemetry.trace import StatusCode
 
     span.set_attributes(
@@ -53,7 +53,7 @@ def end(span: "Span", fields: Mapping[str, Any], output: str | bytes | None) -> 
     if os.environ.get(_CAPTURE_VARIABLE, "").strip().lower() in _CAPTURING:
         given = {name: fields[name] for name in ("code", "language", "command", "arguments") if name in fields}
         span.set_attribute("gen_ai.tool.call.arguments", json.dumps(given))
-        if output is not None:
+        if (output := fields.get("output")) is not None:
             text = output[:_LONGEST_OUTPUT]
             span.set_attribute(
                 "gen_ai.tool.call.result", text if isinstance(text, str) else text.decode(errors="replace")

@@ -13,6 +13,7 @@ from kernelexec.backends.local.storage import Manifest, Store
 from kernelexec.errors import OptionError, StateError
 from kernelexec.kernel.launchers import Mount
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
+from kernelexec.network.secrets import Secret
 from kernelexec.options import Options
 from kernelexec.servers import listening
 from kernelexec.servers.tokens import TOKEN_VARIABLE
@@ -20,6 +21,7 @@ from kernelexec.servers.tokens import TOKEN_VARIABLE
 _COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory", "preload")
 _SANDBOX_ONLY = {
     "network": "--network",
+    "allowed_hosts": "--allow-host",
     "mounts": "--mount",
     "isolation": "--isolation",
     "max_disk": "--max-disk",
@@ -65,16 +67,28 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = Fals
         type=float,
     )
     add("preload", "import a module ahead of sessions, in place of the default ones", metavar="NAME", action="append")
+    group.add_argument(
+        "--secret",
+        metavar="NAME[=HOST,...]",
+        action="append",
+        help="put this variable's value into requests to those hosts, hidden from the code; may be repeated",
+    )
     _add_sandbox_flags(parser)
 
 
 def _add_sandbox_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("sandbox options", "Those that take a PATH or a NAME may be repeated.")
+    group = parser.add_argument_group("sandbox options", "Those that take a PATH, a NAME or a HOST may be repeated.")
 
     def add(name: str, text: str, **details: Any) -> None:
         group.add_argument(_SANDBOX_ONLY[name], dest=name, default=None, help=text, **details)
 
     add("network", "allow the network, this machine's own ports included", action="store_true")
+    add(
+        "allowed_hosts",
+        "allow one host, such as api.example.com, *.example.org or db:5432",
+        metavar="HOST",
+        action="append",
+    )
     add("mounts", "show a file or folder, read-only unless :rw", metavar="PATH[:rw]", type=parse_mount, action="append")
     add("isolation", "how the code is confined (default: auto)", choices=("auto", "namespaces", "landlock"))
     for name, text in (
@@ -96,12 +110,29 @@ def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExec
     misplaced = [flag for name, flag in _SANDBOX_ONLY.items() if name in given]
     if misplaced and arguments.executor == "local":
         raise OptionError(f"{', '.join(misplaced)} cannot be used with --executor local, which has no sandbox")
+    if "allowed_hosts" in given:
+        if "network" in given:
+            raise OptionError("--network allows every host, so it cannot be combined with --allow-host")
+        given["network"] = given.pop("allowed_hosts")
+    given["secrets"] = dict(map(_read_secret, arguments.secret or ()))
     if arguments.image is not None:
         if arguments.executor != "docker":
             raise OptionError("--image needs --executor docker")
         given["container_image"] = arguments.image
     executor: BaseCodeExecutor = EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
     return executor
+
+
+def _read_secret(text: str) -> tuple[str, Secret]:
+    """Takes the value from the environment, since other users can read a command line."""
+    name, _, hosts = text.partition("=")
+    if name not in os.environ:  # The text is not repeated, in case it holds the value.
+        raise OptionError("--secret takes the name of an environment variable that is set, and never the value itself")
+    try:
+        return name, Secret(os.environ[name], hosts.split(",") if hosts else ())
+    except OptionError as error:
+        problem = "After the = come its hosts, such as api.example.com" if "hosts" in str(error) else error
+        raise OptionError(f"Invalid --secret {name}. {problem}") from None
 
 
 def parse_mount(text: str) -> Mount:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
@@ -19,6 +19,9 @@ from kernelexec.workspace import Folder, Strays, remove_tree
 from kernelexec_kernel import wire
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message, ProtocolError
+
+if TYPE_CHECKING:
+    from kernelexec.network.gateway import Gateway
 
 _CLOSE_SECONDS = 10
 LimitReason = Literal["out_of_memory", "too_many_processes", "out_of_disk"]
@@ -202,6 +205,7 @@ class Kernel:
         self._loop = asyncio.get_running_loop()
         self.guard: Guard | None = None
         self.meter: Meter | None = None
+        self.gateway: Gateway | None = None
         self.commands: dict[int, CommandListener] = {}
         self.last_kill: tuple[float, Violation] | None = None
         """This has the time and the cause of the latest kill for a limit."""
@@ -349,6 +353,8 @@ class Kernel:
         """Ends the kernel's processes, and leaves its folder."""
         self._link.end("was closed")
         await self._link.wait_closed()
+        if self.gateway:
+            await self.gateway.close()
 
     async def close(self) -> None:
         await self.end()

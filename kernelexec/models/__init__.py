@@ -6,6 +6,7 @@ from kernelexec.models.audit import (
     CommandAuditEvent,
     FileAuditEvent,
     InstallAuditEvent,
+    NetworkAuditEvent,
     SessionAuditEvent,
     ToolAuditEvent,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "FileStatus",
     "Image",
     "InstallAuditEvent",
+    "NetworkAuditEvent",
     "ProcessOutput",
     "ResultEvent",
     "SessionAuditEvent",

@@ -90,6 +90,19 @@ class InstallAuditEvent(AuditEvent):
     packages: list[str]
 
 
+class NetworkAuditEvent(AuditEvent):
+    """Code has opened a connection through an allow-list, or has been refused one."""
+
+    kind: Literal["network"] = "network"
+    host: str
+    port: int | None
+    """This is None if the host's name was refused before there was a connection."""
+    allowed: bool
+    reason: str | None = None
+    count: int = 1
+    """If events come faster than they are taken, one with the host `*` stands for this many."""
+
+
 class SessionAuditEvent(AuditEvent):
     """A session's life has changed."""
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from kernelexec.models.base import Binary, Model
 from kernelexec.models.usage import Usage
 
@@ -18,6 +20,8 @@ class CommandResult(Model):
     timed_out: bool = False
     reason: str | None = None
     """This says why the engine ended the process, if it did so for a limit or because the kernel ended."""
+    notices: list[str] = Field(default_factory=list)
+    """These name the connections that an allow-list has refused, unless a running cell's result will."""
     execution_time: float = 0.0
     usage: Usage | None = None
     """This is None if a cell was running at the end, since that cell's result then includes it."""

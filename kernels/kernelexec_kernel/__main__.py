@@ -10,6 +10,7 @@ import sys
 
 _COMMANDS = {
     "probe": "sandbox.probe",
+    "gateway": "sandbox.gateway",
     "libraries": "libraries",
     "compile": "bytecode",
     "container": "container.init",

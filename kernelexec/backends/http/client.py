@@ -155,7 +155,7 @@ class HttpPool(RpcPool[HttpSession]):
     def environment(self) -> ExecutionEnvironment:
         return self.server_info().environment
 
-    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+    def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
         if any(isinstance(each, Mount) for each in options.mounts or ()):
             raise OptionError(protocol.NO_HOST_PATHS)
         for name in (options.env or {}).keys() & (self.options.env or {}).keys():

@@ -221,6 +221,10 @@ class ServerInfo(Model):
     limits: Limits
     network: bool
     """This says whether code can reach the network."""
+    allowed_hosts: list[str] | None = None
+    """If this is set, code can reach only these."""
+    secrets: dict[str, list[str]] = Field(default_factory=dict)
+    """This has the name and the hosts of each of the operator's secrets."""
     durable: bool
     """This says whether the server has a state directory, without which a session cannot hibernate."""
     shared_workspace: bool = False

@@ -77,6 +77,12 @@ class CellRunner:
             is_cell=True,
         )
         usage = await self._take_usage()
+        report.add(*await runtime.take_network_notices())
+        if (own := runtime.own_options).secret_names and own.secrets is None:
+            names = ", ".join(own.secret_names)
+            report.add(
+                f"The session's secrets ({names}) are not saved, and the application has yet to give them again."
+            )
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
         if answer.reply.started:
             self.report_added_files(unless_named_in=cell.code)
@@ -178,7 +184,7 @@ class CellRunner:
         }
         if cell.tools:
             request["tools"] = [tool.describe() for tool in cell.tools.values()]
-        calls = ToolCalls(self._options.tools, cell)
+        calls = ToolCalls(self._options.tools, cell, runtime.scrubber)
 
         def receive(output: messages.Output) -> None:
             if isinstance(output, messages.ToolCall):

@@ -24,8 +24,8 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions
-from kernelexec.models import SessionInfo
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, Mount, SessionOptions
+from kernelexec.models import AuditEvent, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
 from kernelexec.options import Options
@@ -62,7 +62,7 @@ class Pool(PoolBackend):
     options: Options
 
     def __init__(self, launcher: Launcher, options: Options) -> None:
-        super().__init__(options.on_audit)
+        super().__init__(options.on_audit, options.secrets)
         self.options = options
         self._room = asyncio.Event()
         self.factory = SessionFactory(launcher, options, self._make_room, self._room.set)
@@ -107,7 +107,11 @@ class Pool(PoolBackend):
             entry.last_used = time.time()
         return await entry.session.perform(operation)
 
-    def check_session_options(self, options: SessionOptions) -> SessionOptions:
+    def _kept_options(self, session_id: str) -> KeptOptions:
+        session = self.find(session_id)
+        return session.runtime.own_options if session else KeptOptions()
+
+    def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
         if options.mounts:
             resolved = [
                 Mount(path=each.path.resolve(), writable=each.writable, target=each._inside)
@@ -116,7 +120,7 @@ class Pool(PoolBackend):
                 for each in options.mounts
             ]
             options = options.model_copy(update={"mounts": resolved})
-        self.factory.provisioner.for_session(options, None)
+        self.factory.provisioner.for_session(self._kept_options(session_id).updated(options), None)
         return options
 
     def environment(self) -> ExecutionEnvironment:
@@ -157,7 +161,7 @@ class Pool(PoolBackend):
 
     async def fork(self, source_id: str, forks: Forks) -> None:
         async def copy(session: LocalSession) -> None:
-            async with Source.of(session, forks.at, can_branch=self.factory.provisioner.can_branch) as source:
+            async with Source.of(session, forks.at, can_branch=session.runtime.provisioner.can_branch) as source:
                 await make(source)
 
         if source_id in forks.session_ids:
@@ -179,6 +183,8 @@ class Pool(PoolBackend):
             }
             made = await make_forks(self.factory, source, turns, reseed=forks.reseed)
             for entry in entries:
+                if source.session and (secrets := source.session.runtime.own_options.secrets):
+                    self.secrets[entry.session_id] = secrets
                 self._join(entry, made[entry.session_id])
 
         async with contextlib.AsyncExitStack() as held:
@@ -206,6 +212,7 @@ class Pool(PoolBackend):
 
     async def delete(self, session_id: str) -> bool:
         self.jobs.forget(session_id)
+        self.secrets.pop(session_id, None)
         if entry := self._entries.pop(session_id, None):
             entry.closed = True
 
@@ -240,7 +247,11 @@ class Pool(PoolBackend):
 
     def _join(self, entry: _Entry, session: LocalSession) -> None:
         entry.session = session
-        session.join_pool(entry.turn, functools.partial(self.auditor.note, entry.session_id))
+        session.join_pool(entry.turn, self._emit, self.secrets.get(entry.session_id))
+
+    def _emit(self, event: AuditEvent) -> asyncio.Future[None] | None:
+        """Audits something that happens in a kernel, which no call has asked for."""
+        return self.auditor.emit(event) if self.auditor.is_on else None
 
     def _first_report(self, session_id: str) -> Report:
         report = Report()

@@ -12,7 +12,7 @@ from kernelexec.backends.local.runtime import Runtime
 from kernelexec.errors import LimitError, ProcessError, UnsupportedError
 from kernelexec.kernel.commands import Command
 from kernelexec.kernel.connection import Kernel
-from kernelexec.models import CommandResult, ProcessOutput, Usage
+from kernelexec.models import CommandResult, ProcessOutput
 from kernelexec.models.processes import ProcessInfo
 from kernelexec.operations.processes import unknown_process
 
@@ -26,7 +26,7 @@ MAX_COLLECTED_BYTES = 32 * 2**20
 class _Process:
     info: ProcessInfo
     command: Command
-    ending: asyncio.Task[Usage | None]
+    ending: asyncio.Task[dict[str, object]]
     was_collected: bool = False
 
 
@@ -68,9 +68,9 @@ class Processes:
         await process.command.changed.wait_for(lambda: process.command.exit_code is not None, seconds)
         if process.command.exit_code is None:
             return None
-        usage = await asyncio.shield(process.ending)
+        accounts = await asyncio.shield(process.ending)
         process.was_collected |= with_output
-        return process.command.result(with_output=with_output).model_copy(update={"usage": usage})
+        return process.command.result(with_output=with_output).model_copy(update=accounts)
 
     async def write_process(self, process_id: str, data: bytes, close: bool) -> None:
         await self._find(process_id).command.write(data, close=close, patience=self._runtime.timeout())
@@ -118,11 +118,14 @@ class Processes:
         aliases = (alias for alias in self._runtime.files.folder.aliases if f"{cwd}/".startswith(f"{alias}/"))
         return next((cwd[len(alias) :].lstrip("/") or "." for alias in aliases), cwd)
 
-    async def _end(self, command: Command) -> Usage | None:
+    async def _end(self, command: Command) -> dict[str, object]:
+        """Returns the fields of a command's result that come from outside the sandbox."""
         await command.changed.wait_for(lambda: command.exit_code is not None, None)
         self._runtime.files.expect_changes()
         meter = command.kernel.meter
-        return await meter.take_usage() if meter and not self._has_cell() else None
+        if self._has_cell():
+            return {}
+        return {"usage": meter and await meter.take_usage(), "notices": await self._runtime.take_network_notices()}
 
     def _find(self, process_id: str) -> _Process:
         if process := self._known.get(process_id):

@@ -25,9 +25,10 @@ from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
 from kernelexec.models.audit import SessionChange
+from kernelexec.network.secrets import Scrubber
 from kernelexec.options import Options
 
 Ask = Callable[[Worker], Awaitable[Answer]]
@@ -70,7 +71,9 @@ class Runtime:
         self._report = report
         self._journal = journal
         self.options = kernels.options
-        self.own_options = SessionOptions()
+        self.own_options = KeptOptions()
+        self.scrubber = Scrubber(self.options.secrets)
+        self.on_connection: Callable[[str, int | None, str | None], None] = lambda host, port, refusal: None
         self.note: Callable[[SessionChange, str], None] = lambda change, detail: None
         """This tells the audit of a change in the session's life."""
         self._provisioner: Provisioner | None = None
@@ -83,9 +86,24 @@ class Runtime:
             self.files.use_aliases(self._provisioner.workspace_aliases(self.files.layout.directory))
         return self._provisioner
 
-    def take_options(self, options: SessionOptions) -> None:
-        """Takes options for the session's next kernel."""
+    def take_options(self, options: KeptOptions) -> None:
+        """Takes options for the session's next kernel. The timeout and the secrets' values hold at once."""
         self.own_options, self._provisioner = options, None
+        self._use_secrets()
+
+    def _use_secrets(self) -> None:
+        secrets = {**self.options.secrets, **(self.own_options.secrets or {})}
+        for name in self.own_options.secret_names if self.own_options.secrets is None else ():
+            secrets.pop(name, None)  # The executor's is no stand-in for one that has yet to be given again.
+        self.scrubber = Scrubber(secrets) if secrets or self.scrubber else self.scrubber
+        if self.kernel and self.kernel.gateway:
+            self.kernel.gateway.use_secrets(secrets, self.scrubber)
+            self.kernel.gateway.on_connection = self.on_connection
+
+    async def take_network_notices(self) -> list[str]:
+        """Returns what a model should know of the connections since this was last called."""
+        gateway = self.kernel and self.kernel.gateway
+        return await gateway.take_notices() if gateway else []
 
     def timeout(self, default: float | None = None) -> float:
         """Returns the timeout of a call that gives none. `default` is its client's."""
@@ -275,6 +293,7 @@ class Runtime:
 
     def _use(self, kernel: Kernel) -> Kernel:
         self.kernel = kernel
+        self._use_secrets()
         self.note("started", "")
         self.files.monitor.open_files = kernel.guard.open_files if kernel.guard else None
         kernel.on_missed_snapshot = self.history.snapshot_missed

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.autosave import Autosaver, InTurn
 from kernelexec.backends.local.cells import CellRunner
 from kernelexec.backends.local.checkpoints import Checkpointer
+from kernelexec.backends.local.connections import ConnectionAudit, Emit
 from kernelexec.backends.local.file_calls import FileCalls
 from kernelexec.backends.local.files import (
     SessionFiles,
@@ -39,10 +40,11 @@ from kernelexec.kernel import messages
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.kernel.worker import fault
-from kernelexec.models import CheckpointInfo, ExecutionResult, FileInfo, VariableInfo
+from kernelexec.models import CheckpointInfo, ExecutionResult, FileInfo, SessionAuditEvent, VariableInfo
 from kernelexec.models.audit import SessionChange
+from kernelexec.network.secrets import Secret
 from kernelexec.workspace import remove_tree
 from kernelexec_kernel.wire import Message
 
@@ -93,9 +95,16 @@ class LocalSession(SessionBackend):
     def is_durable(self) -> bool:
         return self._autosaver is not None
 
-    def join_pool(self, turn: Turn, note: Callable[[SessionChange, str], None]) -> None:
-        """Takes the turn that a running cell shares, and the function that audits the session's life."""
-        self._cells.turn, self.runtime.note = turn, note
+    def join_pool(self, turn: Turn, emit: Emit, secrets: Mapping[str, Secret] | None) -> None:
+        """Takes the turn that a running cell shares, the way to audit, and the secrets that the session was given."""
+
+        def note(change: SessionChange, detail: str) -> None:
+            emit(SessionAuditEvent(session_id=self.session_id, change=change, detail=detail))
+
+        runtime = self.runtime
+        self._cells.turn, runtime.note, runtime.on_connection = turn, note, ConnectionAudit(self.session_id, emit).note
+        is_same = secrets is not None and sorted(secrets) == runtime.own_options.secret_names
+        runtime.take_options(runtime.own_options.model_copy(update={"secrets": secrets if is_same else None}))
 
     def _parts(self) -> Iterable[object]:
         return self, self.file_calls, self.processes
@@ -149,8 +158,8 @@ class LocalSession(SessionBackend):
         if wanted == earlier:
             return
         old, new = earlier.of_kernel, wanted.of_kernel
-        if changed := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
-            await offload(self._kernels.provisioner.for_session, wanted, self.files.layout.directory)
+        changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        await offload(self._kernels.provisioner.for_session, wanted, self.files.layout.directory)
         if changed and (runtime.kernel or self._cell) and not before_restart:
             raise OptionError(
                 f"Session {self.session_id!r} has a running kernel, whose {' and '.join(changed)} cannot change. "
@@ -159,7 +168,7 @@ class LocalSession(SessionBackend):
         await offload(
             write_file,
             self.files.layout.options,
-            json.dumps(wanted.model_dump(), default=str).encode(),
+            json.dumps(wanted.model_dump(exclude={"secrets"}), default=str).encode(),
             sync=self.is_durable,
         )
         runtime.take_options(wanted)
@@ -282,9 +291,9 @@ class LocalSession(SessionBackend):
             await offload(remove_tree, self.files.layout.folder)
 
 
-def _read_options(path: Path) -> SessionOptions:
+def _read_options(path: Path) -> KeptOptions:
     try:
-        return SessionOptions.model_validate(json.loads(path.read_bytes())) if path.exists() else SessionOptions()
+        return KeptOptions.model_validate(json.loads(path.read_bytes())) if path.exists() else KeptOptions()
     except (OSError, ValueError) as error:
         raise StateError(
             f"The session's options in {path} cannot be read. Delete that file to go on without them."

@@ -191,7 +191,7 @@ class RayPool(RpcPool[RaySession]):
     options: RayOptions
 
     def __init__(self, address: str | None, options: RayOptions) -> None:
-        super().__init__(options.on_audit, options.tools, options.timeout)
+        super().__init__(options.on_audit, options.tools, options.timeout, options.secrets)
         self.options = options
         self._cluster = Cluster(address, options)
         self._seeds = SeedPacker()
@@ -202,7 +202,9 @@ class RayPool(RpcPool[RaySession]):
         return found
 
     def _make_session(self, session_id: str, *, durable: bool) -> RaySession:
-        return RaySession(self._cluster, self._seeds, session_id, durable=durable)
+        session = RaySession(self._cluster, self._seeds, session_id, durable=durable)
+        session.router.on_audit = lambda event: self.auditor.is_on and self.auditor.emit(event)
+        return session
 
     async def use(
         self,

@@ -34,7 +34,7 @@ from kernelexec.backends.ray.options import AUTO, RayOptions, split_address
 from kernelexec.backends.rpc import Fault
 from kernelexec.background import offload
 from kernelexec.errors import ClosedError, KernelError, KernelExecError, OptionError
-from kernelexec.models import Event
+from kernelexec.models import AuditEvent, Event
 from kernelexec.models.jobs import ToolCall
 
 # How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
@@ -139,10 +139,14 @@ class HostConnection:
         self._on_death = on_death
         self._watching = background.start(self._watch(timeout))
 
-    async def call(self, request: Request, on_event: OnEvent | None, *, is_large: bool) -> Any:
+    async def call(
+        self, request: Request, on_event: OnEvent | None, on_audit: Callable[[AuditEvent], object], *, is_large: bool
+    ) -> Any:
         """Starts a call and follows it to its end. That is one round trip, unless it streams, uses tools or is long."""
         update: Update = await self.ask("start", request, is_large=is_large)
         while True:
+            for audited in update.audit:
+                on_audit(audited)
             if on_event:
                 for event in update.events:
                     on_event(event)

@@ -18,7 +18,7 @@ from kernelexec.backends.ray.messages import CellRequest, Request, Update, poll_
 from kernelexec.backends.ray.seeds import SeedCache
 from kernelexec.backends.relay import Relay
 from kernelexec.background import offload
-from kernelexec.models import Event, ExecutionResult, SessionInfo
+from kernelexec.models import AuditEvent, Event, ExecutionResult, SessionInfo
 from kernelexec.models.jobs import ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
@@ -30,7 +30,9 @@ T = TypeVar("T")
 class HostCall:
     """A request in progress on a host, which its driver follows by asking for updates."""
 
-    def __init__(self, request: Request, forget: Callable[[], object]) -> None:
+    def __init__(
+        self, request: Request, forget: Callable[[], object], take_audit: Callable[[], list[AuditEvent]]
+    ) -> None:
         self.request = request
         self.cell: Cell | None = None
         self.relay: Relay | None = None
@@ -38,6 +40,8 @@ class HostCall:
         """This is set while the call has its session's turn."""
         self.stop_requested = False
         self._forget = forget
+        self._take_audit = take_audit
+        self._audit: list[AuditEvent] = []
         self._events: list[Event | ToolCall] = []
         self._outcome: tuple[object] | None = None
         self._changed = asyncio.Event()
@@ -49,6 +53,7 @@ class HostCall:
 
     def finish(self, value: object) -> None:
         self._outcome = (value,)
+        self._audit += self._take_audit()
         self._changed.set()
 
     async def update(self) -> Update:
@@ -61,9 +66,9 @@ class HostCall:
         events, self._events = self._events, []
         if self._outcome:
             self._forget()
-            return Update(events, True, *self._outcome)
+            return Update(events, True, *self._outcome, audit=self._audit)
         self._await_driver()
-        return Update(events)
+        return Update(events, audit=self._take_audit())
 
     def stop(self, *, abandoned: bool) -> None:
         self.stop_requested = True

@@ -86,7 +86,9 @@ class Host:
 
     @_on_engine_loop
     async def start(self, request: Request) -> Update:
-        call = self._calls[request.call_id] = HostCall(request, lambda: self._calls.pop(request.call_id, None))
+        call = self._calls[request.call_id] = HostCall(
+            request, lambda: self._calls.pop(request.call_id, None), lambda: self._pool.take_audit(request.session_id)
+        )
         background.start(self._serve(call))
         return await call.update()
 

@@ -1,5 +1,6 @@
 """The sessions on one host and its room for more. The directory keeps a copy of this."""
 
+import asyncio
 import contextlib
 import itertools
 import time
@@ -12,6 +13,7 @@ from kernelexec.backends.ray.messages import HostStatus, NotHere, SessionExit
 from kernelexec.backends.report import Report
 from kernelexec.kernel.launchers import SandboxLauncher
 from kernelexec.kernel.limits.budget import MEGABYTE
+from kernelexec.models import AuditEvent
 from kernelexec.options import Options
 
 _ARRIVAL_SECONDS = 30
@@ -31,6 +33,20 @@ class HostPool(Pool):
     def __init__(self, options: Options) -> None:
         super().__init__(SandboxLauncher(), options)
         self.losses: dict[str, list[str]] = {}
+        self._untold: dict[str, tuple[list[AuditEvent], asyncio.Future[None]]] = {}
+
+    def take_audit(self, session_id: str) -> list[AuditEvent]:
+        """Returns the events of a session's kernel that no driver has been given."""
+        if session_id not in self._untold:
+            return []
+        events, taken = self._untold.pop(session_id)
+        taken.set_result(None)
+        return events
+
+    def _emit(self, event: AuditEvent) -> asyncio.Future[None]:
+        events, taken = self._untold.setdefault(event.session_id, ([], asyncio.Future()))
+        events.append(event)
+        return taken
 
     def holds(self, session_id: str) -> bool:
         return session_id in self._entries or session_id in self._deletions or self.jobs.has_any(session_id)
@@ -128,6 +144,7 @@ class HostedSessions:
         session_id = hosted.session_id
         if not (hosted.calls or self._pool.holds(session_id) or time.monotonic() < (hosted.expected_until or 0)):
             del self._sessions[session_id]
+            self._pool.take_audit(session_id)
             losses = self._pool.take_losses(session_id)
             self._exits.append(SessionExit(next(self._numbers), session_id, hosted.ticket, losses))
 

@@ -16,8 +16,9 @@ from kernelexec.backends.ray.options import RayOptions
 from kernelexec.backends.rpc import Fault
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.models import Event
+from kernelexec.models import AuditEvent, Event
 from kernelexec.models.jobs import ToolCall
+from kernelexec.network.secrets import Secret, to_json
 from kernelexec.tools import ToolDescription
 
 DIRECTORY_NAME = "kernelexec-directory"
@@ -56,7 +57,10 @@ class Setup:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.options, default=str, sort_keys=True).encode()).hexdigest()
+        def describe(value: object) -> object:
+            return to_json(value) if isinstance(value, Secret) else str(value)
+
+        return hashlib.sha256(json.dumps(self.options, default=describe, sort_keys=True).encode()).hexdigest()
 
     def differences(self, other: "Setup") -> list[str]:
         return [name for name, value in self.options.items() if other.options.get(name) != value]
@@ -162,6 +166,8 @@ class Update:
     is_done: bool = False
     value: Any = None
     """Once the call is done, this is its result, a `Fault` or `NotHere`."""
+    audit: list[AuditEvent] = field(default_factory=list)
+    """These events of the session's kernel have yet to be told to a driver."""
 
 
 class NotHere(Exception):

@@ -1,6 +1,7 @@
 """How a driver's call finds its session's host, and follows the call there."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from kernelexec.backends.ray.cluster import Cluster, HostConnection, HostLost, O
 from kernelexec.backends.ray.messages import NotHere, Request
 from kernelexec.backends.rpc import NotStarted, PendingCall
 from kernelexec.errors import KernelError
+from kernelexec.models import AuditEvent
 
 _ATTEMPTS = 10
 
@@ -22,6 +24,7 @@ class Router:
         self.directory: Path | None = None
         self.host: HostConnection | None = None
         self.loss_was_told = False
+        self.on_audit: Callable[[AuditEvent], object] = lambda event: None
         self._cluster = cluster
         self._ticket = 0
 
@@ -49,7 +52,7 @@ class Router:
                 pending.id, self.session_id, self._ticket, handler, arguments, self.directory, self.durable, timeout
             )
             try:
-                return await host.call(request, on_event, is_large=is_large)
+                return await host.call(request, on_event, self.on_audit, is_large=is_large)
             except NotHere:
                 self.host = None
         raise KernelError(f"Session {self.session_id!r} keeps leaving its node before a call can reach it")

@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Self
 
+from kernelexec.background import offload
 from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
 from kernelexec.kernel.launchers.exposure import INSIDE, Bind, host_code_in
 from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, Mount, SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, KeptOptions, Mount
 from kernelexec.models.sessions import ExecutionEnvironment
+from kernelexec.network.secrets import placeholder, require_reachable
 from kernelexec.options import Options
 from kernelexec.requirements import package_name
 from kernelexec.workspace.names import WORKSPACE_PATHS
+from kernelexec_kernel.wire import Message
 
 
 class Provisioner(ABC):
@@ -41,8 +44,13 @@ class Provisioner(ABC):
     _pinned: Mapping[Mount, Path] = {}
     """These mounts' paths were resolved before any cell could put a link in the way."""
 
-    def for_session(self, own: SessionOptions, directory: Path | None) -> Self:
+    def for_session(self, own: KeptOptions, directory: Path | None) -> Self:
         """Returns a provisioner whose kernels have a session's options, or raises if they cannot be honoured."""
+        if own.network is not None and self.is_trusted:
+            raise UnsupportedError("network needs a sandbox. Without one, cells can reach all that the host can.")
+        require_reachable(own.secrets or {}, self._options.allowed_network if own.network is None else own.network)
+        for name in {*self._options.secrets, *own.secret_names} & (own.env or {}).keys():
+            raise OptionError(f"{name} is both in env and a secret, so give it only as a secret")
         if not own.of_kernel:
             return self
         mounts = [each for each in own.mounts or () if isinstance(each, Mount)]
@@ -56,16 +64,22 @@ class Provisioner(ABC):
             if (real := mount.path.resolve()) != mount.path:
                 raise OptionError(f"Invalid mounts: {mount.path} passes through a link. If that is meant, give {real}.")
         changes: dict[str, object] = {"max_memory": own.max_memory} if own.max_memory else {}
+        if own.network is not None:
+            changes["network"] = own.network
         if mounts:
             changes["mounts"] = [*self._mounts, *mounts]
+        placeholders = {name: placeholder(name) for name in own.secret_names}
         derived = copy.copy(self)
-        derived._options, derived._session_env = self._options.model_copy(update=changes), own.env or {}
+        derived._options, derived._session_env = (
+            self._options.model_copy(update=changes),
+            (own.env or {}) | placeholders,
+        )
         derived._pinned = {**self._pinned, **{mount: mount.path for mount in mounts}}
         derived._check_session(own, directory)
         return derived
 
     @abstractmethod
-    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+    def _check_session(self, own: KeptOptions, directory: Path | None) -> None:
         """Raises if this provisioner, which has just taken a session's options, cannot honour them."""
 
     def other_folders(self, layout: Layout, temporary: Path) -> dict[Path, Path | None]:
@@ -83,6 +97,22 @@ class Provisioner(ABC):
         for source, target, _ in binds:
             folders |= {target / code.relative_to(source): None for code in host_code_in(source, self._interpreters())}
         return folders
+
+    async def _add_gateway(self, kernel: Kernel) -> None:
+        """Gives a kernel that has yet to start a gateway, if it has an allow-list."""
+        if isinstance(entries := self._options.allowed_network, list):
+            from kernelexec.network.gateway import Gateway  # Its libraries are slow to import.
+
+            kernel.gateway = await offload(Gateway, entries, kernel.folder / "network")
+
+    def _with_network(self, kernel: Kernel, settings: Message) -> Message:
+        """Adds the secrets' placeholders and the gateway to a kernel's settings."""
+        env = settings["env"] | {name: placeholder(name) for name in self._options.secrets} | dict(self._session_env)
+        if gateway := kernel.gateway:
+            way_out = {"folder": str(gateway.folder), "listeners": gateway.listeners(), "has_pypi": gateway.has_pypi}
+            settings["sandbox"]["gateway"] = way_out
+            env |= gateway.environment(INSIDE["network"])
+        return settings | {"env": env}
 
     def _interpreters(self) -> list[str]:
         """Returns the interpreters that kernels run outside their sandbox."""

@@ -20,6 +20,7 @@ INSIDE = {
     "exchange": "/run/kernelexec/exchange",
     "packages": "/run/kernelexec/packages",
     "loading": "/run/kernelexec/loading",
+    "network": "/run/kernelexec/network",
     "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }

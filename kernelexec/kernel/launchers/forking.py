@@ -19,7 +19,7 @@ from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.launchers.base import Launcher, Provisioner
 from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions, SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SandboxOptions
 from kernelexec.kernel.launchers.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
@@ -62,7 +62,7 @@ class ForkingProvisioner(Provisioner):
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
 
-    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+    def _check_session(self, own: KeptOptions, directory: Path | None) -> None:
         _require_enforceable(self._options)
 
     def _interpreters(self) -> list[str]:
@@ -120,10 +120,12 @@ class ForkingProvisioner(Provisioner):
         return [{"modules": modules, "hidden": named is None, "isolation": self.isolation} for modules in groups]
 
     async def _fork(self, template: Template, layout: Layout) -> Kernel | None:
-        kernel, settings = self._new_kernel(layout)
+        kernel, settings = await self._new_kernel(layout)
         try:
             if await kernel.connect(template.fork(), settings):
                 await kernel.start_worker(self.python_worker)
+                if kernel.gateway:
+                    await kernel.gateway.open()
                 if sys.platform == "linux":
                     limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout))
                 return kernel
@@ -133,13 +135,14 @@ class ForkingProvisioner(Provisioner):
         await kernel.close()
         return None
 
-    def _new_kernel(self, layout: Layout) -> tuple[Kernel, Message]:
+    async def _new_kernel(self, layout: Layout) -> tuple[Kernel, Message]:
         """Returns a kernel that is not connected yet, and its settings."""
         kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
         (kernel.folder / "exchange").mkdir()
+        await self._add_gateway(kernel)
         tools = [tool.describe() for tool in self._options.tools.values()]
         settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
-        return kernel, settings | {"env": settings["env"] | self._session_env}
+        return kernel, self._with_network(kernel, settings)
 
     def _limits(self) -> limits.Limits:
         options = self._options

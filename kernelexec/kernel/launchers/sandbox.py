@@ -28,7 +28,7 @@ from kernelexec.kernel.launchers.exposure import (
 )
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
-from kernelexec.kernel.launchers.sandbox_options import Mount, SandboxOptions, SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, Mount, SandboxOptions
 from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options, is_startup_variable
 from kernelexec_kernel.wire import Message
@@ -75,9 +75,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         self.isolation = choose_isolation(options.isolation)
         self.mounts_workspace_aliases = self.isolation == "namespaces"
-        # With the network on, Landlock keeps the host's abstract sockets out of reach, and other sandboxes with them.
-        has_snapshots = self.python_worker == "python" and options.undo_depth != 0
-        self.can_branch = self.isolation == "namespaces" and has_snapshots and not options.network
+        self._check_network()
         scratch.keep_out_of([*(mount.path for mount in self._mounts), *filter(None, [options.working_directory])])
         if options.working_directory:
             self.check_directory(options.working_directory)
@@ -88,7 +86,8 @@ class _SandboxProvisioner(ForkingProvisioner):
         self._compiler = functools.cache(lambda: Compiler(python, scratch.new_folder("bytecode")))
         self._font_cache = functools.cache(lambda: _font_cache(scratch))
 
-    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+    def _check_session(self, own: KeptOptions, directory: Path | None) -> None:
+        self._check_network()
         self._check_mounts(directory)
         programs = [Path(each).resolve() for each in self._machine.env.get("PATH", "").split(os.pathsep) if each]
         for mount in own.mounts or ():
@@ -98,6 +97,17 @@ class _SandboxProvisioner(ForkingProvisioner):
                 and any(each.is_relative_to(mount.path) for each in programs)
             ):
                 raise OptionError(f"{mount.path} cannot be writable: the host runs programs from a folder in it")
+
+    def _check_network(self) -> None:
+        options = self._options
+        if isinstance(options.network, list) and self.isolation == "landlock":
+            raise UnsupportedError(
+                "A list of hosts needs the namespaces sandbox or a container, since Landlock cannot tell addresses "
+                f"apart. To use namespaces, {ISOLATION_FIXES['namespaces']}."
+            )
+        # With the host's network, Landlock keeps its abstract sockets out of reach, and other sandboxes with them.
+        has_snapshots = self.python_worker == "python" and options.undo_depth != 0
+        self.can_branch = self.isolation == "namespaces" and has_snapshots and options.network is not True
 
     def _check_mounts(self, directory: Path | None) -> None:
         check_targets(self._mounts, self.python, directory)
@@ -112,7 +122,7 @@ class _SandboxProvisioner(ForkingProvisioner):
 
     async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
         template = (await self._current_templates()).choose(small=True)
-        kernel, settings = self._new_kernel(layout)
+        kernel, settings = await self._new_kernel(layout)
         settings["sandbox"]["parent"] = {"keeper": parent.pid, "is_first_branch": not parent.has_branches}
         try:
             if not await kernel.connect(template.fork(), settings):
@@ -120,6 +130,8 @@ class _SandboxProvisioner(ForkingProvisioner):
             if not parent.has_branches:
                 branching.make_room_for_branches(parent)
             await branching.move_snapshot(parent, snapshot, kernel, layout.workspace, self._options.max_tasks)
+            if kernel.gateway:
+                await kernel.gateway.open()
             limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout), parent)
         except BaseException:
             await kernel.close()
@@ -191,6 +203,9 @@ class _SandboxProvisioner(ForkingProvisioner):
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]
+        if kernel.gateway:
+            exposures.append((str(kernel.gateway.folder), INSIDE["network"], False))
+            exposures.append((str(kernel.gateway.folder / "resolv.conf"), "/etc/resolv.conf", False))
         for bind in self._binds():
             exposures += self._expose_shared(kernel, bind)
         if layout.directory:
@@ -218,7 +233,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             "allowed_modules": self._options.allowed_modules,
             "sandbox": {
                 "isolation": self.isolation,
-                "network": self._options.network,
+                "network": self._options.network is True,
                 "may_have_branches": self.can_branch,
                 "exposures": exposures,
                 "configuration": system_files.public_configuration(),

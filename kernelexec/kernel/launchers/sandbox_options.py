@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from kernelexec.errors import OptionError
-from kernelexec.options import AbsolutePath, Arguments, LateEnvironment, Megabytes, Options, Seconds
+from kernelexec.options import AbsolutePath, Arguments, LateEnvironment, Megabytes, Network, Options, Seconds, Secrets
 from kernelexec.requirements import check_module_names, check_requirements
 
 
@@ -54,13 +54,17 @@ class ConfinedOptions(Options):
     """The options that the built-in sandbox shares with containers."""
 
     timeout: Seconds = 30
-    network: bool = False
+    network: Network = False
     allowed_modules: Annotated[list[str], BeforeValidator(check_module_names)] | None = None
     packages: Annotated[list[str], BeforeValidator(partial(check_requirements, wheels_as_text=True))] | None = None
     mounts: Annotated[list[Mount], BeforeValidator(_to_mounts)] | None = None
     max_processes: Annotated[int, Field(ge=1, le=4096)] = 256
     max_open_files: Annotated[int, Field(ge=64)] = 4096
     max_file_size: Annotated[float, Field(ge=1, le=2**30)] = 2048
+
+    @property
+    def allowed_network(self) -> bool | list[str]:
+        return self.network
 
     @property
     def max_tasks(self) -> int:
@@ -83,18 +87,31 @@ class SandboxOptions(ConfinedOptions):
 
 
 class SessionOptions(Arguments):
-    """What one session has of its own. Mounts and variables add to the executor's, and the limits replace its."""
+    """One session's own options. Mounts, variables and secrets add to the executor's, and the rest replace its."""
 
     mounts: Annotated[list[Mount | Share], BeforeValidator(_to_mounts), Field(max_length=100)] | None = None
     max_memory: Megabytes | None = None
     timeout: Seconds | None = None
     env: LateEnvironment | None = None
+    network: Network | None = None
+    secrets: Secrets | None = None
 
     def updated(self, other: "SessionOptions") -> Self:
         """Returns these options, with those that `other` gives in their place."""
         return self.model_copy(update={name: value for name, value in other if value is not None})
 
+
+class KeptOptions(SessionOptions):
+    """A session's own options as they stand. They are saved without the `secrets`, but with their names."""
+
+    secret_names: list[str] = Field(default_factory=list)
+
+    def updated(self, other: SessionOptions) -> Self:
+        names = self.secret_names if other.secrets is None else sorted(other.secrets)
+        return super().updated(other).model_copy(update={"secret_names": names})
+
     @property
     def of_kernel(self) -> dict[str, object]:
         """Returns the options that a kernel takes when it starts, if they are given."""
-        return {name: value for name, value in self if value and name != "timeout"}
+        given = {name: value for name, value in self if value or value is False}
+        return {name: value for name, value in given.items() if name not in ("timeout", "secrets")}

@@ -7,6 +7,7 @@ from typing import Any
 from kernelexec.backends.http.protocol import NO_HOST_PATHS
 from kernelexec.errors import LimitError, OptionError, PathError
 from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions, Share
+from kernelexec.network.rules import AllowList
 from kernelexec.operations import Operation, files, jobs, processes, state
 from kernelexec.servers.capacity import Capacity
 from kernelexec.workspace import names
@@ -15,10 +16,13 @@ from kernelexec.workspace import names
 class Allowance:
     """The limits on what a client asks for, and the folders that it may mount by name."""
 
-    def __init__(self, capacity: Capacity, max_memory: float | None, shares: Mapping[str, Mount]) -> None:
+    def __init__(
+        self, capacity: Capacity, max_memory: float | None, network: bool | list[str], shares: Mapping[str, Mount]
+    ) -> None:
         self.max_memory = capacity.max_session_memory or max_memory
         self.shares = shares
         self._capacity = capacity
+        self._network = network
 
     def check(self, operation: Operation[Any]) -> Operation[Any]:
         """Returns an operation as the executor takes it, or raises if it is not allowed."""
@@ -49,10 +53,26 @@ class Allowance:
 
     def _check_options(self, options: SessionOptions) -> SessionOptions:
         self.check_timeouts(options.timeout)
+        self._check_network(options.network)
         if options.max_memory and self.max_memory and options.max_memory > self.max_memory:
             allowed = f"this server allows up to {self.max_memory:g} MB (--max-session-memory)"
             raise OptionError(f"Invalid max_memory={options.max_memory:g}: {allowed}")
         return options.model_copy(update={"mounts": options.mounts and list(map(self._resolve, options.mounts))})
+
+    def _check_network(self, wanted: bool | list[str] | None) -> None:
+        if not wanted or self._network is True:
+            return
+        allowed = AllowList(self._network or ())
+        beyond = (
+            [str(rule) for rule in AllowList(wanted).rules if not allowed.covers(rule)]
+            if wanted is not True
+            else ["all"]
+        )
+        if beyond:
+            offered = ", ".join(allowed.entries) or "no network"
+            raise OptionError(
+                f"Invalid network: {', '.join(beyond):.500} is beyond what this server allows, which is {offered}"
+            )
 
     def _resolve(self, wanted: Mount | Share) -> Mount:
         if isinstance(wanted, Mount):

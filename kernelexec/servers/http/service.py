@@ -50,7 +50,7 @@ class Settings:
     idle_timeout: float | None = None
     ttl: float | None = None
     undo_depth: int | None = None
-    network: bool = True
+    network: bool | list[str] = True
     durable: bool = False
     shared_workspace: bool = False
 
@@ -119,7 +119,7 @@ class Service:
         self.state_dir = state_dir
         self.metrics = Metrics()
         self.pool.pool.auditor.listeners.append(self.metrics.count)
-        self.allowance = Allowance(capacity, self.settings.max_memory, shares or {})
+        self.allowance = Allowance(capacity, self.settings.max_memory, self.settings.network, shares or {})
         self.tokens = tokens
         self.capacity = capacity
         self.leases = Leases(state_dir, capacity.max_sessions_per_token)

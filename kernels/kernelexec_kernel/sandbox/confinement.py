@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelexec_kernel import processes, syscalls
-from kernelexec_kernel.sandbox import landlock, namespaces, nesting, policy, seccomp, view
+from kernelexec_kernel.sandbox import gateway, landlock, namespaces, nesting, policy, seccomp, view
 from kernelexec_kernel.sandbox.supervisor import Supervisor
 from kernelexec_kernel.sandbox.view import Exposure
 from kernelexec_kernel.wire import Message
@@ -97,9 +97,14 @@ class Confinement:
 
     def _use_namespaces(self) -> list[seccomp.Rule]:
         most_tasks = self._settings["max_tasks"]
+        way_out = self._settings.get("gateway")
+        host = gateway.connect(way_out["folder"]) if way_out else None  # While the host's files are in sight.
         namespaces.build_world(
             self._exposures, network=self._network, most_tasks=most_tasks, home=self._settings["home"]
         )
+        if way_out and host:
+            with host:
+                gateway.send_sockets(host, way_out["listeners"])
         namespaces.add_workspace_aliases(self._settings["workspace"], self._settings["workspace_aliases"])
         namespaces.seal_root()
         # Branches count against their parent, so the host may have to raise this. The filter keeps cells from it.

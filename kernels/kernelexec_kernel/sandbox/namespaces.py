@@ -164,6 +164,7 @@ def _write_own_files(home: str, network: bool) -> None:
     Path("/etc/group").write_text(f"{USER}:x:{USER_ID}:\n")
     if not network:
         Path("/etc/hosts").write_text(f"127.0.0.1 localhost {USER}\n::1 localhost\n")
+        Path("/etc/nsswitch.conf").write_text("hosts: files dns\n")
 
 
 def _attach(tree: int, target: str) -> None:

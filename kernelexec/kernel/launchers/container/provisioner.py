@@ -21,11 +21,11 @@ from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGA
 from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions
 from kernelexec.kernel.limits.budget import megabytes
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
-from kernelexec.workspace import remove_tree
+from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
 
 # Each takes one of the threads that all sessions share.
@@ -99,10 +99,14 @@ class ContainerProvisioner(Provisioner):
         machine = Machine(survey.python, self.python_worker, {}, restricts_modules=options.allowed_modules is not None)
         self.languages = SurveyedLanguages(machine, survey, f"the image {options.container_image!r}")
 
-    def _check_session(self, own: SessionOptions, directory: Path | None) -> None:
+    def _check_session(self, own: KeptOptions, directory: Path | None) -> None:
         check_targets(self._mounts, self._image.survey.python, directory)
         for mount in self._mounts:
             self.check_directory(mount.path)
+        if own.network is not None:
+            if self._options.docker_config.keys() & {"network_mode", "network"}:
+                raise OptionError("A session cannot have its own network, since docker_config sets it")
+            self._config = self._config | {"network_mode": self._confinement()["network_mode"]}
         if own.max_memory:
             if self._options.docker_config.keys() & {"mem_limit", "memswap_limit"}:
                 raise OptionError("A session cannot have its own max_memory, since docker_config sets the limit")
@@ -136,14 +140,19 @@ class ContainerProvisioner(Provisioner):
         kernel = ContainerKernel(self._scratch.new_folder("kernel"), self._options.max_output, limit)
         kernel.exchange_inside = INSIDE["exchange"]
         try:
+            await self._add_gateway(kernel)
             async with self._calls:
                 container, connection = await offload(lambda: self._engine.launch(self._container(kernel, layout)))
         except BaseException:
-            await offload(remove_tree, kernel.folder)
+            await kernel.close()
             raise
         kernel.remove_container = functools.partial(self._remove, container)
         try:
-            if await kernel.connect(connection, self._settings(layout)):
+            if await kernel.connect(connection, self._with_network(kernel, self._settings(layout))):
+                if kernel.gateway:
+                    async with self._calls:
+                        await offload(self._send_sockets, container, kernel.gateway.folder, kernel.gateway.listeners())
+                    await kernel.gateway.open()
                 await kernel.start_worker(self.python_worker)
                 if keeper := await offload(self._engine.find_keeper, container):
                     limits.measure(kernel, keeper)
@@ -168,6 +177,33 @@ class ContainerProvisioner(Provisioner):
         await offload(self._engine.remove_abandoned)
         self._engine.api.close()
 
+    def _send_sockets(self, container: str, folder: Path, listeners: list[tuple[str, int]]) -> None:
+        """Has a short-lived container set up a session's network, so that the session's own needs no capabilities."""
+        output = BoundedText(2000)
+        config = images.running(
+            self._image.id, self._image.survey.python, "gateway", INSIDE["network"], json.dumps(listeners)
+        )
+        config["mounts"].append(images.bind(folder, INSIDE["network"], writable=False))
+        config |= {
+            "user": "0:0",
+            "network_mode": f"container:{container}",
+            "cap_drop": ["ALL"],
+            "cap_add": ["NET_ADMIN", "NET_BIND_SERVICE", "NET_RAW"],
+            "read_only": True,
+            "labels": self._config["labels"],
+        }
+        with (
+            self._engine.explained("set up an allow-list"),
+            self._engine.finished("gateway", config, lambda data: output.add(data.decode(errors="replace"))) as (
+                _,
+                code,
+            ),
+        ):
+            if code:
+                raise KernelStartError(
+                    f"The container's network could not be set up for an allow-list:\n{output.render()}"
+                )
+
     async def _remove(self, container: str) -> None:
         async with self._calls:
             await offload(self._engine.remove, container)
@@ -186,7 +222,7 @@ class ContainerProvisioner(Provisioner):
             "user": "0:0" if os.getuid() == 0 else f"{os.getuid()}:{os.getgid()}",
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
-            "network_mode": "bridge" if options.network else "none",
+            "network_mode": "bridge" if options.network is True else "none",
             "pids_limit": options.max_tasks,
             "read_only": True,
             "log_config": {"type": "none"},  # Or the engine would keep every message on disk.
@@ -240,6 +276,9 @@ class ContainerProvisioner(Provisioner):
         if self.shared_packages:
             self.shared_packages.mkdir(exist_ok=True)
             binds[Path(INSIDE["shared_packages"])] = (self.shared_packages, False)
+        if kernel.gateway:
+            binds[Path(INSIDE["network"])] = (kernel.gateway.folder, False)
+            binds[Path("/etc/resolv.conf")] = (kernel.gateway.folder / "resolv.conf", False)
         # What is read-only inside the workspace has to be so under each of its names.
         workspace = layout.directory or Path(INSIDE["workspace"])
         inner = {path.relative_to(workspace): bind for path, bind in binds.items() if path.is_relative_to(workspace)}
@@ -261,14 +300,14 @@ class ContainerProvisioner(Provisioner):
         options, workspace = self._options, str(layout.directory or INSIDE["workspace"])
         cap = (options.memory_cap or 0) / MEGABYTE
         return {
-            "env": {"PWD": workspace, **self._env, **self._session_env},
+            "env": {"PWD": workspace} | self._env,
             "workspace": workspace,
             "packages": INSIDE["packages"],
             "shared_packages": self.shared_packages and INSIDE["shared_packages"],
             "allowed_modules": options.allowed_modules,
             "max_memory": options.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None,
             "tools": [tool.describe() for tool in options.tools.values()],
-            "sandbox": {"isolation": self.isolation, "network": options.network},
+            "sandbox": {"isolation": self.isolation, "network": options.network is True},
         }
 
 

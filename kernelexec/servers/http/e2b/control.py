@@ -132,7 +132,7 @@ def _check(service: Service, wanted: _NewSandbox) -> None:
     wanted.refuse_the_rest()
     if wanted.template not in _TEMPLATES:
         raise Refusal(400, "kernelexec has no custom templates. Leave the template out, to use the server's packages.")
-    if wanted.allow_internet_access not in (None, service.settings.network):
+    if wanted.allow_internet_access not in (None, bool(service.settings.network)):
         state = "on" if service.settings.network else "off"
         raise Refusal(400, f"allow_internet_access cannot differ from the server's setting: the network is {state}.")
     service.pool.cell("", "python", env=wanted.env)  # Variables that would fail every cell fail now.

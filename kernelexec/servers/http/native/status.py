@@ -45,13 +45,16 @@ def add_routes(app: FastAPI, service: Service) -> None:
 def _describe(service: Service) -> protocol.ServerInfo:
     limits = asdict(service.settings) | dict(service.capacity) | {"max_body_bytes": MAX_BODY_BYTES}
     limits["max_session_memory"] = service.allowance.max_memory
+    network = service.settings.network
     return protocol.ServerInfo(
         version=version("kernelexec"),
         revision=protocol.REVISION,
         shares={name: share.writable for name, share in service.allowance.shares.items()},
         languages=service.executor.get_supported_languages(),
         limits=protocol.Limits.model_validate(limits),
-        network=service.settings.network,
+        network=bool(network),
+        allowed_hosts=network if isinstance(network, list) else None,
+        secrets={name: each.hosts for name, each in getattr(service.pool.pool.options, "secrets", {}).items()},
         durable=service.settings.durable,
         shared_workspace=service.settings.shared_workspace,
         environment=service.pool.pool.environment(),

@@ -41,7 +41,7 @@ class SessionPackages:
         self.pip_advice = ""
         """This is added to the output when `pip install` fails."""
         sandbox = settings.get("sandbox")
-        if sandbox and not sandbox["network"]:
+        if sandbox and not (sandbox["network"] or sandbox.get("gateway")):
             self.pip_advice = _OFFLINE_ADVICE
             os.environ.update(PIP_NO_INDEX="1", PIP_RETRIES="0")
         with contextlib.suppress(OSError):  # A cell that spoilt the folder must not keep kernels from starting.

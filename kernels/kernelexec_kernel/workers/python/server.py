@@ -44,7 +44,7 @@ _AS_IT_IS = contextlib.nullcontext()
 def main(channel: Channel, settings: Message, argument: str) -> None:
     _leave_template()
     sandbox = settings.get("sandbox", {})
-    advice.has_network = sandbox.get("network", True)
+    advice.has_network = sandbox.get("network", True) or sandbox.get("gateway", {}).get("has_pypi", False)
     if sandbox.get("isolation") == "landlock":
         landlock.install()
     if settings.get("bytecode"):

@@ -53,7 +53,8 @@ def connect(settings: Message) -> Any:
 
 
 def has_network(settings: Message) -> bool:
-    return bool(settings.get("sandbox", {}).get("network", True))
+    sandbox = settings.get("sandbox", {})
+    return bool(sandbox.get("network", True) or sandbox.get("gateway"))
 
 
 def extension_to_download(statement: str) -> str | None:

@@ -1,0 +1,188 @@
+"""Values that cells may use and never see: putting them into a request, and taking them out of anything else."""
+
+import base64
+import contextlib
+import hashlib
+import html
+import json
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote, quote_plus
+
+from kernelexec.errors import OptionError
+from kernelexec.network.rules import AllowList
+
+MIN_CHARACTERS, MAX_CHARACTERS = 8, 16_384
+MAX_SECRETS = 100
+
+_MASK = b"[REDACTED]"
+_BASIC = re.compile(rb"basic +([A-Za-z0-9+/]+=*)", re.IGNORECASE)
+
+
+class Secret:
+    """A value that is put into cells' HTTP and HTTPS requests to `hosts`, outside the sandbox.
+
+    Cells get a placeholder, which is replaced in a request's headers and URL, and with `in_body` in its body too.
+    With no hosts, the value is only scrubbed from what enters the sandbox and from audit events.
+    """
+
+    __slots__ = ("_hosts", "_value", "in_body")
+
+    def __init__(self, value: str, hosts: Iterable[str] = (), *, in_body: bool = False) -> None:
+        # One that was read from a file often ends in a line break.
+        self._value = value.strip() if isinstance(value, str) else ""
+        if not MIN_CHARACTERS <= len(self._value) <= MAX_CHARACTERS or re.search("[\ud800-\udfff]", self._value):
+            raise OptionError(
+                f"A secret should be text of {MIN_CHARACTERS} to {MAX_CHARACTERS:,} characters. "
+                "A shorter one would be found in ordinary data."
+            )
+        try:
+            self._hosts = AllowList([hosts] if isinstance(hosts, str) else hosts)
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"Invalid hosts for a secret: {error}") from None
+        if any(rule.host == "*" for rule in self._hosts.rules):
+            raise OptionError("A secret cannot be for every host, since a cell could then send it anywhere")
+        self.in_body = in_body is True
+
+    @property
+    def hosts(self) -> list[str]:
+        """Returns the hosts to which it may be sent."""
+        return self._hosts.entries
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and to_json(self) == to_json(other)
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+    def __repr__(self) -> str:
+        return f"Secret(hosts={self.hosts})"
+
+
+def to_json(secret: Secret) -> dict[str, object]:
+    """Returns a secret with its value, for its way to a server."""
+    return {"value": secret._value, "hosts": secret.hosts, "in_body": secret.in_body}
+
+
+def placeholder(name: str) -> str:
+    """Returns what cells have in a secret's place. It depends only on the name, so saved variables stay valid."""
+    return f"secret-{name}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def require_reachable(secrets: Mapping[str, Secret], network: bool | list[str]) -> None:
+    """Raises `OptionError` for a secret that no request could be given."""
+    for name, secret in secrets.items():
+        for rule in secret._hosts.rules:
+            if not (isinstance(network, list) and AllowList(network).overlaps(rule)):
+                raise OptionError(f"The secret {name} is for {rule}, so network has to be a list that allows that host")
+
+
+class Injector:
+    """Puts the secrets for one host and port into requests."""
+
+    def __init__(self, secrets: Mapping[str, Secret], host: str, port: int) -> None:
+        self._secrets = {
+            placeholder(name).encode(): each for name, each in secrets.items() if each._hosts.allows(host, port)
+        }
+        self.takes_bodies = any(each.in_body for each in self._secrets.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._secrets)
+
+    def in_target(self, target: bytes) -> bytes:
+        path, mark, query = target.partition(b"?")
+        for stand_in, secret in self._secrets.items():
+            path = path.replace(stand_in, quote(secret._value, safe=":@").encode())
+            query = query.replace(stand_in, quote(secret._value, safe="").encode())
+        return path + mark + query
+
+    def in_header(self, value: bytes) -> bytes:
+        if basic := _BASIC.fullmatch(value):
+            with contextlib.suppress(ValueError):
+                plain = base64.b64decode(basic[1])
+                if (filled := self._as_it_is(plain)) != plain:
+                    return b"Basic " + base64.b64encode(filled)
+        return self._as_it_is(value)
+
+    def in_body(self, body: bytes, content_type: bytes) -> bytes:
+        for stand_in, secret in self._secrets.items():
+            text = secret._value
+            if b"json" in content_type:
+                text = json.dumps(text)[1:-1]
+            elif b"urlencoded" in content_type:
+                text = quote_plus(text)
+            body = body.replace(stand_in, text.encode()) if secret.in_body else body
+        return body
+
+    def is_left_in(self, body: bytes) -> bool:
+        """Tells whether a part of a body still has a placeholder."""
+        return any(stand_in in body for stand_in in self._secrets)
+
+    def _as_it_is(self, text: bytes) -> bytes:
+        for stand_in, secret in self._secrets.items():
+            text = text.replace(stand_in, secret._value.encode())
+        return text
+
+
+class Scrubber:
+    """Finds secrets as they are and in the usual encodings: for URLs, JSON, HTML, Python's `repr` and base64."""
+
+    def __init__(self, secrets: Mapping[str, Secret]) -> None:
+        found = {form: name for name, secret in secrets.items() for form in _forms(secret._value)}
+        self._names = dict(sorted(found.items(), key=lambda each: -len(each[0])))  # One may be a part of another.
+        self._values = [secret._value for secret in secrets.values()]
+        self._longest = max(map(len, found), default=0)
+        self._spans_lines = any(b"\n" in form for form in found)
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def scrub(self, data: bytes) -> bytes:
+        """Puts placeholders in the secrets' place, so that a link to a next page still works."""
+        for form, name in self._names.items():
+            data = data.replace(form, placeholder(name).encode())
+        return data
+
+    def mask(self, data: bytes) -> bytes:
+        """Overwrites the secrets, and keeps the length."""
+        for form in self._names:
+            data = data.replace(form, _MASK[: len(form)].ljust(len(form), b"*"))
+        return data
+
+    def mask_value(self, data: bytes) -> bytes:
+        """Does as `mask` for a value in the data-only form, where NumPy's text has four bytes for each character."""
+        for value in self._values:
+            data = data.replace(value.encode("utf-32-le"), ("*" * len(value)).encode("utf-32-le"))
+        return self.mask(data)
+
+    def scrub_text(self, text: str) -> str:
+        return self.scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass") if self else text
+
+    def unfinished(self, data: bytes) -> int:
+        """Returns how much of the end of a stream so far has to wait, since it could be the start of a secret.
+
+        That does not depend on whether it is, or a cell could guess a secret a character at a time. Whole lines do not
+        wait, so server-sent events are not delayed.
+        """
+        return min(max(0, self._longest - 1), len(data) - (0 if self._spans_lines else data.rfind(b"\n") + 1))
+
+
+def _forms(value: str) -> frozenset[bytes]:
+    escaped = json.dumps(value)[1:-1]
+    quoted = [quote(value), quote(value, safe=""), quote(value, safe=":@"), quote_plus(value)]
+    texts = {
+        value,
+        escaped,
+        escaped.replace("/", "\\/"),
+        json.dumps(value, ensure_ascii=False)[1:-1],
+        html.escape(value),
+    }
+    texts |= {*quoted, *(re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)}
+    texts |= {repr(value)[1:-1], repr(value.encode())[2:-1]}
+    forms = {text.encode() for text in texts}
+    # In base64, the characters that do not depend on the neighbours, for each of the three ways to be aligned.
+    for before in range(3):
+        padded = bytes(before) + value.encode()
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            forms.add(encode(padded)[-(-before * 8 // 6) : len(padded) * 8 // 6])
+    return frozenset(forms)

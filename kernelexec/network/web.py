@@ -1,0 +1,289 @@
+"""Carries a sandbox's HTTP requests to one host. Each is checked and given its secrets, and its response scrubbed."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import zlib
+from collections.abc import AsyncIterator, Iterable
+
+import h11
+
+from kernelexec.network import certificates
+from kernelexec.network.route import Route
+from kernelexec.network.rules import endpoint
+from kernelexec.network.secrets import Injector, Scrubber
+from kernelexec.network.upstream import CONNECT_SECONDS, MAX_HEAD_BYTES, Refused, Unreachable
+
+WHOLE_BODY_BYTES = 2**20
+"""A body up to this size is read whole, so that its length can change. Only such a request's can get a secret."""
+
+_PIECE_BYTES = 2**18
+_FOR_ONE_HOP = {b"upgrade", b"http2-settings", b"proxy-authorization", b"proxy-connection", b"alt-svc"}
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_Headers = list[tuple[bytes, bytes]]
+
+
+class _Peer:
+    def __init__(
+        self, role: type[h11.CLIENT | h11.SERVER], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.http = h11.Connection(role, MAX_HEAD_BYTES)
+        self.reader = reader
+        self.writer = writer
+
+    async def receive(self) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.reader.read(_PIECE_BYTES))
+        return event
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """Yields the rest of a message. Its trailers are dropped."""
+        while isinstance(event := await self.receive(), h11.Data):
+            yield bytes(event.data)
+
+    async def send(self, *events: h11.Event) -> None:
+        for event in events:
+            for data in self.http.send_with_data_passthrough(event) or ():
+                self.writer.write(data)
+        await self.writer.drain()
+
+
+async def serve(connection: socket.socket, route: Route, *, is_secure: bool) -> None:
+    """Serves a connection to its end. A failure is told to `route.fail`, and then to the client."""
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_PIECE_BYTES)
+    context = await asyncio.to_thread(certificates.for_sandbox, route.host) if is_secure else None
+    try:
+        transport, protocol = await loop.connect_accepted_socket(
+            lambda: asyncio.StreamReaderProtocol(reader), connection, ssl=context
+        )
+    except OSError:
+        raise Unreachable("the client did not accept the sandbox's certificate, which is in $SSL_CERT_FILE") from None
+    exchange = _Exchange(
+        _Peer(h11.SERVER, reader, asyncio.StreamWriter(transport, protocol, reader, loop)), route, is_secure
+    )
+    try:
+        await exchange.run()
+    finally:
+        transport.abort()
+        exchange.drop_server()
+
+
+class _Exchange:
+    def __init__(self, client: _Peer, route: Route, is_secure: bool) -> None:
+        self._is_secure = is_secure
+        self._proxy = route.proxy("https" if is_secure else "http")
+        self._client = client
+        self._route = route
+        self._server: _Peer | None = None
+
+    async def run(self) -> None:
+        client = self._client
+        try:
+            while isinstance(request := await self._next_request(), h11.Request):
+                await self._carry(request)
+                if (client.http.our_state, client.http.their_state) != (h11.DONE, h11.DONE):
+                    break
+                client.http.start_next_cycle()
+        except (Refused, Unreachable) as error:
+            self._route.fail(error)
+            if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+                raise ConnectionAbortedError from None
+            await self._explain(403 if isinstance(error, Refused) else 502, str(error))
+        await self._finish()
+
+    def drop_server(self) -> None:
+        if self._server:
+            self._server.writer.transport.abort()
+        self._server = None
+
+    async def _finish(self) -> None:
+        self._client.writer.close()
+        with contextlib.suppress(OSError):
+            await self._client.writer.wait_closed()
+
+    async def _next_request(self) -> object:
+        try:
+            return await self._client.receive()
+        except h11.RemoteProtocolError:
+            raise Refused(f"only HTTP/1 is carried there, with up to {MAX_HEAD_BYTES >> 10} KB of headers") from None
+
+    async def _carry(self, request: h11.Request) -> None:
+        injector, scrubber = self._route.secrets()
+        headers = self._checked_headers(request)
+        if self._server and self._server.reader.at_eof():
+            self.drop_server()
+        server = self._server = self._server or await self._connect()
+        sending = asyncio.create_task(self._send_request(server, request, headers, injector))
+        answering = asyncio.create_task(self._send_response(server, request, scrubber if injector else None))
+        try:
+            await asyncio.wait([sending, answering], return_when=asyncio.FIRST_COMPLETED)
+            # A host may refuse an upload and stop reading it, and its answer is then still to come.
+            if not answering.done() and sending.result():
+                raise ConnectionAbortedError
+            await answering
+        except h11.ProtocolError:  # Its message may quote a secret.
+            raise Unreachable("the request or its response was cut short, or was not valid HTTP") from None
+        finally:
+            for task in (sending, answering):
+                task.cancel()
+            await asyncio.gather(sending, answering, return_exceptions=True)
+        if (server.http.our_state, server.http.their_state) == (h11.DONE, h11.DONE):
+            server.http.start_next_cycle()
+        else:
+            self.drop_server()
+
+    def _checked_headers(self, request: h11.Request) -> _Headers:
+        """Refuses a request for another host than its connection, since one address may serve many sites."""
+        route, given = self._route, dict(request.headers)
+        own = [endpoint(route.host, None), endpoint(route.host, route.port)]
+        named = given.get(b"host", own[1].encode()).decode("latin-1").lower().replace(".:", ":").removesuffix(".")
+        if named not in own or not request.target.startswith((b"/", b"*")):
+            raise Refused("the request names another host than the one that it was sent to")
+        if request.method.upper() in (b"CONNECT", b"TRACE"):  # A trace would echo the password of the host's proxy.
+            raise Refused(f"the method {request.method.decode()} is not carried")
+        # A length beside chunks could be read in two ways.
+        dropped = _FOR_ONE_HOP | ({b"content-length"} if b"transfer-encoding" in given else set())
+        return _without(request.headers.raw_items(), dropped) + [(b"Host", named.encode())] * (b"host" not in given)
+
+    async def _connect(self) -> _Peer:
+        route, connection = self._route, await self._route.connect(self._proxy, tunnel=self._is_secure)
+        try:
+            context = await asyncio.to_thread(certificates.for_upstream) if self._is_secure else None
+            async with asyncio.timeout(CONNECT_SECONDS):
+                name = route.host if context else None
+                streams = await asyncio.open_connection(
+                    sock=connection, ssl=context, server_hostname=name, limit=_PIECE_BYTES
+                )
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise Unreachable(f"its certificate could not be verified ({error.verify_message})") from None
+            if isinstance(error, OSError):
+                raise Unreachable("no secure connection to it could be made") from None
+            raise
+        return _Peer(h11.CLIENT, *streams)
+
+    async def _send_request(self, server: _Peer, request: h11.Request, headers: _Headers, injector: Injector) -> bool:
+        """Returns True once the client has left, and False if the host has stopped reading."""
+        client, route, given = self._client, self._route, dict(request.headers)
+        target, body = injector.in_target(request.target), client.body()
+        if injector:
+            headers = [(name, injector.in_header(value)) for name, value in _without(headers, {b"accept-encoding"})]
+            headers.append((b"Accept-Encoding", b"identity"))
+        if injector.takes_bodies and _is_small(headers):
+            if client.http.they_are_waiting_for_100_continue:
+                await client.send(h11.InformationalResponse(status_code=100, headers=[]))
+            whole = injector.in_body(await _joined(body), given.get(b"content-type", b"").lower())
+            headers, body = _with_length(_without(headers, {b"expect"}), whole), _only(whole)
+        if self._proxy and not self._is_secure:
+            target = b"http://" + endpoint(route.host, route.port).encode() + target
+            headers += self._proxy.headers
+        try:
+            await server.send(h11.Request(method=request.method, target=target, headers=headers))
+            async for piece in body:
+                if injector.is_left_in(piece):
+                    route.advise("sent a placeholder in a body. This secret is put only into headers and the URL")
+                await server.send(h11.Data(piece))
+            await server.send(h11.EndOfMessage())
+        except OSError:
+            return client.reader.exception() is not None
+        if data := await client.reader.read(MAX_HEAD_BYTES):  # It has sent its next request already.
+            client.http.receive_data(data)
+        return not data
+
+    async def _send_response(self, server: _Peer, request: h11.Request, scrubber: Scrubber | None) -> None:
+        client = self._client
+        try:
+            while isinstance(response := await server.receive(), h11.InformationalResponse):
+                if response.status_code == 100 and client.http.they_are_waiting_for_100_continue:
+                    await client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        except OSError:
+            raise Unreachable("it closed the connection without an answer") from None
+        assert isinstance(response, h11.Response)
+        headers, reason, body = _without(response.headers.raw_items(), _FOR_ONE_HOP), response.reason, server.body()
+        if scrubber:
+            headers, reason = (
+                [(scrubber.scrub(name), scrubber.scrub(value)) for name, value in headers],
+                scrubber.scrub(reason),
+            )
+            if request.method != b"HEAD" and response.status_code not in (204, 304):
+                headers, body = await _scrubbed(dict(response.headers), headers, body, scrubber)
+        await client.send(h11.Response(status_code=response.status_code, headers=headers, reason=reason))
+        async for piece in body:
+            await client.send(h11.Data(piece))
+        await client.send(h11.EndOfMessage())
+
+    async def _explain(self, status: int, problem: str) -> None:
+        text = f"The sandbox did not reach {endpoint(self._route.host, self._route.port)}: {problem}.\n"
+        headers = _with_length([(b"Content-Type", b"text/plain"), (b"Connection", b"close")], text.encode())
+        with contextlib.suppress(OSError, h11.LocalProtocolError):  # The reply to a HEAD has no body.
+            await self._client.send(
+                h11.Response(status_code=status, headers=headers), h11.Data(text.encode()), h11.EndOfMessage()
+            )
+
+
+async def _scrubbed(
+    given: dict[bytes, bytes], headers: _Headers, body: AsyncIterator[bytes], scrubber: Scrubber
+) -> tuple[_Headers, AsyncIterator[bytes]]:
+    """Returns a response's headers and body without secrets."""
+    encoding = given.get(b"content-encoding", b"identity").lower()
+    if encoding in (b"gzip", b"x-gzip", b"deflate"):
+        headers, body = _without(headers, {b"content-encoding", b"content-length"}), _decompressed(body)
+    elif encoding != b"identity":
+        raise Unreachable("its response is compressed in a way that cannot be checked for secrets")
+    if _is_small(headers):
+        whole = scrubber.scrub(await _joined(body))
+        return _with_length(headers, whole), _only(whole)
+    has_length = any(name.lower() == b"content-length" for name, _ in headers)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        waiting = b""
+        async for piece in body:
+            data = (scrubber.mask if has_length else scrubber.scrub)(waiting + piece)
+            ready = len(data) - scrubber.unfinished(data)
+            waiting = data[ready:]
+            yield data[:ready]
+        yield waiting
+
+    return headers, (piece async for piece in pieces() if piece)
+
+
+async def _decompressed(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        async for piece in body:
+            while piece:
+                if inflater.eof:  # One gzip stream may follow another.
+                    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                yield inflater.decompress(piece, _PIECE_BYTES)
+                piece = inflater.unconsumed_tail or inflater.unused_data
+        yield inflater.flush()
+    except zlib.error:
+        raise Unreachable("its response could not be decompressed") from None
+    if not inflater.eof:
+        raise Unreachable("its response was cut short")
+
+
+def _is_small(headers: _Headers) -> bool:
+    given = {name.lower(): value for name, value in headers}
+    return (
+        b"transfer-encoding" not in given
+        and int(given.get(b"content-length", WHOLE_BODY_BYTES + 1)) <= WHOLE_BODY_BYTES
+    )
+
+
+def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> _Headers:
+    return [(name, value) for name, value in headers if name.lower() not in names]
+
+
+def _with_length(headers: _Headers, body: bytes) -> _Headers:
+    return [*_without(headers, {b"content-length"}), (b"Content-Length", b"%d" % len(body))]
+
+
+async def _joined(body: AsyncIterator[bytes]) -> bytes:
+    return b"".join([piece async for piece in body])
+
+
+async def _only(data: bytes) -> AsyncIterator[bytes]:
+    yield data

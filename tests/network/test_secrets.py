@@ -1,0 +1,79 @@
+import json
+from urllib.parse import quote
+
+import psutil
+import pytest
+
+from kernelexec import BuiltInCodeExecutor, Secret
+from network.servers import KEY
+from support import printed, run_ok
+
+pytestmark = pytest.mark.isolated
+
+API = "https://api.example.test"
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_secret_goes_to_its_host_alone(inside, seen, scheme):
+    code = (
+        "_ = requests.post(f'{}/{{KEY}}', params=dict(k=KEY), headers=dict(Authorization=f'Bearer {{KEY}}'), data=KEY)"
+    )
+    result = run_ok(inside, code.format(f"{scheme}://api.example.test"))
+    run_ok(inside, code.format(f"{scheme}://other.example.test"))
+    own, other = seen
+    assert (
+        own["target"] == "/{0}?k={0}".format(quote(KEY, safe="")) and own["headers"]["Authorization"] == f"Bearer {KEY}"
+    )
+    assert own["body"].startswith("secret-KEY-") and "only into headers and the URL" in result.notices[0]
+    assert "0123456789" not in json.dumps(other)
+
+
+def test_a_redirect_carries_it_to_no_other_host(inside, seen):
+    run_ok(inside, f"requests.get('{API}/redirect?to=https://other.example.test/?k=' + KEY, headers=dict(A=KEY))")
+    assert ["0123456789" in json.dumps(request) for request in seen] == [True, False]
+
+
+def test_an_echo_is_scrubbed_however_it_is_sent(inside, seen):
+    code = f"""
+web = requests.Session()
+for path in ('/', '/gzip', '/chunks', '/large'):
+    reply = web.get({API!r} + path, params=dict(k=KEY), headers=dict(A=KEY), auth=('me', KEY))
+    print(reply.json(), reply.headers)
+"""
+    shown = printed(inside, code)
+    assert len(seen) == shown.count("'A':") == 4 and "0123456789" not in shown
+    assert seen[0]["headers"]["Authorization"][14:-4] not in shown
+    result = inside.run(f"requests.get('{API}/br', headers=dict(A=KEY)).status_code")
+    assert result.output == "502\n" and "compressed" in result.notices[0]
+
+
+def test_a_stream_is_not_held_back(inside):
+    assert printed(inside, f"urllib.request.urlopen('{API}/events').readline()") == r"b'data: first\n'"
+
+
+def test_a_host_with_a_wrong_certificate_gets_nothing(inside, seen):
+    result = inside.run("requests.get('https://wrong-certificate.test', headers=dict(A=KEY)).status_code")
+    assert result.output == "502\n" and "certificate could not be verified" in result.notices[0] and seen == []
+
+
+def test_a_sessions_secret_can_be_replaced_and_is_in_no_process_or_saved_file(internet, seen, tmp_path):
+    def session(executor, value):
+        return executor.session("s", secrets={"MINE": Secret(value, hosts=["api.example.test"], in_body=True)})
+
+    post = "import os, requests; web = globals().get('web') or requests.Session()\n"
+    post += f"kept = web.post('{API}', json=[os.environ['MINE']]).text"
+    options = {"network": ["api.example.test"], "state_dir": tmp_path, "preload": []}
+    with BuiltInCodeExecutor(**options) as executor:
+        run_ok(session(executor, 'the "first" value'), post)
+        run_ok(session(executor, KEY), post)
+        assert KEY not in str(
+            [each.as_dict(["cmdline", "environ"]) for each in psutil.Process().children(recursive=True)]
+        )
+        executor.session("s").hibernate()
+        run_ok(executor.session("s").fork("copy"), post)
+    with BuiltInCodeExecutor(**options) as executor:
+        assert "(MINE) are not saved" in " ".join(run_ok(executor.session("s"), post).notices)
+        run_ok(session(executor, KEY), post)
+    bodies = [json.loads(request["body"])[0] for request in seen]
+    assert bodies[:3] + bodies[4:] == ['the "first" value', KEY, KEY, KEY] and bodies[3].startswith("secret-MINE-")
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()] == []

@@ -30,6 +30,7 @@ StopReason = Literal["timeout", "interrupted"] | LimitReason
 START_SECONDS = 60
 # The front kills a worker two seconds after an interrupt. This is for a front that fails to.
 LAST_DEADLINE_SECONDS = 5
+_EXTENSIONS = 5
 _KILLED = 137
 
 
@@ -117,6 +118,9 @@ class Guard(Protocol):
 
     async def excuse_growth(self, size_when_saved: int) -> None:
         """Stops charging for what a loaded state takes beyond its size when it was saved."""
+
+    def wants_processor(self) -> bool:
+        """Tells whether the front, or a process that it has killed, is waiting for a core."""
 
     def count_as_fresh(self) -> None:
         """Stops charging for the memory that the kernel holds now, which is before its first cell."""
@@ -319,7 +323,7 @@ class Kernel:
         if request and not request.stop_reason:
             request.stop_reason = reason
             request.timer.cancel()
-            request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._link.end, "stopped answering")
+            request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._give_up, request, _EXTENSIONS)
             self._link.send({"type": "interrupt"})
 
     def enforce(self, violation: Violation, kill: Callable[[], None] | None = None) -> None:
@@ -359,6 +363,13 @@ class Kernel:
     async def close(self) -> None:
         await self.end()
         await offload(remove_tree, self.folder)
+
+    def _give_up(self, request: _Request, extensions: int) -> None:
+        """Ends a kernel that has not answered an interrupt, unless a busy machine may be all that holds it up."""
+        if extensions and self.guard and self.guard.wants_processor():
+            request.timer = self._loop.call_later(LAST_DEADLINE_SECONDS, self._give_up, request, extensions - 1)
+        else:
+            self._link.end("stopped answering")
 
     def _stop_phase(self, phase: int, reason: StopReason) -> None:
         if phase == self.phase:

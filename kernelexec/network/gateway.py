@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelexec import background
+from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelStartError
 from kernelexec.network import certificates, tunnel, web
 from kernelexec.network.names import Names
@@ -187,6 +188,7 @@ class Gateway:
         self.on_connection(host, port, "it is not on the list")
 
     def _accept(self, listener: socket.socket) -> None:
+        raise_descriptor_limit()
         try:
             connection = listener.accept()[0]
         except OSError as error:

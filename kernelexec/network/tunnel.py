@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 
+from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.network.route import Route
 from kernelexec.network.upstream import MAX_HEAD_BYTES, Refused
 
@@ -78,6 +79,7 @@ async def _carry(source: socket.socket, target: socket.socket) -> None:
     while True:
         await _ready(source)
         # Through a pipe, the bytes are never copied into this process. An idle connection has none.
+        raise_descriptor_limit()
         reader, writer = os.pipe()
         try:
             if await _carry_burst(source, target, reader, writer):

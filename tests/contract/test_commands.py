@@ -97,10 +97,10 @@ def test_a_reader_misses_nothing_and_a_process_needs_none(session):
 
 def test_a_terminal(session):
     assert session.command("test -t 0 && test -t 2 && echo yes >/dev/tty", pty=True).stdout == b"yes\r\n"
-    process = session.spawn("read; stty size; exec sleep 600", pty=True)
+    process = session.spawn("read; stty size; exec sed s/ping/pong/", pty=True)
     process.resize(30, 100)
-    process.write("\n")
-    read_until(process, b"30 100")
+    process.write("\nping\n")
+    assert b"30 100" in read_until(process, b"pong")
     process.write(b"\x03")
     assert process.wait().exit_code == 130
 

@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
+from kernelexec.kernel import connection
 from kernelexec.kernel.limits import fairness
-from support import wait_until
+from support import begun, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +32,22 @@ def test_without_a_group_the_busy_threads_get_lower_priorities_and_the_worker_ke
         wait_until(lambda: [each.nice() >= min(19, os.nice(0) + 6) for each in spinners()] == [True] * 4)
         session.write_file("go", "")
         assert int(job.wait().output) == os.nice(0)
+
+
+def test_a_front_that_waits_for_a_core_is_given_more_time(monkeypatch):
+    def wants_processor():
+        front.resume()
+        return True
+
+    monkeypatch.setattr(connection, "LAST_DEADLINE_SECONDS", 2)
+    with BuiltInCodeExecutor(preload=[]) as executor:
+        job = begun(session := executor.session("s"))
+        guard = executor.manager._handle.pool.find(session.session_id).runtime.kernel.guard
+        (front := psutil.Process(guard.listing.front.pid)).suspend()
+        wait_until(lambda: not guard.wants_processor())
+        monkeypatch.setattr(guard, "wants_processor", wants_processor)
+        job.cancel()
+        assert (job.wait().status, job.wait().state) == ("interrupted", "kept")
 
 
 @pytest.mark.other_platform

@@ -1,8 +1,5 @@
 """Makes a manager's sessions, and starts and ends their kernels."""
 
-import contextlib
-import os
-import resource
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -22,6 +19,7 @@ from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.local.storage import Store
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
+from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelExecError, KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers import Launcher
@@ -33,8 +31,6 @@ from kernelexec.kernel.limits import MEGABYTE, DiskUsage
 from kernelexec.options import Options
 from kernelexec.requirements import package_name
 from kernelexec.workspace import Strays, remove_tree
-
-_RESERVE = 256
 
 
 class SessionFactory:
@@ -106,7 +102,7 @@ class SessionFactory:
 
     def new_folder(self) -> Path:
         """Returns a place for a new session's files. In the `state_dir`, it is a draft."""
-        _raise_descriptor_limit()
+        raise_descriptor_limit()
         return self.store.draft_folder() if self.store else self.scratch.new_folder("session")
 
     def new_installer(self) -> Installer:
@@ -127,7 +123,7 @@ class SessionFactory:
 
     async def _start(self, files: SessionFiles, start: Callable[[], Awaitable[Kernel]]) -> Kernel:
         self.live_kernels += 1
-        _raise_descriptor_limit()
+        raise_descriptor_limit()
         try:
             make_directory(files.layout.workspace)  # A cell may have removed it.
             kernel = await start()
@@ -194,7 +190,7 @@ class SessionFactory:
         directory: Path | None,
         in_turn: InTurn,
     ) -> LocalSession:
-        _raise_descriptor_limit()
+        raise_descriptor_limit()
         archive = await offload(Archive.open, store, session_id, self.provisioner.isolation, self.options.ttl, report)
         try:
             if manifest := archive.saved.manifest:
@@ -226,23 +222,3 @@ async def _hand_over_files(layout: Layout, kernel: Kernel) -> None:
             kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
     if not kernel.strays.is_untouched:
         await offload(kernel.strays.find_new)  # The model has been told of these.
-
-
-def _raise_descriptor_limit() -> None:
-    """Doubles the soft limit when it is nearly used up. Not sooner, since the host's other children inherit it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft not in (hard, resource.RLIM_INFINITY) and _lowest_free(otherwise=soft) + _RESERVE > soft:
-        wanted = 2 * max(soft, _RESERVE)
-        with contextlib.suppress(OSError, ValueError):  # Some systems have a lower ceiling than they state.
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
-            )
-
-
-def _lowest_free(otherwise: int) -> int:
-    try:
-        descriptor = os.open(os.devnull, os.O_RDONLY)
-    except OSError:
-        return otherwise
-    os.close(descriptor)
-    return descriptor

@@ -233,7 +233,7 @@ class Runtime:
         if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
             cause = "The code ignored the interrupt, so the kernel was killed."
         elif is_cell and answer.reply.started and answer.violation:
-            cause = "The kernel was killed."  # The cell's error names the limit.
+            cause = f"The kernel {answer.failure or 'was killed'}."  # The cell's error names the limit.
         else:
             cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
         if answer.failure:

@@ -90,7 +90,7 @@ class Share:
         if not self._members:
             _make_group(group)
             _log.debug("A kernel with %d busy threads gets the control group %s", len(self._busy), group)
-        everyone = list(filter(None, [listing.front, *listing.running, *listing.frozen]))
+        everyone = [*listing.running, *listing.frozen]  # Not the front, which has to be able to stop the others.
         earlier, self._members = self._members, {each.identity for each in everyone}
         for process in everyone:
             if process.identity not in earlier:

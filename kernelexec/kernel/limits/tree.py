@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from kernelexec_kernel.processes import children, list_proc, read_proc
 
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
+_EXITING = 4
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -71,6 +72,12 @@ def runnable_threads(process: Process) -> list[int]:
     """Returns the ids of a process's threads that are running, or waiting for a core."""
     threads = list_proc(f"{process.pid}/task")
     return [int(each) for each in threads if _stat(f"{process.pid}/task/{each}")[1][:1] == [b"R"]]
+
+
+def is_dying(process: Process) -> bool:
+    """Tells whether a process is exiting, or has been sent SIGKILL and has yet to run."""
+    fields = _stat(process.path)[1]
+    return bool(fields and (int(fields[6]) & _EXITING or int(fields[28]) & 1 << signal.SIGKILL - 1))
 
 
 def sizes(path: str) -> dict[bytes, int]:

@@ -130,6 +130,11 @@ class _Watch:
     async def _worker_size(self) -> int:
         return await offload(lambda: self._memory.state_size(self._fresh_listing(), with_snapshots=False))
 
+    def wants_processor(self) -> bool:
+        listing = self._fresh_listing()
+        dying = [each for each in listing.running if tree.is_dying(each)]
+        return any(map(tree.runnable_threads, filter(None, [listing.front, *dying])))
+
     def count_as_fresh(self) -> None:
         listing = self._fresh_listing()
         self._memory = MemoryMeter(self._limits, self._tree.keeper, listing)

@@ -31,6 +31,7 @@ class Allowance:
                 return operation.model_copy(update={"options": self._check_options(options)})
             case jobs.Submit() | processes.StartCommand():
                 self.check_timeouts(operation.timeout, operation.default_timeout)
+                self.check_files(getattr(operation, "input_files", {}))
             case files.WriteFile():
                 self.check_size(operation.path, len(operation.content))
             case files.UploadPart():
@@ -44,6 +45,10 @@ class Allowance:
         for timeout in filter(None, timeouts):
             if timeout > limit:
                 raise OptionError(f"Invalid timeout={timeout:g}: this server allows up to {limit:g} s")
+
+    def check_files(self, files: Mapping[str, bytes | str]) -> None:
+        for path, content in files.items():
+            self.check_size(path, len(content))
 
     def check_size(self, path: str, size: int) -> None:
         if size > (limit := self._capacity.max_transfer) * 2**20:

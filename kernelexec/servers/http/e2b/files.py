@@ -44,6 +44,7 @@ def make_router(service: Service) -> APIRouter:
         with service.admit():
             uploads = await _uploads(request, path if path is None else _file_path(path))
             for target, content in uploads:
+                service.allowance.check_size(target, len(content))
                 sandbox = access.addressed(service, request)
                 await service.session(sandbox.scope, sandbox.id).write_file(target, content)
         # Callers put the returned path into code, where only a relative one works with every executor.

@@ -98,6 +98,7 @@ class _Execution:
         service.allowance.check_timeouts(body.timeout, body.default_timeout)
         if body.tools and not (body.stream and call.has_key):
             raise OptionError("Calls to tools come as events, so they need stream=true and an Idempotency-Key")
+        self._allowance = service.allowance
         self._occupancy = service.occupancy
         self._body = body
         self._call = call
@@ -120,6 +121,7 @@ class _Execution:
 
         if self._body.seeds or self._body.input_files:
             await asyncio.to_thread(unpack)
+            self._allowance.check_files(self._cell.input_files)
 
     async def run(self, handle: SessionHandle, session_id: str) -> bytes:
         self._handle = handle

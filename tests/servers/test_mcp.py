@@ -257,3 +257,11 @@ def test_stopping_in_a_cell_leaves_nothing(stop, exit_code, tmp_path_factory):
         assert process.stderr.read() == ""
     wait_until(lambda: not any(child.is_running() for child in children))
     assert list(scratch.iterdir()) == []
+
+
+async def test_a_slow_cell_is_answered_early_and_can_be_stopped():
+    async with over_stdio("--max-timeout", 900, "--answer-after", 0.5) as client:
+        reply = await client.call_tool("execute_code", {"code": HANG, "timeout": 900})
+        assert "still running" in reply.content[0].text and not reply.is_error
+        reply = await client.call_tool("execute_code", {"action": "stop"})
+        assert "Interrupted" in reply.content[0].text

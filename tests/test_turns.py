@@ -3,10 +3,10 @@ import asyncio
 from kernelexec.backends.turns import Turn
 
 
-def test_guests_pass_only_a_holder_that_shares_and_the_next_holder_waits_for_them():
+def test_guests_pass_only_a_holder_that_shares_and_no_barrier():
     async def main():
-        async def call(name, may_be_guest):
-            async with turn.take(may_be_guest=may_be_guest):
+        async def call(name, access):
+            async with turn.take(access):
                 inside.append(name)
                 await ends[name].wait()
                 inside.remove(name)
@@ -18,14 +18,16 @@ def test_guests_pass_only_a_holder_that_shares_and_the_next_holder_waits_for_the
             return inside
 
         turn, inside = Turn(), []
-        calls = {"cell": False, "given up": True, "undo": False, "write": True, "read": True}
+        calls = {"cell": "in_turn", "given up": "beside_cell", "query": "in_turn", "write": "beside_cell"}
+        calls |= {"undo": "barrier", "read": "beside_cell"}
         ends = {name: asyncio.Event() for name in calls}
         tasks = {name: asyncio.create_task(call(name, may)) for name, may in calls.items()}
         assert await after(list) == ["cell"]
         assert await after(tasks["given up"].cancel) == ["cell"]
         assert await after(turn.share) == ["cell", "write"]
-        assert await after(ends["cell"].set) == ["write"]
-        assert await after(ends["write"].set) == ["undo"]
+        assert await after(ends["write"].set) == ["cell"]
+        assert await after(ends["cell"].set) == ["query"]
+        assert await after(ends["query"].set) == ["undo"]
         assert await after(ends["undo"].set) == ["read"]
         assert await after(ends["read"].set) == []
 

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,13 @@ from kernelexec.operations.state import Configure, Restart
 T = TypeVar("T")
 
 
+@dataclass(eq=False)
+class _Given:
+    """The latest options that callers have given for one session."""
+
+    options: SessionOptions
+
+
 class PoolHandle:
     """Owns a pool, which is closed at exit or when nothing refers to this any more."""
 
@@ -35,8 +43,10 @@ class PoolHandle:
             self.pool: PoolBackend = Pool(launcher, launcher._options.check(**options))
         else:
             self.pool = launcher._open_pool(launcher._options.check(**options))
-        self.unapplied: dict[str, SessionOptions] = {}
-        """These options were given for a session that has had no call since."""
+        self.given: weakref.WeakValueDictionary[str, _Given] = weakref.WeakValueDictionary()
+        """These options go ahead of each call, in case the session has been made anew, while a handle has them."""
+        self.unapplied: dict[str, _Given] = {}
+        """This keeps those that no call has applied yet."""
         self._process = os.getpid()
         open_pools.add(self.pool)
         weakref.finalize(self, close_pool, self.pool).atexit = False
@@ -69,9 +79,14 @@ class PoolHandle:
         """Returns a handle, after checking the session's own options."""
         handle = SessionHandle(self, session_id)
         if given := {name: value for name, value in options.items() if value is not None}:
-            handle.options = self.pool.check_session_options(session_id, SessionOptions.check(**given))
-            self.unapplied[session_id] = self.unapplied.get(session_id, handle.options).updated(handle.options)
+            checked = self.pool.check_session_options(session_id, SessionOptions.check(**given))
+            latest = handle.given = self.unapplied[session_id] = self.given.setdefault(session_id, _Given(checked))
+            latest.options = latest.options.updated(checked)
         return handle
+
+    def forget_options(self, session_id: str) -> None:
+        self.unapplied.pop(session_id, None)
+        self.given.pop(session_id, None)
 
     def sessions(self) -> Future[list[SessionInfo]]:
         return self.submit(lambda pool: pool.describe())
@@ -81,7 +96,7 @@ class PoolHandle:
 
     def delete(self, session_id: str) -> Future[bool]:
         async def delete(pool: PoolBackend) -> bool:
-            self.unapplied.pop(check_session_id(session_id), None)
+            self.forget_options(check_session_id(session_id))
             existed = await pool.delete(session_id)
             pool.secrets.pop(session_id, None)
             if existed:
@@ -109,8 +124,7 @@ class SessionHandle:
         owner.require_open()
         self.owner = owner
         self.session_id = check_session_id(session_id)
-        self.options: SessionOptions | None = None
-        """These go ahead of each call, in case the session has been made anew."""
+        self.given: _Given | None = None
         self._directory = directory
         self._durable = durable
         self._closed = False
@@ -154,14 +168,12 @@ class SessionHandle:
         return self.owner.submit(configured)
 
     async def _configure(self, pool: PoolBackend, *, before_restart: bool = False) -> None:
-        unapplied = self.owner.unapplied.get(self.session_id)
-        if options := (unapplied.updated(self.options) if unapplied and self.options else self.options or unapplied):
-            try:
-                operation = Configure(options=options, before_restart=before_restart)
-                await pool.perform(self.session_id, operation, self._directory, durable=self._durable)
-            finally:
-                if unapplied and self.owner.unapplied.get(self.session_id) is unapplied:
-                    del self.owner.unapplied[self.session_id]
+        if given := self.owner.given.get(self.session_id) or self.given:
+            options = given.options
+            operation = Configure(options=options, before_restart=before_restart)
+            await pool.perform(self.session_id, operation, self._directory, durable=self._durable)
+            if given.options is options:
+                self.owner.unapplied.pop(self.session_id, None)
 
     def abandon(self, cell: Cell, result: Future[ExecutionResult]) -> None:
         """Stops `cell` if it is running, and keeps it from running if it is waiting."""
@@ -207,7 +219,7 @@ class SessionHandle:
             return self.owner.delete(self.session_id)
 
         async def release(pool: PoolBackend) -> None:
-            self.owner.unapplied.pop(self.session_id, None)
+            self.owner.forget_options(self.session_id)
             await pool.release(self.session_id)
             pool.secrets.pop(self.session_id, None)
             await pool.auditor.tell(self.session_id, "closed")

@@ -6,6 +6,7 @@ import contextvars
 import inspect
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -56,6 +57,7 @@ class Auditor:
     ) -> None:
         self.secrets_of = secrets_of
         self.listeners = [on_audit] if on_audit else []
+        self._downloads: deque[tuple[str, str, str]] = deque(maxlen=1000)
         self._latest: asyncio.Task[None] | None = None
 
     @property
@@ -107,7 +109,13 @@ class Auditor:
         if isinstance(operation, state.Install):
             return Record(self, InstallAuditEvent, session_id, {"packages": operation.packages})
         if fields := _file_call(operation):
-            return Record(self, FileAuditEvent, session_id, fields)
+            record = Record(self, FileAuditEvent, session_id, fields)
+            record.tells_only_failure = isinstance(operation, files.UploadPart)
+            if isinstance(operation, files.ReadPart):  # A download is one event, whichever part it starts with.
+                download = session_id, operation.path, operation.version
+                record.tells_only_failure = bool(operation.start) and download in self._downloads
+                self._downloads.append(download)
+            return record
         fields = _session_change(operation)
         return Record(self, SessionAuditEvent, session_id, fields) if fields else None
 
@@ -128,6 +136,7 @@ class Record:
 
     def __init__(self, auditor: Auditor, kind: type[AuditEvent], session_id: str, fields: dict[str, Any]) -> None:
         self.fields: dict[str, Any] = fields | {"session_id": session_id}
+        self.tells_only_failure = False
         self._auditor = auditor
         self._kind = kind
         self._began = time.monotonic()
@@ -163,6 +172,8 @@ class Record:
 
     async def end(self, result: object = None) -> None:
         """Ends the record, unless that has been done, and waits for its event to be delivered."""
+        if self.tells_only_failure and "error" not in self.fields:
+            return
         if self._delivery is None:
             fields: dict[str, Any] = {"seconds": time.monotonic() - self._began} | _outcome(result) | self.fields
             if self._span:
@@ -203,11 +214,11 @@ def _file_call(operation: Operation[Any]) -> dict[str, Any] | None:
     match operation:
         case files.WriteFile(path=path, content=content):
             return {"action": "write", "path": path, "size": len(content)}
-        case files.FinishUpload(path=path, size=size):
+        case files.FinishUpload(path=path, size=size) | files.UploadPart(path=path, size=size):
             return {"action": "write", "path": path, "size": size}
         case files.ReadFile(path=path):
             return {"action": "read", "path": path}
-        case files.ReadPart(path=path, size=size, start=0):
+        case files.ReadPart(path=path, size=size):
             return {"action": "read", "path": path, "size": size}
         case files.DeleteFile(path=path):
             return {"action": "delete", "path": path}

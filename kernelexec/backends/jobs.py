@@ -120,6 +120,10 @@ class Jobs:
         for job in list(self._sessions.get(session_id, {}).values()):
             self._forget(job)
 
+    async def cancel_all(self, session_id: str) -> None:
+        for job_id in list(self._sessions.get(session_id, ())):
+            await self.cancel_job(session_id, job_id)
+
     def close(self) -> None:
         for session_id in list(self._sessions):
             self.forget(session_id)

@@ -91,8 +91,8 @@ class ServicePool(PoolBackend, Generic[S]):
         if access == "at_once":
             yield
             return
-        async with turn.take(may_be_guest=access == "beside_cell"):
-            is_shared = self.runs_beside_cells and access == "in_turn"
+        async with turn.take(access):
+            is_shared = self.runs_beside_cells and access != "beside_cell"
             timer = background.get_loop().call_later(0 if cell else _ARRIVAL_SECONDS, turn.share) if is_shared else None
             try:
                 yield

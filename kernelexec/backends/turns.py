@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from kernelexec.operations.base import Access
+
 
 class Turn:
     """Lets in one call at a time, in the order of arrival.
@@ -13,14 +15,14 @@ class Turn:
     """
 
     def __init__(self) -> None:
-        self._waiting: dict[asyncio.Future[bool], bool] = {}
+        self._waiting: dict[asyncio.Future[bool], Access] = {}
         self._is_held = self._is_shared = self._has_guest = False
 
     @contextlib.asynccontextmanager
-    async def take(self, *, may_be_guest: bool = False) -> AsyncIterator[bool]:
+    async def take(self, access: Access = "in_turn") -> AsyncIterator[bool]:
         """Waits to be let in, and yields whether that is as a guest."""
         admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting[admitted] = may_be_guest
+        self._waiting[admitted] = access
         self._admit()
         try:
             yield await asyncio.shield(admitted) if not admitted.done() else admitted.result()
@@ -41,7 +43,11 @@ class Turn:
     def _admit(self) -> None:
         if self._has_guest or (self._is_held and not self._is_shared):
             return
-        if first := next((each for each, may in self._waiting.items() if may or not self._is_held), None):
-            del self._waiting[first]
-            first.set_result(self._is_held)
-            self._has_guest, self._is_held = self._is_held, True
+        for waiter, access in self._waiting.items():
+            if access == "beside_cell" or not self._is_held:
+                del self._waiting[waiter]
+                waiter.set_result(self._is_held)
+                self._has_guest, self._is_held = self._is_held, True
+                return
+            if access == "barrier":
+                return

@@ -22,7 +22,7 @@ _PIECE_BYTES = 2**19
 # What is on its way when the front is told to wait, with a full pipe when the process ends.
 _MARGIN_BYTES = 2 * 2**20
 # A process waits for a reader that has been seen this recently, as it would at a pipe.
-_READER_SECONDS = 30
+_READER_SECONDS, _READER_SECONDS_IF_AWAITED = 30, 2
 # Output that nobody reads comes in a piece at a time, so that a flood leaves time for other sessions.
 _FLOOD_PAUSE = 0.02
 _KILLED = 128 + signal.SIGKILL
@@ -52,7 +52,8 @@ class Command:
         self._max_output = max_output
         self._streams = {"stdout": _Stream(), "stderr": _Stream()}
         self._began = self._ended = time.monotonic()
-        self._read_at = -math.inf
+        self._read_at = self._began
+        self._waiters = 0
         self._owed = 0
         """The front has sent this many bytes since it was last given credit."""
         self._input = bytearray()
@@ -98,6 +99,15 @@ class Command:
             stdout_end=out.end,
             stderr_end=err.end,
         )
+
+    async def wait(self, seconds: float) -> None:
+        """Waits up to `seconds` for the end, on behalf of a caller that may never read."""
+        self._waiters += 1
+        self._give_credit()
+        try:
+            await self.changed.wait_for(lambda: self.exit_code is not None, seconds)
+        finally:
+            self._waiters -= 1
 
     async def write(self, data: bytes, *, close: bool, patience: float) -> None:
         """Queues input. If too much is waiting, this waits up to `patience` seconds for the process to read."""
@@ -181,7 +191,8 @@ class Command:
         if self._owed < _PIECE_BYTES or self.exit_code is not None:
             return
         is_full = not self._max_output and any(each.end - each.read_to > KEPT_BYTES for each in self._streams.values())
-        pause = max(_FLOOD_PAUSE * (not has_paused), self._read_at + _READER_SECONDS - time.monotonic())
+        patience = _READER_SECONDS_IF_AWAITED if self._waiters else _READER_SECONDS
+        pause = max(_FLOOD_PAUSE * (not has_paused), self._read_at + patience - time.monotonic())
         if is_full and pause > 0:
             self._retry = get_loop().call_later(pause, lambda: self._give_credit(has_paused=True))
         else:

@@ -15,8 +15,11 @@ from kernelexec.kernel.languages import LanguageSet
 from kernelexec.options import Arguments
 
 R = TypeVar("R")
-Access = Literal["in_turn", "beside_cell", "at_once"]
-"""An operation waits for the session's earlier calls, or for all but a running cell, or for none."""
+Access = Literal["in_turn", "barrier", "beside_cell", "at_once"]
+"""An operation waits for the session's earlier calls, or for all but cells, or for none.
+
+A barrier waits in turn, and nothing passes it, since it keeps or replaces the files.
+"""
 MAX_POLL_SECONDS = 20
 PollSeconds = Annotated[float, Field(ge=0, le=MAX_POLL_SECONDS, description="How long to wait for something new.")]
 Position = Annotated[int, Field(ge=0, lt=2**62)]

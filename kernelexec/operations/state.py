@@ -46,17 +46,23 @@ class Restart(Operation[None]):
 class Undo(Operation[None]):
     """Takes back the latest cells."""
 
+    access = "barrier"
+
     steps: Count = 1
 
 
 class Checkpoint(Operation[CheckpointInfo]):
     """Keeps the variables and files as they are now, under a name."""
 
+    access = "barrier"
+
     name: CheckpointName
 
 
 class Restore(Operation[None]):
     """Goes back to a checkpoint, which can be restored again later."""
+
+    access = "barrier"
 
     name: CheckpointName
 

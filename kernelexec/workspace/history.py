@@ -3,6 +3,7 @@
 import errno
 import stat
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ _MAX_NAMES = 10
 _UNSEEN = f"not fully tracked: unreadable, or past the limit of {MAX_HISTORY_ENTRIES:,} entries or {MAX_DEPTH} levels"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Step:
     """The previous versions of the paths that one `record` found changed. Only `FileHistory` looks inside."""
 
@@ -50,6 +51,7 @@ class FileHistory:
         self._known: dict[str, Version] = {}
         self._unseen = frozenset({""})  # Directories that can hold more than is known.
         self._recorded_ns = 0
+        self._steps: weakref.WeakSet[Step] = weakref.WeakSet()
 
     @property
     def is_small(self) -> bool:
@@ -69,6 +71,7 @@ class FileHistory:
         found, step = self._scan(), Step({}, self._unseen, self._recorded_ns)
         if found is self._recorded and not any(self._needs_look(path, found.files[path]) for path in self._unsettled):
             return step
+        self._steps.add(step)
         present, unseen = entries_of(found)
         stale = [path for path, signature in present.items() if self._needs_look(path, signature)]
         gone = self._known.keys() - present.keys()
@@ -105,6 +108,12 @@ class FileHistory:
                 self._store.release(self._known.pop(path, None))
                 self._known[path] = self._capture(path, present[path], None)
         self._recorded = None
+
+    def leave_out_of_steps(self, is_chosen: Callable[[str], bool]) -> None:
+        """Keeps an undo of any step so far from changing some paths."""
+        for step in self._steps:
+            for path in list(filter(is_chosen, step.versions)):
+                self._store.release(step.versions.pop(path))
 
     def release(self, step: Step) -> None:
         """Gives up the chance to undo a step, and frees its copies."""

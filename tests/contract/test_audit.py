@@ -1,6 +1,8 @@
+import io
+
 import pytest
 
-from kernelexec import WorkspaceFileNotFoundError
+from kernelexec import WorkspaceError, WorkspaceFileNotFoundError
 from support import run_ok, wait_until
 
 pytestmark = pytest.mark.also_remote
@@ -49,10 +51,13 @@ def test_each_action_gives_one_event(make_executor):
         session.move_file("a", "b")
         with pytest.raises(WorkspaceFileNotFoundError):
             session.delete_file("a")
+        with pytest.raises(WorkspaceError):
+            session.write_file("b/c", io.BytesIO(bytes(5_000_000)))
         assert [(each.action, each.path, each.size, each.error) for each in take()] == [
             ("read", "a", 2, None),
             ("move", "a", None, None),
             ("delete", "a", None, "WorkspaceFileNotFoundError"),
+            ("write", "b/c", None, "PathError"),
         ]
 
         session.checkpoint("here")

@@ -82,9 +82,7 @@ def test_a_process_is_read_written_and_killed(executor, session):
 
 
 def test_a_reader_misses_nothing_and_a_process_needs_none(session):
-    process, size = session.spawn("read; head -c 16000000 /dev/zero"), 0
-    process.read(0)
-    process.write("\n")
+    process, size = session.spawn("head -c 16000000 /dev/zero"), 0
     while (output := process.read()).exit_code is None:
         size += len(output.stdout)
     assert size + len(output.stdout) == 16_000_000
@@ -96,6 +94,7 @@ def test_a_reader_misses_nothing_and_a_process_needs_none(session):
 
 
 def test_a_terminal(session):
+    assert session.command("wc -c", stdin="abc", pty=True).stdout == b"abc3\r\n"
     assert session.command("test -t 0 && test -t 2 && echo yes >/dev/tty", pty=True).stdout == b"yes\r\n"
     process = session.spawn("read; stty size; exec sed s/ping/pong/", pty=True)
     process.resize(30, 100)

@@ -133,8 +133,15 @@ def test_file_calls_beside_a_cell_are_not_the_cells(session):
     assert [file.path for file in job.wait().files] == ["own"]
     session.undo()
     session.delete_file("go")
+    run_ok(session, "open('both', 'w').close()")
+    session.write_file("both", "the host's")
+    session.undo()
+    assert session.read_file("both") == b"the host's"
+    session.delete_file("both")
 
     job = begun(session, "open('in/next', 'w').write('spoilt'); os._exit(1)")
+    session.command("touch in/taken-back")
+    session.make_directory("in")
     session.move_file("in/upload", "in/next")
     session.write_file("go", "")
     assert job.wait().state == "rolled_back"

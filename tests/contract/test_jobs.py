@@ -52,6 +52,16 @@ def test_a_job_belongs_to_its_session(executor, session):
         job.wait()
 
 
+@pytest.mark.executors("namespaces")
+def test_closing_a_saved_session_does_not_run_its_waiting_jobs(make_executor, tmp_path):
+    with make_executor(state_dir=tmp_path, preload=[]) as executor:
+        session = executor.session("s")
+        begun(session)
+        session.submit("ran = True")
+        session.close()
+        assert executor.session("s").get_variable("ran", False) is False
+
+
 def test_a_job_calls_its_submitters_tools(make_executor):
     user = contextvars.ContextVar("user")
 

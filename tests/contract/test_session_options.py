@@ -20,13 +20,17 @@ def test_a_sessions_limits_and_environment_hold_for_all_of_its_calls(executor, s
     plain = executor.session(name)
     assert plain.command("echo $WHO").stdout == b"ada\n" and session.command("echo $WHO").stdout == b"\n"
     assert plain.run("block = b'x' * 300_000_000").status == "out_of_memory"
-    assert executor.session(name, timeout=0.3).run(HANG).status == "timeout"
+    older = executor.session(name, timeout=0.3)
+    assert older.run(HANG).status == "timeout"
     assert plain.submit(HANG).wait().status == "timeout" and plain.command("sleep 600").timed_out
 
     larger = executor.session(name, max_memory=600, timeout=30)
     with pytest.raises(OptionError, match=r"max_memory cannot change.*restart"):
         larger.run("1")
+    with pytest.raises(OptionError, match="max_memory cannot change"):
+        executor.execute("1", context=CodeExecutorContext(name))
     larger.restart()
+    older.list_files()
     assert printed(larger, "import os; len(b'x' * 300_000_000), os.environ['WHO']") == "(300000000, 'ada')"
 
 
@@ -66,11 +70,13 @@ def test_a_saved_session_keeps_its_options_and_can_change_them_while_it_hibernat
 
 @pytest.mark.executors("namespaces")
 def test_what_cannot_hold_is_refused_at_once(executor, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
     for options, problem in [
         ({"mounts": [Mount(path=tmp_path, target="/usr/lib/x")]}, "overlaps /usr"),
         ({"mounts": [Mount(path=tmp_path, target="/workspace/x")]}, "overlaps /workspace"),
         ({"mounts": [Mount(path=tmp_path, target="/a"), Mount(path=tmp_path, target="/a/b")]}, "overlaps /a"),
         ({"mounts": [tmp_path / "missing"]}, "does not exist"),
+        ({"mounts": [tmp_path / "link"]}, "not a real path"),
         ({"mounts": ["/"]}, "cannot be exposed"),
         ({"env": {"LD_PRELOAD": "x"}}, "executor's env"),
         ({"max_memry": 100}, "did you mean 'max_memory'"),

@@ -76,8 +76,8 @@ def test_a_link_that_takes_a_mounts_place_is_not_followed(remote, folder):
 
 def test_a_client_stays_within_the_limits(remote):
     for call in (
-        lambda: remote.session("greedy", max_memory=513).run("1"),
-        lambda: remote.session("greedy", timeout=101).run("1"),
+        lambda: remote.session("large", max_memory=513).run("1"),
+        lambda: remote.session("slow", timeout=101).run("1"),
         lambda: remote.session("greedy").submit("1", timeout=101),
         lambda: remote.session("greedy").command("true", timeout=101),
     ):

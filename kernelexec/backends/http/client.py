@@ -28,6 +28,7 @@ from kernelexec.models.jobs import ToolAnswer, ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.operations.files import ReadFile
+from kernelexec.operations.jobs import CancelJob, ListJobs
 from kernelexec.operations.state import Install
 from kernelexec.requirements import is_wheel
 from kernelexec.workspace import MAX_FILE_BYTES, names
@@ -179,7 +180,7 @@ class HttpPool(RpcPool[HttpSession]):
             path, body = "/fork", protocol.encode(protocol.NewSession(session_id=forks.session_ids[0]))
             read = functools.partial(replies.document, SessionInfo)
         request = Request("POST", _path(source_id, path), _CREATE, body, key=new_key())
-        await self.use(source_id, lambda _: self._connection.send(request, read))
+        await self.use(source_id, lambda _: self._connection.send(request, read), access="barrier")
 
     async def hibernate(self, session_id: str) -> list[str]:
         async def read(response: httpx.Response) -> list[str]:
@@ -198,7 +199,10 @@ class HttpPool(RpcPool[HttpSession]):
         return await self.use(session_id, hibernate)
 
     async def release(self, session_id: str) -> None:
-        if (await self._connection.greet()).durable:
+        if (server := await self._connection.greet()).durable:
+            for job in reversed(await self.perform(session_id, ListJobs()) if server.revision > 1 else []):
+                if not job.finished:
+                    await self.perform(session_id, CancelJob(job_id=job.id))
             await self.interrupt(session_id)
             await self.hibernate(session_id)
         else:

@@ -106,23 +106,27 @@ class FileCalls:
 
     async def delete_file(self, path: str, recursive: bool) -> None:
         place = self._locate(path, is_changed=True, is_removed=True)
-        await self._change(lambda: place.folder.delete(place.path, recursive=recursive), others=[place])
+        await self._change(lambda: place.folder.delete(place.path, recursive=recursive), removed=[place])
 
     async def move_file(self, path: str, new_path: str) -> None:
         old, new = self._locate(path, is_changed=True, is_removed=True), self._locate(new_path, is_changed=True)
-        await self._change(lambda: old.folder.move(old.path, new.folder, new.path), added=[new], others=[old])
+        await self._change(lambda: old.folder.move(old.path, new.folder, new.path), added=[new], removed=[old])
 
     async def make_directory(self, path: str) -> None:
         place = self._locate(path, is_changed=True)
-        await self._change(lambda: place.folder.make_directory(place.path), others=[place])
+        await self._change(lambda: place.folder.make_directory(place.path), made=[place])
 
     async def _change(
-        self, work: Callable[[], None], added: Sequence[_Place] = (), others: Sequence[_Place] = ()
+        self,
+        work: Callable[[], None],
+        added: Sequence[_Place] = (),
+        removed: Sequence[_Place] = (),
+        made: Sequence[_Place] = (),
     ) -> None:
         def in_workspace(places: Sequence[_Place]) -> list[str]:
             return [place.relative for place in places if place.folder is self._files.folder]
 
-        await self._files.change(work, in_workspace(added), in_workspace(others))
+        await self._files.change(work, in_workspace(added), in_workspace(removed), in_workspace(made))
         kernel = self._runtime.kernel
         if kernel and kernel.strays and len(in_workspace(added)) < len(added):
             await offload(kernel.strays.find_new)  # No cell has left these there by mistake.

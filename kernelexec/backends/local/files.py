@@ -51,10 +51,15 @@ class SessionFiles:
     def can_be_restored(self) -> bool:
         return self._history is not None
 
-    async def change(self, work: Callable[[], None], added: Sequence[str], others: Sequence[str]) -> None:
-        """Does the host's own work on some paths, so that it is neither taken for a cell's nor rolled back with one."""
-        paths = {spelling for path in (*added, *others) for spelling in (path, names.unescape(path))}
-        above = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
+    async def change(
+        self, work: Callable[[], None], added: Sequence[str], removed: Sequence[str], made: Sequence[str]
+    ) -> None:
+        """Does the host's own work, so that it is neither taken for a cell's nor taken back with one.
+
+        It replaces all that is at the paths `added` and `removed`, and leaves what is in the directories `made`.
+        """
+        paths = {spelling for path in (*added, *removed) for spelling in (path, names.unescape(path))}
+        above = {*made, *(str(parent) for path in (*paths, *made) for parent in PurePosixPath(path).parents)}
 
         def is_chosen(path: str) -> bool:
             return path in above or any(f"{path}/".startswith(f"{each}/") for each in paths)
@@ -62,8 +67,10 @@ class SessionFiles:
         def change() -> None:
             work()
             self._added.update(dict.fromkeys(map(names.escape, added)))
-            for path in others:
+            for path in removed:
                 self._added.pop(names.escape(path), None)
+            if self._history:
+                self._history.leave_out_of_steps(is_chosen)
             if self._is_in_cell:
                 self._tracker.adopt(is_chosen)
                 if self._history:

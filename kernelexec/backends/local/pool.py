@@ -24,7 +24,7 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
 from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions, Mount, SessionOptions
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.models import AuditEvent, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
@@ -86,7 +86,7 @@ class Pool(PoolBackend):
         access: Access = "in_turn",
     ) -> T:
         entry = self._entry(session_id)
-        async with self._turn(entry, is_use=True, may_be_guest=access == "beside_cell"):
+        async with self._turn(entry, is_use=True, access=access):
             if entry.session is None:
                 in_turn = functools.partial(self._between_calls, entry) if durable else None
                 report = self._first_report(session_id)
@@ -112,14 +112,6 @@ class Pool(PoolBackend):
         return session.runtime.own_options if session else KeptOptions()
 
     def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
-        if options.mounts:
-            resolved = [
-                Mount(path=each.path.resolve(), writable=each.writable, target=each._inside)
-                if isinstance(each, Mount)
-                else each
-                for each in options.mounts
-            ]
-            options = options.model_copy(update={"mounts": resolved})
         self.factory.provisioner.for_session(self._kept_options(session_id).updated(options), None)
         return options
 
@@ -167,7 +159,7 @@ class Pool(PoolBackend):
         if source_id in forks.session_ids:
             raise SessionExistsError(f"There is already a session {source_id!r}")
         async with self.reserving(forks) as make:
-            await self.use(source_id, copy)
+            await self.use(source_id, copy, access="barrier")
 
     @contextlib.asynccontextmanager
     async def reserving(self, forks: Forks) -> AsyncIterator[Callable[[Source], Awaitable[None]]]:
@@ -196,6 +188,7 @@ class Pool(PoolBackend):
         if self.factory.store is None:
             await self.delete(session_id)
         else:
+            await self.jobs.cancel_all(session_id)
             await self.interrupt(session_id)
             await self.hibernate(session_id)
 
@@ -261,10 +254,10 @@ class Pool(PoolBackend):
         return report
 
     @contextlib.asynccontextmanager
-    async def _turn(self, entry: _Entry, *, is_use: bool = False, may_be_guest: bool = False) -> AsyncIterator[None]:
+    async def _turn(self, entry: _Entry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
         entry.callers += 1
         try:
-            async with entry.turn.take(may_be_guest=may_be_guest):
+            async with entry.turn.take(access):
                 if entry.session:
                     await entry.session.settled()
                 elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):

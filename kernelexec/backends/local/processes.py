@@ -18,6 +18,7 @@ from kernelexec.operations.processes import unknown_process
 
 MAX_RUNNING = 128
 MAX_ENDED = 256
+MAX_UNCOLLECTED_BYTES = 256 * 2**20
 MAX_COLLECTED_BYTES = 32 * 2**20
 """A session keeps this much of the output that it has already handed over, for a client that asks again."""
 
@@ -65,7 +66,10 @@ class Processes:
 
     async def wait_process(self, process_id: str, seconds: float, with_output: bool) -> CommandResult | None:
         process = self._find(process_id)
-        await process.command.changed.wait_for(lambda: process.command.exit_code is not None, seconds)
+        if with_output:
+            await process.command.wait(seconds)
+        else:  # It is the audit that asks, which should change nothing.
+            await process.command.changed.wait_for(lambda: process.command.exit_code is not None, seconds)
         if process.command.exit_code is None:
             return None
         accounts = await asyncio.shield(process.ending)
@@ -134,8 +138,8 @@ class Processes:
 
     def _forget_old(self) -> None:
         ended = [each for each in reversed(self._known.values()) if each.ending.done()]
-        collected_bytes = 0
+        room = {True: MAX_COLLECTED_BYTES, False: MAX_UNCOLLECTED_BYTES}
         for rank, process in enumerate(ended):
-            collected_bytes += process.command.size * process.was_collected
-            if rank >= MAX_ENDED or (process.was_collected and collected_bytes > MAX_COLLECTED_BYTES):
+            room[process.was_collected] -= process.command.size
+            if rank >= MAX_ENDED or room[process.was_collected] < 0:
                 del self._known[process.info.id]

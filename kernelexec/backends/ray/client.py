@@ -217,7 +217,7 @@ class RayPool(RpcPool[RaySession]):
         access: Access = "in_turn",
     ) -> T:
         async def in_directory(session: RaySession) -> T:
-            if access == "in_turn" or directory:  # Otherwise a running call may still need its own.
+            if access in ("in_turn", "barrier") or directory:  # Otherwise a running call may still need its own.
                 session.router.directory = directory
             return await work(session)
 
@@ -240,7 +240,7 @@ class RayPool(RpcPool[RaySession]):
                 raise fault.to_error()
 
     async def fork(self, source_id: str, forks: Forks) -> None:
-        await self.use(source_id, lambda session: session.fork(forks))
+        await self.use(source_id, lambda session: session.fork(forks), access="barrier")
 
     async def hibernate(self, session_id: str) -> list[str]:
         return list(

@@ -62,7 +62,10 @@ class Provisioner(ABC):
             if not mount.path.exists():
                 raise OptionError(f"Invalid mounts: {mount.path} does not exist")
             if (real := mount.path.resolve()) != mount.path:
-                raise OptionError(f"Invalid mounts: {mount.path} passes through a link. If that is meant, give {real}.")
+                raise OptionError(
+                    f"Invalid mounts: {mount.path} is not a real path, and a cell could have made a link in it. "
+                    f"If {real} is what you mean, give that."
+                )
         changes: dict[str, object] = {"max_memory": own.max_memory} if own.max_memory else {}
         if own.network is not None:
             changes["network"] = own.network

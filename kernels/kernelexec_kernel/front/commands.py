@@ -88,7 +88,7 @@ class _Command:
         """The host has room for this many more bytes of output."""
         self._room = dict.fromkeys(("stdout", "stderr"), request["max_output"] or float("inf"))
         self._pending = memoryview(b"")
-        self._closes_input = False
+        self._closes_input = self._is_in_line = False
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
             def open_pair(own: int, other: int) -> tuple[int, int]:
@@ -118,8 +118,11 @@ class _Command:
             self._credit += message["credit"]
             self._watch_outputs()
         elif message["do"] == "input":
-            ending = _END_OF_INPUT * (message["close"] and self._has_terminal)
-            self._pending = memoryview(base64.b64decode(message["data"]) + ending)
+            data = base64.b64decode(message["data"])
+            self._is_in_line = not data.endswith((b"\n", b"\r")) if data else self._is_in_line
+            if message["close"] and self._has_terminal:  # Within a line, the first only hands that line over.
+                data, self._is_in_line = data + _END_OF_INPUT * (1 + self._is_in_line), False
+            self._pending = memoryview(data)
             self._closes_input = message["close"] and not self._has_terminal
             self._write()
         elif message["do"] == "resize" and self._input is not None:

@@ -192,6 +192,8 @@ class SessionHandle:
         async def copy(pool: PoolBackend) -> list[SessionHandle]:
             await pool.fork(self.session_id, forks)
             for session_id in forks.session_ids:
+                if secrets := pool.secrets.get(self.session_id):
+                    pool.secrets[session_id] = secrets
                 await pool.auditor.tell(session_id, "forked", self.session_id)
             return handles
 

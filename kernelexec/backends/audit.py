@@ -7,7 +7,7 @@ import inspect
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from kernelexec import background
@@ -24,7 +24,7 @@ from kernelexec.models import (
     ToolAuditEvent,
 )
 from kernelexec.models.audit import SessionChange
-from kernelexec.network.secrets import Scrubber, Secret
+from kernelexec.network.secrets import Scrubber
 from kernelexec.operations import Operation, files, processes, state
 
 T = TypeVar("T")
@@ -52,10 +52,8 @@ logger = logging.getLogger("kernelexec")
 class Auditor:
     """Delivers one pool's events, one at a time and in order."""
 
-    def __init__(
-        self, on_audit: Callable[[AuditEvent], object] | None, secrets_of: Callable[[str], Mapping[str, Secret]]
-    ) -> None:
-        self.secrets_of = secrets_of
+    def __init__(self, on_audit: Callable[[AuditEvent], object] | None, scrubber_of: Callable[[str], Scrubber]) -> None:
+        self.scrubber_of = scrubber_of
         self.listeners = [on_audit] if on_audit else []
         self._downloads: deque[tuple[str, str, str]] = deque(maxlen=1000)
         self._latest: asyncio.Task[None] | None = None
@@ -67,7 +65,7 @@ class Auditor:
 
     def emit(self, event: AuditEvent) -> asyncio.Task[None]:
         """Starts to deliver an event. A call awaits this, so that a slow listener cannot let events pile up."""
-        if scrubber := Scrubber(self.secrets_of(event.session_id)):
+        if scrubber := self.scrubber_of(event.session_id):
             event = event.model_copy(update=_scrubbed(dict(event), scrubber))
         if logger.isEnabledFor(logging.DEBUG):
             facts = " ".join(
@@ -147,6 +145,10 @@ class Record:
     def has_ended(self) -> bool:
         return self._delivery is not None
 
+    @property
+    def scrubber(self) -> Scrubber:
+        return self._auditor.scrubber_of(self.fields["session_id"])
+
     def traced(self, name: str, context: contextvars.Context) -> "Record":
         if tracing.is_on():
             self._span = context.run(tracing.start, name, self.fields["session_id"])
@@ -178,9 +180,7 @@ class Record:
             fields: dict[str, Any] = {"seconds": time.monotonic() - self._began} | _outcome(result) | self.fields
             if self._span:
                 output = {"output": getattr(result, "output", None) or getattr(result, "stdout", None)}
-                tracing.end(
-                    self._span, _scrubbed(fields | output, Scrubber(self._auditor.secrets_of(fields["session_id"])))
-                )
+                tracing.end(self._span, _scrubbed(fields | output, self.scrubber))
             self._delivery = self._auditor.emit(self._kind.model_construct(**fields))
         await asyncio.shield(self._delivery)
 

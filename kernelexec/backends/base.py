@@ -30,7 +30,7 @@ from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.jobs import JobInfo, JobUpdate
 from kernelexec.models.processes import ProcessInfo
 from kernelexec.models.sessions import ExecutionEnvironment
-from kernelexec.network.secrets import Secret
+from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.operations import Operation
 from kernelexec.operations.base import MAX_POLL_SECONDS, Access
 from kernelexec.operations.jobs import FollowJob
@@ -106,7 +106,7 @@ class PoolBackend(ABC):
     def __init__(self, on_audit: OnAudit | None, secrets: Mapping[str, Secret] | None = None) -> None:
         self.secrets: dict[str, Mapping[str, Secret]] = {}
         """This has the secrets that sessions were given here. They are never saved, so they last only in this."""
-        self.auditor = Auditor(on_audit, lambda session_id: {**(secrets or {}), **self.secrets.get(session_id, {})})
+        self.auditor = Auditor(on_audit, lambda session_id: Scrubber(secrets or {}, self.secrets.get(session_id, {})))
         self.jobs = Jobs(lambda: self.languages, self._run_job, self.interrupt)
         self._followed: dict[str, Record] = {}
         """These are the records of jobs and processes that have yet to end, by id."""

@@ -32,8 +32,10 @@ Opener = Callable[[], AbstractContextManager[BinaryIO]]
 class ToolCalls:
     """The calls that one cell makes to host functions."""
 
-    def __init__(self, tools: Mapping[str, Tool], cell: Cell, scrubber: Scrubber | None = None) -> None:
-        """Begins with no calls. The `scrubber` is given where results enter the sandbox."""
+    def __init__(
+        self, tools: Mapping[str, Tool], cell: Cell, scrubber: Callable[[], Scrubber | None] = lambda: None
+    ) -> None:
+        """Begins with no calls. `scrubber` returns one where results enter the sandbox."""
         self._scrubber = scrubber
         self._tools = {**tools, **cell.tools}
         self._served: set[int] = set()
@@ -65,9 +67,9 @@ class ToolCalls:
             tool = self._tools[name]
             args, kwargs = await offload(_read_arguments, tool, open_arguments)
             if record:
-                record.fields["arguments"] = await offload(_show_arguments, args, kwargs)
+                record.fields["arguments"] = await offload(_show_arguments, args, kwargs, record.scrubber)
             await offload(
-                _write_result, tool, await self._run(tool, args, kwargs, context), open_result, self._scrubber
+                _write_result, tool, await self._run(tool, args, kwargs, context), open_result, self._scrubber()
             )
 
         try:
@@ -78,7 +80,7 @@ class ToolCalls:
                 else:
                     await call(None)
         except Exception as error:
-            return _describe(error, self._scrubber)
+            return _describe(error, self._scrubber())
         return None
 
     def serve(self, call: ToolCall, send: Callable[[ToolAnswer], Awaitable[object]]) -> None:
@@ -116,8 +118,12 @@ def _read_arguments(tool: Tool, open_file: Opener) -> tuple[list[Any], dict[str,
     return args, kwargs
 
 
-def _show_arguments(args: list[Any], kwargs: dict[str, Any]) -> str:
-    short = reprlib.Repr()
+def _show_arguments(args: list[Any], kwargs: dict[str, Any], scrubber: Scrubber) -> str:
+    class Short(reprlib.Repr):
+        def repr_str(self, text: str, level: int) -> str:
+            return super().repr_str(scrubber.scrub_text(text), level)  # First, since half a secret would not be found.
+
+    short = Short()
     short.maxstring = short.maxother = _LONGEST_MESSAGE // 5
     shown = [*map(short.repr, args[:100]), *(f"{name}={short.repr(value)}" for name, value in kwargs.items())]
     return ", ".join(shown)[:_LONGEST_MESSAGE]

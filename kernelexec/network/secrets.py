@@ -16,6 +16,8 @@ MIN_CHARACTERS, MAX_CHARACTERS = 8, 16_384
 MAX_SECRETS = 100
 
 _MASK = b"[REDACTED]"
+# Go, Gson and .NET write these characters as numbers.
+_ESCAPED_IN_JSON = (("<>&", "x"), ("<>&='", "x"), ("<>&'+\"`", "X"))
 _BASIC = re.compile(rb"basic +([A-Za-z0-9+/]+=*)", re.IGNORECASE)
 
 
@@ -127,12 +129,12 @@ class Injector:
 class Scrubber:
     """Finds secrets as they are and in the usual encodings: for URLs, JSON, HTML, Python's `repr` and base64."""
 
-    def __init__(self, secrets: Mapping[str, Secret]) -> None:
-        found = {form: name for name, secret in secrets.items() for form in _forms(secret._value)}
+    def __init__(self, *groups: Mapping[str, Secret]) -> None:
+        secrets = [pair for group in groups for pair in group.items()]
+        found = {form: name for name, secret in secrets for form in _forms(secret._value)}
         self._names = dict(sorted(found.items(), key=lambda each: -len(each[0])))  # One may be a part of another.
-        self._values = [secret._value for secret in secrets.values()]
+        self._values = [secret._value for _, secret in secrets]
         self._longest = max(map(len, found), default=0)
-        self._spans_lines = any(b"\n" in form for form in found)
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -164,7 +166,7 @@ class Scrubber:
         That does not depend on whether it is, or a cell could guess a secret a character at a time. Whole lines do not
         wait, so server-sent events are not delayed.
         """
-        return min(max(0, self._longest - 1), len(data) - (0 if self._spans_lines else data.rfind(b"\n") + 1))
+        return min(max(0, self._longest - 1), len(data) - data.rfind(b"\n") - 1)
 
 
 def _forms(value: str) -> frozenset[bytes]:
@@ -179,6 +181,13 @@ def _forms(value: str) -> frozenset[bytes]:
     }
     texts |= {*quoted, *(re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)}
     texts |= {repr(value)[1:-1], repr(value.encode())[2:-1]}
+    texts |= {quote(quote(value, safe=""), safe=""), quote(value, safe="!#$%&'()*+,/:;=?@[]~")}
+    for characters, digits in _ESCAPED_IN_JSON:
+        texts.add(
+            "".join(f"\\u{ord(each):04{digits}}" if each in characters else json.dumps(each)[1:-1] for each in value)
+        )
+    # A stream is passed on a line at a time, so each line of a key file is looked for by itself too.
+    texts |= {line.strip() for line in value.splitlines() if len(line.strip()) >= 2 * MIN_CHARACTERS}
     forms = {text.encode() for text in texts}
     # In base64, the characters that do not depend on the neighbours, for each of the three ways to be aligned.
     for before in range(3):

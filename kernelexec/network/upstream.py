@@ -41,7 +41,7 @@ class Proxy:
         given = proxies.get(scheme) or proxies.get("all")
         if not given or host == "localhost" or (address and address.is_loopback):
             return None
-        if urllib.request.proxy_bypass(endpoint(host, port)):
+        if any(_is_exempt(host, port, entry.strip()) for entry in proxies.get("no", "").split(",")):
             return None
         return cls(urlsplit(given if "://" in given else f"http://{given}"))
 
@@ -67,6 +67,14 @@ async def connect(allowed: AllowList, host: str, port: int, proxy: Proxy | None,
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
         raise Unreachable(f"the host's proxy failed ({reason})" if proxy else reason) from None
+
+
+def _is_exempt(host: str, port: int, entry: str) -> bool:
+    """Tells whether an entry of `no_proxy` has a host. Python's own check knows no ranges and no leading `*`."""
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    name = entry.lower().lstrip("*.")
+    return entry == "*" or any(name and f".{each}".endswith(f".{name}") for each in (host, endpoint(host, port)))
 
 
 async def _resolve(host: str) -> list[str]:

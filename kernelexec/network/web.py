@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 import ssl
 import zlib
@@ -19,7 +20,11 @@ WHOLE_BODY_BYTES = 2**20
 """A body up to this size is read whole, so that its length can change. Only such a request's can get a secret."""
 
 _PIECE_BYTES = 2**18
+_SLOW_READER_SECONDS = 24 * 3600  # After asyncio's own 30 s, what a client has yet to read would be dropped.
 _FOR_ONE_HOP = {b"upgrade", b"http2-settings", b"proxy-authorization", b"proxy-connection", b"alt-svc"}
+_NOT_IN_BODY = "sent a placeholder in a body. This secret is put only into headers and the URL"
+_NOT_IN_LARGE_BODY = "sent a placeholder in a body. A secret is put only into one of up to 1 MB, if it has in_body"
+_COMPRESSIONS = re.compile(rb"gzip|deflate|br|zstd|compress|dc[bz]")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _Headers = list[tuple[bytes, bytes]]
 
@@ -55,7 +60,10 @@ async def serve(connection: socket.socket, route: Route, *, is_secure: bool) -> 
     context = await asyncio.to_thread(certificates.for_sandbox, route.host) if is_secure else None
     try:
         transport, protocol = await loop.connect_accepted_socket(
-            lambda: asyncio.StreamReaderProtocol(reader), connection, ssl=context
+            lambda: asyncio.StreamReaderProtocol(reader),
+            connection,
+            ssl=context,
+            ssl_shutdown_timeout=_SLOW_READER_SECONDS if context else None,
         )
     except OSError:
         raise Unreachable("the client did not accept the sandbox's certificate, which is in $SSL_CERT_FILE") from None
@@ -103,10 +111,21 @@ class _Exchange:
             await self._client.writer.wait_closed()
 
     async def _next_request(self) -> object:
+        watching = asyncio.create_task(self._watch_idle(self._server)) if self._server else None
         try:
             return await self._client.receive()
         except h11.RemoteProtocolError:
             raise Refused(f"only HTTP/1 is carried there, with up to {MAX_HEAD_BYTES >> 10} KB of headers") from None
+        finally:
+            if watching:
+                watching.cancel()
+                await asyncio.wait([watching])
+
+    async def _watch_idle(self, server: _Peer) -> None:
+        """Gives up a connection once its host closes it or sends anything, such as a 408, between requests."""
+        with contextlib.suppress(OSError):
+            await server.reader.read(1)
+        self.drop_server()
 
     async def _carry(self, request: h11.Request) -> None:
         injector, scrubber = self._route.secrets()
@@ -171,11 +190,14 @@ class _Exchange:
         if injector:
             headers = [(name, injector.in_header(value)) for name, value in _without(headers, {b"accept-encoding"})]
             headers.append((b"Accept-Encoding", b"identity"))
-        if injector.takes_bodies and _is_small(headers):
+        if injector.takes_bodies and (_is_small(headers) or b"transfer-encoding" in given):
             if client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
-            whole = injector.in_body(await _joined(body), given.get(b"content-type", b"").lower())
-            headers, body = _with_length(_without(headers, {b"expect"}), whole), _only(whole)
+            headers, start = _without(headers, {b"expect"}), await _start_of(body)
+            if len(start) <= WHOLE_BODY_BYTES:
+                start = injector.in_body(start, given.get(b"content-type", b"").lower())
+                headers = _with_length(_without(headers, {b"transfer-encoding"}), start)
+            body = _chained(start, body)
         if self._proxy and not self._is_secure:
             target = b"http://" + endpoint(route.host, route.port).encode() + target
             headers += self._proxy.headers
@@ -183,7 +205,7 @@ class _Exchange:
             await server.send(h11.Request(method=request.method, target=target, headers=headers))
             async for piece in body:
                 if injector.is_left_in(piece):
-                    route.advise("sent a placeholder in a body. This secret is put only into headers and the URL")
+                    route.advise(_NOT_IN_LARGE_BODY if injector.takes_bodies else _NOT_IN_BODY)
                 await server.send(h11.Data(piece))
             await server.send(h11.EndOfMessage())
         except OSError:
@@ -228,13 +250,15 @@ async def _scrubbed(
 ) -> tuple[_Headers, AsyncIterator[bytes]]:
     """Returns a response's headers and body without secrets."""
     encoding = given.get(b"content-encoding", b"identity").lower()
+    if given.get(b"content-length") == b"0":
+        return headers, body
     if encoding in (b"gzip", b"x-gzip", b"deflate"):
         headers, body = _without(headers, {b"content-encoding", b"content-length"}), _decompressed(body)
-    elif encoding != b"identity":
+    elif _COMPRESSIONS.search(encoding):
         raise Unreachable("its response is compressed in a way that cannot be checked for secrets")
     if _is_small(headers):
-        whole = scrubber.scrub(await _joined(body))
-        return _with_length(headers, whole), _only(whole)
+        whole = scrubber.scrub(await _start_of(body))
+        return _with_length(headers, whole), _chained(whole, body)
     has_length = any(name.lower() == b"content-length" for name, _ in headers)
 
     async def pieces() -> AsyncIterator[bytes]:
@@ -281,9 +305,16 @@ def _with_length(headers: _Headers, body: bytes) -> _Headers:
     return [*_without(headers, {b"content-length"}), (b"Content-Length", b"%d" % len(body))]
 
 
-async def _joined(body: AsyncIterator[bytes]) -> bytes:
-    return b"".join([piece async for piece in body])
+async def _start_of(body: AsyncIterator[bytes]) -> bytes:
+    """Reads a whole body, or stops once it has more than `WHOLE_BODY_BYTES`."""
+    start = bytearray()
+    while len(start) <= WHOLE_BODY_BYTES and (piece := await anext(body, None)) is not None:
+        start += piece
+    return bytes(start)
 
 
-async def _only(data: bytes) -> AsyncIterator[bytes]:
-    yield data
+async def _chained(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    if start:
+        yield start
+    async for piece in rest:
+        yield piece

@@ -34,6 +34,10 @@ class Site(http.server.BaseHTTPRequestHandler):
             for byte in echo:
                 self.wfile.write(b"1\r\n%c\r\n" % byte)
             return self.wfile.write(b"0\r\n\r\n")
+        elif path == "/hang-up":
+            self.reply(200, {}, b"")
+            self.server.files["hang up"].wait(60)
+            return self.reply(408, {"Connection": "close"}, b"")
         elif path == "/events":
             self.reply(200, {"Connection": "close"}, None)
             self.wfile.write(b"data: first\n\n")

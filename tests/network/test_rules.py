@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from requests.utils import requote_uri
 
 from kernelexec import BuiltInCodeExecutor, OptionError, Secret, UnsafeLocalCodeExecutor, UnsupportedError
 from kernelexec.network.names import Names
 from kernelexec.network.rules import AllowList, Rule, is_public
 from kernelexec.network.secrets import Scrubber
+from kernelexec.network.upstream import Proxy
 from network.servers import KEY
 from support import printed
 
@@ -95,9 +97,18 @@ def test_a_secret_is_found_in_the_usual_encodings():
     scrubber = Scrubber({"A": Secret(secret)})
     forms = [secret, quote(secret, safe=""), json.dumps(secret), repr(secret.encode())]
     forms += [base64.b64encode(f"{user}:{secret}".encode()).decode() for user in ("", "a", "ab")]
+    forms += [quote(quote(secret, safe=""), safe=""), json.dumps(secret).replace("<", "\\u003c"), requote_uri(secret)]
     assert all("secret-A-" in scrubber.scrub_text(each) for each in forms)
     assert all(len(scrubber.mask(each.encode())) == len(each.encode()) for each in forms)
     assert scrubber.unfinished(b"a line\n") == 0 and scrubber.unfinished(b"\np@ss") == scrubber.unfinished(b"\nmiss")
+
+
+def test_no_proxy_as_other_programs_read_it(monkeypatch):
+    monkeypatch.setenv("https_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "10.0.0.0/8, *.corp,.a.test,b.test:8443")
+    direct = [("10.0.0.5", 443), ("wiki.corp", 443), ("a.test", 443), ("x.a.test", 443), ("b.test", 8443), ("::1", 1)]
+    proxied = [("11.0.0.5", 443), ("xcorp", 443), ("b.test", 443)]
+    assert [each for each in direct + proxied if Proxy.for_("https", *each)] == proxied
 
 
 def test_options_that_cannot_hold_are_refused_without_showing_the_value():
@@ -132,7 +143,7 @@ def test_a_host_tool_and_the_audit_give_no_secret_away(make_executor):
     events, other = [], "pässword-ü-123"
     secrets = {"KEY": Secret(KEY), "OTHER": Secret(other)}
     with make_executor(tools={"leak": leak, "fail": fail}, secrets=secrets, on_audit=events.append) as executor:
-        session = executor.session("s")
+        session = executor.session("s", secrets={"KEY": Secret("a-value-in-its-place")})
         shown = printed(session, f"value = leak({KEY!r})\nprint(value, value[2].a[0])")
         assert shown.count("url?key=") == 6 and "0123456789" not in shown and "word" not in shown and "'z'" in shown
         assert "sk-not" not in session.run("fail()").error.value

@@ -1,4 +1,5 @@
 import json
+import threading
 from urllib.parse import quote
 
 import psutil
@@ -6,7 +7,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, Secret
 from network.servers import KEY
-from support import printed, run_ok
+from support import printed, run_ok, wait_until
 
 pytestmark = pytest.mark.isolated
 
@@ -47,6 +48,14 @@ for path in ('/', '/gzip', '/chunks', '/large'):
     assert result.output == "502\n" and "compressed" in result.notices[0]
 
 
+def test_a_connection_that_its_host_has_given_up_is_not_used_again(inside, internet):
+    internet.files["hang up"] = threading.Event()
+    run_ok(inside, f"web = requests.Session(); web.get('{API}/hang-up')")
+    internet.files["hang up"].set()
+    wait_until(lambda: not any(each.raddr and each.raddr.port == 443 for each in psutil.Process().net_connections()))
+    assert printed(inside, f"web.get('{API}').status_code") == "200"
+
+
 def test_a_stream_is_not_held_back(inside):
     assert printed(inside, f"urllib.request.urlopen('{API}/events').readline()") == r"b'data: first\n'"
 
@@ -65,7 +74,7 @@ def test_a_sessions_secret_can_be_replaced_and_is_in_no_process_or_saved_file(in
     options = {"network": ["api.example.test"], "state_dir": tmp_path, "preload": []}
     with BuiltInCodeExecutor(**options) as executor:
         run_ok(session(executor, 'the "first" value'), post)
-        run_ok(session(executor, KEY), post)
+        run_ok(session(executor, KEY), f"""web.post('{API}', data=iter([b'["', os.environ['MINE'].encode(), b'"]']))""")
         assert KEY not in str(
             [each.as_dict(["cmdline", "environ"]) for each in psutil.Process().children(recursive=True)]
         )

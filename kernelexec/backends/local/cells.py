@@ -184,7 +184,7 @@ class CellRunner:
         }
         if cell.tools:
             request["tools"] = [tool.describe() for tool in cell.tools.values()]
-        calls = ToolCalls(self._options.tools, cell, runtime.scrubber)
+        calls = ToolCalls(self._options.tools, cell, lambda: runtime.scrubber)
 
         def receive(output: messages.Output) -> None:
             if isinstance(output, messages.ToolCall):

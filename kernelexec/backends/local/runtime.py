@@ -1,6 +1,7 @@
 """Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Protocol
 
 from kernelexec.backends.local.archive import Archive
@@ -28,7 +29,7 @@ from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.launchers.sandbox_options import KeptOptions
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
 from kernelexec.models.audit import SessionChange
-from kernelexec.network.secrets import Scrubber
+from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.options import Options
 
 Ask = Callable[[Worker], Awaitable[Answer]]
@@ -73,6 +74,8 @@ class Runtime:
         self.options = kernels.options
         self.own_options = KeptOptions()
         self.scrubber = Scrubber(self.options.secrets)
+        self._recent_secrets: deque[Mapping[str, Secret]] = deque(maxlen=4)
+        """A value that has been replaced may still be valid, and be echoed."""
         self.on_connection: Callable[[str, int | None, str | None], None] = lambda host, port, refusal: None
         self.note: Callable[[SessionChange, str], None] = lambda change, detail: None
         """This tells the audit of a change in the session's life."""
@@ -95,7 +98,9 @@ class Runtime:
         secrets = {**self.options.secrets, **(self.own_options.secrets or {})}
         for name in self.own_options.secret_names if self.own_options.secrets is None else ():
             secrets.pop(name, None)  # The executor's is no stand-in for one that has yet to be given again.
-        self.scrubber = Scrubber(secrets) if secrets or self.scrubber else self.scrubber
+        if (own := self.own_options.secrets) and own not in self._recent_secrets:
+            self._recent_secrets.append(own)
+            self.scrubber = Scrubber(self.options.secrets, *self._recent_secrets)
         if self.kernel and self.kernel.gateway:
             self.kernel.gateway.use_secrets(secrets, self.scrubber)
             self.kernel.gateway.on_connection = self.on_connection

@@ -39,6 +39,9 @@ EXECUTORS = {
     "ray": on_the_cluster,
 }
 
+# The Python worker does all of this, and is the same with no sandbox and in a container.
+ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
+
 
 def pytest_configure(config):
     # A shell's background job ignores these, and so would the programs to which tests send them.
@@ -55,12 +58,15 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "make_executor" in metafunc.fixturenames:
         test = metafunc.definition
-        # These two take minutes on each executor. Landlock has the host's real paths, as the local executor does.
-        slow = ["landlock"] if test.path.parent.name in ("charts", "state") else ["local", "landlock"]
-        if test.path.parent.name == "contract" and not test.get_closest_marker("not_in_container"):
+        # These take minutes on each executor. Landlock has the host's real paths, as the local executor does.
+        slow = ["landlock"] if test.path.parent.name in ("charts", "languages", "state") else ["local", "landlock"]
+        is_contract = test.path.parent.name == "contract"
+        if is_contract and test.path.stem in ONLY_IN_THE_WORKER:
+            slow = ["landlock"]
+        elif is_contract and not test.get_closest_marker("not_in_container"):
             slow.append("container")
         kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
-        if test.path.parent.name == "contract" and not test.get_closest_marker("not_on_cluster"):
+        if is_contract and not test.get_closest_marker("not_on_cluster"):
             kinds.append(pytest.param("ray", marks=pytest.mark.cluster))
         if test.get_closest_marker("also_remote"):
             kinds.append(pytest.param("remote", marks=pytest.mark.slow))

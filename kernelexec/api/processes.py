@@ -1,7 +1,6 @@
 """Commands and background processes, for blocking and for async callers."""
 
 import contextlib
-import signal as signals
 from concurrent.futures import Future
 
 from kernelexec.api.waiting import Caller, block, polls
@@ -16,6 +15,8 @@ from kernelexec.operations.processes import (
     WaitProcess,
     WriteProcess,
 )
+
+SIGKILL = 9  # Signals have the numbers of the sandbox's Linux, whatever the client runs on.
 
 
 class AsyncProcess:
@@ -61,7 +62,7 @@ class AsyncProcess:
                 return result
         return None
 
-    async def kill(self, signal: int = signals.SIGKILL) -> None:
+    async def kill(self, signal: int = SIGKILL) -> None:
         """Sends a signal to it and to all that it has started."""
         await self._caller.perform(KillProcess.check(process_id=self.id, signal=signal))
 
@@ -111,7 +112,7 @@ class Process:
         """Returns how it has ended with all the output that is kept, or None if it runs on after `timeout` seconds."""
         return block(self._process.wait(timeout))
 
-    def kill(self, signal: int = signals.SIGKILL) -> None:
+    def kill(self, signal: int = SIGKILL) -> None:
         """Sends a signal to it and to all that it has started. If it has ended, this does nothing."""
         block(self._process.kill(signal))
 

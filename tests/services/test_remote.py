@@ -96,7 +96,7 @@ def test_errors_are_those_of_a_local_executor(executor, session):
         (kernelexec.SessionExistsError, lambda: session.fork(session.session_id)),
         (kernelexec.UnsupportedLanguageError, lambda: session.run("1", "cobol")),
         (kernelexec.OptionError, lambda: session.run("1", timeout=1e6)),
-        (kernelexec.LimitError, lambda: session.write_file("large", bytes(151 * 2**20))),
+        (kernelexec.LimitError, lambda: session.run("1", input_files={"large": bytes(120 * 2**20)})),
         (
             kernelexec.UnsupportedError,
             lambda: executor.execute("1", context=CodeExecutorContext(working_directory=".")),

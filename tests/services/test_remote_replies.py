@@ -208,7 +208,7 @@ def test_an_interrupt_does_not_wait_behind_many_cells():
         ({"token": "a\nb"}, "Invalid token"),
         ({"max_memory": 100}, "max_memory is the server's"),
         ({"env": {"TZ": "UTC"}}, "TZ.*serve --env"),
-        ({"tools": {}}, "tools cannot"),
+        ({"secrets": {}}, "server's to decide"),
         ({"timeuot": 1}, "did you mean 'timeout'"),
     ],
 )

@@ -32,6 +32,7 @@ def main() -> None:
         with way:
             columns[name] = _beside(16 * (os.cpu_count() or 1))
     print_table("A busy neighbour", columns)
+    print("In the root control group, Linux's autogroups may make even the second column fair. Run this in another.")
     _commands_and_files()
 
 

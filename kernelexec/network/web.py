@@ -7,6 +7,7 @@ import socket
 import ssl
 import zlib
 from collections.abc import AsyncIterator, Iterable
+from http import HTTPStatus
 
 import h11
 
@@ -239,10 +240,9 @@ class _Exchange:
     async def _explain(self, status: int, problem: str) -> None:
         text = f"The sandbox did not reach {endpoint(self._route.host, self._route.port)}: {problem}.\n"
         headers = _with_length([(b"Content-Type", b"text/plain"), (b"Connection", b"close")], text.encode())
+        head = h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
         with contextlib.suppress(OSError, h11.LocalProtocolError):  # The reply to a HEAD has no body.
-            await self._client.send(
-                h11.Response(status_code=status, headers=headers), h11.Data(text.encode()), h11.EndOfMessage()
-            )
+            await self._client.send(head, h11.Data(text.encode()), h11.EndOfMessage())
 
 
 async def _scrubbed(

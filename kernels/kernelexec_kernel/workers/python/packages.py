@@ -44,6 +44,8 @@ class SessionPackages:
         if sandbox and not (sandbox["network"] or sandbox.get("gateway")):
             self.pip_advice = _OFFLINE_ADVICE
             os.environ.update(PIP_NO_INDEX="1", PIP_RETRIES="0")
+        elif sandbox and not (sandbox["network"] or sandbox["gateway"]["has_pypi"]):
+            os.environ.setdefault("PIP_RETRIES", "1")  # Or pip asks a refused host for twelve seconds.
         with contextlib.suppress(OSError):  # A cell that spoilt the folder must not keep kernels from starting.
             if sandbox:
                 self._receive_pip()

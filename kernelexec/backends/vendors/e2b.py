@@ -1,7 +1,9 @@
 """E2B's code interpreter."""
 
+import asyncio
 import contextlib
 import importlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +29,7 @@ from kernelexec.kernel import messages
 from kernelexec.options import Arguments, Seconds
 
 _VENDOR = "E2B"
+_PROBE_SECONDS = 1.0
 _FORMATS = {
     "text": "text/plain",
     "html": "text/html",
@@ -123,6 +126,16 @@ class _E2BSandbox(IPythonSandbox):
                 on_result=lambda result: on_output(_to_display(result)),
                 timeout=0,
             )
+
+    async def wait_until_idle(self) -> None:
+        # The kernel aborts a request that was queued behind a failed cell, and E2B's server never ends its stream.
+        for attempt in itertools.count(1):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(attempt * _PROBE_SECONDS):
+                    with _explained("interrupt the cell"):
+                        if not (await self._sandbox.run_code("pass", timeout=0)).error:
+                            return
+                    await asyncio.sleep(_PROBE_SECONDS)
 
     async def keep_alive(self, busy_seconds: float) -> None:
         with _explained("renew the sandbox"):

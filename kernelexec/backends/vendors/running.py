@@ -86,6 +86,8 @@ class CellRun:
             return None
         try:
             async with asyncio.timeout(GRACE_SECONDS if self._reason else None):
+                if self._reason:
+                    await sandbox.wait_until_idle()
                 return (await guest.ask({"action": "report", "limits": _LIMITS}))[0]
         except TimeoutError:
             return None

@@ -75,6 +75,10 @@ class IPythonSandbox(Sandbox):
     async def run_cell(self, code: str, on_output: Callable[[messages.Stream | messages.Shown], None]) -> None:
         """Streams a cell's output. Cancelling it hangs up, which asks the vendor to interrupt the cell."""
 
+    @abstractmethod
+    async def wait_until_idle(self) -> None:
+        """Returns once an interrupted cell has ended, and the kernel takes requests again."""
+
 
 class Driver(ABC):
     vendor: ClassVar[str]

@@ -21,6 +21,7 @@ from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
 
 _MOST_FIGURES = 50
+_WAKE_SECONDS = 0.1
 _cell_names: dict[str, str] = {}
 """This maps the file name that IPython made up for a failed cell to the cell's own name."""
 
@@ -88,7 +89,14 @@ class GuestCell:
         if threading.current_thread() is threading.main_thread():
             if not self._shell:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
+            elif loop := asyncio._get_running_loop():
+                self._keep_waking(loop)
             self._alarm.start()
+
+    def _keep_waking(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Has the loop turn now and then. ipykernel cancels an `await` on SIGINT, but does not wake the loop for it."""
+        if not self._ended:
+            loop.call_later(_WAKE_SECONDS, self._keep_waking, loop)
 
     def _time_out(self) -> None:
         if not self._ended:

@@ -108,6 +108,15 @@ def test_the_older_client_manages_sandboxes(native_server):
             engines.sandboxes.get(name=each.name)
 
 
+def test_running_code_renews_a_ttl(client):
+    engine = client.runtimes.create().api_resource.name
+    renewed = create(client.sandboxes, engine, ttl="600s")
+    unused = create(client.sandboxes, engine, ttl="600s")
+    execute(client.sandboxes, renewed.name, "1")
+    assert renewed.expire_time < unused.expire_time < client.sandboxes.get(name=renewed.name).expire_time
+    client.runtimes.delete(name=engine, force=True)
+
+
 def test_rest_callers_may_use_the_other_spellings(api, sandbox):
     code = {"mimeType": "application/json", "data": encode(b"""{"code": "open('raw', 'rb').read().hex()"}""")}
     reply = api.post(f"/v1beta1/{sandbox}:execute", json={"inputs": [code, upload(b"raw", "+/8=")]}).json()

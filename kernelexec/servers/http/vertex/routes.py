@@ -66,7 +66,9 @@ def make_router(service: Service) -> APIRouter:
         fields = wanted.model_dump(by_alias=True, exclude_none=True, exclude={"ttl", "expire_time"})
         sandbox = resources.new_lease(SANDBOX, engine.scope, _collection(request), fields)
         sandbox.details["language"] = wanted.language
-        sandbox.expire_in(wanted.lifetime())
+        sandbox.expire_in(lifetime := wanted.lifetime())
+        if not wanted.expire_time:
+            sandbox.details["ttl"] = lifetime
         service.leases.save(sandbox)
         return resources.creation(sandbox)
 
@@ -104,6 +106,9 @@ def make_router(service: Service) -> APIRouter:
     async def execute(request: Request) -> Response:
         sandbox = find(request, SANDBOX)
         with service.admit():
+            if ttl := sandbox.details.get("ttl"):
+                sandbox.expire_in(ttl)
+                service.leases.save(sandbox)
             inputs = execution.Inputs.of((await Execution.read(request)).inputs)
             async with service.kernel_of(sandbox, sandbox.id) as session:
                 work = execution.execute(session, inputs, sandbox.details["language"], service.capacity.max_timeout)

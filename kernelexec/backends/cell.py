@@ -57,6 +57,8 @@ class Cell:
     awaits_seeds: bool = False
     """This is set on a server, which learns the `seeds` only in the cell's turn."""
     record: Record | None = None
+    exit_text: str | None = None
+    """This is set once `sys.exit` has ended the cell with success, which a notebook treats as an error."""
     stop_requested: bool = False
     abandoned: bool = False
     """This is set if nobody will read the result, so its notices must be repeated in the next one."""

@@ -1,10 +1,12 @@
 """The contents of Jupyter messages: checking those that arrive, and building those that leave."""
 
+from fnmatch import fnmatchcase
 from importlib import metadata
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from kernelexec.backends.cell import Cell
 from kernelexec.jupyter.channels import Content
 from kernelexec.models import ClearEvent, DisplayEvent, ExecutionResult, TextEvent
 from kernelexec.options import Arguments
@@ -31,6 +33,32 @@ class Lookup(Source):
     @property
     def cursor(self) -> int:
         return len(self.code) if self.cursor_pos is None else min(self.cursor_pos, len(self.code))
+
+
+class HistoryQuery(Arguments):
+    model_config = ConfigDict(extra="ignore", strict=False)
+    hist_access_type: Literal["range", "tail", "search"] = "tail"
+    output: bool = False
+    session: int = 0
+    start: int = 0
+    stop: int | None = None
+    n: Annotated[int, Field(ge=0)] | None = None
+    pattern: str | None = None
+    unique: bool = False
+
+    def answer(self, sources: dict[int, str]) -> Content:
+        """Returns the reply, given each cell's code by its number. There is one IPython session, number 1."""
+        cells = sorted(sources.items())
+        if self.hist_access_type == "range":
+            lines = range(self.start, max(sources, default=0) + 1 if self.stop is None else self.stop)
+            cells = [cell for cell in cells if cell[0] in lines and self.session in (0, 1)]
+        elif self.hist_access_type == "search":
+            cells = [cell for cell in cells if fnmatchcase(cell[1], self.pattern or "*")]
+            if self.unique:
+                cells = sorted({code: (number, code) for number, code in cells}.values())
+        if self.hist_access_type != "range" and self.n is not None:
+            cells = cells[max(len(cells) - self.n, 0) :]
+        return {"status": "ok", "history": [(1, n, (code, None) if self.output else code) for n, code in cells]}
 
 
 def kernel_info() -> Content:
@@ -81,14 +109,14 @@ def error(name: str, value: str, traceback: str | None = None) -> Content:
     return {"ename": name, "evalue": value, "traceback": (traceback or f"{name}: {value}").split("\n")}
 
 
-def cell_error(code: str, result: ExecutionResult) -> Content | None:
+def cell_error(cell: Cell, result: ExecutionResult) -> Content | None:
     """Returns why a cell failed, as a notebook sees it."""
     if result.status == "ok":
-        return None
+        return None if cell.exit_text is None else error("SystemExit", cell.exit_text)
     if result.error is None:
         return error("SystemExit", str(result.exit_code))
     # A notebook goes on after a failed `!command`, though not after a failed `%%bash`.
-    if result.error.name == "CommandFailed" and not code.lstrip().startswith("%%"):
+    if result.error.name == "CommandFailed" and not cell.code.lstrip().startswith("%%"):
         return None
     name = "KeyboardInterrupt" if result.status == "interrupted" else result.error.name
     return error(name, result.error.value, result.error.traceback)

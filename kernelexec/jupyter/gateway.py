@@ -16,6 +16,7 @@ from kernelexec.api.handles import SessionHandle
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.report import carried_over
+from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
@@ -85,7 +86,7 @@ class Gateway:
             "complete": self._complete,
             "inspect": self._inspect,
             "is_complete": lambda request: contents.completeness(contents.Source.check(**request.content).code),
-            "history": lambda _: {"status": "ok", "history": []},
+            "history": self._history,
             "comm_info": lambda _: {"status": "ok", "comms": {}},
         }
         self._thread = threading.Thread(target=self._serve, name="kernelexec-jupyter", daemon=True)
@@ -226,7 +227,7 @@ class Gateway:
                     self._show(request, TextEvent(type="stderr", text=notice + "\n"))
             self._already_told = carried_over(result.notices, result.execution_count) if cell.abandoned else []
         reply = {"execution_count": self._execution_count}
-        if error := contents.cell_error(cell.code, result):
+        if error := contents.cell_error(cell, result):
             self._fail_cell(request, error)
             return {"status": "error", **reply, **error}
         return {"status": "ok", **reply, "payload": [], "user_expressions": contents.refused_expressions(execute)}
@@ -250,6 +251,16 @@ class Gateway:
 
         query = {"type": "complete", "code": lookup.code, "cursor": lookup.cursor}
         self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
+
+    def _history(self, request: Request) -> None:
+        query = contents.HistoryQuery.check(**request.content)
+
+        async def read(session: LocalSession) -> dict[int, str]:
+            sources = await offload(session.journal.python_sources)
+            # The next number may be that of a silent cell.
+            return {n: code for n, code in sources.items() if n <= session.runtime.history.execution_count}
+
+        self._settle_later(request, self._submit(read), query.answer)
 
     def _inspect(self, request: Request) -> None:
         lookup = contents.Lookup.check(**request.content)

@@ -153,6 +153,8 @@ class Reply(_Message):
     missing: bool = False
     exit_code: int = 0
     error: ErrorInfo | None = None
+    exit_text: Literal["", "0"] | None = None
+    """This is the text of a `SystemExit` that ended the cell with success."""
     notices: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
     chart_files: Texts = Field(default_factory=list)
     variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)

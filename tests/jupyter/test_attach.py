@@ -100,13 +100,35 @@ def test_control_and_heartbeat_answer_while_a_cell_runs(client, start_loop):
         assert heart.recv() == b"ping"
 
 
+def test_history(session, client):
+    def history(kind, **query):
+        return [entry[1:] for entry in client.history(hist_access_type=kind, **query, **WAIT)["content"]["history"]]
+
+    session.run("a = 1")
+    for code in ("b = 2", "a = 1"):
+        run(client, code)
+        run(client, "hidden = 1", silent=True)
+    assert history("range") == history("tail", n=9) == [[1, "a = 1"], [2, "b = 2"], [3, "a = 1"]]
+    assert history("range", start=2, stop=3) == history("search", pattern="b*") == [[2, "b = 2"]]
+    assert history("tail", n=1) == history("search", pattern="a*", unique=True) == [[3, "a = 1"]]
+    assert history("tail", n=1, output=True) == [[3, ["a = 1", None]]]
+    assert history("range", session=-1) == history("tail", n=0) == []
+
+
+@pytest.mark.parametrize(("argument", "text"), [("", ""), ("0", "0"), ("3", "3")])
+def test_sys_exit_stops_a_notebook_as_it_does_with_ipykernel(session, client, argument, text):
+    reply, _ = run(client, f"import sys\nsys.exit({argument})")
+    assert (reply["status"], reply["ename"], reply["evalue"]) == ("error", "SystemExit", text)
+    assert run(client, "1")[0]["status"] == "ok"
+    assert session.run("sys.exit(0)").status == "ok"
+
+
 def test_editor_requests(session, client):
     session.run("def frobnicate():\n    'Twiddles.'")
     completion = client.complete("1 + frob", **WAIT)["content"]
     assert (completion["matches"], completion["cursor_start"], completion["cursor_end"]) == (["frobnicate"], 4, 8)
     assert "Twiddles." in client.inspect("frobnicate", **WAIT)["content"]["data"]["text/plain"]
     assert client.inspect("absent", **WAIT)["content"]["found"] is False
-    assert client.history(**WAIT)["content"]["history"] == []
     assert client.comm_info(**WAIT)["content"]["comms"] == {}
     client.is_complete("if x:")
     assert client.get_shell_msg(timeout=60)["content"] == {"status": "incomplete", "indent": "    "}

@@ -50,6 +50,15 @@ def test_state_is_shared_by_every_spelling(r):
     assert [r("cat(x + 1)", name).output for name in ("IR", "r", " R ")] == ["42"] * 3
 
 
+def test_env_lasts_one_call(r):
+    code, odd = "cat(Sys.getenv(c('ONCE', 'KEPT'), 'unset'), sep='|')", "\"'\\ {春}\n" * 2000
+    r("Sys.setenv(KEPT = 'own'); before <- ls()")
+    assert r(code, env={"ONCE": odd, "KEPT": ""}).output == f"{odd}|"
+    assert r("repeat {}", env={"KEPT": "call"}, timeout=1).status == "timeout"
+    assert r(code).output == "unset|own"
+    assert r("cat(setdiff(ls(), before))").output == "before"
+
+
 def test_streams_and_values(r):
     result = r("cat('春\\n'); message('aside'); 1 + 1")
     assert (result.stdout, result.stderr.strip()) == ("春\n", "aside")

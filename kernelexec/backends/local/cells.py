@@ -76,6 +76,7 @@ class CellRunner:
             new_seeds=cell.seeds,
             is_cell=True,
         )
+        cell.exit_text = answer.reply.exit_text
         usage = await self._take_usage()
         report.add(*await runtime.take_network_notices())
         if (own := runtime.own_options).secret_names and own.secrets is None:

@@ -61,6 +61,10 @@ class Journal:
         except FileNotFoundError:
             other._path.unlink(missing_ok=True)
 
+    def python_sources(self) -> dict[int, str]:
+        """Returns the code of each Python cell, by its number."""
+        return {record["cell"]: record["code"] for record in self._records() if record.get("language") == PYTHON}
+
     def to_notebook(self) -> "NotebookNode":
         import nbformat  # Slow to import.
 

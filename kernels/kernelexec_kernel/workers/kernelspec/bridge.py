@@ -12,6 +12,7 @@ from kernelexec_kernel.workers.kernelspec import ipython
 from kernelexec_kernel.workers.kernelspec.connection import Connection
 from kernelexec_kernel.workers.kernelspec.dialect import Dialect
 from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
+from kernelexec_kernel.workers.kernelspec.r import RDialect
 from kernelexec_kernel.workers.requests import MAX_DISPLAY_BYTES, fit_display
 
 _CHUNK = 2**20
@@ -125,7 +126,11 @@ class Bridge:
             self._complete(exchange, _TICK_SECONDS)
             if exchange.reply is not None and exchange.idle and self._connection.can_interrupt:
                 break
-        dialect = ipython.IPythonDialect if exchange.reply.get("implementation") == "ipython" else Dialect
+        dialect = Dialect
+        if exchange.reply.get("implementation") == "ipython":
+            dialect = ipython.IPythonDialect
+        elif (exchange.reply.get("language_info") or {}).get("name") == "R":
+            dialect = RDialect
         try:
             return dialect(self._ask)
         except ipython.ExtensionError as error:

@@ -127,7 +127,7 @@ class _Server:
             self._streams.restore()
 
     def _execute(self, shell: Any, request: Message) -> Message:
-        shell.failure = {}
+        shell.failure, shell.exit_text = {}, None
         self._tools.offer(shell, request.get("tools", ()))
         attribution.begin_cell()
         # The import system would miss a module written within one tick of its last look at the folder.
@@ -145,6 +145,8 @@ class _Server:
         shell.tidy(request["number"])
         displays.update_widgets()
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        if shell.exit_text is not None:
+            reply["exit_text"] = shell.exit_text
         return {**reply, "tables": tables.take_short_forms(), "notices": reply.get("notices", []) + notices.take()}
 
 

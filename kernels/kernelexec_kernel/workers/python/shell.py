@@ -77,6 +77,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     cell_number = 0
     failure: Message
     """This has the `exit_code` and `error` of the running cell's latest failure."""
+    exit_text: str | None = None
+    """This is the text of the `SystemExit` that has ended the running cell with success."""
     packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
@@ -146,6 +148,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def fail(self, error: BaseException) -> None:
         ending = error.args[0] if isinstance(error, _PipFailed) else endings.after_error(error)
         self.failure = ending or self.failure
+        if isinstance(error, SystemExit) and not ending:
+            self.exit_text = "" if error.code is None else "0"
 
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]

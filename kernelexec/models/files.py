@@ -29,6 +29,12 @@ class FileStatus(FileInfo):
     """This changes when the file is written or replaced, so it can serve as an HTTP ETag."""
 
 
+class DirectoryEntry(FileStatus):
+    """One entry of a listing, by its path from the listed directory. A link is described itself, never followed."""
+
+    link_target: str | None = None
+
+
 class FileChange(Model):
     """A file that a cell created, modified or deleted."""
 

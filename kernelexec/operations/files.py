@@ -11,12 +11,14 @@ from kernelexec.errors import (
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.models import FileInfo, FileStatus
+from kernelexec.models.files import DirectoryEntry
 from kernelexec.operations.base import Id, Operation, Position, R, Route
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import file_content
 
 PART_BYTES = 4 * 2**20
 """A large file travels in parts of this size."""
+MAX_LISTED_DEPTH = 100
 
 
 class _OnPath(Operation[R], Generic[R]):
@@ -106,6 +108,15 @@ class GetFileInfo(_OnPath[FileStatus]):
     route = Route("GET", "/files/info", None)
     is_idempotent = may_be_directory = True
     creates_session = False
+
+
+class ListDirectory(_OnPath[list[DirectoryEntry]]):
+    """Lists a directory down to `depth` levels. With 0, it lists only what is at the path, as "."."""
+
+    route = Route("GET", "/files/entries", "entries")
+    is_idempotent = may_be_directory = True
+    creates_session = False
+    depth: Annotated[int, Field(ge=0, le=MAX_LISTED_DEPTH)] = 1
 
 
 class DeleteFile(_OnPath[None]):

@@ -22,9 +22,14 @@ def open_directory(root: str, names: Iterable[str] = ()) -> int:
     return fd
 
 
+def open_subdirectory(fd: int, name: str) -> int:
+    """Opens a directory's entry, which has to be a directory itself and not a link to one."""
+    return os.open(name, _DIRECTORY, dir_fd=fd)
+
+
 def step(fd: int, name: str) -> int:
     """Trades a directory's descriptor for that of its entry. On failure `fd` stays open."""
-    entry = os.open(name, _DIRECTORY, dir_fd=fd)
+    entry = open_subdirectory(fd, name)
     os.close(fd)
     return entry
 

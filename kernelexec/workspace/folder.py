@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from kernelexec.errors import (
     KernelExecError,
@@ -20,14 +20,15 @@ from kernelexec.errors import (
     WorkspaceFileNotFoundError,
     WorkspaceIsADirectoryError,
 )
-from kernelexec.models.files import FileInfo, FileStatus
-from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, pinned, step
+from kernelexec.models.files import DirectoryEntry, FileInfo, FileStatus
+from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, open_subdirectory, pinned, step
 from kernelexec.workspace.names import AnyPath, escape, mime_type, quote, split, unescape
 from kernelexec.workspace.removal import remove_entry
 from kernelexec.workspace.scan import scan
 
 MAX_FILE_BYTES = 1 << 30
 MAX_LISTED_ENTRIES = 250_000
+MAX_DIRECTORY_ENTRIES = 100_000
 
 _KINDS: dict[int, Literal["file", "directory", "link"]] = {
     stat.S_IFREG: "file",
@@ -86,15 +87,36 @@ class Folder:
                 with self._locate(path, may_be_directory=True) as (fd, name):
                     status = os.lstat(name, dir_fd=fd)
         shown = escape("/".join(split(path, self.aliases, may_be_directory=True)) or ".")
-        return FileStatus(
-            path=shown,
-            kind=_KINDS.get(stat.S_IFMT(status.st_mode), "other"),
-            size=status.st_size if stat.S_ISREG(status.st_mode) else 0,
-            mime_type="inode/directory" if stat.S_ISDIR(status.st_mode) else mime_type(shown),
-            modified=datetime.fromtimestamp(min(max(0, status.st_mtime), _LAST_TIME), UTC),
-            mode=stat.S_IMODE(status.st_mode),
-            version=_version(status),
-        )
+        return FileStatus(**_described(shown, status))
+
+    def entries(self, path: AnyPath, depth: int) -> list[DirectoryEntry]:
+        """Lists a directory down to `depth` levels, sorted by path. With 0, it lists only what is at the path."""
+        found: list[DirectoryEntry] = []
+
+        def add(fd: int, name: str, shown: str) -> None:
+            status = os.lstat(name, dir_fd=fd)
+            target = escape(os.readlink(name, dir_fd=fd)) if stat.S_ISLNK(status.st_mode) else None
+            found.append(DirectoryEntry(**_described(escape(shown), status), link_target=target))
+            if len(found) > MAX_DIRECTORY_ENTRIES:
+                raise LimitError(f"{quote(path)} has more than {MAX_DIRECTORY_ENTRIES:,} entries, too many to list.")
+
+        def descend(parent: int, name: str, prefix: str, levels: int) -> None:
+            fd = open_subdirectory(parent, name)
+            try:
+                for entry in os.listdir(fd):
+                    with suppress(OSError):  # It has changed meanwhile, or cannot be read.
+                        add(fd, entry, prefix + entry)
+                        if levels > 1 and found[-1].kind == "directory":
+                            descend(fd, entry, f"{prefix}{entry}/", levels - 1)
+            finally:
+                os.close(fd)
+
+        with _explained("list", path), self._locate(path, follow_links=depth > 0, may_be_directory=True) as (fd, name):
+            if depth:
+                descend(fd, name, "", depth)
+            else:
+                add(fd, name, ".")
+        return sorted(found, key=lambda entry: entry.path.split("/"))
 
     def write(self, path: AnyPath, data: bytes | str) -> None:
         """Makes or replaces a file in one step. Text is written as UTF-8."""
@@ -272,6 +294,18 @@ def _drafted(fd: int, name: str, mode: int | None) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(draft, dir_fd=fd)
         raise
+
+
+def _described(shown: str, status: os.stat_result) -> dict[str, Any]:
+    return {
+        "path": shown,
+        "kind": _KINDS.get(stat.S_IFMT(status.st_mode), "other"),
+        "size": status.st_size if stat.S_ISREG(status.st_mode) else 0,
+        "mime_type": "inode/directory" if stat.S_ISDIR(status.st_mode) else mime_type(shown),
+        "modified": datetime.fromtimestamp(min(max(0, status.st_mtime), _LAST_TIME), UTC),
+        "mode": stat.S_IMODE(status.st_mode),
+        "version": _version(status),
+    }
 
 
 def _version(status: os.stat_result) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 import io
 import re
+import shlex
+import socket
 from pathlib import Path
 
 import e2b
@@ -114,6 +116,67 @@ def test_expiry_deletes_the_session(native_server, api):
         sandbox.run_code("1")
 
 
+def test_killing_a_sandbox_ends_its_cell_as_e2b_does(native_server):
+    doomed = Sandbox.create(**at(native_server))
+    with pytest.raises(e2b.TimeoutException, match="killed"):
+        doomed.run_code("import time; print(flush=True); time.sleep(200)", on_stdout=lambda _: doomed.kill())
+    for call in (lambda: doomed.files.exists("a"), lambda: doomed.commands.run("true")):
+        with pytest.raises(e2b.TimeoutException, match="was not found"):
+            call()
+
+
+def test_forks_have_their_own_variables_and_files(native_server):
+    with Sandbox.create(envs={"A": "1"}, **at(native_server)) as parent:
+        (unused,) = parent.fork()
+        parent.run_code("x = 40; open('a', 'w').write('old')")
+        first, second = parent.fork(count=2)
+        first.run_code("x += 2; open('a', 'w').write('new')")
+        found = [(each.run_code("x").text, each.files.read("a")) for each in (parent, first, second)]
+        assert found == [("40", "old"), ("42", "new"), ("40", "old")]
+    assert (second.commands.run("echo $A").stdout, unused.files.list(".")) == ("1\n", [])
+    assert all(each.kill() for each in (unused, first, second))
+
+
+@pytest.mark.slow
+def test_pause_and_resume(tmp_path):
+    with running_server("--state-dir", tmp_path) as server:
+        unused, sandbox = Sandbox.create(**at(server)), Sandbox.create(**at(server))
+        context = sandbox.create_code_context()
+        sandbox.run_code("x = 1")
+        sandbox.run_code("x = 2", context=context)
+        assert [unused.pause(), sandbox.pause(), sandbox.pause(), sandbox.is_running()] == [True, True, False, False]
+        with pytest.raises(e2b.TimeoutException, match="paused"):
+            sandbox.run_code("x")
+        again = sandbox.connect(timeout=600)
+        assert [again.run_code("x", context=each).text for each in (None, context)] == ["1", "2"]
+        paused = Sandbox.list(e2b.SandboxQuery(state=[e2b.SandboxState.PAUSED]), **at(server)).next_items()
+        assert [each.sandbox_id for each in paused] == [unused.sandbox_id]
+        assert again.get_info().end_at < paused[0].end_at
+
+
+@pytest.mark.slow
+def test_a_sandbox_can_narrow_the_servers_network():
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        ports = [each.getsockname()[1] for each in (one, two)]
+        first, second = (f"127.0.0.1:{port}" for port in ports)
+        code = f"import socket\n[not socket.socket().connect_ex(('127.0.0.1', port)) for port in {ports}]"
+
+        def reached(**options):
+            with Sandbox.create(**options, **at(server)) as sandbox:
+                in_command = sandbox.commands.run(f"python -c {shlex.quote(code.replace('[not', 'print([not') + ')')}")
+                in_context = sandbox.run_code(code, context=sandbox.create_code_context()).text
+                assert in_command.stdout.strip() == in_context == sandbox.run_code(code).text
+                return in_context
+
+        with running_server("--allow-host", first, "--allow-host", second) as server:
+            assert reached(network={"allow_public_traffic": False}) == "[True, True]"
+            assert reached(network={"allow_out": [second], "deny_out": [e2b.ALL_TRAFFIC]}) == "[False, True]"
+            assert reached(allow_internet_access=False) == "[False, False]"
+            for network in ({"allow_out": ["127.0.0.1:1"]}, {"allow_out": [e2b.ALL_TRAFFIC]}, {"deny_out": [first]}):
+                with pytest.raises(e2b.SandboxException, match=r"beyond|deny_out"):
+                    Sandbox.create(network=network, **at(server))
+
+
 def test_tokens(native_server, api, sandbox):
     with pytest.raises(e2b.AuthenticationException):
         Sandbox.create(**at(native_server, "wrong"))
@@ -130,8 +193,6 @@ def test_tokens(native_server, api, sandbox):
 
 def test_calls_that_are_not_served_say_so(native_server, sandbox):
     for call in (
-        lambda: sandbox.commands.run("true"),
-        lambda: sandbox.files.exists("a"),
         sandbox.pause,
         lambda: Sandbox.create(cpu_count=8, **at(native_server)),
     ):

@@ -226,6 +226,15 @@ def test_e2b_streams_interrupts_and_renews(server, http):
     assert (result["status"], result["state"], result["stdout"].strip()) == ("interrupted", "kept", "begun")
 
 
+def test_e2b_reports_a_sandbox_that_is_killed_during_a_cell(server, http):
+    with connect("e2b", server.url, server.token) as executor:
+        code = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
+        context = CodeExecutorContext("s")
+        result = executor.execute(code, "python", context, on_stdout=lambda _: http.delete(sandbox_path(executor, "s")))
+        assert (result["status"], result["state"]) == ("crashed", "lost")
+        assert executor.execute("1", "python", context)["output"] == "1\n"
+
+
 def test_agkit_uses_e2b_when_given_a_key(server):
     async def main():
         urls = {"api_url": server.url, "sandbox_url": server.url}

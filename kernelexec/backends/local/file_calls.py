@@ -13,6 +13,7 @@ from kernelexec.backends.local.runtime import Kernels, Runtime
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, PathError, WorkspaceError
 from kernelexec.models import FileInfo, FileStatus
+from kernelexec.models.files import DirectoryEntry
 from kernelexec.operations.files import PART_BYTES
 from kernelexec.workspace import Folder, names
 from kernelexec.workspace.folder import file_content
@@ -100,6 +101,10 @@ class FileCalls:
             if place.folder is self._files.folder
             else status.model_copy(update={"path": names.escape(place.path)})
         )
+
+    async def list_directory(self, path: str, depth: int) -> list[DirectoryEntry]:
+        place = self._locate(path)
+        return await offload(place.folder.entries, place.path, depth)
 
     async def list_files(self) -> list[FileInfo]:
         return await offload(self._files.folder.list)

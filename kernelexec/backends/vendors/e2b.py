@@ -115,17 +115,24 @@ class _E2BSandbox(IPythonSandbox):
                 return Response(stderr=str(missing))
 
     async def run_cell(self, code: str, on_output: Callable[[messages.Stream | messages.Shown], None]) -> None:
+        from e2b.exceptions import SandboxNotRunningException, TimeoutException
+
         def printer(name: Any) -> Callable[[Any], None]:
             return lambda text: on_output(messages.Stream(type="stream", name=name, text=text.line, omitted=0, tail=""))
 
         with _explained("run the cell"):
-            await self._sandbox.run_code(
-                code,
-                on_stdout=printer("stdout"),
-                on_stderr=printer("stderr"),
-                on_result=lambda result: on_output(_to_display(result)),
-                timeout=0,
-            )
+            try:
+                await self._sandbox.run_code(
+                    code,
+                    on_stdout=printer("stdout"),
+                    on_stderr=printer("stderr"),
+                    on_result=lambda result: on_output(_to_display(result)),
+                    timeout=0,
+                )
+            except TimeoutException as error:  # This is also how the client reports a sandbox that was killed.
+                if await self._sandbox.is_running():
+                    raise
+                raise SandboxNotRunningException(str(error)) from error
 
     async def wait_until_idle(self) -> None:
         # The kernel aborts a request that was queued behind a failed cell, and E2B's server never ends its stream.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from kernelexec.errors import WorkspaceError
 from kernelexec.servers.http.refusals import Refusal
@@ -37,6 +37,12 @@ class Lease(BaseModel):
     """This holds whatever the protocol needs to remember."""
     extra_sessions: list[str] = Field(default_factory=list)
     """These further sessions of the same scope end with the lease."""
+    _memory: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """Returns what the protocol remembers only while this server runs. It is never saved."""
+        return self._memory
 
     @property
     def session_ids(self) -> list[str]:
@@ -69,6 +75,10 @@ class Leases:
     def of(self, scope: str, kind: str) -> list[Lease]:
         """Lists one token's live leases of a kind, oldest first."""
         return [each for each in self._leases.values() if each.scope == scope and self.get(kind, each.id)]
+
+    def all_of(self, kind: str) -> list[Lease]:
+        """Lists every token's live leases of a kind."""
+        return [each for each in self._leases.values() if self.get(kind, each.id)]
 
     def expired(self) -> list[Lease]:
         return [lease for lease in self._leases.values() if lease.has_expired]

@@ -6,23 +6,18 @@ E2B has an API that manages sandboxes, and a server in each. Here both are on on
 import re
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
 
-from kernelexec.servers.http.e2b import access, contexts, control, execution, files
+from kernelexec.servers.http.e2b import access, commands, contexts, control, directories, execution, files
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.http.views import View
 
 _API_PATH = re.compile(r"/(v\d+/)?(sandboxes|templates|snapshots|volumes|secrets)(/|$)")
-_RPC_ADVICE = {
-    "process.Process": "commands or pty. Use run_code(command, language='bash') instead",
-    "filesystem.Filesystem": "file calls other than read and write. Use run_code for the rest",
-}
 
 
 def make_view(service: Service) -> View:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    for module in (control, execution, contexts, files):
+    for module in (control, execution, contexts, files, directories, commands):
         app.include_router(module.make_router(service))
     app.add_api_route("/health", _health)
     app.add_api_route("/{path:path}", _refuse, methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
@@ -30,12 +25,16 @@ def make_view(service: Service) -> View:
     def authenticate(request: Request) -> str:
         if _is_for_api(request):
             return service.scope_of(request.headers.get(access.API_KEY))
+        if access.is_signed(request):
+            return access.admit_signed(service, request)
         return access.admit_to_sandbox(service, request)
 
     return View(
         name="e2b",
         app=app,
-        claims=lambda request: _is_for_api(request) or access.SANDBOX_ID in request.headers,
+        claims=lambda request: (
+            _is_for_api(request) or access.SANDBOX_ID in request.headers or access.is_signed(request)
+        ),
         authenticate=authenticate,
         render=lambda refusal: {"code": refusal.status, "message": refusal.message},
     )
@@ -51,6 +50,4 @@ async def _health() -> Response:
 
 async def _refuse(request: Request, path: str) -> Response:
     # Not 404, which the SDK would report as a missing sandbox or file.
-    if advice := _RPC_ADVICE.get(path.partition("/")[0]):
-        return JSONResponse({"code": "unimplemented", "message": f"kernelexec does not serve {advice}."}, 400)
     raise Refusal(400, f"kernelexec does not serve this call of E2B's: {request.method} /{path[:300]}")

@@ -4,9 +4,11 @@
 the API key, which that call carries, and the lease holds only their digests.
 """
 
+import base64
 import functools
 import hashlib
 import hmac
+import time
 
 from fastapi import Request
 
@@ -40,22 +42,56 @@ def digest(token: str) -> str:
 
 def admit_to_sandbox(service: Service, request: Request) -> str:
     """Checks a sandbox's own tokens, and returns its owner's scope."""
+    request.state.sandbox_id = request.headers[SANDBOX_ID]
     sandbox = addressed(service, request)
     for header in _REQUIRED.get(request.scope["path"].lstrip("/").partition("/")[0], (ACCESS_TOKEN,)):
         if not hmac.compare_digest(digest(request.headers.get(header, "")), sandbox.details["digests"][header]):
             raise Refusal(401, f"The {header} header is missing, or is not this sandbox's.")
-    if sandbox.scope not in service.tokens.scopes:
-        raise Refusal(401, "The API key that created this sandbox is no longer accepted.")
-    return sandbox.scope
+        sandbox.memory[header] = request.headers[header]
+    return _owner(service, sandbox)
+
+
+def is_signed(request: Request) -> bool:
+    return (
+        request.scope["path"] == "/files" and "signature" in request.query_params and SANDBOX_ID not in request.headers
+    )
+
+
+def admit_signed(service: Service, request: Request) -> str:
+    """Checks a URL from `upload_url` or `download_url`, and returns the scope of its sandbox's owner.
+
+    The URL does not name its sandbox, so this tries each one whose access token has been seen since the server started.
+    """
+    query = request.query_params
+    expiry = query.get("signature_expiration")
+    if expiry is not None and not (expiry.isascii() and expiry.isdecimal() and float(expiry) >= time.time()):
+        raise Refusal(401, "The signature has expired.")
+    operation = "read" if request.method == "GET" else "write"
+    given = query["signature"].encode()
+    for sandbox in service.leases.all_of(KIND):
+        if token := sandbox.memory.get(ACCESS_TOKEN):
+            parts = [query.get("path", ""), operation, query.get("username", ""), token, *filter(None, [expiry])]
+            expected = base64.b64encode(hashlib.sha256(":".join(parts).encode()).digest()).rstrip(b"=")
+            if hmac.compare_digest(b"v1_" + expected, given):
+                request.state.sandbox_id = sandbox.id
+                return _owner(service, sandbox)
+    raise Refusal(401, "The signature is not that of any running sandbox, for this path and method.")
 
 
 def addressed(service: Service, request: Request) -> Lease:
     """Returns the sandbox that a call goes to. Ask after reading the body, since the sandbox may end meanwhile."""
-    sandbox_id = request.headers[SANDBOX_ID]
+    sandbox_id = request.state.sandbox_id
     if sandbox := service.leases.get(KIND, sandbox_id):
+        if is_paused(sandbox):
+            raise Refusal(502, f"The sandbox {sandbox_id} was not found running. It is paused: connect to resume it.")
         return sandbox
-    # Only 502 makes `is_running` return False.
-    raise _not_found(sandbox_id, 502 if request.scope["path"] == "/health" else 404)
+    # Only 502 makes `is_running` return False. In a Connect call, 404 would be taken for a missing file or process.
+    is_502 = request.scope["path"].startswith(("/health", "/process.", "/filesystem."))
+    raise _not_found(sandbox_id, 502 if is_502 else 404)
+
+
+def is_paused(sandbox: Lease) -> bool:
+    return bool(sandbox.details.get("paused"))
 
 
 def owned(service: Service, request: Request, sandbox_id: str) -> Lease:
@@ -63,6 +99,12 @@ def owned(service: Service, request: Request, sandbox_id: str) -> Lease:
     if sandbox is None or sandbox.scope != request.state.scope:
         raise _not_found(sandbox_id, 404)
     return sandbox
+
+
+def _owner(service: Service, sandbox: Lease) -> str:
+    if sandbox.scope not in service.tokens.scopes:
+        raise Refusal(401, "The API key that created this sandbox is no longer accepted.")
+    return sandbox.scope
 
 
 def _not_found(sandbox_id: str, status: int) -> Refusal:

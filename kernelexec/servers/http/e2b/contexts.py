@@ -12,7 +12,7 @@ from kernelexec.backends.local.session import LocalSession
 from kernelexec.background import wait
 from kernelexec.errors import UnsupportedError
 from kernelexec.servers.http.e2b import access
-from kernelexec.servers.http.e2b.files import HOME, in_workspace
+from kernelexec.servers.http.e2b.paths import HOME, in_session
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -58,7 +58,7 @@ def make_router(service: Service) -> APIRouter:
     @router.post("")
     async def create(request: Request, wanted: _NewContext) -> _Context:
         language = service.pool.languages.get(wanted.language or "python").name
-        if posixpath.normpath(in_workspace(wanted.cwd or HOME)) != ".":
+        if posixpath.normpath(in_session(wanted.cwd or HOME)) != ".":
             raise Refusal(400, f"A context starts in {HOME}. Leave cwd out, and change directory in its first cell.")
         sandbox, context_id = access.addressed(service, request), secrets.token_hex(16)
         if len(sandbox.extra_sessions) >= MAX_CONTEXTS:

@@ -1,4 +1,4 @@
-"""The API that creates, finds and kills sandboxes."""
+"""The API that creates, finds, pauses, forks and kills sandboxes."""
 
 import secrets
 from datetime import UTC, datetime
@@ -8,13 +8,18 @@ from urllib.parse import parse_qsl, unquote
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from kernelexec.operations.files import MakeDirectory
+from kernelexec.operations.state import Configure
 from kernelexec.servers.http.e2b import access
-from kernelexec.servers.http.leases import Lease
+from kernelexec.servers.http.leases import MAX_LEASE_SECONDS, Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
 DEFAULT_TIMEOUT = 300
 MAX_PAGE_SIZE = 100
+MAX_FORKS = 100
+_FORK_SECONDS = 3600
+_ALL_TRAFFIC = "0.0.0.0/0"
 
 _TEMPLATES = ("code-interpreter-v1", "base")
 _ENVD_VERSION = "0.5.7"  # The SDK decides by this which kinds of upload it may use.
@@ -22,14 +27,36 @@ _ENVD_VERSION = "0.5.7"  # The SDK decides by this which kinds of upload it may 
 Seconds = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(extra="allow")
+class _Partial(BaseModel):
+    """Settings of which only some are served."""
 
-    timeout: Seconds = DEFAULT_TIMEOUT
+    model_config = ConfigDict(extra="allow")
 
     def refuse_the_rest(self) -> None:
         if unserved := [name for name, value in (self.model_extra or {}).items() if value]:
             raise Refusal(400, f"kernelexec does not serve these settings of a sandbox: {', '.join(unserved)[:300]}")
+
+
+class _Settings(_Partial):
+    timeout: Seconds = DEFAULT_TIMEOUT
+
+
+class _Network(_Partial):
+    is_public: bool | None = Field(None, alias="allowPublicTraffic")
+    allowed: list[str] = Field(default_factory=list, alias="allowOut")
+    denied: list[str] = Field(default_factory=list, alias="denyOut")
+
+
+class _Pause(_Partial):
+    memory: bool = True
+
+
+class _Resume(_Settings, _Pause):
+    pass
+
+
+class _Forks(_Settings):
+    count: int = Field(1, gt=0, le=MAX_FORKS)
 
 
 class _NewSandbox(_Settings):
@@ -37,6 +64,7 @@ class _NewSandbox(_Settings):
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict, alias="envVars")
     allow_internet_access: bool | None = None
+    network: _Network = Field(default_factory=lambda: _Network.model_validate({}))
 
 
 class _Timeout(BaseModel):
@@ -45,7 +73,7 @@ class _Timeout(BaseModel):
 
 class _Listing(BaseModel):
     metadata: str = ""
-    state: str = "running"
+    state: str = "running,paused"
     template: str | None = None
     started_after: AwareDatetime | None = Field(None, alias="startedAfter")
     order: Literal["asc", "desc"] = "desc"
@@ -59,7 +87,7 @@ class _Listing(BaseModel):
         selected = (
             each
             for each in sandboxes
-            if "running" in self.state.split(",")
+            if _state(each) in self.state.split(",")
             and metadata.items() <= each.details["metadata"].items()
             and self.template in (None, each.details["template"])
             and (self.started_after is None or each.created >= self.started_after.timestamp())
@@ -80,22 +108,17 @@ def make_router(service: Service) -> APIRouter:
         for earlier in service.leases.of(request.state.scope, access.KIND) if idempotency_key else ():
             if earlier.details["idempotency_key"] == idempotency_key:
                 return _connection(service, request, earlier)
-        sandbox = Lease(kind=access.KIND, id=secrets.token_hex(10), scope=request.state.scope)
-        sandbox.details = wanted.model_dump(include={"template", "metadata", "env"}) | {
-            "digests": {name: access.digest(token) for name, token in access.issue_tokens(request, sandbox.id).items()},
-            "contexts": {},
-            "idempotency_key": idempotency_key,
-        }
-        sandbox.expire_in(wanted.timeout)
+        details = wanted.model_dump(include={"template", "metadata", "env"}) | {"network": _network(service, wanted)}
+        sandbox = _new_lease(request, details | {"idempotency_key": idempotency_key}, wanted.timeout)
         service.leases.save(sandbox)
         return _connection(service, request, sandbox)
 
     @router.post("/sandboxes/{sandbox_id}/connect")
     @router.post("/v2/sandboxes/{sandbox_id}/connect")
-    async def connect(request: Request, sandbox_id: str, wanted: _Settings) -> dict[str, Any]:
-        wanted.refuse_the_rest()
+    async def connect(request: Request, sandbox_id: str, wanted: _Resume) -> dict[str, Any]:
+        _check_pause(wanted)
         sandbox = access.owned(service, request, sandbox_id)
-        before = sandbox.expires or 0
+        before = 0 if sandbox.details.pop("paused", False) else sandbox.expires or 0
         sandbox.expire_in(wanted.timeout)
         sandbox.expires = max(before, sandbox.expires or 0)  # Connecting never shortens its life.
         service.leases.save(sandbox)
@@ -103,9 +126,47 @@ def make_router(service: Service) -> APIRouter:
 
     @router.post("/sandboxes/{sandbox_id}/timeout", status_code=204)
     async def set_timeout(request: Request, sandbox_id: str, wanted: _Timeout) -> None:
-        sandbox = access.owned(service, request, sandbox_id)
+        sandbox = _running(service, request, sandbox_id)
         sandbox.expire_in(wanted.timeout)
         service.leases.save(sandbox)
+
+    @router.post("/sandboxes/{sandbox_id}/pause", status_code=204)
+    async def pause(request: Request, sandbox_id: str, wanted: _Pause | None = None) -> None:
+        _check_pause(wanted or _Pause())
+        sandbox = _running(service, request, sandbox_id)
+        if not service.settings.durable:
+            raise Refusal(400, "kernelexec does not serve pause unless it is started with --state-dir.")
+        with service.admit():
+            for session_id in (*sandbox.extra_sessions, sandbox.id):
+                await service.session(sandbox.scope, session_id).hibernate()
+        _running(service, request, sandbox_id).details["paused"] = True
+        sandbox.expire_in(MAX_LEASE_SECONDS)
+        service.leases.save(sandbox)
+
+    @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
+    async def fork(request: Request, sandbox_id: str, wanted: _Forks) -> list[dict[str, Any]]:
+        wanted.refuse_the_rest()
+        parent = _running(service, request, sandbox_id)
+        if parent.extra_sessions:
+            raise Refusal(400, "A sandbox with code contexts of its own cannot be forked. Remove them first.")
+        details = parent.details | {"idempotency_key": None}
+        # They live long enough for any fork, and their own time starts once they can be used.
+        forks = [_new_lease(request, details, wanted.timeout + _FORK_SECONDS) for _ in range(wanted.count)]
+        with service.admit():
+            try:
+                for each in forks:
+                    service.leases.save(each)
+                async with service.kernel_of(parent, parent.id) as session:
+                    # This makes the session, if nothing has yet.
+                    await service.perform(service.handle(parent.scope, parent.id), MakeDirectory(path="."))
+                    await session.fork_many([each.session_ids[0] for each in forks])
+            except BaseException:
+                await service.end(*forks)
+                raise
+        for each in forks:
+            each.expire_in(wanted.timeout)
+            service.leases.save(each)
+        return [{"sandbox": _connection(service, request, each)} for each in forks]
 
     @router.delete("/sandboxes/{sandbox_id}", status_code=204)
     async def kill(request: Request, sandbox_id: str) -> None:
@@ -132,14 +193,52 @@ def _check(service: Service, wanted: _NewSandbox) -> None:
     wanted.refuse_the_rest()
     if wanted.template not in _TEMPLATES:
         raise Refusal(400, "kernelexec has no custom templates. Leave the template out, to use the server's packages.")
-    if wanted.allow_internet_access not in (None, bool(service.settings.network)):
-        state = "on" if service.settings.network else "off"
-        raise Refusal(400, f"allow_internet_access cannot differ from the server's setting: the network is {state}.")
     service.pool.cell("", "python", env=wanted.env)  # Variables that would fail every cell fail now.
+
+
+def _check_pause(wanted: _Pause) -> None:
+    wanted.refuse_the_rest()
+    if not wanted.memory:
+        raise Refusal(400, "kernelexec does not serve a pause without memory. Restart the code context instead.")
+
+
+def _network(service: Service, wanted: _NewSandbox) -> bool | list[str] | None:
+    """Returns the sandbox's own `network`, or None for the server's. It can only narrow what the server allows."""
+    network = wanted.network
+    network.refuse_the_rest()
+    if network.is_public:
+        raise Refusal(400, "kernelexec does not serve public traffic: nothing outside can connect to a sandbox.")
+    if set(network.denied) - {_ALL_TRAFFIC}:
+        raise Refusal(400, f"deny_out can only be all traffic, {_ALL_TRAFFIC}. List the exceptions in allow_out.")
+    if wanted.allow_internet_access and not service.settings.network:
+        raise Refusal(400, "allow_internet_access cannot differ from the server's setting: the network is off.")
+    own = _ALL_TRAFFIC in network.allowed or network.allowed or False
+    service.allowance.check(Configure.check(options={"network": own}))
+    is_narrowed = network.denied or wanted.allow_internet_access is False
+    return own if is_narrowed and service.settings.network else None
+
+
+def _new_lease(request: Request, details: dict[str, Any], seconds: float) -> Lease:
+    sandbox = Lease(kind=access.KIND, id=secrets.token_hex(10), scope=request.state.scope)
+    digests = {name: access.digest(token) for name, token in access.issue_tokens(request, sandbox.id).items()}
+    sandbox.details = details | {"digests": digests, "contexts": {}}
+    sandbox.expire_in(seconds)
+    return sandbox
+
+
+def _running(service: Service, request: Request, sandbox_id: str) -> Lease:
+    if access.is_paused(sandbox := access.owned(service, request, sandbox_id)):
+        raise Refusal(409, "The sandbox is paused. Connect to it, which resumes it.")
+    return sandbox
+
+
+def _state(sandbox: Lease) -> str:
+    return "paused" if access.is_paused(sandbox) else "running"
 
 
 def _connection(service: Service, request: Request, sandbox: Lease) -> dict[str, Any]:
     tokens = access.issue_tokens(request, sandbox.id)
+    sandbox.memory.update(tokens)
     return _describe(service, sandbox) | {
         "envdAccessToken": tokens[access.ACCESS_TOKEN],
         "trafficAccessToken": tokens[access.TRAFFIC_TOKEN],
@@ -153,7 +252,7 @@ def _describe(service: Service, sandbox: Lease) -> dict[str, Any]:
         "templateID": sandbox.details["template"],
         "clientID": "kernelexec",
         "envdVersion": _ENVD_VERSION,
-        "state": "running",
+        "state": _state(sandbox),
         "metadata": sandbox.details["metadata"],
         "startedAt": datetime.fromtimestamp(sandbox.created, UTC).isoformat(),
         "endAt": datetime.fromtimestamp(sandbox.expires or 0, UTC).isoformat(),

@@ -72,6 +72,8 @@ class _CellResponse(Response):
     async def _stream(self, events: Events, send: Send) -> None:
         async with contextlib.aclosing(self._lines(events)) as lines:
             async for line in lines:
+                if self._sandbox.has_expired:
+                    return  # A response that is left unfinished makes the SDK ask whether the sandbox still runs.
                 await send({"type": "http.response.body", "body": _encode(line), "more_body": True})
         await send({"type": "http.response.body", "body": _encode({"type": "end_of_execution"})})
 

@@ -10,25 +10,12 @@ from starlette.datastructures import UploadFile
 from kernelexec.servers.http.connections import MAX_BODY_BYTES
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.e2b import access
+from kernelexec.servers.http.e2b.paths import in_session
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.workspace import names
 
-HOME = "/home/user"
-
-# E2B's names for the working directory, and the one that sandboxed code sees.
-_ROOTS = (HOME, "~", "/workspace")
 _GZIP = 16 + zlib.MAX_WBITS
-
-
-def in_workspace(path: str) -> str:
-    """Returns the path relative to the workspace."""
-    for root in _ROOTS:
-        if path == root or path.startswith(f"{root}/"):
-            return path.removeprefix(root).lstrip("/") or "."
-    if path.startswith("/"):
-        raise Refusal(400, f"The path {names.quote(path)} is outside the workspace. Use one under {HOME}.")
-    return path
 
 
 def make_router(service: Service) -> APIRouter:
@@ -37,12 +24,12 @@ def make_router(service: Service) -> APIRouter:
     @router.get("")
     async def read(request: Request, path: str) -> Response:
         sandbox = access.addressed(service, request)
-        return Download(service, service.handle(sandbox.scope, sandbox.id), in_workspace(path))
+        return Download(service, service.handle(sandbox.scope, sandbox.id), in_session(path))
 
     @router.post("")
     async def write(request: Request, path: str | None = None) -> list[dict[str, str]]:
         with service.admit():
-            uploads = await _uploads(request, path if path is None else _file_path(path))
+            uploads = await _uploads(request, _file_path(path) if path else None)
             for target, content in uploads:
                 service.allowance.check_size(target, len(content))
                 sandbox = access.addressed(service, request)
@@ -54,7 +41,8 @@ def make_router(service: Service) -> APIRouter:
 
 
 def _file_path(path: str) -> str:
-    return "/".join(names.split(in_workspace(path)))
+    inside = in_session(path)
+    return "/" * inside.startswith("/") + "/".join(names.split(inside, names.ANY_ROOT))
 
 
 async def _uploads(request: Request, path: str | None) -> list[tuple[str, bytes]]:

@@ -1,0 +1,192 @@
+"""The file calls other than reading and writing: listing, moving, removing and watching."""
+
+import asyncio
+import contextlib
+import posixpath
+import secrets
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fastapi import APIRouter
+from pydantic import NonNegativeInt
+
+from kernelexec.errors import WorkspaceFileExistsError, WorkspaceFileNotFoundError
+from kernelexec.models.files import DirectoryEntry
+from kernelexec.operations import files
+from kernelexec.servers.http.e2b.connect import Call, Message, Methods, Replies, Reply
+from kernelexec.servers.http.e2b.paths import absolute, in_session
+from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.service import Service
+
+MAX_WATCHERS = 32
+_WATCH_SECONDS = 0.2
+_TYPES = {"directory": ("FILE_TYPE_DIRECTORY", stat.S_IFDIR), "link": ("FILE_TYPE_SYMLINK", stat.S_IFLNK)}
+
+
+class _OnPath(Message):
+    path: str = ""
+
+
+class _Listing(_OnPath):
+    depth: NonNegativeInt = 1
+
+
+class _Move(Message):
+    source: str
+    destination: str
+
+
+class _Watch(_OnPath):
+    recursive: bool = False
+
+
+class _OnWatcher(Message):
+    watcher_id: str
+
+
+def make_router(service: Service) -> APIRouter:
+    methods = Methods(service, "filesystem.Filesystem")
+    methods.unary("Stat", _OnPath, _stat)
+    methods.unary("ListDir", _Listing, _list)
+    methods.unary("MakeDir", _OnPath, _make)
+    methods.unary("Move", _Move, _move)
+    methods.unary("Remove", _OnPath, _remove)
+    methods.streaming("WatchDir", _Watch, _watch)
+    methods.unary("CreateWatcher", _Watch, _create_watcher)
+    methods.unary("GetWatcherEvents", _OnWatcher, _get_events)
+    methods.unary("RemoveWatcher", _OnWatcher, _remove_watcher)
+    return methods.router
+
+
+async def _stat(call: Call, wanted: _OnPath) -> Reply:
+    (entry,) = await _entries(call, wanted.path, 0)
+    return {"entry": _describe(wanted.path, entry)}
+
+
+async def _list(call: Call, wanted: _Listing) -> Reply:
+    entries = await _entries(call, wanted.path, min(wanted.depth or 1, files.MAX_LISTED_DEPTH))
+    return {"entries": [_describe(wanted.path, entry) for entry in entries]}
+
+
+async def _make(call: Call, wanted: _OnPath) -> Reply:
+    try:
+        (entry,) = await _entries(call, wanted.path, 0)
+    except WorkspaceFileNotFoundError:
+        await call.perform(files.MakeDirectory.check(path=in_session(wanted.path)))
+        return await _stat(call, wanted)
+    if entry.kind == "directory":
+        raise WorkspaceFileExistsError("The directory exists already.")
+    raise Refusal(400, "The path exists, and is not a directory.")
+
+
+async def _move(call: Call, wanted: _Move) -> Reply:
+    await call.perform(files.MoveFile.check(path=in_session(wanted.source), new_path=in_session(wanted.destination)))
+    return await _stat(call, _OnPath(path=wanted.destination))
+
+
+async def _remove(call: Call, wanted: _OnPath) -> Reply:
+    with contextlib.suppress(WorkspaceFileNotFoundError):
+        await call.perform(files.DeleteFile.check(path=in_session(wanted.path), recursive=True))
+    return {}
+
+
+async def _entries(call: Call, path: str, depth: int) -> list[DirectoryEntry]:
+    listing = files.ListDirectory.check(path=in_session(path), depth=depth)
+    try:
+        return await call.perform(listing)
+    except WorkspaceFileNotFoundError:
+        # A sandbox has no session, and so no folders, until something is first done in it.
+        if depth == 0 and in_session(path) not in (".", "/tmp"):
+            raise
+        await call.perform(files.MakeDirectory(path="."))
+        return await call.perform(listing)
+
+
+def _describe(folder: str, entry: DirectoryEntry) -> Reply:
+    path = absolute(in_session(folder), entry.path)
+    kind, bits = _TYPES.get(entry.kind, ("FILE_TYPE_FILE", stat.S_IFREG))
+    return {
+        "name": posixpath.basename(path),
+        "path": path,
+        "type": kind,
+        "size": entry.size,
+        "mode": entry.mode,
+        "permissions": stat.filemode(bits | entry.mode),
+        "owner": "user",
+        "group": "user",
+        "modifiedTime": entry.modified.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        **({"isSymlink": True, "symlinkTarget": entry.link_target} if entry.link_target else {}),
+    }
+
+
+@dataclass
+class _Watcher:
+    """Compares one listing with the next, which works wherever the session's files are."""
+
+    wanted: _Watch
+    seen: dict[str, DirectoryEntry] = field(default_factory=dict)
+
+    async def new_events(self, call: Call) -> list[Reply]:
+        entries = await _entries(call, self.wanted.path, files.MAX_LISTED_DEPTH if self.wanted.recursive else 1)
+        before, self.seen = self.seen, {entry.path: entry for entry in entries}
+        return [{"name": name, "type": f"EVENT_TYPE_{kind}"} for name, kind in _changes(before, self.seen)]
+
+
+def _changes(before: dict[str, DirectoryEntry], after: dict[str, DirectoryEntry]) -> Iterator[tuple[str, str]]:
+    arrived = {entry.version for name, entry in after.items() if name not in before}
+    earlier = {entry.version for entry in before.values()}
+    for name in sorted(before.keys() - after.keys()):
+        yield name, "RENAME" if before[name].version in arrived else "REMOVE"
+    for name, entry in after.items():
+        old = before.get(name)
+        if not old:
+            yield name, "CREATE"
+        if entry.kind == "file" and entry.version not in earlier and (old or entry.size):
+            yield name, "WRITE"
+        if old and old.mode != entry.mode:
+            yield name, "CHMOD"
+
+
+async def _watch(call: Call, wanted: _Watch) -> Replies:
+    watcher = _Watcher(wanted)
+    await watcher.new_events(call)
+    yield {"start": {}}
+    while True:
+        call.require_serving()
+        began = time.monotonic()
+        for event in await watcher.new_events(call):
+            yield {"filesystem": event}
+        yield {"keepalive": {}}
+        await asyncio.sleep(max(_WATCH_SECONDS, 10 * (time.monotonic() - began)))  # A large tree is listed less often.
+
+
+async def _create_watcher(call: Call, wanted: _Watch) -> Reply:
+    watcher, watcher_id = _Watcher(wanted), secrets.token_hex(8)
+    await watcher.new_events(call)
+    if len(_watchers(call)) >= MAX_WATCHERS:
+        raise Refusal(400, f"A sandbox can have {MAX_WATCHERS} watchers. Stop one first.")
+    _watchers(call)[watcher_id] = watcher
+    return {"watcherId": watcher_id}
+
+
+async def _get_events(call: Call, wanted: _OnWatcher) -> Reply:
+    return {"events": await _find(call, wanted).new_events(call)}
+
+
+async def _remove_watcher(call: Call, wanted: _OnWatcher) -> Reply:
+    _find(call, wanted)
+    del _watchers(call)[wanted.watcher_id]
+    return {}
+
+
+def _find(call: Call, wanted: _OnWatcher) -> _Watcher:
+    if watcher := _watchers(call).get(wanted.watcher_id):
+        return watcher
+    raise Refusal(404, "The sandbox has no such watcher. It was stopped, or the server has restarted.")
+
+
+def _watchers(call: Call) -> dict[str, _Watcher]:
+    watchers: dict[str, _Watcher] = call.sandbox.memory.setdefault("watchers", {})
+    return watchers

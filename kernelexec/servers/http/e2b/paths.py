@@ -1,0 +1,20 @@
+"""Paths as E2B's clients give and get them."""
+
+import posixpath
+
+HOME = "/home/user"
+# E2B's names for the working directory, and the one that sandboxed code sees.
+_ROOTS = (HOME, "~", "/workspace")
+
+
+def in_session(path: str) -> str:
+    """Returns a path as a session's calls take it: relative if it is in the workspace, and otherwise as it is."""
+    for root in _ROOTS:
+        if path == root or path.startswith(f"{root}/"):
+            return path.removeprefix(root).lstrip("/") or "."
+    return path or "."
+
+
+def absolute(*parts: str) -> str:
+    """Returns the absolute path that E2B would give for a path of the session's."""
+    return posixpath.normpath(posixpath.join(HOME, *parts))

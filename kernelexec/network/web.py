@@ -74,8 +74,8 @@ async def serve(connection: socket.socket, route: Route, *, is_secure: bool) -> 
     try:
         await exchange.run()
     finally:
-        transport.abort()
         exchange.drop_server()
+        transport.abort()
 
 
 class _Exchange:
@@ -107,7 +107,8 @@ class _Exchange:
         self._server = None
 
     async def _finish(self) -> None:
-        self._client.writer.close()
+        if not self._client.writer.is_closing():  # After a second close, early Python 3.11's TLS fails to abort.
+            self._client.writer.close()
         with contextlib.suppress(OSError):
             await self._client.writer.wait_closed()
 

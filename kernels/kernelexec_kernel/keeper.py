@@ -30,6 +30,7 @@ def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
     # A host that runs as a shell's background job ignores SIGQUIT, and a cell's processes would inherit that.
     for number in (signal.SIGCHLD, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # They would also inherit a blocked SIGINT, as in Ray's workers.
     processes.set_name("kx-keeper")
     processes.adopt_orphans()
     _leave_template(descriptor)

@@ -119,3 +119,8 @@ def test_a_process_outlasts_a_stopped_or_crashed_cell_and_ends_with_the_kernel(s
     assert [file.path for file in session.list_files()] == ["kept"]
     session.restart()
     assert process.wait().reason == "The kernel was closed."
+
+
+def test_a_command_starts_with_no_signal_blocked(session):
+    code = "import signal; print(signal.pthread_sigmask(signal.SIG_BLOCK, []))"
+    assert session.command(["python", "-c", code]).stdout == b"set()\n"

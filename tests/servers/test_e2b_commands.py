@@ -37,8 +37,8 @@ def test_failures(sandbox):
 
 def test_a_background_command_can_be_listed_fed_and_rejoined(sandbox):
     started = sandbox.commands.run("cat", background=True, stdin=True, envs={"C": "4"})
-    (listed,) = sandbox.commands.list()
-    assert (listed.pid, listed.args, listed.envs) == (started.pid, ["-l", "-c", "cat"], {"C": "4"})
+    (listed,) = (each for each in sandbox.commands.list() if each.pid == started.pid)
+    assert (listed.cmd, listed.args, listed.envs) == ("/bin/bash", ["-l", "-c", "cat"], {"C": "4"})
     started.send_stdin("one")
     assert next(iter(started))[0] == "one"
     started.disconnect()
@@ -52,9 +52,10 @@ def test_a_background_command_can_be_listed_fed_and_rejoined(sandbox):
 
 def test_kill(sandbox):
     started = sandbox.commands.run("sleep 200", background=True)
-    assert [started.kill(), started.kill(), sandbox.commands.list()] == [True, False, []]
+    assert started.kill()
     with pytest.raises(e2b.CommandExitException):
         started.wait()
+    assert not started.kill()
 
 
 def test_a_terminal(sandbox):

@@ -64,7 +64,7 @@ class _NewSandbox(_Settings):
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict, alias="envVars")
     allow_internet_access: bool | None = None
-    network: _Network = Field(default_factory=lambda: _Network.model_validate({}))
+    network: _Network | None = None
 
 
 class _Timeout(BaseModel):
@@ -204,7 +204,7 @@ def _check_pause(wanted: _Pause) -> None:
 
 def _network(service: Service, wanted: _NewSandbox) -> bool | list[str] | None:
     """Returns the sandbox's own `network`, or None for the server's. It can only narrow what the server allows."""
-    network = wanted.network
+    network = wanted.network or _Network.model_validate({})
     network.refuse_the_rest()
     if network.is_public:
         raise Refusal(400, "kernelexec does not serve public traffic: nothing outside can connect to a sandbox.")

@@ -1,6 +1,7 @@
 """E2B's client against a real server. It is always given both URLs, so it never calls E2B."""
 
 import asyncio
+import base64
 import io
 import re
 import shlex
@@ -38,6 +39,13 @@ def test_output_results_and_errors(sandbox):
     assert sandbox.run_code("echo $A$B", language="bash", envs={"B": "3"}).logs.stdout == ["13\n"]
 
 
+def test_a_saved_image_is_one_result(sandbox):
+    code = "from PIL import Image\nimage = Image.new('RGB', (9, 9), 'red')\nimage.save('red.png')"
+    (saved,) = sandbox.run_code(code).results
+    assert base64.b64decode(saved.png) == sandbox.files.read("red.png", "bytes")
+    assert len(sandbox.run_code("import matplotlib.pyplot as plt; plt.plot([1]); plt.savefig('a.png')").results) == 1
+
+
 def test_every_kind_of_chart(sandbox):
     code = """import matplotlib.pyplot as plt
 _, (a, b, c, d, e, f) = plt.subplots(6)
@@ -58,7 +66,7 @@ def test_files(sandbox):
     sandbox.files.write_files([{"path": "~/a", "data": b"\xff"}, {"path": "d/b", "data": "two"}])
     sandbox.files.write("c", io.BytesIO(b"three"), gzip=True)
     assert sandbox.run_code(f"len(open({written.path!r}).read())").text == "3"
-    assert sandbox.run_code("open('/home/user/d/b').read()").text == "'two'"
+    assert sandbox.run_code("open('/home/user/d/b').read()").text == "two"
     assert [sandbox.files.read(path, "bytes") for path in ("a", "/home/user/d/b", "c")] == [b"\xff", b"two", b"three"]
     with pytest.raises(e2b.FileNotFoundException):
         sandbox.files.read("missing")

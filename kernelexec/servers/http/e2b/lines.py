@@ -57,6 +57,10 @@ class Translator:
             else:
                 image = images.from_display(display.data, {})
                 yield _result(display, drawn.get(image.data) if image else None)
+        shown = {image.data for display in result.displays if (image := images.from_display(display.data, {}))}
+        for saved in result.images:
+            if saved.data not in shown:
+                yield _result(Display(data={saved.mime_type: saved.data}), saved.chart)
         if result.background_output:
             yield _text("stdout", result.background_output)
         for notice in result.notices:
@@ -81,10 +85,13 @@ def _text(stream: str, text: str) -> Line:
 
 
 def _result(display: Display, chart: Chart | None) -> Line:
+    formats = {_FORMATS[kind]: content for kind, content in display.data.items() if kind in _FORMATS}
+    if isinstance(text := formats.get("text"), str) and len(text) > 1 and text[0] == text[-1] in "'\"":
+        formats["text"] = text[1:-1]
     return {
         "type": "result",
         "is_main_result": display.is_result,
-        **{_FORMATS[kind]: content for kind, content in display.data.items() if kind in _FORMATS},
+        **formats,
         "extra": {kind: content for kind, content in display.data.items() if kind not in _FORMATS},
         "chart": _translate_chart(chart) if chart else None,
     }

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -50,3 +50,21 @@ def pinned(fd: int | None, name: str) -> Iterator[str]:
         yield f"/proc/self/fd/{pin}"
     finally:
         os.close(pin)
+
+
+def draft_name() -> str:
+    """Returns a new name for an entry that is not yet whole."""
+    return f".kernelexec-{os.urandom(8).hex()}"
+
+
+@contextmanager
+def replacing(fd: int, name: str) -> Iterator[str]:
+    """Yields the name under which to make an entry. It then takes the place of `name`, or is removed on failure."""
+    draft = draft_name()
+    try:
+        yield draft
+        os.replace(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=fd)
+        raise

@@ -21,7 +21,7 @@ from kernelexec.errors import (
     WorkspaceIsADirectoryError,
 )
 from kernelexec.models.files import DirectoryEntry, FileInfo, FileStatus
-from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, open_subdirectory, pinned, step
+from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, open_subdirectory, pinned, replacing, step
 from kernelexec.workspace.names import AnyPath, escape, mime_type, quote, split, unescape
 from kernelexec.workspace.removal import remove_entry
 from kernelexec.workspace.scan import scan
@@ -283,17 +283,10 @@ def _explained(action: str, path: AnyPath) -> Iterator[None]:
 @contextmanager
 def _drafted(fd: int, name: str, mode: int | None) -> Iterator[BinaryIO]:
     """Yields a new file, which takes the name once it is whole."""
-    draft = f".kernelexec-{os.urandom(8).hex()}"
-    try:
-        with create_new(fd, draft) as file:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            yield file
-        os.replace(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft, dir_fd=fd)
-        raise
+    with replacing(fd, name) as draft, create_new(fd, draft) as file:
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
+        yield file
 
 
 def _described(shown: str, status: os.stat_result) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from kernelexec.errors import WorkspaceError
 from kernelexec.workspace.copying import closing, create, set_status
-from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, pinned, step
+from kernelexec.workspace.descriptors import CAN_PIN, draft_name, look, open_directory, pinned, replacing, step
 from kernelexec.workspace.folder import open_regular
 from kernelexec.workspace.removal import remove_entry, unlock
 from kernelexec.workspace.scan import Signature, signature_of
@@ -79,7 +79,7 @@ class Restoration:
                 if not self._has_content(moved) and moved.signature[:3] != present[:3]:
                     raise WorkspaceError(_MAYBE_MOVED)
                 # Moving it back needs no copy, and keeps it the same file for those who have it open.
-                spot = _draft_name()
+                spot = draft_name()
                 with closing(open_directory(self._root)) as top:
                     os.rename(name, spot, src_dir_fd=fd, dst_dir_fd=top)
                 self._parked[present.inode] = spot
@@ -104,7 +104,7 @@ class Restoration:
             status = look(fd, name)
             present = signature_of(status) if status and status.st_ino == signature.inode else None
             if version.link is not None:
-                with _replacing(fd, name) as draft:
+                with replacing(fd, name) as draft:
                     os.symlink(version.link, draft, dir_fd=fd)
             elif not signature.is_regular:
                 if not present or not _same_kind(present, signature):
@@ -128,7 +128,7 @@ class Restoration:
         if in_place:
             with suppress(OSError):  # A running program, for one, can only be replaced.
                 return fill(_open_for_writing(fd, name))
-        with _replacing(fd, name) as draft:
+        with replacing(fd, name) as draft:
             return fill(create(fd, draft))
 
     def _has_content(self, version: Version) -> bool:
@@ -175,22 +175,6 @@ def _same_kind(one: Signature, other: Signature) -> bool:
 def _explains_ctime(old: Signature, new: Signature) -> bool:
     """Returns False when the likely cause of a new ctime is a write whose mtime was set back."""
     return old == new or (old.mode, old.links) != (new.mode, new.links)
-
-
-def _draft_name() -> str:
-    return f".kernelexec-{os.urandom(8).hex()}"
-
-
-@contextmanager
-def _replacing(fd: int, name: str) -> Iterator[str]:
-    draft = _draft_name()
-    try:
-        yield draft
-        os.replace(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft, dir_fd=fd)
-        raise
 
 
 def _open_for_writing(fd: int, name: str) -> int:

@@ -74,7 +74,7 @@ class Leases:
 
     def of(self, scope: str, kind: str) -> list[Lease]:
         """Lists one token's live leases of a kind, oldest first."""
-        return [each for each in self._leases.values() if each.scope == scope and self.get(kind, each.id)]
+        return [each for each in self.all_of(kind) if each.scope == scope]
 
     def all_of(self, kind: str) -> list[Lease]:
         """Lists every token's live leases of a kind."""

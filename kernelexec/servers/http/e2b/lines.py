@@ -51,13 +51,15 @@ class Translator:
 
     def _conclude(self, result: ExecutionResult) -> Iterator[Line]:
         drawn = {image.data: image.chart for image in result.images}
+        shown: set[str] = set()
         for display in result.displays:
             if display in self._sent:
                 self._sent.remove(display)
+            elif image := images.from_display(display.data, {}):
+                shown.add(image.data)
+                yield _result(display, drawn.get(image.data))
             else:
-                image = images.from_display(display.data, {})
-                yield _result(display, drawn.get(image.data) if image else None)
-        shown = {image.data for display in result.displays if (image := images.from_display(display.data, {}))}
+                yield _result(display, None)
         for saved in result.images:
             if saved.data not in shown:
                 yield _result(Display(data={saved.mime_type: saved.data}), saved.chart)

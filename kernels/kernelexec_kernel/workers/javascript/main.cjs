@@ -108,6 +108,7 @@ hideOwnFrames();
 captureOutput(sendBackground);
 refuseInput();
 installRuntime(modules, interrupts);
+saving.noteSettings();
 interrupts.start(
   () => {
     channel.send({ type: 'ready' });

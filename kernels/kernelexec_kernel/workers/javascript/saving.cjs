@@ -1,20 +1,39 @@
-// Saves and loads the variables that hold plain data, the built-in modules that variables name, the current directory
-// and changes to the environment. The file is one value in V8's serialization format, which later Nodes can read.
+// Saves and loads the variables that hold plain data, the built-in modules that variables name, the current directory,
+// and changes to the environment and to a few settings. The file is one value in V8's serialization format, which later
+// Nodes can read.
 'use strict';
 const { Buffer } = require('node:buffer');
 const { readFileSync, writeFileSync } = require('node:fs');
 const { builtinModules } = require('node:module');
 const path = require('node:path');
 const process = require('node:process');
-const { types } = require('node:util');
+const util = require('node:util');
 const { Deserializer, Serializer } = require('node:v8');
 const variables = require('./variables.cjs');
 const { Array, ArrayBuffer, Date, Error, Map, Object, RegExp, Reflect, Set } = globalThis;
+const { types } = util;
 
 const ERRORS = [Error, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 const PLAIN = new Set([Object, Array, ArrayBuffer, Date, Map, RegExp, Set, ...ERRORS].map((kind) => kind.prototype));
 const workspace = process.cwd();
 const startingEnv = { ...process.env };
+let startingSettings;
+
+/** Returns each setting's name, its value and a function that sets it. */
+function settings() {
+  const property = (prefix, owner, key) => [`${prefix}.${key}`, owner[key], (value) => Reflect.set(owner, key, value)];
+  const options = util.inspect.defaultOptions;
+  return [
+    ['process.umask', process.umask(), (mask) => process.umask(mask)],
+    property('Error', Error, 'stackTraceLimit'),
+    ...Object.keys(options).map((key) => property('util.inspect.defaultOptions', options, key)),
+  ];
+}
+
+/** Notes the settings that the worker starts with, so that only a cell's changes are saved. */
+function noteSettings() {
+  startingSettings = new Map(settings());
+}
 
 /**
  * Returns why a value is not plain data, if it is not: V8 would refuse it, or silently drop a part of it.
@@ -61,7 +80,7 @@ function serialize(value) {
 }
 
 function save({ path: file }) {
-  const state = { values: [], modules: [], unsaved: [], constants: [], marks: [] };
+  const state = { values: [], modules: [], unsaved: [], constants: [], marks: [], settings: new Map() };
   for (const { name, value, isConstant } of variables.all()) {
     const marks = { buffers: [], bare: [], frozen: [], sealed: [] };
     const reason = inspect(value, marks);
@@ -73,6 +92,12 @@ function save({ path: file }) {
   }
   const names = new Set([...Object.keys(startingEnv), ...Object.keys(process.env)]);
   state.env = [...names].filter((name) => startingEnv[name] !== process.env[name]).map((name) => [name, process.env[name]]);
+  for (const [name, value] of settings()) {
+    if (Object.is(value, startingSettings.get(name))) continue;
+    const reason = inspect(value, { buffers: [], bare: [], frozen: [], sealed: [] });
+    if (reason) state.unsaved.push({ name, reason: `only plain data is saved, and ${reason}` });
+    else state.settings.set(name, value);
+  }
   state.cwd = currentDirectory();
   writeFileSync(file, serialize(state));
   return { unsaved: state.unsaved.slice(0, 1000) };
@@ -104,6 +129,7 @@ function load({ path: file }) {
     if (value === undefined) delete process.env[name];
     else process.env[name] = value;
   }
+  for (const [name, , set] of settings()) if (state.settings?.has(name)) set(state.settings.get(name));
   try {
     process.chdir(path.resolve(workspace, state.cwd));
   } catch {
@@ -112,4 +138,4 @@ function load({ path: file }) {
   return { unsaved: state.unsaved.slice(0, 1000) };
 }
 
-module.exports = { handlers: { save, load } };
+module.exports = { handlers: { save, load }, noteSettings };

@@ -120,7 +120,8 @@ def test_the_database_survives_hibernation(make_executor, tmp_path):
     code = """CREATE TYPE mood AS ENUM ('ok'); CREATE SEQUENCE s; CREATE MACRO twice(x) AS 2 * x;
     CREATE TABLE t(id INT PRIMARY KEY DEFAULT nextval('s'), m mood); INSERT INTO t(m) VALUES ('ok');
     CREATE TABLE child(id INT REFERENCES t(id)); INSERT INTO child VALUES (1);
-    CREATE VIEW v AS FROM df; CREATE TEMP TABLE scratch(a INT); BEGIN; INSERT INTO child VALUES (1)"""
+    CREATE VIEW v AS FROM df; CREATE TEMP VIEW w AS FROM df; CREATE TEMP TABLE scratch(a INT);
+    BEGIN; INSERT INTO child VALUES (1)"""
     with make_executor(state_dir=tmp_path) as executor:
         run_ok(executor.session("s"), "import pandas as pd; df = pd.DataFrame({'a': [21]})")
         run_ok(executor.session("s"), code, language="sql")
@@ -128,6 +129,7 @@ def test_the_database_survives_hibernation(make_executor, tmp_path):
         session = executor.session("s")
         assert "`scratch`" in run_ok(session, "INSERT INTO t(m) VALUES ('ok')", language="sql").notices[0]
         assert rows(session, "SELECT twice(a), t.id, m FROM v, t, child ORDER BY 2") == [(42, 1, "ok"), (42, 2, "ok")]
+        assert rows(session, "FROM w") == [(21,)]
 
 
 def test_the_sandbox_downloads_nothing_and_spills_to_disk():

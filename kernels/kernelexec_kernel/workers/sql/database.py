@@ -17,6 +17,7 @@ import duckdb
 
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.sql.catalog import Catalog
+from kernelexec_kernel.workers.sql.connection_state import ConnectionState
 from kernelexec_kernel.workers.sql.script import literal
 
 NO_DOWNLOADS = "DuckDB cannot download extensions or read URLs, because the network is off in this session."
@@ -27,12 +28,6 @@ _MEGABYTES_PER_THREAD = 125
 _DOWNLOAD = re.compile(r"""(?:(?:force\s+)?install\b|update\s+extensions\b(?!\s+set\b))\s*["']?(\w*)""", re.IGNORECASE)
 _FILE = "kernelexec_saved"
 _NOTES = "kernelexec_notes"
-_NOT_SAVED = """
-    SELECT table_name, 'a temporary table' FROM duckdb_tables() WHERE temporary
-    UNION ALL SELECT view_name, 'a temporary view' FROM duckdb_views() WHERE temporary AND NOT internal
-    UNION ALL SELECT database_name, 'an attached database' FROM duckdb_databases()
-        WHERE NOT internal AND database_name != 'memory'
-"""
 
 
 def connect(settings: Message) -> Any:
@@ -93,23 +88,24 @@ def _interrupt_on_signals(connection: Any) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def save(connection: Any, catalog: Catalog, request: Message) -> Message:
-    unsaved = [{"name": name, "reason": reason} for name, reason in connection.execute(_NOT_SAVED).fetchall()]
-    notes = json.dumps({"definitions": catalog.definitions, "received": catalog.received, "unsaved": unsaved})
+def save(connection: Any, catalog: Catalog, state: ConnectionState, request: Message) -> Message:
+    # Before the file is attached: an open transaction that had seen it would refuse the next save.
+    notes = {"definitions": catalog.definitions, "received": catalog.received, **state.describe()}
     with _attached(connection, request["path"], "READ_WRITE") as cursor:
         cursor.execute(f"COPY FROM DATABASE memory TO {_FILE}")
-        cursor.execute(f"CREATE TABLE {_FILE}.main.{_NOTES} AS SELECT {literal(notes)} AS notes")
+        state.copy_rows(notes, _FILE)
+        cursor.execute(f"CREATE TABLE {_FILE}.main.{_NOTES} AS SELECT {literal(json.dumps(notes))} AS notes")
         cursor.execute(f"CHECKPOINT {_FILE}")
     return {}
 
 
-def load(connection: Any, catalog: Catalog, request: Message) -> Message:
+def load(connection: Any, catalog: Catalog, state: ConnectionState, request: Message) -> Message:
     with _attached(connection, request["path"], "READ_ONLY") as cursor:
         cursor.execute(f"COPY FROM DATABASE {_FILE} TO memory")
         notes = json.loads(cursor.execute(f"FROM memory.main.{_NOTES}").fetchone()[0])
         cursor.execute(f"DROP TABLE memory.main.{_NOTES}")
     catalog.definitions, catalog.received = notes["definitions"], notes["received"]
-    return {"unsaved": notes["unsaved"]}
+    return {"unsaved": state.load(notes)}
 
 
 @contextlib.contextmanager

@@ -39,6 +39,12 @@ def has_keyword(statement: str, keyword: str) -> bool:
     return keyword in statement.lower() and any(token[0].lower() == keyword for token in _tokens(statement))
 
 
+def before_keyword(statement: str, keyword: str, text: str) -> str:
+    """Inserts `text` before the first such keyword outside quotes and comments, if there is one."""
+    start = next((token.start() for token in _tokens(statement) if token[0].lower() == keyword), None)
+    return statement if start is None else f"{statement[:start]}{text} {statement[start:]}"
+
+
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

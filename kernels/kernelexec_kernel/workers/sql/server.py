@@ -16,6 +16,7 @@ from kernelexec_kernel.workers.python.compat import tables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, results, script
 from kernelexec_kernel.workers.sql.catalog import Catalog
+from kernelexec_kernel.workers.sql.connection_state import ConnectionState
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
@@ -27,9 +28,10 @@ _NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required 
 
 
 class Cells:
-    def __init__(self, connection: Any, catalog: Catalog, settings: Message) -> None:
+    def __init__(self, connection: Any, catalog: Catalog, state: ConnectionState, settings: Message) -> None:
         self._connection = connection
         self._catalog = catalog
+        self._state = state
         self._max_output: int = settings["max_output"]
         self._has_network = database.has_network(settings)
         self._has_getenv = False
@@ -56,7 +58,8 @@ class Cells:
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
         if kind in _QUIET:
-            call(connection.execute, text)
+            with self._state.noting(text):
+                call(connection.execute, text)
             self._catalog.note_statement(text)
         elif kind == "EXPLAIN":
             _print("\n".join(row[-1] for row in call(connection.execute, text).fetchall()))
@@ -121,18 +124,18 @@ def _print(text: str) -> None:
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
     connection = database.connect(settings)
-    catalog = Catalog(connection)
+    catalog, state = Catalog(connection), ConnectionState(connection)
     handlers: dict[str, Callable[[Message], Message]] = {
         "start": lambda request: {},
-        "execute": Cells(connection, catalog, settings).execute,
+        "execute": Cells(connection, catalog, state, settings).execute,
         "set_variable": catalog.set_variable,
         "get_variable": catalog.get_variable,
         "variables": catalog.list_variables,
         "stale_names": catalog.stale_names,
         "import_frames": catalog.import_frames,
         "forget_frames": catalog.forget_frames,
-        "save": functools.partial(database.save, connection, catalog),
-        "load": functools.partial(database.load, connection, catalog),
+        "save": functools.partial(database.save, connection, catalog, state),
+        "load": functools.partial(database.load, connection, catalog, state),
     }
     link.connect(channel)
     while True:

@@ -161,18 +161,35 @@ __kx_list_variables() {
     done
 }
 
-# Writes the directory stack and the running jobs, each after its length. Then each variable's name, attributes, number
-# of items, keys and values, and an empty name. Every field is followed by NUL. Then bash that defines the rest.
+# Adds the description to file $1. With these options off, a cell's DEBUG and RETURN traps and tracing cannot write to it.
+__kx_save_to() {
+    builtin local - __kx_number __kx_open=''
+    builtin set +Tx
+    # Before the redirection, which takes a descriptor. Landlock allows this look, though not a listing.
+    for ((__kx_number = 3; __kx_number < 300; __kx_number++)); do
+        [[ ! -e /dev/fd/$__kx_number ]] || __kx_open+=" $__kx_number"
+    done
+    # These too, since the end of each subshell sets off a trap for CHLD, which may print.
+    # One to a command: bash 5.2 cannot parse a second while that trap is pending.
+    builtin local __kx_jobs="$(builtin jobs -pr)"
+    builtin local __kx_disabled="$(builtin compgen -A disabled)"
+    builtin local __kx_variables="$(builtin compgen -v)"
+    builtin local __kx_functions="$(builtin compgen -A function)"
+    __kx_describe_for_saving >>"$1"
+}
+
+# Writes the open descriptors, the disabled builtins and the running jobs, then the directory stack after its length.
+# Then each variable's name, attributes, number of items, keys and values, and an empty name. Every field is followed
+# by NUL. Then bash that defines the rest.
 __kx_describe_for_saving() {
     builtin local - __kx_name __kx_key __kx_text
     builtin local -a __kx_names
     builtin set +u
-    builtin printf '%s\0' "${#DIRSTACK[@]}" "$PWD" "${DIRSTACK[@]:1}"
-    builtin mapfile -t __kx_names <<<"$(builtin jobs -pr)"
-    [[ $__kx_names ]] && builtin printf '%s\0' 1 "$__kx_names" || builtin printf '0\0'
-    builtin mapfile -t __kx_names <<<"$(builtin compgen -v)"
+    builtin printf '%s\0' "$__kx_open" "$__kx_disabled" "$__kx_jobs" "${#DIRSTACK[@]}" "$PWD" "${DIRSTACK[@]:1}"
+    builtin mapfile -t __kx_names <<<"$__kx_variables"
     for __kx_name in "${__kx_names[@]}"; do
-        [[ $__kx_name != __kx_* ]] || builtin continue
+        # Reading RANDOM would use up a number.
+        [[ $__kx_name != __kx_* && $__kx_name != RANDOM ]] || builtin continue
         if [[ -R $__kx_name ]]; then
             builtin eval "__kx_text=\${!$__kx_name}"
             builtin printf '%s\0' "$__kx_name" n 1 0 "$__kx_text" || builtin return
@@ -186,7 +203,7 @@ __kx_describe_for_saving() {
         builtin unset -n __kx_variable
     done
     builtin printf '\0'
-    builtin mapfile -t __kx_names <<<"$(builtin compgen -A function)"
+    builtin mapfile -t __kx_names <<<"$__kx_functions"
     for __kx_name in "${__kx_names[@]}"; do
         [[ $__kx_name == __kx_* || $__kx_name == exit || $__kx_name == trap ]] || builtin declare -pf "$__kx_name"
     done

@@ -26,7 +26,10 @@ _SCRIPT = Path(__file__).with_name("session.sh")
 _REPEAT_STOP_SECONDS = 0.05
 _SYNTAX_ERROR = 2
 _COME_BACK = b"{ \\__kx_come_back; } 2>/dev/null; "
+# After a low `ulimit -n` this `exec` fails, and bash would leak a descriptor each time.
+_KEEP_SOCKET = "[[ /dev/fd/300 -ef /dev/fd/0 ]] || \\exec 300<&0 || \\builtin :"
 _PID_IN_JOBS = re.compile(rb"^(?:\[\d+\][+-]?)? +(\d+) ", re.MULTILINE)
+_LIMIT = re.compile(r"-(\w)\) (\w+)$", re.MULTILINE)
 READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
 
 
@@ -131,6 +134,7 @@ class Shell:
         self._sees_processes = bool(processes.read_proc(f"{self._process.pid}/stat"))
         settings = f"__kx_folder={quote(self._folder)} __kx_program={quote(program)}"
         self._step(f"{settings}; source {quote(str(_SCRIPT))}")
+        self.first_limits = self.limits()
 
     def run_cell(self, code: bytes, number: int, env: Mapping[str, str]) -> int:
         """Returns its exit code."""
@@ -159,6 +163,27 @@ class Shell:
         script.unlink()
         answer.unlink()
         return status, output
+
+    def collect(self, *commands: str) -> tuple[int, bytes]:
+        """Runs commands of our own, each followed by the path of one file. Returns the status and what the file holds.
+
+        They run outside any sourced file or function, which would hide some traps and set off others.
+        """
+        answer = self._write("answer", b"")
+        status = self.tell(" && ".join(f"{command} {quote(str(answer))}" for command in commands))
+        output = answer.read_bytes()
+        answer.unlink()
+        return status, output
+
+    def tell(self, command: str) -> int:
+        """Runs a command of our own outside any sourced file or function, and returns its status."""
+        return self._step(f"{command} && \\builtin :")[0]
+
+    def limits(self) -> dict[str, str]:
+        """Returns the value for each option of `ulimit`, such as `-Sn`. The soft limits come first."""
+        _, output = self.collect("\\builtin ulimit -Sa >>", "\\builtin printf '\\0' >>", "\\builtin ulimit -Ha >>")
+        listings = zip("SH", os.fsdecode(output).split("\0"))
+        return {f"-{kind}{letter}": value for kind, listing in listings for letter, value in _LIMIT.findall(listing)}
 
     def set_arguments(self, arguments: list[str]) -> None:
         """Sets `$1`, `$2` and so on."""
@@ -232,7 +257,7 @@ class Shell:
         """
         # Only a shell that has just taken over lacks the function.
         report = f"\\__kx_report || {{ \\source {quote(self._folder)}/state; \\__kx_report; }}"
-        self._socket.sendall(os.fsencode(f"\\exec 300<&0 || \\builtin :; {command}\n{report}\n"))
+        self._socket.sendall(os.fsencode(f"{_KEEP_SOCKET}; {command}\n{report}\n"))
         answer, due = b"", 0.0
         while not answer.endswith(b"\n"):
             if earlier is not None and self.interrupts and time.monotonic() >= due:

@@ -6,6 +6,8 @@ import json
 import os
 import re
 import reprlib
+import signal
+from collections.abc import Sequence
 from shlex import quote
 
 from kernelexec_kernel import values
@@ -28,10 +30,23 @@ _SETTINGS = re.compile(
 )
 # A new shell sets these for itself.
 _RENEWED = ("BASH", "BASH_VERSION", "BASH_LOADABLES_PATH", "HOSTNAME", "PWD", "SHLVL")
-# Arguments, traps and options are read outside any function, which would have its own. The other traps are ours.
-_DESCRIBE = r"""\builtin printf '%s\0' "$#" "$@"; \__kx_describe_for_saving
-\builtin trap -p ALRM CHLD PIPE USR1 USR2; \builtin set +o
-\builtin printf '\0'; \builtin declare -p"""
+# Arguments, traps and options are read outside any function, which would have its own. Each command is redirected by
+# itself, so that what a trap prints between them goes elsewhere.
+_END_FIELD = r"\builtin printf '\0' >>"
+_DESCRIBE = (
+    r"""\builtin printf '%s\0' "$#" "$@" >>""",
+    r"\__kx_save_to",
+    r"\builtin set +o >>",
+    _END_FIELD,
+    r"\builtin trap -p >>",
+    _END_FIELD,
+    r"\builtin declare -p >>",
+)
+# These are assigned, since declaring them afresh would end their special meaning.
+_COUNTERS = ("OPTIND", "SECONDS")
+_GUARDED_SIGNALS = ("HUP", "INT", "TERM")
+_GUARD = re.compile(r"\{ __kx_leave \d+; \} 2>/dev/null")
+_TRAP = re.compile(r"^trap -- ((?:'[^']*'|\\')+) (?:SIG)?(\S+)$", re.MULTILINE)
 _DECLARED_WITHOUT_VALUE = re.compile(r"^declare -(\w+) (\w+)$", re.MULTILINE)
 
 
@@ -96,7 +111,7 @@ def _kind(attributes: str) -> str:
 
 def save(shell: Shell, request: Message) -> Message:
     """Writes the shell's state to `request["path"]`."""
-    status, output = shell.ask(_DESCRIBE.encode())
+    status, output = shell.collect(*_DESCRIBE)
     if status:
         raise OSError("bash could not write its state; the disk may be full")
     fields = iter(os.fsdecode(output).split("\0"))
@@ -104,21 +119,36 @@ def save(shell: Shell, request: Message) -> Message:
     def take(count: int) -> list[str]:
         return [portable(next(fields)) for _ in range(count)]
 
-    arguments, directories, jobs = (take(int(next(fields))) for _ in range(3))
+    arguments = take(int(next(fields)))
+    descriptors, disabled, jobs = (next(fields).split() for _ in range(3))
+    directories = take(int(next(fields)))
     found = {}
     while name := next(fields):
         attributes, items = next(fields), take(2 * int(next(fields)))
         found[name] = [attributes, items]
-    script = next(fields)
+    script, traps = next(fields), next(fields)
     found.update({name: [attributes, []] for attributes, name in _DECLARED_WITHOUT_VALUE.findall(next(fields))})
     inherited = {name: ["x", ["0", portable(value)]] for name, value in os.environ.items()}
+    unsaved = [{"name": "<background jobs>", "reason": "processes cannot be saved"}] * bool(jobs)
+    unsaved += [{"name": f"<descriptor {each}>", "reason": "open descriptors cannot be saved"} for each in descriptors]
+    # In this order, since a trap or a missing builtin could get in the way of what follows it.
+    commands = {
+        **{name: _counter_command(name, found[name][1] if name in found else []) for name in _COUNTERS},
+        **_limit_commands(shell, is_posix="set -o posix" in script.splitlines()),
+        **_trap_commands(traps),
+    }
+    if found.get("BASH_XTRACEFD", ["", []])[1] == ["0", "1"]:  # Any above 2 is named as a descriptor.
+        commands["BASH_XTRACEFD"] = "BASH_XTRACEFD=1"
+    if disabled:
+        commands["<disabled builtins>"] = f"\\builtin enable -n {' '.join(map(quote, disabled))}"
     state = {
         "variables": {name: each for name, each in found.items() if _is_saved(name) and each != inherited.get(name)},
         "unset": [name for name in inherited if name not in found and _is_saved(name) and name not in READ_AT_START],
         "directories": directories,
         "arguments": arguments,
         "script": script,
-        "unsaved": [{"name": "<background jobs>", "reason": "processes cannot be saved"}] * bool(jobs),
+        "commands": commands,
+        "unsaved": unsaved,
     }
     with open(request["path"], "w") as file:
         json.dump(state, file)
@@ -140,7 +170,38 @@ def load(shell: Shell, request: Message) -> Message:
     if shell.ask(os.fsencode("\n".join([*lines, "shopt -s extglob", state["script"], "\\builtin :"])))[0]:
         unsaved.append({"name": "<functions and options>", "reason": "this bash could not read all of them"})
     shell.set_arguments([located(each) for each in state["arguments"]])
+    for name, command in state.get("commands", {}).items():
+        if shell.tell(command):
+            unsaved.append({"name": name, "reason": "the new shell refused it"})
     return {"unsaved": unsaved}
+
+
+def _counter_command(name: str, items: Sequence[str]) -> str:
+    if items and re.fullmatch(r"-?[0-9]+", items[1]):
+        return f"{name}={items[1]}"
+    # A cell has unset it, which made it an ordinary variable.
+    return f"\\builtin unset -v {name}" + (f" && {name}={quote(located(items[1]))}" if items else "")
+
+
+def _limit_commands(shell: Shell, *, is_posix: bool) -> dict[str, str]:
+    """Returns a command for each limit that a cell has changed. The others are the sandbox's, and may differ later."""
+    first = dict(shell.first_limits)
+    if is_posix:  # Its blocks are half the size.
+        first.update({key: str(2 * int(each)) for key, each in first.items() if key[-1] in "cf" and each.isdigit()})
+    changed = {option: value for option, value in shell.limits().items() if value != first.get(option)}
+    return {f"<ulimit {option}>": f"\\builtin ulimit {option} {value}" for option, value in changed.items()}
+
+
+def _trap_commands(listing: str) -> dict[str, str]:
+    """Returns a command for each trap that a cell has set or removed, given what `trap -p` printed."""
+    actions = dict.fromkeys(_GUARDED_SIGNALS, "-") | {name: action for action, name in _TRAP.findall(listing)}
+    # The shell inherits what this process ignores, except for the two that `subprocess` resets.
+    ignored = {each.name[3:] for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN} - {"PIPE", "XFSZ"}
+    return {
+        f"<trap for {name}>": f"\\builtin trap -- {action} {name}"
+        for name, action in actions.items()
+        if name not in ("EXIT", "URG", *ignored) and not _GUARD.fullmatch(action[1:-1])
+    }
 
 
 def _is_saved(name: str) -> bool:

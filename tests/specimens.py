@@ -87,6 +87,16 @@ FRAMES = {
 }
 
 FILES = {
+    "excel_writers": Specimen(
+        "w94 = [pd.ExcelWriter(f'{engine}.xlsx', engine) for engine in ('openpyxl', 'xlsxwriter')]",
+        "for each in w94: pd.Series([2]).to_excel(each, sheet_name=f's{len(each.sheets)}')\n"
+        "[list(each.sheets) for each in w94]",
+    ),
+    "pdf_reader": Specimen(
+        "import pypdf; w95 = pypdf.PdfWriter(); w95.add_blank_page(70, 90); w95.write('r95.pdf'); del w95\n"
+        "r95 = pypdf.PdfReader('r95.pdf')",
+        "r95.pages[0].mediabox",
+    ),
     "unflushed": Specimen("f30 = open('f30.txt', 'w'); f30.write('é')", "f30.write('b'); open('f30.txt').read()"),
     "appending": Specimen("f31 = open('f31.bin', 'ab'); f31.write(b'a')", "f31.write(b'b'); f31.tell()"),
     "reading": Specimen(
@@ -129,6 +139,42 @@ DATABASES = {
         "c40 = sqlite3.connect(':memory:'); k40 = c40.cursor(); k40.execute('create table t(x)')",
         "k40.execute('insert into t values (1)'); c40.commit(); c40.execute('select count(*) from t').fetchall()",
     ),
+    "sqlite_files": Specimen(
+        "c47 = [sqlite3.connect(name, isolation_level=None) for name in ('c47.db', 'w47.db', 'c47.db', 'w47.db')]\n"
+        "c47[1].execute('pragma journal_mode = wal').close()\n"
+        "for each in c47[:2]: each.executescript('create table t(x); create temp table u as select 1').close()",
+        "[each.execute('insert into t values (1)').lastrowid for each in c47], "
+        "[each.execute('select * from u').fetchall() for each in c47[:2]]",
+    ),
+    "sqlite_options": Specimen(
+        "sqlite3.register_converter('money', lambda text: decimal.Decimal(text.decode()))\n"
+        "sqlite3.register_adapter(decimal.Decimal, str)\n"
+        "c44 = sqlite3.connect(':memory:', 5, sqlite3.PARSE_DECLTYPES, None, False)\n"
+        "c44.execute('create table t(x money)').close()",
+        "t = threading.Thread(target=c44.execute, args=('insert into t values (?)', [decimal.Decimal('1.5')]))\n"
+        "t.start(); t.join(); del t; c44.execute('select x from t').fetchall()",
+    ),
+    "sqlite_read_only": Specimen(
+        "c45 = sqlite3.connect('c45.db'); c45.execute('create table t(x)'); c45.close()\n"
+        "c45 = sqlite3.connect('file:c45.db?mode=ro', uri=True, isolation_level=None)\n"
+        "q45 = sqlite3.connect(':memory:'); q45.execute('pragma query_only = on').close()",
+        "try: c45.execute('insert into t values (1)'); refused = False\n"
+        "except sqlite3.OperationalError: refused = True\n"
+        "refused, q45.execute('pragma query_only').fetchall()",
+    ),
+    "sqlite_temporary": Specimen(
+        "c46 = sqlite3.connect(':memory:', isolation_level=None); c46.executescript(\""
+        "attach ':memory:' as m; attach ':memory:' as empty; attach 'c46.db' as f; create table m.a as select 2 as n;"
+        "create table f.b as select 3 as n; create temp table [a log](n);"
+        "create temp table k(n primary key) without rowid; insert into k values (1);"
+        "create temp table t(id integer primary key autoincrement, n, twice as (2 * n)); create index i on t(n);"
+        "create temp trigger g after insert on t begin insert into [a log] values (new.n); end;"
+        "create temp view v as select * from t, a, b; insert into t(n) values (5), (6), (7);"
+        'delete from t where n = 7; delete from [a log] where n = 5").close()',
+        "c46.execute('insert into t(n) values (8)')\n"
+        "[c46.execute(f'select {each}').fetchall() for each in "
+        "('* from v, k', 'rowid, n from [a log]', 'name from sqlite_temp_master order by 1')]",
+    ),
     "duckdb_default": Specimen(
         "import duckdb; duckdb.sql('create table t41 as select 1 as n; create view v41 as from t41')\n"
         "duckdb.sql('create macro twice(x) as 2 * x'); duckdb.sql(\"set default_order = 'desc'\")",
@@ -149,6 +195,16 @@ DATABASES = {
 }
 
 OBJECTS = {
+    "wrapper": Specimen(
+        "class W92:\n    __slots__ = ('inner', '__dict__')\n"
+        "    def __getattr__(self, name): return getattr(self.inner, name)\n"
+        "w92 = W92(); w92.inner, w92.me = [], w92",
+        "w92.append(1); w92.inner, w92.me is w92",
+    ),
+    "dispatch": Specimen(
+        "import functools; f93 = functools.singledispatch(lambda it: 'any'); f93.register(int, lambda it: 'int')",
+        "f93(1), f93('a')",
+    ),
     "workbook": Specimen(
         "import openpyxl; b50 = openpyxl.Workbook(); s50 = b50.active; s50['A1'] = 5\n"
         "s50['A1'].font = openpyxl.styles.Font(bold=True)",
@@ -222,7 +278,59 @@ SETTINGS = {
         "from PIL import Image; Image.MAX_IMAGE_PIXELS = 5000; pd.Series.twice = lambda self: 2 * self.sum()",
         "Image.MAX_IMAGE_PIXELS, pd.Series([2]).twice()",
     ),
+    "ipython": Specimen(
+        "%precision %.3f\n%config InteractiveShell.ast_node_interactivity = 'last'\n%load_ext autoreload",
+        "get_ipython().display_formatter.format(1 / 3)[0], get_ipython().ast_node_interactivity, "
+        "bool(get_ipython().find_line_magic('aimport'))",
+    ),
+    "sympy": Specimen("import sympy; sympy.init_printing(order='rev-lex')", "sympy.sstr(sympy.Symbol('x') + 1)"),
+    "logged_warnings": Specimen("logging.captureWarnings(True)", "warnings.showwarning.__module__"),
     "matplotlib": Specimen("import matplotlib as mpl; mpl.rc('font', size=3)", "mpl.rcParams['font.size']"),
 }
 
-SPECIMENS = {**ARRAYS, **FRAMES, **FILES, **DATABASES, **OBJECTS, **SETTINGS}
+REGISTRATIONS = {
+    "chart_font": Specimen(
+        "import shutil; from matplotlib import font_manager as fm80\n"
+        "fm80.fontManager.addfont(shutil.copy(fm80.findfont('DejaVu Serif'), 'f80.ttf'))",
+        "sum(str(each.fname).endswith('f80.ttf') for each in fm80.fontManager.ttflist)",
+    ),
+    "colormap": Specimen(
+        "import matplotlib as mpl, seaborn; mpl.colormaps.register(mpl.colors.ListedColormap(['red', 'tan'], 'c81'))",
+        "mpl.colormaps['c81'](1), mpl.colormaps['rocket'].N",
+    ),
+    "color_codes": Specimen("import matplotlib as mpl, seaborn; seaborn.set_color_codes()", "mpl.colors.to_hex('b')"),
+    "pdf_font": Specimen(
+        "from reportlab.lib.fonts import tt2ps; from reportlab.pdfbase import pdfmetrics, ttfonts\n"
+        "pdfmetrics.registerFont(ttfonts.TTFont('F83', 'Vera.ttf'))\n"
+        "pdfmetrics.registerFontFamily('F83', bold='Courier')",
+        "pdfmetrics.stringWidth('abc', 'F83', 10), tt2ps('F83', 1, 0)",
+    ),
+    "accessor": Specimen(
+        "@pd.api.extensions.register_series_accessor('a84')\n"
+        "class A84:\n    def __init__(self, series): self.total = series.sum()",
+        "pd.Series([1, 2]).a84.total",
+    ),
+    "progress_apply": Specimen(
+        "from tqdm.auto import tqdm; tqdm.pandas(disable=True)",
+        "pd.Series([-1]).progress_apply(abs), pd.Series([1]).groupby([0]).progress_apply(len)",
+    ),
+    "dialect": Specimen("csv.register_dialect('d86', delimiter='|')", "list(csv.reader(['a|b'], 'd86'))"),
+    "yaml": Specimen(
+        "import yaml; yaml.SafeDumper.add_representer(complex, lambda dumper, it: dumper.represent_str(str(it)))",
+        "yaml.safe_dump([1j])",
+    ),
+    "xml_namespace": Specimen(
+        "import xml.etree.ElementTree as ET; ET.register_namespace('k', 'urn:k')", "ET.tostring(ET.Element('{urn:k}a'))"
+    ),
+    "mime_type": Specimen("import mimetypes; mimetypes.add_type('a/b', '.m89')", "mimetypes.guess_type('x.m89')"),
+    "magics": Specimen(
+        "get_ipython().register_magic_function(lambda line: 2 * line, magic_name='m90')\n%alias a90 true",
+        "get_ipython().run_line_magic('m90', 'a'), get_ipython().alias_manager.retrieve_alias('a90')",
+    ),
+    "signal_handler": Specimen(
+        "import signal; s91 = []; signal.signal(signal.SIGUSR2, lambda *_: s91.append(1))",
+        "signal.raise_signal(signal.SIGUSR2); s91",
+    ),
+}
+
+SPECIMENS = {**ARRAYS, **FRAMES, **FILES, **DATABASES, **OBJECTS, **SETTINGS, **REGISTRATIONS}

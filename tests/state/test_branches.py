@@ -69,12 +69,6 @@ def test_any_depth(session):
         mapped_file=("m = np.memmap('m', mode='w+', shape=9)", "m[0] = {}", "str(open('m', 'rb').read()[0])"),
         shared_memory=("m = mmap.mmap(-1, 9)", "m[0] = {}", "str(m[0])"),
         shared_value=("v = multiprocessing.Value('i')", "v.value = {}", "str(v.value)"),
-        database=(
-            "db = sqlite3.connect('a.db', isolation_level=None); db.executescript('pragma journal_mode=wal; "
-            "create table t as select 0 n')",
-            "db.execute('update t set n = {}')",
-            "str(db.execute('select n from t').fetchone()[0])",
-        ),
     ),
 )
 def test_what_one_writes_no_other_sees(session, make, write, read):
@@ -84,6 +78,28 @@ def test_what_one_writes_no_other_sees(session, make, write, read):
         for number, each in enumerate((left, right, session), 1):
             run_ok(each, f"next(lazy); {write.format(number)}")
         assert [printed(each, read) for each in (untouched, left, right, session)] == ["'0'", "'1'", "'2'", "'3'"]
+
+
+@pytest.mark.parametrize(
+    "setup", cases(empty="", journal="create table u(n)", wal="pragma journal_mode=wal; create table u(n)")
+)
+def test_each_fork_writes_to_its_own_sqlite_file(session, setup):
+    run_ok(session, f"import sqlite3; db = sqlite3.connect('a.db'); db.executescript({setup!r}).close()")
+    with session.fork("sqlite-fork") as fork:
+        for number, each in enumerate((fork, session)):
+            run_ok(each, "db.execute('create table t(n)').close()")
+            run_ok(each, "other = sqlite3.connect('a.db'); other.execute('select * from t').fetchall(); other.close()")
+            run_ok(each, f"db.execute('insert into t values ({number})').close(); db.commit()")
+            assert printed(each, "sqlite3.connect('a.db').execute('select n from t').fetchall()") == f"[({number},)]"
+
+
+def test_a_branch_keeps_an_open_sqlite_transaction_and_says_to_connect_again(session):
+    run_ok(session, "import sqlite3; db = sqlite3.connect('a.db'); db.execute('create table t(n)').close()")
+    run_ok(session, "db.execute('insert into t values (1)').close()")
+    with session.fork("sqlite-fork") as fork:
+        result = run_ok(fork, "db.commit(); sqlite3.connect('a.db').execute('select n from t').fetchall()")
+        assert result.output == "[(1,)]\n"
+        assert "a.db. Commit, then connect again" in " ".join(result.notices)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,13 @@ def test_a_database_goes_back_and_stays_usable(session, connecting, pending):
         assert printed(session, f"{connecting}\n{COUNT}") == "3"
 
 
+def test_a_sqlite_file_that_undo_made_again_can_be_written(session):
+    run_ok(session, "import os, sqlite3; db = sqlite3.connect('db'); db.execute('create table t(a int)').close()")
+    run_ok(session, "os.remove('db')")
+    session.undo()
+    assert printed(session, f"db.execute('insert into t values (1)'); db.commit(); {COUNT}") == "1"
+
+
 def test_pending_rows_are_left_alone(session):
     run_ok(session, "import duckdb; db = duckdb.connect(); db.execute('from range(100000)').fetchone()")
     assert printed(session, "db.fetchone()") == "(1,)"

@@ -84,7 +84,7 @@ def compare(durable, dice, names, ways, prelude=""):
     )
     probes = {name: SPECIMENS[name].probe for name in names}
     probes["aliases"] = (
-        "[name for name, value in aliases.items() if value is not globals()[name] and type(value) != str]"
+        "[name for name, value in aliases.items() if value is not globals()[name] and type(value) not in (str, int)]"
     )
     question = f"answers = {{name: ask(probe) for name, probe in {probes}.items()}}"
     told = ""

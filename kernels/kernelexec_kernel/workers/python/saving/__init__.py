@@ -5,9 +5,10 @@
 
 from kernelexec_kernel.workers.python.saving.process import remember_start
 from kernelexec_kernel.workers.python.saving.reading import load
+from kernelexec_kernel.workers.python.saving.registrations import watch_registrations
 from kernelexec_kernel.workers.python.saving.reseeding import reseed
 from kernelexec_kernel.workers.python.saving.writing import save
 
-__all__ = ["HANDLERS", "load", "remember_start", "save"]
+__all__ = ["HANDLERS", "load", "remember_start", "save", "watch_registrations"]
 
 HANDLERS = {"save": save, "load": load, "reseed": reseed}

@@ -53,8 +53,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType:
             return self._function(value)
         if id(kind) not in self._reducers:  # By id, since a cell's metaclass may not be hashable.
-            inherited = (self._for_subclasses.get(type_key(base)) for base in kind.__mro__)
-            self._reducers[id(kind)] = self._for_exact_types.get(type_key(kind)) or next(filter(None, inherited), None)
+            self._reducers[id(kind)] = self._find_reducer(kind)
         if reducer := self._reducers[id(kind)]:
             return reducer(self, value)
         reduced = super().reducer_override(value)
@@ -66,6 +65,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             }
             return (*reduced[:2], (reduced[5], reduced[2], members), None, None, rebuild.enum_setstate)
         return reduced
+
+    def _find_reducer(self, kind: type) -> Reducer | None:
+        inherited = (self._for_subclasses.get(type_key(base)) for base in kind.__mro__)
+        listed = self._for_exact_types.get(type_key(kind)) or next(filter(None, inherited), None)
+        return listed or (objects.forwarding_object if objects.forwards_attributes(kind) else None)
 
     def _function(self, function: Any) -> Any:
         """Reduces a function so that it shares its globals and its closure.

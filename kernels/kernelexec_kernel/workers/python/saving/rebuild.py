@@ -34,8 +34,16 @@ def same(value: Any) -> Any:
     return value
 
 
-def call(module: str, name: str, *arguments: Any) -> Any:
-    return operator.attrgetter(name)(importlib.import_module(module))(*arguments)
+def call(module: str, name: str, /, *arguments: Any, **options: Any) -> Any:
+    return operator.attrgetter(name)(importlib.import_module(module))(*arguments, **options)
+
+
+def call_shell(name: str, *arguments: Any) -> Any:
+    return operator.attrgetter(name)(call("IPython", "get_ipython"))(*arguments)
+
+
+def register_accessor(kind: str, name: str, accessor: Any) -> None:
+    call("pandas.api.extensions", f"register_{kind}_accessor", name)(accessor)
 
 
 def assign(root: Any, path: list[str], key: str, value: Any) -> None:
@@ -88,6 +96,15 @@ def cell() -> Any:
 def setstate(target: Any, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         setattr(target, name, value)
+
+
+def plain_setstate(target: Any, state: Any) -> None:
+    """Does what pickle does for an object that has no `__setstate__`."""
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes:
+        object.__getattribute__(target, "__dict__").update(attributes)
+    for name, value in (slots or {}).items():
+        object.__setattr__(target, name, value)
 
 
 def enum_setstate(kind: Any, state: Any) -> None:
@@ -281,11 +298,13 @@ def log_handler_setstate(handler: Any, state: dict[str, Any]) -> None:
         handler.baseFilename = located(state["baseFilename"])
 
 
-def database(path: str, content: bytes | str, foreign_keys: int) -> Any:
+def database(path: str, content: bytes | str, foreign_keys: int, options: dict[str, Any] | None = None) -> Any:
     """Rebuilds a SQLite connection. Without a path it is in memory, and `content` is its image or an SQL script."""
     import sqlite3
 
-    connection = sqlite3.connect(f"file:{quote(located(path))}?mode=rw" if path else ":memory:", uri=True)
+    options = dict(options or {})
+    mode = "ro" if options.pop("read_only", False) else "rw"
+    connection = sqlite3.connect(_sqlite_uri(path, mode), uri=True, **options)
     if isinstance(content, str):
         connection.executescript(content)
     else:
@@ -295,6 +314,29 @@ def database(path: str, content: bytes | str, foreign_keys: int) -> Any:
         image.close()
     connection.execute(f"PRAGMA foreign_keys = {foreign_keys:d}")
     return connection
+
+
+def sqlite_setstate(connection: Any, state: dict[str, Any]) -> None:
+    """Gives a SQLite connection its other databases, each a path or an image, then its temporary objects."""
+    for name, source in state["attached"]:
+        connection.execute(f"ATTACH ? AS {sql_name(name)}", [_sqlite_uri(source if isinstance(source, str) else "")])
+        if isinstance(source, bytes):
+            connection.deserialize(source, name=name)
+    with connection:
+        connection.execute("BEGIN")
+        connection.execute("PRAGMA defer_foreign_keys = ON")
+        for statement, rows in state["temporary"]:
+            if rows is None:
+                connection.execute(statement)
+            else:
+                connection.executemany(statement, rows)
+    for name, value in state["pragmas"].items():
+        connection.execute(f"PRAGMA {name} = {value:d}")
+    setstate(connection, state["attributes"])
+
+
+def _sqlite_uri(path: str, mode: str = "rw") -> str:
+    return f"file:{quote(located(path))}?mode={mode}" if path else ":memory:"
 
 
 def closed_database(module: str) -> Any:

@@ -16,7 +16,6 @@ from kernelexec_kernel import processes
 
 _REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC | getattr(os, "O_PATH", 0)
 _MOST_COPIED_BYTES = 4 * 2**20
-_SQLITE_LOCK_OFFSET = 2**30
 _LOCK_QUERY = struct.Struct("hhqqi4x")
 
 
@@ -133,7 +132,6 @@ def leave_parent(descriptors: list[Descriptor]) -> None:
 def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) -> list[str]:
     """Opens files again where they were. Returns a description of each thing that could not be."""
     lost = []
-    only_if_unchanged = {*only_if_unchanged, *_files_in_sqlite_transactions(descriptors)}
     for each in descriptors:
         try:
             if each.is_held:
@@ -152,7 +150,14 @@ def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) ->
 def reopen_for_reading(descriptors: list[Descriptor], wanted: Collection[int]) -> None:
     """Gives a saver the positions that files had, with no way to change the files or the live worker's positions."""
     for each in descriptors:
-        if each.number in wanted and stat.S_ISREG(each.status.st_mode):
+        if not stat.S_ISREG(each.status.st_mode):
+            continue
+        # The live worker shares a file with no name, and SQLite may write to its temporary one even as it reads.
+        if each.is_held and each.content is None and each.number not in wanted:
+            placeholder = os.open("/", os.O_PATH)
+            os.dup2(placeholder, each.number, inheritable=False)
+            os.close(placeholder)
+        elif each.is_held or each.number in wanted:
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 if each.content is not None:
                     file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
@@ -161,17 +166,6 @@ def reopen_for_reading(descriptors: list[Descriptor], wanted: Collection[int]) -
                     file = stack.enter_context(open(os.open(each.path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
                 file.seek(each.offset)
                 os.dup2(file.fileno(), each.number, inheritable=False)
-
-
-def _files_in_sqlite_transactions(descriptors: list[Descriptor]) -> set[str]:
-    """Returns the files with an open SQLite transaction. To finish one after its file has changed would corrupt it."""
-    databases = {
-        each.path.removesuffix("-shm")
-        for each in descriptors
-        for lock in each.locks
-        if lock.is_exclusive and (each.path.endswith("-shm") or lock.start >= _SQLITE_LOCK_OFFSET)
-    }
-    return {path + suffix for path in databases for suffix in ("", "-wal", "-journal")}
 
 
 def _restore_content(each: Descriptor) -> bool:

@@ -19,7 +19,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.python.snapshots import branching, descriptors, repair, runtimes
+from kernelexec_kernel.workers.python.snapshots import branching, descriptors, repair, runtimes, sqlite_files
 
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
@@ -205,7 +205,9 @@ class _Snapshot:
         main_thread: Any = threading.main_thread()
         main_thread._native_id = os.getpid()
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
-        lost = descriptors.reopen(self.descriptors, only_if_unchanged=self._duck.files)
+        unfinished = sqlite_files.in_transactions(self.descriptors)
+        lost = descriptors.reopen(self.descriptors, only_if_unchanged={*self._duck.files, *unfinished})
+        replaced = sqlite_files.replaced(self.descriptors)
         named, mended = variables.user_variables(self._shell), repair.Repair(self._helpers)
         mended.mend_loops([awaiting.current_loop(), *named.values()])
         if self._threads:
@@ -221,7 +223,11 @@ class _Snapshot:
             gc.enable()
         listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
         notices = [f"These did not survive: {listed[:5000]}."] if lost else []
-        return {"notices": notices, "unfit": self._unfit or forking.is_unfit()}
+        if replaced & unfinished:  # A fresh worker would connect again, but would lose the transaction.
+            names = ", ".join(sorted(map(os.path.basename, replaced)))[:5000]
+            notices.append(f"These SQLite files are now copies: {names}. Commit, then connect again to write more.")
+        needs_to_reconnect = bool(replaced) and not replaced & unfinished
+        return {"notices": notices, "unfit": self._unfit or forking.is_unfit() or needs_to_reconnect}
 
     def _lost_threads(self, named: dict[str, Any]) -> list[str]:
         names = {id(value): f"`{name}`" for name, value in named.items()}

@@ -12,10 +12,12 @@ from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.workers.folders import portable
+from kernelexec_kernel.workers.python.compat import sqlite_connections
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver, Table
 from kernelexec_kernel.workers.python.saving.statefile import CHUNK_BYTES, Blob
 
+_PRAGMAS = ("foreign_keys", "recursive_triggers", "query_only")
 _SCRATCH = rebuild.DUCKDB_SCRATCH
 _SEQUENCES = "duckdb_sequences() WHERE"
 _FUNCTIONS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE internal AND function_type = 'scalar'"
@@ -26,6 +28,7 @@ _OWN_SETTINGS |= {"max_temp_directory_size", "duckdb_api", "allocator_background
 
 
 def _sqlite_connection(saver: Saver, connection: Any) -> Any:
+    """Runs no statement that reads a database's file, which a snapshot has let go of."""
     try:
         cursor = connection.cursor()
     except sys.modules["sqlite3"].ProgrammingError as error:
@@ -33,24 +36,66 @@ def _sqlite_connection(saver: Saver, connection: Any) -> Any:
             raise
         return rebuild.closed_database, ("sqlite3",)
     cursor.row_factory = None
-    (_, _, path), *others = cursor.execute("PRAGMA database_list").fetchall()
-    if any(name != "temp" for _, name, _ in others) or cursor.execute("SELECT 1 FROM sqlite_temp_master").fetchall():
-        raise pickle.PicklingError("the connection has attached databases or temporary tables")
-    if path and connection.in_transaction:
+    # A database that was loaded from an image has a made-up file name, which is relative.
+    files = {name: file * os.path.isabs(file) for _, name, file in cursor.execute("PRAGMA database_list")}
+    if connection.in_transaction and any(files.values()):
         raise pickle.PicklingError("the connection had uncommitted changes")
     if connection.in_transaction:
         saver.note("has a connection whose open transaction was committed")
+    path, has_temporary = files.pop("main"), files.pop("temp", None) is not None
     content: bytes | str = ""
     if not path and cursor.execute("PRAGMA page_count").fetchall()[0][0]:
         content = connection.serialize() if hasattr(connection, "serialize") else "\n".join(connection.iterdump())
-    if functions := cursor.execute("SELECT DISTINCT name FROM pragma_function_list WHERE NOT builtin").fetchall():
-        with contextlib.closing(sys.modules["sqlite3"].connect(":memory:")) as fresh:
-            usual = fresh.execute("SELECT name FROM pragma_function_list").fetchall()
-        if added := sorted(name for (name,) in set(functions) - set(usual)):
+    with contextlib.closing(sys.modules["sqlite3"].connect(":memory:")) as fresh:
+        if added := sorted(_function_names(cursor) - _function_names(fresh)):
             saver.note(f"has lost the SQL functions {', '.join(added)}")
-    arguments = (portable(path), content, cursor.execute("PRAGMA foreign_keys").fetchall()[0][0])
+    pragmas = {name: cursor.execute(f"PRAGMA {name}").fetchall()[0][0] for name in _PRAGMAS}
+    arguments = (portable(path), content, pragmas.pop("foreign_keys"), sqlite_connections.options_of(connection))
     attributes = {name: getattr(connection, name) for name in ("row_factory", "text_factory", "isolation_level")}
-    return rebuild.database, arguments, attributes, None, None, rebuild.setstate
+    attached = [(name, portable(file) or _image(cursor, name)) for name, file in files.items()]
+    state = {
+        "attached": attached,
+        "temporary": list(_temporary_objects(cursor)) if has_temporary else [],
+        "pragmas": pragmas,
+        "attributes": attributes,
+    }
+    return rebuild.database, arguments, state, None, None, rebuild.sqlite_setstate
+
+
+def _function_names(cursor: Any) -> set[str]:
+    return {row[0] for row in cursor.execute("PRAGMA function_list")}
+
+
+def _image(cursor: Any, name: str) -> bytes | None:
+    is_empty = not cursor.execute(f"PRAGMA {rebuild.sql_name(name)}.page_count").fetchall()[0][0]
+    return None if is_empty else cursor.connection.serialize(name=name)
+
+
+def _temporary_objects(cursor: Any) -> Iterator[tuple[str, list[Any] | None]]:
+    """Yields the statements that make SQLite's temporary objects again, each with the rows that it inserts, if any.
+
+    SQLite cannot load an image as its temporary database. Tables come first, so that filling them fires no trigger.
+    """
+    listing = "SELECT type, name, sql FROM sqlite_temp_master WHERE sql NOT NULL"
+    for kind, name, sql in cursor.execute(f"{listing} ORDER BY type != 'table', name LIKE 'sqlite%', rowid").fetchall():
+        table = f"temp.{rebuild.sql_name(name)}"
+        if sql.startswith("CREATE VIRTUAL"):
+            raise pickle.PicklingError("the connection has a temporary virtual table")
+        if name == "sqlite_sequence":
+            yield f"DELETE FROM {table}", None
+        elif name.startswith("sqlite_"):  # Only the query planner reads these.
+            continue
+        else:
+            yield sql if kind == "index" else sql.replace("CREATE", "CREATE TEMP", 1), None
+        if kind == "table":
+            columns = [
+                rebuild.sql_name(each[1])
+                for each in cursor.execute(f"PRAGMA temp.table_info({rebuild.sql_name(name)})")
+            ]
+            columns += ["_rowid_"] * ("ROWID" not in sql.rpartition(")")[2].upper())
+            # The plus hides a column's declared type, so that no converter changes its values.
+            rows = cursor.execute(f"SELECT {', '.join(f'+{each}' for each in columns)} FROM {table}").fetchall()
+            yield f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows
 
 
 def _sqlite_cursor(saver: Saver, cursor: Any) -> Any:

@@ -17,7 +17,16 @@ from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
 from kernelexec_kernel.workers.python.saving.statefile import CHUNK_BYTES
 
-_DIALECT = ("delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "lineterminator", "quoting")
+_DIALECT = (
+    "delimiter",
+    "quotechar",
+    "escapechar",
+    "doublequote",
+    "skipinitialspace",
+    "lineterminator",
+    "quoting",
+    "strict",
+)
 
 
 def _unless_closed(reduce: Callable[[Saver, Any], Any]) -> Reducer:
@@ -99,7 +108,12 @@ def _path(saver: Saver, path: Any) -> Any:
 
 def _csv_writer(saver: Saver, writer: Any) -> Any:
     write: Any = next(filter(callable, gc.get_referents(writer)))
-    return rebuild.csv_writer, (write.__self__, {name: getattr(writer.dialect, name) for name in _DIALECT})
+    return rebuild.csv_writer, (write.__self__, dialect_options(writer.dialect))
+
+
+def dialect_options(dialect: Any) -> dict[str, Any]:
+    """Returns the keyword arguments that make a CSV dialect."""
+    return {name: getattr(dialect, name) for name in _DIALECT}
 
 
 def _log_handler(saver: Saver, handler: Any) -> Any:
@@ -119,4 +133,9 @@ EXACT: Table = {
     "pathlib.PosixPath": _path,
     "_csv.writer": _csv_writer,
 }
-INHERITED: Table = {"_io._IOBase": _unless_closed(_other_file), "logging.Handler": _log_handler}
+INHERITED: Table = {
+    "_io._IOBase": _unless_closed(_other_file),
+    "logging.Handler": _log_handler,
+    # Its `__new__` takes a path, which pickle does not give it.
+    "pandas.ExcelWriter": lambda saver, writer: (rebuild.instance, (type(writer), object), vars(writer)),
+}

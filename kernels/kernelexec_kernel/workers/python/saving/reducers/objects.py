@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copyreg
 import functools
 import gc
 import marshal
@@ -59,6 +60,25 @@ def _container(saver: Saver, value: Any) -> Any:
 def _leaves_pickling_to_its_base(kind: type) -> bool:
     is_written_in_python = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
     return is_written_in_python and not any(vars(kind).get(name) for name in (*_PICKLING_HOOKS, "__slots__"))
+
+
+def forwards_attributes(kind: type) -> bool:
+    """Tells whether a class has a `__getattr__`, and leaves it to pickle to make its instances and set their state."""
+    own = {name for each in kind.__mro__[:-1] for name in vars(each)}
+    if "__getattr__" not in own or own & {"__reduce__", "__reduce_ex__", "__setstate__"}:
+        return False
+    is_registered = any(kind is each for each in copyreg.dispatch_table)
+    return not (is_registered or issubclass(kind, (type, types.ModuleType)))
+
+
+def forwarding_object(saver: Saver, value: Any) -> Any:
+    """Keeps pickle from asking the empty object for `__setstate__`, on which its `__getattr__` would recurse."""
+    return (*object.__reduce_ex__(value, 5), rebuild.plain_setstate)
+
+
+def _pdf_font(saver: Saver, font: Any) -> Any:
+    """Leaves out ReportLab's record of the unfinished documents that use a font, since they cannot be saved."""
+    return rebuild.instance, (type(font), object), {**vars(font), "state": type(font.state)()}
 
 
 def _exception(saver: Saver, error: Any) -> Any:
@@ -140,6 +160,7 @@ EXACT: Table = {
     "_thread.lock": _lock,
     "_thread.RLock": _lock,
     "re.Match": _match,
+    "weakref.WeakKeyDictionary": lambda saver, it: (type(it), (), None, None, iter(list(it.items()))),
     "lxml._ElementTree": lambda saver, tree: (operator.methodcaller("getroottree"), (tree.getroot(),)),
 }
 INHERITED: Table = {
@@ -149,4 +170,5 @@ INHERITED: Table = {
     "subprocess.Popen": _unless_running(lambda child: child.returncode is None, "a running process"),
     "concurrent.Future": _unless_running(lambda future: future._state in ("PENDING", "RUNNING"), "a running task"),
     "lxml._Element": _xml_element,
+    "reportlab.TTFont": _pdf_font,
 }

@@ -201,6 +201,17 @@ OBJECTS = {
         "w92 = W92(); w92.inner, w92.me = [], w92",
         "w92.append(1); w92.inner, w92.me is w92",
     ),
+    "plotly_parts": Specimen(
+        "import plotly.graph_objects as go; f96 = go.Figure([go.Bar(), go.Bar()], {'xaxis2': {'tick0': 0}})\n"
+        "f96.add_annotation(x=0); p96 = f96.data[1].marker, f96.layout.xaxis2, f96.layout.annotations[0]",
+        "p96[0].opacity = (p96[0].opacity or 1) / 2; p96[1].tick0 += 1; p96[2].x += 1\n"
+        "f96.data[1].marker.opacity, f96.layout.xaxis2.tick0, f96.layout.annotations[0].x",
+    ),
+    "soup_element": Specimen(
+        "import bs4; s97 = bs4.BeautifulSoup('<p><a>x</a></p>', 'html.parser'); a97 = s97.a",
+        "a97.append('y'); str(s97)",
+        may_name="`a97`",
+    ),
     "dispatch": Specimen(
         "import functools; f93 = functools.singledispatch(lambda it: 'any'); f93.register(int, lambda it: 'int')",
         "f93(1), f93('a')",
@@ -284,6 +295,10 @@ SETTINGS = {
         "bool(get_ipython().find_line_magic('aimport'))",
     ),
     "sympy": Specimen("import sympy; sympy.init_printing(order='rev-lex')", "sympy.sstr(sympy.Symbol('x') + 1)"),
+    "altair": Specimen(
+        "import altair as alt; alt.data_transformers.disable_max_rows(); alt.theme.enable('dark')",
+        "alt.data_transformers.options, alt.theme.active",
+    ),
     "logged_warnings": Specimen("logging.captureWarnings(True)", "warnings.showwarning.__module__"),
     "matplotlib": Specimen("import matplotlib as mpl; mpl.rc('font', size=3)", "mpl.rcParams['font.size']"),
 }
@@ -328,8 +343,8 @@ REGISTRATIONS = {
         "get_ipython().run_line_magic('m90', 'a'), get_ipython().alias_manager.retrieve_alias('a90')",
     ),
     "signal_handler": Specimen(
-        "import signal; s91 = []; signal.signal(signal.SIGUSR2, lambda *_: s91.append(1))",
-        "signal.raise_signal(signal.SIGUSR2); s91",
+        "import signal; s91 = []; signal.signal(signal.SIGALRM, lambda *_: s91.append(1))",
+        "signal.raise_signal(signal.SIGALRM); s91",
     ),
 }
 

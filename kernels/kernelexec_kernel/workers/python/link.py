@@ -36,7 +36,8 @@ class Link:
         self._sending = threading.RLock()
         signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
-        signal.signal(signal.SIGALRM, self._on_interrupt)  # A timer that a cell left running must not end the worker.
+        if not callable(signal.getsignal(signal.SIGALRM)):  # A snapshot may have a cell's handler.
+            signal.signal(signal.SIGALRM, self._on_interrupt)  # A timer that a cell left running must not end us.
         self.send({"type": "ready", "interrupt_signal": INTERRUPT_SIGNAL, "takes_pipes": True})
 
     def disconnect(self) -> None:

@@ -16,13 +16,14 @@ from IPython.core.formatters import format_display_data
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import hidden_packages, saving
+from kernelexec_kernel.workers.python import hidden_packages
 from kernelexec_kernel.workers.python.compat import (
     charts,
     duckdb_connections,
     landlock,
     plain_text,
     pools,
+    registering_calls,
     sqlite_connections,
     standard_library,
     tables,
@@ -45,9 +46,16 @@ _TOP_LEVEL_MODULE = re.compile(r"(?!(?:tests?|docs?|examples?|setup)\b)([A-Za-z]
 
 def prepare() -> list[Callable[[], object]]:
     charts.install(get_shell())
-    for patch in (standard_library, duckdb_connections, sqlite_connections, pools, tables, plain_text):
+    for patch in (
+        standard_library,
+        duckdb_connections,
+        sqlite_connections,
+        pools,
+        tables,
+        plain_text,
+        registering_calls,
+    ):
         patch.install()
-    saving.watch_registrations()
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
 
 

@@ -31,7 +31,7 @@ from kernelexec_kernel.workers.python import (
     variables,
 )
 from kernelexec_kernel.workers.python.compat import charts as chart_patches
-from kernelexec_kernel.workers.python.compat import plain_text, sqlite_connections, tables
+from kernelexec_kernel.workers.python.compat import plain_text, registering_calls, sqlite_connections, tables
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -56,9 +56,9 @@ def install() -> None:
     tables.install()
     plain_text.install()
     sqlite_connections.install()
+    registering_calls.install()
     _Requests(shell).install()
     saving.remember_start({})
-    saving.watch_registrations()
 
 
 class _DisplayChannel:

@@ -5,10 +5,9 @@
 
 from kernelexec_kernel.workers.python.saving.process import remember_start
 from kernelexec_kernel.workers.python.saving.reading import load
-from kernelexec_kernel.workers.python.saving.registrations import watch_registrations
 from kernelexec_kernel.workers.python.saving.reseeding import reseed
 from kernelexec_kernel.workers.python.saving.writing import save
 
-__all__ = ["HANDLERS", "load", "remember_start", "save", "watch_registrations"]
+__all__ = ["HANDLERS", "load", "remember_start", "save"]
 
 HANDLERS = {"save": save, "load": load, "reseed": reseed}

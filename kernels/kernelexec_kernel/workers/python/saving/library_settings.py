@@ -85,6 +85,16 @@ def _ipython(ipython: Any) -> Calls:
     return calls
 
 
+def _altair(altair: Any) -> Calls:
+    """Reads the data transformer, whose options have the limit on rows, and the theme."""
+    chosen = {name: getattr(altair, name) for name in ("data_transformers", "theme") if hasattr(altair, name)}
+    return [
+        partial(rebuild.call, "altair", f"{name}.enable", each.active, **each.options)
+        for name, each in chosen.items()
+        if getattr(each, "active", "default") != "default" or getattr(each, "options", None)
+    ]
+
+
 def _pandas(pandas: Any) -> Calls:
     config = pandas._config.config
     options = {key: each for key, each in config._registered_options.items() if key not in config._deprecated_options}
@@ -130,6 +140,7 @@ READERS: Readers = {
     ),
     "<matplotlib settings>": ("matplotlib", _matplotlib),
     "<matplotlib color codes>": ("matplotlib.colors", _color_codes),
+    "<Altair settings>": ("altair", _altair),
     "<pandas options>": ("pandas", _pandas),
     "<Polars settings>": ("polars", _pair("Config.save", "Config.load")),
     "<scikit-learn settings>": ("sklearn", lambda it: [partial(it.set_config, **it.get_config())]),

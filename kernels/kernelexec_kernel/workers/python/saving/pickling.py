@@ -11,7 +11,15 @@ import cloudpickle
 
 from kernelexec_kernel.workers.folders import portable
 from kernelexec_kernel.workers.python.saving import rebuild, settings, statefile
-from kernelexec_kernel.workers.python.saving.reducers import Reducer, arrays, databases, files, objects, type_key
+from kernelexec_kernel.workers.python.saving.reducers import (
+    Reducer,
+    arrays,
+    databases,
+    documents,
+    files,
+    objects,
+    type_key,
+)
 
 _FUNCTION_PARTS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "annotations", "dict")
 _LONGEST_PATH = 4096
@@ -29,8 +37,8 @@ _SINGLETONS = {
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles values so that the functions among them use the namespace into which they are loaded."""
 
-    _for_exact_types = objects.EXACT
-    _for_subclasses = objects.INHERITED
+    _for_exact_types = documents.EXACT | objects.EXACT
+    _for_subclasses = documents.INHERITED | objects.INHERITED
 
     def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file, protocol=5)
@@ -45,6 +53,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for module, name in homes
             if name in getattr(module, "__dict__", ())
         }
+
+    def note(self, difference: str) -> None:
+        """Does nothing, since a single value is expected to come back as a copy."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -89,8 +100,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class StatePickler(Pickler):
     """Pickles one variable after another into a state file, with one memo for all of them."""
 
-    _for_exact_types = arrays.EXACT | databases.EXACT | files.EXACT | objects.EXACT
-    _for_subclasses = arrays.INHERITED | files.INHERITED | objects.INHERITED
+    _for_exact_types = arrays.EXACT | databases.EXACT | files.EXACT | Pickler._for_exact_types
+    _for_subclasses = arrays.INHERITED | files.INHERITED | Pickler._for_subclasses
 
     def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:
         super().__init__(file, namespace)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import traceback
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from kernelexec_kernel.workers.python.compat import patching
+from kernelexec_kernel.workers.python.compat import registering_calls
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.library_settings import Calls, Readers
 from kernelexec_kernel.workers.python.saving.reducers.files import dialect_options
@@ -18,50 +14,10 @@ from kernelexec_kernel.workers.python.saving.reducers.files import dialect_optio
 _YAML_TABLES = ("representers", "multi_representers", "constructors", "multi_constructors", "implicit_resolvers")
 _TQDM_CLASSES = ("DataFrameGroupBy", "SeriesGroupBy", "Rolling", "Expanding")
 
-# The calls that cells made, by module and then by what each registered.
-_recorded: dict[str, dict[object, Callable[[], object]]] = {}
-
-
-def watch_registrations() -> None:
-    """Records calls to the libraries that do not tell a cell's entries from their own."""
-
-    def observe(module: str, owner: str, method: str, note: Callable[..., None]) -> None:
-        patching.after_import(module, lambda it: patching.observe(getattr(it, owner) if owner else it, method, note))
-
-    observe("matplotlib.font_manager", "FontManager", "addfont", _note_font)
-    observe("matplotlib.cm", "ColormapRegistry", "register", _note_colormap)
-    for module, name in (
-        ("mimetypes", "add_type"),
-        ("sympy.interactive.printing", "init_printing"),
-        ("xml.etree.ElementTree", "register_namespace"),
-    ):
-        observe(module, "", name, partial(_note_call, module, name))
-
-
-def _record(module: str, key: object, name: str, /, *arguments: Any, **options: Any) -> None:
-    # A call that an import makes is made again when that module is imported.
-    if not any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe())):
-        calls = _recorded.setdefault(module, {})
-        calls.pop(key, None)
-        calls[key] = partial(rebuild.call, module, name, *arguments, **options)
-
-
-def _note_call(module: str, name: str, result: object, /, *arguments: Any, **options: Any) -> None:
-    _record(module, repr((arguments, options)), name, *arguments, **options)
-
-
-def _note_font(result: object, manager: Any, path: Any) -> None:
-    file = Path(os.fsdecode(path)).absolute()
-    _record("matplotlib.font_manager", file, "fontManager.addfont", file)
-
-
-def _note_colormap(result: object, registry: Any, cmap: Any, *, name: str | None = None, force: bool = False) -> None:
-    name = name or cmap.name
-    _record("matplotlib.cm", name, "_colormaps.register", registry[name], name=name, force=True)
-
 
 def _recorded_calls(module: Any) -> Calls:
-    return list(_recorded.get(module.__name__, {}).values())
+    calls = registering_calls.made_to(module.__name__)
+    return [partial(rebuild.call, module.__name__, name, *arguments, **options) for name, arguments, options in calls]
 
 
 def _is_from_a_cell(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Parts of the language and of its standard library, and XML trees."""
+"""Parts of the language and of its standard library."""
 
 from __future__ import annotations
 
@@ -22,8 +22,6 @@ from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Tab
 _CONTAINERS = (collections.defaultdict, collections.OrderedDict, collections.deque, dict, list, set)
 _PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-# Each of these libraries gives elements its own classes, if it does the parsing.
-_XML_PARSERS = {"docx": ("docx.oxml", "parse_xml"), "pptx": ("pptx.oxml", "parse_xml")}
 
 
 def _cell(saver: Saver, cell: Any) -> Any:
@@ -76,11 +74,6 @@ def forwarding_object(saver: Saver, value: Any) -> Any:
     return (*object.__reduce_ex__(value, 5), rebuild.plain_setstate)
 
 
-def _pdf_font(saver: Saver, font: Any) -> Any:
-    """Leaves out ReportLab's record of the unfinished documents that use a font, since they cannot be saved."""
-    return rebuild.instance, (type(font), object), {**vars(font), "state": type(font.state)()}
-
-
 def _exception(saver: Saver, error: Any) -> Any:
     """Reduces an exception. pickle would call a custom `__init__` with the arguments that it gave to its base class."""
     kind: Any = type(error)
@@ -120,35 +113,6 @@ def _match(saver: Saver, match: Any) -> Any:
     return NotImplemented
 
 
-class _Children:
-    """Loads as the list of an XML element's children. To find each of them from its parent would be slow."""
-
-    def __init__(self, parent: Any) -> None:
-        self._parent = parent
-        self.positions = {child: at for at, child in enumerate(parent.iterchildren())}
-
-    def __reduce__(self) -> Any:
-        return list, (self._parent,)
-
-
-def _xml_element(saver: Saver, element: Any) -> Any:
-    """Reduces an XML element, of which Word documents and presentations are made."""
-    parent, origin = element.getparent(), type(element).__module__
-    if parent is not None:
-        if parent not in saver.seen:
-            saver.seen[parent] = _Children(parent)
-        return operator.getitem, (saver.seen[parent], saver.seen[parent].positions[element])
-    parser = _XML_PARSERS.get(origin.partition(".")[0])
-    if origin.startswith("lxml.html"):
-        if element.tag != "html":  # The HTML parser would wrap it.
-            return NotImplemented
-        return rebuild.call, ("lxml.html", "document_fromstring", sys.modules["lxml.html"].tostring(element))
-    if parser or origin == "lxml.etree":
-        text = sys.modules["lxml.etree"].tostring(element, with_tail=False)
-        return rebuild.call, (*(parser or ("lxml.etree", "fromstring")), text)
-    return NotImplemented
-
-
 EXACT: Table = {
     "builtins.cell": _cell,
     # cloudpickle would drop the file name, by which tracebacks find the cell.
@@ -161,7 +125,6 @@ EXACT: Table = {
     "_thread.RLock": _lock,
     "re.Match": _match,
     "weakref.WeakKeyDictionary": lambda saver, it: (type(it), (), None, None, iter(list(it.items()))),
-    "lxml._ElementTree": lambda saver, tree: (operator.methodcaller("getroottree"), (tree.getroot(),)),
 }
 INHERITED: Table = {
     **dict.fromkeys(("builtins.dict", "builtins.list", "builtins.set", "collections.deque"), _container),
@@ -169,6 +132,4 @@ INHERITED: Table = {
     "threading.Thread": _unless_running(lambda thread: True, "a thread"),
     "subprocess.Popen": _unless_running(lambda child: child.returncode is None, "a running process"),
     "concurrent.Future": _unless_running(lambda future: future._state in ("PENDING", "RUNNING"), "a running task"),
-    "lxml._Element": _xml_element,
-    "reportlab.TTFont": _pdf_font,
 }

@@ -27,7 +27,7 @@ def test_a_release_that_has_none_of_the_patched_names_still_imports(session, nam
         session.write_file(package / "__init__.py", "")
     session.write_file(name.replace(".", "/") + ".py", "answer = 42")
     assert printed(session, f"import sys; sys.path.insert(0, '.'); import {name}; {name}.answer") == "42"
-    assert printed(session, PATCHING + "[each.split(':')[0] for each in patching.skipped]") == repr([name])
+    assert printed(session, PATCHING + "{each.split(':')[0] for each in patching.skipped}") == repr({name})
 
 
 @pytest.mark.executors("namespaces")

@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.backends.local.autosave import save_live
+from kernelexec.backends.local import autosave
 from kernelexec.backends.local.state_dir import Store
+from kernelexec.errors import StateError
 from support import printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -68,7 +69,7 @@ def test_a_loss_names_the_cell_of_an_autosave_that_was_being_written(session):
             await add_part(content, *details)
 
         archive.add_part = add_after_the_loss
-        await save_live(core.runtime, archive, "python")
+        await autosave.save_live(core.runtime, archive, "python")
         del archive.add_part
         await losing[0]
 
@@ -140,3 +141,49 @@ def test_the_rollback_of_a_cancelled_cell_is_not_blamed_on_the_next():
         result = asyncio.run(cancel(executor.async_session("s")))
     assert result.state == "kept"
     assert result.notices[-1].endswith("rolled back to before cell 1.")
+
+
+@pytest.mark.parametrize("woken", [True, False])
+def test_a_restart_outlasts_a_killed_host(executor, state, session, woken):
+    run_ok(session, "x = 1")
+    session.hibernate()
+    if woken:
+        run_ok(session, "x = 2")
+    session.restart()
+    result = run_ok(as_a_killed_host_leaves_it(executor, state, session), "'x' in dir()")
+    assert (result.output.strip(), result.execution_count, result.state) == ("False", 2 + woken, "kept")
+    assert [notice.partition(".")[0] for notice in result.notices] == ["The session was restarted"]
+
+
+def restart_on_a_full_disk(session, folder):
+    (folder / "session.draft").symlink_to("/dev/full")
+    with pytest.raises(StateError, match="No space left"):
+        session.restart()
+
+
+@pytest.mark.parametrize("has_unloaded_state", [True, False])
+def test_a_restart_that_cannot_be_saved_says_what_is_left(state, session, has_unloaded_state, monkeypatch):
+    monkeypatch.setattr(autosave, "AUTOSAVE_SECONDS", 600)
+    run_ok(session, "x = 1")
+    if has_unloaded_state:
+        run_ok(session, "y=5", language="bash")
+    session.hibernate()
+    run_ok(session, "x = 2")
+    restart_on_a_full_disk(session, Store(state).folder(session.session_id))
+    result = run_ok(session, "x")
+    assert (result.output.strip(), result.state) == ("1", "lost")
+    assert "as they were saved after cell" in result.notices[0]
+    session.hibernate()
+    assert printed(session, "echo $y", language="bash") == "5" * has_unloaded_state
+
+
+def test_a_restart_that_cannot_be_saved_leaves_damaged_state_in_place(state, session):
+    run_ok(session, "x = 1")
+    session.hibernate()
+    folder = Store(state).folder(session.session_id)
+    manifest = (folder / "session.json").read_text()
+    (folder / "session.json").write_text("")
+    restart_on_a_full_disk(session, folder)
+    session.hibernate()
+    (folder / "session.json").write_text(manifest)
+    assert printed(session, "x") == "1"

@@ -124,8 +124,7 @@ class Archive:
             self._commit(parts=linked, languages=[], execution_count=execution_count)
 
         await offload(link)
-        self._used.clear()
-        self.saved.note_all_saved()
+        self._note_all_saved()
 
     async def begin(self, directory: Path | None) -> None:
         if self.damage:
@@ -142,25 +141,35 @@ class Archive:
         """Records that everything has been saved."""
         if self.saved.manifest:
             await offload(self._commit, execution_count=execution_count, languages=sorted(languages))
-            self._used.clear()
-            self.saved.note_all_saved()
+            self._note_all_saved()
 
-    async def start_afresh(self, directory: Path | None, *, keep_old: bool) -> None:
-        if keep_old:
-            await offload(self.saved.set_aside)
+    async def start_afresh(self, directory: Path | None, execution_count: int, notice: str, *, keep_old: bool) -> None:
+        """Drops the saved variables, or with `keep_old` sets them aside. `notice` is saved for the next result."""
+        manifest = self._next_manifest(
+            working_directory=directory and str(directory),
+            execution_count=execution_count,
+            parts={},
+            languages=[],
+            notices=[*self._report.notices, notice],
+        )
+        await offload(self.saved.set_aside_for if keep_old else self.saved.commit, manifest)
         self.damage = None
-        await offload(self._commit, working_directory=directory and str(directory), parts={}, languages=[])
+        self._note_all_saved()
+
+    def _note_all_saved(self) -> None:
+        self._used.clear()
+        self.saved.note_all_saved()
 
     def _commit(self, **changes: object) -> None:
+        self.saved.commit(self._next_manifest(**changes))
+
+    def _next_manifest(self, **changes: object) -> Manifest:
         fields = dict(self.saved.manifest or {"session_id": self._session_id, "working_directory": None})
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         # A state is never on disk without the account of what it lacks.
         untold = {"notices": self._report.notices, "lost": self._report.state == "lost"}
-        self.saved.commit(
-            Manifest.model_validate(
-                fields | times | untold | {"isolation": self._isolation, "format": FORMAT} | changes
-            )
-        )
+        own = {"isolation": self._isolation, "format": FORMAT}
+        return Manifest.model_validate(fields | times | untold | own | changes)
 
     def _report_gaps(self, manifest: Manifest) -> None:
         report = self._report

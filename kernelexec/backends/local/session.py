@@ -28,6 +28,7 @@ from kernelexec.errors import (
     LimitError,
     OptionError,
     ProcessError,
+    StateError,
     VariableError,
     VariableNotFoundError,
 )
@@ -211,14 +212,20 @@ class LocalSession(SessionBackend):
         self.journal.mark_undone(await self.runtime.undo(steps))
 
     async def restart(self) -> None:
-        archive = self._archive
-        unreadable = bool(archive and (archive.damage or (archive.languages - self.runtime.history.languages)))
-        await self.runtime.stop()
+        runtime, archive, notice = self.runtime, self._archive, f"The session was restarted. {WHAT_IS_LEFT}"
+        live, count = set(runtime.history.languages), runtime.history.execution_count
+        may_be_unreadable = bool(archive and (archive.damage or archive.languages - live))
+        await runtime.stop()
         if archive:
-            async with archive.writing:
-                await archive.start_afresh(self.files.layout.directory, keep_old=unreadable)
-        self.report.add(f"The session was restarted. {WHAT_IS_LEFT}")
-        await self.runtime.prepare(PYTHON)
+            try:
+                async with archive.writing:
+                    await archive.start_afresh(self.files.layout.directory, count, notice, keep_old=may_be_unreadable)
+            except StateError:
+                for language in sorted(live):
+                    await runtime.lose(language, "A restart could not be saved.", alone=False)
+                raise
+        self.report.add(notice)
+        await runtime.prepare(PYTHON)
 
     async def evict(self, reason: str) -> None:
         await self.runtime.lose_kernel(f"The session was evicted {reason}.")

@@ -204,13 +204,19 @@ class SavedSession:
             if _copy(iter(lambda: source.read(_CHUNK_BYTES), b""), target) != (part.size, part.crc32):
                 raise StateError(f"The saved session is damaged: {path} is not as it was written. {RECOVERY_ADVICE}")
 
-    def set_aside(self) -> None:
+    def set_aside_for(self, manifest: Manifest) -> None:
+        """Moves the saved state to a folder of its own, and commits a manifest that has no parts."""
         with _explained("The saved state could not be set aside"):
-            aside = self.folder / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-            aside.mkdir()
-            for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
-                path.rename(aside / path.name)
-        self.manifest = None
+            with _draft(self.folder / FILE_NAME, self._is_durable) as file:
+                file.write(manifest.to_bytes())
+                file.flush()  # On a full disk, this fails before anything has moved.
+                aside = self.folder / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+                aside.mkdir()
+                for path in (*self.folder.glob("*.state"), *self.folder.glob(FILE_NAME)):
+                    path.rename(aside / path.name)
+            self.manifest = manifest
+            if self._is_durable:
+                _sync_folder(self.folder)
 
     def keep_copy(self) -> None:
         """Keeps the present state in `before-incomplete-load`, in place of any that was kept there before."""

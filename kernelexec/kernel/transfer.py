@@ -28,6 +28,7 @@ class Payload:
         self._folder = kernel.exchange
         self._name = secrets.token_hex(8)
         self._link: Path | None = None
+        self._opened = contextlib.ExitStack()
         self.path_inside = self.scratch_inside = f"{kernel.exchange_inside}/{self._name}"
 
     def create(self) -> BinaryIO:
@@ -55,7 +56,8 @@ class Payload:
     def chunks(self, segments: int) -> Iterator[bytes]:
         """Yields the content of a save that was written in `segments` files."""
         for number in range(segments):
-            with self._folder.open_read(self._name + f".{number}" * bool(number)) as file:
+            # If the reader stops early, as on a full disk, `discard` closes the file and so frees its room.
+            with self._opened.enter_context(self._folder.open_read(self._name + f".{number}" * bool(number))) as file:
                 left = os.fstat(file.fileno()).st_size  # Never to the end: a kernel could keep the file growing.
                 while chunk := file.read(min(_CHUNK_BYTES, left)):
                     left -= len(chunk)
@@ -87,6 +89,7 @@ class Payload:
 
     def discard(self) -> None:
         """Removes the file, and whatever a saver has put beside it under a longer name."""
+        self._opened.close()
         with contextlib.suppress(OSError):
             if self._link:
                 self._link.unlink()

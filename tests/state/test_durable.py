@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import os
 import resource
 import subprocess
 import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -250,6 +252,23 @@ def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
     assert saved_cell(store.path, "full") == 1
     session.hibernate()
     assert printed(session, "len(x)") == "20000000"
+
+
+@pytest.mark.linux("It reads /proc")
+def test_a_failed_write_gives_back_the_room_of_its_copy(durable):
+    executor, _ = durable
+    session = executor.session("room")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    run_ok(session, "x = bytes(20_000_000)")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, before[1]))
+    try:
+        with pytest.raises(StateError) as kept:
+            session.hibernate()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    held = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+    assert [path for path in held if "/exchange/" in path and path.endswith("(deleted)")] == []
+    assert "could not be saved" in str(kept.value)
 
 
 def test_a_session_wakes_though_its_manifest_cannot_be_written(durable):

@@ -254,7 +254,7 @@ def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
     assert printed(session, "len(x)") == "20000000"
 
 
-@pytest.mark.linux("It reads /proc")
+@pytest.mark.linux(reason="it reads /proc")
 def test_a_failed_write_gives_back_the_room_of_its_copy(durable):
     executor, _ = durable
     session = executor.session("room")

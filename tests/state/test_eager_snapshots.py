@@ -12,6 +12,7 @@ def instead_of_forking(action):
     return (
         "import os, time\n"
         "from kernelexec_kernel.workers.python.snapshots import frozen\n"
+        "clone = frozen._Snapshot.clone\n"
         f"frozen._Snapshot.clone = lambda self: {action}"
     )
 
@@ -58,3 +59,12 @@ def test_a_snapshot_that_is_slow_to_start_is_not_killed_with_the_next_cell(sessi
     run_ok(session, f"{delay}\n{threads}\nn = 1")
     assert session.run("os._exit(1)").state == "rolled_back"
     assert printed(session, "n") == "1"
+
+
+def test_a_cell_that_ends_well_after_an_interrupt_can_be_rolled_back_to(session):
+    """The delay stands for a busy machine, on which the next cell is sent while the worker is still freezing."""
+    run_ok(session, instead_of_forking("(time.sleep(0.3), clone(self))[1]"))
+    run_ok(session, "x = 1", atomic=True)
+    session.run("x = 2\ntry: time.sleep(600)\nexcept KeyboardInterrupt: pass", timeout=1)
+    assert session.run(CRASH).state == "rolled_back"
+    assert printed(session, "x") == "2"

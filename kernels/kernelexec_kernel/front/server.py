@@ -130,6 +130,8 @@ class Front:
         elif number and reply.get("freezing"):
             # A stopped job ends by killing the processes that are new, and the snapshot may be one by then.
             self._freezing = Freezing(job.worker, number, self._reactor, is_spoilt=job.is_stopped)
+            # The host has to know now, so that it asks for another before it sends the next cell.
+            reply = {**reply, "freezing": not job.is_stopped}
         self._finish(job, reply)
 
     def _end_freezing(self, freezing: Freezing, descriptor: int | None, pid: int | None) -> None:

@@ -236,19 +236,24 @@ def test_a_kill_during_a_save_leaves_the_last_good_state(tmp_path):
     assert not list(tmp_path.rglob("*.draft"))
 
 
+@contextlib.contextmanager
+def files_of_at_most(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
 def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
     executor, store = durable
     session = executor.session("full")
     run_ok(session, "x = b''")
     session.hibernate()
     run_ok(session, "x = bytes(20_000_000)")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, before[1]))
-    try:
-        with pytest.raises(StateError, match="could not be saved"):
-            session.hibernate()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    with files_of_at_most(10_000_000), pytest.raises(StateError, match="could not be saved"):
+        session.hibernate()
     assert saved_cell(store.path, "full") == 1
     session.hibernate()
     assert printed(session, "len(x)") == "20000000"
@@ -258,14 +263,9 @@ def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
 def test_a_failed_write_gives_back_the_room_of_its_copy(durable):
     executor, _ = durable
     session = executor.session("room")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
     run_ok(session, "x = bytes(20_000_000)")
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, before[1]))
-    try:
-        with pytest.raises(StateError) as kept:
-            session.hibernate()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    with files_of_at_most(10_000_000), pytest.raises(StateError) as kept:
+        session.hibernate()
     held = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
     assert [path for path in held if "/exchange/" in path and path.endswith("(deleted)")] == []
     assert "could not be saved" in str(kept.value)

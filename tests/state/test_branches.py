@@ -43,6 +43,28 @@ def test_branches_outlive_their_parent_and_leave_nothing(ending, tmp_path):
     wait_until(lambda: keepers() <= before)
 
 
+@pytest.mark.parametrize("step", ["os.waitpid", "socket.recv_fds", "os.pipe"])
+def test_a_keeper_that_is_held_up_costs_no_branch_its_state(step, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import os, socket, sys, time
+def slowly(*arguments, call={step}):
+    if sys._getframe(1).f_globals["__name__"].endswith(".nesting"):
+        open({str(tmp_path / "held up")!r}, "w").close()
+        time.sleep(1)
+    return call(*arguments)
+{step} = slowly
+""")
+    with BuiltInCodeExecutor(env={"PYTHONPATH": str(tmp_path)}, preload=[]) as executor:
+        family = [executor.session("parent")]
+        run_ok(family[0], LAZY)
+        for _ in range(2):
+            family += branches(family[-1], 1)
+        for ancestor in family[:2]:
+            ancestor.close()
+        assert printed(family[2], "next(lazy)") == "1"
+    assert (tmp_path / "held up").exists()
+
+
 def test_any_depth(session):
     run_ok(session, "depth = 0")
     for _ in range(35):  # Namespaces nest 32 deep.

@@ -65,10 +65,8 @@ def _is_entering_another(process: Process, branch: Kernel) -> bool:
     """Tells whether a process is on its way to a sibling of `branch`, whose own check will see to it."""
     try:
         return not os.path.samefile(f"/proc/{process.path}/ns/user", f"/proc/{branch.pid}/ns/user")
-    except FileNotFoundError:  # It has ended.
-        return True
-    except OSError:
-        return False
+    except OSError:  # Linux gives the same error for one that has just ended as for one that hides.
+        return not _has_capabilities(process)
 
 
 def _limit_tasks(process: Process, most: int | None) -> None:

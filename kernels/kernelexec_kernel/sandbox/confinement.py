@@ -58,6 +58,7 @@ class Confinement:
             return processes.spawn(main)
 
     def in_keeper(self, front: int) -> Supervisor | None:
+        """Takes the keeper's last step, which `in_front` waits for."""
         with self._from_front:
             listeners = [] if self._has_namespaces else socket.recv_fds(self._from_front, 1, 1)[1]
         syscalls.drop_capabilities()  # The supervisor acts for cells, and must not lend them root's rights.
@@ -83,6 +84,8 @@ class Confinement:
             if listener is not None:
                 socket.send_fds(self._to_keeper, [b"."], [listener])
                 os.close(listener)
+            # Until the keeper is ready, the host could take its helper for the front, and a branch would get no lease.
+            self._to_keeper.recv(1)
 
     def in_worker(self) -> None:
         processes.set_dumpable(True)  # Lets the host measure its memory closely.

@@ -100,7 +100,10 @@ class Gateway:
 
     def use_secrets(self, secrets: Mapping[str, Secret], scrubber: Scrubber) -> None:
         self._secrets = secrets, scrubber
-        self._loop.call_soon_threadsafe(self._end_outdated)
+
+    async def end_outdated_tunnels(self) -> None:
+        """Ends the tunnels to hosts that now have a secret, which a client would go on using without it."""
+        await background.run_on(self._loop, self._end_outdated_tunnels())
 
     async def open(self) -> None:
         """Takes the sockets that have been sent from the sandbox's network, before any of a session's code runs."""
@@ -148,15 +151,10 @@ class Gateway:
             if (each := self._sockets.pop()).fileno() >= 0:
                 self._loop.remove_reader(each)
                 each.close()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await _end(list(self._tasks))
 
-    def _end_outdated(self) -> None:
-        """Ends the tunnels to hosts that now have a secret, which a client would go on using without it."""
-        for task, outbound in self._tasks.items():
-            if outbound.is_tunnel and outbound.secrets()[0]:
-                task.cancel()
+    async def _end_outdated_tunnels(self) -> None:
+        await _end([task for task, outbound in self._tasks.items() if outbound.is_tunnel and outbound.secrets()[0]])
 
     def _read_queries(self, server: socket.socket) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -213,6 +211,12 @@ class Gateway:
             return
         with contextlib.suppress(OSError):  # A reset tells the client that nothing it got was whole.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _carry(connection: socket.socket, outbound: OutboundConnection) -> bool:

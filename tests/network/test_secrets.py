@@ -1,11 +1,12 @@
 import json
 import threading
+import time
 from urllib.parse import quote
 
 import psutil
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, Secret
+from kernelexec import BuiltInCodeExecutor, Secret, background
 from network.servers import KEY
 from support import printed, run_ok, wait_until
 
@@ -86,3 +87,14 @@ def test_a_sessions_secret_can_be_replaced_and_is_in_no_process_or_saved_file(in
     bodies = [json.loads(request["body"])[0] for request in seen]
     assert bodies[:3] + bodies[4:] == ['the "first" value', KEY, KEY, KEY] and bodies[3].startswith("secret-MINE-")
     assert [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_new_secret_is_used_at_once_by_a_client_that_was_connected(internet, seen):
+    def session(host):
+        return executor.session("s", secrets={"MINE": Secret(KEY, hosts=[host])})
+
+    with BuiltInCodeExecutor(network=["api.example.test", "other.example.test"], preload=[]) as executor:
+        run_ok(session("other.example.test"), f"import os, requests; web = requests.Session(); web.get('{API}')")
+        background.get_loop("network").call_soon_threadsafe(time.sleep, 1)  # As on a busy machine.
+        run_ok(session("api.example.test"), f"web.get('{API}', headers=dict(Authorization=os.environ['MINE']))")
+    assert [request["headers"].get("Authorization") for request in seen] == [None, KEY]

@@ -83,11 +83,11 @@ class Runtime:
         self._link = link
         self._connections = ConnectionAudit(link.session_id, link.emit)
 
-    def update_gateway(self) -> None:
-        """Gives the kernel's gateway the session's present secrets, and the audit of its connections."""
-        if self.kernel and self.kernel.gateway:
-            self.kernel.gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
-            self.kernel.gateway.on_connection = self._connections.note
+    async def update_secrets(self) -> None:
+        """Puts the session's present secrets in force, also for the clients that are connected already."""
+        if gateway := self.kernel and self.kernel.gateway:
+            gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
+            await gateway.end_outdated_tunnels()
 
     async def take_network_notices(self) -> list[str]:
         """Returns what a model should know of the connections since this was last called."""
@@ -280,7 +280,9 @@ class Runtime:
 
     def _use(self, kernel: Kernel) -> Kernel:
         self.kernel = kernel
-        self.update_gateway()
+        if kernel.gateway:
+            kernel.gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
+            kernel.gateway.on_connection = self._connections.note
         self._link.emit_change("started")
         self.files.monitor.open_files = kernel.guard.open_files if kernel.guard else None
         kernel.on_missed_snapshot = self.history.snapshot_missed

@@ -137,7 +137,7 @@ class LocalSession(SessionBackend):
         if not self.settings.has(options):
             keeps_kernel = bool(self.runtime.kernel or self._cell) and not before_restart
             await self.settings.update(options, keeps_kernel=keeps_kernel, sync=self.is_durable)
-            self.runtime.update_gateway()
+            await self.runtime.update_secrets()
 
     async def get_gauges(self) -> Gauges:
         kernel = self.runtime.kernel

@@ -151,10 +151,11 @@ class Gateway:
             if (each := self._sockets.pop()).fileno() >= 0:
                 self._loop.remove_reader(each)
                 each.close()
-        await _end(list(self._tasks))
+        await background.cancel_and_wait(*self._tasks)
 
     async def _end_outdated_tunnels(self) -> None:
-        await _end([task for task, outbound in self._tasks.items() if outbound.is_tunnel and outbound.secrets()[0]])
+        outdated = [task for task, outbound in self._tasks.items() if outbound.is_tunnel and outbound.secrets()[0]]
+        await background.cancel_and_wait(*outdated)
 
     def _read_queries(self, server: socket.socket) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -211,12 +212,6 @@ class Gateway:
             return
         with contextlib.suppress(OSError):  # A reset tells the client that nothing it got was whole.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-
-
-async def _end(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _carry(connection: socket.socket, outbound: OutboundConnection) -> bool:

@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 
+from kernelexec.background import cancel_and_wait
 from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.network.outbound import OutboundConnection
 from kernelexec.network.upstream import MAX_HEAD_BYTES, Blocked
@@ -70,9 +71,7 @@ async def _join(one: socket.socket, other: socket.socket) -> None:
     try:
         await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*tasks)
 
 
 async def _carry(source: socket.socket, target: socket.socket) -> None:

@@ -11,6 +11,7 @@ from http import HTTPStatus
 
 import h11
 
+from kernelexec.background import cancel_and_wait
 from kernelexec.network import certificates
 from kernelexec.network.outbound import OutboundConnection
 from kernelexec.network.rules import endpoint
@@ -146,9 +147,7 @@ class _Exchange:
         except h11.ProtocolError:  # Its message may quote a secret.
             raise Unreachable("the request or its response was cut short, or was not valid HTTP") from None
         finally:
-            for task in (sending, answering):
-                task.cancel()
-            await asyncio.gather(sending, answering, return_exceptions=True)
+            await cancel_and_wait(sending, answering)
         if (server.http.our_state, server.http.their_state) == (h11.DONE, h11.DONE):
             server.http.start_next_cycle()
         else:

@@ -16,6 +16,7 @@ from kernelexec.backends.vendors.sandbox import (
     Sandbox,
     SandboxGoneError,
 )
+from kernelexec.background import cancel_and_wait
 from kernelexec.errors import KernelError
 from kernelexec.kernel import images, messages
 from kernelexec.kernel.connection import Answer, StopReason
@@ -170,8 +171,7 @@ class CellRun:
         if working.done():
             return working.result()
         self._reason = "interrupted" if self._stop.is_set() else "timeout"
-        working.cancel()
-        await asyncio.gather(working, return_exceptions=True)
+        await cancel_and_wait(working)
         return None
 
     def _take(self, response: Response, workspace_files: set[str]) -> None:

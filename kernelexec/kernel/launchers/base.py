@@ -15,6 +15,7 @@ from kernelexec.kernel.languages import Languages
 from kernelexec.kernel.launchers.exposure import INSIDE, Bind, host_code_in
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, KeptOptions, Mount
+from kernelexec.kernel.launchers.template import STEADY_HASHES
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.network.secrets import placeholder, require_reachable
 from kernelexec.options import Options
@@ -118,7 +119,7 @@ class Provisioner(ABC):
             way_out = {"folder": str(gateway.folder), "listeners": gateway.listeners(), "has_pypi": gateway.has_pypi}
             settings["sandbox"]["gateway"] = way_out
             env |= gateway.environment(INSIDE["network"])
-        return settings | {"env": env}
+        return settings | {"env": STEADY_HASHES | env}
 
     def _interpreters(self) -> list[str]:
         """Returns the interpreters that kernels run outside their sandbox."""

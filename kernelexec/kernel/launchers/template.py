@@ -18,6 +18,8 @@ from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 ENTRY_POINT = Path(kernelexec_kernel.__file__).with_name("__main__.py")
+STEADY_HASHES = {"PYTHONHASHSEED": "0"}
+"""With this in their environment, kernels agree on `hash()`, so that a session can go on in another one."""
 
 ANALYSIS_MODULES = (
     [
@@ -146,7 +148,7 @@ class Templates:
             with theirs, self._log.open("wb") as log:
                 self._process = subprocess.Popen(
                     [python, "-u", ENTRY_POINT, str(theirs.fileno())],
-                    env={**env, "IPYTHONDIR": str(folder / "ipython")},
+                    env={**STEADY_HASHES, **env, "IPYTHONDIR": str(folder / "ipython")},
                     cwd=folder,
                     stdin=subprocess.DEVNULL,
                     stdout=log,

@@ -22,6 +22,7 @@ from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, check_
 from kernelexec.kernel.launchers.folders import Layout, Scratch
 from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
 from kernelexec.kernel.launchers.sandbox_options import KeptOptions
+from kernelexec.kernel.launchers.template import STEADY_HASHES
 from kernelexec.kernel.limits.budget import megabytes
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
@@ -83,6 +84,7 @@ class ContainerProvisioner(Provisioner):
             folders.insert(0, os.path.dirname(survey.python))
         self._env = {
             "LANG": "C.UTF-8",
+            **STEADY_HASHES,
             **self._image.env,
             **KERNEL_DEFAULTS,
             "PATH": ":".join(dict.fromkeys(folders)),

@@ -80,9 +80,9 @@ class Worker:
             return replace(answer, reply=messages.Reply(refusal=limit))
         return answer
 
-    async def reseed(self) -> list[str]:
-        """Seeds the random number generators anew. Returns a notice if that failed."""
-        problem = fault(await self.request({"type": "reseed"}))
+    async def reseed(self, *, seeded_too: bool) -> list[str]:
+        """Seeds anew the random number generators that no cell seeded, or all. Returns a notice if that failed."""
+        problem = fault(await self.request({"type": "reseed", "seeded_too": seeded_too}))
         return [f"The random number generators could not be reseeded: {problem}"] if problem else []
 
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:

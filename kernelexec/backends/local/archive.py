@@ -88,8 +88,8 @@ class Archive:
             await worker.replace(None)  # It may hold a part of the state.
             raise StateError(f"The saved session in {self.saved.folder} cannot be loaded: {problem}. {RECOVERY_ADVICE}")
         self._report.add(*describe_unsaved(answer.reply))
-        if part.reseed:
-            self._report.add(*await worker.reseed())
+        if part.changes_on_load:
+            self._report.add(*await worker.reseed(seeded_too=part.reseed))
         return part
 
     def note_unsaved(self, cell: int, languages: Collection[str]) -> None:

@@ -22,7 +22,7 @@ from kernelexec.backends.local.session_state import (
     copy_variables,
     existing,
     folders_of,
-    reseeded,
+    forked,
     savable_languages,
 )
 from kernelexec.backends.local.storage import SavedSession
@@ -166,9 +166,7 @@ async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, 
 
 
 async def _link_variables(archive: Archive, state: SessionState, *, reseed: bool) -> None:
-    await archive.link_parts(
-        state.parts_folder, reseeded(state.parts) if reseed else state.parts, state.execution_count
-    )
+    await archive.link_parts(state.parts_folder, forked(state.parts, reseed=reseed), state.execution_count)
 
 
 def _copy_files(state: SessionState, folder: Path, report: Report) -> None:

@@ -157,7 +157,7 @@ class Runtime:
         if reply is None or reply.error or reply.unfit:
             await self.stop()
             return False
-        self._report.add(*reply.notices, *(await worker.reseed() if reseed else ()))
+        self._report.add(*reply.notices, *await worker.reseed(seeded_too=reseed))
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
         self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
         await self.apply(self.history.assigned(PYTHON))
@@ -325,7 +325,7 @@ class Runtime:
         self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
         if part:
             self.seeds.sent[language] = dict(part.seeds)
-        if part and part.reseed:  # The worker no longer holds what is saved.
+        if part and part.changes_on_load:  # The worker no longer holds what is saved.
             await self.apply(self.history.assigned(language))
 
     async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:

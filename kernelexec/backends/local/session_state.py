@@ -106,7 +106,7 @@ async def copy_variables(runtime: Runtime, target: Archive, languages: set[str])
         archive = runtime.archive
         if archive and language not in runtime.history.changed_languages:
             async with archive.writing:
-                if (part := archive.part(language)) and not part.reseed:
+                if (part := archive.part(language)) and not part.changes_on_load:
                     await target.link_part(archive.saved.folder, language, part)
                     continue
         notices += describe_unsaved(await save_live(runtime, target, language), "saved")
@@ -130,6 +130,7 @@ def savable_languages(runtime: Runtime, report: Report) -> set[str]:
     return languages
 
 
-def reseeded(parts: dict[str, Part]) -> dict[str, Part]:
+def forked(parts: dict[str, Part], *, reseed: bool) -> dict[str, Part]:
     """Returns the same parts, with Python's marked to be reseeded when it loads."""
-    return {language: part.model_copy(update={"reseed": language == PYTHON}) for language, part in parts.items()}
+    marks = {"is_forked": True, "reseed": reseed}
+    return {language: part.model_copy(update=marks) if language == PYTHON else part for language, part in parts.items()}

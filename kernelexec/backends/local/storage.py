@@ -52,8 +52,14 @@ class Part(BaseModel):
     seeds: dict[str, str | None]
     memory: int | None = None
     """The variables took this many bytes while they were live, if that is known. Format 1 lacks it."""
+    is_forked: bool = False
+    """If true, the random number generators that no cell seeded are seeded anew once the variables have loaded."""
     reseed: bool = False
-    """If true, the random number generators are seeded anew once the variables have loaded."""
+    """If true, so are those that a cell seeded."""
+
+    @property
+    def changes_on_load(self) -> bool:
+        return self.is_forked or self.reseed
 
 
 class Manifest(BaseModel):

@@ -20,8 +20,6 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any
 
-from kernelexec_kernel.workers.python.compat import random_state
-
 # The sandbox sets this for each kernel, and joblib reads it only when it starts a pool.
 _READ_LATER = {"JOBLIB_TEMP_FOLDER"}
 
@@ -163,7 +161,6 @@ def _reveal(name: str) -> None:
             package = _packages[each]
             if package.first_filters or package.last_filters:
                 _set_filters([*package.first_filters, *warnings.filters, *package.last_filters])
-            random_state.reseed(each)
 
 
 class _Finder:

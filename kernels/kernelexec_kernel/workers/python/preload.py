@@ -23,6 +23,7 @@ from kernelexec_kernel.workers.python.compat import (
     landlock,
     plain_text,
     pools,
+    random_state,
     registering_calls,
     sqlite_connections,
     standard_library,
@@ -54,6 +55,7 @@ def prepare() -> list[Callable[[], object]]:
         tables,
         plain_text,
         registering_calls,
+        random_state,
     ):
         patch.install()
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]

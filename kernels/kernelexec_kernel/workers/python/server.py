@@ -33,7 +33,7 @@ from kernelexec_kernel.workers.python import (
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.compat import landlock, patching, tables
+from kernelexec_kernel.workers.python.compat import landlock, patching, random_state, tables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -71,8 +71,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
 
 def _leave_template() -> None:
     tempfile.tempdir = None
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()  # Or every session would draw the same numbers.
+    random_state.reseed_libraries()  # Or every session would draw the same numbers.
 
 
 class _Server:

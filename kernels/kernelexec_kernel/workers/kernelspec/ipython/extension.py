@@ -31,7 +31,13 @@ from kernelexec_kernel.workers.python import (
     variables,
 )
 from kernelexec_kernel.workers.python.compat import charts as chart_patches
-from kernelexec_kernel.workers.python.compat import plain_text, registering_calls, sqlite_connections, tables
+from kernelexec_kernel.workers.python.compat import (
+    plain_text,
+    random_state,
+    registering_calls,
+    sqlite_connections,
+    tables,
+)
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -57,6 +63,7 @@ def install() -> None:
     plain_text.install()
     sqlite_connections.install()
     registering_calls.install()
+    random_state.install()
     _Requests(shell).install()
     saving.remember_start({})
 

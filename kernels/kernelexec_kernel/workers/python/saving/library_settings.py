@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kernelexec_kernel.workers.python.compat import random_state
 from kernelexec_kernel.workers.python.saving import process, rebuild
 
 Calls = list[Callable[[], object]]
@@ -119,6 +120,18 @@ def _pair(getter: str, setter: str) -> Callable[[Any], Calls]:
     return lambda module: [partial(rebuild.call, module.__name__, setter, operator.attrgetter(getter)(module)())]
 
 
+def _random_state(getter: str, setter: str, **options: object) -> Callable[[Any], Calls]:
+    """Describes a module's global generator."""
+
+    def read(module: Any) -> Calls:
+        calls: Calls = [partial(rebuild.call, module.__name__, setter, getattr(module, getter)(**options))]
+        if random_state.is_global_unseeded(module.__name__):
+            calls.append(partial(rebuild.unseeded_global, module.__name__))
+        return calls
+
+    return read
+
+
 READERS: Readers = {
     "<interpreter settings>": ("sys", _interpreter),
     "<time zone>": ("time", lambda time: [time.tzset] * ("TZ" in os.environ)),
@@ -126,7 +139,7 @@ READERS: Readers = {
         "locale",
         lambda it: [partial(rebuild.call, "locale", "setlocale", it.LC_ALL, it.setlocale(it.LC_ALL))],
     ),
-    "<random state>": ("random", _pair("getstate", "setstate")),
+    "<random state>": ("random", _random_state("getstate", "setstate")),
     "<decimal context>": ("decimal", _pair("getcontext", "setcontext")),
     "<CSV field size limit>": ("csv", _pair("field_size_limit", "field_size_limit")),
     "<first weekday>": ("calendar", _pair("firstweekday", "setfirstweekday")),
@@ -134,17 +147,14 @@ READERS: Readers = {
     "<logging settings>": ("logging", _logging),
     "<IPython settings>": ("IPython", _ipython),  # Before NumPy's, since `%precision` sets those too.
     "<NumPy settings>": ("numpy", _numpy),
-    "<NumPy random state>": (
-        "numpy.random",
-        lambda it: [partial(rebuild.call, "numpy.random", "set_state", it.get_state(legacy=False))],
-    ),
+    "<NumPy random state>": ("numpy.random", _random_state("get_state", "set_state", legacy=False)),
     "<matplotlib settings>": ("matplotlib", _matplotlib),
     "<matplotlib color codes>": ("matplotlib.colors", _color_codes),
     "<Altair settings>": ("altair", _altair),
     "<pandas options>": ("pandas", _pandas),
     "<Polars settings>": ("polars", _pair("Config.save", "Config.load")),
     "<scikit-learn settings>": ("sklearn", lambda it: [partial(it.set_config, **it.get_config())]),
-    "<PyTorch random state>": ("torch", _pair("get_rng_state", "set_rng_state")),
+    "<PyTorch random state>": ("torch", _random_state("get_rng_state", "set_rng_state")),
     "<DuckDB's default connection>": ("duckdb", _duckdb),
     # Last, because the modules that loading imports add filters of their own.
     "<warning filters>": ("warnings", _warning_filters),

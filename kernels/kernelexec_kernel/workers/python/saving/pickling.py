@@ -17,6 +17,7 @@ from kernelexec_kernel.workers.python.saving.reducers import (
     databases,
     documents,
     files,
+    formulas,
     objects,
     type_key,
 )
@@ -38,7 +39,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles values so that the functions among them use the namespace into which they are loaded."""
 
     _for_exact_types = documents.EXACT | objects.EXACT
-    _for_subclasses = documents.INHERITED | objects.INHERITED
+    _for_subclasses = documents.INHERITED | formulas.INHERITED | objects.INHERITED
 
     def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file, protocol=5)
@@ -78,6 +79,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _find_reducer(self, kind: type) -> Reducer | None:
+        if formulas.refuses_pickling(kind):
+            return formulas.as_it_is
         inherited = (self._for_subclasses.get(type_key(base)) for base in kind.__mro__)
         listed = self._for_exact_types.get(type_key(kind)) or next(filter(None, inherited), None)
         return listed or (objects.forwarding_object if objects.forwards_attributes(kind) else None)
@@ -100,7 +103,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class StatePickler(Pickler):
     """Pickles one variable after another into a state file, with one memo for all of them."""
 
-    _for_exact_types = arrays.EXACT | databases.EXACT | files.EXACT | Pickler._for_exact_types
+    _for_exact_types = (
+        arrays.EXACT | databases.EXACT | files.EXACT | formulas.EXACT | objects.RANDOMNESS | Pickler._for_exact_types
+    )
     _for_subclasses = arrays.INHERITED | files.INHERITED | Pickler._for_subclasses
 
     def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:

@@ -24,6 +24,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kernelexec_kernel.workers.folders import located
+from kernelexec_kernel.workers.python.compat import random_state
 from kernelexec_kernel.workers.python.saving import statefile
 from kernelexec_kernel.workers.python.saving.statefile import Blob
 
@@ -56,6 +57,19 @@ def assign(root: Any, path: list[str], key: str, value: Any) -> None:
 
 def warning_filters(filters: list[Any]) -> None:
     warnings.filters[:] = filters  # type: ignore[index]
+
+
+def unseeded_global(module: str) -> None:
+    random_state.mark_global_unseeded(module)
+
+
+def unseeded_setstate(generator: Any, state: Any) -> None:
+    generator.setstate(state)
+    random_state.mark_unseeded(generator)
+
+
+def entropy(number: int) -> int:
+    return random_state.Entropy(number)
 
 
 def instance(kind: Any, base: Any) -> Any:

@@ -10,12 +10,14 @@ import gc
 import marshal
 import operator
 import pickle
+import random
 import sys
 import threading
 import types
 from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel.workers.python.compat import random_state
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
 
@@ -113,6 +115,17 @@ def _match(saver: Saver, match: Any) -> Any:
     return NotImplemented
 
 
+def _generator(saver: Saver, generator: Any) -> Any:
+    if not random_state.is_unseeded(generator):
+        return NotImplemented
+    return random.Random, (), generator.getstate(), None, None, rebuild.unseeded_setstate
+
+
+RANDOMNESS: Table = {
+    "random.Random": _generator,
+    "kernelexec_kernel.Entropy": lambda saver, number: (rebuild.entropy, (int(number),)),
+}
+"""These keep the knowledge that no cell has seeded a generator, which only a saved session needs."""
 EXACT: Table = {
     "builtins.cell": _cell,
     # cloudpickle would drop the file name, by which tracebacks find the cell.

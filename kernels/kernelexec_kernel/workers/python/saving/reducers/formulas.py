@@ -1,0 +1,30 @@
+"""Models that were made from a formula.
+
+statsmodels drops what a formula has learnt, such as a column's mean or its categories, and learns it again on loading
+from the frame and the variables as they are by then. It does so because patsy refuses to be pickled.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernelexec_kernel.workers.python.saving import rebuild
+from kernelexec_kernel.workers.python.saving.reducers import Saver, Table
+
+
+def refuses_pickling(kind: type) -> bool:
+    """Tells whether a class is one of patsy's, whose instances are plain objects for all that."""
+    return str(getattr(getattr(kind, "__getstate__", None), "__module__", "")).startswith("patsy.")
+
+
+def as_it_is(saver: Saver, value: Any) -> Any:
+    """Reduces an object to its attributes, past its own hooks."""
+    return rebuild.instance, (type(value), object), vars(value), None, None, rebuild.plain_setstate
+
+
+def _design_matrix(saver: Saver, matrix: Any) -> Any:
+    return type(matrix).__base__.view, (matrix.__array__(), type(matrix)), vars(matrix), None, None, rebuild.setstate
+
+
+EXACT: Table = {"patsy.DesignMatrix": _design_matrix}
+INHERITED: Table = {"statsmodels.ModelData": as_it_is}

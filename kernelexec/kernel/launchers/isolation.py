@@ -102,7 +102,9 @@ def library_path() -> list[str]:
 
 
 def _portable_fault() -> str | None:
-    """Says whether nono can work here at all. Each kernel then probes its own sandbox."""
+    """Says whether the portable sandbox can work here at all. Each kernel then probes its own."""
+    if os.uname().sysname == "Darwin":
+        return None
     with requiring("portable", "nono-py"):
         import nono_py
     support = nono_py.support_info()

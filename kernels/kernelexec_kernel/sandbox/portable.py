@@ -1,4 +1,4 @@
-"""The sandbox for systems other than Linux. nono confines the kernel: with Seatbelt on macOS, and Landlock on Linux.
+"""The sandbox for systems other than Linux. Seatbelt confines the kernel on macOS, and nono on Linux, for tests.
 
 The front takes three steps, each a program of its own. `start_front` runs in the kernel's interpreter, which knows the
 files that it needs. `confine` runs in the host's, which has nono. The kernel's then starts again inside the sandbox,
@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import kernelexec_kernel
 from kernelexec_kernel import processes
-from kernelexec_kernel.sandbox import confinement, policy, seccomp, view
+from kernelexec_kernel.sandbox import confinement, policy, seatbelt, seccomp, view
 from kernelexec_kernel.wire import Channel, Message
 
 _ENTRY_POINT = os.path.join(os.path.dirname(kernelexec_kernel.__file__), "__main__.py")
@@ -49,15 +49,6 @@ _READABLE = {
     "Linux": ("/proc", "/sys/fs/cgroup"),
 }
 _DEVICES = (*view.DEVICES, "/dev/ptmx", "/dev/pts", "/dev/dtracehelper", "/dev/autofs_nowait")
-_SEATBELT_RULES = (
-    "(allow signal (target same-sandbox))",
-    "(allow process-info* (target same-sandbox))",
-    "(allow process-info-listpids)",
-    "(allow ipc-posix-sem* ipc-posix-shm*)",
-    '(allow file-read* file-write* (subpath "/dev/fd") (regex #"^/dev/ttys[0-9]+$"))',
-    # These services start programs outside the sandbox, or hand out what the user has copied.
-    '(deny mach-lookup (global-name-regex #"^com\\.apple\\.(coreservices|lsd|pasteboard|pbs)"))',
-)
 
 
 class Targets:
@@ -73,6 +64,7 @@ class Targets:
             self._listeners[1].bind(path)
             self._listeners[1].listen()
             self.described["socket"] = path
+        self.described["has_name_server"] = os.path.exists(seatbelt.NAME_SERVER)
 
 
 def start_front(host: Channel, settings: Message, targets: Targets) -> None:
@@ -124,6 +116,8 @@ def probe(sandbox: Message) -> None:
     }
     if not sandbox["network"]:
         attempts["connecting to a loopback port"] = lambda: connect(socket.AF_INET, ("127.0.0.1", targets["port"]))
+        if targets["has_name_server"]:
+            attempts["connecting to the name server"] = lambda: connect(socket.AF_UNIX, seatbelt.NAME_SERVER)
     if "socket" in targets:
         attempts["connecting to a Unix socket"] = lambda: connect(socket.AF_UNIX, targets["socket"])
     if allowed := [action for action, attempt in attempts.items() if not _is_refused(attempt)]:
@@ -139,31 +133,28 @@ def _is_refused(attempt: Callable[[], object]) -> bool:
 
 
 def _apply(sandbox: Message) -> None:
+    grants = [(path, False) for path in sandbox["system"]] + [(path, True) for path in _DEVICES]
+    grants += [(source, is_writable) for source, _, is_writable in sandbox["exposures"]]
+    grants = [(path, is_writable) for path, is_writable in grants if os.access(path, os.F_OK)]
+    if os.uname().sysname == "Darwin":
+        seatbelt.apply(seatbelt.profile(grants, tempfile.gettempdir(), network=sandbox["network"]))
+    else:
+        _apply_nono(grants, network=sandbox["network"])
+
+
+def _apply_nono(grants: list[tuple[str, bool]], *, network: bool) -> None:
     import nono_py
 
     capabilities = nono_py.CapabilitySet()
-    grants = [(path, False) for path in sandbox["system"]] + [(path, True) for path in _DEVICES]
-    grants += [(source, is_writable) for source, _, is_writable in sandbox["exposures"]]
     for path, is_writable in grants:
-        if os.access(path, os.F_OK):
-            allow = capabilities.allow_path if os.access(f"{path}/.", os.F_OK) else capabilities.allow_file
-            allow(path, nono_py.AccessMode.READ_WRITE if is_writable else nono_py.AccessMode.READ)
-    if not sandbox["network"]:
+        allow = capabilities.allow_path if os.access(f"{path}/.", os.F_OK) else capabilities.allow_file
+        allow(path, nono_py.AccessMode.READ_WRITE if is_writable else nono_py.AccessMode.READ)
+    if not network:
         capabilities.block_network()
-    # Seatbelt counts Unix sockets as network, so these rules allow the session's own, and never the host's.
-    own = json.dumps(tempfile.gettempdir(), ensure_ascii=False)
-    for rule in (
-        *_SEATBELT_RULES,
-        '(deny network-outbound (remote unix-socket (path-regex #"^/")))',
-        *['(allow network-outbound (path "/private/var/run/mDNSResponder"))'] * sandbox["network"],
-        f"(allow network-bind network-inbound (local unix-socket (subpath {own})))",
-        f"(allow network-outbound (remote unix-socket (subpath {own})))",
-    ):
-        capabilities.platform_rule(rule)
     nono_py.apply(capabilities)
     if os.uname().sysname == "Linux":  # There nono leaves UDP and Unix sockets open.
         processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
-        seccomp.install(policy.rules(internet_sockets=sandbox["network"], unix_sockets=False))
+        seccomp.install(policy.rules(internet_sockets=network, unix_sockets=False))
 
 
 def _hand_over(host: Channel, settings: Message, command: list[str], env: dict[str, str] | None = None) -> NoReturn:

@@ -26,7 +26,8 @@ from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.jobs import JobInfo
 from kernelexec.models.sessions import ExecutionEnvironment
-from kernelexec.network.secrets import Secret, SessionSecrets
+from kernelexec.network.secrets import Secret
+from kernelexec.network.session_secrets import SessionSecrets
 from kernelexec.operations import Operation
 from kernelexec.operations.base import Access
 from kernelexec.options import Arguments, CheckpointName, OnAudit

@@ -134,7 +134,7 @@ def _write_result(tool: Tool, result: object, open_file: Opener, scrubber: Scrub
         with open_file() as file:
             if scrubber:
                 values.dump(result, whole := io.BytesIO())
-                file.write(scrubber.mask_value(whole.getvalue()))
+                file.write(scrubber.mask(whole.getvalue()))
             else:
                 values.dump(result, file)
     except values.EncodeError as error:

@@ -30,10 +30,10 @@ class OutboundConnection:
         self._on_notice = on_notice
         self._is_audited = False
 
-    def secrets(self) -> tuple[Injector, Scrubber]:
+    def secrets(self, *, is_secure: bool = True) -> tuple[Injector, Scrubber]:
         """Returns the secrets as they are now, since one may be replaced while a connection lasts."""
         secrets, scrubber = self._get_secrets()
-        return Injector(secrets, self.host, self.port), scrubber
+        return Injector(secrets, self.host, self.port, is_secure=is_secure), scrubber
 
     def proxy(self, scheme: Scheme) -> Proxy | None:
         return Proxy.for_(scheme, self.host, self.port)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import idna
+
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 HTTP_PORT, HTTPS_PORT = 80, 443
@@ -49,6 +51,17 @@ def endpoint(host: str, port: int | None) -> str:
     return (f"[{host}]" if ":" in host else host) + f":{port}" * (port is not None)
 
 
+def _in_ascii(host: str) -> str:
+    """Spells a name as browsers and registries do. Python's own codec would turn straße into strasse, another host."""
+    if host.isascii():
+        return host.lower()
+    try:
+        labels = idna.uts46_remap(host, std3_rules=False).split(".")
+        return ".".join(label if label.isascii() else idna.alabel(label).decode() for label in labels)
+    except UnicodeError:
+        return ""
+
+
 @dataclass(frozen=True)
 class Rule:
     """One entry of a list: a name, `*.name`, `*` or an address, with a port or else with those of the web."""
@@ -59,14 +72,12 @@ class Rule:
     @classmethod
     def parse(cls, entry: object) -> Self:
         """Reads an entry, or raises `ValueError`."""
-        text = entry.strip().lower() if isinstance(entry, str) else ""
+        text = entry.strip() if isinstance(entry, str) else ""
         if as_address(text) and ":" in text:
             text = f"[{text}]"
         if found := _ENTRY.fullmatch(text):
-            host = (found["bracketed"] or found["host"]).removesuffix(".")
+            host = _in_ascii(found["bracketed"] or found["host"]).removesuffix(".")
             port = int(found["port"]) if found["port"] else None
-            with contextlib.suppress(UnicodeError):
-                host = host.encode("idna").decode()
             address = as_address(host)
             is_address = address is not None and not (address.is_unspecified or address.is_multicast or "%" in host)
             if (is_address or host == "*" or is_name(host.removeprefix("*."))) and (port is None or 0 < port < 2**16):

@@ -2,21 +2,25 @@
 
 import base64
 import contextlib
+import copy
 import hashlib
 import html
 import json
 import re
 from collections.abc import Iterable, Mapping
+from typing import Self
 from urllib.parse import quote, quote_plus
 
 from kernelexec.errors import OptionError
-from kernelexec.network.rules import AllowList
+from kernelexec.network.rules import HTTPS_PORT, AllowList, Rule
 
 MIN_CHARACTERS, MAX_CHARACTERS = 8, 16_384
 MAX_SECRETS = 100
 
-_REPLACED_SETS = 4
-_MASK = b"[REDACTED]"
+_MASK = "[REDACTED]"
+_TLS_PORTS = (HTTPS_PORT, 8443)
+# Text in these needs no label, since a client can tell them by their zeros.
+_WIDE_CHARSETS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 # Go, Gson and .NET write these characters as numbers.
 _ESCAPED_IN_JSON = (("<>&", "x"), ("<>&='", "x"), ("<>&'+\"`", "X"))
 _BASIC = re.compile(rb"basic +([A-Za-z0-9+/]+=*)", re.IGNORECASE)
@@ -25,6 +29,7 @@ _BASIC = re.compile(rb"basic +([A-Za-z0-9+/]+=*)", re.IGNORECASE)
 class Secret:
     """A value that is put into cells' HTTP and HTTPS requests to `hosts`, outside the sandbox.
 
+    It goes over plain HTTP only to a host that is given with its port, other than 443 and 8443.
     Cells get a placeholder, which is replaced in a request's headers and URL, and with `in_body` in its body too.
     With no hosts, the value is only scrubbed from what enters the sandbox and from audit events.
     """
@@ -76,21 +81,34 @@ def require_reachable(secrets: Mapping[str, Secret], network: bool | list[str]) 
     """Raises `OptionError` for a secret that no request could be given."""
     for name, secret in secrets.items():
         for rule in secret._hosts.rules:
-            if not (isinstance(network, list) and AllowList(network).overlaps(rule)):
+            if not (
+                isinstance(network, list) and AllowList(network).overlaps(Rule(rule.host, rule.port or HTTPS_PORT))
+            ):
                 raise OptionError(f"The secret {name} is for {rule}, so network has to be a list that allows that host")
 
 
 class Injector:
     """Puts the secrets for one host and port into requests."""
 
-    def __init__(self, secrets: Mapping[str, Secret], host: str, port: int) -> None:
-        self._secrets = {
-            placeholder(name).encode(): each for name, each in secrets.items() if each._hosts.allows(host, port)
-        }
+    def __init__(self, secrets: Mapping[str, Secret], host: str, port: int, *, is_secure: bool) -> None:
+        self._secrets: dict[bytes, Secret] = {}
+        self._withheld: list[bytes] = []
+        for name, secret in secrets.items():
+            ports = {rule.port for rule in secret._hosts.rules if port in rule.ports and rule.names(host)}
+            # The cell chooses the scheme, so it takes a port that was named for plain HTTP to allow that.
+            if ports and (is_secure or (port in ports and port not in _TLS_PORTS)):
+                self._secrets[placeholder(name).encode()] = secret
+            elif ports:
+                self._withheld.append(placeholder(name).encode())
         self.takes_bodies = any(each.in_body for each in self._secrets.values())
 
     def __bool__(self) -> bool:
-        return bool(self._secrets)
+        """Tells whether the host is a secret's, and so could echo one, even if this connection may carry none."""
+        return bool(self._secrets or self._withheld)
+
+    def is_withheld_from(self, *parts: bytes) -> bool:
+        """Tells whether parts of a request have a placeholder that only HTTPS would have had replaced."""
+        return any(stand_in in (_credentials(part) or part) for stand_in in self._withheld for part in parts)
 
     def in_target(self, target: bytes) -> bytes:
         path, mark, query = target.partition(b"?")
@@ -100,11 +118,8 @@ class Injector:
         return path + mark + query
 
     def in_header(self, value: bytes) -> bytes:
-        if basic := _BASIC.fullmatch(value):
-            with contextlib.suppress(ValueError):
-                plain = base64.b64decode(basic[1])
-                if (filled := self._as_it_is(plain)) != plain:
-                    return b"Basic " + base64.b64encode(filled)
+        if (plain := _credentials(value)) and (filled := self._as_it_is(plain)) != plain:
+            return b"Basic " + base64.b64encode(filled)
         return self._as_it_is(value)
 
     def in_body(self, body: bytes, content_type: bytes) -> bytes:
@@ -127,36 +142,48 @@ class Injector:
         return text
 
 
+def _credentials(value: bytes) -> bytes | None:
+    """Returns the user and the password in a header's value, if that is for Basic authentication."""
+    if basic := _BASIC.fullmatch(value):
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(basic[1])
+    return None
+
+
 class Scrubber:
-    """Finds secrets as they are and in the usual encodings: for URLs, JSON, HTML, Python's `repr` and base64."""
+    """Finds secrets as they are and in the usual encodings: for URLs, JSON, HTML, Python's `repr` and base64.
+
+    Each of those is found in UTF-8, UTF-16, UTF-32 and Latin-1.
+    """
 
     def __init__(self, *groups: Mapping[str, Secret]) -> None:
-        secrets = [pair for group in groups for pair in group.items()]
-        found = {form: name for name, secret in secrets for form in _forms(secret._value)}
-        self._names = dict(sorted(found.items(), key=lambda each: -len(each[0])))  # One may be a part of another.
-        self._values = [secret._value for _, secret in secrets]
-        self._longest = max(map(len, found), default=0)
+        self._names = {form: name for group in groups for name, each in group.items() for form in _forms(each._value)}
+        self._narrow = self._encoded(["latin-1", "cp1252", "utf-8"])
+        self._wide = self._encoded(_WIDE_CHARSETS)
 
     def __bool__(self) -> bool:
         return bool(self._names)
 
+    def also_in(self, charsets: Iterable[str]) -> Self:
+        """Returns a scrubber that finds the secrets in these character sets too."""
+        others = [each for each in charsets if not each.startswith("utf-")]
+        if not others:
+            return self
+        wider = copy.copy(self)
+        wider._narrow = self._encoded([*others, "latin-1", "cp1252", "utf-8"])
+        return wider
+
     def scrub(self, data: bytes) -> bytes:
         """Puts placeholders in the secrets' place, so that a link to a next page still works."""
-        for form, name in self._names.items():
-            data = data.replace(form, placeholder(name).encode())
+        for form, (stand_in, _) in self._possible_in(data).items():
+            data = data.replace(form, stand_in)
         return data
 
     def mask(self, data: bytes) -> bytes:
         """Overwrites the secrets, and keeps the length."""
-        for form in self._names:
-            data = data.replace(form, _MASK[: len(form)].ljust(len(form), b"*"))
+        for form, (_, mask) in self._possible_in(data).items():
+            data = data.replace(form, mask)
         return data
-
-    def mask_value(self, data: bytes) -> bytes:
-        """Does as `mask` for a value in the data-only form, where NumPy's text has four bytes for each character."""
-        for value in self._values:
-            data = data.replace(value.encode("utf-32-le"), ("*" * len(value)).encode("utf-32-le"))
-        return self.mask(data)
 
     def scrub_text(self, text: str) -> str:
         return self.scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass") if self else text
@@ -167,46 +194,27 @@ class Scrubber:
         That does not depend on whether it is, or a cell could guess a secret a character at a time. Whole lines do not
         wait, so server-sent events are not delayed.
         """
-        return min(max(0, self._longest - 1), len(data) - data.rfind(b"\n") - 1)
+        longest = max(map(len, self._wide), default=1)
+        if b"\0" in data:  # In a wide character set, the byte of a line break can be a part of another character.
+            return min(longest - 1, len(data))
+        return min(longest - 1, len(data) - data.rfind(b"\n") - 1)
+
+    def _possible_in(self, data: bytes) -> dict[bytes, tuple[bytes, bytes]]:
+        return self._wide | self._narrow if b"\0" in data else self._narrow
+
+    def _encoded(self, charsets: Iterable[str]) -> dict[bytes, tuple[bytes, bytes]]:
+        """Maps each form to its placeholder and its mask. The longest comes first, since one may hold another."""
+        found = {}
+        for charset in charsets:
+            for text, name in self._names.items():
+                with contextlib.suppress(UnicodeError, LookupError):
+                    form = text.encode(charset)
+                    mask = _MASK.ljust(len(form), "*").encode(charset)[: len(form)]
+                    found[form] = placeholder(name).encode(charset), mask
+        return dict(sorted(found.items(), key=lambda each: -len(each[0])))
 
 
-class SessionSecrets:
-    """The secrets that one pool's sessions were given. They are never saved, so they last only here."""
-
-    def __init__(self, shared: Mapping[str, Secret]) -> None:
-        """Begins with only the executor's secrets, which every session has."""
-        self._shared = shared
-        self._shared_scrubber = Scrubber(shared)
-        self._recent: dict[str, list[Mapping[str, Secret]]] = {}
-        """A value that has been replaced may still be valid, and be echoed. The present set comes last."""
-        self._scrubbers: dict[str, Scrubber] = {}
-
-    def get(self, session_id: str) -> Mapping[str, Secret] | None:
-        """Returns a session's own secrets, if it has been given any."""
-        return self._recent[session_id][-1] if session_id in self._recent else None
-
-    def scrubber(self, session_id: str) -> Scrubber:
-        """Returns the scrubber for the executor's secrets, and for a session's present and recent ones."""
-        return self._scrubbers.get(session_id, self._shared_scrubber)
-
-    def replace(self, session_id: str, secrets: Mapping[str, Secret] | None) -> None:
-        """Gives a session new secrets. None leaves them as they are."""
-        if secrets is not None and secrets != self.get(session_id):
-            earlier = [each for each in self._recent.get(session_id, ()) if each and each != secrets]
-            recent = self._recent[session_id] = [*earlier[-_REPLACED_SETS:], secrets]
-            self._scrubbers[session_id] = Scrubber(self._shared, *recent)
-
-    def copy(self, source_id: str, fork_id: str) -> None:
-        """Gives a fork its source's secrets."""
-        if source_id in self._recent:
-            self._recent[fork_id], self._scrubbers[fork_id] = self._recent[source_id], self._scrubbers[source_id]
-
-    def forget(self, session_id: str) -> None:
-        self._recent.pop(session_id, None)
-        self._scrubbers.pop(session_id, None)
-
-
-def _forms(value: str) -> frozenset[bytes]:
+def _forms(value: str) -> set[str]:
     escaped = json.dumps(value)[1:-1]
     quoted = [quote(value), quote(value, safe=""), quote(value, safe=":@"), quote_plus(value)]
     texts = {
@@ -215,6 +223,8 @@ def _forms(value: str) -> frozenset[bytes]:
         escaped.replace("/", "\\/"),
         json.dumps(value, ensure_ascii=False)[1:-1],
         html.escape(value),
+        value.encode().decode("latin-1"),  # Servers read a header in that way.
+        json.dumps(value.encode().decode("latin-1"))[1:-1],
     }
     texts |= {*quoted, *(re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)}
     texts |= {repr(value)[1:-1], repr(value.encode())[2:-1]}
@@ -225,10 +235,9 @@ def _forms(value: str) -> frozenset[bytes]:
         )
     # A stream is passed on a line at a time, so each line of a key file is looked for by itself too.
     texts |= {line.strip() for line in value.splitlines() if len(line.strip()) >= 2 * MIN_CHARACTERS}
-    forms = {text.encode() for text in texts}
     # In base64, the characters that do not depend on the neighbours, for each of the three ways to be aligned.
     for before in range(3):
         padded = bytes(before) + value.encode()
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            forms.add(encode(padded)[-(-before * 8 // 6) : len(padded) * 8 // 6])
-    return frozenset(forms)
+            texts.add(encode(padded)[-(-before * 8 // 6) : len(padded) * 8 // 6].decode())
+    return texts

@@ -2,33 +2,38 @@
 
 import asyncio
 import contextlib
-import re
 import socket
 import ssl
-import zlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 import h11
 
 from kernelexec.background import cancel_and_wait
-from kernelexec.network import certificates
+from kernelexec.network import certificates, responses
+from kernelexec.network.messages import (
+    PIECE_BYTES,
+    WHOLE_BODY_BYTES,
+    Headers,
+    chained,
+    is_small,
+    start_of,
+    with_length,
+    without,
+)
 from kernelexec.network.outbound import OutboundConnection
 from kernelexec.network.rules import endpoint
 from kernelexec.network.secrets import Injector, Scrubber
 from kernelexec.network.upstream import CONNECT_SECONDS, MAX_HEAD_BYTES, Blocked, Unreachable
 
-WHOLE_BODY_BYTES = 2**20
-"""A body up to this size is read whole, so that its length can change. Only such a request's can get a secret."""
-
-_PIECE_BYTES = 2**18
 _SLOW_READER_SECONDS = 24 * 3600  # After asyncio's own 30 s, what a client has yet to read would be dropped.
 _FOR_ONE_HOP = {b"upgrade", b"http2-settings", b"proxy-authorization", b"proxy-connection", b"alt-svc"}
 _NOT_IN_BODY = "sent a placeholder in a body. This secret is put only into headers and the URL"
 _NOT_IN_LARGE_BODY = "sent a placeholder in a body. A secret is put only into one of up to 1 MB, if it has in_body"
-_COMPRESSIONS = re.compile(rb"gzip|deflate|br|zstd|compress|dc[bz]")
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_Headers = list[tuple[bytes, bytes]]
+_NOT_OVER_HTTP = (
+    "sent a placeholder over plain HTTP, where it is not replaced. Use https://. "
+    "The application can allow plain HTTP by giving the secret's host a port such as :80 (see CHANGELOG.md)"
+)
 
 
 class _Peer:
@@ -41,7 +46,7 @@ class _Peer:
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.reader.read(_PIECE_BYTES))
+            self.http.receive_data(await self.reader.read(PIECE_BYTES))
         return event
 
     async def body(self) -> AsyncIterator[bytes]:
@@ -58,7 +63,7 @@ class _Peer:
 
 async def serve(connection: socket.socket, outbound: OutboundConnection, *, is_secure: bool) -> None:
     """Serves a connection to its end. A failure is told to `outbound.fail`, and then to the client."""
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_PIECE_BYTES)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(PIECE_BYTES)
     context = await asyncio.to_thread(certificates.for_sandbox, outbound.host) if is_secure else None
     try:
         transport, protocol = await loop.connect_accepted_socket(
@@ -131,7 +136,7 @@ class _Exchange:
         self.drop_server()
 
     async def _carry(self, request: h11.Request) -> None:
-        injector, scrubber = self._outbound.secrets()
+        injector, scrubber = self._outbound.secrets(is_secure=self._is_secure)
         headers = self._checked_headers(request)
         if self._server and self._server.reader.at_eof():
             self.drop_server()
@@ -153,7 +158,7 @@ class _Exchange:
         else:
             self.drop_server()
 
-    def _checked_headers(self, request: h11.Request) -> _Headers:
+    def _checked_headers(self, request: h11.Request) -> Headers:
         """Refuses a request for another host than its connection, since one address may serve many sites."""
         outbound, given = self._outbound, dict(request.headers)
         own = [endpoint(outbound.host, None), endpoint(outbound.host, outbound.port)]
@@ -164,7 +169,7 @@ class _Exchange:
             raise Blocked(f"the method {request.method.decode()} is not carried")
         # A length beside chunks could be read in two ways.
         dropped = _FOR_ONE_HOP | ({b"content-length"} if b"transfer-encoding" in given else set())
-        return _without(request.headers.raw_items(), dropped) + [(b"Host", named.encode())] * (b"host" not in given)
+        return without(request.headers.raw_items(), dropped) + [(b"Host", named.encode())] * (b"host" not in given)
 
     async def _connect(self) -> _Peer:
         outbound, connection = self._outbound, await self._outbound.connect(self._proxy, tunnel=self._is_secure)
@@ -173,7 +178,7 @@ class _Exchange:
             async with asyncio.timeout(CONNECT_SECONDS):
                 name = outbound.host if context else None
                 streams = await asyncio.open_connection(
-                    sock=connection, ssl=context, server_hostname=name, limit=_PIECE_BYTES
+                    sock=connection, ssl=context, server_hostname=name, limit=PIECE_BYTES
                 )
         except BaseException as error:
             connection.close()
@@ -184,28 +189,32 @@ class _Exchange:
             raise
         return _Peer(h11.CLIENT, *streams)
 
-    async def _send_request(self, server: _Peer, request: h11.Request, headers: _Headers, injector: Injector) -> bool:
+    async def _send_request(self, server: _Peer, request: h11.Request, headers: Headers, injector: Injector) -> bool:
         """Returns True once the client has left, and False if the host has stopped reading."""
         client, outbound, given = self._client, self._outbound, dict(request.headers)
         target, body = injector.in_target(request.target), client.body()
         if injector:
-            headers = [(name, injector.in_header(value)) for name, value in _without(headers, {b"accept-encoding"})]
+            if injector.is_withheld_from(request.target, *(value for _, value in headers)):
+                outbound.advise(_NOT_OVER_HTTP)
+            headers = [(name, injector.in_header(value)) for name, value in without(headers, {b"accept-encoding"})]
             headers.append((b"Accept-Encoding", b"identity"))
-        if injector.takes_bodies and (_is_small(headers) or b"transfer-encoding" in given):
+        if injector.takes_bodies and (is_small(headers) or b"transfer-encoding" in given):
             if client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
-            headers, start = _without(headers, {b"expect"}), await _start_of(body)
+            headers, start = without(headers, {b"expect"}), await start_of(body)
             if len(start) <= WHOLE_BODY_BYTES:
                 start = injector.in_body(start, given.get(b"content-type", b"").lower())
-                headers = _with_length(_without(headers, {b"transfer-encoding"}), start)
-            body = _chained(start, body)
+                headers = with_length(without(headers, {b"transfer-encoding"}), start)
+            body = chained(start, body)
         if self._proxy and not self._is_secure:
             target = b"http://" + endpoint(outbound.host, outbound.port).encode() + target
             headers += self._proxy.headers
         try:
             await server.send(h11.Request(method=request.method, target=target, headers=headers))
             async for piece in body:
-                if injector.is_left_in(piece):
+                if injector.is_withheld_from(piece):
+                    outbound.advise(_NOT_OVER_HTTP)
+                elif injector.is_left_in(piece):
                     outbound.advise(_NOT_IN_LARGE_BODY if injector.takes_bodies else _NOT_IN_BODY)
                 await server.send(h11.Data(piece))
             await server.send(h11.EndOfMessage())
@@ -224,14 +233,14 @@ class _Exchange:
         except OSError:
             raise Unreachable("it closed the connection without an answer") from None
         assert isinstance(response, h11.Response)
-        headers, reason, body = _without(response.headers.raw_items(), _FOR_ONE_HOP), response.reason, server.body()
+        headers, reason, body = without(response.headers.raw_items(), _FOR_ONE_HOP), response.reason, server.body()
         if scrubber:
             headers, reason = (
                 [(scrubber.scrub(name), scrubber.scrub(value)) for name, value in headers],
                 scrubber.scrub(reason),
             )
             if request.method != b"HEAD" and response.status_code not in (204, 304):
-                headers, body = await _scrubbed(dict(response.headers), headers, body, scrubber)
+                headers, body = await responses.scrubbed(headers, body, scrubber)
         await client.send(h11.Response(status_code=response.status_code, headers=headers, reason=reason))
         async for piece in body:
             await client.send(h11.Data(piece))
@@ -239,82 +248,7 @@ class _Exchange:
 
     async def _explain(self, status: int, problem: str) -> None:
         text = f"The sandbox did not reach {endpoint(self._outbound.host, self._outbound.port)}: {problem}.\n"
-        headers = _with_length([(b"Content-Type", b"text/plain"), (b"Connection", b"close")], text.encode())
+        headers = with_length([(b"Content-Type", b"text/plain"), (b"Connection", b"close")], text.encode())
         head = h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
         with contextlib.suppress(OSError, h11.LocalProtocolError):  # The reply to a HEAD has no body.
             await self._client.send(head, h11.Data(text.encode()), h11.EndOfMessage())
-
-
-async def _scrubbed(
-    given: dict[bytes, bytes], headers: _Headers, body: AsyncIterator[bytes], scrubber: Scrubber
-) -> tuple[_Headers, AsyncIterator[bytes]]:
-    """Returns a response's headers and body without secrets."""
-    encoding = given.get(b"content-encoding", b"identity").lower()
-    if given.get(b"content-length") == b"0":
-        return headers, body
-    if encoding in (b"gzip", b"x-gzip", b"deflate"):
-        headers, body = _without(headers, {b"content-encoding", b"content-length"}), _decompressed(body)
-    elif _COMPRESSIONS.search(encoding):
-        raise Unreachable("its response is compressed in a way that cannot be checked for secrets")
-    if _is_small(headers):
-        whole = scrubber.scrub(await _start_of(body))
-        return _with_length(headers, whole), _chained(whole, body)
-    has_length = any(name.lower() == b"content-length" for name, _ in headers)
-
-    async def pieces() -> AsyncIterator[bytes]:
-        waiting = b""
-        async for piece in body:
-            data = (scrubber.mask if has_length else scrubber.scrub)(waiting + piece)
-            ready = len(data) - scrubber.unfinished(data)
-            waiting = data[ready:]
-            yield data[:ready]
-        yield waiting
-
-    return headers, (piece async for piece in pieces() if piece)
-
-
-async def _decompressed(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-    try:
-        async for piece in body:
-            while piece:
-                if inflater.eof:  # One gzip stream may follow another.
-                    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-                yield inflater.decompress(piece, _PIECE_BYTES)
-                piece = inflater.unconsumed_tail or inflater.unused_data
-        yield inflater.flush()
-    except zlib.error:
-        raise Unreachable("its response could not be decompressed") from None
-    if not inflater.eof:
-        raise Unreachable("its response was cut short")
-
-
-def _is_small(headers: _Headers) -> bool:
-    given = {name.lower(): value for name, value in headers}
-    return (
-        b"transfer-encoding" not in given
-        and int(given.get(b"content-length", WHOLE_BODY_BYTES + 1)) <= WHOLE_BODY_BYTES
-    )
-
-
-def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> _Headers:
-    return [(name, value) for name, value in headers if name.lower() not in names]
-
-
-def _with_length(headers: _Headers, body: bytes) -> _Headers:
-    return [*_without(headers, {b"content-length"}), (b"Content-Length", b"%d" % len(body))]
-
-
-async def _start_of(body: AsyncIterator[bytes]) -> bytes:
-    """Reads a whole body, or stops once it has more than `WHOLE_BODY_BYTES`."""
-    start = bytearray()
-    while len(start) <= WHOLE_BODY_BYTES and (piece := await anext(body, None)) is not None:
-        start += piece
-    return bytes(start)
-
-
-async def _chained(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    if start:
-        yield start
-    async for piece in rest:
-        yield piece

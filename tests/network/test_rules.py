@@ -16,7 +16,7 @@ from requests.utils import requote_uri
 from kernelexec import BuiltInCodeExecutor, OptionError, Secret, UnsafeLocalCodeExecutor, UnsupportedError
 from kernelexec.network.names import Names
 from kernelexec.network.rules import AllowList, Rule, is_public
-from kernelexec.network.secrets import Scrubber
+from kernelexec.network.secrets import Injector, Scrubber, placeholder
 from kernelexec.network.upstream import Proxy
 from network.servers import KEY
 from support import printed
@@ -50,6 +50,21 @@ def test_entries_as_people_type_them():
     ):
         with pytest.raises(ValueError, match="is not a host"):
             Rule.parse(entry)
+
+
+def test_a_name_is_not_taken_for_one_that_is_spelled_alike():
+    typed = ["straße.test", "*.STRAẞE.test", "βόλος.test", "_a.bücher\u3002test."]
+    spelled = ["xn--strae-oqa.test", "*.xn--strae-oqa.test", "xn--nxasmm1c.test", "_a.xn--bcher-kva.test"]
+    assert AllowList(typed).entries == spelled
+    with pytest.raises(ValueError, match="is not a host"):
+        Rule.parse("a\u200db.test")
+
+
+@pytest.mark.parametrize(("host", "port"), [("a.com", 80), ("a.com", 443), ("a.com:443", 443), ("a.com:8443", 8443)])
+def test_a_cell_cannot_have_a_secret_sent_unencrypted(host, port):
+    secrets, stand_in = {"K": Secret(KEY, host)}, placeholder("K").encode()
+    sent = [Injector(secrets, "a.com", port, is_secure=each).in_header(stand_in) for each in (False, True)]
+    assert sent == [stand_in, KEY.encode()]
 
 
 def test_what_a_list_allows():

@@ -15,19 +15,30 @@ pytestmark = pytest.mark.isolated
 API = "https://api.example.test"
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_a_secret_goes_to_its_host_alone(inside, seen, scheme):
+def test_a_secret_goes_to_its_host_alone(inside, seen):
     code = (
         "_ = requests.post(f'{}/{{KEY}}', params=dict(k=KEY), headers=dict(Authorization=f'Bearer {{KEY}}'), data=KEY)"
     )
-    result = run_ok(inside, code.format(f"{scheme}://api.example.test"))
-    run_ok(inside, code.format(f"{scheme}://other.example.test"))
+    result = run_ok(inside, code.format(API))
+    run_ok(inside, code.format("https://other.example.test"))
     own, other = seen
     assert (
         own["target"] == "/{0}?k={0}".format(quote(KEY, safe="")) and own["headers"]["Authorization"] == f"Bearer {KEY}"
     )
     assert own["body"].startswith("secret-KEY-") and "only into headers and the URL" in result.notices[0]
     assert "0123456789" not in json.dumps(other)
+
+
+def test_plain_http_gets_a_secret_only_at_a_port_that_was_named_for_it(internet, seen):
+    hosts = {"BARE": "api.example.test", "TLS": "api.example.test:443", "PLAIN": "api.example.test:80"}
+    secrets = {name: Secret(f"{name}-{KEY}", host) for name, host in hosts.items()}
+    internet.files["/stored"] = f"BARE-{KEY}".encode()
+    code = f"import os, requests; headers = {{name: os.environ[name] for name in {list(hosts)}}}\n"
+    code += "requests.get('http://api.example.test/stored', headers=headers).text"
+    with BuiltInCodeExecutor(network=["api.example.test"], secrets=secrets, preload=[]) as executor:
+        result = run_ok(executor.session("s"), code)
+    assert [name for name in hosts if KEY in seen[0]["headers"][name]] == ["PLAIN"]
+    assert "secret-BARE-" in result.output and "Use https://" in result.notices[0]
 
 
 def test_a_redirect_carries_it_to_no_other_host(inside, seen):

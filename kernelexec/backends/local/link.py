@@ -7,7 +7,7 @@ from kernelexec.backends.local.connections import Emit
 from kernelexec.backends.turns import Turn
 from kernelexec.models import SessionAuditEvent
 from kernelexec.models.audit import SessionChange
-from kernelexec.network.secrets import SessionSecrets
+from kernelexec.network.session_secrets import SessionSecrets
 
 InTurn = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
 

@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -118,6 +118,13 @@ class Pool(PoolBackend):
                 self._require_open(entry)
                 if not (entry.session and entry.session.settings.has(operation.options)):
                     await super()._perform(session_id, operation, directory, durable)
+                    await self._update_secrets(self.secrets.heirs(session_id))
+
+    async def _update_secrets(self, session_ids: Iterable[str]) -> None:
+        """Puts forks' inherited secrets in force without waiting for their turns, since a cell may be using one."""
+        await asyncio.gather(
+            *(session.runtime.update_secrets() for session in filter(None, map(self.find, session_ids)))
+        )
 
     def _session_options(self, session_id: str) -> KeptOptions:
         session = self.find(session_id)
@@ -193,6 +200,7 @@ class Pool(PoolBackend):
                 raise
             for entry in entries:
                 entry.session = made[entry.session_id]
+            await self._update_secrets(made)  # An ancestor's may have changed meanwhile.
 
         async with contextlib.AsyncExitStack() as held:
             for entry in entries:
@@ -229,7 +237,7 @@ class Pool(PoolBackend):
                 await asyncio.wait([earlier])
             if entry:
                 await self._end(entry, delete=True)
-            self.secrets.forget(session_id)
+            self.secrets.delete(session_id)
             store = self.factory.store
             return bool(store and await background.offload(store.delete, session_id)) or entry is not None
 

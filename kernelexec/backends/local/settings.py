@@ -24,23 +24,29 @@ class SessionSettings:
         self._executors_provisioner = provisioner
         self._provisioner: Provisioner | None = None
         self._files = files
-        saved, secrets = _read_options(files.layout.options), link.secrets.get(link.session_id)
-        has_same_names = secrets is not None and sorted(secrets) == saved.secret_names
-        self.session_options = saved.model_copy(update={"secrets": secrets if has_same_names else None})
+        self._saved = _read_options(files.layout.options)
+
+    @property
+    def session_options(self) -> KeptOptions:
+        """Returns the options with the secrets as they are now, since a fork's change with its parent's."""
+        held = self._link.secrets.get(self._link.session_id) or {}
+        secrets = {name: held[name] for name in self._saved.secret_names if name in held}
+        return self._saved.model_copy(update={"secrets": secrets or None})
 
     @property
     def provisioner(self) -> Provisioner:
         """Returns the provisioner for the session's own options. Raises if those of a saved session no longer hold."""
         if self._provisioner is None:
             directory = self._files.layout.directory
-            self._provisioner = self._executors_provisioner.for_session(self.session_options, directory)
+            self._provisioner = self._executors_provisioner.for_session(self._saved, directory)
             self._files.use_aliases(self._provisioner.workspace_aliases(directory))
         return self._provisioner
 
     @property
     def missing_secrets(self) -> list[str]:
-        """Returns the names of a saved session's secrets, if their values have yet to be given again."""
-        return self.session_options.secret_names if self.session_options.secrets is None else []
+        """Returns the names of the secrets whose values were not saved, or were taken from a fork's parent."""
+        held = self._link.secrets.get(self._link.session_id) or {}
+        return [name for name in self._saved.secret_names if name not in held]
 
     @property
     def secrets(self) -> dict[str, Secret]:
@@ -54,11 +60,12 @@ class SessionSettings:
 
     def timeout(self, default: float | None = None) -> float:
         """Returns the timeout of a call that gives none. `default` is its client's."""
-        return self.session_options.timeout or default or self._options.timeout
+        return self._saved.timeout or default or self._options.timeout
 
     def has(self, options: SessionOptions) -> bool:
         """Tells whether these options would change nothing."""
-        return self.session_options.updated(options) == self.session_options
+        has_secrets = options.secrets is None or options.secrets == self._link.secrets.get(self._link.session_id)
+        return has_secrets and self._saved.updated(options).model_copy(update={"secrets": None}) == self._saved
 
     async def update(self, options: SessionOptions, *, keeps_kernel: bool, sync: bool) -> None:
         """Takes and saves options. With `keeps_kernel`, those that only a new kernel can take are refused."""
@@ -73,8 +80,8 @@ class SessionSettings:
             )
         content = json.dumps(wanted.model_dump(exclude={"secrets"}), default=str).encode()
         await offload(write_file, layout.options, content, sync=sync)
-        self.session_options, self._provisioner = wanted, None
-        self._link.secrets.replace(self._link.session_id, wanted.secrets)
+        self._saved, self._provisioner = wanted.model_copy(update={"secrets": None}), None
+        self._link.secrets.replace(self._link.session_id, options.secrets)
 
 
 def _read_options(path: Path) -> KeptOptions:

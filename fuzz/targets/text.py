@@ -18,7 +18,7 @@ def check(data: bytes) -> bool:
     for piece in map(cleaner.feed, chunking.pieces(text)):
         roomy.add(piece)
         tight.add(piece)
-    assert roomy.render() == whole or len(text) > _LONGEST_EXACT
+    assert roomy.render() == TerminalCleaner().feed(text).lstrip("\r") or len(text) > _LONGEST_EXACT
     assert len(tight.render()) <= _LIMIT
     assert tight.truncated or tight.render() == roomy.render()
     return True

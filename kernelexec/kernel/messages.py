@@ -95,6 +95,8 @@ class Stream(_Message):
     text: str
     omitted: Annotated[int, Field(ge=0, lt=2**63)]
     tail: str
+    has_guessed: bool = False
+    """This says whether lines that could have been data were taken for a progress display."""
 
 
 class Shown(_Message):

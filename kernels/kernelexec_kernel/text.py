@@ -6,9 +6,13 @@ Cleaned text holds no carriage return, except as its first character, where it m
 from __future__ import annotations
 
 import re
+import unicodedata
+
+from kernelexec_kernel.carriage_returns import ERASED, CarriageReturns
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?|\x07")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
+_ERASE_LINE = re.compile(r"\x1b\[[012]?K")
 _LONGEST_ESCAPE = 2048
 _LONGEST_EDITED_LINE = 1024
 _OMISSION = "\n[... {:,} characters omitted ...]\n"
@@ -21,6 +25,13 @@ class TerminalCleaner:
         self._held = ""
         self._line = ""
         """This is the end of the unfinished line, which a backspace in later text may edit."""
+        self._returns = CarriageReturns()
+        self._held_return = ""
+
+    @property
+    def has_guessed(self) -> bool:
+        """Says whether lines that could have been data were collapsed."""
+        return self._returns.has_guessed
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
@@ -28,11 +39,12 @@ class TerminalCleaner:
             unfinished = _UNFINISHED_ESCAPE.search(text, max(0, len(text) - _LONGEST_ESCAPE))
             if unfinished:
                 text, self._held = text[: unfinished.start()], unfinished.group()
-            text = _ESCAPE.sub("", text)
+            text = _ESCAPE.sub(lambda code: ERASED if _ERASE_LINE.match(code[0]) else "", text)
+        text, self._held_return = self._held_return + self._returns.feed(text).replace(ERASED, ""), ""
         cleaned = self._edit(text) if "\x08" in text else _collapse_redraws(text)
         if text.rstrip("\x08").endswith("\r"):
             # What it means depends on what follows: a line ending, or a redraw.
-            self._held = "\r" + self._held
+            self._held_return = "\r"
         recent = self._line + cleaned[-_LONGEST_EDITED_LINE:]
         self._line = recent[max(recent.rfind("\n"), recent.rfind("\r")) + 1 :][-_LONGEST_EDITED_LINE:]
         return cleaned
@@ -69,8 +81,23 @@ def _collapse_redraws(text: str) -> str:
 
 
 def clean(text: str) -> str:
-    """Returns text without terminal noise."""
-    return TerminalCleaner().feed(text).lstrip("\r")
+    """Returns a whole text without terminal noise. Lines that could be data are kept."""
+    cleaner = TerminalCleaner()
+    cleaned = cleaner.feed(text + "\n")
+    if cleaner.has_guessed:
+        cleaned = TerminalCleaner().feed(re.sub(r"\r\n?", "\n", text + "\n"))
+    return cleaned.lstrip("\r").removesuffix("\n")
+
+
+def quote(name: str) -> str:
+    """Returns a name as a literal. One that would be typed back as other characters has escapes."""
+    return repr(name) if unicodedata.is_normalized("NFC", name) else ascii(name)
+
+
+def ends(head: str, tail: str) -> tuple[str, str]:
+    """Trims the two sides of a cut to whole lines, unless those are long. Part of a row reads as other values."""
+    end, start = head.rfind("\n", len(head) // 2), tail.find("\n", 0, len(tail) // 2)
+    return head if end < 0 else head[:end], tail[start + 1 :]
 
 
 def shorten(text: str, limit: int) -> str:
@@ -139,7 +166,7 @@ class BoundedText:
         room = (self._limit - len(omission(total))) // 2
         if room < 0:
             return (head + "…" + tail)[: self._limit]
-        head, tail = head[:room], tail[max(0, len(tail) - room) :]
+        head, tail = ends(head[:room], tail[max(0, len(tail) - room) :])
         return head + omission(total - len(head) - len(tail)) + tail
 
     def _cut(self, tail_size: int) -> None:

@@ -7,7 +7,25 @@ from hypothesis import strategies as st
 from kernelexec_kernel.text import BoundedText, TerminalCleaner, clean, shorten
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
-NOISE = ["a", "é", "word", "\n", "\r", "\r\n", "\b", "\x07", "\x1b[1;31m", "\x1b[K", "\x1b]0;title\x07", "\x1b(B"]
+NOISE = [
+    "1",
+    "2",
+    "%",
+    "a,b",
+    "█",
+    "a",
+    "é",
+    "word",
+    "\n",
+    "\r",
+    "\r\n",
+    "\b",
+    "\x07",
+    "\x1b[1;31m",
+    "\x1b[K",
+    "\x1b]0;title\x07",
+    "\x1b(B",
+]
 noisy = st.lists(st.sampled_from(NOISE)).map("".join)
 
 
@@ -37,7 +55,75 @@ def test_where_text_is_split_makes_no_difference(text, size):
     cleaner, collected = TerminalCleaner(), BoundedText(10_000)
     for start in range(0, len(text), size):
         collected.add(cleaner.feed(text[start : start + size]))
-    assert collected.render() == clean(text)
+    whole = TerminalCleaner()
+    assert (collected.render(), cleaner.has_guessed) == (whole.feed(text).lstrip("\r"), whole.has_guessed)
+
+
+def streamed(text, size):
+    cleaner, collected = TerminalCleaner(), BoundedText(10_000)
+    for start in range(0, len(text), size):
+        collected.add(cleaner.feed(text[start : start + size]))
+    return collected.render(), cleaner.has_guessed
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+@pytest.mark.parametrize(
+    "data",
+    [
+        "city,n\rOslo,3\rLima,9\r",
+        "\rcity,n\rOslo,3\rLima,9\r",
+        "Oslo,3%\rOslo,9%\r",
+        "1,2\r3,4\r5,6",
+        "3\r9\r4\r",
+        "40%\r25%\r",
+        "share\r10%\r20%\r",
+        "epoch loss\r1 0.5\r2 0.4\r",
+        "Oslo 3\rLima 9\n",
+        "1/2/2020 rent\r1/3/2020 food\r",
+        "Dear Ann,\rThank you.\r\rBob\r\nP.S.\n",
+        "x" * 2000 + "\ry\r",
+    ],
+    ids=lambda data: repr(data[:20]),
+)
+def test_lines_that_end_in_a_carriage_return_are_kept(data, size):
+    assert streamed(data, size) == (re.sub("\r\n?", "\n", data).lstrip("\n"), False)
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "\r{}%",
+        "{}%\r",
+        "\r{}",
+        "Done: {}/9\r",
+        "Epoch {}, loss 0.{}\r",
+        "\rloss={},acc=0.{}",
+        "Processing file_{}.csv\r",
+        "\rfit: {}it [00:00, 3.1it/s]",
+        "[{}] |████  |\r",
+        "\r\x1b[2Kname {}",
+    ],
+    ids=repr,
+)
+def test_a_progress_display_collapses(frame, size):
+    frames = [frame.format(step, step) for step in range(10)]
+    assert streamed("".join(frames), size) == (clean(frames[-1]), False)
+
+
+def test_text_before_a_bar_stays():
+    assert clean("Fit:\r 0%| |\r50%|# |\r100%|##|\n") == "Fit:\n100%|##|\n"
+
+
+@pytest.mark.parametrize("text", ["row 1\rrow 2\rrow 3\n", "1\r2\r3\n", "\rant\rbee\n"], ids=repr)
+def test_what_could_be_either_is_kept_or_known_as_a_guess(text):
+    assert streamed(text, 1) == (text.rpartition("\r")[2], True)
+    assert clean(text) == text.replace("\r", "\n")
+
+
+def test_a_cut_leaves_whole_rows():
+    rows = [f"{number}\t{number * 1001}" for number in range(1000)]
+    assert all(line in rows or "omitted" in line for line in shorten("\n".join(rows), 500).split("\n"))
 
 
 @seeded

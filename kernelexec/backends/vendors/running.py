@@ -189,7 +189,9 @@ class CellRun:
     def _receive(self, message: messages.Stream | messages.Shown) -> None:
         if isinstance(message, messages.Stream):
             self._streamed += len(message.text)
-            message = message.model_copy(update={"text": self._cleaners[message.name].feed(message.text)})
+            cleaner = self._cleaners[message.name]
+            text = cleaner.feed(message.text)
+            message = message.model_copy(update={"text": text, "has_guessed": cleaner.has_guessed})
             if message.text:
                 self.transcript.receive(message)
         else:

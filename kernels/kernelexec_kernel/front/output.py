@@ -78,4 +78,5 @@ class Stream:
         # A redrawn progress bar takes no more room, so it stays live.
         if not head.startswith("\r") or "\n" in head or omitted:
             self._sent += len(head) + omitted + len(tail)
-        return [{"type": "stream", "name": self._name, "text": head, "omitted": omitted, "tail": tail}]
+        message = {"type": "stream", "name": self._name, "text": head, "omitted": omitted, "tail": tail}
+        return [{**message, "has_guessed": True} if self._cleaner.has_guessed else message]

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from kernelexec.errors import PathError, WorkspaceIsADirectoryError
+from kernelexec_kernel.text import quote as quote_name
 
 MAX_PATH_BYTES = 4096
 MAX_NAME_BYTES = 255
@@ -105,7 +106,8 @@ def split(path: AnyPath, roots: Iterable[str] = (), *, may_be_directory: bool = 
 
 def quote(path: object) -> str:
     """Returns a path for an error message: printable and short."""
-    text = repr(os.fspath(path) if isinstance(path, os.PathLike) else path)
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    text = quote_name(name) if isinstance(name, str) else repr(name)
     return text if len(text) <= 300 else f"{text[:200]}...{text[-50:]}"
 
 

@@ -1,8 +1,10 @@
 """What a model reads of an analysis: all that it needs, and little else."""
 
+import unicodedata
 import uuid
 
 import pytest
+from markdown_it import MarkdownIt
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, CodeTool, ExecutionResult, Mount
 from support import cases, run_ok
@@ -54,7 +56,9 @@ def test_a_table_has_no_padding_for_the_model_and_keeps_it_for_people(chat, code
         styled=("sales.style.format({'Order Total': '${:,.0f}'})", "python", "1\t$-20\tLima"),
         polars=("import polars; polars.from_pandas(sales)", "python", "-20.25\tLima"),
         sql=("FROM sales", "sql", "-20.25\tLima"),
-        repeated_label=("sales.set_index([['a', 'a'], 'City'])", "python", "  Lima\t-20.25"),
+        repeated_label=("sales.set_index([['a', 'a'], 'City'])", "python", "a\tLima\t-20.25"),
+        styled_levels=("sales.set_index([['a', 'a'], 'City']).style", "python", "\tLima\t-20.250000"),
+        info_spaces=("sales.add_prefix('a  ').info()", "python", "0\ta  Order Total\t2 non-null\tfloat64"),
     ),
 )
 def test_other_tables_have_no_padding(chat, code, language, line):
@@ -207,7 +211,39 @@ def test_the_notebook_says_what_came_from_the_host(sandbox):
     session.set_variable("rate", 0.5)
     sandbox.execute("rows", "python", context, input_files={"in.csv": "a"})
     note, cell = session.to_notebook().cells
-    assert note.source.endswith("`rate` (float), `rows` (list), the file 'in.csv'.") and cell.source == "rows"
+    assert note.source.endswith("`rate` (float), `rows` (list), the file `in.csv`.") and cell.source == "rows"
+
+
+def test_a_name_is_only_text_in_the_notebook(blank):
+    names = ["![a](b.png)", "`<img src=x>", "a` [b](c) ``", "$x$ & *y*", "a\n\n# b", "www.example.test"]
+    blank.set_variable("__rate__", 1)
+    blank.run("1", input_files=dict.fromkeys(names, ""))
+    (paragraph,) = [token for token in MarkdownIt().parse(blank.to_notebook().cells[0].source) if token.children]
+    assert {token.type for token in paragraph.children} == {"text", "code_inline"}
+    spans = [token.content for token in paragraph.children if token.type == "code_inline"]
+    assert len(spans) == 7 and all(name in spans or repr(name) in spans for name in ["__rate__", *names])
+
+
+@pytest.mark.parametrize("name", ["Zürich.csv", "서울.csv", "café/a.csv"])
+@pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_name_that_only_looks_the_same_is_spelt_out(chat, name, stored, typed):
+    stored, typed = unicodedata.normalize(stored, name), unicodedata.normalize(typed, name)
+    chat.write_file(stored, "7")
+    assert (ascii(stored) in read(chat, "1")) == (not unicodedata.is_normalized("NFC", stored))
+    for code in (f"open({typed!a})", f"pd.DataFrame({{{stored!a}: [1]}})[{typed!a}]"):
+        (notice,) = chat.run(code).notices
+        assert ascii(stored) in notice and "Unicode" in notice
+
+
+def test_carriage_returns_hide_no_line_without_a_word(blank):
+    assert read(blank, r"printf 'city,n\rOslo,3\rLima,9\r'", "bash") == "city,n\nOslo,3\nLima,9"
+    assert read(blank, r"print('row 1\rrow 2')").startswith("row 2\nNote: Lines that end in a carriage return")
+    result = blank.run("from tqdm import trange\nfor _ in trange(500, mininterval=0): pass")
+    assert (result.stderr.count("/500"), result.notices) == (1, [])
+
+
+def test_a_short_table_is_not_found_inside_other_text(chat):
+    assert read(chat, "print(pd.Series([1]).to_string()); print('10    15')") == "0\t1\n10    15"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """The record of a session's cells, kept on disk beside its workspace, and the notebook that it makes."""
 
 import contextlib
-import html
 import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -75,8 +75,8 @@ class Journal:
             for number in latest.keys() & record.get("undone", ()):
                 latest[number]["marks"].append("undone")
             if "variables" in record:
-                inputs.update({f"`{name}` ({kind})": None for name, kind in record["variables"].items()})
-                inputs.update({f"the file {path!r}": None for path in record["files"]})
+                inputs.update({_variable(name, kind): None for name, kind in record["variables"].items()})
+                inputs.update({f"the file {_code_span(path)}": None for path in record["files"]})
             if "cell" in record:
                 record["inputs"], inputs = list(inputs), {}
                 cells.append(record)
@@ -140,9 +140,21 @@ def _display(display: Display, number: int) -> Record:
     return output | {"output_type": "execute_result", "execution_count": number} if display.is_result else output
 
 
+def _variable(name: str, kind: str) -> str:
+    return f"{_code_span(name)} ({kind if kind.isalnum() else _code_span(kind)})"
+
+
+def _code_span(text: str) -> str:
+    """Returns Markdown that shows `text` as it is. Nothing in a code span is a link, a picture, HTML or TeX."""
+    if not text or not text.isprintable() or text != text.strip("` "):
+        text = repr(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}"
+
+
 def _notebook_cells(index: int, record: Record) -> Iterator[Record]:
     if record["inputs"]:
-        listed = html.escape(", ".join(record["inputs"]), quote=False)
+        listed = ", ".join(record["inputs"])
         note = f"The host application supplied these here, and no cell makes them: {listed}."
         yield {"id": f"inputs-{index}", "cell_type": "markdown", "metadata": {"tags": ["host-inputs"]}, "source": note}
     marks, language = list(dict.fromkeys(record["marks"])), record["language"]

@@ -8,6 +8,7 @@ from kernelexec.models.displays import Image
 from kernelexec.models.files import FileChange
 from kernelexec.models.outcome import ErrorInfo, Outcome
 from kernelexec.models.variables import VariableChange
+from kernelexec_kernel.text import ends, quote
 
 _LEFT_OUT = "[More was cut]"
 _SHORTEST_USEFUL = 100
@@ -40,7 +41,8 @@ def cut(text: str, limit: int) -> str:
     if limit < 2 * longest_mark:
         return f"{text[: limit - 1]}…"
     kept = limit - longest_mark
-    return text[: kept - kept // 2] + mark.format(len(text) - kept) + text[-(kept // 2) :]
+    head, tail = ends(text[: kept - kept // 2], text[-(kept // 2) :])
+    return head + mark.format(len(text) - len(head) - len(tail)) + tail
 
 
 def fit(sections: Sequence[Section], limit: int) -> str:
@@ -99,7 +101,7 @@ def to_text(
     images = (_image(number, image, attached) for number, image in enumerate(result.images, 1))
     output, variables = _condensed(result)
     sections = [
-        Section(output.rstrip().lstrip("\n"), rank=4),
+        Section(_trimmed(output), rank=4),
         Section(_labelled("stderr", [result.stderr]), rank=6),
         Section(frames, rank=3, share=0.3),
         Section(reason, rank=0, share=0.25),
@@ -134,7 +136,8 @@ def describe_variable(variable: VariableChange) -> str:
 
 
 def describe_file(file: FileChange) -> str:
-    path = file.path if file.path.isprintable() else repr(file.path)
+    is_plain = file.path.isprintable() and quote(file.path) == repr(file.path)
+    path = file.path if is_plain else quote(file.path)
     return f"{file.change} {path}" + ("" if file.change == "deleted" else f" ({file.size:,} bytes)")
 
 
@@ -144,8 +147,17 @@ def _condensed(result: Outcome) -> tuple[str, Iterable[str]]:
         return result.output, map(describe_variable, result.variables)
     output = result.output
     for text, short in sorted(result.condensed.replacements.items(), key=lambda pair: -len(pair[0])):
-        output = output.replace(text, short) if text else output
+        if "\n" in text:
+            output = output.replace(text, short)
+        elif text:  # So short a text may also be a part of some other line.
+            output = "\n".join(short if line == text else line for line in output.split("\n"))
     return output, map(_one_line, result.condensed.variables)
+
+
+def _trimmed(output: str) -> str:
+    """Returns the output without blank lines around it. A table's last row keeps its empty cells."""
+    output = output.strip("\n")
+    return output if output.strip() and "\t" in output.rpartition("\n")[2] else output.rstrip()
 
 
 def _status(result: Outcome) -> str:

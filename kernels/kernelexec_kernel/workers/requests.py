@@ -19,6 +19,7 @@ _NEEDS_A_BROWSER = (
     "working directory for the user, or draw it with Matplotlib to see it."
 )
 LONGEST_HTML = 4_000_000
+_WIDEST_SPAN = 1000
 
 _BLOCK = re.compile(
     r"article|blockquote|br|caption|d[dlt]|details|div|figcaption|h[1-6r]|li|[ou]l|p|pre|section|table|tr"
@@ -87,17 +88,19 @@ class _Reader(HTMLParser):
         super().__init__()
         self.parts: list[str] = []
         self.tags: set[str] = set()
-        self._unseen = self._preformatted = self._cells = 0
+        self._unseen = self._preformatted = self._tabs = 0
         self._in_cell = False
+        self._row = self._column = 0
+        self._spanned_until: dict[int, int] = {}
+        """For each column, this is the first row that a cell from above does not cover."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self.tags.add(tag)
         self._unseen += tag in _UNSEEN
         self._preformatted += tag == "pre"
+        self._row += tag == "tr"
         if tag in ("td", "th"):
-            self.parts.append("\t" * self._cells)
-            span = dict(attrs).get("colspan") or ""
-            self._cells, self._in_cell = min(int(span), 1000) if span.isdecimal() else 1, True
+            self._begin_cell(dict(attrs))
         elif _BLOCK.fullmatch(tag):
             self._break(tag)
             self.parts.append("- " * (tag == "li"))
@@ -109,14 +112,33 @@ class _Reader(HTMLParser):
             self._break(tag)
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
+        if self._in_cell and not self._unseen:
+            self.parts.append(re.sub(r"\s+", " ", data))
+        elif not self._unseen:
             # No-break spaces outlast the trimming of lines, and so keep an indent.
             self.parts.append(data.replace(" ", "\xa0") if self._preformatted else re.sub(r"\s+", " ", data))
 
+    def _begin_cell(self, attributes: dict[str, str | None]) -> None:
+        while self._spanned_until.get(self._column, 0) > self._row:
+            self._column += 1
+        self.parts.append("\t" * (self._column - self._tabs))
+        width, height = min(_span(attributes.get("colspan")), _WIDEST_SPAN), _span(attributes.get("rowspan"))
+        if height > 1:
+            self._spanned_until.update(dict.fromkeys(range(self._column, self._column + width), self._row + height))
+        self._tabs, self._in_cell = self._column, True
+        self._column += width
+
     def _break(self, tag: str) -> None:
         if tag in ("tr", "table"):
-            self._cells, self._in_cell = 0, False
+            self._tabs = self._column = 0
+            self._in_cell = False
+        if tag == "table":
+            self._spanned_until.clear()
         self.parts.append(" " if self._in_cell else "\n")
+
+
+def _span(text: str | None) -> int:
+    return max(1, int(text)) if text and text.isdecimal() and len(text) < 10 else 1
 
 
 def _read_html(html: str) -> tuple[str, bool]:

@@ -9,10 +9,12 @@ import itertools
 import os
 import re
 import traceback
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kernelexec_kernel import libraries, processes
+from kernelexec_kernel.text import quote
 from kernelexec_kernel.workers.python import summaries
 
 _MOST_CANDIDATES = 2000
@@ -66,8 +68,12 @@ def _for_file(error: FileNotFoundError) -> str:
         return ""
     files = list(itertools.islice(_files_here(), _MOST_CANDIDATES))
     by_name = {os.path.basename(path): path for path in reversed(files)}
-    if match := _nearest(os.path.basename(error.filename), by_name):
-        return f"Did you mean {by_name[match]!r}?"
+    wanted = os.fsdecode(error.filename)
+    twin = _twin(os.path.relpath(wanted), files) if wanted else None
+    if twin:
+        return _explain_twin("", twin)
+    if match := _nearest(os.path.basename(wanted), by_name):
+        return f"Did you mean {quote(by_name[match])}?"
     return f"The current directory has: {_listed(files)}." if files else "The current directory has no files."
 
 
@@ -93,6 +99,8 @@ def _for_label(error: BaseException) -> str:
     unquoted = _UNQUOTED_COLUMN.match(message)
     wanted = _QUOTED.findall(message)[is_attribute:] or [unquoted[1] if unquoted else message]
     missing = [name for name in wanted if name not in columns]
+    if twin := next(filter(None, (_twin(name, columns) for name in missing)), None):
+        return _explain_twin("the column ", twin)
     if matches := list(dict.fromkeys(filter(None, (_nearest(name, columns) for name in missing)))):
         return f"Did you mean the column{'s' * (len(matches) > 1)} {_listed(matches)}?"
     if missing and not is_attribute and message.isprintable() and not message.lstrip("-").isdigit():
@@ -120,11 +128,23 @@ def _raised_in(error: BaseException, module: str) -> bool:
     return any(frame.f_globals.get("__name__") == module for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
+def _twin(wanted: str, candidates: Iterable[str]) -> str | None:
+    """Returns a candidate that looks the same, and is made of other characters."""
+    looks = unicodedata.normalize("NFKC", wanted)
+    return next((name for name in candidates if name != wanted and unicodedata.normalize("NFKC", name) == looks), None)
+
+
+def _explain_twin(kind: str, name: str) -> str:
+    return (
+        f"Did you mean {kind}{name!a}? It looks the same but has other Unicode characters, so copy it as written here."
+    )
+
+
 def _nearest(wanted: str, candidates: Iterable[str]) -> str | None:
     """Returns the closest candidate, without regard to letter case, spaces and punctuation."""
 
     def bare(name: str) -> str:
-        return re.sub(r"[\W_]", "", name.casefold())
+        return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
     by_bare = {bare(name): name for name in candidates}
     close = difflib.get_close_matches(bare(wanted), by_bare, n=1, cutoff=0.7)
@@ -134,5 +154,5 @@ def _nearest(wanted: str, candidates: Iterable[str]) -> str | None:
 
 
 def _listed(names: list[Any]) -> str:
-    shown = ", ".join(repr(name)[:100] for name in names[:_MOST_LISTED])
+    shown = ", ".join((quote(name) if isinstance(name, str) else repr(name))[:100] for name in names[:_MOST_LISTED])
     return shown + f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.compat import tables
+from kernelexec_kernel.workers.python.compat import short_forms, tables
 from kernelexec_kernel.workers.python.frames import distinct
 
 MAX_ROWS = 100
@@ -86,10 +86,7 @@ def _number(text: str) -> float | str:
 
 def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, max_output: int) -> str:
     widest = MAX_VALUE_CHARACTERS if len(rows) == 1 else _MAX_COLUMN_WIDTH
-    cells = [
-        [_cut("NULL" if text is None else text.translate(_ESCAPES), widest) for text in row[: len(names)]]
-        for row in (names, *rows)
-    ]
+    cells = [[_cut(_cell(text), widest) for text in row[: len(names)]] for row in (names, *rows)]
     widths = [min(_MAX_COLUMN_WIDTH, max(map(_width, column))) for column in zip(*cells)]
     lines = [" | ".join(map(_pad, row, widths, kinds)).rstrip() for row in cells]
     lines.insert(1, "-+-".join("-" * width for width in widths))
@@ -101,8 +98,15 @@ def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, 
         footer = f"first {count_rows(shown)}; there are more"
     else:
         footer = count_rows(shown) if shown == len(rows) else f"first {shown} of {count_rows(len(rows))}"
-    tables.record("\n".join(lines), "\n".join("\t".join(row) for row in cells[: shown + 1]))
-    return "\n".join([*lines, f"({footer})"])
+    text = "\n".join([*lines, f"({footer})"])
+    tables.record(text, f"{short_forms.join(cells[: shown + 1])}\n({footer})")
+    return text
+
+
+def _cell(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    return "'NULL'" if text == "NULL" else text.translate(_ESCAPES)
 
 
 def _cut(text: str, most: int) -> str:

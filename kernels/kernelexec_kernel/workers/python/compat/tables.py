@@ -8,14 +8,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import io
 import itertools
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
-from kernelexec_kernel.workers.python.compat import patching
+from kernelexec_kernel.workers.python.compat import patching, short_forms
 
 MAX_RECORDED_TABLES, MAX_RECORDED_CHARACTERS = 100, 200_000
 # One table's share of a result: as the model reads it, and with its padding.
@@ -34,9 +32,6 @@ _SMALLER: tuple[dict[str, int], ...] = (
     {"max_columns": 20},
 )
 _POLARS_SETTINGS = {"POLARS_FMT_MAX_COLS": "100", "POLARS_FMT_STR_LEN": "300", "POLARS_TABLE_WIDTH": "-1"}
-_PADDING = re.compile(r" {2,}")
-_AROUND_BARS = re.compile(r" *(?<!\\)[|│┆] *")
-_RULE = re.compile(r"[-─═:+|│┆ ┌┬┐╞╪╡└┴┘]*")
 
 _short_forms: dict[str, str] = {}
 _recorded = 0
@@ -54,72 +49,64 @@ def take_short_forms() -> list[tuple[str, str]]:
     return list(taken.items())[-MAX_RECORDED_TABLES:]
 
 
-def record(text: str, short: str) -> None:
+def record(text: str, short: str | None) -> None:
     """Notes that `short` says the same as the table `text`."""
     global _recorded
-    if text not in _short_forms and len(short) < len(text) and _recorded + len(text) <= MAX_RECORDED_CHARACTERS:
+    if not short or short != short.strip("\n"):  # An empty row at either end would pass for a blank line.
+        return
+    if text in _short_forms:
+        if _short_forms[text] != short:  # Padding has made two tables look the same.
+            _short_forms[text] = text
+    elif len(short) < len(text) and _recorded + len(text) <= MAX_RECORDED_CHARACTERS:
         _short_forms[text] = short
         _recorded += len(text)
 
 
 def _forget(text: str) -> None:
     global _recorded
-    _recorded -= len(text) * (_short_forms.pop(text, None) is not None)
+    if _short_forms.pop(text, None) is not None:
+        _recorded -= len(text)
 
 
-def _record_results(owner: Any, method: str, shorten: Callable[[str], str]) -> None:
-    def note(text: object, *_: Any, **__: Any) -> None:
+def _record_results(owner: Any, method: str, shorten: Callable[[str, Any], str | None]) -> None:
+    """Records the text that a method returns. `shorten` gets that text and the method's object."""
+
+    def note(text: object, self: Any, *_: Any, **__: Any) -> None:
         if isinstance(text, str) and len(text) <= MAX_RECORDED_CHARACTERS:
-            record(text, shorten(text))
+            record(text, shorten(text, self))
 
     patching.observe(owner, method, note)
 
 
-def _without_padding(text: str) -> str:
-    return "\n".join(_PADDING.sub("\t", line.rstrip()) for line in text.split("\n"))
-
-
-def _without_borders(text: str) -> str:
-    rows = (line.strip().strip("|│").strip(" ") for line in text.split("\n") if not _RULE.fullmatch(line))
-    return "\n".join(_AROUND_BARS.sub("\t", row) for row in rows)
-
-
 def _record_series(pandas: Any) -> None:
-    _record_results(pandas.io.formats.format.SeriesFormatter, "to_string", _without_padding)
+    def keep_cells(cells: list[str], self: Any) -> None:
+        self.kernelexec_cells = list(cells)
+
+    formatter = pandas.io.formats.format.SeriesFormatter
+    patching.observe(formatter, "_get_formatted_values", keep_cells)
+    _record_results(formatter, "to_string", lambda _, self: short_forms.of_series(self, self.kernelexec_cells))
 
 
 def _record_markdown(pandas: Any) -> None:
-    _record_results(pandas.DataFrame, "to_markdown", _without_borders)
+    _record_results(pandas.DataFrame, "to_markdown", lambda text, frame: short_forms.of_markdown(text, len(frame)))
 
 
 def _record_frames(pandas: Any) -> None:
-    def note_columns(columns: Any, self: Any) -> None:
-        cells = [[str(cell).strip() for cell in column] for column in columns]
-        if self.fmt.index and self.frame.index.nlevels > 1:  # There an indent stands for a repeated label.
-            cells[0] = [str(cell).rstrip() for cell in columns[0]]
-        self.kernelexec_rows = list(itertools.zip_longest(*cells, fillvalue=""))
-
-    def note_text(text: str, self: Any) -> None:
-        if len(text) <= MAX_RECORDED_CHARACTERS and self.kernelexec_rows:
-            short = "\n".join("\t".join(row).rstrip() for row in self.kernelexec_rows)
-            record(text, short + "".join(re.findall(r"\n(\n\[\d+ rows x \d+ columns\])$", text)))
+    def keep_columns(columns: list[list[str]], self: Any) -> None:
+        self.kernelexec_columns = list(map(list, columns))
 
     formatter = importlib.import_module("pandas.io.formats.string").StringFormatter
-    patching.observe(formatter, "_get_strcols", note_columns)
-    patching.observe(formatter, "to_string", note_text)
+    patching.observe(pandas.io.formats.format.DataFrameFormatter, "get_strcols", keep_columns)
+    _record_results(formatter, "to_string", lambda _, self: short_forms.of_frame(self.fmt, self.fmt.kernelexec_columns))
 
 
 def _record_info(pandas: Any) -> None:
-    printer = pandas.io.formats.info._InfoPrinterAbstract
+    def note(_: None, self: Any) -> None:
+        rows = [[number.strip(), *cells] for number, *cells in (self.headers, *self.strrows)]
+        # The lines also have a rule under the headings.
+        record("\n".join(self._lines[-len(rows) - 1 :]), short_forms.join(rows))
 
-    def to_buffer(self: Any, buf: Any = None) -> None:
-        text = io.StringIO()
-        original(self, text)
-        lines = (line.strip() for line in text.getvalue().split("\n") if not line.startswith("---"))
-        record(text.getvalue().rstrip(), _without_padding("\n".join(lines)).rstrip())
-        print(text.getvalue(), end="", file=buf)
-
-    original, printer.to_buffer = printer.to_buffer, to_buffer
+    patching.observe(pandas.io.formats.info._TableBuilderVerboseMixin, "add_body_lines", note)
 
 
 def _show_whole_tables(pandas: Any) -> None:
@@ -159,4 +146,4 @@ def _adapt_polars(polars: Any) -> None:
     if hasattr(polars, "DataFrame"):
         for name, value in _POLARS_SETTINGS.items():
             os.environ.setdefault(name, value)
-        _record_results(polars.DataFrame, "__str__", _without_borders)
+        _record_results(polars.DataFrame, "__str__", lambda text, frame: short_forms.of_polars(text, len(frame)))

@@ -1,6 +1,7 @@
 """SQL cells, and the tables and DataFrames that pass between them, Python and the host."""
 
 import json
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -89,7 +90,7 @@ def test_sql_sees_pythons_frames_as_they_are_now(session):
     assert rows(session, "FROM df") == [(2,)]
     assert "CREATE TABLE df" in sql(session, "INSERT INTO df VALUES (1)").errors
     assert rows(session, "DROP TABLE IF EXISTS df; CREATE TABLE df AS SELECT a * 10 a FROM df; FROM df") == [(20,)]
-    run_ok(session, "df['a'] = 4; del other")
+    run_ok(session, "del other")
     assert rows(session, "FROM df") == [(20,)]
     assert "does not exist" in sql(session, "FROM other").errors
 
@@ -104,16 +105,74 @@ df = df.iloc[[1, 0]]"""
     run_ok(session, code)
     assert rows(session, "FROM df") == [("b", "x", None, "2021", "(0, 5]"), ("a", "1", "1j", "2020", "(0, 5]")]
     assert rows(session, "SELECT k, n_sum FROM sums") == [("a", 3)]
+    run_ok(session, "counts = df.groupby('k').agg(k=('k', 'size')); kept = df[['k']].set_index('k', drop=False)")
+    assert rows(session, "SELECT k_index, counts.k, kept.* FROM counts, kept ORDER BY ALL LIMIT 1") == [("a", 1, "a")]
 
 
 def test_a_seeded_table_follows_python_until_sql_changes_it(executor, session):
     seeds = {name: pd.DataFrame({"a": [1]}) for name in ("follows", "changed", "replaced", "deleted")}
     context = CodeExecutorContext(session_id=session.session_id, variables=seeds)
     assert executor.execute("UPDATE changed SET a = 5", "sql", context=context)["status"] == "ok"
+    run_ok(session, "follows['a'] = replaced['a'] = 2; del deleted")
     session.set_variable("replaced", pd.DataFrame({"a": [7]}), language="sql")
-    run_ok(session, "follows['a'] = changed['a'] = replaced['a'] = 2; del deleted")
     assert rows(session, "FROM follows, changed, replaced") == [(2, 5, 7)]
     assert "does not exist" in sql(session, "FROM deleted").errors
+    run_ok(session, "changed['a'] = 3")
+    assert rows(session, "FROM changed, changed_old") == [(3, 5)]
+
+
+@pytest.mark.parametrize("kind", ["TABLE", "TEMP TABLE", "VIEW"])
+def test_a_name_means_the_newer_of_a_table_and_a_frame(session, kind):
+    sql(session, f"CREATE {kind} Sales AS SELECT 1 a; CREATE VIEW total AS SELECT sum(a) FROM sales")
+    run_ok(session, "import pandas as pd; sales = pd.DataFrame({'a': [2]})")
+    assert sql(session, "SELECT 'sales.csv', sales FROM (SELECT 1 sales)").notices == []
+    assert "`sales_old`" in sql(session, "FROM total").notices[0]
+    assert rows(session, "FROM sales, sales_old, total") == [(2, 1, 2)]
+    assert sql(session, "CREATE TABLE sales AS SELECT a + 1 a FROM sales").notices == []
+    run_ok(session, "unrelated = 1")
+    assert "is the SQL table" in sql(session, "FROM sales").notices[0]
+    assert rows(session, "FROM sales") == [(3,)]
+    run_ok(session, "sales.loc[0, 'a'] = 4")
+    assert rows(session, "FROM (SELECT 0 WHERE true), sales, sales_old_2") == [(0, 4, 3)]
+
+
+def test_a_table_that_cannot_give_way_is_an_error(session):
+    sql(session, "ATTACH 'mine.db'; USE mine; CREATE TABLE t AS SELECT 1 a")
+    run_ok(session, "import pandas as pd; t = pd.DataFrame({'a': [2]})")
+    assert "a newer DataFrame" in sql(session, "FROM t").errors
+    assert rows(session, "FROM mine.main.t") == [(1,)]
+    assert rows(session, "DROP TABLE t; FROM t") == [(2,)]
+
+
+def test_which_is_newer_outlasts_hibernation(make_executor, tmp_path):
+    with make_executor(state_dir=tmp_path) as executor:
+        session = executor.session("s")
+        run_ok(session, "import pandas as pd; older = pd.DataFrame({'a': [1]})")
+        sql(session, "CREATE TABLE older AS SELECT 2 a; CREATE TABLE newer AS SELECT 3 a")
+        run_ok(session, "newer = older + 3")
+        session.hibernate()
+        assert rows(session, "FROM older, newer") == [(2, 4)]
+
+
+def test_every_type_can_be_read_and_none_is_changed(session):
+    sql(session, "SET preserve_insertion_order = false; CREATE VIEW every AS FROM test_all_types()")
+    assert len(session.get_variable("every", language="sql")) == 3
+    expected = {
+        "sum(9007199254740993)": 9007199254740993,
+        "[12345678901234567.89]": [Decimal("12345678901234567.89")],
+        "{'n': 9007199254740993::HUGEINT}": {"n": 9007199254740993},
+        "INTERVAL 1 YEAR": "1 year",
+        "INTERVAL 36 HOURS": pd.Timedelta(hours=36),
+        "'infinity'::DATE": "infinity",
+        "DATE '2026-01-02'": pd.Timestamp("2026-01-02"),
+        "'101'::BIT": "101",
+    }
+    sql(session, f"CREATE TABLE t AS SELECT {', '.join(expected)}")
+    frame = session.get_variable("t", language="sql")
+    assert [column.tolist()[0] for _, column in frame.items()] == list(expected.values())
+    assert frame.dtypes.iloc[0] == "int64"
+    assert rows(session, "FROM t")[0][:3] == (9007199254740993, ["12345678901234567.89"], {"n": 9007199254740993})
+    assert [each.name for each in session.variables(language="sql")] == ["every", "t"]
 
 
 def test_the_database_survives_hibernation(make_executor, tmp_path):

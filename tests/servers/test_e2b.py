@@ -114,6 +114,8 @@ def test_the_default_javascript_context(sandbox, javascript):
 def test_a_dataframe_has_its_data(sandbox):
     code = "import pandas as pd\npd.DataFrame({'a': [0.1 + 0.2, None], 2: pd.to_datetime(['2026-01-02', None])})"
     assert sandbox.run_code(code).results[0].data == {"a": [0.1 + 0.2, None], "2": ["2026-01-02T00:00:00", None]}
+    code = "pd.DataFrame([[2**63 - 1, float('inf')]], index=pd.Index(['Oslo'], name='city'), columns=['n', 'n'])"
+    assert sandbox.run_code(code).results[0].data == {"city": ["Oslo"], "n": [2**63 - 1], "n_1": ["inf"]}
     large = sandbox.run_code("pd.DataFrame({'a': range(250_001)})")
     assert large.results[0].data is None and "without its data" in "".join(large.logs.stderr)
 

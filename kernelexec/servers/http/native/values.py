@@ -1,13 +1,8 @@
 """The routes for variables as JSON and for seeds, which suit clients that are not written in Python."""
 
 import asyncio
-import datetime
-import decimal
 import json
-import uuid
 from collections.abc import Mapping
-from pathlib import PurePath
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
@@ -23,6 +18,7 @@ from kernelexec.packing import check_name, unpack_for_kernel
 from kernelexec.servers.http.native.replies import SESSION, Create, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.service import Service
+from kernelexec_kernel.values.plain import to_plain
 
 
 def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
@@ -30,7 +26,9 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
     async def get_variable(
         request: Request, session: Segment, name: Segment, language: str = PYTHON, create: Create = False
     ) -> Response:
-        """Returns a variable as JSON. An array or a set is a list, a DataFrame a list of rows, and a date ISO text."""
+        """Returns a variable as JSON. An array or a set is a list, a date ISO text, and a DataFrame a list of
+        rows that include its index.
+        """
         name = protocol.from_segment(name)
         with service.admit():
             async with sessions.using(request, session, create) as handle:
@@ -87,26 +85,10 @@ def _to_json(name: str, value: object) -> bytes:
     """Encodes in pieces, since a small value whose parts are shared can be huge as JSON."""
     text = bytearray()
     try:
-        for piece in json.JSONEncoder(allow_nan=False, default=_simplify).iterencode({"value": value}):
+        for piece in json.JSONEncoder(allow_nan=False).iterencode({"value": to_plain(value)}):
             text += piece.encode()
             if len(text) > MAX_JSON_BYTES:
                 raise LimitError(f"As JSON, the value of {name!r} is larger than {MAX_JSON_BYTES >> 20} MB.")
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise VariableError(f"The value of {name!r} has no JSON form: {error}") from None
     return bytes(text)
-
-
-def _simplify(value: Any) -> object:
-    if isinstance(value, set | frozenset | range):
-        if len(value) > MAX_JSON_BYTES // 8:
-            raise ValueError("it has too many items")
-        return list(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal | uuid.UUID | PurePath):
-        return str(value)
-    if hasattr(value, "to_json") and hasattr(value, "iloc"):
-        return json.loads(value.to_json(orient="records", date_format="iso", double_precision=15))
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")

@@ -80,10 +80,16 @@ def get_variable(shell: Shell, request: Message) -> Message:
     kind, items = _kind(fields[0]), dict(zip(fields[1::2], fields[2::2]))
     if kind == "string" and not items:
         return {"missing": True}
-    value = items["0"] if kind == "string" else list(items.values()) if kind == "array" else items
+    value = items["0"] if kind == "string" else _array(items) if kind == "array" else items
     with open(request["path"], "wb") as file:
         values.dump(value, file, allow_pickle=False)
     return {}
+
+
+def _array(items: dict[str, str]) -> list[str] | dict[int, str]:
+    """Returns a list, unless the array has gaps, which a list would close."""
+    numbered = {int(position): item for position, item in items.items()}
+    return list(numbered.values()) if list(numbered) == list(range(len(numbered))) else numbered
 
 
 def list_variables(shell: Shell, request: Message) -> Message:

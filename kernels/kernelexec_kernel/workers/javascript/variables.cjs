@@ -49,13 +49,19 @@ function provide(values) {
 
 const isVariable = (name) => Object.hasOwn(globalThis, name) && (declared.has(name) || !builtIn.has(name));
 
+/** Marks a string that stands for a number's digits. `JSON.rawJSON` needs Node 21. */
+const DIGITS = `digits${Math.random().toString(36).slice(2)}:`;
+const MARKED = new RegExp(`"${DIGITS}([^"]*)"`, 'g');
+
 /** Refuses what JSON would silently turn into null or {}. */
 function faithfully(_key, value) {
   if (types.isTypedArray(value) || types.isSet(value)) return Array.from(value);
-  if (typeof value === 'bigint' && JSON.rawJSON) return JSON.rawJSON(String(value));
+  if (typeof value === 'bigint') return DIGITS + value;
   if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError(`${value} is not a JSON value`);
+  // Written in full, such a double ends in zeros that would be read as an integer's own digits.
+  if (Number.isInteger(value) && !Number.isSafeInteger(value)) return DIGITS + value.toExponential();
   const opaque = [types.isMap, types.isPromise, types.isRegExp, types.isNativeError].some((is) => is(value));
-  if (opaque || ['function', 'symbol', 'bigint'].includes(typeof value)) {
+  if (opaque || ['function', 'symbol'].includes(typeof value)) {
     throw new TypeError(`a ${typeOf(value)} is not a JSON value`);
   }
   return value;
@@ -89,7 +95,7 @@ const handlers = {
   },
   get_variable({ name, path }) {
     if (!isVariable(name)) return { missing: true };
-    writeFileSync(path, JSON.stringify(read(name) ?? null, faithfully));
+    writeFileSync(path, JSON.stringify(read(name) ?? null, faithfully).replace(MARKED, '$1'));
   },
   variables() {
     const names = ownNames().filter((name) => !name.startsWith('_'));

@@ -26,8 +26,14 @@ def read(names: Sequence[str], path: str) -> Mapping[str, Any]:
 
 def to_table(frame: Any) -> Any:
     columns = [(_label(label), _to_array(column)) for label, column in frame.items()]
-    taken = {label.lower() for label, _ in columns}
-    index = [(label, _to_array(level)) for label, level in _index_levels(frame.index) if label.lower() not in taken]
+    taken = {label.lower(): array for label, array in columns}
+    index = []
+    for label, level in _index_levels(frame.index):
+        array = _to_array(level)
+        if label.lower() not in taken:
+            index.append((label, array))
+        elif array.to_pylist() != taken[label.lower()].to_pylist():
+            index.append((f"{label}_index", array))
     columns = [*index, *columns] or [("index", _to_array(frame.index))]  # A table needs a column.
     return pa.table([array for _, array in columns], names=distinct(label for label, _ in columns))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from IPython.core.formatters import BaseFormatter
 
+from kernelexec_kernel.values.plain import to_columns
 from kernelexec_kernel.wire import TABLE_DATA
 from kernelexec_kernel.workers.python import notices
 
@@ -23,7 +24,7 @@ class _Formatter(BaseFormatter):
         if obj.size > MAX_VALUES:
             notices.add(f"A DataFrame of more than {MAX_VALUES:,} values is shown without its data.")
             return None
-        return {str(name): list(map(_to_json, column.tolist(), column.isna())) for name, column in obj.items()}
+        return to_columns(obj)
 
 
 @contextlib.contextmanager
@@ -33,7 +34,3 @@ def shown_by(shell: Any) -> Iterator[None]:
         yield
     finally:
         shell.display_formatter.formatters.pop(TABLE_DATA, None)
-
-
-def _to_json(value: Any, is_missing: bool) -> Any:
-    return None if is_missing else value.isoformat() if hasattr(value, "isoformat") else value

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import re
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
-
-import duckdb
 
 from kernelexec_kernel import values
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import frames
-from kernelexec_kernel.workers.sql import script
+from kernelexec_kernel.workers.sql import exporting, script
+from kernelexec_kernel.workers.sql.precedence import Precedence, Relation, fingerprint
 
 _DEFINITION = re.compile(
     r"""create\s[\w\s]{0,40}?\b(?:view|macro|function)\s+(?:if\s+not\s+exists\s+)?(?:"?\w+"?\.)*"?(\w+)""",
@@ -41,6 +41,7 @@ class Catalog:
         """These are the words in each view and macro, through which a cell can read a frame that it does not name."""
         self.received: dict[str, list[str]] = {}
         """For each table that the host sent, this has the digest of its frame and the fingerprint of its rows."""
+        self.precedence = Precedence(connection)
         self._connection = connection
         self._frames: dict[str, Any] = {}
         self._version: int | None = None
@@ -50,10 +51,30 @@ class Catalog:
         """Returns a caller that shows DuckDB the frames, spelled as `code` spells them."""
         scope = {}
         if self._frames:
-            any_case = {name.lower(): table for name, table in self._frames.items()}
-            spellings = (word for word in self._reach(code) if word.lower() in any_case)
+            any_case = self._frames_in_any_case()
+            spellings = (word for word in self._reach(script.words(code)) if word.lower() in any_case)
             scope = {word: self._frames.get(word, any_case[word.lower()]) for word in spellings}
         return _caller(scope)
+
+    @contextlib.contextmanager
+    def preferring_newer(self, statement: str, kind: str) -> Iterator[None]:
+        """Surrounds a statement, so that no table in it hides a newer frame."""
+        named = {word.lower() for word in self._reach(script.words(statement))}
+        self.precedence.undated -= named
+        rivals = {name: frame for name, frame in self._frames_in_any_case().items() if name in named}
+        relations = self.relations() if rivals else {}
+        if rivals.keys() & relations.keys() and kind not in ("DROP", "ALTER"):  # Those can only mean the table.
+            used = {word.lower() for word in self._reach(script.table_names(statement))}
+            for name in sorted(used & rivals.keys() & relations.keys()):
+                self.precedence.settle(name, rivals[name], relations)
+            relations = self.relations()
+        yield
+        if rivals and kind not in ("SELECT", "EXPLAIN"):
+            for name in rivals.keys() & self.relations().keys() - relations.keys():
+                self.precedence.note_table(name, rivals[name])
+
+    def _frames_in_any_case(self) -> dict[str, Any]:
+        return {name.lower(): table for name, table in self._frames.items()}
 
     def is_frame(self, name: str) -> bool:
         return name.lower() in map(str.lower, self._frames)
@@ -66,10 +87,12 @@ class Catalog:
     def stale_names(self, request: Message) -> Message:
         if request["version"] != self._version:
             self._version, self._current = request["version"], set()
-        return {"matches": sorted({word.lower() for word in self._reach(request["code"])} - self._current)}
+        named = {word.lower() for word in self._reach(script.words(request["code"]))}
+        return {"matches": sorted(named - self._current)}
 
     def forget_frames(self, request: Message) -> Message:
         self._frames, self._current = {}, set()
+        self.precedence.undated.clear()
         return {}
 
     def import_frames(self, request: Message) -> Message:
@@ -78,6 +101,7 @@ class Catalog:
         if request["frames"]:
             self._frames.update(frames.read(request["frames"], request["path"]))
         self._current |= names
+        self.precedence.note_import(names, self._frames_in_any_case())
         for name, digest in request["seeds"].items():
             if name.lower() in names and name in self.received and digest in (None, self.received[name][0]):
                 self._follow_python(name)
@@ -88,15 +112,18 @@ class Catalog:
             frame = values.load(file, allow_pickle=True)
         name = request["name"]
         self.received[name] = [values.digest(frame), self._store(name, frames.to_table(frame))]
+        # A seed also reaches Python, perhaps later, and is no newer for that.
+        self.precedence.older_frames[name.lower()] = self.received[name][1]
+        self.precedence.undated.add(name.lower())
+        self._current.discard(name.lower())
         return {}
 
     def get_variable(self, request: Message) -> Message:
         name = request["name"]
-        found = [parts for each, parts, _ in self._relations() if each.lower() == name.lower()]
-        if not found:
+        relation = self.relations().get(name.lower())
+        if relation is None:
             return {"missing": True}
-        call = self.with_frames(name)
-        frame = call(call(self._connection.sql, f"FROM {'.'.join(map(script.quote, found[0]))}").df)
+        frame = exporting.to_frame(self._connection, relation, self.with_frames(name))
         try:
             with open(request["path"], "wb") as file:
                 values.dump(frame, file)
@@ -105,25 +132,29 @@ class Catalog:
         return {}
 
     def list_variables(self, request: Message) -> Message:
-        return {"variables": [{"name": name, **details} for name, _, details in self._relations()]}
+        listed = []
+        for name, (_, kind, columns) in self._list_relations():
+            listed.append({"name": name, "type": kind, "summary": f"{columns} column{'s' * (columns != 1)}"})
+        return {"variables": listed}
 
-    def _relations(self) -> list[tuple[str, tuple[str, ...], Message]]:
-        """Returns each one's shortest name, full name and description.
+    def relations(self) -> dict[str, Relation]:
+        """Returns what each name means, by its lower case."""
+        return {name.lower(): relation for name, relation in reversed(self._list_relations())}
 
-        Temporary ones come first, as they do in a query.
-        """
+    def _list_relations(self) -> list[tuple[str, Relation]]:
+        """Returns each one with its shortest name. Temporary ones come first, as they do in a query."""
         here = self._connection.execute("SELECT current_database(), current_schema()").fetchone()
         rows = self._connection.execute(f"FROM ({_RELATIONS}) ORDER BY #1 != 'temp', #1, #2, #3").fetchall()
-        found: list[tuple[str, tuple[str, ...], Message]] = []
+        found = []
         for database, schema, name, kind, columns in rows:
             is_near = database == "temp" or (database, schema) == here
             parts = (database, schema, name)
             short = name if is_near else ".".join(parts[database == here[0] :])
-            found.append((short, parts, {"type": kind, "summary": f"{columns} column{'s' * (columns != 1)}"}))
+            found.append((short, Relation(parts, kind, columns)))
         return found
 
-    def _reach(self, code: str) -> set[str]:
-        found = script.words(code)
+    def _reach(self, words: set[str]) -> set[str]:
+        found = set(words)
         waiting = list(found)
         while waiting:
             new = set(self.definitions.get(waiting.pop().lower(), ())) - found
@@ -134,24 +165,18 @@ class Catalog:
     def _follow_python(self, name: str) -> None:
         query = "FROM duckdb_tables() WHERE (database_name, schema_name) = ('memory', 'main') AND table_name = ?"
         exists = self._connection.execute(query, [name]).fetchall()
-        if not exists or self._fingerprint(self._connection.sql(f"FROM {_in_main(name)}")) != self.received[name][1]:
+        if not exists or fingerprint(self._connection.sql(f"FROM {_in_main(name)}")) != self.received[name][1]:
             del self.received[name]  # SQL has made it its own.
         elif name not in self._frames:
             self._connection.execute(f"DROP TABLE {_in_main(name)}")
             del self.received[name]
-        elif self._fingerprint(self._connection.from_arrow(self._frames[name])) != self.received[name][1]:
+        elif fingerprint(self._connection.from_arrow(self._frames[name])) != self.received[name][1]:
             self.received[name][1] = self._store(name, self._frames[name])
 
     def _store(self, name: str, table: Any) -> str:
         call = _caller({"kernelexec_incoming": table})
         call(self._connection.execute, f"CREATE OR REPLACE TABLE {_in_main(name)} AS FROM kernelexec_incoming")
-        return self._fingerprint(self._connection.sql(f"FROM {_in_main(name)}"))
-
-    @staticmethod
-    def _fingerprint(relation: duckdb.DuckDBPyRelation) -> str:
-        columns = ", ".join(f"#{n + 1}" for n in range(len(relation.columns)))
-        rows = relation.project(f"hash(row_number() OVER (), {columns}) AS digest").aggregate("sum(digest)").fetchall()
-        return repr((relation.columns, [str(each) for each in relation.types], rows))
+        return fingerprint(self._connection.sql(f"FROM {_in_main(name)}"))
 
 
 def _in_main(name: str) -> str:

@@ -91,6 +91,7 @@ def _interrupt_on_signals(connection: Any) -> None:
 def save(connection: Any, catalog: Catalog, state: ConnectionState, request: Message) -> Message:
     # Before the file is attached: an open transaction that had seen it would refuse the next save.
     notes = {"definitions": catalog.definitions, "received": catalog.received, **state.describe()}
+    notes.update(older_frames=catalog.precedence.older_frames, undated=sorted(catalog.precedence.undated))
     with _attached(connection, request["path"], "READ_WRITE") as cursor:
         cursor.execute(f"COPY FROM DATABASE memory TO {_FILE}")
         state.copy_rows(notes, _FILE)
@@ -105,7 +106,10 @@ def load(connection: Any, catalog: Catalog, state: ConnectionState, request: Mes
         notes = json.loads(cursor.execute(f"FROM memory.main.{_NOTES}").fetchone()[0])
         cursor.execute(f"DROP TABLE memory.main.{_NOTES}")
     catalog.definitions, catalog.received = notes["definitions"], notes["received"]
-    return {"unsaved": state.load(notes)}
+    unsaved = state.load(notes)
+    catalog.precedence.older_frames = notes.get("older_frames", {})
+    catalog.precedence.undated = set(notes["undated"] if "undated" in notes else catalog.relations())
+    return {"unsaved": unsaved}
 
 
 @contextlib.contextmanager

@@ -14,6 +14,10 @@ _TOKEN = re.compile(
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _WORD = re.compile(r"[^\W\d]\w*")
+_BEFORE_A_TABLE = frozenset(
+    ("from", "join", "using", "into", "update", "table", "exists", "copy", "describe", "summarize", "pivot", "unpivot")
+)
+_OTHER_CLAUSES = frozenset(("select", "where", "group", "having", "qualify", "order", "set", "values", "returning"))
 
 
 class Statement(NamedTuple):
@@ -32,6 +36,22 @@ def split(code: str) -> Iterator[Statement]:
 def words(code: str) -> set[str]:
     """Returns each word that could be the name of a Python variable."""
     return set(_WORD.findall(code))
+
+
+def table_names(statement: str) -> set[str]:
+    """Returns, in lower case, the words that stand where a table's bare name can."""
+    tokens = [token[0].lower() for token in _tokens(statement)]
+    names, is_in_from = set(), [False]  # One for each open bracket.
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""]):
+        if token == "(":
+            is_in_from.append(before in _BEFORE_A_TABLE)
+        elif token == ")" and len(is_in_from) > 1:
+            is_in_from.pop()
+        elif token == "from" or token in _OTHER_CLAUSES:
+            is_in_from[-1] = token == "from"
+        elif after != "." and (before in _BEFORE_A_TABLE or (before in ",(" and is_in_from[-1])):
+            names.add(token.strip("\"'"))
+    return names
 
 
 def has_keyword(statement: str, keyword: str) -> bool:

@@ -44,7 +44,7 @@ class Cells:
                 except (Exception, KeyboardInterrupt) as error:
                     link.disarm()
                     return self._failure(error, statement)
-        return {}
+        return {"notices": self._catalog.precedence.take_notices()}
 
     def _run(self, text: str) -> None:
         connection, call = self._connection, self._catalog.with_frames(text)
@@ -57,6 +57,11 @@ class Cells:
         text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
+        with self._catalog.preferring_newer(text, kind):
+            self._perform(text, kind, call)
+
+    def _perform(self, text: str, kind: str, call: Callable[..., Any]) -> None:
+        connection = self._connection
         if kind in _QUIET:
             with self._state.noting(text):
                 call(connection.execute, text)
@@ -96,12 +101,11 @@ class Cells:
             value += f"\nSQL can only read Python's DataFrame. Copy it: CREATE TABLE {missing[1]} AS FROM {missing[1]}"
         if isinstance(error, (KeyboardInterrupt, duckdb.InterruptException)) or value == "Query interrupted":
             name = value = "KeyboardInterrupt"
-        aborted = database.end_aborted_transaction(self._connection)
+        notices = self._catalog.precedence.take_notices()
+        if database.end_aborted_transaction(self._connection):
+            notices.append("The open transaction failed, and was rolled back.")
         traceback = f"In the statement at line {statement.line}:\n{value}"
-        return {
-            **requests.failure(name, value, traceback),
-            "notices": ["The open transaction failed, and was rolled back."] * aborted,
-        }
+        return {**requests.failure(name, value, traceback), "notices": notices}
 
 
 def _renumber(excerpt: re.Match[str], first_line: int) -> str:

@@ -23,6 +23,9 @@ _STATUS = re.compile(
     r"|(?:process|(?:down|up)?load|train|writ|sav|copy|runn|work|wait|fitt|comput|fetch|scann)ing\b)",
     re.IGNORECASE,
 )
+_COUNTED = re.compile(r"\W*(?:step|epoch|iter|iteration|batch):? +\d", re.IGNORECASE)
+_ACTIVITY = re.compile(r"[A-Za-z]{3,}ing ")
+_SPINNER = "|/-\\. "
 _UNDER_WAY = re.compile(r"\d|\Bing\b")
 
 
@@ -115,7 +118,11 @@ class CarriageReturns:
         label, next_label = (_letters(_NUMBER.split(each, maxsplit=1)[0]) for each in (first, second))
         if _GAUGE.search(first) and (label == next_label or not label) and not _falls(first, second):
             return True, True
-        if _letters(first):
+        if first != second and first.strip(_SPINNER) == second.strip(_SPINNER) and _letters(first):
+            return True, True
+        if activity := _ACTIVITY.match(first):
+            is_alike = second.startswith(activity[0])
+        elif _letters(first):
             is_alike = _letters(first) == _letters(second) and bool(_NUMBER.search(first))
         else:
             is_alike = first.strip().isdecimal() and second.strip() == str(int(first.strip()) + 1)
@@ -123,7 +130,7 @@ class CarriageReturns:
 
 
 def _is_display(text: str) -> bool:
-    if _DRAWN.search(text):
+    if _DRAWN.search(text) or _COUNTED.match(text):
         return True
     # "Epoch 1" and "Loading..." are displays. "epoch loss" may head a table, and "Reading,3" is a row.
     return bool(_STATUS.match(text) and _UNDER_WAY.search(text) and not _FIELDS.search(text))

@@ -98,6 +98,7 @@ def test_lines_that_end_in_a_carriage_return_are_kept(data, size):
         "\r{}",
         "Done: {}/9\r",
         "Epoch {}, loss 0.{}\r",
+        "Epoch {}\tloss 0.{}\r",
         "\rloss={},acc=0.{}",
         "Processing file_{}.csv\r",
         "\rfit: {}it [00:00, 3.1it/s]",
@@ -111,11 +112,17 @@ def test_a_progress_display_collapses(frame, size):
     assert streamed("".join(frames), size) == (clean(frames[-1]), False)
 
 
+def test_a_spinner_collapses():
+    assert streamed("Busy |\rBusy /\rBusy -\rDone\n", 1) == ("Done\n", False)
+
+
 def test_text_before_a_bar_stays():
     assert clean("Fit:\r 0%| |\r50%|# |\r100%|##|\n") == "Fit:\n100%|##|\n"
 
 
-@pytest.mark.parametrize("text", ["row 1\rrow 2\rrow 3\n", "1\r2\r3\n", "\rant\rbee\n"], ids=repr)
+@pytest.mark.parametrize(
+    "text", ["row 1\rrow 2\rrow 3\n", "1\r2\r3\n", "\rant\rbee\n", "Reading a\rReading b\n"], ids=repr
+)
 def test_what_could_be_either_is_kept_or_known_as_a_guess(text):
     assert streamed(text, 1) == (text.rpartition("\r")[2], True)
     assert clean(text) == text.replace("\r", "\n")

@@ -31,6 +31,7 @@ from kernelexec.network.session_secrets import SessionSecrets
 from kernelexec.operations import Operation
 from kernelexec.operations.base import Access
 from kernelexec.options import Arguments, CheckpointName, OnAudit
+from kernelexec.workspace import names
 
 T = TypeVar("T")
 
@@ -114,9 +115,12 @@ class PoolBackend(ABC):
         work: Callable[[SessionBackend], Awaitable[ExecutionResult]] | None = None,
     ) -> ExecutionResult:
         """Runs a cell in its turn, and audits it. `work` is for a caller that has more to do in that turn."""
-        running = self.use(
-            session_id, work or (lambda session: session.run(cell)), directory, durable=durable, cell=cell
-        )
+
+        async def run(session: SessionBackend) -> ExecutionResult:
+            result = await (work(session) if work else session.run(cell))
+            return result if durable or directory or self._leaves_no_loss_to_tell() else _with_lost_files(result)
+
+        running = self.use(session_id, run, directory, durable=durable, cell=cell)
         if not self.auditor.is_on:
             return await running
         record = cell.record = self.auditor.begin_cell(
@@ -125,6 +129,10 @@ class PoolBackend(ABC):
         result = await record.unless_it_fails(running)
         await record.end(result)
         return result
+
+    def _leaves_no_loss_to_tell(self) -> bool:
+        """Tells whether a one-off session's files outlast it, or their loss is told elsewhere."""
+        return getattr(self.options, "working_directory", None) is not None
 
     async def submit(self, session_id: str, cell: Cell) -> JobInfo:
         """Queues a cell as a job."""
@@ -245,3 +253,16 @@ def close_all() -> None:
     """Closes every pool of this process, and waits for them."""
     for closed in [close_pool(pool) for pool in list(open_pools)]:
         closed.result()
+
+
+def _with_lost_files(result: ExecutionResult) -> ExecutionResult:
+    """Returns a one-off session's result, with a notice of the files that it does not carry."""
+    lost = [each.path for each in result.files if each.data is None and each.change != "deleted"]
+    if not lost:
+        return result
+    subject = names.quote(lost[0]) if len(lost) == 1 else f"{names.quote(lost[0])} and {len(lost) - 1:,} more"
+    notice = (
+        f"The content of {subject} could not be put in this result, and was deleted with the call's one-off session. "
+        "To keep large files, give the call a context, and fetch them with the session's read_file."
+    )
+    return result.model_copy(update={"notices": [*result.notices, notice]})

@@ -108,6 +108,8 @@ class SeedOffer:
     forced: bool
     value: Any = None
     """On the way this is in the transport's own form. `accept_seeds` needs it as a `Seed`."""
+    replaces: str | None = None
+    repeated: bool = False
 
 
 Offers = dict[str, SeedOffer]
@@ -237,6 +239,8 @@ class RpcSession(SessionBackend):
                     seed.digest or await offload(seed.compute_digest),
                     seed.forced,
                     await self._pack_seed(seed) if name in wanted else None,
+                    seed.replaces,
+                    seed.repeated,
                 )
                 for name, seed in seeds.items()
             }
@@ -248,7 +252,7 @@ class RpcSession(SessionBackend):
                 wanted |= missing
             else:
                 for seed in seeds.values():
-                    seed.forced = False
+                    seed.forced, seed.repeated = False, True
                 return outcome
 
 
@@ -396,9 +400,9 @@ def accept_seeds(session: SessionBackend, offers: Offers) -> dict[str, Seed]:
     if missing := [name for name, offer in offers.items() if name not in held and offer.value is None]:
         raise MissingSeedsError(missing)
     for name, offer in offers.items():
-        if offer.forced or name not in held:
-            seed = latest[name] = copy.copy(held.get(name) or offer.value)
-            seed.digest, seed.forced = offer.digest, offer.forced
+        seed = latest[name] = copy.copy(held.get(name) or offer.value)
+        seed.digest, seed.forced = offer.digest, offer.forced
+        seed.replaces, seed.repeated = offer.replaces, offer.repeated
     return {name: latest[name] for name in offers}
 
 

@@ -8,16 +8,21 @@ from kernelexec.packing import check_name
 from kernelexec_kernel import values
 
 Digests = dict[str, str | None]
+"""This has the digest that was sent for each name, and under `_initial(name)` that of the seed that it replaced."""
 
 
 class Seed:
-    """A context's variable, which is sent only when it is new to a session or has changed."""
+    """A context's variable: an initial one, which the context was built with, or one that was set later."""
 
-    def __init__(self, name: str, value: object, *, forced: bool = False) -> None:
+    def __init__(self, name: str, value: object, *, forced: bool = False, replaces: str | None = None) -> None:
         self.name = check_name(name)
         self.value = value
         self.forced = forced
         """If this is true, the seed is sent even to a session that was last seeded with the same value."""
+        self.replaces = replaces
+        """This is the digest of the context's initial seed, which a context that is built again will bring."""
+        self.repeated = False
+        """This is set once the seed has been offered. It is no news then, and serves only a session that has none."""
         self.digest: str | None = None
 
     def compute_digest(self) -> str:
@@ -30,30 +35,82 @@ class Seed:
 
 
 class SessionSeeds:
-    """A session's latest seeds, and which of them each language has been given."""
+    """A session's latest seeds, and which of them each language has been given.
+
+    Only `sent` is saved. So a session that has woken takes any seed, and `unsent` sees which ones are old.
+    """
 
     def __init__(self) -> None:
         self._latest: dict[str, Seed] = {}
+        self._initial: Digests = {}
+        self._only_if_missing: set[str] = set()
         self.sent: defaultdict[str, Digests] = defaultdict(dict)
 
     def offer(self, seeds: Mapping[str, Seed]) -> None:
         for name, seed in seeds.items():
-            if seed.forced and self._latest.get(name) is not seed:
-                for digests in self.sent.values():
-                    digests.pop(name, None)
+            if seed.repeated:
+                self._offer_again(name, seed)
+            elif seed.forced:
+                self._set(name, seed)
+            else:
+                self._offer_initial(name, seed)
+            seed.repeated = True
+
+    def _offer_again(self, name: str, seed: Seed) -> None:
+        if name not in self._latest:
             self._latest[name] = seed
+            self._only_if_missing.add(name)
+            if seed.replaces:
+                self._initial[name] = seed.replaces
+
+    def _set(self, name: str, seed: Seed) -> None:
+        for sent in self.sent.values():
+            if name in sent:
+                sent.setdefault(_initial(name), sent.pop(name))
+        if seed.replaces:
+            self._initial[name] = seed.replaces
+        self._take(name, seed)
+
+    def _offer_initial(self, name: str, seed: Seed) -> None:
+        latest, earlier = self._latest.get(name), self._initial.get(name)
+        self._initial[name] = seed.digest
+        if earlier not in (None, seed.digest):
+            for sent in self.sent.values():
+                sent.pop(_initial(name), None)
+        elif latest and (latest.forced or (earlier and latest.digest != seed.digest)):
+            return  # A value has been set since.
+        self._take(name, seed)
+
+    def _take(self, name: str, seed: Seed) -> None:
+        self._latest[name] = seed
+        self._only_if_missing.discard(name)
 
     def inherit(self, other: "SessionSeeds") -> None:
-        self._latest = dict(other._latest)
+        self._latest, self._initial = dict(other._latest), dict(other._initial)
+        self._only_if_missing = set(other._only_if_missing)
 
     def withdraw(self, seed: Seed) -> None:
         """Forgets a seed that the kernel refused, so that it does not fail calls that did not bring it."""
         del self._latest[seed.name]
+        seed.repeated = False
 
     def unsent(self, language: str) -> list[Seed]:
         sent = self.sent[language]
-        return [seed for name, seed in self._latest.items() if seed.forced or sent.get(name) != seed.digest]
+
+        def is_news(name: str, seed: Seed) -> bool:
+            return name not in self._only_if_missing and seed.digest not in (sent[name], sent.get(_initial(name)))
+
+        return [seed for name, seed in self._latest.items() if seed.forced or name not in sent or is_news(name, seed)]
 
     def mark_sent(self, language: str, seed: Seed) -> None:
-        self.sent[language][seed.name] = seed.digest
+        sent, key = self.sent[language], _initial(seed.name)
+        initial = self._initial.get(seed.name) or sent.get(key) or sent.get(seed.name)
+        sent[seed.name] = seed.digest
+        sent.pop(key, None)
+        if initial not in (None, seed.digest):
+            sent[key] = initial
         seed.forced = False
+
+
+def _initial(name: str) -> str:
+    return f"initial {name}"  # No variable has a space in its name.

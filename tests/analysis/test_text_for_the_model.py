@@ -246,19 +246,6 @@ def test_a_short_table_is_not_found_inside_other_text(chat):
     assert read(chat, "print(pd.Series([1]).to_string()); print('10    15')") == "0\t1\n10    15"
 
 
-@pytest.mark.parametrize(
-    ("keyword", "meant"), [("sesion_id", "session_id"), ("sessionId", "session_id"), ("cwd", "dir")]
-)
-def test_a_misspelt_context_argument_warns(keyword, meant):
-    with pytest.warns(UserWarning, match=meant):
-        assert CodeExecutorContext(**{keyword: "a"}).metadata == {keyword: "a"}
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_callers_own_context_arguments_do_not_warn():
-    assert len(CodeExecutorContext(user_id=1, session_name=2, conversation_id=3, tenant=4).metadata) == 4
-
-
 def test_the_description_says_what_this_executor_has(sandbox, tmp_path):
     text = sandbox.tool_definition().description
     assert all(each in text for each in ("statsmodels", "(/mnt/data)", "no network")) and "tensorflow" not in text

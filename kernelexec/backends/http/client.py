@@ -71,7 +71,9 @@ class HttpSession(RpcSession):
                 stream=True,
                 **options,
             )
-            return protocol.encode(body, exclude=newer.keys() - options.keys())
+            return protocol.encode(
+                body, exclude=dict.fromkeys(newer.keys() - options.keys(), True) | _unknown_to(server)
+            )
 
         request = Request(
             "POST",
@@ -126,7 +128,10 @@ class HttpSession(RpcSession):
 
     async def _send_seeds(self, offers: Offers) -> None:
         if offers:
-            body = await offload(protocol.encode, protocol.SeedsRequest(seeds=_as_json(offers)))
+            unknown = _unknown_to(await self._connection.greet())
+            body = await offload(
+                lambda: protocol.encode(protocol.SeedsRequest(seeds=_as_json(offers)), exclude=unknown)
+            )
             await self._connection.send(
                 Request("POST", _path(self.session_id, "/seeds"), _CREATE, body), replies.nothing
             )
@@ -148,6 +153,9 @@ class HttpPool(RpcPool[HttpSession]):
         self.options = options
         self.languages = _Languages(self)
         self._connection = Connection(address, options)
+
+    def _leaves_no_loss_to_tell(self) -> bool:
+        return True  # The server knows where its sessions work, and tells every client.
 
     def server_info(self) -> protocol.ServerInfo:
         """Returns what the server says of itself. The first call blocks, so the engine's thread must not make it."""
@@ -252,9 +260,16 @@ def _path(session_id: str, route: str = "") -> str:
 
 def _as_json(offers: Offers) -> dict[str, protocol.SeedOffer]:
     return {
-        name: protocol.SeedOffer(digest=offer.digest, data=offer.value, forced=offer.forced)
+        name: protocol.SeedOffer(
+            digest=offer.digest, data=offer.value, forced=offer.forced, replaces=offer.replaces, repeated=offer.repeated
+        )
         for name, offer in offers.items()
     }
+
+
+def _unknown_to(server: protocol.ServerInfo) -> dict[str, Any]:
+    """Returns the parts of a request's seeds that an older server would refuse."""
+    return {} if server.revision > 2 else {"seeds": {"__all__": {"replaces", "repeated"}}}
 
 
 async def _interrupt(connection: Connection, session_id: str, key: str | None = None) -> bool:

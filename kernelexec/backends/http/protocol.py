@@ -53,7 +53,7 @@ NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 KEEP_ALIVE_SECONDS = 10
-REVISION = 2
+REVISION = 3
 NO_HOST_PATHS = (
     "A client cannot name a path of the server. Mount a Share(name=..., target=...) "
     "that its operator offers with `kernelexec serve --share`."
@@ -107,7 +107,7 @@ def has_json_body(operation: type[Operation[Any]]) -> bool:
     return operation.route.verb == "POST" and not operation.binary_field and bool(others)
 
 
-def encode(model: BaseModel, *, exclude: set[str] | None = None) -> bytes:
+def encode(model: BaseModel, *, exclude: set[str] | dict[str, Any] | None = None) -> bytes:
     """Returns a model as one line of JSON. Read it with `json.loads`, since pydantic's parser refuses a lone
     surrogate.
     """
@@ -131,6 +131,10 @@ class SeedOffer(RequestBody):
     data: str | None = Field(default=None, description="The value in the binary form, as base64.")
     json_text: str | None = Field(default=None, description="Or the value as JSON text.")
     forced: bool = Field(default=False, description="Set it even if the digest is unchanged.")
+    replaces: str | None = Field(
+        default=None, max_length=200, description="With `forced`, the digest of a seed that must not undo this one."
+    )
+    repeated: bool = Field(default=False, description="Set it only if the session has no seed of this name.")
 
 
 class SeedsRequest(RequestBody):
@@ -215,7 +219,10 @@ class Limits(Model):
 class ServerInfo(Model):
     version: str
     revision: int = 1
-    """From 2 on, the server has jobs, commands, uploads in parts, sessions' own options and clients' tools."""
+    """From 2 on, the server has jobs, commands, uploads in parts, sessions' own options and clients' tools.
+
+    From 3 on, it takes a seed's `replaces` and `repeated`.
+    """
     languages: list[str]
     limits: Limits
     network: bool

@@ -74,12 +74,14 @@ def _identifier(name: str, taken: Collection[str]) -> str:
 def _function(tool: types.Tool, call: _Call) -> Callable[..., Any]:
     properties, required = tool.input_schema.get("properties", {}), tool.input_schema.get("required", ())
     originals: dict[str, str] = {}
-    parameters, notes = [], []
+    parameters, notes, none_means_absent = [], [], set()
     for original in sorted(properties, key=lambda name: name not in required):
         name, schema = _identifier(original, originals), properties[original]
         schema = schema if isinstance(schema, dict) else {}
         originals[name] = original
         default = inspect.Parameter.empty if original in required else schema.get("default")
+        if default is None and _excludes_null(schema):  # The signature shows None only for want of a default.
+            none_means_absent.add(original)
         annotation = _TYPES.get(str(schema.get("type")), inspect.Parameter.empty)
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
@@ -96,12 +98,17 @@ def _function(tool: types.Tool, call: _Call) -> Callable[..., Any]:
         given = {
             originals.get(name, name): value for name, value in [*zip(positional, args, strict=False), *kwargs.items()]
         }
-        # The signature shows None for an optional argument with no default.
-        return _value(tool, call({name: each for name, each in given.items() if each is not None or name in required}))
+        arguments = {name: each for name, each in given.items() if each is not None or name not in none_means_absent}
+        return _value(tool, call(arguments))
 
     function.__doc__ = "\n\n".join(filter(None, [tool.description, "\n".join(notes)]))
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return function
+
+
+def _excludes_null(schema: dict[str, Any]) -> bool:
+    kinds = schema.get("type") or []
+    return bool(kinds) and "null" not in ([kinds] if isinstance(kinds, str) else kinds) and not schema.get("nullable")
 
 
 def _value(tool: types.Tool, result: types.CallToolResult) -> Any:
@@ -110,7 +117,8 @@ def _value(tool: types.Tool, result: types.CallToolResult) -> Any:
         raise RuntimeError("\n".join(part for part in parts if isinstance(part, str)) or f"{tool.name} failed")
     if (structured := result.structured_content) is not None:
         # Python servers put a value that is not an object under this key.
-        return structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
+        is_wrapped = list((tool.output_schema or {}).get("properties", ())) == ["result"]
+        return structured["result"] if is_wrapped and "result" in structured else structured
     return parts[0] if len(parts) == 1 else parts or None
 
 

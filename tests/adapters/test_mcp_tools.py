@@ -28,6 +28,10 @@ def balance(id: int) -> int:
         raise ToolError("no such customer")
     return 2 * id
 
+@server.tool()
+def update(note: str | None = "unchanged", size: int = 5, label: str = None) -> dict[str, str]:
+    return {"result": repr((note, size, label))}
+
 server.run()
 """
 CRM = StdioServerParameters(command=sys.executable, args=["-c", SERVER])
@@ -41,6 +45,13 @@ def test_a_cell_chains_the_tools_and_prints_only_the_answer():
         assert executor.execute(code)["output"] == asyncio.run(executor.aexecute(code))["output"] == "90\n"
         assert "no such customer" in executor.execute("crm_balance(-1)")["error"]["value"]
         assert executor.execute("crm_balance()")["error"]["name"] == "TypeError"
+
+
+def test_an_explicit_none_is_never_replaced_by_a_default():
+    with host_tools(CRM) as tools, BuiltInCodeExecutor(tools=tools) as executor:
+        assert executor.execute("update()['result']")["output"] == repr("('unchanged', 5, None)") + "\n"
+        assert executor.execute("update(None, label=None)['result']")["output"] == "'(None, 5, None)'\n"
+        assert "size" in executor.execute("update(size=None)")["error"]["value"]
 
 
 def test_an_unknown_name_is_refused():

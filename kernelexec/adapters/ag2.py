@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Self, cast, get_args
 
-from kernelexec.adapters.tool import CodeTool, SessionId
+from kernelexec.adapters.conversations import Conversations, Run
+from kernelexec.adapters.tool import ONE_CALL, CodeTool, SessionId
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import UnsupportedLanguageError
@@ -23,6 +24,9 @@ with requiring("ag2", "ag2"):
 __all__ = ["CodeEnvironment", "code_tool"]
 
 _AG2_LANGUAGES = get_args(CodeLanguage)
+_ADVICE = (
+    "CodeEnvironment.run was given no context. To keep state across such calls, give the environment a session_id."
+)
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
@@ -77,6 +81,7 @@ class CodeEnvironment:
             languages = [name for name in _AG2_LANGUAGES if executor.is_supported_language(name)]
         self._tool = CodeTool(executor, languages=languages, session_id=session_id, max_chars=max_chars, max_images=0)
         self.executor = self._tool.executor
+        self._conversations = Conversations.on(self.executor) if session_id is None else None
         for name in self.supported_languages:
             if name not in _AG2_LANGUAGES:
                 raise UnsupportedLanguageError(
@@ -91,9 +96,17 @@ class CodeEnvironment:
     async def run(
         self, code: str, language: CodeLanguage, *, context: ConversationContext | None = None
     ) -> CodeRunResult:
-        """Runs code in the session of `context`'s conversation, and returns its text and exit code."""
-        conversation = None if context is None else _conversation(context)
-        reply = await self._tool.arun({"code": code, "language": language}, conversation)
+        """Runs code in the session of `context`'s conversation, and returns its text and exit code.
+
+        With no `context` and no `session_id`, the call has a session of its own.
+        """
+        conversation, note, alone = None, "", Run()
+        if context is not None:
+            conversation = _conversation(context)
+        elif self._conversations:
+            self._conversations.advise(_ADVICE)
+            conversation, note = self._conversations.join(alone)[0], ONE_CALL
+        reply = (await self._tool.arun({"code": code, "language": language}, conversation))._with_note(note)
         exit_code = reply.result.exit_code if reply.result else 0
         return CodeRunResult(reply.text, exit_code or int(reply.is_error))
 

@@ -9,7 +9,9 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from kernelexec.adapters.tool import CodeTool, ToolReply
+from kernelexec.adapters.conversations import Conversations, Run
+from kernelexec.adapters.graph_runs import is_in_graph, join_run, thread_of
+from kernelexec.adapters.tool import NEW_SESSION, ONE_CALL, CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.extras import requiring
 
@@ -23,6 +25,10 @@ __all__ = ["code_tool"]
 _ARRIVAL_SECONDS = 2
 """An earlier call is awaited for this long, since middleware may have answered it in the tool's place."""
 _REMEMBERED_CALLS = 4096
+_ADVICE = (
+    "The code tool was called outside a graph and with no thread_id, so each call has a session of its own. "
+    'To keep state across calls, give the tool a session_id, or the call {"configurable": {"thread_id": ...}}.'
+)
 
 _Runtime = Annotated[Any, InjectedToolArg]
 """LangGraph gives its `ToolRuntime` to a parameter named `runtime`."""
@@ -31,25 +37,39 @@ _Runtime = Annotated[Any, InjectedToolArg]
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
     """Returns a tool for `create_agent` or `ToolNode`, with a session for each `thread_id`.
 
-    `options` are `CodeTool`'s.
+    A run without one gets a session that goes on with its messages. `options` are `CodeTool`'s.
     """
     tool = CodeTool(executor, **options)
-    order = _Order(tool.name)
+    order, conversations = _Order(tool.name), Conversations.on(tool.executor)
+
+    def place(config: RunnableConfig, alone: Run) -> tuple[str | None, str]:
+        """Returns a call's conversation, and what the model should know of its session."""
+        if thread_of(config) or options.get("session_id") is not None:
+            return thread_of(config), ""
+        if is_in_graph(config):
+            session_id, lacks_work = join_run(conversations, config)
+            return session_id, NEW_SESSION if lacks_work else ""
+        conversations.advise(_ADVICE)
+        return conversations.join(alone)[0], ONE_CALL
 
     def execute(arguments: object, call_id: str | None, runtime: _Runtime, config: RunnableConfig) -> Any:
-        with order.join(_thread_id(config), runtime) as earlier:
+        alone = Run()
+        conversation, note = place(config, alone)
+        with order.join(conversation, runtime) as earlier:
             if earlier:
                 wait([call.arrived for call in earlier], _ARRIVAL_SECONDS)
                 wait([call.ended for call in earlier if call.arrived.done()])
-            return _answer(tool.run(arguments, _thread_id(config)), tool.name, call_id)
+            return _answer(tool.run(arguments, conversation)._with_note(note), tool.name, call_id)
 
     async def aexecute(arguments: object, call_id: str | None, runtime: _Runtime, config: RunnableConfig) -> Any:
-        with order.join(_thread_id(config), runtime) as earlier:
+        alone = Run()
+        conversation, note = place(config, alone)
+        with order.join(conversation, runtime) as earlier:
             if earlier:
                 await asyncio.wait([asyncio.wrap_future(call.arrived) for call in earlier], timeout=_ARRIVAL_SECONDS)
             if running := [asyncio.wrap_future(call.ended) for call in earlier if call.arrived.done()]:
                 await asyncio.wait(running)
-            return _answer(await tool.arun(arguments, _thread_id(config)), tool.name, call_id)
+            return _answer((await tool.arun(arguments, conversation))._with_note(note), tool.name, call_id)
 
     return _Tool(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=execute, coroutine=aexecute
@@ -81,11 +101,11 @@ class _Order:
         self._call = functools.lru_cache(_REMEMBERED_CALLS)(lambda *_: _Call())
 
     @contextlib.contextmanager
-    def join(self, thread_id: str | None, runtime: Any) -> Iterator[list[_Call]]:
+    def join(self, conversation: str | None, runtime: Any) -> Iterator[list[_Call]]:
         """Goes around a call, and gives the calls that should end before it starts."""
         message_id, call_ids = self._calls_up_to(runtime)
         with self._lock:
-            *earlier, own = [self._call(thread_id, message_id, call_id) for call_id in call_ids] or [_Call()]
+            *earlier, own = [self._call(conversation, message_id, call_id) for call_id in call_ids] or [_Call()]
             if own.arrived.done():  # A retry, whose place is taken.
                 own = _Call()
             own.arrived.set_result(None)
@@ -105,11 +125,6 @@ class _Order:
                 ids = [c["id"] for c in message.tool_calls if c["name"] == self._tool_name and c["id"] not in answered]
                 return message.id, ids[: ids.index(runtime.tool_call_id) + 1] if runtime.tool_call_id in ids else []
         return None, []
-
-
-def _thread_id(config: RunnableConfig) -> str | None:
-    thread_id = config.get("configurable", {}).get("thread_id")
-    return None if thread_id is None else str(thread_id)
 
 
 def _answer(reply: ToolReply, name: str, call_id: str | None) -> ToolMessage | str | list[Any]:

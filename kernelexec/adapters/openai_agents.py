@@ -2,25 +2,46 @@
 
 from typing import Any
 
-from kernelexec.adapters.tool import CodeTool
+from kernelexec.adapters.conversations import Conversations, Run, clues_from
+from kernelexec.adapters.tool import NEW_SESSION, CodeTool
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.extras import requiring
 
 with requiring("openai-agents", "openai-agents"):
     from agents import FunctionTool, ToolOutputImage, ToolOutputText
+    from agents.tool_context import ToolContext
 
 __all__ = ["code_tool"]
+
+_ADVICE = (
+    "The OpenAI Agents SDK gives a tool no conversation id, so a run's session goes on only with its history, and "
+    "only in this process. To keep state across turns, give code_tool a session_id."
+)
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
     """Returns a tool for `Agent(tools=[...])`. `options` are those of `CodeTool`.
 
-    The SDK tells a tool nothing of the conversation, so this one is a single session unless given a `session_id`.
+    Without a `session_id`, each run gets a session, which a later run continues if its input has this one's calls.
     """
     tool = CodeTool(executor, **options)
+    conversations = Conversations.on(tool.executor)
 
-    async def execute(_context: object, arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
-        reply = await tool.arun(arguments)
+    def place(context: ToolContext[Any]) -> tuple[str | None, str]:
+        """Returns a call's conversation, and what the model should know of its session."""
+        if options.get("session_id") is not None:
+            return None, ""
+        conversations.advise(_ADVICE)
+        items: list[Any] = context.turn_input
+        earlier = [each.get("call_id") for each in items if isinstance(each, dict) and each.get("name") == tool.name]
+        known = (clue for call_id in reversed(earlier) for clue in clues_from(call_id))
+        # Each call has a context of its own, and all those of one run count their tokens in one object.
+        session_id, is_new = conversations.join(Run.of(context.usage), known, clues_from(context.tool_call_id))
+        return session_id, NEW_SESSION if is_new and earlier else ""
+
+    async def execute(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
+        conversation, note = place(context)
+        reply = (await tool.arun(arguments, conversation))._with_note(note)
         images = [ToolOutputImage(image_url=image.to_data_url()) for image in reply.images]
         return [ToolOutputText(text=reply.text), *images] if images else reply.text
 

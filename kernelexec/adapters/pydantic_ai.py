@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+from kernelexec.adapters.conversations import Conversations, Run
 from kernelexec.adapters.tool import CodeTool
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import KernelExecError
@@ -20,9 +21,11 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> Tool[
     `options` are those of `CodeTool`.
     """
     tool = CodeTool(executor, **options)
+    conversations = Conversations.on(tool.executor)
 
     async def execute(context: RunContext[Any], /, **arguments: object) -> str | list[str | BinaryContent]:
-        reply = await tool.arun(arguments, context.conversation_id)
+        conversation = context.conversation_id or conversations.join(Run.of(context.usage))[0]
+        reply = await tool.arun(arguments, conversation)
         if reply.images:  # A failure cannot carry images, so here only the text tells of one.
             return [reply.text, *(BinaryContent(each.to_bytes(), media_type=each.mime_type) for each in reply.images)]
         if reply.is_error:

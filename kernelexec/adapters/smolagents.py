@@ -1,23 +1,27 @@
 """A session as the Python executor of smolagents' `CodeAgent`."""
 
 import base64
+import inspect
 import io
-import uuid
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from PIL import Image
 
+from kernelexec.adapters.conversations import AdapterSessions, Conversations, Run
 from kernelexec.api import streaming
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import executor_from_env
+from kernelexec.api.sessions import Session
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
 from kernelexec.models.presenting.providers import MAX_IMAGES
 from kernelexec.tools import check_tools
 
 with requiring("smolagents", "smolagents"):
-    from smolagents import local_python_executor
+    from smolagents import MultiStepAgent, local_python_executor
 
 __all__ = ["PythonExecutor"]
 
@@ -26,49 +30,100 @@ class FinalAnswerGiven(Exception):
     """Ends the cell that has called `final_answer`."""
 
 
-class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc]
-    """An `executor` for `CodeAgent`. The model's code runs in one session, and the agent's tools in this process.
+@dataclass
+class _Work:
+    """What one agent is working with."""
 
-    Without an executor it uses `executor_from_env()`, and without a `session_id` a new session.
+    session: Session
+    tools: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    result: ExecutionResult | None = None
+    sent: dict[str, object] = field(default_factory=dict)
+    """These are the values of the agent's state that the session has been given."""
+    owners: dict[str, str] = field(default_factory=dict)
+    """This has the session that was given each of `additional_args`. The agent keeps them through a reset."""
+
+
+class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc]
+    """An `executor` for `CodeAgent`. The model's code runs in a session, and the agent's tools in this process.
+
+    Without an executor it uses `executor_from_env()`. Without a `session_id`, a run that resets the agent's memory
+    starts a new session, and one with `reset=False` continues its session.
     """
 
     def __init__(self, executor: BaseCodeExecutor | None = None, *, session_id: str | None = None) -> None:
-        self.session = (executor or executor_from_env()).session(session_id or uuid.uuid4().hex)
-        self.result: ExecutionResult | None = None
-        """This is the whole result of the latest step's code."""
-        self._tools: dict[str, Callable[..., Any]] = {}
+        executor = executor or executor_from_env()
+        self._sessions = AdapterSessions(executor, session_id)
+        self._conversations = None if session_id else Conversations.on(executor)
+        self._latest = _Work(self._sessions.first)
+        self._by_agent: weakref.WeakKeyDictionary[object, _Work] = weakref.WeakKeyDictionary()
+
+    @property
+    def session(self) -> Session:
+        """Returns the session of the latest run, or before any run the one that the first will use."""
+        return self._work().session
+
+    @property
+    def result(self) -> ExecutionResult | None:
+        """Returns the whole result of the latest step's code."""
+        return self._work().result
 
     def send_tools(self, tools: dict[str, Any]) -> None:
         """Takes the agent's tools and managed agents, which later cells can call by name."""
-        self._tools = dict(tools)
+        self._work().tools = dict(tools)
 
     def send_variables(self, variables: dict[str, Any]) -> None:
-        """Copies the agent's `additional_args` into the session."""
+        """Copies the agent's `additional_args` into the session. The agent begins each run with this."""
+        if (call := _agents_call()) and call["self"].state is variables:
+            variables = self._begin_run(call["self"], variables, call.get("additional_args") or {})
+        work = self._work()
         for name, value in variables.items():
-            self.session.set_variable(name, value)
+            work.session.set_variable(name, value)
+            work.sent[name] = value
+
+    def _begin_run(self, agent: Any, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        """Chooses the run's session, and returns the part of the agent's state that is news to it."""
+        # The tasks of a conversation carry one Run, which is gone when a reset drops them.
+        *earlier, task = agent.memory.steps
+        run = next((each._kernelexec_run for each in reversed(earlier) if hasattr(each, "_kernelexec_run")), Run())
+        task._kernelexec_run = run
+        session = self._sessions.of(self._conversations.join(run)[0]) if self._conversations else self._sessions.first
+        work = self._latest = self._by_agent.setdefault(agent, _Work(session))
+        if work.session.session_id != session.session_id:
+            work.session, work.sent, work.result = session, {}, None
+        work.owners |= dict.fromkeys(arguments, session.session_id)
+        return {
+            name: value
+            for name, value in state.items()
+            if work.owners.get(name, session.session_id) == session.session_id
+            and (name in arguments or name not in work.sent or work.sent[name] is not value)
+        }
+
+    def _work(self) -> _Work:
+        call = _agents_call()
+        return self._by_agent.get(call["self"], self._latest) if call else self._latest
 
     def __call__(self, code_action: str) -> Any:
         """Runs one step's code. A failure raises `InterpreterError`, whose text the agent shows to the model."""
-        answers: list[object] = []
+        work, answers = self._work(), list[object]()
 
         def as_host_tool(name: str) -> Callable[..., object]:
             def call(*args: object, **kwargs: object) -> object:
                 # Code that catches the exception must not go on to use tools, or to change its answer.
-                value = None if answers else self._tools[name](*args, **kwargs)
+                value = None if answers else work.tools[name](*args, **kwargs)
                 if name == "final_answer":
                     answers.append(value)
                 if answers:
                     raise FinalAnswerGiven
                 return value
 
-            call.__doc__ = getattr(self._tools[name], "description", None)
+            call.__doc__ = getattr(work.tools[name], "description", None)
             return call
 
-        handle = self.session._handle
+        handle = work.session._handle
         cell = handle.owner.cell(code_action, "python")
-        cell.tools = check_tools({name: as_host_tool(name) for name in self._tools})
-        self.result = None
-        result = self.result = streaming.run(handle, cell, None, None)
+        cell.tools = check_tools({name: as_host_tool(name) for name in work.tools})
+        work.result = None
+        result = work.result = streaming.run(handle, cell, None, None)
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
         logs = "".join([result.stdout, result.stderr, *(f"{notice}\n" for notice in result.notices)])
@@ -77,7 +132,18 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
 
     def attach_images(self, step: Any) -> None:
         """Shows a step's charts to the model. Give this to the agent as one of its `step_callbacks`."""
-        result, self.result = self.result, None
+        work = self._work()
+        result, work.result = work.result, None
         if result and result.images:
             contents = (base64.b64decode(image.data) for image in result.images[:MAX_IMAGES])
             step.observations_images = [Image.open(io.BytesIO(content)) for content in contents]
+
+
+def _agents_call() -> dict[str, Any] | None:
+    """Returns the variables of the agent's method that is calling, since it tells an executor nothing of itself."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        is_of_agents = frame.f_globals.get("__name__") == MultiStepAgent.__module__
+        if is_of_agents and isinstance(frame.f_locals.get("self"), MultiStepAgent):
+            return dict(frame.f_locals)
+    return None

@@ -5,7 +5,7 @@ import json
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
@@ -22,6 +22,9 @@ from kernelexec.tool_definition import ACTIONS
 
 _Outcome = dict[str, Any] | StillRunning | KernelExecError
 SessionId = str | Callable[[], str] | None
+
+NEW_SESSION = "This is a new session: it has no variables or files from earlier turns."
+ONE_CALL = "This call had a session of its own, so later calls will not have its variables or files."
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class ToolReply:
         """Tells whether the call was refused, or its cell failed."""
         return not self.is_running and (self.result is None or self.result.status != "ok")
 
+    def _with_note(self, note: str) -> "ToolReply":
+        return replace(self, text=f"{self.text.rstrip()}\nNote: {note}") if note else self
+
 
 @dataclass(frozen=True)
 class _Call:
@@ -53,11 +59,29 @@ class _Call:
         return options | ({"timeout": self.timeout} if self.timeout else {})
 
 
+def check_session_choice(session_id: object) -> None:
+    if not (session_id is None or isinstance(session_id, str) or callable(session_id)):
+        raise OptionError("Invalid session_id: it should be a string, or a function that returns one")
+
+
+def chosen_session(session_id: str | Callable[[], str]) -> str:
+    """Returns the session that an adapter's `session_id` names now."""
+    if isinstance(session_id, str):
+        return session_id
+    chosen = session_id()
+    if not isinstance(chosen, str) or not chosen:  # Falling back on a shared session would mix users.
+        raise OptionError(
+            f"The session_id function should return a string that is not empty, not {chosen!r:.50} (see CHANGELOG.md)"
+        )
+    return chosen
+
+
 class CodeTool:
     """Offers `execute_code(language, code)` to any agent, as a callable with a name, a description and a JSON schema.
 
-    Calls go to `session_id`, or to what that function returns at each call. Without one they go to the framework's
-    conversation, and where there is none, to one session for this tool. Without an executor, `SANDBOX_ENV` picks one.
+    Calls go to `session_id`, or to what that function returns at each call. Without one they go to the `conversation`
+    that is given to `run`. A tool that is called with neither is one conversation, with a session of its own.
+    Without an executor, `SANDBOX_ENV` picks one.
 
     With `max_timeout`, the model may ask for a timeout of up to that many seconds. With `answer_after`, a call whose
     cell takes longer is answered with the output so far, and the model can then wait for the cell or stop it.
@@ -78,8 +102,7 @@ class CodeTool:
     ) -> None:
         if not isinstance(executor, BaseCodeExecutor | None):
             raise OptionError(f"Invalid executor: it should be a BaseCodeExecutor, not {type(executor).__name__}")
-        if not (session_id is None or isinstance(session_id, str) or callable(session_id)):
-            raise OptionError("Invalid session_id: it should be a string, or a function that returns one")
+        check_session_choice(session_id)
         check_count("max_chars", max_chars, least=1)
         check_count("max_images", max_images, least=0)
         self.executor = executor or executor_from_env()
@@ -140,13 +163,11 @@ class CodeTool:
 
     def session_id_for(self, conversation: str | None = None) -> str:
         """Returns the session that a call from `conversation` would use now."""
-        if self._session_id is None:
-            return self._own_session_id if conversation is None else conversation
-        chosen = self._session_id() if callable(self._session_id) else self._session_id
-        if not isinstance(chosen, str):
-            # Falling back on a shared session would mix users.
-            raise OptionError(f"The session_id function should return a string, not {type(chosen).__name__}")
-        return chosen
+        if self._session_id is not None:
+            return chosen_session(self._session_id)
+        if conversation == "":  # It would be the same for everybody who lacks one.
+            raise OptionError("The conversation's id is empty. Give each conversation its own (see CHANGELOG.md)")
+        return self._own_session_id if conversation is None else conversation
 
     def _execute(self, arguments: object, conversation: str | None, options: dict[str, Any]) -> _Outcome:
         context = CodeExecutorContext(self.session_id_for(conversation))

@@ -1,7 +1,11 @@
 """A real `CodeAgent`, with a model that follows a script."""
 
+import gc
+
 import pandas as pd
 import pytest
+
+from support import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +72,49 @@ def test_the_first_answer_stands_even_if_the_code_catches_everything(solve):
 def test_an_answer_that_is_not_data_is_explained_to_the_model(solve):
     answer, (refused, _) = solve(["final_answer(print)", "final_answer(answer='ok')"])
     assert answer == "ok" and "takes only data" in str(refused.error)
+
+
+@pytest.fixture
+def make_agent():
+    """Makes an agent whose model answers with the value of the expression that is its task."""
+    import smolagents
+
+    class Echo(smolagents.Model):
+        def generate(self, messages, **_):
+            code = messages[-1].content[-1]["text"].rpartition("New task:\n")[2].splitlines()[0]
+            return smolagents.ChatMessage("assistant", f"<code>\nfinal_answer({code})\n</code>")
+
+    return lambda executor: smolagents.CodeAgent([], Echo(), executor=executor, max_steps=1, verbosity_level=-1)
+
+
+SEEN = "[globals().get(name) for name in ('mine', 'rows')] + __import__('os').listdir()"
+
+
+def test_a_reset_leaves_nothing_of_the_last_conversation(sandboxed, make_agent):
+    from kernelexec.adapters.smolagents import PythonExecutor
+
+    executor = PythonExecutor(sandboxed)
+    executor.session.write_file("a.csv", "")
+    agent = make_agent(executor)
+    agent.run("(mine := 1, rows.append(2))", additional_args={"rows": [1]})
+    assert agent.run(SEEN, reset=False) == [1, [1, 2], "a.csv"]
+    assert agent.run(SEEN) == agent.run(SEEN, reset=False) == [None, None]
+    agent.run("(mine := 2)")
+    ended = executor.session.session_id
+    assert executor.session.get_variable("mine") == 2
+    assert agent.run(SEEN, additional_args={"rows": [7]}) == [None, [7]]
+    gc.collect()
+    agent.run("0")
+    wait_until(lambda: ended not in {each.session_id for each in sandboxed.manager.sessions()})
+
+
+def test_agents_share_a_session_only_by_its_id(sandboxed, make_agent):
+    from kernelexec.adapters.smolagents import PythonExecutor
+
+    executor = PythonExecutor(sandboxed)
+    one, other = make_agent(executor), make_agent(executor)
+    one.run("(mine := 1)")
+    assert (other.run(SEEN, reset=False), one.run(SEEN, reset=False)) == ([None, None], [1, None])
+    named = make_agent(PythonExecutor(sandboxed, session_id="named"))
+    named.run("(mine := 3)")
+    assert named.run("mine") == 3

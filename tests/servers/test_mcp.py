@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -59,9 +60,10 @@ def url(data):
 
 
 @contextlib.asynccontextmanager
-async def over_http(url, token="ann", **options):
+async def over_http(url, token="ann", headers=None, **options):
+    headers = {"Authorization": f"Bearer {token}", **(headers or {})}
     async with (
-        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=PATIENCE, trust_env=False) as http,
+        httpx2.AsyncClient(headers=headers, timeout=PATIENCE, trust_env=False) as http,
         Client(streamable_http_client(url, http_client=http), **options) as client,
     ):
         yield client
@@ -106,7 +108,7 @@ async def test_a_variable_lasts_in_its_session_and_a_chart_follows_the_text(call
     failed = await call(code=f"{CHART}\n1 / 0")
     assert "ZeroDivisionError" in text(failed, is_error=False)
     assert failed.content[1].type == "image"
-    assert "NameError" in text(await call(code="x", session_id="another"), is_error=True)
+    assert "NameError" in text(await call(code="x", session_id=str(uuid.uuid4())), is_error=True)
 
 
 async def test_the_model_is_told_of_the_one_folder_that_it_sees(client, call, data):
@@ -194,7 +196,7 @@ async def test_mistakes_are_errors_that_say_what_to_do(call):
 
 async def test_the_largest_file_fits_through_http_both_ways(url):
     content = "\n" * MAX_FILE_BYTES
-    async with over_http(url) as client:
+    async with over_http(url, headers={"X-Session-Id": "large"}) as client:
         text(await client.call_tool("write_file", {"path": "big", "content": content}))
         refused = await client.call_tool("write_file", {"path": "big", "content": content + "!"})
         assert "limit of 10 MB" in text(refused, is_error=True)
@@ -205,11 +207,35 @@ async def test_the_largest_file_fits_through_http_both_ways(url):
         text(await client.call_tool("execute_code", {"code": "os.remove('big')"}))
 
 
-async def test_each_token_has_its_own_sessions(url):
-    async with over_http(url, "ann") as ann, over_http(url, "bob") as bob, over_http(url, "ann") as ann_again:
-        await ann.call_tool("execute_code", {"code": "mine = 55"})
-        assert "NameError" in text(await bob.call_tool("execute_code", {"code": "mine"}), is_error=True)
-        assert "55" in text(await ann_again.call_tool("execute_code", {"code": "mine"}))
+async def test_a_header_names_a_session_among_its_tokens_own(url):
+    async def run(token, chat, code, **more):
+        async with over_http(url, token, {"X-Session-Id": chat}) as client:
+            return (await client.call_tool("execute_code", {"code": code, **more})).content[0].text
+
+    await run("ann", "chat-1", "mine = 55")
+    assert await run("ann", "chat-1", "mine") == await run("ann", "chat-1", "mine", session_id="default") == "55"
+    assert "NameError" in await run("bob", "chat-1", "mine")
+    assert "NameError" in await run("ann", "chat-2", "mine")
+    assert "NameError" in await run("ann", "chat-2", "mine", session_id="chat-1")
+    assert "one conversation's id" in await run("ann", "{{CHAT_ID}}", "mine")
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "legacy"}], ids=["current", "legacy"])
+async def test_over_http_a_conversation_is_given_its_session(url, options):
+    def told(result):
+        return re.search(r'pass session_id="(\w+)"', result.content[-1].text)[1]
+
+    async with over_http(url, **options) as one, over_http(url, **options) as other:
+        made = told(await one.call_tool("execute_code", {"code": "mine = 55"}))
+        for client in (one, other):
+            assert "NameError" in text(await client.call_tool("execute_code", {"code": "mine"}), is_error=True)
+        assert text(await one.call_tool("execute_code", {"code": "mine", "session_id": made})) == "55"
+        written = told(await other.call_tool("write_file", {"path": "a.txt", "content": "7"}))
+        assert text(await other.call_tool("read_file", {"path": "a.txt", "session_id": written})) == "7"
+        for name in ("default", "analysis"):
+            refused = await one.call_tool("execute_code", {"code": "1", "session_id": name})
+            assert "leave it out" in text(refused, is_error=True)
+        assert "default" not in (await one.list_tools()).tools[0].input_schema["properties"]["session_id"]
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer eve"}])

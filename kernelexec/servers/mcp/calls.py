@@ -23,16 +23,15 @@ _PICTURE_STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 _Path = Annotated[str, Field(description="Relative to the session's working directory.")]
 
 
-class InSession(Arguments):
-    session_id: Annotated[
-        str, Field(min_length=1, max_length=200, description="Each id has its own variables, and starts on first use.")
-    ] = "default"
+class SessionTool(Arguments):
+    read_only: ClassVar[bool] = False
 
     @classmethod
     def read(cls, arguments: dict[str, Any]) -> Self:
         for name in arguments:
             if name not in cls.model_fields:
-                raise OptionError(f"Unknown argument {name[:50]!r}: the arguments are {', '.join(cls.model_fields)}")
+                known = ", ".join(["session_id", *cls.model_fields])
+                raise OptionError(f"Unknown argument {name[:50]!r}: the arguments are {known}")
         return cls.check(**arguments)
 
     @classmethod
@@ -43,10 +42,6 @@ class InSession(Arguments):
             part.pop("title", None)
         schema.pop("description", None)
         return schema
-
-
-class SessionTool(InSession):
-    read_only: ClassVar[bool] = False
 
     @abstractmethod
     async def serve(self, session: AsyncSession) -> ToolReply: ...

@@ -20,8 +20,8 @@ from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.errors import KernelExecError, OptionError
 from kernelexec.models import Image
 from kernelexec.models.presenting.text import MAX_CHARS, cut
-from kernelexec.servers.mcp.calls import CALLS, InSession
-from kernelexec.servers.tokens import scoped_session_id
+from kernelexec.servers.mcp.calls import CALLS
+from kernelexec.servers.mcp.places import find_place, session_id_schema
 
 _Context: TypeAlias = ServerRequestContext[Any, Any]
 _INTERVAL_SECONDS = 1
@@ -42,41 +42,39 @@ class _Tools:
         self._executor = code.executor
         self._code = code
 
-    async def list(self, _context: _Context, _page: object) -> types.ListToolsResult:
-        schema = self._code.parameters
-        schema["properties"] |= InSession.parameters()["properties"]
-        tools = [types.Tool(name=self._code.name, description=self._code.description, input_schema=schema)]
+    async def list(self, context: _Context, _page: object) -> types.ListToolsResult:
+        tools = [
+            types.Tool(name=self._code.name, description=self._code.description, input_schema=self._code.parameters)
+        ]
         for name, call in CALLS.items():
             text = " ".join((call.__doc__ or "").split())
             hints = types.ToolAnnotations(read_only_hint=call.read_only, open_world_hint=False)
             tools.append(types.Tool(name=name, description=text, input_schema=call.parameters(), annotations=hints))
+        for tool in tools:
+            tool.input_schema["properties"]["session_id"] = session_id_schema(context.request)
         return types.ListToolsResult(tools=tools)
 
     async def call(self, context: _Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         # Models send null for an argument that they mean to leave out.
         arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
+        note = ""
         try:
+            place = find_place(context.request, arguments.pop("session_id", None))
             if request.name == self._code.name:
-                reply = await self._execute(context, arguments)
-                return await _to_result(context, reply, failed=reply.is_error)
+                async with _reporting_progress(context.session) as report:
+                    reply = await self._code.arun(arguments, place.session_id, on_stdout=report, on_stderr=report)
+                return await _to_result(context, reply._with_note(place.note), failed=reply.is_error)
             if request.name not in CALLS:
                 raise OptionError(f"There is no tool {request.name!r}. Use {', '.join([self._code.name, *CALLS])}")
             call = CALLS[request.name].read(arguments)
-            session = self._executor.async_session(_session_id(context, call))
-            return await _to_result(context, await call.serve(session))
+            note = place.note
+            reply = await call.serve(self._executor.async_session(place.session_id))
+            result = await _to_result(context, reply)
         except KernelExecError as error:
-            return await _to_result(context, ToolReply(cut(f"Error: {error}", MAX_CHARS)), failed=True)
-
-    async def _execute(self, context: _Context, arguments: dict[str, Any]) -> ToolReply:
-        place = InSession.read({name: arguments.pop(name) for name in InSession.model_fields if name in arguments})
-        async with _reporting_progress(context.session) as note:
-            return await self._code.arun(arguments, _session_id(context, place), on_stdout=note, on_stderr=note)
-
-
-def _session_id(context: _Context, place: InSession) -> str:
-    if context.request is None:  # stdio, whose one client started this process
-        return place.session_id
-    return scoped_session_id(context.request.user.access_token.client_id, place.session_id)
+            result = await _to_result(context, ToolReply(cut(f"Error: {error}", MAX_CHARS)), failed=True)
+        if note:  # In a block of its own, so that it is not taken for the end of a file.
+            result.content.append(types.TextContent(text=f"Note: {note}"))
+        return result
 
 
 async def _to_result(context: _Context, reply: ToolReply, *, failed: bool = False) -> types.CallToolResult:

@@ -24,11 +24,11 @@ class Pipe:
         self._reactor = reactor
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         os.set_blocking(self._reader, False)
-        reactor.watch(self._reader, self.drain)
+        # One read at a time, so that text which is slow to clean does not hold up an interrupt.
+        reactor.watch(self._reader, lambda: self.drain(READ_BYTES))
 
-    def drain(self) -> None:
-        """Delivers all that has been written so far."""
-        budget = LARGEST_PIPE
+    def drain(self, budget: int = LARGEST_PIPE) -> None:
+        """Delivers all that has been written so far, up to about `budget` bytes."""
         while budget > 0 and not self.closed:
             try:
                 data = os.read(self._reader, READ_BYTES)

@@ -84,7 +84,7 @@ def _to_dict(value: object) -> object:
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Megabytes = Annotated[float, Field(ge=16, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
-OutputLimit = Annotated[int, Field(gt=0, le=2_000_000)]
+OutputLimit = Annotated[int, Field(gt=0, le=100_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
 LateEnvironment = Annotated[Environment, AfterValidator(_refuse_startup_variables)]
 Network = Annotated[bool | list[str], BeforeValidator(check_network)]

@@ -49,7 +49,8 @@ def _marker_lines(text: str) -> set[int] | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
         return None
     comments = (token for token in tokens if token.type == tokenize.COMMENT and token.start[1] == 0)
-    return {token.start[0] for token in comments if re.match(r"#[ \t]*%%", token.string)}
+    marker = re.compile(rf"(?!{sources._COMMENTED_MAGIC})#[ \t]*%%")
+    return {token.start[0] for token in comments if marker.match(token.string)}
 
 
 def seeds() -> list[bytes]:

@@ -1,20 +1,17 @@
-"""Shows a run as it happens or as one JSON document at its end, and keeps its charts as files."""
+"""Shows a run as it happens or as one JSON document at its end."""
 
 import json
-import mimetypes
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
+from kernelexec.cli.charts import is_picture
 from kernelexec.cli.sources import SourceCell
-from kernelexec.errors import OptionError
-from kernelexec.kernel.images import RASTER_TYPES
 from kernelexec.kernel.transcript import readable_text
-from kernelexec.models import Display, DisplayEvent, Event, ExecutionResult, TextEvent
+from kernelexec.models import DisplayEvent, Event, ExecutionResult, TextEvent
 from kernelexec.models.outcome import notices_without_added_files
-
-_SVG = "image/svg+xml"
+from kernelexec_kernel.text import BoundedText
 
 
 @dataclass
@@ -23,6 +20,10 @@ class FinishedCell:
     source: SourceCell
     result: ExecutionResult
     charts: list[Path] = field(default_factory=list)
+
+    @property
+    def stops_the_run(self) -> bool:
+        return bool(self.result.exit_code) and not (self.source.may_raise and self.result.status == "error")
 
 
 class Report(Protocol):
@@ -39,15 +40,21 @@ class LiveReport:
 
     def __init__(self) -> None:
         self._unfinished_lines: set[TextIO] = set()
+        self._printed = BoundedText(sys.maxsize)
 
     def show_event(self, event: Event) -> None:
-        if isinstance(event, TextEvent):
-            self._write(sys.stdout if event.type == "stdout" else sys.stderr, event.text)
+        if isinstance(event, TextEvent) and event.type == "stdout":
+            self._printed.add(event.text)
+            self._write(sys.stdout, event.text)
+        elif isinstance(event, TextEvent):
+            self._write(sys.stderr, event.text)
         elif isinstance(event, DisplayEvent) and not is_picture(event.display):
             self._write_lines(sys.stdout, readable_text(event.display.data))
 
     def show_cell(self, cell: FinishedCell, total: int) -> None:
-        result = cell.result
+        result, printed, self._printed = cell.result, self._printed.render(), BoundedText(sys.maxsize)
+        if result.stdout.startswith(printed):  # A cell's events are limited, and a long one's may have stopped.
+            self._write(sys.stdout, result.stdout[len(printed) :])
         self._write(sys.stdout, result.background_output)
         remarks = [f"Chart: {path}" for path in cell.charts]
         if result.error:
@@ -58,7 +65,7 @@ class LiveReport:
             remarks.append("kernelexec: Use --timeout to give cells more time.")
         if result.status == "out_of_memory":
             remarks.append("kernelexec: Use --max-memory to give cells more memory.")
-        if result.exit_code and total > 1:
+        if cell.stops_the_run and total > 1:
             title = f" ({cell.source.title})" if cell.source.title else ""
             line = f", which starts at line {cell.source.line}" if cell.source.line else ""
             remarks.append(f"kernelexec: Stopped at cell {cell.number} of {total}{title}{line}.")
@@ -106,46 +113,3 @@ class JsonReport:
             "cells": self._cells,
         }
         print(json.dumps(document), flush=True)
-
-
-def is_picture(display: Display) -> bool:
-    return _is_raster(display) or _SVG in display.data
-
-
-class ChartFolder:
-    """Saves charts as numbered files, never over an existing one. The folder is made when the first chart arrives."""
-
-    def __init__(self, directory: Path, working_directory: Path) -> None:
-        self._directory = directory
-        self._working_directory = working_directory
-        self._number = 0
-
-    def save(self, result: ExecutionResult) -> list[Path]:
-        """Returns the path of each picture, which is the cell's own file if it wrote one."""
-        written = {file.data: self._working_directory / file.path for file in result.files}
-        paths = [written.get(image.data) or self._write(image.to_bytes(), image.mime_type) for image in result.images]
-        drawings = (display.data.get(_SVG) for display in result.displays if not _is_raster(display))
-        return paths + [self._write(svg.encode(errors="replace"), _SVG) for svg in drawings if isinstance(svg, str)]
-
-    def _write(self, content: bytes, mime_type: str) -> Path:
-        suffix = mimetypes.guess_extension(mime_type) or f".{mime_type.partition('/')[2]}"
-        try:
-            self._directory.mkdir(parents=True, exist_ok=True)
-            while True:
-                self._number += 1
-                path = self._directory / f"chart-{self._number}{suffix}"
-                try:
-                    with path.open("xb") as file:
-                        file.write(content)
-                except FileExistsError:
-                    continue
-                return path
-        except OSError as error:
-            reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
-            raise OptionError(
-                f"Cannot save a chart in {str(self._directory)!r}: {reason}. Choose another --output-dir."
-            ) from None
-
-
-def _is_raster(display: Display) -> bool:
-    return any(kind in display.data for kind in RASTER_TYPES)

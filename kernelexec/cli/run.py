@@ -3,28 +3,35 @@
 import argparse
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernelexec.api.sessions import Session
 from kernelexec.cli import exit_codes, flags, sources
-from kernelexec.cli.reports import ChartFolder, FinishedCell, JsonReport, LiveReport, Report
+from kernelexec.cli.charts import ChartFolder
+from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
 from kernelexec.cli.sources import Program
-from kernelexec.errors import ClosedError, KernelExecError, OptionError
+from kernelexec.cli.stand_in import HAND_OVER
+from kernelexec.cli.workplace import open_workplace
+from kernelexec.errors import ClosedError, KernelExecError, LimitError, OptionError
+from kernelexec.kernel.languages import canonical
+from kernelexec.kernel.transcript import MAX_DISPLAYS
 from kernelexec.models import ExecutionResult, ResultEvent
 
 # The engine's default suits a model's context. A terminal or a pipe can take the most that it allows.
-_MAX_OUTPUT = 2_000_000
+_MAX_OUTPUT = 100_000_000
 
 _DESCRIPTION = """\
 Run a script or a notebook cell by cell in one kernel, and save its charts.
 Lines that start with `# %%` divide a Python script into cells. The run stops
 at the first cell that fails, and exits with its code. The code runs in a
-sandbox, where it can change the working directory and nothing else of yours."""
+sandbox, where it can change the working directory and nothing else of yours.
+It gets hidden files and keys, such as .env and .git, only if you name that
+folder with --working-directory."""
 
 _EXAMPLES = """\
 examples:
@@ -33,6 +40,7 @@ examples:
   kernelexec run -c '6 * 7' --json
   kernelexec run --session sales -c 'frame.describe()'"""
 _RETRY_SECONDS = 0.05
+_REFUSED_FILES = re.compile("No such file|Permission denied|Read-only file|not permitted|non-existent directory")
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -65,7 +73,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 def _handle(arguments: argparse.Namespace) -> int:
     report: Report = JsonReport() if arguments.json else LiveReport()
     try:
-        status, exit_code = _run_program(_read_program(arguments), arguments, report)
+        with _ending_in_order():
+            status, exit_code = _run_program(_read_program(arguments), arguments, report)
     except KeyboardInterrupt:
         status, exit_code = "interrupted", exit_codes.INTERRUPTED
     except KernelExecError as error:
@@ -87,44 +96,69 @@ def _read_program(arguments: argparse.Namespace) -> Program:
 
 def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
     """Returns the run's status and exit code."""
-    workspace, options = _choose_workspace(arguments)
-    folder = ChartFolder(Path(arguments.output_dir), workspace)
+    for notice in program.notices:
+        print(f"kernelexec: {notice}", file=sys.stderr)
+    # A query's result is a preview, which says what it leaves out.
+    may_be_cut = arguments.max_output != _MAX_OUTPUT or canonical(program.language) == "sql"
+    was_cut = False
     # Closing the session itself, unlike the executor, raises if it cannot be saved.
     with (
-        flags.open_executor(arguments, **options) as executor,
+        open_workplace(arguments) as workplace,
+        flags.open_executor(arguments, **workplace.options) as executor,
         executor.session("run" if arguments.session is None else arguments.session) as session,
     ):
+        writable = [mount.path for mount in arguments.mounts or () if mount.writable]
+        folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
         for number, source in enumerate(program.cells, 1):
             with _forwarding_interrupts(session) as interrupted:
                 cell = FinishedCell(number, source, _run_cell(session, source.code, program.language, report))
             try:
                 cell.charts = folder.save(cell.result)
+                if workplace.stand_in:
+                    workplace.stand_in.hand_back()
+                    cell.result = _explain_stand_in(cell.result)
             finally:
                 report.show_cell(cell, len(program.cells))
             if interrupted.is_set():
                 return "interrupted", exit_codes.INTERRUPTED
-            if cell.result.exit_code:
+            if cell.stops_the_run:
                 return cell.result.status, exit_codes.for_shell(cell.result.exit_code)
+            was_cut |= cell.result.truncated
+    if was_cut and not may_be_cut:
+        raise LimitError(
+            f"The output may be cut. A cell can print {_MAX_OUTPUT:,} characters, and show {MAX_DISPLAYS} values of "
+            "a million each. Print long text, or write it to a file. To accept a cut, give a lower --max-output "
+            "(see CHANGELOG.md)."
+        )
     return "ok", 0
 
 
-def _choose_workspace(arguments: argparse.Namespace) -> tuple[Path, dict[str, Path | None]]:
-    """Returns where the code will run, and the executor's options for that. A saved session stays where it began."""
-    given: Path | None = arguments.working_directory
-    directory = given or Path()
-    if arguments.session is None:
-        if "state_dir" in arguments:
-            raise OptionError("--state-dir needs --session")
-        return directory, {"working_directory": directory}
-    store = flags.open_store(arguments)
-    folder = store.folder(arguments.session)
-    manifest = flags.read_manifest(folder)
-    if manifest is None or manifest.expires < time.time():
-        return directory, {"working_directory": directory, "state_dir": store.path}
-    workspace = Path(manifest.working_directory or folder / "workspace")
-    if given and given.resolve() != workspace.resolve():
-        raise OptionError(f"Session {arguments.session!r} works in {workspace}, and cannot move to {given}")
-    return workspace, {"working_directory": None, "state_dir": store.path}
+def _explain_stand_in(result: ExecutionResult) -> ExecutionResult:
+    if not (result.exit_code and _REFUSED_FILES.search(result.errors)):
+        return result
+    notice = (
+        "The code sees this folder at another path, and without hidden files and keys, so use relative paths. "
+        f"--mount PATH adds one file, and {HAND_OVER}."
+    )
+    return result.model_copy(update={"notices": [*result.notices, notice]})
+
+
+@contextlib.contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """Has a request to end unwind the run, so that the code's files are handed back."""
+
+    def end(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _run_cell(session: Session, code: str, language: str, report: Report) -> ExecutionResult:

@@ -12,6 +12,7 @@ from typing import Any
 
 from kernelexec.backends.local.storage import RECOVERY_ADVICE, Manifest, SavedSession
 from kernelexec.cli import exit_codes, flags
+from kernelexec.cli.stand_in import original_of
 from kernelexec.errors import StateError
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
@@ -61,7 +62,7 @@ def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
         "execution_count": found.execution_count,
         "last_used": datetime.fromtimestamp(found.last_used, UTC).isoformat(timespec="seconds"),
         "expires": datetime.fromtimestamp(found.expires, UTC).isoformat(timespec="seconds"),
-        "working_directory": found.working_directory,
+        "working_directory": found.working_directory and str(original_of(Path(found.working_directory))),
         "status": "damaged" if problem else "expired" if found.expires < time.time() else "saved",
         "folder": str(folder),
         "problem": problem or None,

@@ -1,6 +1,9 @@
 """Reads the cells of a script or a notebook from a file, standard input or an argument.
 
 A `language` of None leaves the choice to the input.
+
+jupytext is not used: it takes any title with `[raw]` in it for prose, cuts a function at an indented marker, and turns
+comments such as `# rm -rf old` into commands. nbformat passes a cell of an unknown type, and names no bad cell.
 """
 
 import codecs
@@ -10,7 +13,7 @@ import os
 import re
 import sys
 import tokenize
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from kernelexec.errors import LimitError, OptionError
@@ -32,10 +35,16 @@ _BYTE_ORDER_MARKS = {
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
     "utf-8": (codecs.BOM_UTF8,),
 }
+# `# %%time` is a cell magic that was commented out. Editors also write a title with no space, as in `#%%load`.
+_COMMENTED_MAGIC = (
+    r"\#[ \t]+%%[a-z]|\#[ \t]*%%(?:bash|capture|cython|debug|html|javascript|js|latex|markdown|memit|perl|prun|python3?"
+    r"|ruby|script|sh|sql|svg|sx|system|time|timeit|writefile|HTML|R|SVG)\b"
+)
 # Not `tokenize`, which gives up at a shell command or a syntax error: the cells before one must still run.
 _MARKER_OR_HIDING_PLACE = re.compile(
+    f"^(?!{_COMMENTED_MAGIC})"
     r"""
-      ^\#[ \t]*%%+(?P<title>.*)\n?
+      \#[ \t]*%%+(?P<title>.*)\n?
     | \#.*
     | ^[ \t]*[!%]+[\w./].*                                # a magic or a shell command
     | (?P<long>"{3}|'{3})(?:\\[\s\S]?|[^\\])*?(?:(?P=long)|\Z)
@@ -43,7 +52,11 @@ _MARKER_OR_HIDING_PLACE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
-_NOT_CODE = re.compile(r"\[(markdown|md|raw)\]", re.IGNORECASE)
+_PROSE_LABEL = re.compile(r"\[(?:markdown|md|raw)\](?=\s*$|\s+[\w.]+=|\s+\{)", re.IGNORECASE)
+_COMMENT_LINES = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_ONE_LONG_STRING = re.compile(r"""[rR]?("{3}|'{3})(?:(?!\1).)*\1""", re.DOTALL)
+_TAGS = re.compile(r"""\btags["']?\s*[=:]\s*\[([^\]]*)\]""")
+_SKIP, _MAY_RAISE = "skip-execution", "raises-exception"
 _LEADING_BLANK_LINES = re.compile(r"(?:[ \t]*\n)*")
 _FIRST_KEY = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
 
@@ -54,12 +67,14 @@ class SourceCell:
     title: str = ""
     line: int | None = None
     """This is the line of the script at which the code starts."""
+    may_raise: bool = False
 
 
 @dataclass(frozen=True)
 class Program:
     cells: list[SourceCell]
     language: str
+    notices: list[str] = field(default_factory=list)
 
 
 def from_argument(code: str, language: str | None) -> Program:
@@ -132,14 +147,28 @@ def _parse_script(text: str, language: str) -> Program:
     titles = ["", *(marker["title"].strip() for marker in markers)]
     starts = [0, *(marker.end() for marker in markers)]
     ends = [*(marker.start() for marker in markers), len(text)]
-    cells, line = [], 1
+    program, line = Program([], language), 1
     for title, start, end in zip(titles, starts, ends, strict=True):
         body = text[start:end]
-        if body.strip() and not _NOT_CODE.search(title):
+        tags = re.findall(r"[\w-]+", "".join(_TAGS.findall(title)))
+        label = _PROSE_LABEL.search(title)
+        if not body.strip() or _SKIP in tags or (label and _is_prose(body)):
+            pass
+        elif label and label.start() == 0:  # After other words, it may be only a part of the title.
+            program.notices.append(
+                f"The {label[0]} cell at line {line - 1} was not run, though it is not all comments."
+            )
+        else:
             code = _LEADING_BLANK_LINES.sub("", body, count=1)
-            cells.append(SourceCell(code, title, line + body.count("\n") - code.count("\n")))
+            first_line = line + body.count("\n") - code.count("\n")
+            program.cells.append(SourceCell(code, title, first_line, _MAY_RAISE in tags))
         line += body.count("\n") + 1
-    return Program(cells, language)
+    return program
+
+
+def _is_prose(body: str) -> bool:
+    rest = _COMMENT_LINES.sub("", body).strip()
+    return not rest or _ONE_LONG_STRING.fullmatch(rest) is not None
 
 
 def _is_notebook(text: str) -> bool:
@@ -157,8 +186,8 @@ def _parse_notebook(text: str, name: str, language: str | None) -> Program:
     entries = _look_up(notebook, "cells")
     if not isinstance(entries, list):
         raise OptionError(f'{name} is not a notebook: it has no "cells" list')
-    sources = (_code_of(entry, f'{name}: entry {number} of "cells"') for number, entry in enumerate(entries, 1))
-    cells = [SourceCell(code) for code in sources if code.strip()]
+    found = (_cell_of(entry, f'{name}: entry {number} of "cells"') for number, entry in enumerate(entries, 1))
+    cells = [cell for cell in found if cell and cell.code.strip()]
     return Program(cells, _language_of(_look_up(notebook, "metadata"), name) if language is None else language)
 
 
@@ -169,17 +198,18 @@ def _language_of(metadata: object, name: str) -> str:
     return language
 
 
-def _code_of(entry: object, place: str) -> str:
+def _cell_of(entry: object, place: str) -> SourceCell | None:
     kind, source = _look_up(entry, "cell_type"), _look_up(entry, "source")
     tags = _look_up(entry, "metadata", "tags")
-    if kind in ("markdown", "raw") or (isinstance(tags, list) and "skip-execution" in tags):
-        return ""
+    tags = tags if isinstance(tags, list) else []
+    if kind in ("markdown", "raw") or _SKIP in tags:
+        return None
     if kind != "code":
         raise OptionError(f'{place} needs a "cell_type" of "code", "markdown" or "raw", not {kind!r:.80}')
     lines = source if isinstance(source, list) else [source]
     if not all(isinstance(line, str) for line in lines):
         raise OptionError(f'{place} has no "source" text')
-    return "".join(lines)
+    return SourceCell("".join(lines), may_raise=_MAY_RAISE in tags)
 
 
 def _look_up(value: object, *keys: str) -> Any:

@@ -188,6 +188,46 @@ def test_output_directory_that_is_a_file(run):
     assert "Not a directory" in err
 
 
+@pytest.mark.parametrize(
+    ("code", "flags"),
+    [
+        ("os.symlink(outside, 'charts')", []),
+        ("os.symlink(outside, 'a')", ["--output-dir", "a/b", "--working-directory", "."]),
+        ("os.symlink(outside, 'charts')", ["--isolation", "landlock"]),
+    ],
+)
+def test_no_chart_is_saved_through_a_link(run, tmp_path_factory, code, flags):
+    outside, chart = tmp_path_factory.mktemp("outside"), "display({'image/svg+xml': '<svg/>'}, raw=True)"
+    for cell in (f"import os; outside = {str(outside)!r}; {code}; {chart}", chart):
+        exit_code, _, err = run("-c", cell, *flags)
+        assert (exit_code, "through a link" in err, list(outside.iterdir())) == (2, True, [])
+
+
+def test_the_command_imports_nothing_that_a_cell_has_left():
+    Path("argparse.py").write_text("raise SystemExit(9)")
+    assert subprocess.run([*COMMAND, "--help"], capture_output=True).returncode == 0
+
+
+def test_long_output_is_whole_or_the_run_fails(run):
+    code, out, _ = run("-c", "print('\\n'.join(map(str, range(900_000))))")
+    assert code == 0 and out.split() == list(map(str, range(900_000)))
+    code, out, err = run("-c", "'x' * 2_000_000\n# %%\nprint('on')")
+    assert (code, out.endswith("on\n"), "may be cut" in err) == (2, True, True)
+
+
+def test_output_outlasts_the_limit_on_events(run, monkeypatch):
+    monkeypatch.setattr("kernelexec.kernel.transcript._MAX_EVENT_BYTES", 600)
+    assert run("-c", "print(1); display(); print('2' * 200)") == (0, f"1\n{'2' * 200}\n", "")
+
+
+def test_a_cell_that_is_tagged_as_raising_may_raise_and_no_more(run):
+    tagged = {"cell_type": "code", "metadata": {"tags": ["raises-exception"]}}
+    cells = [tagged | {"source": code} for code in ("1 / 0", "print(2)", "import os; os._exit(3)", "print(4)")]
+    Path("a.ipynb").write_text(json.dumps({"cells": cells}))
+    code, out, err = run("a.ipynb")
+    assert code != 0 and out == "2\n" and "ZeroDivisionError" in err and err.count("Stopped at cell") == 1
+
+
 def test_ctrl_c_lets_the_cell_clean_up():
     code = "import time\ntry:\n print('ready')\n time.sleep(50)\nfinally:\n print('tidied')\n# %%\nprint('never')"
     with started("-c", code) as process:

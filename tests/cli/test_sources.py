@@ -42,10 +42,31 @@ def test_markers_give_titles_and_lines():
         "!echo it's '''\n",
         "def f():\n    # %%\n    pass\n",
         "print('unclosed\n",
+        "a\n# %%time\nb\n#%%timeit -n 1\nc\n# %%R -i x\n# %%pyspark\n",
     ],
 )
 def test_only_real_markers_split(first):
     assert [cell.code for cell in sources._parse_script(f"{first}# %%\nlast", "python").cells] == [first, "last"]
+
+
+@pytest.mark.parametrize(
+    "title", [" Load the [raw] export", " Load [raw]", " [raw] data", " Notes [md]", "load", "Load"]
+)
+def test_code_under_a_title_runs_whatever_the_title_says(title):
+    assert [cell.code for cell in sources._parse_script(f"a\n#%%{title}\nb", "python").cells] == ["a\n", "b"]
+
+
+def test_prose_is_skipped_and_anything_else_under_its_label_is_reported():
+    script = '# %% Intro [markdown] tags=["a"]\n# text\n# %% [md]\n"""\ntext\n"""\n# %% [raw]\nx = 1\n'
+    program = sources._parse_script(script, "python")
+    assert program.cells == []
+    assert program.notices == ["The [raw] cell at line 7 was not run, though it is not all comments."]
+
+
+def test_a_scripts_tags():
+    script = '# %% tags=["a", "raises-exception"]\na\n# %% tags=["skip-execution"]\nb\n# %% raises-exception\nc'
+    cells = sources._parse_script(script, "python").cells
+    assert [(cell.code, cell.may_raise) for cell in cells] == [("a\n", True), ("c", False)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

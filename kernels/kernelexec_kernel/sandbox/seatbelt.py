@@ -31,7 +31,8 @@ _NETWORK_SERVICES = "dnssd|mDNSResponder|networkd|nsurlsessiond|cfnetwork|trustd
 
 def profile(grants: Iterable[tuple[str, bool]], temporary: str, *, network: bool) -> str:
     """Returns the rules for a kernel. Each grant is a path, and whether it may be written."""
-    rules, above = list(_ALWAYS), set()
+    rules = list(_ALWAYS)
+    above: set[str] = set()
     for given, is_writable in grants:
         for path in dict.fromkeys((given, os.path.realpath(given))):
             actions = "file-read* file-map-executable file-ioctl" + (" file-write*" if is_writable else "")

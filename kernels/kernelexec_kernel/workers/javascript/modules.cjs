@@ -4,7 +4,7 @@ const { statSync } = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 const process = require('node:process');
-const { pathToFileURL } = require('node:url');
+const { fileURLToPath, pathToFileURL } = require('node:url');
 const { Error, Object, SyntaxError } = globalThis;
 
 /** The package or built-in module that a specifier names, or null for a file of the session's own. */
@@ -13,6 +13,11 @@ function packageOf(specifier) {
   if (name === specifier && /^(\.|\/|file:)/.test(name)) return null;
   return /^(?:node:)?((?:@[^/]*\/)?[^/]*)/.exec(name)[1];
 }
+
+const isOwn = (file, workspace) =>
+  file.startsWith(`${workspace}/`) && !file.includes('/node_modules/') && !file.endsWith('.node');
+
+const haveChanged = (versions) => [...versions].some(([file, version]) => versionOf(file) !== version);
 
 function versionOf(file) {
   try {
@@ -26,7 +31,10 @@ function versionOf(file) {
 class Modules {
   /** The session's own files that `require` has loaded, and their versions then. */
   #loaded = new Map();
+  /** Likewise for `import`. */
   #imported = new Map();
+  #generation = 0;
+  #isHooked = false;
   #allowed;
   #import;
 
@@ -68,14 +76,13 @@ class Modules {
 
   #noteLoaded(workspace) {
     for (const file of Object.keys(Module._cache)) {
-      const isOwn = file.startsWith(`${workspace}/`) && !file.includes('/node_modules/') && !file.endsWith('.node');
-      if (isOwn && !this.#loaded.has(file)) this.#loaded.set(file, versionOf(file));
+      if (isOwn(file, workspace) && !this.#loaded.has(file)) this.#loaded.set(file, versionOf(file));
     }
   }
 
   /** All of them, since any may have loaded the one that changed. */
   #forgetChanged() {
-    if ([...this.#loaded].every(([file, version]) => versionOf(file) === version)) return;
+    if (!haveChanged(this.#loaded)) return;
     for (const file of this.#loaded.keys()) delete Module._cache[file];
     this.#loaded.clear();
   }
@@ -83,12 +90,31 @@ class Modules {
   /** `import` has no cache that can be cleared, but takes a URL with another query for another module. */
   #withVersion(specifier) {
     if (packageOf(specifier) !== null || /^file:|[?#]/.test(specifier)) return specifier;
-    const file = path.resolve(this.meta.dirname, specifier);
-    const version = versionOf(file);
-    const last = this.#imported.get(file) ?? { first: version, latest: version };
-    if (last.latest !== version) delete Module._cache[file];
-    this.#imported.set(file, { first: last.first, latest: version });
-    return version === last.first ? specifier : `${specifier}?${version}`;
+    if (haveChanged(this.#imported)) {
+      for (const file of this.#imported.keys()) delete Module._cache[file];
+      this.#imported.clear();
+      this.#generation += 1;
+    }
+    this.#followImports();
+    return this.#current(specifier, path.resolve(this.meta.dirname, specifier));
+  }
+
+  #current(url, file) {
+    if (!this.#imported.has(file)) this.#imported.set(file, versionOf(file));
+    return this.#generation ? `${url}?${this.#generation}` : url;
+  }
+
+  /** Does the same for the files that those import in turn. */
+  #followImports() {
+    if (this.#isHooked || !Module.registerHooks) return;
+    this.#isHooked = true;
+    const resolve = (specifier, context, next) => {
+      const found = next(specifier, context);
+      const isImport = [...context.conditions].includes('import') && /^file:[^?#]*$/.test(found.url);
+      const file = isImport && fileURLToPath(found.url);
+      return file && isOwn(file, this.meta.dirname) ? { ...found, url: this.#current(found.url, file) } : found;
+    };
+    Module.registerHooks({ resolve });
   }
 
   #checked(load) {

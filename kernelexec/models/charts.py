@@ -11,7 +11,7 @@ MAX_SUMMARY = 2000
 _LISTED = 12
 
 Value: TypeAlias = FiniteFloat | str | None
-"""This is a number, a category, a date in ISO 8601, or None for a missing value."""
+"""This is a number, a category, a date in ISO 8601, a period or a duration, or None for a missing value."""
 Values = Annotated[list[Value], Field(fail_fast=True)]
 
 
@@ -109,7 +109,7 @@ class Chart(Model):
         for name, axis in (("x", self.x_axis), ("y", self.y_axis)):
             if axis and (axis.label or axis.scale == "log"):
                 parts.append(f"{name}: {axis.label or 'unlabelled'}" + " (log scale)" * (axis.scale == "log"))
-        return "; ".join(parts) + " (data thinned)" * self.truncated
+        return "; ".join(parts) + (" (some data is left out)" if self.truncated else "")
 
     def _contents(self) -> Iterator[str]:
         groups: dict[str | None, list[tuple[Value, Value]]] = {}
@@ -147,5 +147,7 @@ def _listing(pairs: Sequence[tuple[Value, Value]]) -> str:
 
 def _show(value: Value) -> str:
     if isinstance(value, float):
+        if float(short := f"{value:.12g}") == value:  # Such as a sum of money, whose last digits count.
+            return short
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
     return "missing" if value is None else value

@@ -39,7 +39,7 @@ def test_a_line_has_its_labels_ticks_and_gaps(chart):
         pandas_months=(
             "pd.Series([1, 2], pd.period_range('2024-01', periods=2, freq='M')).plot()",
             "datetime",
-            ["2024-01-01", "2024-02-01"],
+            ["2024-01", "2024-02"],
         ),
         pandas_business_days=(
             "pd.Series(range(9), pd.bdate_range('2024-01-05', periods=9)).plot()",
@@ -77,6 +77,69 @@ def test_histograms(chart, code):
     found = chart(f"v = [0, 0, 1, 3]; {code}")
     assert found.type == "histogram"
     assert [(bar.start, bar.end, bar.value) for bar in found.bars] == [(0, 1, 2), (1, 2, 1), (2, 3, 1)]
+
+
+WEEKS = "pd.Series([1, 9, 3], pd.date_range('2024-01-07', periods=3, freq='W'))"
+TOKYO = "df.assign(d=df.d.dt.tz_localize('Asia/Tokyo'))[:1]"
+
+
+@pytest.mark.parametrize(
+    ("code", "contents"),
+    cases(
+        weeks_on_a_twin=(f"s = {WEEKS}; s.plot().twinx().plot(s.index[:1], [7])", "(1 points): 2024-01-07: 7"),
+        zone=(f"{TOKYO}.plot.scatter('d', 'v')", "2024-01-01T00:00:00+09:00: 1"),
+        touching_days=("plt.bar(df.d, df.v, width=1)", "bars: 2024-01-01: 1,"),
+        durations=("pd.Series([1, 2], pd.to_timedelta([1, 2], 'h')).plot()", "0 days 01:00:00: 1"),
+        changed_later=("df.v.plot.area().lines[0].set_ydata([5, 6, 7, 8])", "0: 5, 1: 6"),
+        missing_bar=("pd.Series([1, None, 3], [5, 6, 7]).plot.bar().set_xticks([0])", "5: 1, 6: missing, 7: 3"),
+        masked=("plt.plot([1, 2], np.ma.array([1, 2], mask=[0, 1]))", "1: 1, 2: missing"),
+        edges=("plt.bar([1, 3], [5, 12345.67], align='edge')", "1: 5, 3: 12345.67"),
+        one_label=("plt.bar([0.1, 0.2], [1, 2], 0.05); plt.xticks([0.1], ['low'])", "low: 1, 0.2: 2"),
+        rounded_ticks=(
+            "plt.plot([1500]); plt.yticks([1500]); plt.gca().yaxis.set_major_formatter(lambda *_: '2k')",
+            "0: 1500",
+        ),
+        jitter=("sns.stripplot(df, x='k', y='v')", "a: 1, a: 2"),
+        two_bins=("sns.histplot(df, x='v', bins=2)", "1 to 2.5: 2, 2.5 to 4: 2"),
+        same_colour=("plt.plot([1], 'r', label='a'); plt.plot([2], 'r'); plt.legend()", "line (1 points): 0: 2"),
+        plotly_years=("px.bar(df.assign(y=2020)[:2], x='y', y='v', color='g', barmode='group')", "v: 2020: 2"),
+    ),
+)
+def test_values_are_those_that_were_given(chart, code, contents):
+    assert contents in chart(code).summary()
+
+
+@pytest.mark.parametrize(
+    "code",
+    cases(
+        large_integers="plt.plot([2**53 + 1]); plt.scatter([1], [2**53 + 1]); plt.bar([1], [2**53 + 1])",
+        text_lengths="plt.bar(['a', 'b'], ['10', '20'])",
+        duration_lengths="(df.d - df.d[0]).plot.bar()",
+        timeline="plt.barh(df.k, df.v, left=df.d)",
+        binned_text="plt.hist(df.k)",
+        stacked_densities="sns.kdeplot(df, x='v', hue='g', multiple='stack', fill=False)",
+        shared_bins="sns.histplot(df, x='v', hue='g', multiple='dodge')",
+        violins="sns.violinplot(df, x='k', y='v')",
+    ),
+)
+def test_what_cannot_be_told_is_left_out(chart, code):
+    found = chart(code)
+    assert (found.series, found.bars, found.truncated) == ([], [], True)
+
+
+def test_a_line_that_pandas_has_moved_is_left_out(chart):
+    found = chart(
+        "pd.Series([7, 8, 9], pd.date_range('2023-11-30', periods=3, freq='ME')).plot(); df.set_index('d').v.plot()"
+    )
+    assert ([each.y for each in found.series], found.truncated) == ([[1, 2, 3, 4]], True)
+
+
+def test_what_is_placed_on_the_page_is_not_data(chart):
+    found = chart(
+        "a = plt.gca(); a.stem([1], [8])\n"
+        "for draw in a.plot, a.scatter, a.bar: draw([0.5], [0.5], transform=a.transAxes)"
+    )
+    assert ([each.points for each in found.series], found.bars) == ([[(1, 8)]], [])
 
 
 def test_a_saved_figure_of_subplots(chart):

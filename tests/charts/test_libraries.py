@@ -27,11 +27,10 @@ def svg(attributes="", size='width="90" height="40"'):
         svg_huge=svg(size='width="9000" height="4000" viewBox="0 0 90 40"'),
         svg_of_a_saved_figure="plt.plot([1, 2]); plt.savefig('a.svg'); SVG('a.svg')",
         plotly_value="px.scatter(df, x='v', y='v', color='v', size='v', facet_col='g')",
-        plotly_browser="px.area(df, x='d', y='v', color='g').show(renderer='browser')",
+        plotly_browser="px.line(df, x='d', y='v', color='g').show(renderer='browser')",
         plotly_saved="f = px.pie(df, names='k', values='v'); f.write_image('a.png'); f.write_html('a.html'); f",
-        plotly_only_saved="px.box(df, x='v', y='k').write_image('a.pdf')",
-        plotly_heatmap="px.imshow([[1, 2], [3, 4]], text_auto=True)",
-        plotly_offline="import plotly.offline as o; o.init_notebook_mode(); o.iplot([go.Histogram(x=df.k)])",
+        plotly_only_saved="px.bar(df, x='v', y='k').write_image('a.pdf')",
+        plotly_offline="import plotly.offline as o; o.init_notebook_mode(); o.iplot([go.Bar(y=df.v)])",
     ),
 )
 def test_a_chart_is_one_image_and_no_text(shared, code):
@@ -43,49 +42,25 @@ def test_a_chart_is_one_image_and_no_text(shared, code):
     assert max(picture.size) <= 2001
 
 
-def test_plotly_is_redrawn_with_its_data_and_says_so(shared):
-    result = run_ok(shared, "px.line(df, x='d', y='v', color='g', title='<b>$1 to $2</b>')")
-    chart = result.images[0].chart
-    assert (chart.title, chart.series[1].label) == ("$1 to $2", "v")
-    assert chart.series[1].points == [("2024-01-02", 2), ("2024-01-04", 4)]
-    assert "redrawn" in result.notices[0]
-
-
 @pytest.mark.parametrize(
-    ("plain", "change"),
+    "code",
     cases(
-        line=("px.line(df, x='d', y='v')", "add_hline(y=2)"),
-        band=("px.line(df, x='d', y='v')", "add_vrect(x0='2024-01-02', x1='2024-01-03', fillcolor='red')"),
-        note=("px.bar(df, x='k', y='v')", "add_annotation(x='a', y=2, text='here')"),
-        fill=("px.line(df, x='d', y='v', color='g')", "update_traces(fill='tonexty')"),
-        steps=("px.line(df, y='v')", "update_traces(line_shape='hv')"),
-        labels=("px.scatter(df, y='v')", "update_traces(mode='markers+text', text=df.k)"),
-        errors=("px.bar(df, y='v')", "update_traces(error_y={'array': df.v})"),
-        colours=("px.scatter(df, y='v')", "update_traces(marker_color=['red', 'blue'] * 2)"),
-        violin=("px.violin(df, x='k', y='v')", "update_traces(marker_color='red')"),
+        left_open="plt.plot([1, 2])",
+        shown="plt.plot([1, 2]); plt.show()",
+        returned="plt.plot([1, 2]); plt.gcf()",
+        saved="plt.plot([1, 2]); plt.savefig('captured.png'); plt.close()",
+        altair=f"{ALTAIR}.show()",
+        plotly="px.bar(df, y='v')",
+        plotly_saved="px.bar(df, y='v').write_image('captured.png')",
     ),
 )
-def test_what_is_added_to_a_plotly_figure_is_drawn(shared, plain, change):
-    before, after = run_ok(shared, f"f = {plain}; f.show(); f.{change}").images
-    assert before.data != after.data
-    assert len(before.chart.series) == len(after.chart.series)
+def test_capture_holds_a_chart_until_it_is_shown(shared, code):
+    assert run_ok(shared, f"%%capture held\n{code}").images == []
+    assert len(run_ok(shared, "held.show()").images) == 1
 
 
-def test_plotly_bars_keep_their_order_and_their_base(shared):
-    ordered, timeline = run_ok(
-        shared,
-        "px.bar(df, x='k', y='v').update_xaxes(categoryorder='total descending').show()\n"
-        "px.timeline(df.assign(end=df.d + pd.Timedelta(days=2)), x_start='d', x_end='end', y='k')",
-    ).images
-    assert ordered.chart.x_axis.tick_labels == ["b", "a"]
-    assert (timeline.chart.x_axis.ticks[0], timeline.chart.bars[0].value) == ("2024-01-01", 2)
-
-
-def test_a_trace_that_cannot_be_redrawn_is_summarised(shared):
-    result = run_ok(shared, "px.sunburst(df, path=['k'], values='v')")
-    assert not result.images
-    assert "labels: a, b; values: 3, 7" in result.output
-    assert "pip install kaleido" in result.notices[0]
+def test_capture_can_leave_displays_alone(shared):
+    assert len(run_ok(shared, "%%capture --no-display\nplt.plot([1, 2]);").images) == 1
 
 
 def test_data_at_a_url_is_not_fetched(shared):

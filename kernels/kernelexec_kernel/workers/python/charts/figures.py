@@ -44,7 +44,8 @@ class Figures:
     Matplotlib marks one stale at every change, so one that is not stale has been captured as it is.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self._saved: dict[Any, _Saved] = {}
         self._captured: weakref.WeakSet[Any] = weakref.WeakSet()
         self._files: list[str] = []
@@ -68,6 +69,18 @@ class Figures:
             processes.return_free_memory()
         return files
 
+    def finish_captured(self) -> None:
+        """Gives `%%capture` the charts of its body, which is run as a cell within the cell."""
+        if self._is_output_captured():
+            self.show_open()
+            self._publish_saved()
+
+    def _is_output_captured(self) -> bool:
+        return not isinstance(self._shell.display_pub, displays.Publisher)
+
+    def _publish(self, display: Display) -> None:
+        (self._shell.display_pub.publish if self._is_output_captured() else displays.publish)(*display)
+
     def show_open(self) -> None:
         pyplot = sys.modules.get("matplotlib.pyplot")
         managers = pyplot._pylab_helpers.Gcf.get_all_fig_managers() if pyplot else []
@@ -86,14 +99,14 @@ class Figures:
             del self._saved[figure]
         self._publish_saved(open_too=figure)
         if changed and _artists(figure):
-            displays.publish(*render(figure))
+            self._publish(render(figure))
             self._mark_captured(figure)
 
     def _publish_saved(self, open_too: Any = None) -> None:
         """Publishes the held pictures of `open_too` and of figures that are no longer open, oldest first."""
         for figure in list(self._saved):
             if open_too is None or figure is open_too or not _is_open(figure):
-                displays.publish(*self._saved.pop(figure).display)
+                self._publish(self._saved.pop(figure).display)
 
     def has_changed(self, figure: Any) -> bool:
         return bool(figure.stale) or figure not in self._captured

@@ -1,10 +1,14 @@
-"""Notes on artists what their geometry does not tell: a slice's value, a box's statistics, a histogram's bins."""
+"""Notes on artists what their geometry does not tell: the values that they were given, a box's statistics, bins."""
 
 from __future__ import annotations
 
+import inspect
+import numbers
+import sys
+import traceback
 from typing import Any
 
-# A plain attribute with plain values, so that a marked figure can be pickled and loaded anywhere.
+# A plain attribute with no class of ours in it, so that a marked figure can be pickled and loaded anywhere.
 _ATTRIBUTE = "_kernelexec_mark"
 _STATISTICS = {"min": "whislo", "first_quartile": "q1", "median": "med", "third_quartile": "q3", "max": "whishi"}
 
@@ -13,42 +17,128 @@ def read(artist: Any) -> dict[str, Any]:
     return getattr(artist, _ATTRIBUTE, {})
 
 
-def _mark(artist: Any, **facts: Any) -> None:
-    setattr(artist, _ATTRIBUTE, facts)
+def mark(artist: Any, **facts: Any) -> None:
+    setattr(artist, _ATTRIBUTE, {**read(artist), **facts})
+
+
+def mark_points(artist: Any, **facts: Any) -> None:
+    """Notes facts about a line's or a scatter's points, which hold until it is given other points."""
+    mark(artist, points=facts, drawn=_geometry(artist))
+
+
+def read_points(artist: Any) -> dict[str, Any]:
+    found = read(artist)
+    is_current = "points" in found and all(then is now for then, now in zip(found["drawn"], _geometry(artist)))
+    return found["points"] if is_current else {}
+
+
+def _geometry(artist: Any) -> tuple[Any, ...]:
+    return (artist.get_offsets(),) if hasattr(artist, "get_offsets") else artist.get_data()
+
+
+def _copy(values: Any) -> Any:
+    """Returns a flat array. One from pandas stays so, since NumPy's has no time zone."""
+    import numpy as np
+
+    if getattr(getattr(values, "dtype", None), "tz", None):
+        return getattr(values, "array", values).copy()
+    return np.array(values).ravel()
+
+
+def is_exact(value: Any) -> bool:
+    """Tells whether a float can hold a value."""
+    return not isinstance(value, numbers.Integral) or int(float(value)) == int(value)
+
+
+def note_scatter(dots: Any, axes: Any, x: Any, y: Any, *_: Any, data: Any = None, **__: Any) -> None:
+    given = (_copy(data[each] if data is not None and isinstance(each, str) else each) for each in (x, y))
+    mark_points(dots, **{name: each for name, each in zip("xy", given) if each.dtype.kind != "f"})
+
+
+def note_bars(bars: Any, axes: Any, x: Any, height: Any, width: Any = None, bottom: Any = None, **options: Any) -> None:
+    given = (bottom, width) if bars.orientation == "horizontal" else (x, height)
+    data = options.get("data")
+    places, values = (_copy(data[each] if data is not None and isinstance(each, str) else each) for each in given)
+    # seaborn works out its bars' edges, and what they stand for is in their middle.
+    callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    is_seaborn = next(name for name in callers if not name.startswith(("matplotlib", "kernelexec"))).startswith(
+        "seaborn"
+    )
+    for index, bar in enumerate(bars):
+        mark(bar, value=values[index % len(values)], drawn=bar.get_bbox().bounds)
+        if not is_seaborn:
+            mark(bar, place=places[index % len(places)], is_edge=options.get("align") == "edge")
 
 
 def note_pie(drawn: Any, axes: Any, x: Any, *_: Any, **__: Any) -> None:
     for wedge, value in zip(drawn[0], x):
-        _mark(wedge, value=float(value))
+        mark(wedge, value=float(value) if is_exact(value) else None)
 
 
 def note_boxes(drawn: Any, axes: Any, bxpstats: Any, *_: Any, **options: Any) -> None:
-    horizontal = options.get("orientation") == "horizontal" or options.get("vert") in (False, 0)
     for artists in drawn.values():
         for artist in artists:
-            _mark(artist, part_of_box=True)
+            mark(artist, is_trimming=True)
     for index, (median, statistics) in enumerate(zip(drawn["medians"], bxpstats)):
-        _mark(
+        mark(
             median,
             box={name: float(statistics[key]) for name, key in _STATISTICS.items()},
             outliers=statistics.get("fliers", ()),
-            horizontal=horizontal,
+            horizontal=options.get("orientation") == "horizontal" or options.get("vert") in (False, 0),
             body=drawn["boxes"][index] if drawn["boxes"] else median,
         )
 
 
-def note_histogram(drawn: Any, axes: Any, *_: Any, **options: Any) -> None:
+def note_histogram(drawn: Any, axes: Any, *args: Any, **options: Any) -> None:
+    options = inspect.signature(axes.hist).bind(*args, **options).arguments
     counts, edges, groups = drawn
     if counts.ndim == 1:
         counts, groups = [counts], [groups]
     below = 0
     for heights, patches in zip(counts, groups):
-        _mark(patches[0], counts=heights - below, edges=edges, horizontal=options.get("orientation") == "horizontal")
+        mark(patches[0], counts=heights - below, edges=edges, horizontal=options.get("orientation") == "horizontal")
         if options.get("stacked") or options.get("histtype") == "barstacked":
             below = heights
 
 
-def note_index(_: Any, plot: Any, axes: Any, data: Any) -> None:
-    """pandas plots a text index as 0, 1, 2 and labels only some of them."""
-    if plot._need_to_set_index:
-        _mark(axes.xaxis, names=data.index)
+def note_column(_: Any, plot: Any, artist: Any, label: str) -> None:
+    """pandas draws running totals for a stack, 0 for a missing bar, periods for dates, and 0, 1, 2 for a text index."""
+    if plot._kind not in ("line", "area", "bar", "barh"):
+        return
+    index, values = plot.data.index, plot.data.iloc[:, len(plot.legend_handles) - 1]
+    if plot._kind.startswith("bar"):
+        for bar, key, is_missing in zip(artist, index if plot.use_index else range(len(index)), values.isna()):
+            mark(bar, key=key, is_missing=is_missing)
+        return
+    facts = {"y": _copy(values), "label": label}
+    if plot.use_index and plot._need_to_set_index:
+        facts["keys"] = index
+    elif plot.use_index:
+        facts["x"] = index
+    mark_points(artist.axes.lines[-1] if plot._kind == "area" else artist, **facts)
+
+
+def note_columns(_: Any, plot: Any, *__: Any) -> None:
+    """pandas takes the time zone from the columns of a scatter."""
+    mark_points(plot.axes[0].collections[-1], x=_copy(plot.data[plot.x]), y=_copy(plot.data[plot.y]))
+
+
+def note_distributions(_: Any, plotter: Any, multiple: str, *__: Any, shrink: float = 1, **___: Any) -> None:
+    """seaborn's stacked curves are running totals, and bars that share a bin do not show its edges."""
+    for axes in _axes_of(plotter):
+        for line in axes.lines if multiple in ("stack", "fill") else ():
+            mark(line, is_unsure=True)
+        for bar in axes.patches:
+            if "place" not in read(bar):
+                mark(bar, fills_bin=shrink == 1 and multiple != "dodge")
+
+
+def note_violins(_: Any, plotter: Any, *__: Any, **___: Any) -> None:
+    """The lines inside a violin are no series."""
+    for axes in _axes_of(plotter):
+        for line in axes.lines:
+            mark(line, is_unsure=True)
+
+
+def _axes_of(plotter: Any) -> Any:
+    return plotter.facets.axes.flat if plotter.ax is None else [plotter.ax]

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.collections import PathCollection
-from matplotlib.colors import to_rgb
-from matplotlib.container import BarContainer, ErrorbarContainer
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Wedge
+from matplotlib.container import BarContainer, ErrorbarContainer, StemContainer
+from matplotlib.patches import Wedge
 
-from kernelexec_kernel.workers.python.charts import marks
-from kernelexec_kernel.workers.python.charts.scales import Scale, number, numbers, text
+from kernelexec_kernel.workers.python.charts import bars, marks
+from kernelexec_kernel.workers.python.charts.legends import Legend
+from kernelexec_kernel.workers.python.charts.scales import Scale, UnsureError, is_time, number, numbers, text, to_label
 
 MAX_POINTS = 500
 MAX_SERIES = 50
@@ -66,16 +67,16 @@ class _Plot:
         self._axes = axes
         self._room = room
         self._x, self._y = Scale(axes.xaxis), Scale(axes.yaxis)
-        self._legend = _legend_colours(axes)
+        self._legend = Legend(axes)
         self._horizontal = False
         self._truncated = False
 
     def read(self) -> Data:
-        slices, boxes, bars = self._slices(), self._boxes(), self._bars()
-        series = self._series(beside_bars=bool(bars))
-        kinds = {"pie": slices, "box": boxes, "histogram": bars and "start" in bars[0], "bar": bars}
+        slices, boxes, columns = self._slices(), self._boxes(), self._bars()
+        series = self._series(beside_bars=bool(columns))
+        kinds = {"pie": slices, "box": boxes, "histogram": columns and "start" in columns[0], "bar": columns}
         kind = next((kind for kind, found in kinds.items() if found), series[0]["type"] if series else "unknown")
-        chart = {"type": kind, "series": series, "bars": bars, "slices": slices, "boxes": boxes}
+        chart = {"type": kind, "series": series, "bars": columns, "slices": slices, "boxes": boxes}
         if not slices:
             chart.update(x_axis=self._x.describe(), y_axis=self._y.describe())
         return {**chart, "horizontal": self._horizontal, "truncated": self._truncated}
@@ -94,24 +95,24 @@ class _Plot:
             self._room -= len(kept)
             yield group, kept
 
-    def _name(self, artist: Any, owner: Any = None) -> str | None:
-        """Returns an artist's label, or else the legend's entry of the same colour, which is all that seaborn
-        leaves.
-        """
-        labels = (str(each.get_label() or "_") for each in (owner, artist) if each is not None)
-        return next((text(label) for label in labels if label[0] != "_"), self._legend.get(_colour(artist)))
+    @contextlib.contextmanager
+    def _unless_unsure(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsureError:
+            self._truncated = True
 
     def _along(self, horizontal: bool) -> Scale:
         self._horizontal = horizontal
         return self._y if horizontal else self._x
 
     def _slices(self) -> list[Data]:
-        wedges = [patch for patch in self._axes.patches if isinstance(patch, Wedge)]
+        wedges = [patch for patch in self._axes.patches if isinstance(patch, Wedge) and patch.get_visible()]
         wedges = self._first(wedges, min(MAX_POINTS, self._room))
         self._room -= len(wedges)
         return [
             {
-                "label": self._name(wedge),
+                "label": self._legend.name(wedge),
                 "value": marks.read(wedge).get("value"),
                 "angle": round(float(abs(wedge.theta2 - wedge.theta1)), 4),
                 "radius": float(wedge.r),
@@ -126,11 +127,15 @@ class _Plot:
             mark = marks.read(median)
             outliers = np.sort(np.asarray(mark["outliers"], float))
             self._truncated |= len(outliers) > MAX_OUTLIERS
-            position = median.get_xydata()[:, int(mark["horizontal"])].mean()
+            place = median.get_xydata()[:, int(mark["horizontal"])].mean(keepdims=True)
+            scale = self._along(mark["horizontal"])
+            if (self._x if mark["horizontal"] else self._y).is_time:
+                self._truncated = True
+                continue
             boxes.append(
                 {
-                    "label": self._along(mark["horizontal"]).labels([position])[0],
-                    "group": self._name(mark["body"]),
+                    "label": scale.names(place)[0] or to_label(scale.values(place)[0]),
+                    "group": self._legend.name(mark["body"]),
                     "outliers": [each for each in numbers(outliers[thin(outliers, MAX_OUTLIERS)]) if each is not None],
                     **{name: number(value) for name, value in mark["box"].items()},
                 }
@@ -139,96 +144,121 @@ class _Plot:
         return boxes
 
     def _bars(self) -> list[Data]:
-        bars = []
-        for (name, scale, is_histogram, starts, ends, values), kept in self._thinned(list(self._bar_groups())):
-            starts, ends, values = starts[kept], ends[kept], numbers(values[kept])
-            if is_histogram:
-                for start, end, value in zip(scale.values(starts), scale.values(ends), values):
-                    label = " to ".join(f"{each:.6g}" if isinstance(each, float) else each for each in (start, end))
-                    bars.append({"label": label, "group": name, "value": value, "start": start, "end": end})
-            else:
-                labels = scale.labels((starts + ends) / 2)
-                bars += [{"label": label, "group": name, "value": value} for label, value in zip(labels, values)]
-        return bars
+        found: list[Data] = []
+        for (name, scale, patches, starts, ends, values), kept in self._thinned([*self._bins(), *self._bar_groups()]):
+            with self._unless_unsure():
+                if patches:
+                    places = bars.bar_places(scale, [patches[index] for index in kept], starts[kept], ends[kept])
+                else:
+                    places = bars.bin_places(scale, starts[kept], ends[kept])
+                found += [{**place, "group": name, "value": each} for place, each in zip(places, numbers(values[kept]))]
+        return found
+
+    def _bins(self) -> Iterator[tuple[Any, ...]]:
+        for patch in self._axes.patches:
+            if "edges" in (mark := marks.read(patch)) and self._is_data(patch, patch.get_data_transform()):
+                scale, edges = self._along(mark["horizontal"]), mark["edges"]
+                yield self._legend.name(patch), scale, None, edges[:-1], edges[1:], mark["counts"]
 
     def _bar_groups(self) -> Iterator[tuple[Any, ...]]:
-        for patch in self._axes.patches:
-            if "edges" in (mark := marks.read(patch)):
-                scale, edges = self._along(mark["horizontal"]), mark["edges"]
-                yield self._name(patch), scale, True, edges[:-1], edges[1:], mark["counts"]
         for container in self._axes.containers:
-            if not (isinstance(container, BarContainer) and container.patches) or marks.read(container[0]):
+            if not (isinstance(container, BarContainer) and container.patches) or "edges" in marks.read(container[0]):
                 continue
-            shapes = [(bar.get_x(), bar.get_y(), bar.get_width(), bar.get_height()) for bar in container if bar.axes]
-            horizontal = container.orientation == "horizontal"
-            columns = [1, 3, 2] if horizontal else [0, 2, 3]
-            starts, widths, values = np.array(shapes, float).reshape(-1, 4).T[columns]
-            if not widths.any():  # seaborn's stand-ins for the legend.
-                continue
-            scale, ends = self._along(horizontal), starts + widths
-            # seaborn draws a histogram as bars that touch.
-            touch = len(starts) > 2 and bool((abs(starts[1:] - ends[:-1]) <= abs(widths[1:]) * 1e-6).all())
-            name = self._name(container[0], container)
-            yield name, scale, touch and not scale.is_categorical, starts, ends, values
+            with self._unless_unsure():
+                patches = [bar for bar in container if bar.axes and self._is_data(bar, bar.get_data_transform())]
+                horizontal = container.orientation == "horizontal"
+                if any(is_time(marks.read(bar).get("value")) for bar in patches):
+                    raise UnsureError
+                shapes = [(bar.get_x(), bar.get_y(), bar.get_width(), bar.get_height()) for bar in patches]
+                starts, widths, lengths = (
+                    np.array(shapes, float).reshape(-1, 4).T[[1, 3, 2] if horizontal else [0, 2, 3]]
+                )
+                if not widths.any():  # seaborn's stand-ins for the legend.
+                    continue
+                across = self._x if horizontal else self._y
+                if across.is_time or across.has_categories:  # A length along such an axis is no value.
+                    raise UnsureError
+                scale, ends = self._along(horizontal), starts + widths
+                values = np.array([bars.value_of(bar, length) for bar, length in zip(patches, lengths)])
+                name = self._legend.name(*patches, owner=container)
+                yield (
+                    name,
+                    scale,
+                    None if bars.are_bins(scale, patches, starts, ends) else patches,
+                    starts,
+                    ends,
+                    values,
+                )
+
+    def _is_data(self, artist: Any, transform: Any) -> bool:
+        return bool(artist.get_visible() and transform == self._axes.transData)
 
     def _series(self, beside_bars: bool) -> list[Data]:
-        groups = [*self._lines(beside_bars), *self._scatters()]
         series = []
-        for (kind, name, x, y), kept in self._thinned(groups):
-            points = {"x": self._x.values(x[kept]), "y": self._y.values(y[kept])}
-            series.append({"type": kind, "label": name, "length": len(x), **points})
+        for (kind, name, has_dots, given, x, y), kept in self._thinned([*self._lines(beside_bars), *self._scatters()]):
+            with self._unless_unsure():
+                if any(len(each) != len(x) for each in given.values()):  # pandas has resampled it.
+                    raise UnsureError
+                own = {key: each[kept] for key, each in given.items()}
+                points = {
+                    key: scale.values(each[kept], own.get(key, ()), is_scattered=has_dots)
+                    for key, scale, each in (("x", self._x, x), ("y", self._y, y))
+                }
+                if "keys" in own:
+                    points["x"] = [to_label(each) for each in own["keys"]]
+                series.append({"type": kind, "label": name, "length": len(x), **points})
         return series
 
     def _lines(self, beside_bars: bool) -> Iterator[tuple[Any, ...]]:
         with_errors = [each for each in self._axes.containers if isinstance(each, ErrorbarContainer)]
-        owners = {container.lines[0]: container for container in with_errors}
-        caps = {cap for container in with_errors for cap in container.lines[1]}
+        stems = [each for each in self._axes.containers if isinstance(each, StemContainer)]
+        owners = {container[0]: container for container in (*with_errors, *stems)}
+        trimmings = {cap for each in with_errors for cap in each.lines[1]} | {each.baseline for each in stems}
         for line in self._axes.lines:
-            is_data = line.get_visible() and line.get_transform() == self._axes.transData
-            if not is_data or line in caps or marks.read(line):
+            if line in trimmings or "is_trimming" in marks.read(line) or not self._is_data(line, line.get_transform()):
                 continue
             x, y = line.get_xydata().T
-            along = y if self._horizontal else x
-            is_error_bar = beside_bars and len(x) < 10 and (np.isnan(along).any() or len(set(along)) == 1)
-            if len(x) and not is_error_bar:
+            if not len(x) or self._is_error_bar(line, beside_bars):
+                continue
+            with self._unless_unsure():
+                given = self._given(line)
+                label = given.pop("label", None)
+                if "y" in marks.read_points(line) and not any(map(is_time, given["y"][:1])):
+                    y = np.asarray(given["y"], float)  # Its own values, if it is stacked.
                 kind = "scatter" if line.get_linestyle() == "None" else "line"
-                yield kind, self._name(line, owners.get(line)), x, y
+                yield kind, self._legend.name(line, owner=owners.get(line), label=label), _has_dots(line), given, x, y
+
+    def _given(self, line: Any) -> dict[str, Any]:
+        """Returns the values from which a line was made."""
+        given = {key: np.ravel(each) for key, each in zip("xy", line.get_data())}
+        noted = marks.read_points(line)
+        # To mix two frequencies pandas draws its earlier lines again, on other days.
+        is_moved = self._x.is_periodic and not noted and not isinstance(given["x"][0], (datetime.date, np.datetime64))
+        if is_moved or "is_unsure" in marks.read(line):
+            raise UnsureError
+        if not noted:  # A single value stands for all.
+            given = {key: np.broadcast_to(each, len(line.get_xydata())) for key, each in given.items()}
+        return {**given, **noted}
+
+    def _is_error_bar(self, line: Any, beside_bars: bool) -> bool:
+        """seaborn draws error bars and a violin's whiskers as plain lines."""
+        if not (1 < len(line.get_xydata()) < 10 and str(line.get_label()).startswith("_")) or marks.read_points(line):
+            return False
+        is_upright = not (self._horizontal or (self._y.has_categories and not self._x.has_categories))
+        along, scale = line.get_xydata()[:, int(not is_upright)], self._x if is_upright else self._y
+        is_stroke = np.isnan(along).any() or len(set(along)) == 1
+        return bool(is_stroke and (beside_bars or scale.has_categories) and not _has_dots(line))
 
     def _scatters(self) -> Iterator[tuple[Any, ...]]:
         for dots in self._axes.collections:
-            if not (isinstance(dots, PathCollection) and dots.get_visible() and np.size(dots.get_offsets())):
+            if not (isinstance(dots, PathCollection) and self._is_data(dots, dots.get_offset_transform())):
                 continue
-            x, y = np.ma.filled(np.ma.asarray(dots.get_offsets(), float), np.nan).T
-            colours = np.asarray(dots.get_facecolor())
-            groups = {}
-            if len(colours) == len(x) > 1:
-                rgb = (colours[:, :3] * 255).round() @ _RGB
-                groups = {name: rgb == colour for colour, name in self._legend.items()}
-            if groups and sum(map(np.count_nonzero, groups.values())) == len(x):
-                yield from (("scatter", name, x[own], y[own]) for name, own in groups.items() if own.any())
-            else:
-                yield "scatter", self._name(dots), x, y
+            if np.size(dots.get_offsets()):
+                x, y = np.ma.filled(np.ma.asarray(dots.get_offsets(), float), np.nan).T
+                for name, own in self._legend.groups(dots):
+                    given = {key: each[own] for key, each in marks.read_points(dots).items()}
+                    yield "scatter", name, True, given, x[own], y[own]
 
 
-_RGB = np.array([65536, 256, 1])
-
-
-def _colour(artist: Any) -> float | None:
-    if isinstance(artist, Line2D):
-        colour: Any = artist.get_color() if artist.get_linestyle() != "None" else artist.get_markerfacecolor()
-    elif isinstance(artist, Patch):
-        colour = artist.get_facecolor()
-    elif isinstance(artist, PathCollection) and len(np.unique(np.asarray(artist.get_facecolor())[:99], axis=0)) == 1:
-        colour = artist.get_facecolor()[0]
-    else:
-        return None
-    return float((np.array(to_rgb(colour)) * 255).round() @ _RGB)
-
-
-def _legend_colours(axes: Any) -> dict[Any, str | None]:
-    """Returns the legend's entries that have a colour to themselves."""
-    legend = axes.get_legend() or next(iter(axes.figure.legends), None)
-    entries: dict[Any, list[str]] = {}
-    for handle, label in zip(getattr(legend, "legend_handles", ())[:MAX_SERIES], legend.get_texts() if legend else ()):
-        entries.setdefault(_colour(handle), []).append(label.get_text())
-    return {colour: text(names[0]) for colour, names in entries.items() if colour is not None and len(names) == 1}
+def _has_dots(line: Any) -> bool:
+    return str(line.get_marker()) not in ("None", "none", "")

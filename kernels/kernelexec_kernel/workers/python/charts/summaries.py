@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import html
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -29,7 +30,10 @@ def title_of(owner: dict[str, Any]) -> str:
 
 
 def plain(markup: object) -> str:
-    return re.sub(r"</?(b|i|em|sup|sub|span|a)\b[^>]*>", "", re.sub(r"<br\s*/?>", "\n", str(markup)))
+    text = re.sub(r"<br\s*/?>", "\n", str(markup))
+    # Within a line these are exponents and indices, and at its start a way to make a subtitle small.
+    text = re.sub(r"(?<=[\w)])<su([pb])>", lambda found: "^" if found[1] == "p" else "_", text)
+    return html.unescape(re.sub(r"</?(b|i|em|strong|sup|sub|span|a)\b[^>]*>", "", text))
 
 
 def _plotly(spec: dict[str, Any]) -> Iterator[str]:

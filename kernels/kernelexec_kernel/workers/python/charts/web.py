@@ -15,12 +15,13 @@ from typing import Any
 
 from kernelexec_kernel.workers.python.charts import cell_end, fonts, summaries, vector
 from kernelexec_kernel.workers.python.charts.pictures import file_path
+from kernelexec_kernel.workers.python.charts.plotly_rules import UnfaithfulError
 from kernelexec_kernel.workers.python.charts.rendering import render, unwatched
 
 _PLOTLY = "application/vnd.plotly.v1+json"
 _KINDS = re.compile(r"application/vnd\.(plotly|vegalite|vega)\.v\d+[+.]json|image/(svg)\+xml")
-_REDRAWN = "A Plotly figure was redrawn with Matplotlib: the data is the same, but the styling differs."
-_GET_KALEIDO = "Plotly's own renderer needs a browser: `pip install kaleido && plotly_get_chrome`."
+_REDRAWN = "A Plotly figure was redrawn with Matplotlib, so its styling differs."
+_NO_BROWSER = "Plotly has no browser here to draw this figure ({}): draw it with Matplotlib or seaborn instead."
 
 Bundle = dict[str, Any]
 
@@ -66,6 +67,8 @@ class WebCharts:
         except ImportError:
             package = "matplotlib" if kind == "plotly" else "vl-convert-python"
             return summary, {"notices": [f"A chart was returned as text. For an image, `pip install {package}`."]}
+        except UnfaithfulError as error:
+            return summary, {"notices": [_NO_BROWSER.format(error)]}
         except Exception as error:
             reason = " ".join(str(error).split("\n    at ")[0].split())[:300]
             return summary, {"notices": [f"A chart could not be drawn, and was returned as text: {reason}"]}
@@ -74,15 +77,17 @@ class WebCharts:
     def _draw_plotly(self, spec: Bundle) -> tuple[bytes, Bundle]:
         from kernelexec_kernel.workers.python.charts import redrawing
 
-        notices = [_REDRAWN]
-        if left_out := redrawing.unsupported(spec):
-            if image := self._exported.get(_digest(spec)) or self._try_kaleido(spec, format="png"):
+        if image := self._exported.get(_digest(spec)):
+            return image, {}
+        try:
+            with redrawing.redrawn(spec) as figure:
+                data, metadata = render(figure)
+        except UnfaithfulError:
+            if image := self._try_kaleido(spec, format="png"):
                 return image, {}
-            notices.append(f"Plotly traces of type {', '.join(left_out)} were left out. {_GET_KALEIDO}")
-        with redrawing.redrawn(spec, _GET_KALEIDO) as figure:
-            data, metadata = render(figure)
+            raise
         extras = metadata["kernelexec"]
-        return data["image/png"], {**extras, "notices": notices + extras["notices"]}
+        return data["image/png"], {**extras, "notices": [_REDRAWN, *extras["notices"]]}
 
     def _try_kaleido(self, spec: Bundle, **options: Any) -> bytes | None:
         if importlib.util.find_spec("kaleido"):
@@ -118,8 +123,11 @@ class WebCharts:
                 self._exported[_digest(spec)] = image
                 cell_end.schedule(self._finish_cell)
             return image
-        with unwatched():
-            image = redrawing.export(spec, format or "png", width, height, scale or 1, _GET_KALEIDO)
+        try:
+            with unwatched():
+                image = redrawing.export(spec, format or "png", width, height, scale or 1)
+        except UnfaithfulError as error:
+            raise ValueError(f"{_NO_BROWSER.format(error)} (Changed in kernelexec: see CHANGELOG.md.)") from None
         fonts.take_notices()
         return image
 

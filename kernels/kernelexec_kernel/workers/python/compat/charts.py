@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from kernelexec_kernel.workers.python import attribution, displays
-from kernelexec_kernel.workers.python.charts import fonts, marks, vector
+from kernelexec_kernel.workers.python.charts import fonts, marks, photos, vector
 from kernelexec_kernel.workers.python.charts.figures import IMAGE_TYPES, Figures
 from kernelexec_kernel.workers.python.charts.pictures import PillowFiles, file_path
 from kernelexec_kernel.workers.python.charts.rendering import is_watched, unwatched
@@ -29,18 +29,21 @@ _CONVERSION = re.compile(r"(vega|vegalite|svg)_to_\w+|javascript_bundle|get_(the
 
 
 def install(shell: Any) -> None:
-    figures, web = Figures(), WebCharts(shell)
+    figures, web = Figures(shell), WebCharts(shell)
     patching.after_import("matplotlib._pylab_helpers", partial(_adapt_registry, figures))
     patching.after_import("matplotlib.figure", partial(_adapt_figure, figures, shell))
     patching.after_import("matplotlib.pyplot", partial(_adapt_pyplot, figures))
     patching.after_import("matplotlib.backends.backend_agg", partial(_adapt_canvas, figures))
     patching.after_import("matplotlib.animation", partial(_adapt_animation, figures))
     patching.after_import("matplotlib.axes._axes", _mark_artists)
-    patching.after_import("pandas.plotting._matplotlib.core", _mark_pandas_index)
+    patching.after_import("pandas.plotting._matplotlib.core", _mark_pandas_plots)
+    patching.after_import("seaborn.distributions", _mark_seaborn_stacks)
+    patching.after_import("seaborn.categorical", _mark_seaborn_violins)
     patching.after_import("matplotlib.font_manager", _add_fallback_fonts)
     patching.after_import("matplotlib.text", _provide_fonts)
     patching.after_import("matplotlib._text_helpers", _note_missing_glyphs)
-    patching.after_import("PIL.Image", _adapt_pillow)
+    patching.after_import("PIL.Image", _adapt_pillow, _display_photos_upright)
+    patching.after_import("PIL.ImageShow", _show_in_cell)
     patching.after_import("vl_convert", _convert_in_child)
     patching.after_import("altair", partial(_adapt_altair, web))
     patching.after_import("plotly.basedatatypes", partial(_adapt_plotly_figure, web))
@@ -50,6 +53,7 @@ def install(shell: Any) -> None:
     logging.getLogger("matplotlib.font_manager").addFilter(lambda record: not str(record.msg).startswith("findfont"))
     logging.getLogger("matplotlib.mathtext").addFilter(_note_missing_symbol)
     displays.hooks.is_repeat, displays.hooks.on_clear = figures.is_repeat, figures.forget_published
+    shell.events.register("post_execute", figures.finish_captured)
     shell.display_pub.publish = web.with_images(shell.display_pub.publish)
     shell.displayhook.write_format_data = web.with_images(shell.displayhook.write_format_data)
 
@@ -166,13 +170,25 @@ def _read_saved(target: Any, path: str | None) -> bytes | None:
 
 
 def _mark_artists(module: Any) -> None:
+    patching.observe(module.Axes, "scatter", marks.note_scatter)
+    patching.observe(module.Axes, "bar", marks.note_bars)
     patching.observe(module.Axes, "pie", marks.note_pie)
     patching.observe(module.Axes, "bxp", marks.note_boxes)
     patching.observe(module.Axes, "hist", marks.note_histogram)
 
 
-def _mark_pandas_index(module: Any) -> None:
-    patching.observe(module.LinePlot, "_post_plot_logic", marks.note_index)
+def _mark_pandas_plots(module: Any) -> None:
+    patching.observe(module.MPLPlot, "_append_legend_handles_labels", marks.note_column)
+    patching.observe(module.ScatterPlot, "_make_plot", marks.note_columns)
+
+
+def _mark_seaborn_stacks(module: Any) -> None:
+    for method in ("plot_univariate_histogram", "plot_univariate_density"):
+        patching.observe(module._DistributionPlotter, method, marks.note_distributions)
+
+
+def _mark_seaborn_violins(module: Any) -> None:
+    patching.observe(module._CategoricalPlotter, "plot_violins", marks.note_violins)
 
 
 def _add_fallback_fonts(module: Any) -> None:
@@ -204,6 +220,25 @@ def _adapt_pillow(module: Any) -> None:
     files = PillowFiles()
     patching.observe(module.Image, "save", files.note_saved)
     patching.observe(module.Image, "_repr_png_", files.note_displayed)
+
+
+def _show_in_cell(module: Any) -> None:
+    """Pillow would prefer any viewer that the machine has, such as `xdg-open`."""
+    module.register(module.IPythonViewer, order=0)
+
+
+def _display_photos_upright(module: Any) -> None:
+    original = module.Image._repr_image
+
+    @functools.wraps(original)
+    def represent(image: Any, *args: Any, **options: Any) -> Any:
+        return original(photos.upright(image), *args, **options)
+
+    patching.observe(module.Image, "_new", photos.note_derived)
+    patching.observe(module.Image, "transpose", photos.note_turned)
+    patching.observe(module.Image, "transform", photos.note_derived)
+    patching.observe(module.Image, "rotate", photos.note_rotated)
+    module.Image._repr_image = represent
 
 
 def _convert_in_child(module: Any) -> None:

@@ -1,4 +1,7 @@
-"""Draws a Plotly figure's common traces with Matplotlib, since Plotly's own renderer needs a browser."""
+"""Draws a plain Plotly figure with Matplotlib, since Plotly's own renderer needs a browser.
+
+`plotly_rules` lists the attributes that may be set. What depends on the data is refused where it is met.
+"""
 
 from __future__ import annotations
 
@@ -10,33 +13,33 @@ from typing import Any
 
 import matplotlib.style
 
+from kernelexec_kernel.workers.python.charts import plotly_rules
 from kernelexec_kernel.workers.python.charts.redrawing import overlays
-from kernelexec_kernel.workers.python.charts.redrawing.page import Page, Spec, type_of
-from kernelexec_kernel.workers.python.charts.redrawing.traces import SUPPORTED, Traces
-
-
-def unsupported(spec: Spec) -> list[str]:
-    return sorted({type_of(trace) for trace in spec["data"]} - set(SUPPORTED))
+from kernelexec_kernel.workers.python.charts.redrawing.page import Page, Spec, style_of
+from kernelexec_kernel.workers.python.charts.redrawing.traces import Traces
 
 
 @contextlib.contextmanager
-def redrawn(spec: Spec, advice: str) -> Iterator[Any]:
-    """Yields the figure, in a style that the session's Matplotlib settings do not affect."""
-    traces = [each for each in spec["data"] if type_of(each) in SUPPORTED and each.get("visible", True) is True]
-    if not traces and (kinds := unsupported(spec)):
-        raise ValueError(f"Plotly traces of type {', '.join(kinds)} cannot be redrawn. {advice}")
-    style: Any = ["default", {"text.parse_math": False, "axes.axisbelow": True, "date.converter": "auto"}]
-    with matplotlib.style.context(style), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        page = Page(spec.get("layout", {}))
-        Traces(page, traces).draw()
-        overlays.draw(page)
-        yield page.finish()
+def redrawn(spec: Spec) -> Iterator[Any]:
+    """Yields the figure, in a style that the session's settings do not affect, or raises `UnfaithfulError`."""
+    try:
+        plotly_rules.check(spec)
+        layout = spec.get("layout", {})
+        with matplotlib.style.context("default"), matplotlib.rc_context(style_of(layout)), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            page = Page(layout)
+            Traces(page, spec["data"]).draw()
+            overlays.draw(page)
+            yield page.finish()
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise plotly_rules.UnfaithfulError("its data has an unusual form") from error
 
 
-def export(spec: Spec, kind: str, width: int | None, height: int | None, scale: float, advice: str) -> bytes:
+def export(spec: Spec, kind: str, width: int | None, height: int | None, scale: float) -> bytes:
     size = {name: value for name, value in (("width", width), ("height", height)) if value}
     content = io.BytesIO()
-    with redrawn({**spec, "layout": {**spec.get("layout", {}), **size}}, advice) as figure:
+    if kind.lower() not in ("png", "jpg", "jpeg", "webp", "svg", "pdf", "eps"):
+        raise ValueError(f"Invalid format {kind!r}. Use png, jpg, webp, svg or pdf")
+    with redrawn({**spec, "layout": {**spec.get("layout", {}), **size}}) as figure:
         figure.savefig(content, format=kind.lower(), dpi=100 * scale, bbox_inches="tight")
     return content.getvalue()

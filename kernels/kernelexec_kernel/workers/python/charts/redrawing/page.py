@@ -3,26 +3,48 @@
 from __future__ import annotations
 
 import base64
-import contextlib
+import math
 import re
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap, is_color_like
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
+from matplotlib.colors import TABLEAU_COLORS, LinearSegmentedColormap, Normalize, is_color_like, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
+from kernelexec_kernel.workers.python.charts.plotly_rules import DASHES, require
 from kernelexec_kernel.workers.python.charts.rendering import LONGEST_EDGE
-from kernelexec_kernel.workers.python.charts.summaries import title_of
+from kernelexec_kernel.workers.python.charts.summaries import plain, title_of
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
-_DASHES = {"dash": "--", "longdash": "--", "dot": ":", "dashdot": "-."}
+_DATE = re.compile(r"(\d{4}-(?:0[1-9]|1[0-2])(?:-\d\d(?:[T ][\d:.]+)?)?)(?:Z|[+-]\d\d:?\d\d)?")
+_MOST_TICKS = 60
+POINTS = 0.72
+"""Matplotlib measures in points, and this many make one of Plotly's pixels."""
 
 Spec = dict[str, Any]
-_MOST_TICKS = 40
 
 
-def to_dash(line: Spec) -> str:
-    return _DASHES.get(line.get("dash", ""), "-")
+def style_of(layout: Spec) -> Any:
+    """The colours behind the data are kept, since the data's own were chosen to show against them."""
+    theme = layout.get("template", {}).get("layout", {})
+    ink = to_colour(layout.get("font", {}).get("color") or theme.get("font", {}).get("color") or "#444")
+    return {
+        "figure.facecolor": to_colour(layout.get("paper_bgcolor") or theme.get("paper_bgcolor") or "white"),
+        "axes.facecolor": to_colour(layout.get("plot_bgcolor") or theme.get("plot_bgcolor") or "white"),
+        **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), ink),
+        "text.parse_math": False,
+        "axes.axisbelow": True,
+        "axes.formatter.useoffset": False,
+        "axes.formatter.limits": (-6, 12),
+        "date.converter": "concise",
+        "timezone": "UTC",
+    }
+
+
+def to_dash(line: Spec) -> Any:
+    return DASHES[line.get("dash", "solid")]
 
 
 def is_array(value: Any) -> bool:
@@ -30,40 +52,45 @@ def is_array(value: Any) -> bool:
 
 
 def to_label(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    return f"{value:.15g}" if isinstance(value, float) else plain(value)
 
 
-def type_of(trace: Spec) -> str:
-    return str(trace.get("type", "scatter"))
-
-
-def to_array(values: Any) -> Any:
-    """Numbers, dates or text."""
+def to_list(values: Any) -> list[Any]:
     if isinstance(values, dict):
-        flat = np.frombuffer(base64.b64decode(values["bdata"]), values["dtype"]).astype(float)
-        return flat.reshape([int(side) for side in str(values.get("shape", -1)).split(",")])
-    sample = next((each for each in values if isinstance(each, (str, bool))), None)
-    if sample is None:
-        return np.array(values, float)
-    if _DATE.match(str(sample)):
-        with contextlib.suppress(ValueError, TypeError):
-            return np.array([each and re.sub(r"Z$|[+-]\d\d:\d\d$", "", each) for each in values], "datetime64[ms]")
-    return np.array([str(each) for each in values])
+        require("shape" not in values, "it has nested data")
+        return list(np.frombuffer(base64.b64decode(values["bdata"]), values["dtype"]).astype(float).tolist())
+    return list(values)
+
+
+def to_numbers(values: Any) -> Any:
+    values = to_list(values)
+    require(not any(isinstance(each, (str, bool)) for each in values), "it has text where numbers belong")
+    return np.array(values, float)
 
 
 def to_colour(value: Any) -> Any:
-    if not isinstance(value, str):
+    if value is None:
         return None
-    if value.startswith("rgb"):
-        red, green, blue, *alpha = map(float, re.findall(r"[\d.]+", value))
+    if found := re.fullmatch(r"rgba?\(([\d.,\s]+)\)", str(value)):
+        red, green, blue, *alpha = map(float, found[1].split(","))
         return (red / 255, green / 255, blue / 255, *alpha)
-    return value if is_color_like(value) else None
+    require(
+        re.fullmatch(r"#\w+|[A-Za-z]{3,}", str(value)) and is_color_like(value.lower()),
+        f"it has the colour {value!r:.40}",
+    )
+    return value.lower()
 
 
-def coordinates_of(trace: Spec) -> tuple[Any, Any]:
-    count = np.arange(len(to_array(trace.get("y", trace.get("x", [])))), dtype=float)
-    x, y = (to_array(trace[name]) if name in trace else count for name in "xy")
-    return x[: len(y)], y[: len(x)]
+def faded(colours: Any, *owners: Spec) -> Any:
+    """Returns colours with the opacity of what they belong to."""
+    return to_rgba_array(colours).squeeze() * [1, 1, 1, math.prod(each.get("opacity", 1) for each in owners)]
+
+
+def coordinates_of(trace: Spec) -> tuple[list[Any], list[Any]]:
+    given = {name: to_list(trace[name]) for name in "xy" if name in trace}
+    count = min(map(len, given.values()), default=0)
+    x, y = (given[name][:count] if name in given else list(range(count)) for name in "xy")
+    return x, y
 
 
 def axis_names(trace: Spec) -> tuple[str, str]:
@@ -73,49 +100,67 @@ def axis_names(trace: Spec) -> tuple[str, str]:
 class Page:
     def __init__(self, layout: Spec) -> None:
         self.layout = layout
-        self._defaults = layout.get("template", {}).get("layout", {})
-        self.palette = layout.get("colorway") or self._defaults.get("colorway") or [f"C{n}" for n in range(10)]
+        self.theme = layout.get("template", {}).get("layout", {})
+        self.palette = list(
+            map(to_colour, layout.get("colorway") or self.theme.get("colorway") or TABLEAU_COLORS.values())
+        )
         size = (min(layout.get(side) or usual, LONGEST_EDGE) / 100 for side, usual in (("width", 800), ("height", 500)))
         self.figure: Any = Figure(figsize=(next(size), next(size)))
         self._axes: dict[tuple[str, str], Any] = {}
+        self._kinds: dict[str, str] = {}
         self._categories: dict[str, dict[str, int]] = {}
-        self.legend: dict[str, Any] = {}
-        self._colour_bars: dict[Any, tuple[Any, str]] = {}
+        self.legend: list[Any] = []
+        self._colour_bars: dict[Any, tuple[Any, Spec]] = {}
 
     def finish(self) -> Any:
         for names, axes in self._axes.items():
-            for name, axis in zip(names, (axes.xaxis, axes.yaxis)):
-                self._finish_axis(name, axes, axis)
+            for side, axis in enumerate((axes.xaxis, axes.yaxis)):
+                self._finish_axis(names, side, axes, axis)
         edge = 0.92 + 0.07 * any("overlaying" in self.settings(y) for _, y in self._axes)
-        for mapped, title in self._colour_bars.values():
-            self.figure.colorbar(mapped, cax=self.figure.add_axes((edge, 0.1, 0.025, 0.78)), label=title)
-            edge += 0.12
+        for scale, settings in self._colour_bars.values():
+            if settings.get("showscale", True):
+                place = self.figure.add_axes((edge, 0.1, 0.025, 0.78))
+                self.figure.colorbar(scale, cax=place, label=title_of(settings.get("colorbar", {})))
+                edge += 0.14
         if self.legend and self.layout.get("showlegend", True):
-            title = title_of(self.layout.get("legend", {}))
-            entries = list(self.legend.values())[:30], list(self.legend)[:30]
-            self.figure.legend(*entries, title=title, loc="upper left", bbox_to_anchor=(edge, 0.89), frameon=False)
+            title, columns = title_of(self.layout.get("legend", {})), 1 + len(self.legend) // 25
+            place = {"loc": "upper left", "bbox_to_anchor": (edge, 0.89)}
+            legend = self.figure.legend(*zip(*self.legend), title=title, ncols=columns, frameon=False, **place)
+            for dots in legend.findobj(PathCollection):
+                dots.set_sizes([30])
         self.figure.suptitle(title_of(self.layout), y=0.93, va="bottom")
         return self.figure
 
-    def _finish_axis(self, name: str, axes: Any, axis: Any) -> None:
-        settings, letter = self.settings(name), name[0]
+    def _finish_axis(self, names: tuple[str, str], side: int, axes: Any, axis: Any) -> None:
+        settings, letter = self.settings(names[side]), "xy"[side]
         axis.set_label_text(title_of(settings))
-        if categories := list(self._categories.get(settings.get("matches", name), ())):
-            step = -(-len(categories) // _MOST_TICKS)
+        if categories := list(self._categories.get(self.leader(names[side]), ())):
+            step = -(-len(categories) // (_MOST_TICKS // (1 + side)))
             axis.set_ticks(range(0, len(categories), step), categories[::step])
         elif settings.get("type") == "log":
             axes.set(**{f"{letter}scale": "log"})
-        is_crowded = sum(map(len, categories)) > 70 * axes.get_position().width or axis.have_units()
+            axis.set_major_formatter("{x:.12g}")
+            axis.set_minor_formatter(_LogDigits())
+        is_crowded = max(map(len, categories), default=0) * len(categories) > 80 * axes.get_position().width
         if letter == "x" and is_crowded:
             for label in axis.get_ticklabels():
-                label.set(rotation=35, ha="right")
-        limits = settings.get("range", ())
-        if len(limits) == 2 and all(isinstance(each, (int, float)) for each in limits):
-            axes.set(**{f"{letter}lim": [10**each if settings.get("type") == "log" else each for each in limits]})
+                label.set(rotation=35, ha="right", rotation_mode="anchor")
+        if limits := settings.get("range"):
+            require("autorange" not in settings, "an axis has both a range and autorange")
+            limits = self.places(names, side, limits)
+            axes.set(**{f"{letter}lim": 10**limits if settings.get("type") == "log" else limits})
         if settings.get("autorange") == "reversed":
             axis.set_inverted(True)
         if settings.get("showticklabels") is False:
-            axis.set_tick_params(label1On=False)
+            axis.set_tick_params(which="both", label1On=False)
+
+    def leader(self, name: str) -> str:
+        """Returns the axis whose scale this one shares."""
+        leader = str(self.settings(name).get("matches", name))
+        is_alike = self.settings(leader).get("type") == self.settings(name).get("type")
+        is_last = self.settings(leader).get("matches", leader) == leader
+        require(leader[0] == name[0] and is_alike and is_last, "its axes match in an unusual way")
+        return leader
 
     def settings(self, name: str) -> Spec:
         return dict(self.layout.get(f"{name[0]}axis{name[1:]}", {}))
@@ -126,58 +171,105 @@ class Page:
 
     def plot(self, x: str, y: str) -> Any:
         if (x, y) not in self._axes:
-            if (under := self.settings(y).get("overlaying", y)) not in (y, "free"):
+            require("overlaying" not in self.settings(x), "it has overlaid x axes")
+            if under := self.settings(y).get("overlaying"):
+                others = [self.settings(other).get("overlaying") for _, other in self._axes]
+                require(under not in others and "matches" not in self.settings(y), "it has three y axes")
                 self._axes[x, y] = self.plot(x, under).twinx()
             else:
                 shared = {
                     f"share{name[0]}": axes
                     for names, axes in self._axes.items()
                     for name, other in zip((x, y), names)
-                    if self.settings(name).get("matches", name) == self.settings(other).get("matches", other)
+                    if self.leader(name) == self.leader(other)
                 }
                 place = self.place(self.settings(x).get("domain"), self.settings(y).get("domain"))
+                is_taken = any(np.allclose(each.get_position().bounds, place) for each in self._axes.values())
+                require(not is_taken, "one subplot covers another")
                 self._axes[x, y] = self.figure.add_axes(place, **shared)
-                self._axes[x, y].grid(color="0.92")
+                self._axes[x, y].grid(color="grey", alpha=0.2)
         return self._axes[x, y]
 
-    def positions(self, trace: Spec, side: int, values: Any) -> Any:
-        """Returns where `values` lie along the trace's x (0) or y (1) axis."""
-        name = axis_names(trace)[side]
-        settings, axes = self.settings(name), self.plot(*axis_names(trace))
-        if values.dtype.kind == "M":
+    def kind(self, name: str) -> str:
+        """Returns `number`, `date` or `category`, or nothing for an axis with no data."""
+        return self._kinds.get(self.leader(name), "")
+
+    def positions(self, names: tuple[str, str], side: int, values: list[Any]) -> Any:
+        """Returns where a trace's `values` lie along its x (0) or y (1) axis."""
+        axes, name = self.plot(*names), names[side]
+        kind = self.kind_of(name, values)
+        if kind is None:
+            return np.full(len(values), np.nan)
+        require(self._kinds.setdefault(self.leader(name), kind) == kind, "an axis mixes numbers, dates or text")
+        if kind == "number":
+            return np.array(values, float)
+        if kind == "date":
+            moments = np.array([each and _DATE.sub(r"\1", each) for each in values], "datetime64[us]")
             axis = (axes.xaxis, axes.yaxis)[side]
-            axis.update_units(values)
-            return np.asarray(axis.convert_units(values))
-        if values.dtype.kind != "U" and settings.get("type") != "category":
-            return values
-        known = self._categories.setdefault(settings.get("matches", name), {})
-        labels = list(map(to_label, values.tolist()))
-        for label in settings.get("categoryarray", ()) if settings.get("categoryorder", "array") == "array" else ():
-            known.setdefault(str(label), len(known))
-        return np.array([known.setdefault(label, len(known)) for label in labels], float)
+            axis.update_units(moments)
+            return np.asarray(axis.convert_units(moments))
+        known, settings = self._categories.setdefault(self.leader(name), {}), self.settings(self.leader(name))
+        for label in to_list(settings.get("categoryarray", ())):
+            if settings.get("categoryorder", "array") == "array":
+                known.setdefault(to_label(label), len(known))
+        labels = (to_label(each) if each is not None and each == each else None for each in values)
+        return np.array([None if each is None else known.setdefault(each, len(known)) for each in labels], float)
 
-    def order_categories(self, name: str, totals: dict[str, float]) -> None:
-        """Follows the axis's `categoryorder`. It has to come before anything is placed."""
-        settings = self.settings(name)
-        rule, _, direction = settings.get("categoryorder", "").partition(" ")
-        if totals and rule in ("category", "total", "sum"):
-            ranked = sorted((0 if rule == "category" else total, label) for label, total in totals.items())
-            ranked = ranked[::-1] if direction == "descending" else ranked
-            known = self._categories.setdefault(settings.get("matches", name), {})
-            for _, label in ranked:
-                known.setdefault(label, len(known))
+    def kind_of(self, name: str, values: list[Any]) -> str | None:
+        types, wanted = set(map(type, values)) - {type(None)}, self.settings(name).get("type", "-")
+        require(types <= {int, float} or types in ({str}, {bool}), "it has nested or mixed data")
+        if not types or wanted == "category":
+            return "category" if types else None
+        texts = {each for each in values if each is not None} if types == {str} else set()
+        kind = (
+            "number" if types <= {int, float} else "date" if texts and all(map(_DATE.fullmatch, texts)) else "category"
+        )
+        require(wanted == "-" or kind == ("date" if wanted == "date" else "number"), "an axis's type converts its data")
+        if kind == "category":
+            # Plotly goes by the majority, and drops the other values.
+            require(not any(map(_DATE.fullmatch, texts)), "an axis mixes dates and text")
+            is_strict = self.theme.get("autotypenumbers") == "strict"
+            require(
+                is_strict or not any(re.fullmatch(r"[-+$%\d.,e\s]+", each) for each in texts), "its numbers are text"
+            )
+        return kind
 
-    def colour_scale(self, owner: Spec) -> tuple[Any, str]:
-        settings = self.layout.get(owner.get("coloraxis", ""), owner)
-        stops = settings.get("colorscale") or self._defaults.get("colorscale", {}).get("sequential")
-        title = title_of(settings.get("colorbar", {}))
-        if not isinstance(stops, list):
-            return "viridis", title
-        return LinearSegmentedColormap.from_list("", [(at, to_colour(each)) for at, each in stops]), title
+    def places(self, names: tuple[str, str], side: int, values: list[Any]) -> Any:
+        """Returns where the coordinates of a range, a shape or an annotation lie. They add no category."""
+        if self.kind(names[side]) != "category":
+            require(None not in values, "it has a partial range")
+            return self.positions(names, side, values)
+        known = self._categories[self.leader(names[side])]
+        require(
+            all(isinstance(each, str) == (to_label(each) in known) for each in values), "it names no known category"
+        )
+        return np.array([known.get(to_label(each), each) for each in values], float)
 
-    def with_colour_bar(self, owner: Spec, mapped: Any, title: str) -> Any:
-        first, _ = self._colour_bars.setdefault(owner.get("coloraxis", id(owner)), (mapped, title))
-        limits = (*first.get_clim(), *mapped.get_clim())
-        mapped.set_norm(first.norm)
-        mapped.set_clim(min(limits), max(limits))
-        return mapped
+    def order_categories(self, name: str, labels: list[str]) -> None:
+        """It has to come before anything is placed."""
+        self._categories[name] = {label: index for index, label in enumerate(labels)}
+
+    def colour_scale(self, owner: Spec, values: Any) -> Any:
+        """Returns the scale for `values`. Traces with one `coloraxis` share it, so it may yet grow."""
+        settings = self.layout.get(owner["coloraxis"], {}) if "coloraxis" in owner else owner
+        key = owner.get("coloraxis", id(owner))
+        if key not in self._colour_bars:
+            stops = settings.get("colorscale") or self.theme.get("colorscale", {}).get("sequential")
+            colours: Any = "viridis"
+            if stops:
+                colours = LinearSegmentedColormap.from_list("", [(at, to_colour(each)) for at, each in stops])
+            self._colour_bars[key] = ScalarMappable(Normalize(np.inf, -np.inf), colours), settings
+        scale, _ = self._colour_bars[key]
+        low, high = settings.get("cmin"), settings.get("cmax")
+        require((low is None) == (high is None), "it has a partial colour range")
+        if low is None:
+            low, high = min(np.nanmin(values), scale.norm.vmin), max(np.nanmax(values), scale.norm.vmax)
+        scale.set_clim(low, high)
+        return scale
+
+
+class _LogDigits(LogFormatter):
+    """Labels the minor ticks that Matplotlib would, in plain digits."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:.12g}" if super().__call__(x, pos) else ""

@@ -206,7 +206,10 @@ class Kernel:
         self.pid = 0
         self.checkpoints = 0
         """This many of its snapshots belong to checkpoints."""
-        self.has_branches = False
+        self.making_way = asyncio.Lock()
+        """Branches start side by side, and hold this while they ask the kernel for a place."""
+        self.after_thaw: Callable[[], None] | None = None
+        """This readies a worker that has just come from a snapshot. It blocks."""
         self.failure: str | None = None
         self.workers: set[str] = set()
         self._max_output = max_output

@@ -182,6 +182,8 @@ class Reply(_Message):
     """These are installed files that the worker found no bytecode for."""
     freezing: bool = False
     """The worker goes on to take the snapshot that the request asked for."""
+    former_front: Annotated[int, Field(ge=0)] | None = None
+    """This says with which of the kernel's former fronts, counted from the first, a snapshot was left behind."""
 
 
 class Missed(_Message):

@@ -103,6 +103,8 @@ class Worker:
         if answer.reply.missing or fault(answer):
             return False
         self.kernel.workers.discard(self.name)
+        if self.kernel.after_thaw:
+            await offload(self.kernel.after_thaw)
         return True
 
     async def move_to_fresh_process(self, snapshot: int | None) -> list[str]:

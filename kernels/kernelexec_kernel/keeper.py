@@ -6,6 +6,7 @@ The host's link is the lifeline: however the host ends, the link closes and the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import select
@@ -17,7 +18,7 @@ from collections.abc import Callable, Iterator
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.front import Front
-from kernelexec_kernel.sandbox import Confinement, Supervisor, nesting, portable
+from kernelexec_kernel.sandbox import Confinement, nesting, portable
 from kernelexec_kernel.wire import Channel, Message
 
 MakeFront = Callable[[Channel, Message], Front]
@@ -49,11 +50,16 @@ def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
                 spawn = confinement.spawn_front if confinement else processes.spawn
                 front = spawn(lambda: _run_front(host, settings, confinement, contained_front))
         nesting.offer_leases()
-        if (
-            _wait_for_end(front, descriptor, confinement.in_keeper(front) if confinement else None)
-            and nesting.is_leased()
-        ):
-            _outlive_branches(front, host)
+        fronts = nesting.Fronts(front)
+        duties: dict[int, Callable[[], None]] = {}
+        if confinement and (supervisor := confinement.in_keeper(front)):
+            duties[supervisor.listener] = supervisor.answer
+        if confinement and (requests := confinement.requests):
+            spawn_successor = functools.partial(_spawn_successor, host, settings, confinement)
+            duties[requests.fileno()] = lambda: fronts.answer(requests, spawn_successor)
+        _wait_for_end(fronts, descriptor, duties)
+        if nesting.is_leased():
+            _outlive_branches(fronts, host)
     finally:
         processes.end_descendants()
 
@@ -86,55 +92,78 @@ def _leave_template(link: int) -> None:
 def _run_front(host: Channel, settings: Message, confinement: Confinement | None, contained: MakeFront | None) -> None:
     with _reported_to(host):
         if confinement:
-            confinement.in_front()
-        os.environ.clear()
-        os.environ.update(settings["env"])
-        os.chdir(settings["workspace"])
-        if contained:
-            front = contained(host, settings)
-        else:
-            front = Front(host, settings, confinement.in_worker if confinement else lambda: None)
-        if confinement and confinement.entrance:
-            front.open_sandbox_to = confinement.entrance.opened_to
+            confinement.in_front([host.socket.fileno()])
+        front = _make_front(host, settings, confinement, contained)
+    front.serve()
+
+
+def _spawn_successor(
+    host: Channel, settings: Message, confinement: Confinement, predecessor: int
+) -> nesting.NestedFront:
+    def run() -> None:
+        processes.unwatch_children()
+        confinement.in_front([host.socket.fileno(), predecessor])
+        front = _make_front(host, settings, confinement, None)
+        front.take_over(Channel.on(predecessor))
+        front.serve()
+
+    return confinement.spawn_successor(run)
+
+
+def _make_front(
+    host: Channel, settings: Message, confinement: Confinement | None, contained: MakeFront | None
+) -> Front:
+    os.environ.clear()
+    os.environ.update(settings["env"])
+    os.chdir(settings["workspace"])
+    if contained:
+        front = contained(host, settings)
+    elif confinement:
+        front = Front(host, settings, confinement.in_worker, doors=confinement.doors)
+    else:
+        front = Front(host, settings, lambda: None)
     # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
     signal.siginterrupt(signal.SIGCHLD, False)
-    try:
-        front.serve()
-    finally:
-        if confinement and confinement.may_have_branches:  # They would end with this process, so the keeper ends it.
-            host.socket.shutdown(socket.SHUT_RD)
-            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-            while True:
-                signal.pause()
+    return front
 
 
-def _outlive_branches(front: int, host: Channel) -> None:
-    """Ends all but the front, tells the host that the kernel has ended, and waits for its branches to end too."""
-    os.kill(front, signal.SIGCONT)  # It has to reap the others.
+def _outlive_branches(fronts: nesting.Fronts, host: Channel) -> None:
+    """Ends all but the former fronts, tells the host that the kernel has ended, and waits for its branches to end."""
+    processes.send_signal(fronts.former, signal.SIGCONT)  # They have to reap the others.
     deadline = time.monotonic() + _REAPING_SECONDS
-    while (pids := processes.descendants(front)) and time.monotonic() < deadline:
+    while (pids := set(processes.descendants(os.getpid())) - set(fronts.former)) and time.monotonic() < deadline:
         processes.send_signal(pids, signal.SIGKILL)
         time.sleep(0.005)
+        _reap()
     with contextlib.suppress(OSError):  # The host may have gone.
         host.socket.shutdown(socket.SHUT_RDWR)
     nesting.wait_for_leases()
 
 
-def _wait_for_end(front: int, link: int, supervisor: Supervisor | None) -> bool:
-    """Waits for the end of the front or of the link, and returns whether the front is still there."""
+def _wait_for_end(fronts: nesting.Fronts, link: int, duties: dict[int, Callable[[], None]]) -> None:
+    """Waits for the end of the front or of the link. Meanwhile it does each duty when its descriptor can be read."""
     child_ended = processes.watch_children()
     events = select.poll()
-    events.register(child_ended, select.POLLIN)
+    for descriptor in (child_ended, *duties):
+        events.register(descriptor, select.POLLIN)
     if sys.platform == "linux":  # Elsewhere the front has to notice the host's end by itself.
         events.register(link, select.POLLRDHUP)
-    if supervisor:
-        events.register(supervisor.listener, select.POLLIN)
-    while not os.waitpid(front, os.WNOHANG)[0]:
+    ended = _reap()
+    while fronts.present not in ended:
         for descriptor, event in events.poll():
             if descriptor == link or event != select.POLLIN:
-                return True
+                return
             if descriptor == child_ended:
                 os.read(child_ended, 4096)
-            elif supervisor:
-                supervisor.answer()
-    return False
+                ended |= _reap()
+            else:
+                duties[descriptor]()
+
+
+def _reap() -> set[int]:
+    """Returns the children that have ended since this was last called."""
+    ended = set()
+    with contextlib.suppress(ChildProcessError):
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            ended.add(pid)
+    return ended

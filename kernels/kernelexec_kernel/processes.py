@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import re
 import signal
 import sys
 import traceback
@@ -22,6 +23,7 @@ _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_CAPABILITIES = re.compile(rb"^Cap(?:Inh|Prm|Eff):\s+0*[1-9a-f]", re.MULTILINE)
 
 may_fork = True
 """This is False in a worker that has imported its libraries itself. On macOS, some of those crash in a fork."""
@@ -138,6 +140,11 @@ def list_proc(path: str) -> list[str]:
         return [name for name in os.listdir(f"/proc/{path}") if name.isdigit()]
     except OSError:
         return []
+
+
+def has_capabilities(folder: str) -> bool:
+    """Tells whether the process with this folder in /proc has any capability."""
+    return _CAPABILITIES.search(read_proc(f"{folder}/status")) is not None
 
 
 def children(pid: int) -> list[int]:

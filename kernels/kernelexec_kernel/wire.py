@@ -47,6 +47,10 @@ class Decoder:
         self._scrub = scrub
         self._partial = bytearray()
 
+    @property
+    def is_within_message(self) -> bool:
+        return bool(self._partial)
+
     def feed(self, data: bytes) -> list[Message]:
         *line_ends, rest = data.split(b"\n")
         messages = []
@@ -98,6 +102,11 @@ class Channel:
         channel = cls(socket.socket(fileno=descriptor))
         channel.socket.setblocking(True)  # Whatever default timeout a cell has set.
         return channel
+
+    @property
+    def is_within_message(self) -> bool:
+        """Tells whether only a part of the latest message has been read."""
+        return self._decoder.is_within_message
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         data = encode(message)

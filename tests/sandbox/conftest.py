@@ -58,20 +58,21 @@ def unconfined():
 
 
 @pytest.fixture
-def inside(sandbox, as_a_branch):
+def inside(sandbox, relative):
     with sandbox.session(uuid.uuid4().hex) as session:
-        if not as_a_branch:
+        if relative is None:
             yield session
             return
         session.run("_shared = (n for n in [1])")
         with session.fork(uuid.uuid4().hex) as branch:
             assert branch.run("next(_shared)").output == "1\n"
-            yield branch
+            yield branch if relative == "branch" else session
 
 
 @pytest.fixture
-def as_a_branch():
-    return False
+def relative():
+    """Says whether `inside` is a "branch", the "parent" of one, or neither."""
+    return None
 
 
 @pytest.fixture

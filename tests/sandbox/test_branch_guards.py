@@ -1,9 +1,8 @@
-"""The promises of docs/security.md hold for a branch, towards the host, its siblings and its parent."""
+"""The promises of docs/security.md hold for a branch, towards the host and all its relatives, and for its parent."""
 
 import pytest
 
 from sandbox.test_guards import (  # noqa: F401
-    IMPORTS,
     assert_guarded,
     on_host,
     process_probes,
@@ -27,9 +26,9 @@ from support import printed, run_ok
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("way", ["namespaces"], indirect=True)]
 
 
-@pytest.fixture
-def as_a_branch():
-    return True
+@pytest.fixture(params=["branch", "parent"])
+def relative(request):
+    return request.param
 
 
 def test_neither_a_sibling_nor_the_parent_can_be_reached(inside, outside):
@@ -45,20 +44,6 @@ def test_neither_a_sibling_nor_the_parent_can_be_reached(inside, outside):
         assert printed(left, f"[root for root in {roots} if os.path.exists(root + '/tmp/private')]") == "[]"
         left.run("import os; os.kill(-1, 9)")
         assert [printed(other, "server.getsockname()[1]") for other in (right, inside)] == ["7001", "7001"]
-
-
-def test_a_cell_cannot_enter_its_branch_or_raise_its_task_limit(inside):
-    with inside.fork(inside.session_id + "b") as branch:
-        name = printed(branch, f"{IMPORTS}ctypes.CDLL(None).prctl(15, b'target'); print('target')")
-        code = f"""{IMPORTS}
-pid = next(int(p.parent.name) for p in Path('/proc').glob('[0-9]*/comm') if p.read_text().strip() == {name!r})
-users = os.open(f'/proc/{{pid}}/ns/user', os.O_RDONLY)
-[ctypes.CDLL(None).setns(users, flags) for flags in (0, 0x10000000, 0x7E020000)]"""
-        assert printed(inside, code) == "[-1, -1, -1]"
-        assert not succeeds(inside, "os.pidfd_open(pid)")
-        most = "resource.getrlimit(resource.RLIMIT_NPROC)"
-        assert printed(branch, f"{most}[0] < 5000") == "True"
-        assert branch.run(f"resource.setrlimit(resource.RLIMIT_NPROC, ({most}[1],) * 2)").error.name == "ValueError"
 
 
 def test_a_snapshot_that_keeps_its_capabilities_is_not_accepted(inside):

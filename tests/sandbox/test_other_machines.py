@@ -63,8 +63,14 @@ def test_guards_hold_for_an_ordinary_user(tmp_path):
             ["mount", "--bind", tmp_path, python],
         ]
     as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "-i", "PATH=/usr/bin:/bin"]
-    files = [Path(__file__).with_name(name) for name in ("test_guards.py", "test_branch_guards.py")]
-    tests = [*files, "-k", "not -4 and (host or sockets or privileges or front or sibling or task_limit)"]
+    files = [
+        Path(__file__).with_name(name) for name in ("test_guards.py", "test_branch_guards.py", "test_branch_privacy.py")
+    ]
+    tests = [
+        *files,
+        "-k",
+        "not -4 and (host or sockets or privileges or front or sibling or task_limit or ancestor or restore)",
+    ]
     steps.append([*as_nobody, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests])
     script = " && ".join(shlex.join(map(str, step)) for step in steps)
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True)

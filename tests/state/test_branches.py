@@ -22,16 +22,19 @@ def keepers():
     return {each.pid for each in psutil.Process().children(recursive=True) if each.name() == "kx-keeper"}
 
 
-@pytest.mark.parametrize("ending", ["close", "restart", "stop answering"])
+@pytest.mark.parametrize("ending", ["close", "restart", "stop answering", "be killed"])
 def test_branches_outlive_their_parent_and_leave_nothing(ending, tmp_path):
     before = keepers()
     with BuiltInCodeExecutor(state_dir=tmp_path) as executor:  # It keeps no spare kernels.
         parent = executor.session("parent")
-        run_ok(parent, f"{LAZY}; import subprocess; daemon = subprocess.Popen(['setsid', 'sleep', '654'])")
+        run_ok(parent, LAZY)
         (keeper,) = keepers() - before
         left, right = branches(parent)
-        if ending == "stop answering":
-            psutil.Process(keeper).children()[0].suspend()
+        run_ok(parent, "import subprocess; daemon = subprocess.Popen(['setsid', 'sleep', '654'])")
+        front = psutil.Process(keeper).children()[-1]
+        assert front.name() == "kx-front"
+        if ending in ("stop answering", "be killed"):
+            front.suspend() if ending == "stop answering" else front.kill()
             assert parent.run("pass", timeout=0.1).state == "lost"
         else:
             getattr(parent, ending)()
@@ -73,6 +76,75 @@ def test_any_depth(session):
         parent.close()
     with session:
         assert printed(session, "depth") == "35"
+
+
+def test_many_calls_from_one_state_all_make_branches(session):
+    run_ok(session, LAZY)
+    for _ in range(33):
+        branches(session, 1)[0].close()
+    with branches(session, 1)[0] as last:
+        assert printed(last, "next(lazy)") == "1"
+    crash(session, "next(lazy)")
+    assert [printed(session, "next(lazy)") for _ in range(2)] == ["1", "2"]
+    with branches(session, 1)[0] as later:
+        assert printed(later, "next(lazy)") == "3"
+
+
+def test_a_parent_that_can_move_no_deeper_keeps_its_state(session):
+    run_ok(session, f"{LAZY}; count = 0")
+    session.checkpoint("first")
+    for count in range(1, 35):
+        run_ok(session, "count += 1")
+        with branches(session, 1)[0] as fork:
+            assert printed(fork, "count") == str(count)
+    assert printed(session, "next(lazy)") == "1"
+    session.restore("first")
+    assert printed(session, "count, next(lazy)") == "(0, 1)"
+
+
+@pytest.mark.parametrize(
+    ("make", "check", "expected"),
+    cases(
+        sockets=(
+            "server = socket.create_server(('127.0.0.1', 7002)); one, other = socket.socketpair(); one.send(b'a')",
+            "other.recv(1), socket.create_connection(('127.0.0.1', 7002), 5).send(b'b'), server.accept()[0].recv(1)",
+            "(b'a', 1, b'b')",
+        ),
+        file=(
+            "f = open('f', 'w'); f.write('a'); os.chmod('f', 0o400)",
+            "f.write('b'); f.close(); open('f').read()",
+            "'ab'",
+        ),
+        lock=(
+            "f = open('f', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)",
+            "'WRITE' in open(f'/proc/self/fdinfo/{f.fileno()}').read()",
+            "True",
+        ),
+        listing=(
+            "[open(f'{n}', 'w').close() for n in range(9)]; entries = os.scandir(); next(entries)",
+            "len(list(entries)) == len(os.listdir()) - 1",
+            "True",
+        ),
+        directory=("os.mkdir('sub'); os.chdir('sub')", "os.path.basename(os.getcwd())", "'sub'"),
+        random=("random.seed(1); from tqdm import tqdm; list(tqdm([1]))", "random.randrange(1000)", "137"),
+        timer=("signal.alarm(500)", "signal.alarm(0) > 0", "True"),
+        ended_child=(
+            "child = subprocess.Popen('exit 3', shell=True); os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)",
+            "child.wait()",
+            "3",
+        ),
+        native_threads=(
+            "import zmq; context = zmq.Context(); pull = context.socket(zmq.PULL); pull.bind('tcp://127.0.0.1:7003')",
+            "(push := context.socket(zmq.PUSH)).connect('tcp://127.0.0.1:7003'); push.send(b'a'); pull.poll(9000)",
+            "1",
+        ),
+    ),
+)
+def test_a_fork_takes_nothing_from_its_parent(session, make, check, expected):
+    run_ok(session, f"import fcntl, os, random, signal, socket, subprocess; {LAZY}; {make}")
+    with branches(session, 1)[0]:
+        result = run_ok(session, f"assert next(lazy) == 1; {check}")
+        assert (result.output.strip(), result.notices) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -148,6 +220,7 @@ def test_libraries_with_threads_work_in_a_branch(session):
     for branch in branches(session):
         with branch:
             assert printed(branch, f"next(lazy); {work}") == "(400, 400.0, (400,))"
+    assert printed(session, f"next(lazy); {work}") == "(400, 400.0, (400,))"
 
 
 def test_memory_is_shared_and_each_branch_has_its_own_limit():

@@ -116,14 +116,13 @@ class _SandboxProvisioner(ForkingProvisioner):
                 )
 
     async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
+        front = await branching.make_way(parent, snapshot, self._options.max_tasks)
         template = (await self._current_templates()).choose(small=True)
         kernel, settings = await self._new_kernel(layout)
-        settings["sandbox"]["parent"] = {"keeper": parent.pid, "is_first_branch": not parent.has_branches}
+        settings["sandbox"]["parent"] = {"keeper": parent.pid, "front": front}
         try:
             if not await kernel.connect(template.fork(), settings):
                 raise KernelStartError("The template has ended")
-            if not parent.has_branches:
-                branching.make_room_for_branches(parent)
             await branching.move_snapshot(parent, snapshot, kernel, layout.workspace, self._options.max_tasks)
             if kernel.gateway:
                 await kernel.gateway.open()

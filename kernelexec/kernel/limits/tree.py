@@ -6,11 +6,12 @@ import signal
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelexec_kernel.processes import children, list_proc, read_proc
 
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
+FORMER_FRONT = b"kx-former"
 _EXITING = 4
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -120,11 +121,13 @@ class Listing:
     frozen: list[Process]
     zombies: list[Process]
     clocks: dict[int, int]
+    other_fronts: list[Process] = field(default_factory=list)
+    """These are the fronts that the session has moved on from, oldest first, and any that it is moving to."""
 
     @property
     def cpu_seconds(self) -> float:
         """Returns the CPU time of these processes, and of all that they have waited for."""
-        everyone = filter(None, [self.front, *self.running, *self.frozen, *self.zombies])
+        everyone = filter(None, [self.front, *self.other_fronts, *self.running, *self.frozen, *self.zombies])
         return sum(each.reaped_seconds + max(0, self.clocks[each.pid]) / 1e9 for each in everyone)
 
     def has_changed(self) -> bool:
@@ -137,7 +140,6 @@ class Tree:
 
     def __init__(self, keeper: int) -> None:
         self.keeper = describe(keeper)
-        self._front = next(iter(children(keeper)), None)
         self._killed: set[tuple[int, float]] = set()
 
     def listing(self) -> Listing:
@@ -154,7 +156,8 @@ class Tree:
                     parents.append(process)
                 elif pid not in found:
                     clocks[pid] = 0  # It ended, moved or could not be read, so the next look must not be skipped.
-        front = found.pop(self._front or 0, None)
+        fronts = [found.pop(each.pid) for each in parents[1:] if each.parent == parents[0].pid]
+        front = next((each for each in fronts if each.name != FORMER_FRONT), None)
         self._killed &= {each.identity for each in parents}
         # One that was killed can take a while to let go of its memory, and must not be blamed twice.
         live = [each for each in found.values() if not each.is_zombie and each.identity not in self._killed]
@@ -164,6 +167,7 @@ class Tree:
             frozen=[each for each in live if each.is_frozen],
             zombies=[each for each in found.values() if each.is_zombie],
             clocks=clocks,
+            other_fronts=[each for each in fronts if each is not front],
         )
 
     def kill(self, victims: Iterable[Process]) -> None:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import socket
 from collections import deque
 from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire, workers
+from kernelexec_kernel.front import moving
 from kernelexec_kernel.front.commands import Commands
 from kernelexec_kernel.front.job import KILL_AFTER_SECONDS, Job
 from kernelexec_kernel.front.output import Stream
 from kernelexec_kernel.front.reactor import Reactor
-from kernelexec_kernel.front.snapshots import THAW_SECONDS, FrozenSnapshots, SavedSnapshots
+from kernelexec_kernel.front.snapshots import AT_MOVE, GONE, THAW_SECONDS, FrozenSnapshots, SavedSnapshots, channel_on
 from kernelexec_kernel.front.worker import STREAMS, Worker
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 _FREEZE_SECONDS = 30
+_PYTHON = "python"
+_CHANGE_NOTHING = ("snapshot", "save")
 
 
 class Freezing:
@@ -48,28 +50,31 @@ class Front:
         settings: Message,
         confine_worker: Callable[[], None],
         report_kills: Callable[[Message], list[Message]] = lambda reply: [],
+        doors: moving.Doors | None = None,
     ) -> None:
         processes.set_name("kx-front")
         processes.adopt_orphans(settings.get("mark"))
         # A cell can signal its parent. With no handler, these would end the session.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
-        self.open_sandbox_to: Callable[[Channel], contextlib.AbstractContextManager[None]] | None = None
-        """This is set in a branch."""
+        self._doors = doors
         self._host = host
         self._settings = settings
         self._confine_worker = confine_worker
         self._report_kills = report_kills
         self._reactor = Reactor()
         self._workers: dict[str, Worker] = {}
-        self._snapshots: FrozenSnapshots | SavedSnapshots = FrozenSnapshots(self._reactor)
+        self._frozen = FrozenSnapshots(self._reactor, doors, self._send_one)
+        self._snapshots: FrozenSnapshots | SavedSnapshots = self._frozen
         if settings.get("is_cold"):
-            self._snapshots = SavedSnapshots(settings["exchange"], settings["snapshot_bytes"])
+            self._snapshots = SavedSnapshots(settings["exchange"], settings["snapshot_bytes"], self._send_one)
         self._start_from: dict[str, str] = {}
         """This has the saved snapshot that a worker is to load when it is next started."""
         self._commands = Commands(self._reactor, self._send, settings, confine_worker)
         self._job: Job | None = None
         self._freezing: Freezing | None = None
+        self._mover: Worker | None = None
+        """This worker has been asked to move, and has yet to answer."""
         self._inbox: deque[Message] = deque()
         """The host's messages wait here while a worker is freezing."""
         self._background = Stream("background", settings["max_output"])
@@ -81,13 +86,30 @@ class Front:
         try:
             with contextlib.suppress(EOFError, ConnectionError):
                 while True:
-                    self._reactor.run_once()
                     while self._inbox and not self._freezing:
                         self._obey(self._inbox.popleft())
+                    self._reactor.run_once()
         finally:
             for worker in self._workers.values():
                 worker.kill()
             processes.end_descendants()
+
+    def take_over(self, predecessor: Channel) -> None:
+        """Takes a session over from the front in whose sandbox this one's is nested. `_move` is the other side."""
+        assert self._doors
+        self._frozen.take_over(predecessor)
+        arrival = None
+        if predecessor.receive()["has_worker"]:
+            copy = channel_on(predecessor.descriptors.popleft())
+            arrival = self._doors.admit(copy, is_from_parent=False), copy
+        predecessor.send({"type": "ready"})
+        self._inbox.extend(predecessor.receive()["inbox"])
+        predecessor.close()
+        if arrival:
+            pid, copy = arrival
+            with contextlib.suppress(OSError):  # If it has died, reaping it will say so.
+                copy.send({"type": "adopted"})
+            self._workers[_PYTHON] = Worker.adopt(_PYTHON, self._reactor, self, pid, copy.socket)
 
     def on_text(self, worker: Worker | None, stream: str, text: str) -> None:
         if self._job and self._job.worker is worker and stream in STREAMS:
@@ -113,6 +135,8 @@ class Front:
                 os.close(descriptor)
         elif kind == "frozen" and self._freezing and self._freezing.worker is worker:
             self._end_freezing(self._freezing, worker.take_descriptor(), message.get("pid"))
+        elif kind == "moving" and self._mover is worker:
+            self._mover = None
         elif self._job and self._job.worker is worker:
             if kind == "started":
                 self._job.start()
@@ -160,12 +184,14 @@ class Front:
                 self._snapshots.keep_only([message["latest"], *message["earlier"]])
         elif kind == "replace":
             self._send([{"type": "reply", "missing": not self._replace(message["worker"], message["snapshot"])}])
-        elif kind == "branch" and isinstance(self._snapshots, FrozenSnapshots):
-            self._snapshots.branch(message["snapshot"], self._host.descriptors.popleft())
+        elif kind == "make_way":
+            self._make_way(message)
+        elif kind == "branch":
+            self._frozen.branch(message["snapshot"], self._host.descriptors.popleft())
         elif kind == "adopt":
             self._send([{"type": "reply", "missing": not self._adopt(message["worker"], message["folders"])}])
         elif kind == "save_snapshot":
-            self._snapshots.save(message, lambda saved: self._send([saved]))
+            self._snapshots.save(message)
         elif kind not in ("interrupt", "answer"):
             self._begin(message)
         elif self._job and kind == "answer":
@@ -183,6 +209,8 @@ class Front:
             self._start_from[name] = self._snapshots.path(snapshot)
         elif not (thawed := self._snapshots.thaw(snapshot)):
             return False
+        if name == _PYTHON:
+            self._frozen.drop(AT_MOVE)
         if old := self._workers.pop(name, None):
             old.disconnect()
             _end_with_helpers(old)
@@ -192,18 +220,70 @@ class Front:
 
     def _adopt(self, name: str, folders: list[str]) -> bool:
         """Takes in a copy of a snapshot from the parent's sandbox as a worker. Returns whether it has arrived."""
-        assert self.open_sandbox_to
-        newcomer = Channel(socket.socket(fileno=self._host.descriptors.popleft()))
-        newcomer.socket.settimeout(THAW_SECONDS)
+        assert self._doors
+        newcomer = channel_on(self._host.descriptors.popleft())
         try:
-            with self.open_sandbox_to(newcomer):
-                pid = newcomer.receive()["pid"]
+            pid = self._doors.admit(newcomer, is_from_parent=True)
             newcomer.send({"type": "adopted", "folders": folders})
-        except (KeyError, OSError, EOFError, ProtocolError):
+        except GONE:
             newcomer.close()
             return False
         self._workers[name] = Worker.adopt(name, self._reactor, self, pid, newcomer.socket)
         return True
+
+    def _make_way(self, request: Message) -> None:
+        """Sees to it that a snapshot has been left behind, and tells the host with which front, if that can be done."""
+        number = request["snapshot"]
+        if number in self._frozen and number not in self._frozen.left_behind:
+            with contextlib.suppress(*GONE):
+                self._move(request)  # If this works, the successor answers.
+            self._frozen.drop(AT_MOVE)
+        self._send([{"type": "reply", "former_front": self._frozen.left_behind.get(number)}])
+
+    def _move(self, request: Message) -> None:
+        """Hands the session to a new front in a nested sandbox. If this returns or raises, nothing has changed."""
+        assert self._doors
+        worker = self._workers.get(_PYTHON)
+        pid = worker.pid if worker else None
+        if self._workers.keys() - {_PYTHON} or moving.has_other_processes(pid):
+            return
+        with contextlib.ExitStack() as stack:
+            copies = [stack.enter_context(channel_on(self._ask_to_move(worker)).socket).fileno()] if worker else []
+            while self._host.is_within_message:
+                self._read_host()
+            if moving.has_other_processes(pid):  # A thread may have started one before it ended.
+                return
+            with self._doors.successor() as successor:
+                successor.socket.settimeout(2 * THAW_SECONDS)
+                self._frozen.hand_over(successor)
+                successor.send({"type": "worker", "has_worker": bool(worker)}, copies)
+                successor.receive()
+        try:
+            if worker:
+                worker.kill()
+                os.waitpid(worker.pid, 0)  # Its locks are free only now.
+                worker.drain_output(final=True)
+            self._send(self._background.take())
+            moving.become_former()
+            successor.send({"type": "yours", "inbox": [request, *self._inbox]})
+        finally:
+            moving.only_reap()
+
+    def _ask_to_move(self, worker: Worker) -> int:
+        """Returns the socket of a copy of the worker that is ready to take its place. Raises `OSError` for none."""
+        self._frozen.drop(AT_MOVE)
+        self._mover = worker
+        if worker.exit_code is None:
+            worker.send({"type": "move"})
+        self._reactor.schedule(_FREEZE_SECONDS, worker.kill)
+        while self._mover and worker.exit_code is None:
+            self._reactor.run_once()
+        self._reactor.cancel(worker.kill)
+        self._frozen.add(AT_MOVE, worker.take_descriptor(), {})
+        copy = worker.take_descriptor()
+        if copy is None or worker.exit_code is not None:
+            raise OSError("the worker cannot move")
+        return copy
 
     def _begin(self, request: Message) -> None:
         try:
@@ -215,6 +295,10 @@ class Front:
             request["path"] = self._snapshots.path(request["snapshot"])
         elif request["type"] == "start" and worker.name in self._start_from:
             request["path"] = self._start_from.pop(worker.name)
+        if worker.name == _PYTHON and (worker.exit_code is not None or request["type"] not in _CHANGE_NOTHING):
+            self._frozen.drop(AT_MOVE)
+        elif request["type"] == "snapshot":
+            self._frozen.reuse_for(request["snapshot"])
         worker.drain_output()
         own = {each.pid for each in self._workers.values()}
         others = {*processes.children(os.getpid()), *processes.children(worker.pid)} - own
@@ -264,6 +348,9 @@ class Front:
                 self._finish(self._job, {})
             elif self._freezing and self._freezing.worker is worker:
                 self._end_freezing(self._freezing, None, None)
+
+    def _send_one(self, message: Message) -> None:
+        self._send([message])
 
     def _send(self, messages: list[Message]) -> None:
         if messages:

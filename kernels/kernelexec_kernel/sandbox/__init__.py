@@ -2,6 +2,5 @@
 
 from kernelexec_kernel.sandbox import nesting
 from kernelexec_kernel.sandbox.confinement import Confinement
-from kernelexec_kernel.sandbox.supervisor import Supervisor
 
-__all__ = ["Confinement", "Supervisor", "nesting"]
+__all__ = ["Confinement", "nesting"]

@@ -8,7 +8,7 @@ import signal
 import socket
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kernelexec_kernel import processes, syscalls
@@ -42,20 +42,39 @@ class Confinement:
         self._exposures = [*view.system(settings["configuration"], network=self._network), *self._own]
         self._landlock_version = landlock.version()
         self._parent: Message | None = settings.get("parent")
-        self.may_have_branches: bool = settings.get("may_have_branches", False)
-        self.entrance: nesting.Entrance | None = None
-        """The front of a branch has this."""
+        self._may_have_branches: bool = settings.get("may_have_branches", False)
+        self._is_successor = False
+        self._fronts_end: socket.socket | None = None
+        self.requests: socket.socket | None = None
+        """On this socket the keeper hears of a front's wish for a successor."""
+        if self._may_have_branches:
+            self._fronts_end, self.requests = socket.socketpair()
+        self.doors: nesting.Doors | None = None
+        """A front has these if its session may have branches."""
 
     def spawn_front(self, main: Callable[[], object]) -> int:
         """Starts the front as a child of the keeper, and returns its pid. `main` has to begin with `in_front`."""
+        # The keeper holds the network, so that each of its fronts has the same one.
+        own_network = 0 if self._network else namespaces.NEW_NETWORK
         self._to_keeper, self._from_front = socket.socketpair()
         with self._to_keeper:
             if self._parent:
-                _volunteer_for_oom_kill()  # A branch's front may not open its own files in /proc.
-                return nesting.spawn_inside(self._parent, main, self._to_keeper, self._from_front)
+                _volunteer_for_oom_kill()  # A nested front may not open its own files in /proc.
+                nesting.join(self._parent)
+                front = nesting.spawn_nested(main, own_network, self._to_keeper, self._from_front)
+                nesting.enter(front.own_pids)
+                return front.pid
             if self._has_namespaces:
-                namespaces.enter_users(namespaces.NEW_PIDS)
+                namespaces.enter_users(namespaces.NEW_PIDS | own_network)
             return processes.spawn(main)
+
+    def spawn_successor(self, main: Callable[[], object]) -> nesting.NestedFront:
+        """Does as `spawn_front`, in a sandbox that is nested in the present front's and has the same folders."""
+        self._is_successor = True
+        self._to_keeper, self._from_front = socket.socketpair()
+        with self._to_keeper, self._from_front:
+            _volunteer_for_oom_kill()
+            return nesting.spawn_nested(main, 0, self._to_keeper, self._from_front)
 
     def in_keeper(self, front: int) -> Supervisor | None:
         """Takes the keeper's last step, which `in_front` waits for."""
@@ -65,12 +84,16 @@ class Confinement:
         writable = [each.source for each in self._own if each.writable]
         return Supervisor(listeners[0], front, writable) if listeners else None
 
-    def in_front(self) -> None:
+    def in_front(self, keeping: Sequence[int] = ()) -> None:
+        """Confines a new front. Of its keeper's descriptors, it is left with those in `keeping`."""
         self._from_front.close()
         os.setsid()
-        if self._parent:
-            self.entrance = nesting.Entrance(self._to_keeper)
-        else:
+        if self.requests and self._fronts_end:
+            self.requests.close()
+            os.dup2(1, 0)  # In place of the pipe for leases.
+            processes.close_descriptors_except([*keeping, self._to_keeper.fileno(), self._fronts_end.fileno()])
+            self.doors = nesting.Doors(self._fronts_end)
+        if not (self._parent or self._is_successor):
             _volunteer_for_oom_kill()
         processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
         rules = self._use_namespaces() if self._has_namespaces else self._use_landlock()
@@ -99,7 +122,10 @@ class Confinement:
 
     def _use_namespaces(self) -> list[seccomp.Rule]:
         most_tasks = self._settings["max_tasks"]
-        way_out = self._settings.get("gateway")
+        has_new_network = not (self._network or self._is_successor)
+        if has_new_network:
+            namespaces.start_loopback()
+        way_out = self._settings.get("gateway") if has_new_network else None
         host = gateway.connect(way_out["folder"]) if way_out else None  # While the host's files are in sight.
         namespaces.build_world(
             self._exposures, network=self._network, most_tasks=most_tasks, home=self._settings["home"]
@@ -109,12 +135,12 @@ class Confinement:
                 gateway.send_sockets(host, way_out["listeners"])
         namespaces.add_workspace_aliases(self._settings["workspace"], self._settings["workspace_aliases"])
         namespaces.seal_root()
-        # Branches count against their parent, so the host may have to raise this. The filter keeps cells from it.
-        _set_limit(resource.RLIMIT_NPROC, most_tasks, is_final=not self.may_have_branches)
+        # Branches count against their snapshot, so the host may have to raise this. The filter keeps cells from it.
+        _set_limit(resource.RLIMIT_NPROC, most_tasks, is_final=not self._may_have_branches)
         scoped = self._landlock_version >= landlock.WITH_SCOPES
         if self._network and scoped:
             landlock.hide_abstract_sockets()
-        for_branching = policy.rules_for_branching() if self.may_have_branches else []
+        for_branching = policy.rules_for_branching() if self._may_have_branches else []
         return for_branching + policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
 
     def _use_landlock(self) -> list[seccomp.Rule]:

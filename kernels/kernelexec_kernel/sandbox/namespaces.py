@@ -17,6 +17,7 @@ NEW_MOUNTS, NEW_CGROUP, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 
 ALL = NEW_MOUNTS | NEW_CGROUP | NEW_HOSTNAME | NEW_IPC | NEW_USERS | NEW_PIDS | NEW_NETWORK
+ALL_BUT_NETWORK = ALL & ~NEW_NETWORK
 USER, USER_ID = "sandbox", 1000
 LINUX_VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
@@ -64,17 +65,19 @@ def enter_users(others: int = 0) -> None:
     Path("/proc/self/gid_map").write_text(f"{USER_ID} {group} 1")
 
 
+def start_loopback() -> None:
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
 def build_world(exposures: Sequence[Exposure], *, network: bool, most_tasks: int, home: str) -> None:
     """Builds the sandbox's file system, in the namespace's first process.
 
     Only `exposures` are left of the host's files.
     """
-    syscalls.call("unshare", NEW_MOUNTS | NEW_IPC | NEW_HOSTNAME | NEW_CGROUP | (0 if network else NEW_NETWORK))
+    syscalls.call("unshare", NEW_MOUNTS | NEW_IPC | NEW_HOSTNAME | NEW_CGROUP)
     syscalls.call("mount", None, b"/", None, _MS_RECURSIVE_PRIVATE, None)
     socket.sethostname(USER)
-    if not network:
-        with socket.socket() as any_socket:
-            fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
     devices = [Exposure(path, path) for path in DEVICES]
     trees = [(each.target, _detached_copy(each)) for each in (*devices, *_anchors(exposures), *exposures)]
     _enter_empty_root(most_tasks)

@@ -69,13 +69,13 @@ def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
 
 
 def rules_for_branching() -> list[Rule]:
-    """Returns the rules that let a copy of a snapshot enter a branch's sandbox, and that give cells nothing.
+    """Returns the rules that let a copy of a snapshot enter a nested sandbox, and that give cells nothing.
 
     `setns` takes several namespaces only with a pidfd, and no cell can open that of another sandbox's process.
     """
     only_reads = (Argument(2, 0), Argument(2, 0, is_upper_half=True))
     return [
-        Rule("setns", ALLOW, (Argument(1, ns.ALL),)),
+        *(Rule("setns", ALLOW, (Argument(1, kinds),)) for kinds in (ns.ALL, ns.ALL_BUT_NETWORK)),
         Rule("pidfd_open", _ABSENT),
         Rule("prlimit64", ALLOW, only_reads),
         Rule("prlimit64", _DENY, (Argument(1, resource.RLIMIT_NPROC),)),

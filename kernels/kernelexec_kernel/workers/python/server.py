@@ -61,6 +61,9 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         if request["type"] == "snapshot" and processes.may_fork:
             server.take_snapshot("reply")
             continue
+        if request["type"] == "move":
+            server.move()
+            continue
         reply = server.answer(request)
         # After a failure the host may rather roll back.
         freezing = bool(request.get("snapshot")) and "error" not in reply and link.connected and processes.may_fork
@@ -108,10 +111,19 @@ class _Server:
             finally:
                 os.close(connection)
         except snapshots.Thawed as thawed:
-            self._recover = thawed.recover
-            link.connect(thawed.channel)
+            self._wake(thawed)
         except Exception as error:
             link.send({"type": reply_type, "refusal": f"{type(error).__name__}: {error}"})
+
+    def move(self) -> None:
+        try:
+            snapshots.move(self._shell)
+        except snapshots.Thawed as thawed:
+            self._wake(thawed)
+
+    def _wake(self, thawed: snapshots.Thawed) -> None:
+        self._recover = thawed.recover
+        link.connect(thawed.channel)
 
     def _start(self, shell: Any, request: Message) -> Message:
         if "path" in request:

@@ -1,4 +1,4 @@
-"""Moves a copy of a snapshot into a branch's sandbox, and cuts its ties to the parent's files and memory."""
+"""Moves a copy of a process into a nested sandbox, and cuts a branch's ties to its parent's files and memory."""
 
 from __future__ import annotations
 
@@ -27,12 +27,8 @@ class Mapping(NamedTuple):
     path: str
 
 
-def move(front: Channel) -> list[Mapping]:
-    """Returns in a new process, which is a child of the branch's front. This process ends.
-
-    The result has the mappings that still lead to the parent, for `remap`.
-    """
-    lines = os.fsdecode(processes.read_proc("self/maps")).splitlines()
+def enter(front: Channel) -> None:
+    """Returns in a new process, which is a child of `front` in its sandbox. This process ends."""
     request, entrance = front.receive(), front.descriptors.popleft()
     syscalls.call("setns", entrance, request["namespaces"])
     os.close(entrance)
@@ -41,9 +37,15 @@ def move(front: Channel) -> list[Mapping]:
     if forking.clone_as_sibling() != 0 or forking.fork() != 0:
         os._exit(0)
     os.setsid()
-    processes.set_name("kx-worker")
     while os.getppid() != _FRONT:
         time.sleep(0.0005)
+
+
+def become_branch(front: Channel) -> list[Mapping]:
+    """Enters a branch's sandbox as its worker. Returns the mappings that still lead to the parent, for `remap`."""
+    lines = os.fsdecode(processes.read_proc("self/maps")).splitlines()
+    enter(front)
+    processes.set_name("kx-worker")
     front.send({"type": "thawed", "pid": os.getpid()})
     folders = tuple(f" {folder}/" for folder in front.receive()["folders"])
     return [_parse(line) for line in lines if any(map(line.__contains__, folders)) or _is_shared_memory(line)]

@@ -42,7 +42,11 @@ class Descriptor:
 
     @property
     def is_file(self) -> bool:
-        return stat.S_ISREG(self.status.st_mode) or stat.S_ISDIR(self.status.st_mode)
+        return stat.S_ISREG(self.status.st_mode) or self.is_folder
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
 
     @property
     def is_held(self) -> bool:
@@ -68,7 +72,7 @@ def survey(sparing: Collection[int]) -> list[Descriptor]:
             flags = fcntl.fcntl(number, fcntl.F_GETFL)
             each = Descriptor(number, path, status, flags, os.get_inheritable(number), os.isatty(number))
             found.append(each)
-            if stat.S_ISREG(status.st_mode):
+            if each.is_file:
                 each.offset = os.lseek(number, 0, os.SEEK_CUR)
                 each.locks = _locks(number)
     return found
@@ -129,6 +133,21 @@ def leave_parent(descriptors: list[Descriptor]) -> None:
     let_go(descriptors)
 
 
+def leave_sandbox(descriptors: list[Descriptor]) -> None:
+    """Gives up a snapshot's folders, since each leads by `..` to the /proc of the sandbox that it was opened in."""
+    let_go(descriptors)
+    for each in descriptors:
+        if each.is_folder:
+            os.dup2(1, each.number, inheritable=False)
+
+
+def reopen_folders(descriptors: list[Descriptor]) -> None:
+    """Does as `leave_sandbox` for a worker, which keeps its folders. Raises `OSError` if one cannot be opened again."""
+    for each in descriptors:
+        if each.is_folder:
+            _reopen_file(each, must_be_unchanged=False)
+
+
 def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) -> list[str]:
     """Opens files again where they were. Returns a description of each thing that could not be."""
     lost = []
@@ -144,7 +163,12 @@ def reopen(descriptors: list[Descriptor], only_if_unchanged: Collection[str]) ->
             if each.is_file:
                 lost.append(f"the open file {os.path.basename(each.path)}")
     # Only now, because closing any descriptor of a file drops the process's POSIX locks on it.
-    return lost + [f"the lock on {os.path.basename(each.path)}" for each in descriptors if not _relock(each)]
+    return lost + take_locks(descriptors)
+
+
+def take_locks(descriptors: list[Descriptor]) -> list[str]:
+    """Takes the locks that the original process had. Returns a description of each that could not be taken."""
+    return [f"the lock on {os.path.basename(each.path)}" for each in descriptors if not _relock(each)]
 
 
 def reopen_for_reading(descriptors: list[Descriptor], wanted: Collection[int]) -> None:
@@ -189,6 +213,8 @@ def _reopen_file(each: Descriptor, *, must_be_unchanged: bool) -> None:
             appending = each.flags & os.O_ACCMODE != os.O_RDONLY and each.offset == then.st_size
             os.lseek(opened, now.st_size if appending else each.offset, os.SEEK_SET)
             os.set_blocking(opened, not each.flags & os.O_NONBLOCK)
+        elif each.offset:  # A listing that is under way would start again.
+            os.lseek(opened, each.offset, os.SEEK_SET)
         os.dup2(opened, each.number, inheritable=each.inheritable)
     finally:
         os.close(opened)

@@ -123,7 +123,7 @@ class _Snapshot:
                 raise _ThreadRan
         self._owes_a_fork = False
         _times_at_last_fork = {} if self._threads else times  # Beside Python's threads, a fork may skip the libraries.
-        return _clone_by_fork()
+        return clone_by_fork()
 
     def sleep(self, front: int, closing: int) -> NoReturn:
         """Waits for the front.
@@ -148,13 +148,14 @@ class _Snapshot:
                 os._exit(0)
             channel = Channel.on(waiting.detach())
             while True:
-                self._serve(channel)
+                channel = self._serve(channel)
         except Thawed:
             raise
         except BaseException:
             os._exit(0)
 
-    def _serve(self, front: Channel) -> None:
+    def _serve(self, front: Channel) -> Channel:
+        """Serves one request, and returns the channel on which this process gets its next."""
         request = front.receive()
         channel = Channel.on(front.descriptors.popleft())
         self._random_state = self._random_state or random.getstate()
@@ -164,19 +165,33 @@ class _Snapshot:
                     pass
             if forking.fork() == 0:
                 processes.run_and_exit(lambda: self._save(front, channel, request))
+        elif request["type"] == "follow":
+            if forking.clone_as_sibling() == 0:
+                front.close()
+                self._follow(channel)
+                return channel
         elif request["type"] == "branch":
             if not (self._unfit or forking.is_unfit()) and forking.clone_as_sibling() == 0:
                 front.close()
-                mappings = branching.move(channel)
+                mappings = branching.become_branch(channel)
                 descriptors.leave_parent(self.descriptors)
                 raise Thawed(channel, lambda: self._recover_as_branch(mappings))
-        elif (_clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
+        elif (clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
             processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
             front.close()
             raise Thawed(channel, self._recover)
         channel.close()
+        return front
+
+    def _follow(self, front: Channel) -> None:
+        """Enters the sandbox to which the session has moved. Here, above its branches, none of its code may run."""
+        branching.enter(front)
+        with contextlib.suppress(OSError):
+            os.chdir(self._directory)
+        descriptors.leave_sandbox(self.descriptors)
+        front.send({"type": "thawed", "pid": os.getpid()})
 
     def _save(self, front: Channel, channel: Channel, request: Message) -> None:
         processes.set_name("kx-autosave")
@@ -255,7 +270,7 @@ def _origin(thread: Any) -> str:
     return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
 
 
-def _clone_by_fork() -> int | None:
+def clone_by_fork() -> int | None:
     """Forks twice, which gives libraries their say. Returns 0 in the copy, whose pid the original does not learn."""
     with _child_signal_hidden():
         middle = forking.fork()
@@ -288,4 +303,4 @@ def _child_signal_hidden() -> Iterator[None]:
 def _clone_quietly() -> int | None:
     """Copies this process without telling any library, which is sound only with one thread."""
     pid = forking.clone_as_sibling()
-    return _clone_by_fork() if pid is None else pid
+    return clone_by_fork() if pid is None else pid

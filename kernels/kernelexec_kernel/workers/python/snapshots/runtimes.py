@@ -7,12 +7,14 @@ import os
 import sys
 from typing import Any
 
+from kernelexec_kernel import processes
 from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.compat import duckdb_connections
 
 # These hang in a fork, and offer no way to stop their threads first.
 _UNFIT_FOR_FORKS = ("polars", "tensorflow", "jax")
 _OMP_PAUSE_SOFT = 1
+_REPLACEABLE_THREADS = {b"jemalloc_bg_thd\n", b"tqdm_monitor\n"}
 # For each of DuckDB's pools, the setting that leaves it no thread. Older versions have only the first.
 _DUCKDB_AT_REST = {"threads": 1, "async_threads": 0}
 
@@ -20,6 +22,12 @@ _DUCKDB_AT_REST = {"threads": 1, "async_threads": 0}
 def are_unfit_for_forks() -> bool:
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     return any(name in sys.modules for name in _UNFIT_FOR_FORKS) or bool(cuda and cuda.is_initialized())
+
+
+def have_own_threads() -> bool:
+    """Tells whether a library has threads that a fork would lose, as ZeroMQ, gRPC and Java do. Those name theirs."""
+    names = {processes.read_proc(f"self/task/{each}/comm") for each in processes.list_proc("self/task")}
+    return bool(names - _REPLACEABLE_THREADS - {processes.read_proc("self/comm"), b""})
 
 
 def pause_openmp() -> None:

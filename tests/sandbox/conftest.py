@@ -71,8 +71,7 @@ def inside(sandbox, relative):
 
 @pytest.fixture
 def relative():
-    """Says whether `inside` is a "branch", the "parent" of one, or neither."""
-    return None
+    """Says whether `inside` is a "branch" or the "parent" of one. By default it is neither."""
 
 
 @pytest.fixture

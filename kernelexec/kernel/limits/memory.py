@@ -58,11 +58,18 @@ class MemoryMeter:
     def estimate(self, listing: Listing) -> float:
         """Returns roughly what the kernel is charged, without a look at any page.
 
-        A fork counts for what it has beyond its parent, which leaves out the shared pages that it has copied.
+        A fork counts for what it has beyond its origin, which leaves out the shared pages that it has copied.
         """
-        forks, programs = self._split(_resident(listing.running))
+        # A worker that has been replaced takes a while to let go of the memory that its successor shares.
+        forks, programs = self._split(_resident([each for each in listing.running if not each.is_dying]))
         by_pid = {each.pid: size for each, size in forks.items()}
-        grown = sum(max(0, size - by_pid.get(each.parent, self._fresh_worker)) for each, size in forks.items())
+
+        def origin(fork: Process) -> float:
+            # A snapshot is the front's child, and until it has its name, only its session shows whose copy it is.
+            relatives = (pid for pid in (fork.parent, fork.session) if pid != fork.pid and pid in by_pid)
+            return next((by_pid[pid] for pid in relatives), self._fresh_worker)
+
+        grown = sum(max(0, size - origin(each)) for each, size in forks.items())
         return grown + max(0, sum(programs.values()) - self._fresh_programs)
 
     def may_be_over(self, listing: Listing) -> bool:

@@ -31,6 +31,10 @@ class Process:
     """This is the process's folder in /proc."""
     reaped_seconds: float = 0
     """This is the CPU time of the children that it has waited for."""
+    session: int = 0
+    """This is the pid of the process that leads its session."""
+    is_dying: bool = False
+    """This says whether it is exiting, or has been sent SIGKILL and has yet to run."""
 
     @property
     def identity(self) -> tuple[int, float]:
@@ -66,19 +70,15 @@ def describe(pid: int) -> Process | None:
         path = f"{pid}/task/{tasks[-1]}"
         fields = _stat(path)[1] or fields
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_A_SECOND
-    return Process(pid, int(fields[1]), name, started, threads, ended and threads <= 1, int(fields[25]), path, reaped)
+    parent, session, lineage, is_zombie = int(fields[1]), int(fields[3]), int(fields[25]), ended and threads <= 1
+    is_dying = bool(int(fields[6]) & _EXITING or int(fields[28]) & 1 << signal.SIGKILL - 1)
+    return Process(pid, parent, name, started, threads, is_zombie, lineage, path, reaped, session, is_dying)
 
 
 def runnable_threads(process: Process) -> list[int]:
     """Returns the ids of a process's threads that are running, or waiting for a core."""
     threads = list_proc(f"{process.pid}/task")
     return [int(each) for each in threads if _stat(f"{process.pid}/task/{each}")[1][:1] == [b"R"]]
-
-
-def is_dying(process: Process) -> bool:
-    """Tells whether a process is exiting, or has been sent SIGKILL and has yet to run."""
-    fields = _stat(process.path)[1]
-    return bool(fields and (int(fields[6]) & _EXITING or int(fields[28]) & 1 << signal.SIGKILL - 1))
 
 
 def sizes(path: str) -> dict[bytes, int]:

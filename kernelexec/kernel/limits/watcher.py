@@ -135,7 +135,7 @@ class _Watch:
 
     def wants_processor(self) -> bool:
         listing = self._fresh_listing()
-        dying = [each for each in listing.running if tree.is_dying(each)]
+        dying = [each for each in listing.running if each.is_dying]
         return any(map(tree.runnable_threads, filter(None, [listing.front, *dying])))
 
     def count_as_fresh(self) -> None:
@@ -156,6 +156,14 @@ class _Watch:
     def _margin(self) -> float:
         return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
 
+    def _note_peak(self, listing: Listing, phase: int) -> None:
+        """Samples the memory, except while the engine has a second copy of the state, as when it replaces a worker."""
+        if self.kernel.is_copying or (self.kernel.is_busy and not self.kernel.is_running_cell):
+            return
+        size = self._memory.estimate(listing)
+        if phase == self.kernel.phase:  # Otherwise the listing may be from before this call.
+            self._peak = max(self._peak, size)
+
     def look(self) -> None:
         if self._is_settled and not self.listing.has_changed():
             return
@@ -163,11 +171,10 @@ class _Watch:
         phase, self._phase = self._phase, self.kernel.phase
         if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
             return
-        self._counted_at, margin = self.active_at, self._margin()
+        self._counted_at, margin, phase = self.active_at, self._margin(), self._phase
         listing = self.listing = self._tree.listing()
         self._last_alive = listing if listing.front else self._last_alive
-        if not self.kernel.is_copying:
-            self._peak = max(self._peak, self._memory.estimate(listing))
+        self._note_peak(listing, phase)
         if self.share:
             self.share.look(listing)
         # A small excess of processes is judged by its age, which changes even while they all sleep.

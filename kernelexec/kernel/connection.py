@@ -212,6 +212,8 @@ class Kernel:
         """This readies a worker that has just come from a snapshot. It blocks."""
         self.failure: str | None = None
         self.workers: set[str] = set()
+        self.unfinished: set[str] = set()
+        """These workers have said that they have something to do before they end."""
         self._max_output = max_output
         self._background = BoundedText(max_output)
         self._link = KernelProtocol(self._on_message, self._on_end)
@@ -309,6 +311,8 @@ class Kernel:
             with self._verdicts:
                 self.phase += 1
                 violation, self._violation = self._violation, None
+        if answer.reply.needs_finish:
+            self.unfinished.add(message["worker"])
         if answer.reply.uncompiled:
             self.on_uncompiled(answer.reply.uncompiled)
         if violation or earlier_kill or self._notices:

@@ -180,6 +180,8 @@ class Reply(_Message):
     """This is a package that started a thread as it was preloaded."""
     uncompiled: Annotated[list[Sentence], Field(max_length=MOST_REPORTED, fail_fast=True)] = Field(default_factory=list)
     """These are installed files that the worker found no bytecode for."""
+    needs_finish: bool = False
+    """The worker has exit handlers or open files, and wants a `finish` request before it is ended."""
     freezing: bool = False
     """The worker goes on to take the snapshot that the request asked for."""
     former_front: Annotated[int, Field(ge=0)] | None = None

@@ -1,7 +1,7 @@
 """The requests that one of a kernel's workers serves."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 
 from kernelexec.background import offload
@@ -19,6 +19,7 @@ REPLACE_SECONDS = 25  # The front waits 20 for a snapshot to wake.
 _MOST_FATAL_VARIABLES = 10
 _MOST_NAMED = 10
 _HUNG_SECONDS = 15
+_FINISH_SECONDS = 10
 _KILLED = 137
 
 
@@ -84,6 +85,26 @@ class Worker:
         """Seeds anew the random number generators that no cell seeded, or all. Returns a notice if that failed."""
         problem = fault(await self.request({"type": "reseed", "seeded_too": seeded_too}))
         return [f"The random number generators could not be reseeded: {problem}"] if problem else []
+
+    async def finish(self, unsaved: Collection[str] | None, on_text: Callable[[str, str], None]) -> list[str]:
+        """Has the worker run its exit handlers and close its files, after which it is of no use. Returns notices.
+
+        If the session is to go on from a save, `unsaved` are the variables that this lacks.
+        """
+        if not (self.is_running and self.name in self.kernel.unfinished):
+            return []
+
+        def receive(output: messages.Output) -> None:
+            if isinstance(output, messages.Stream):
+                on_text(output.name, output.text + output.tail)
+
+        request = {"type": "finish", "unsaved": None if unsaved is None else sorted(unsaved)}
+        answer = await self.request(request, _FINISH_SECONDS, receive)
+        if problem := fault(answer):
+            return [
+                f"As the {self.language.name} kernel ended, it did not finish its files or exit handlers: {problem}"
+            ]
+        return answer.reply.notices
 
     async def get_variable(self, name: str, found: list[object], *, allow_pickle: bool) -> Answer:
         """Appends the value to `found`, if there is one."""

@@ -129,6 +129,7 @@ async def make_forks(
     except BaseException:
         for fork in forks.values():
             await fork.settled()
+            await fork.runtime.stop(keep_files=False)  # Or a branch would run its parent's exit handlers.
             await fork.close(delete=True)
         raise
     return forks

@@ -1,5 +1,6 @@
 """Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
 
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
@@ -260,6 +261,15 @@ class Runtime:
             await self.lose(language, cause, alone=False)
         await self.stop()
 
+    async def finish(self, *, is_saved: bool = False) -> list[str]:
+        """Lets the workers exit as programs do, before their kernel is stopped on purpose. Returns notices."""
+        notices = []
+        for language in sorted(self.history.languages) if self.kernel and self.kernel.unfinished else ():
+            unsaved = (self.history.left_out(language) or ()) if is_saved else None
+            notices += await self.worker(language).finish(unsaved, _log_exit_output)
+            self.files.expect_changes()
+        return notices
+
     async def stop(self, *, keep_files: bool = True) -> None:
         """Ends the kernel. The next request starts another."""
         kernel, self.kernel = self.kernel, None
@@ -360,6 +370,10 @@ class Runtime:
         self._report.add(
             f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
         )
+
+
+def _log_exit_output(stream: str, text: str) -> None:
+    logging.getLogger("kernelexec.exit").info("%s", text, extra={"stream": stream})
 
 
 def require_sent(answer: Answer, name: str) -> None:

@@ -1,6 +1,7 @@
 """One session. The pool lets in one call at a time, and some beside a running cell."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -215,6 +216,7 @@ class LocalSession(SessionBackend):
         runtime, archive, notice = self.runtime, self._archive, f"The session was restarted. {WHAT_IS_LEFT}"
         live, count = set(runtime.history.languages), runtime.history.execution_count
         may_be_unreadable = bool(archive and (archive.damage or archive.languages - live))
+        self.report.add(*await runtime.finish())
         await runtime.stop()
         if archive:
             try:
@@ -228,6 +230,7 @@ class LocalSession(SessionBackend):
         await runtime.prepare(PYTHON)
 
     async def evict(self, reason: str) -> None:
+        self.report.add(*await self.runtime.finish())
         await self.runtime.lose_kernel(f"The session was evicted {reason}.")
 
     async def checkpoint(self, name: str) -> CheckpointInfo:
@@ -255,7 +258,10 @@ class LocalSession(SessionBackend):
         return notices + [f"The state of {language} cannot be saved." for language in dropped]
 
     async def close(self, *, delete: bool) -> None:
-        await self.runtime.stop(keep_files=self.is_durable and not delete)
+        goes_on = self.is_durable and not delete
+        for notice in await self.runtime.finish(is_saved=goes_on):
+            logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice)
+        await self.runtime.stop(keep_files=goes_on)
         self.files.monitor.close()
         if self._autosaver:
             await self._autosaver.stop()

@@ -38,11 +38,21 @@ function serve(request) {
 function answer(request) {
   if (request.type === 'start') return {};
   try {
+    if (request.type === 'finish') return runExitListeners();
     const handler = variables.handlers[request.type] ?? saving.handlers[request.type];
     return handler ? handler(request) : { refusal: `JavaScript has no '${request.type}' request` };
   } catch (error) {
     return { refusal: describe(error).value };
   }
+}
+
+function runExitListeners() {
+  for (const listener of exitListeners()) listener.call(process, 0);
+  return {};
+}
+
+function exitListeners() {
+  return process.listeners('exit').filter((listener) => !ownExitListeners.includes(listener));
 }
 
 async function execute(cell, request) {
@@ -65,7 +75,7 @@ function finish(cell, reply, shown) {
   }
   current = null;
   if (shown !== undefined) channel.send({ type: 'display', data: { 'text/plain': shown }, is_result: true });
-  channel.send({ ...reply, type: 'reply' });
+  channel.send({ ...reply, type: 'reply', needs_finish: exitListeners().length > 0 });
 }
 
 /** Ends a cell from outside its flow of control. */
@@ -109,6 +119,7 @@ captureOutput(sendBackground);
 refuseInput();
 installRuntime(modules, interrupts);
 saving.noteSettings();
+const ownExitListeners = process.listeners('exit');
 interrupts.start(
   () => {
     channel.send({ type: 'ready' });

@@ -34,6 +34,11 @@ def flush() -> None:
             file.flush()
 
 
+def are_being_written() -> bool:
+    """Tells whether any file was open for writing at the last `flush`."""
+    return bool(_writers)
+
+
 def by_descriptor() -> dict[int, list[Any]]:
     """Returns the open file objects. It looks at every object in the process."""
     found: dict[int, list[Any]] = {}

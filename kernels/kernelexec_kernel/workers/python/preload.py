@@ -20,6 +20,7 @@ from kernelexec_kernel.workers.python import hidden_packages
 from kernelexec_kernel.workers.python.compat import (
     charts,
     duckdb_connections,
+    exit_handlers,
     landlock,
     plain_text,
     pools,
@@ -56,6 +57,7 @@ def prepare() -> list[Callable[[], object]]:
         plain_text,
         registering_calls,
         random_state,
+        exit_handlers,
     ):
         patch.install()
     return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]

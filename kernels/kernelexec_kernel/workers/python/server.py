@@ -23,6 +23,7 @@ from kernelexec_kernel.workers.python import (
     changes,
     charts,
     displays,
+    exiting,
     notices,
     open_files,
     preload,
@@ -67,7 +68,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         reply = server.answer(request)
         # After a failure the host may rather roll back.
         freezing = bool(request.get("snapshot")) and "error" not in reply and link.connected and processes.may_fork
-        link.send({**reply, **bytecode.take_report(), "type": "reply", "freezing": freezing})
+        link.send({**reply, **bytecode.take_report(), **exiting.report(), "type": "reply", "freezing": freezing})
         if freezing:
             server.take_snapshot("frozen")
 
@@ -94,6 +95,7 @@ class _Server:
             "inspect": _inspect,
             **variables.HANDLERS,
             **saving.HANDLERS,
+            **exiting.HANDLERS,
             **packages.handlers,
         }
         self._shell.compile.source_folder = os.path.join(settings["packages"], "cells")  # type: ignore[attr-defined]

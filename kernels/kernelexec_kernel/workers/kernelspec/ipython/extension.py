@@ -24,6 +24,7 @@ from kernelexec_kernel.workers.python import (
     awaiting,
     charts,
     endings,
+    exiting,
     notices,
     open_files,
     saving,
@@ -32,6 +33,7 @@ from kernelexec_kernel.workers.python import (
 )
 from kernelexec_kernel.workers.python.compat import charts as chart_patches
 from kernelexec_kernel.workers.python.compat import (
+    exit_handlers,
     plain_text,
     random_state,
     registering_calls,
@@ -64,6 +66,7 @@ def install() -> None:
     sqlite_connections.install()
     registering_calls.install()
     random_state.install()
+    exit_handlers.install()
     _Requests(shell).install()
     saving.remember_start({})
 
@@ -100,13 +103,15 @@ class _Requests:
 
     def _answer(self, stream: Any, identity: Any, message: Message) -> None:
         request = message["content"]
-        handler = {**variables.HANDLERS, **saving.HANDLERS}.get(request["type"])
+        handler = {**variables.HANDLERS, **saving.HANDLERS, **exiting.HANDLERS}.get(request["type"])
         try:
             refusal = {"refusal": f"a stock kernel does not support {request['type']}"}
             answer = handler(self._shell, request) if handler else refusal
         except BaseException as error:
             answer = endings.after_error(error)
-        self._kernel.session.send(stream, REPLY, {"status": "ok", KEY: answer}, message, ident=identity)
+        self._kernel.session.send(
+            stream, REPLY, {"status": "ok", KEY: answer | exiting.report()}, message, ident=identity
+        )
 
     async def _execute(self, **arguments: Any) -> Message:
         call = self._kernel.get_parent()["metadata"][KEY]
@@ -125,7 +130,7 @@ class _Requests:
         if reply["status"] != "ok":
             reply["evalue"] = ""  # Ours is bounded.
         extras = {"chart_files": chart_files, "tables": tables.take_short_forms(), "notices": notices.take()}
-        return {**reply, KEY: {**self._failure, **extras}}
+        return {**reply, KEY: {**self._failure, **extras, **exiting.report()}}
 
     def _finish_cell(self) -> list[str]:
         try:

@@ -16,6 +16,7 @@ from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import open_files
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import Losses, explain
 from kernelexec_kernel.workers.python.saving.salvage import Salvager
@@ -53,6 +54,7 @@ def load(shell: Any, request: Message) -> Message:
         except Exception as error:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
     shell.user_ns.update(values)
+    open_files.flush()  # This finds the files that are open again.
     processes.return_free_memory()
     return {**losses.report(), "incomplete": len(losses.unsaved) > len(file.index["unsaved"])}
 

@@ -25,7 +25,7 @@ from urllib.parse import quote
 
 from kernelexec_kernel.workers.folders import located
 from kernelexec_kernel.workers.python.compat import random_state
-from kernelexec_kernel.workers.python.saving import statefile
+from kernelexec_kernel.workers.python.saving import statefile, workbooks
 from kernelexec_kernel.workers.python.saving.statefile import Blob
 
 DUCKDB_SCRATCH = "kernelexec_scratch"
@@ -298,6 +298,11 @@ def temporary_directory(name: str) -> Any:
 
 def csv_writer(file: Any, dialect: dict[str, Any]) -> Any:
     return importlib.import_module("csv").writer(file, **dialect)
+
+
+def unwritten_workbook_setstate(writer: Any, state: dict[str, Any]) -> None:
+    vars(writer).update(state)
+    workbooks.go_on(writer)
 
 
 def log_handler(kind: Any) -> Any:

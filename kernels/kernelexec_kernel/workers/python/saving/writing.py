@@ -19,6 +19,7 @@ from typing import Any
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, open_files
+from kernelexec_kernel.workers.python.compat import exit_handlers
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
 
@@ -103,6 +104,10 @@ def save(shell: Any, request: Message) -> Message:
         open_files.flush()
     if any(map(_runs_a_cells_code, threading.enumerate())):
         losses.differences.append("Threads that were running have been stopped.")
+    if handlers := ", ".join(dict.fromkeys(f"`{each.name}`" for each in exit_handlers.registered if each.is_own)):
+        losses.differences.append(
+            f"Exit handlers run when the kernel that has them ends, and are not saved: {handlers}."
+        )
     values = {**_variables(shell), **settings.capture(shell.user_ns, losses)}
     losses.unsaved.update({name: FATAL for name in values if name in skip})
     try:

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from support import printed, run_ok
+from support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +41,90 @@ df['x'] *= 100; del df['g']
     )
     probe = "print([each.predict(new).tolist() for each in models], patsy.dmatrix(design.design_info, new).tolist())"
     assert_same_after_waking(session, probe)
+
+
+@pytest.mark.parametrize(
+    ("code", "probe"),
+    cases(
+        imported_set=(
+            "from wordcloud import STOPWORDS; import wordcloud; STOPWORDS.add('said'); STOPWORDS.remove('the')",
+            "'said' in wordcloud.STOPWORDS, 'the' in wordcloud.STOPWORDS, STOPWORDS is wordcloud.STOPWORDS",
+        ),
+        under_another_name=(
+            "import calendar\ndef grow(days): days[2] += 1\ngrow(calendar.mdays)",
+            "getattr(calendar, 'mdays')",
+        ),
+        computed_key=(
+            "import html.entities as e\nfor key in ('a;', 'b;'): e.html5[key] = '!'\ndel e.html5['amp;']",
+            "__import__('html').unescape('&a;&amp;')",
+        ),
+        in_a_setting=(
+            "import matplotlib.pyplot as plt; plt.rcParams['font.sans-serif'].insert(0, 'Mine')",
+            "plt.rcParams.get('font.sans-serif')[:2]",
+        ),
+        in_a_function=(
+            "def prepare():\n    import textwrap; kind = textwrap.TextWrapper; kind.unicode_whitespace_trans = {9: 95}\nprepare()",
+            "__import__('textwrap').fill('a\\tb', expand_tabs=False)",
+        ),
+        in_a_magic=("%%time\nimport string; setattr(string, 'digits', '01')", "string.digits"),
+        setter=(
+            "import sys, numpy as np; sys.setswitchinterval(0.5); np.setbufsize(64)",
+            "sys.getswitchinterval(), np.getbufsize()",
+        ),
+        everyday_code=(
+            "import os, sys, numpy as np, pandas as pd, matplotlib.pyplot as plt, seaborn as sns\n"
+            "sns.set_theme(); plt.style.use('ggplot'); plt.rcParams.update({'font.size': 5}); np.random.seed(0)\n"
+            "pd.set_option('display.width', 50); sys.path.append('lib'); os.environ.update(A='b'); np.append([], 1)\n"
+            "np.setdiff1d([1], [2]); frame = pd.DataFrame({'a': [1]}); frame.set_index('a'); frame.a = 2",
+            "frame",
+        ),
+        unevaluated=(
+            "import sympy as sp; x = sp.Symbol('x')\n"
+            "forms = [sp.factor(2 * x + 2), sp.Eq(x, x, evaluate=False), sp.sin(0, evaluate=False), x / 3 + sp.sqrt(8)]",
+            "print(forms, forms[3] == x / 3 + sp.sqrt(8), sp.expand(forms[0]))",
+        ),
+        sets=(
+            "words = {f'w{n}' for n in range(300)}; words -= {f'w{n}' for n in range(0, 300, 3)}; words.pop()\n"
+            "class Index: pass\n"
+            "index = Index(); index.by = {n: frozenset(f'{n}.{m}' for m in range(n)) for n in range(40)}",
+            "print(words, index.by, 'w1' in words, 'w3' in words, words | {'a'})",
+        ),
+    ),
+)
+def test_what_a_cell_changed_comes_back(session, code, probe):
+    run_ok(session, code)
+    assert_same_after_waking(session, probe)
+
+
+def test_a_woken_set_goes_on_as_its_twin_does(session):
+    make = "{name} = {{str(n) for n in range(99)}}; {name} -= set('12345'); {name}.pop()\n"
+    run_ok(session, make.format(name="woken"))
+    session.hibernate()
+    use = "[(each.pop(), each.update(map(str, range(n * 50))), list(each)) for n in range(9)]"
+    code = f"first, second = ({use} for each in (woken, twin)); first == second"
+    assert printed(session, make.format(name="twin") + code) == "True"
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "named"),
+    [
+        ("python", "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))", "`resource.setrlimit()`"),
+        ("python", "import codecs; codecs.register_error('mine', print)", "`codecs.register_error()`"),
+        ("python", "import string; del string.digits", "`string`"),
+        ("python", "import functools, time; started = functools.cache(lambda: time.time()); started()", "`started`"),
+        ("bash", "RANDOM=7", "RANDOM"),
+        ("javascript", "Math.random = () => 0.5; 1", "Math.random"),
+    ],
+)
+def test_what_does_not_come_back_is_named(session, javascript, language, code, named):
+    run_ok(session, code, language=language)
+    session.hibernate()
+    assert named in " ".join(run_ok(session, "", language=language).notices)
+
+
+def test_the_latest_result_is_not_replaced_by_an_empty_text(session):
+    run_ok(session, "6 * 7")
+    session.hibernate()
+    assert "NameError" in session.run("_ * 2").errors
+    run_ok(session, "5")
+    assert printed(session, "_") == "5"

@@ -114,6 +114,8 @@ class Shell:
         self.interrupts = 0
         self.flags = ""
         """This is the shell's `$-`."""
+        self.is_seeded = False
+        """This says whether a cell has assigned to `RANDOM`."""
         self._had_jobs = False
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -138,6 +140,7 @@ class Shell:
 
     def run_cell(self, code: bytes, number: int, env: Mapping[str, str]) -> int:
         """Returns its exit code."""
+        self.is_seeded |= bool(re.search(rb"\bRANDOM=", code))
         name, asks_its_name = f"cell {number}", b"BASH_SOURCE" in code
         script = self._write(name, _COME_BACK + code if asks_its_name else code)
         approach = f"\\__kx_approach {quote(name)}; " if asks_its_name else ""

@@ -137,6 +137,8 @@ def save(shell: Shell, request: Message) -> Message:
     inherited = {name: ["x", ["0", portable(value)]] for name, value in os.environ.items()}
     unsaved = [{"name": "<background jobs>", "reason": "processes cannot be saved"}] * bool(jobs)
     unsaved += [{"name": f"<descriptor {each}>", "reason": "open descriptors cannot be saved"} for each in descriptors]
+    if shell.is_seeded:
+        unsaved.append({"name": "RANDOM", "reason": "bash does not tell the state of a seeded generator"})
     # In this order, since a trap or a missing builtin could get in the way of what follows it.
     commands = {
         **{name: _counter_command(name, found[name][1] if name in found else []) for name in _COUNTERS},

@@ -17,7 +17,17 @@ const ERRORS = [Error, EvalError, RangeError, ReferenceError, SyntaxError, TypeE
 const PLAIN = new Set([Object, Array, ArrayBuffer, Date, Map, RegExp, Set, ...ERRORS].map((kind) => kind.prototype));
 const workspace = process.cwd();
 const startingEnv = { ...process.env };
+const BUILT_INS = ['Array', 'BigInt', 'Date', 'JSON', 'Map', 'Math', 'Number', 'Object', 'Promise', 'RegExp', 'Set', 'String']
+  .flatMap((name) => [[name, globalThis[name]], [`${name}.prototype`, globalThis[name].prototype ?? {}]]);
 let startingSettings;
+let startingBuiltIns;
+
+/** Returns the properties of the built-in objects by name, without calling any getter. */
+function builtIns() {
+  const properties = ([name, owner]) =>
+    Object.entries(Object.getOwnPropertyDescriptors(owner)).map(([key, it]) => [`${name}.${key}`, it.get ?? it.value]);
+  return new Map(BUILT_INS.flatMap(properties));
+}
 
 /** Returns each setting's name, its value and a function that sets it. */
 function settings() {
@@ -33,6 +43,7 @@ function settings() {
 /** Notes the settings that the worker starts with, so that only a cell's changes are saved. */
 function noteSettings() {
   startingSettings = new Map(settings());
+  startingBuiltIns = builtIns();
 }
 
 /**
@@ -97,6 +108,11 @@ function save({ path: file }) {
     const reason = inspect(value, { buffers: [], bare: [], frozen: [], sealed: [] });
     if (reason) state.unsaved.push({ name, reason: `only plain data is saved, and ${reason}` });
     else state.settings.set(name, value);
+  }
+  const present = builtIns();
+  for (const name of new Set([...startingBuiltIns.keys(), ...present.keys()])) {
+    if (Object.is(startingBuiltIns.get(name), present.get(name))) continue;
+    state.unsaved.push({ name, reason: 'changes to built-in objects are not saved' });
   }
   state.cwd = currentDirectory();
   writeFileSync(file, serialize(state));

@@ -110,6 +110,21 @@ def _numpy(numpy: Any) -> Calls:
     return [partial(numpy.set_printoptions, **numpy.get_printoptions()), partial(numpy.seterr, **numpy.geterr())]
 
 
+def _torch(torch: Any) -> Calls:
+    is_strict, only_warns = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    calls: Calls = [
+        partial(rebuild.call, "torch", "set_default_dtype", torch.get_default_dtype()),
+        partial(rebuild.call, "torch", "set_grad_enabled", torch.is_grad_enabled()),
+        partial(rebuild.call, "torch", "set_printoptions", **vars(torch._tensor_str.PRINT_OPTS)),
+    ]
+    if is_strict:  # The call is slow, since it imports the compiler.
+        calls.append(partial(rebuild.call, "torch", "use_deterministic_algorithms", True, warn_only=only_warns))
+    return calls
+
+
 def _duckdb(duckdb: Any) -> Calls:
     """Saves DuckDB's default connection, for which it is enough to pickle it."""
     return [partial(rebuild.same, rebuild.duckdb_default())] if hasattr(duckdb, "DuckDBPyConnection") else []
@@ -154,6 +169,7 @@ READERS: Readers = {
     "<pandas options>": ("pandas", _pandas),
     "<Polars settings>": ("polars", _pair("Config.save", "Config.load")),
     "<scikit-learn settings>": ("sklearn", lambda it: [partial(it.set_config, **it.get_config())]),
+    "<PyTorch settings>": ("torch", _torch),
     "<PyTorch random state>": ("torch", _random_state("get_rng_state", "set_rng_state")),
     "<DuckDB's default connection>": ("duckdb", _duckdb),
     # Last, because the modules that loading imports add filters of their own.

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from kernelexec_kernel.workers.folders import portable
-from kernelexec_kernel.workers.python.saving import rebuild, settings, statefile
+from kernelexec_kernel.workers.python.saving import library_changes, rebuild, set_order, statefile
 from kernelexec_kernel.workers.python.saving.reducers import (
     Reducer,
     arrays,
@@ -48,7 +48,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._namespace = namespace
         self._reducers: dict[int, Reducer | None] = {}
         homes = [(sys.modules.get(module), name) for module, names in _SINGLETONS.items() for name in names]
-        homes += [(settings.library_home(name, value), name) for name, value in list(namespace.items())]
+        homes += [(library_changes.library_home(name, value), name) for name, value in list(namespace.items())]
         self._singletons = {
             id(vars(module)[name]): (getattr, (module, name))
             for module, name in homes
@@ -118,7 +118,9 @@ class StatePickler(Pickler):
         """Writes the next pickle."""
         self._variable = name
         if type(value) is str and len(value) < _LONGEST_PATH and "\0" not in value and portable(value) != value:
-            value = _PathText(value)
+            value = _Made(rebuild.path, str, portable(value))  # The pickler has no hook for strings, or for sets.
+        elif layouts := set_order.layouts_in(value):
+            value = _Made(rebuild.with_set_order, value, layouts)
         self.dump(value)
 
     def note(self, difference: str) -> None:
@@ -126,11 +128,11 @@ class StatePickler(Pickler):
         self.differences.append(f"`{self._variable}` {difference}.")
 
 
-class _PathText:
-    """Stands for a string that names a place in the session's folders. The pickler has no hook for strings."""
+class _Made:
+    """Loads as the result of a call."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self._call = function, arguments
 
     def __reduce__(self) -> Any:
-        return rebuild.path, (str, portable(self._text))
+        return self._call

@@ -48,12 +48,15 @@ def load(shell: Any, request: Message) -> Message:
                     values = read(_Unpickler, Salvager)
     except (OSError, ValueError) as error:
         return {"refusal": f"the saved state cannot be loaded: {error}"}
-    for name in [name for name in values if settings.is_setting(name)]:
+    for name in ("_", "__", "___"):  # They would give an empty text for the latest results.
+        if name not in values and shell.user_ns.get(name) == "":
+            del shell.user_ns[name]
+    shell.user_ns.update({name: value for name, value in values.items() if not settings.is_setting(name)})
+    for name in filter(settings.is_setting, values):
         try:
-            settings.apply(name, values.pop(name), file.version)
+            settings.apply(name, values[name], file.version)
         except Exception as error:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
-    shell.user_ns.update(values)
     open_files.flush()  # This finds the files that are open again.
     processes.return_free_memory()
     return {**losses.report(), "incomplete": len(losses.unsaved) > len(file.index["unsaved"])}

@@ -25,7 +25,8 @@ from urllib.parse import quote
 
 from kernelexec_kernel.workers.folders import located
 from kernelexec_kernel.workers.python.compat import random_state
-from kernelexec_kernel.workers.python.saving import statefile, workbooks
+from kernelexec_kernel.workers.python.saving import set_order, statefile, workbooks
+from kernelexec_kernel.workers.python.saving.mentions import Place
 from kernelexec_kernel.workers.python.saving.statefile import Blob
 
 DUCKDB_SCRATCH = "kernelexec_scratch"
@@ -57,6 +58,38 @@ def assign(root: Any, path: list[str], key: str, value: Any) -> None:
 
 def warning_filters(filters: list[Any]) -> None:
     warnings.filters[:] = filters  # type: ignore[index]
+
+
+def with_set_order(value: Any, layouts: list[tuple[Any, set_order.Layout]]) -> Any:
+    for target, layout in layouts:
+        set_order.arrange(target, layout)
+    return value
+
+
+def put(module: str, steps: Any, is_item: bool, key: Any, value: Any) -> None:
+    (operator.setitem if is_item else setattr)(_find(module, steps), key, value)
+
+
+def refill(module: str, steps: Any, saved: Any, namespace: dict[str, Any]) -> None:
+    """Gives a library's container its saved content, and the variables that named it their container."""
+    target = _find(module, steps)
+    if target is not saved:
+        target.clear()
+        (target.update if isinstance(target, (dict, set)) else target.extend)(saved)
+        namespace.update({name: target for name, value in namespace.items() if value is saved})
+
+
+def set_and_check(module: str, steps: Any, setter: str, getter: str, value: Any) -> None:
+    owner = _find(module, steps)
+    with contextlib.suppress(Exception):  # It may refuse to be set twice.
+        getattr(owner, setter)(value)
+    if getattr(owner, getter)() != value:
+        raise ValueError("the library did not take the saved value")
+
+
+def _find(module: str, steps: Any) -> Any:
+    importlib.import_module(module)
+    return Place(module, steps).get()
 
 
 def unseeded_global(module: str) -> None:

@@ -1,4 +1,4 @@
-"""Models that were made from a formula.
+"""Formulas, and models that were made from one, which their libraries would work out again on loading.
 
 statsmodels drops what a formula has learnt, such as a column's mean or its categories, and learns it again on loading
 from the frame and the variables as they are by then. It does so because patsy refuses to be pickled.
@@ -6,10 +6,17 @@ from the frame and the variables as they are by then. It does so because patsy r
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver, Table
+
+# Other classes have constructors of their own.
+_PLAIN_EXPRESSIONS = (
+    *(f"sympy.core.{name}" for name in ("add", "mul", "power", "relational")),
+    *(f"sympy.functions.elementary.{name}" for name in ("trigonometric", "exponential")),
+)
 
 
 def refuses_pickling(kind: type) -> bool:
@@ -26,5 +33,15 @@ def _design_matrix(saver: Saver, matrix: Any) -> Any:
     return type(matrix).__base__.view, (matrix.__array__(), type(matrix)), vars(matrix), None, None, rebuild.setstate
 
 
+def _expression(saver: Saver, value: Any) -> Any:
+    """Keeps SymPy from simplifying what a cell holds in another form, such as the result of `factor`."""
+    if not str(type(value).__module__).startswith(_PLAIN_EXPRESSIONS):
+        return NotImplemented
+    return functools.partial(type(value), evaluate=False), value.args
+
+
 EXACT: Table = {"patsy.DesignMatrix": _design_matrix}
-INHERITED: Table = {"statsmodels.ModelData": as_it_is}
+INHERITED: Table = {
+    "statsmodels.ModelData": as_it_is,
+    **{f"sympy.{kind}": _expression for kind in ("Add", "Mul", "Pow", "Relational", "Function")},
+}

@@ -37,6 +37,8 @@ def _cached(saver: Saver, function: Any) -> Any:
     module = getattr(function, "__module__", "__main__")
     if module != "__main__" and getattr(sys.modules.get(module), function.__qualname__, None) is function:
         return NotImplemented
+    if function.cache_info().currsize:
+        saver.note("holds a cached function, which will compute its results again")
     attributes = {name: value for name, value in vars(function).items() if name != "cache_parameters"}
     return rebuild.cached, (function.__wrapped__, function.cache_parameters()), attributes
 

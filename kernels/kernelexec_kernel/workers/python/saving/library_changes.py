@@ -1,0 +1,153 @@
+"""Saves what the session's code has changed in any library, and names what cannot be saved.
+
+A library's own changes cannot be told from a cell's by looking at it, so this goes by what the code says.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import marshal
+import re
+import sys
+import types
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kernelexec_kernel.workers.python import own_modules
+from kernelexec_kernel.workers.python.saving import process, rebuild
+from kernelexec_kernel.workers.python.saving.losses import Losses
+from kernelexec_kernel.workers.python.saving.mentions import Mention, Place, Reader
+
+Call = Callable[[], object]
+
+_CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
+# These are restored in another way, or belong to the worker.
+_LEFT_ALONE = re.compile(r"sys\.(?:_*std\w+|path\w*|modules)\b|os\.environ\b|warnings\.filters|linecache\.|kernelexec")
+_SAVED_WHOLE = re.compile(r"matplotlib[\w.]*\.rcParams$|logging\.")
+_HAS_THE_WORKERS_ENTRIES = ("sys.meta_path",)
+_SETTER = re.compile(
+    r"(?:set|(?:un)?register|enable|disable|use|(?:un)?install|configure|config|(?:de)?activate|patch)(?:[_A-Z]\w*)?"
+    r"|set(?!diff|xor|p$|up$|item|attr|default$)[a-z]+|\w*seed|add(?:_search_path|audithook)|simplefilter"
+)
+# A reader in `library_settings` or `registrations` has what these set, or else they set nothing of the library's.
+_KNOWN_SETTERS = re.compile(
+    r"""(?:altair|asyncio|atexit|calendar|csv|decimal|locale|logging|networkx|os|random|reportlab|seaborn|signal
+        |socket|sqlite3|warnings|xml\.etree)\..*
+    |sys\.set(?:recursionlimit|_int_max_str_digits)
+    |numpy\.(?:set_printoptions|seterr|random\.(?:seed|set_state))
+    |pandas\.(?:set_option|.*register_\w+_accessor)
+    |matplotlib\.(?:use|.*style\.use|pyplot\.\w+|.*colormaps\.register)
+    |polars\.Config\.\w+
+    |sklearn\.set_config
+    |torch\.(?:\w+\.)?(?:\w*seed|set_rng_state|set_printoptions|use_deterministic_algorithms)""",
+    re.VERBOSE,
+)
+_MOST_NAMED = 6
+
+
+def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Call]:
+    """Returns the call that makes each change again, by the name of what was changed."""
+    found: dict[str, Call] = {}
+    lost: dict[str, None] = {}
+    for mention, is_in_cell in _mentions(namespace).items():
+        if _LEFT_ALONE.match(str(mention.place)):
+            continue
+        with contextlib.suppress(Exception):  # The code may have failed, or never have run.
+            if call := _restorer(mention, namespace):
+                found.setdefault(*call)
+            elif is_in_cell and _leaves_a_change(mention):
+                lost[f"`{mention.place}{'()' if mention.verb == 'calls' else ''}`"] = None
+    names = list(lost)
+    for start in range(0, len(names), _MOST_NAMED):
+        listed = ", ".join(names[start : start + _MOST_NAMED])
+        losses.differences.append(f"What cells changed through {listed} is not saved. Do that again if it is needed.")
+    return found
+
+
+def library_home(name: str, value: object) -> types.ModuleType | None:
+    """Returns the library of which a variable is an instance imported by name, as after `from mpmath import mp`."""
+    origin = str(type(value).__module__)
+    for each in (origin.partition(".")[0], origin):
+        module = sys.modules.get(each)
+        is_library = each not in ("builtins", "__main__") and not own_modules.is_own(each)
+        if is_library and name in getattr(module, "__dict__", ()) and vars(module)[name] is value:
+            return module
+    return None
+
+
+def _mentions(namespace: dict[str, Any]) -> dict[Mention, bool]:
+    """Returns each mention, with whether a cell has it. What an own module does on import is done again on loading."""
+    found: dict[Mention, bool] = {}
+    for name, is_current in own_modules.loaded().items():
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            source = Path(sys.modules[name].__file__ or "").read_text() if is_current else ""
+            found.update(dict.fromkeys(Reader({}).read(source), False))
+    cells = Reader(dict(_imported(namespace)))
+    for lines in process.cell_sources().values():
+        found.update(dict.fromkeys(cells.read("".join(lines)), True))
+    return found
+
+
+def _imported(namespace: dict[str, Any]) -> Iterator[tuple[str, Place]]:
+    """Yields the variables that belong to a module, for those that no import statement made."""
+    for name, value in list(namespace.items()):
+        if issubclass(type(value), types.ModuleType):
+            yield name, Place(str(vars(value).get("__name__")))
+        elif home := library_home(name, value):
+            yield name, Place(home.__name__).then(name)
+
+
+def _restorer(mention: Mention, namespace: dict[str, Any]) -> tuple[str, Call] | None:
+    verb, place = mention.verb, mention.place
+    if verb == "calls":
+        return _setting(place) if mention.arguments == 1 and _leaves_a_change(mention) else None
+    if verb == "assigns":
+        is_item, key = place.steps[-1]
+        if not (is_item and _is_container(place.owner.get())):
+            return str(place), partial(rebuild.put, *place.owner, is_item, key, place.get())
+        verb, place = "changes", place.owner
+    value = place.peek() if verb == "reads" else place.get()
+    if not _is_container(value) or str(place) in _HAS_THE_WORKERS_ENTRIES or _SAVED_WHOLE.match(str(place)):
+        return None
+    # One that is only named may have been changed under another name, as by a function that it was given to.
+    if verb == "reads" and (".__" in str(place) or not _can_be_copied(value)):
+        return None
+    return str(place), partial(rebuild.refill, *place, value, namespace)
+
+
+def _setting(setter: Place) -> tuple[str, Call] | None:
+    """Saves what a function such as `set_level` has set, if there is a `get_level` or an `is_level` to read it."""
+    name = setter.steps[-1][1]
+    for getter in (f"get{name[3:]}", f"is{name[3:]}") if name.startswith("set") else ():
+        with contextlib.suppress(AttributeError, TypeError):
+            value = getattr(setter.owner.get(), getter)()
+            return str(setter), partial(rebuild.set_and_check, *setter.owner, name, getter, value)
+    return None
+
+
+def _leaves_a_change(mention: Mention) -> bool:
+    """Tells whether a mention changes a library in a way that no reader of settings saves."""
+    place = mention.place
+    if mention.verb != "calls":
+        return mention.verb == "changes" and not _SAVED_WHOLE.match(str(place))
+    if not place.steps or own_modules.is_own(place.module) or _KNOWN_SETTERS.fullmatch(str(place)):
+        return False
+    is_setter = _SETTER.fullmatch(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
+    return bool(is_setter) and callable(place.get())
+
+
+def _is_container(value: object) -> bool:
+    return any(type(value) is kind for kind in _CONTAINERS)
+
+
+def _can_be_copied(container: Any) -> bool:
+    """Tells whether a container holds plain data, or else something that a cell has put there."""
+    items = list(container.values() if isinstance(container, dict) else container)
+    try:
+        marshal.dumps([list(container), items])
+    except ValueError:
+        return any(getattr(each, "__module__", None) == "__main__" for each in items)
+    return True

@@ -1,0 +1,147 @@
+"""Finds in source code what it does to things that belong to modules, such as `wordcloud.STOPWORDS.add("a")`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+Step = tuple[bool, Any]
+"""This is True and an item's key, or False and an attribute's name."""
+
+_MUTATORS = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popitem", "popleft", "clear", "sort"}
+    | {"reverse", "update", "setdefault", "add", "discard", "difference_update", "intersection_update", "move_to_end"}
+)
+
+
+class Place(NamedTuple):
+    """The way from a module to something in it."""
+
+    module: str
+    steps: tuple[Step, ...] = ()
+
+    def __str__(self) -> str:
+        return self.module + "".join(f"[{key!r}]" if is_item else f".{key}" for is_item, key in self.steps)
+
+    def then(self, key: Any, *, is_item: bool = False) -> Place:
+        """Goes one step on. A module that is reached through another becomes the start."""
+        place = Place(self.module, (*self.steps, (is_item, key)))
+        found = place.peek()
+        name = vars(found).get("__name__") if issubclass(type(found), types.ModuleType) else None
+        return Place(name) if name and sys.modules.get(name) is found else place
+
+    @property
+    def owner(self) -> Place:
+        return Place(self.module, self.steps[:-1])
+
+    def get(self) -> Any:
+        value = sys.modules[self.module]
+        for is_item, key in self.steps:
+            value = value[key] if is_item else getattr(value, key)  # type: ignore[index]
+        return value
+
+    def peek(self) -> Any:
+        """Returns what is there, or None if to find out would run a library's code."""
+        value: Any = sys.modules.get(self.module)
+        for is_item, key in self.steps:
+            if is_item:
+                value = dict.get(value, key) if issubclass(type(value), dict) else None
+            else:
+                value = inspect.getattr_static(value, key, None)
+        return value
+
+
+class Mention(NamedTuple):
+    verb: Literal["reads", "assigns", "changes", "calls"]
+    """A call counts only if it is made for its effect. What `changes` names is changed inside."""
+    place: Place
+    arguments: int = 0
+
+
+class Reader:
+    """Reads pieces of code that share their names, in the order in which they ran."""
+
+    def __init__(self, names: dict[str, Place]) -> None:
+        self._names = dict(names)
+
+    def read(self, source: str) -> Iterator[Mention]:
+        try:
+            tree = ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError):
+            return
+        for statement in tree.body:
+            nodes = list(ast.walk(statement))
+            for node in nodes:
+                self._learn_names(node)
+            for node in nodes:
+                with contextlib.suppress(RecursionError):
+                    yield from self._mentions(node)
+
+    def _learn_names(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Import):
+            for each in node.names:
+                top = each.name.partition(".")[0]
+                self._names[each.asname or top] = Place(each.name if each.asname else top)
+        elif isinstance(node, ast.ImportFrom) and node.module in sys.modules and not node.level:
+            for each in node.names:
+                names = list(vars(sys.modules[node.module])) if each.name == "*" else [each.name]
+                self._names.update({each.asname or name: Place(node.module).then(name) for name in names})
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            if place := self._place(node.value):
+                self._names[target.id] = place
+            elif not node.col_offset:  # Otherwise it may be a function's own name.
+                self._names.pop(target.id, None)
+
+    def _place(self, node: ast.AST) -> Place | None:
+        if isinstance(node, ast.Name):
+            place = self._names.get(node.id)
+            return place if place and place.module in sys.modules and place.module != "__main__" else None
+        if isinstance(node, ast.Attribute) and (owner := self._place(node.value)):
+            return owner.then(node.attr)
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            owner = self._place(node.value)
+            return owner and owner.then(node.slice.value, is_item=True)
+        return None
+
+    def _mentions(self, node: ast.AST) -> Iterator[Mention]:
+        if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+            if isinstance(node.ctx, ast.Store) and (owner := self._place(node.value)):
+                if isinstance(node, ast.Attribute):
+                    yield Mention("assigns", Place(owner.module, (*owner.steps, (False, node.attr))))
+                    return
+                if isinstance(node.slice, ast.Constant):
+                    yield Mention("assigns", Place(owner.module, (*owner.steps, (True, node.slice.value))))
+                    return
+            yield from self._about("changes", node.value)
+        elif isinstance(node, (ast.Name, ast.Attribute)):
+            yield from self._about("reads", node)
+        elif isinstance(node, ast.Call):
+            yield from self._in_call(node)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            yield from self._about("calls", node.value.func, len(node.value.args) + 2 * len(node.value.keywords))
+        for decorator in getattr(node, "decorator_list", ()):
+            yield from self._about("calls", decorator.func if isinstance(decorator, ast.Call) else decorator)
+
+    def _in_call(self, call: ast.Call) -> Iterator[Mention]:
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+        texts = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+        if name in ("run_cell_magic", "run_line_magic", "exec") and texts:
+            yield from self.read(texts[-1])
+        elif name in ("setattr", "delattr") and call.args and (owner := self._place(call.args[0])):
+            if name == "setattr" and call.args[1:] and isinstance(key := call.args[1], ast.Constant):
+                yield Mention("assigns", Place(owner.module, (*owner.steps, (False, key.value))))
+            else:
+                yield Mention("changes", owner)
+        elif name in _MUTATORS and isinstance(call.func, ast.Attribute):
+            owner = self._place(call.func.value)
+            if owner and owner.steps and not callable(owner.peek()):  # Not `np.append`, or `dict.update`.
+                yield Mention("changes", owner)
+
+    def _about(self, verb: Any, node: ast.AST, arguments: int = 0) -> Iterator[Mention]:
+        if place := self._place(node):
+            yield Mention(verb, place, arguments)

@@ -63,7 +63,8 @@ df['x'] *= 100; del df['g']
             "plt.rcParams.get('font.sans-serif')[:2]",
         ),
         in_a_function=(
-            "def prepare():\n    import textwrap; kind = textwrap.TextWrapper; kind.unicode_whitespace_trans = {9: 95}\nprepare()",
+            "def prepare():\n    import textwrap; kind = textwrap.TextWrapper\n"
+            "    kind.unicode_whitespace_trans = {9: 95}\nprepare()",
             "__import__('textwrap').fill('a\\tb', expand_tabs=False)",
         ),
         in_a_magic=("%%time\nimport string; setattr(string, 'digits', '01')", "string.digits"),
@@ -80,8 +81,8 @@ df['x'] *= 100; del df['g']
         ),
         unevaluated=(
             "import sympy as sp; x = sp.Symbol('x')\n"
-            "forms = [sp.factor(2 * x + 2), sp.Eq(x, x, evaluate=False), sp.sin(0, evaluate=False), x / 3 + sp.sqrt(8)]",
-            "print(forms, forms[3] == x / 3 + sp.sqrt(8), sp.expand(forms[0]))",
+            "forms = [sp.factor(2 * x + 2), sp.Eq(x, x, evaluate=False), sp.sin(0, evaluate=False), x / 3 + sp.pi]",
+            "print(forms, forms[3] == x / 3 + sp.pi, sp.expand(forms[0]))",
         ),
         sets=(
             "words = {f'w{n}' for n in range(300)}; words -= {f'w{n}' for n in range(0, 300, 3)}; words.pop()\n"

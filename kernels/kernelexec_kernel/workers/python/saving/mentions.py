@@ -77,9 +77,10 @@ class Reader:
         for statement in tree.body:
             nodes = list(ast.walk(statement))
             for node in nodes:
-                self._learn_names(node)
+                with contextlib.suppress(Exception):  # A module may be any object, and must not stop a save.
+                    self._learn_names(node)
             for node in nodes:
-                with contextlib.suppress(RecursionError):
+                with contextlib.suppress(Exception):
                     yield from self._mentions(node)
 
     def _learn_names(self, node: ast.AST) -> None:

@@ -49,7 +49,7 @@ def _marker_lines(text: str) -> set[int] | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
         return None
     comments = (token for token in tokens if token.type == tokenize.COMMENT and token.start[1] == 0)
-    marker = re.compile(rf"(?!{sources._COMMENTED_MAGIC})#[ \t]*%%")
+    marker = re.compile(rf"(?!{sources._COMMENTED_MAGIC})#[ \t\xa0]*%%")
     return {token.start[0] for token in comments if marker.match(token.string)}
 
 

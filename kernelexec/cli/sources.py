@@ -37,14 +37,14 @@ _BYTE_ORDER_MARKS = {
 }
 # `# %%time` is a cell magic that was commented out. Editors also write a title with no space, as in `#%%load`.
 _COMMENTED_MAGIC = (
-    r"\#[ \t]+%%[a-z]|\#[ \t]*%%(?:bash|capture|cython|debug|html|javascript|js|latex|markdown|memit|perl|prun|python3?"
-    r"|ruby|script|sh|sql|svg|sx|system|time|timeit|writefile|HTML|R|SVG)\b"
+    r"\#[ \t\xa0]+%%[a-z]|\#[ \t\xa0]*%%(?:bash|capture|cython|debug|html|javascript|js|latex|markdown"
+    r"|memit|perl|prun|python3?|ruby|script|sh|sql|svg|sx|system|time|timeit|writefile|HTML|R|SVG)\b"
 )
 # Not `tokenize`, which gives up at a shell command or a syntax error: the cells before one must still run.
 _MARKER_OR_HIDING_PLACE = re.compile(
     f"^(?!{_COMMENTED_MAGIC})"
     r"""
-      \#[ \t]*%%+(?P<title>.*)\n?
+      \#[ \t\xa0]*%%+(?P<title>.*)\n?
     | \#.*
     | ^[ \t]*[!%]+[\w./].*                                # a magic or a shell command
     | (?P<long>"{3}|'{3})(?:\\[\s\S]?|[^\\])*?(?:(?P=long)|\Z)

@@ -26,7 +26,7 @@ def read(tmp_path, name, content, language=None):
 
 
 def test_markers_give_titles_and_lines():
-    script = "a\n#%%\n\nb\n# %% [Markdown]\n# text\n# %%\n# %% Last one\nc"
+    script = "a\n#%%\n\nb\n# %% [Markdown]\n# text\n# %%\n#\xa0%% Last one\nc"
     found = [(cell.code, cell.title, cell.line) for cell in sources._parse_script(script, "python").cells]
     assert found == [("a\n", "", 1), ("b\n", "", 4), ("c", "Last one", 9)]
 

@@ -78,7 +78,7 @@ def note_pie(drawn: Any, axes: Any, x: Any, *_: Any, **__: Any) -> None:
 def note_boxes(drawn: Any, axes: Any, bxpstats: Any, *_: Any, **options: Any) -> None:
     for artists in drawn.values():
         for artist in artists:
-            mark(artist, is_trimming=True)
+            mark(artist, part_of_box=True)
     for index, (median, statistics) in enumerate(zip(drawn["medians"], bxpstats)):
         mark(
             median,

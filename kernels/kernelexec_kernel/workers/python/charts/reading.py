@@ -215,7 +215,7 @@ class _Plot:
         owners = {container[0]: container for container in (*with_errors, *stems)}
         trimmings = {cap for each in with_errors for cap in each.lines[1]} | {each.baseline for each in stems}
         for line in self._axes.lines:
-            if line in trimmings or "is_trimming" in marks.read(line) or not self._is_data(line, line.get_transform()):
+            if line in trimmings or "part_of_box" in marks.read(line) or not self._is_data(line, line.get_transform()):
                 continue
             x, y = line.get_xydata().T
             if not len(x) or self._is_error_bar(line, beside_bars):

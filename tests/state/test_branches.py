@@ -78,6 +78,14 @@ def test_any_depth(session):
         assert printed(session, "depth") == "35"
 
 
+def test_a_finished_script_magic_is_no_obstacle(session):
+    run_ok(session, LAZY)
+    run_ok(session, "%%bash\ntrue")
+    with branches(session, 1)[0] as branch:
+        for each in (branch, session):
+            assert [printed(each, code) for code in ("next(lazy)", "%%bash\necho hi")] == ["1", "hi"]
+
+
 def test_many_calls_from_one_state_all_make_branches(session):
     run_ok(session, LAZY)
     for _ in range(33):

@@ -21,6 +21,7 @@ from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import branching, descriptors, frozen, runtimes
 
+_JOIN_SECONDS = 2
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 
@@ -28,7 +29,7 @@ def move(shell: Any) -> None:
     """Sends the front a last snapshot and the way to a copy, or neither. The copy raises `Thawed` once it has moved."""
     sockets: list[int] = []
     try:
-        if _can_move():
+        if _can_move(shell):
             sockets.append(frozen.freeze(shell)[0])
             sockets.append(_start_copy(closing=sockets[0]))
     except Exception:
@@ -42,16 +43,31 @@ def _close_all(sockets: list[int]) -> None:
         os.close(sockets.pop())
 
 
-def _can_move() -> bool:
+def _can_move(shell: Any) -> bool:
+    if processes.has_children():
+        return False
+    _stop_script_loop(shell)
     # tqdm starts its monitor again by itself.
     monitors = sum(type(each).__module__ == "tqdm._monitor" for each in threading.enumerate())
     return not (
         len(sys._current_frames()) > 1 + monitors
-        or processes.has_children()
         or any(signal.getitimer(each)[0] for each in _TIMERS)
         or runtimes.are_unfit_for_forks()
         or runtimes.have_own_threads()
     )
+
+
+def _stop_script_loop(shell: Any) -> None:
+    """Ends the thread that `%%bash` and its kin leave behind. The next of them starts another."""
+    scripts = shell.magics_manager.registry.get("ScriptMagics")
+    if not (loop := getattr(scripts, "event_loop", None)):
+        return
+    threads = [each for each in threading.enumerate() if getattr(each, "_target", None) == loop.run_forever]
+    scripts.event_loop = None
+    loop.call_soon_threadsafe(loop.stop)
+    for thread in threads:
+        thread.join(_JOIN_SECONDS)
+    loop.close()
 
 
 def _start_copy(closing: int) -> int:

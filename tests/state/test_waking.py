@@ -1,11 +1,18 @@
 """After a wake a value is what it was, or a notice names it."""
 
+import pickle
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kernelexec import BuiltInCodeExecutor
+from kernelexec_kernel.workers.python.saving import rebuild, set_order
 from support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
+
+ELEMENTS = st.integers(-9, 9) | st.integers() | st.text(max_size=3) | st.tuples(st.floats(allow_nan=False))
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +93,10 @@ df['x'] *= 100; del df['g']
         ),
         sets=(
             "words = {f'w{n}' for n in range(300)}; words -= {f'w{n}' for n in range(0, 300, 3)}; words.pop()\n"
-            "class Index: pass\n"
+            "class Index: pass\nalike = [{-1, -2, 6}, {-2, -1, 6}, {Index(), Index()}]\n"
             "index = Index(); index.by = {n: frozenset(f'{n}.{m}' for m in range(n)) for n in range(40)}",
-            "print(words, index.by, 'w1' in words, 'w3' in words, words | {'a'})",
+            "print(words, index.by, alike[:2], all(each in alike[2] for each in list(alike[2])),"
+            " 'w1' in words, 'w3' in words, words | {'a'})",
         ),
     ),
 )
@@ -129,3 +137,14 @@ def test_the_latest_result_is_not_replaced_by_an_empty_text(session):
     assert "NameError" in session.run("_ * 2").errors
     run_ok(session, "5")
     assert printed(session, "_") == "5"
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(st.lists(ELEMENTS), st.lists(ELEMENTS))
+def test_any_set_keeps_its_order_and_its_members(added, removed):
+    original = set(added + removed)
+    for each in removed:
+        original.discard(each)
+    loaded = rebuild.with_set_order(*pickle.loads(pickle.dumps((original, set_order.layouts_in(original)))))
+    assert list(loaded) == list(original)
+    assert [each in loaded for each in added + removed] == [each in original for each in added + removed]

@@ -12,9 +12,9 @@ import re
 import sys
 import types
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelexec_kernel.workers.python import own_modules
 from kernelexec_kernel.workers.python.saving import process, rebuild
@@ -85,10 +85,26 @@ def _mentions(namespace: dict[str, Any]) -> dict[Mention, bool]:
         with contextlib.suppress(OSError, TypeError, ValueError):
             source = Path(sys.modules[name].__file__ or "").read_text() if is_current else ""
             found.update(dict.fromkeys(Reader({}).read(source), False))
-    cells = Reader(dict(_imported(namespace)))
-    for lines in process.cell_sources().values():
-        found.update(dict.fromkeys(cells.read("".join(lines)), True))
-    return found
+    cells = _cells(frozenset(_imported(namespace)), len(sys.modules))
+    for name, lines in process.cell_sources().items():
+        if name not in cells.names:
+            cells.mentions.update(dict.fromkeys(cells.reader.read("".join(lines)), True))
+            cells.names.add(name)
+    return found | cells.mentions
+
+
+class _Cells(NamedTuple):
+    """The cells that have been read so far."""
+
+    reader: Reader
+    names: set[str]
+    mentions: dict[Mention, bool]
+
+
+@lru_cache(maxsize=1)
+def _cells(imported: frozenset[tuple[str, Place]], module_count: int) -> _Cells:
+    """Some kernels save after every cell. What the cells mean changes only as modules are imported."""
+    return _Cells(Reader(dict(imported)), set(), {})
 
 
 def _imported(namespace: dict[str, Any]) -> Iterator[tuple[str, Place]]:

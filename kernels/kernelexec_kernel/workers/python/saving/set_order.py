@@ -11,14 +11,14 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-Layout = tuple[str, int, int, bytes, bytes]
-"""This has the interpreter, the table's size, where `pop` goes on, the slots that are in use, and their hashes."""
+Layout = tuple[str, int, int, bytes, bytes, list[Any]]
+"""This has the interpreter, the table's size, where `pop` goes on, the slots in use, their hashes and elements."""
 
 _INTERPRETER = f"{sys.implementation.cache_tag}{sys.abiflags}"
 _DELETED = -1  # The hash in the slot of an element that was removed.
 _MOST_CONTAINERS = 20_000
 _MOST_ITEMS = 100_000
-_MOST_SLOTS = 2**22
+_MOST_SLOTS = 2**20
 _MAPPINGS = (dict, collections.defaultdict, collections.OrderedDict)
 
 
@@ -34,10 +34,11 @@ def layouts_in(value: object) -> list[tuple[Any, Layout]]:
     for each in pending:
         if type(each) is set or type(each) is frozenset:
             if len(each) > 1 and (header := _header(each)) and header.mask < _MOST_SLOTS:
-                keys, hashes = _columns(header)
+                table = array.array("q", ctypes.string_at(header.table, 16 * (header.mask + 1)))
+                keys, hashes = table[::2], table[1::2]
                 slots = array.array("q", itertools.compress(itertools.count(), keys)).tobytes()
                 in_use = array.array("q", itertools.compress(hashes, keys)).tobytes()
-                found.append((each, (_INTERPRETER, len(keys), header.finger, slots, in_use)))
+                found.append((each, (_INTERPRETER, len(keys), header.finger, slots, in_use, list(each))))
         elif len(pending) < _MOST_CONTAINERS:
             parts = filter(gc.is_tracked, itertools.islice(_parts(each), _MOST_ITEMS))
             new = {id(part): part for part in itertools.islice(parts, _MOST_CONTAINERS) if id(part) not in seen}
@@ -48,20 +49,23 @@ def layouts_in(value: object) -> list[tuple[Any, Layout]]:
 
 def arrange(target: Any, layout: Layout) -> None:
     """Moves a set's elements to the slots that they had, unless their hashes are not what they were."""
-    interpreter, size, finger, slots, hashes = layout
+    interpreter, size, finger, slots, hashes, order = layout
     if interpreter != _INTERPRETER or type(target) not in (set, frozenset) or not (header := _header(target)):
         return
-    elements = collections.defaultdict(collections.deque[int])
-    for key, code in zip(*_columns(header)):
-        if key and code != _DELETED:
-            elements[code].append(key)
-    table, deleted = array.array("q", bytes(16 * size)), ctypes.c_void_p.in_dll(ctypes.pythonapi, "_PySet_Dummy").value
-    for slot, code in zip(array.array("q", slots), array.array("q", hashes)):
-        if code != _DELETED and not elements[code]:
+    places, codes = array.array("q", slots), array.array("q", hashes)
+    try:
+        own = {each: each for each in target}  # Pickle makes a second object of a number.
+        elements = [own[each] for each in order]
+        if len(elements) != len(target) or list(map(hash, elements)) != [each for each in codes if each != _DELETED]:
             return
-        table[2 * slot], table[2 * slot + 1] = (deleted or 0) if code == _DELETED else elements[code].popleft(), code
+    except Exception:  # An element is not equal to its copy, or cannot be hashed yet.
+        return
+    table, addresses = array.array("q", bytes(16 * size)), map(id, elements)
+    deleted = ctypes.c_ssize_t.in_dll(ctypes.pythonapi, "_PySet_Dummy").value
+    for slot, code in zip(places, codes):
+        table[2 * slot], table[2 * slot + 1] = deleted if code == _DELETED else next(addresses), code
     allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_Malloc", ctypes.pythonapi))
-    if any(elements.values()) or not (new := allocate(16 * size)):
+    if len(set(map(id, elements))) != len(target) or not (new := allocate(16 * size)):
         return
     ctypes.memmove(new, table.buffer_info()[0], 16 * size)
     old, header.table, header.mask, header.fill, header.finger = header.table, new, size - 1, len(slots) // 8, finger
@@ -76,12 +80,6 @@ def _header(value: Any) -> _Header | None:
     header = _Header.from_address(id(value) + object.__basicsize__)
     apart = value.__sizeof__() - set.__basicsize__
     return header if header.used == len(value) and 16 * (header.mask + 1) == (apart or 128) else None
-
-
-def _columns(header: _Header) -> tuple[array.array[int], array.array[int]]:
-    """Returns the address of the element in each slot, and the hashes."""
-    table = array.array("q", ctypes.string_at(header.table, 16 * (header.mask + 1)))
-    return table[::2], table[1::2]
 
 
 def _parts(value: Any) -> Iterable[object]:

@@ -55,7 +55,7 @@ def find(*, is_saved: bool) -> list[Any]:
     if is_saved:  # It has not begun its file, and would not know that it had.
         del order["xlsxwriter.Workbook"]
     keys: dict[int, str | None] = {}
-    found = []
+    found: list[tuple[int, int, Any]] = []
     for each in gc.get_objects():
         kind = type(each)
         if id(kind) not in keys:

@@ -7,6 +7,7 @@ from the frame and the variables as they are by then. It does so because patsy r
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 from kernelexec_kernel.workers.python.saving import rebuild
@@ -30,14 +31,16 @@ def as_it_is(saver: Saver, value: Any) -> Any:
 
 
 def _design_matrix(saver: Saver, matrix: Any) -> Any:
-    return type(matrix).__base__.view, (matrix.__array__(), type(matrix)), vars(matrix), None, None, rebuild.setstate
+    view = sys.modules["numpy"].ndarray.view
+    return view, (matrix.__array__(), type(matrix)), vars(matrix), None, None, rebuild.setstate
 
 
 def _expression(saver: Saver, value: Any) -> Any:
     """Keeps SymPy from simplifying what a cell holds in another form, such as the result of `factor`."""
-    if not str(type(value).__module__).startswith(_PLAIN_EXPRESSIONS):
+    kind: Any = type(value)
+    if not str(kind.__module__).startswith(_PLAIN_EXPRESSIONS):
         return NotImplemented
-    return functools.partial(type(value), evaluate=False), value.args
+    return functools.partial(kind, evaluate=False), value.args
 
 
 EXACT: Table = {"patsy.DesignMatrix": _design_matrix}

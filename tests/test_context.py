@@ -1,6 +1,6 @@
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, ClosedError, CodeExecutorContext, OptionError
+from kernelexec import BuiltInCodeExecutor, ClosedError, CodeExecutorContext, OptionError, VariableError
 
 OPTIONS = "network max_memory timeout mounts secrets env allowed_modules isolation state_dir tools atomic input_files"
 NEAR_MISSES = "sesion_id sessionId session cwd varables netwrk allow_network memory_limit maxMemory timout"
@@ -34,6 +34,17 @@ def test_old_seeds_stay_old_in_the_next_process(tmp_path):
     assert outputs == ["[1]", "[10]", "[11]", "[12]", "[13]"]
     with pytest.raises(ClosedError, match="has ended"):
         old.get_variable("rows")
+
+
+def test_a_seed_is_no_answer_after_an_eviction():
+    context = CodeExecutorContext("chat", {"rows": [1]})
+    with BuiltInCodeExecutor(max_sessions=1) as executor:
+        executor.execute("rows.append(2)", context=context)
+        executor.execute("1")
+        with pytest.raises(VariableError, match="evicted"):
+            context.get_variable("rows")
+        context.set_variable("rows", [5])
+        assert context.get_variable("rows") == [5]
 
 
 def test_a_large_file_in_a_working_directory_is_not_said_to_be_lost(tmp_path):

@@ -1,6 +1,6 @@
 """Seeds: a context's variables, sent only when they are new to a session or have changed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from kernelexec.errors import VariableError
@@ -44,6 +44,7 @@ class SessionSeeds:
         self._latest: dict[str, Seed] = {}
         self._initial: Digests = {}
         self._only_if_missing: set[str] = set()
+        self._times_sent = Counter[str]()
         self.sent: defaultdict[str, Digests] = defaultdict(dict)
 
     def offer(self, seeds: Mapping[str, Seed]) -> None:
@@ -84,6 +85,8 @@ class SessionSeeds:
     def _take(self, name: str, seed: Seed) -> None:
         self._latest[name] = seed
         self._only_if_missing.discard(name)
+        if seed.forced:
+            del self._times_sent[name]
 
     def inherit(self, other: "SessionSeeds") -> None:
         self._latest, self._initial = dict(other._latest), dict(other._initial)
@@ -91,7 +94,7 @@ class SessionSeeds:
 
     def withdraw(self, seed: Seed) -> None:
         """Forgets a seed that the kernel refused, so that it does not fail calls that did not bring it."""
-        del self._latest[seed.name]
+        del self._latest[seed.name], self._times_sent[seed.name]
         seed.repeated = False
 
     def unsent(self, language: str) -> list[Seed]:
@@ -110,6 +113,11 @@ class SessionSeeds:
         if initial not in (None, seed.digest):
             sent[key] = initial
         seed.forced = False
+        self._times_sent[seed.name] += 1
+
+    def has_come_back(self, name: str, value: object) -> bool:
+        """Tells whether a variable's value is a seed that has been applied again, in place of the cells' work."""
+        return self._times_sent[name] > 1 and Seed(name, value).compute_digest() == self._latest[name].digest
 
 
 def _initial(name: str) -> str:

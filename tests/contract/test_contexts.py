@@ -4,6 +4,8 @@ import pytest
 
 from kernelexec import ClosedError, CodeExecutorContext
 
+pytestmark = pytest.mark.also_remote
+
 
 @pytest.fixture
 def built(session):
@@ -41,7 +43,6 @@ def test_an_old_context_seeds_only_a_session_that_has_no_seed(executor, session,
     assert append(old) == "[1, 0]"
 
 
-@pytest.mark.also_remote
 def test_a_seed_is_no_answer_once_the_session_has_gone(executor, session, built, append):
     context = built(rows=[1])
     append(context)
@@ -50,7 +51,6 @@ def test_a_seed_is_no_answer_once_the_session_has_gone(executor, session, built,
         context.get_variable("rows")
 
 
-@pytest.mark.also_remote
 def test_a_call_without_a_context_names_the_file_that_it_loses(executor, context):
     code = "open('big.bin', 'wb').write(bytes(6 * 2**20)); open('small', 'w').write('1')"
     (notice,) = executor.execute(code)["notices"]

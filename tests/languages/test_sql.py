@@ -136,6 +136,14 @@ def test_a_name_means_the_newer_of_a_table_and_a_frame(session, kind):
     assert rows(session, "FROM (SELECT 0 WHERE true), sales, sales_old_2") == [(0, 4, 3)]
 
 
+def test_the_host_reads_and_sets_tables_in_step_with_python(session):
+    session.set_variable("t", pd.DataFrame({"a": [1]}), language="sql")
+    run_ok(session, "import pandas as pd; t = pd.DataFrame({'a': [2]})")
+    assert rows(session, "CREATE VIEW v AS FROM t; FROM v") == [(2,)]
+    run_ok(session, "t['a'] = 3")
+    assert session.get_variable("v", language="sql")["a"].tolist() == [3]
+
+
 def test_a_table_that_cannot_give_way_is_an_error(session):
     sql(session, "ATTACH 'mine.db'; USE mine; CREATE TABLE t AS SELECT 1 a")
     run_ok(session, "import pandas as pd; t = pd.DataFrame({'a': [2]})")

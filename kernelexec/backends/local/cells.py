@@ -42,7 +42,7 @@ class CellRunner:
         self._options = runtime.options
         self._folders = functools.lru_cache(1)(self._find_folders)
         self._report = report
-        self._frames = FrameLender(runtime, report)
+        self.frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
         self._meter: Meter | None = None
         self._settling: asyncio.Task[None] | None = None
@@ -60,7 +60,7 @@ class CellRunner:
         self._meter = None
         transcript = Transcript(self._options.max_output, cell.on_event)
         runtime.history.cell_submitted()
-        await self._frames.lend(cell)
+        await self.frames.lend(cell)
         answer = await runtime.ask(
             cell.language.family,
             lambda worker: self._execute(worker, cell, timeout, transcript),

@@ -1,5 +1,7 @@
 """Lends Python's DataFrames to SQL cells."""
 
+from collections.abc import Collection
+
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.runtime import Runtime
 from kernelexec.backends.report import Report
@@ -19,18 +21,26 @@ class FrameLender:
         self._has_lent = False
 
     async def lend(self, cell: Cell) -> None:
-        if cell.language.family != SQL:
-            return
+        if cell.language.family == SQL:
+            await self._lend(cell.code, cell.seeds, is_told=not self._has_lent)
+
+    async def lend_for_table(self, language: str, name: str) -> None:
+        """Brings SQL up to date for a table that the host reads, or has just set."""
+        if language == SQL:
+            await self._lend(name, (), is_told=False)
+
+    async def _lend(self, code: str, seeds: Collection[str], *, is_told: bool) -> None:
+        """`is_told` says whether SQL need not hear that Python has no frames."""
         runtime = self._runtime
         if PYTHON not in runtime.history.languages and not (runtime.archive and runtime.archive.part(PYTHON)):
-            if self._has_lent:
+            if not is_told:
                 self._has_lent = False
                 await self._ask(SQL, {"type": "forget_frames"})
             return
-        await runtime.prepare(PYTHON, cell.seeds)
+        await runtime.prepare(PYTHON, seeds)
         # The SQL worker knows which names it has been told about in this version of Python's state.
         version = runtime.history.version(PYTHON)
-        names = await self._ask(SQL, {"type": "stale_names", "code": cell.code, "version": version})
+        names = await self._ask(SQL, {"type": "stale_names", "code": code, "version": version})
         if not (names and runtime.kernel):
             return
         async with transfer.payload(runtime.kernel) as payload:

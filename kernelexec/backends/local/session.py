@@ -170,12 +170,14 @@ class LocalSession(SessionBackend):
         require_sent(await runtime.ask(found.family, lambda worker: runtime.assign(worker, name, value)), name)
         await runtime.apply(runtime.history.assigned(found.family, name))
         self.journal.add_inputs(variables={name: type(value).__name__})
+        await self._cells.frames.lend_for_table(found.family, name)
         if found.family == PYTHON:
             self._cells.settle_later()
 
     async def get_variable(self, name: str, language: str) -> object:
         allow_pickle, family = self._kernels.provisioner.is_trusted, self.runtime.language(language).family
         found: list[object] = []
+        await self._cells.frames.lend_for_table(family, name)
         answer = await self.runtime.ask(
             family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
         )
@@ -183,6 +185,8 @@ class LocalSession(SessionBackend):
             raise VariableError(f"The value of {name!r} cannot be read: {problem}")
         if not found:
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
+        if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
+            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.notices)} See CHANGELOG.md.")
         return found[0]
 
     async def variables(self, language: str) -> list[VariableInfo]:

@@ -65,7 +65,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
 def read_offers(given: Mapping[str, protocol.SeedOffer]) -> rpc.Offers:
     """Returns a request's seeds in the form that `rpc.accept_seeds` takes."""
     return {
-        check_name(name): rpc.SeedOffer(each.digest, each.forced, _read_seed(name, each))
+        check_name(name): rpc.SeedOffer(each.digest, each.forced, _read_seed(name, each), each.replaces, each.repeated)
         for name, each in given.items()
     }
 

@@ -137,7 +137,7 @@ def _explain_stand_in(result: ExecutionResult) -> ExecutionResult:
     if not (result.exit_code and _REFUSED_FILES.search(result.errors)):
         return result
     notice = (
-        "The code sees this folder at another path, and without hidden files and keys, so use relative paths. "
+        "The code sees this folder without hidden files and keys, and in some sandboxes only by relative paths. "
         f"--mount PATH adds one file, and {HAND_OVER}."
     )
     return result.model_copy(update={"notices": [*result.notices, notice]})

@@ -12,8 +12,8 @@ from typing import Any
 
 from kernelexec.backends.local.storage import RECOVERY_ADVICE, Manifest, SavedSession
 from kernelexec.cli import exit_codes, flags
-from kernelexec.cli.stand_in import original_of
 from kernelexec.errors import StateError
+from kernelexec.kernel.launchers.exposure import original_of
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
 

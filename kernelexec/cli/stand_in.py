@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from kernelexec.errors import LimitError, WorkspaceError
+from kernelexec.kernel.launchers.exposure import STAND_IN_PREFIX
 from kernelexec.workspace import remove_tree
 from kernelexec.workspace.descriptors import draft_name, look, open_directory, replacing
 from kernelexec.workspace.folder import create_new, open_regular
@@ -21,7 +22,6 @@ from kernelexec.workspace.folder import create_new, open_regular
 MAX_ENTRIES = 200_000
 MAX_COPIED_BYTES = 2**30
 """Files are copied only where they cannot be linked, as across file systems."""
-PREFIX = ".kernelexec-run-"
 HAND_OVER = "--working-directory . hands over the folder itself, with all that is in it (see CHANGELOG.md)"
 
 _PRIVATE = re.compile(
@@ -41,18 +41,13 @@ def has_private_files(folder: Path) -> bool:
     return any(_PRIVATE.fullmatch(name) for _, folders, files in os.walk(folder) for name in (*folders, *files))
 
 
-def original_of(directory: Path) -> Path:
-    """Returns the folder for which a directory stands in, or else the directory itself."""
-    return directory.parent if directory.name.startswith(PREFIX) else directory
-
-
 class StandIn:
     """Is made inside the real folder, since a hard link cannot leave its file system."""
 
     def __init__(self, folder: Path, name: str, host_code: Collection[Path], mounts: Collection[Path]) -> None:
-        """Makes nothing yet. `host_code` is left out, and `mounts` are reached through links, with their own rights."""
+        """Makes nothing yet. `host_code` and `mounts` are left out, since the sandbox gives them their own rights."""
         self.folder = folder
-        self.path = folder / f"{PREFIX}{name}"
+        self.path = folder / f"{STAND_IN_PREFIX}{name}"
         self._mounts = [each for each in mounts if folder in each.parents]
         self._left_out: set[str] = set()
         for path in (*host_code, *self._mounts, *(Path.home() / each for each in _PRIVATE_AT_HOME)):
@@ -87,6 +82,14 @@ class StandIn:
             remove_tree(self.path)
         else:
             self._set_aside("Hidden files and keys are not added to a folder that was not named. The code's are")
+
+    def link_mounts(self) -> None:
+        """Has relative paths lead to the mounts, for a sandbox in which this folder has its own path."""
+        for mount in sorted(self._mounts):
+            link = self.path / mount.relative_to(self.folder)
+            if link.resolve() == link:  # Or it is inside another.
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(mount)
 
     def place_of(self, path: Path) -> Path:
         """Returns where to write a file that is to be at a real path, so that the code sees it too."""
@@ -124,11 +127,6 @@ class StandIn:
             if not self._is_private(names):
                 with contextlib.suppress(FileNotFoundError, PermissionError):  # The code could not have read it.
                     self._add(names)
-        for mount in sorted(self._mounts):
-            link = self.path / mount.relative_to(self.folder)
-            if link.resolve() == link:  # Or it is inside another.
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(mount)
 
     def _find_originals(self) -> list[_Names]:
         found: list[_Names] = []
@@ -196,7 +194,8 @@ class StandIn:
             if stat.S_ISDIR(status.st_mode):
                 with contextlib.suppress(OSError):
                     path.rmdir()
-            elif names in self._shared or (names in mounts and stat.S_ISLNK(status.st_mode)):
+            # The sandbox leaves an empty file where it has mounted one.
+            elif names in self._shared or names in mounts or (self._is_private(names) and not status.st_size):
                 with contextlib.suppress(OSError):
                     path.unlink()
             else:

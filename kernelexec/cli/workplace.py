@@ -10,9 +10,10 @@ from pathlib import Path
 
 from kernelexec.backends.local.state_dir import Store
 from kernelexec.cli import flags
-from kernelexec.cli.stand_in import StandIn, has_private_files, original_of
+from kernelexec.cli.stand_in import StandIn, has_private_files
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.exposure import host_code_in
+from kernelexec.kernel.launchers.exposure import host_code_in, original_of
+from kernelexec.kernel.launchers.isolation import choose_isolation
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def open_workplace(arguments: argparse.Namespace) -> Iterator[Workplace]:
     name = store.folder(arguments.session).name[:16] if store else os.urandom(8).hex()
     host_code = host_code_in(real, filter(None, [arguments.python]))
     with StandIn(real, name, host_code, [mount.path for mount in arguments.mounts or ()]) as stand_in:
+        if arguments.executor != "builtin" or choose_isolation(arguments.isolation or "auto") != "namespaces":
+            stand_in.link_mounts()
         _move_session(store, arguments.session, stand_in.path)
         try:
             yield Workplace(folder, options | {"working_directory": stand_in.path}, stand_in)

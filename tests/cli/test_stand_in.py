@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,20 @@ def test_a_session_follows_each_runs_flags(run, folder, isolation, monkeypatch, 
     assert run(look, *flags)[:2] == (0, "1 False a\n")
     main(["sessions", "--json"])
     assert json.loads(capsys.readouterr().out)[0]["working_directory"] == str(folder)
+
+
+@pytest.mark.slow
+def test_under_namespaces_paths_are_the_real_ones(folder):
+    (folder.parent / "beside.csv").write_text("c")
+    venv.create(".venv", symlinks=True)
+    (packages,) = folder.glob(".venv/lib/*/site-packages")
+    (packages / "host.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+    code = f"open({str(folder / 'out')!r}, 'w')"
+    code += f".write(open({str(folder / 'a.csv')!r}).read() + open('../beside.csv').read())"
+    flags = ["--isolation", "namespaces", "--mount", "../beside.csv", "--python", ".venv/bin/python"]
+    flags += ["--mount", sysconfig.get_path("purelib")]
+    assert main(["run", "-c", code, *flags]) == 0
+    assert Path("out").read_text() == "ac" and not list(folder.glob(".kernelexec*"))
 
 
 @pytest.mark.slow

@@ -24,6 +24,8 @@ INSIDE = {
     "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }
+STAND_IN_PREFIX = ".kernelexec-run-"
+"""A working directory with such a name stands in for the folder above it. Under namespaces it takes that path."""
 _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
 _MEGABYTES_PER_JOB = 256
 
@@ -34,6 +36,11 @@ class Bind(NamedTuple):
     source: Path
     target: Path
     writable: bool
+
+
+def original_of(directory: Path) -> Path:
+    """Returns the folder for which a working directory stands in, or else the directory itself."""
+    return directory.parent if directory.name.startswith(STAND_IN_PREFIX) else directory
 
 
 def check_targets(mounts: Sequence[Mount], python: str, directory: Path | None) -> None:

@@ -21,6 +21,7 @@ from kernelexec.kernel.launchers.exposure import (
     check_exposable,
     check_targets,
     host_code_in,
+    original_of,
     parallel_jobs,
 )
 from kernelexec.kernel.launchers.folders import Layout, Scratch
@@ -213,8 +214,9 @@ class _SandboxProvisioner(ForkingProvisioner):
         for bind in self._binds():
             exposures += self._expose_shared(kernel, bind)
         if layout.directory:
-            inside["workspace"] = str(layout.directory)
-            exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), layout.directory, True))
+            shown = original_of(layout.directory) if self.mounts_workspace_aliases else layout.directory
+            inside["workspace"] = str(shown)
+            exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), shown, True))
         kernel.exchange_inside = inside["exchange"]
         kernel.loading = layout.loading, inside["loading"]
         kernel.on_uncompiled = self._compiler().add

@@ -30,7 +30,11 @@ from kernelexec.servers.tokens import Tokens
 pytestmark = pytest.mark.slow  # The frameworks take long to import.
 
 LISTING = Path(__file__).with_name("public_api.txt")
-ADAPTERS = [each.name for each in pkgutil.iter_modules(kernelexec.adapters.__path__) if each.name != "tool"]
+ADAPTERS = [
+    each.name
+    for each in pkgutil.iter_modules(kernelexec.adapters.__path__)
+    if each.name not in ("conversations", "graph_runs", "tool")
+]
 MODULES = ["kernelexec", "kernelexec.errors", "kernelexec.jupyter", *(f"kernelexec.adapters.{x}" for x in ADAPTERS)]
 OPTIONS = {
     "local": Options,

@@ -50,6 +50,8 @@ class ChartFolder:
                 while True:
                     self._number += 1
                     name = f"chart-{self._number}{suffix}"
+                    if os.path.lexists(self._directory / name):  # A stand-in lacks what another run has just saved.
+                        continue
                     with contextlib.suppress(FileExistsError), create_new(fd, name) as file:
                         file.write(content)
                         return self._directory / name

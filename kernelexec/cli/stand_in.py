@@ -5,6 +5,7 @@ That works alike in every sandbox, at any depth, and copies no data. The code ne
 """
 
 import contextlib
+import fcntl
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import stat
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.kernel.launchers.exposure import STAND_IN_PREFIX
@@ -31,9 +33,22 @@ _PRIVATE = re.compile(
 )
 # Programs keep their settings and cookies in these.
 _PRIVATE_AT_HOME = ("Library", "snap")
+_DATABASE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".gpkg")
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 _Names = tuple[str, ...]
+
+
+class _Pair(NamedTuple):
+    """An entry of both folders, as it was when they last agreed."""
+
+    here: os.stat_result
+    there: os.stat_result
+
+    def covers(self, original: os.stat_result) -> bool:
+        """Tells whether the original has nothing that the code could not have seen."""
+        is_linked = os.path.samestat(self.here, self.there) and os.path.samestat(self.there, original)
+        return is_linked or _version(original) == _version(self.there)
 
 
 def has_private_files(folder: Path) -> bool:
@@ -52,36 +67,32 @@ class StandIn:
         self._left_out: set[str] = set()
         for path in (*host_code, *self._mounts, *(Path.home() / each for each in _PRIVATE_AT_HOME)):
             self._leave_out(path)
-        self._shared: dict[_Names, tuple[object, int]] = {}
-        """Each entry that both folders have, with its version here and its inode there."""
+        self._shared: dict[_Names, _Pair] = {}
+        self._locks = contextlib.ExitStack()
         self._copied_bytes = 0
 
     def __enter__(self) -> "StandIn":
-        try:
-            if os.path.lexists(self.path):
-                self._set_aside("An earlier run was killed. What it had yet to hand back is")
-            self._fill()
-        except BaseException as error:
-            with contextlib.suppress(WorkspaceError):
-                remove_tree(self.path)
-            if isinstance(error, OSError | LimitError):
+        with self._locks as locks:
+            try:
+                self._clear_killed_runs()
+                self._fill()
+            except (OSError, LimitError) as error:
                 raise WorkspaceError(
                     f"The hidden files in {self.folder} cannot be kept from the code: {error}. "
                     f"Run it from a folder of its own. Or {HAND_OVER}."
                 ) from None
-            raise
+            self._locks = locks.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self.hand_back()
-        except WorkspaceError:
-            self._set_aside("The code's files are")
-            raise
-        if self._remove_shared():
-            remove_tree(self.path)
-        else:
-            self._set_aside("Hidden files and keys are not added to a folder that was not named. The code's are")
+        with self._locks:
+            try:
+                self.hand_back()
+            finally:
+                self._clear(
+                    "Some of the code's files were not put in place, since they are hidden files or keys, or someone "
+                    "else has written them too."
+                )
 
     def link_mounts(self) -> None:
         """Has relative paths lead to the mounts, for a sandbox in which this folder has its own path."""
@@ -101,13 +112,13 @@ class StandIn:
         """Makes the code's changes in the real folder. A hard link has already carried those within a file."""
         try:
             found = {names: status for names, status in self._entries() if not self._is_private(names)}
-            for names in sorted(self._shared, reverse=True):
-                if names not in found or stat.S_ISDIR(found[names].st_mode) != (self._shared[names][0] is None):
+            for names, pair in sorted(self._shared.items(), reverse=True):
+                if names not in found or stat.S_ISDIR(found[names].st_mode) != stat.S_ISDIR(pair.here.st_mode):
                     self._remove_original(names)
             for names, status in sorted(found.items()):
-                if names not in self._shared or self._shared[names][0] != _version(status):
+                if not self._is_shared(names, status):
                     with contextlib.suppress(FileNotFoundError):  # A thread has removed it meanwhile.
-                        self._shared[names] = _version(status), _carry(self.path, self.folder, names)
+                        self._carry(names)
         except (OSError, RecursionError) as error:
             raise WorkspaceError(f"The code's changes could not all be made in {self.folder}: {error}") from None
 
@@ -119,14 +130,52 @@ class StandIn:
         paths = ("/".join(names[: depth + 1]).casefold() for depth in range(len(names)))
         return any(map(_PRIVATE.fullmatch, names)) or not self._left_out.isdisjoint(paths)
 
+    def _clear_killed_runs(self) -> None:
+        for path in self.folder.glob(f"{STAND_IN_PREFIX}*"):
+            with contextlib.suppress(OSError), _opened(path) as fd:  # It is in use, or another user's.
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                killed = StandIn(self.folder, path.name.removeprefix(STAND_IN_PREFIX), (), ())
+                killed._find_links()
+                killed._clear("An earlier run was killed before its files were put in place.")
+
+    def _find_links(self) -> None:
+        for names, status in self._entries():
+            with contextlib.suppress(OSError):
+                if os.path.samestat(status, self.folder.joinpath(*names).lstat()):
+                    self._shared[names] = _Pair(status, status)
+
     def _fill(self) -> None:
         wanted = self._find_originals()
-        self.path.mkdir()
-        self.path.chmod(self.folder.stat().st_mode & 0o777 | stat.S_IRWXU)
-        for names in wanted:
-            if not self._is_private(names):
-                with contextlib.suppress(FileNotFoundError, PermissionError):  # The code could not have read it.
-                    self._add(names)
+        if any(_has_write_ahead_log(os.path.join(self.folder, *names)) for names in wanted):
+            self._wait_for_other_runs()
+            wanted = self._find_originals()
+        # It gets its name once it is full and locked, or another run could take it for that of a killed one.
+        draft = self.folder / draft_name()
+        draft.mkdir()
+        try:
+            draft.chmod(self.folder.stat().st_mode & 0o777 | stat.S_IRWXU)
+            with contextlib.suppress(OSError):  # NFS has no locks for folders.
+                fcntl.flock(self._locks.enter_context(_opened(draft)), fcntl.LOCK_EX)
+            for names in wanted:
+                if not self._is_private(names):
+                    with contextlib.suppress(FileNotFoundError, PermissionError):  # The code could not have read it.
+                        self._add(names, draft)
+            draft.rename(self.path)
+        except BaseException:
+            with contextlib.suppress(WorkspaceError):
+                remove_tree(draft)
+            raise
+
+    def _wait_for_other_runs(self) -> None:
+        """Each run would keep a log of its own beside one database, and undo the other's commits."""
+        fd = self._locks.enter_context(_opened(self.folder))
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(
+                f"kernelexec: Waiting for another run that has this folder's databases. {HAND_OVER}.", file=sys.stderr
+            )
+            fcntl.flock(fd, fcntl.LOCK_EX)
 
     def _find_originals(self) -> list[_Names]:
         found: list[_Names] = []
@@ -142,8 +191,8 @@ class StandIn:
                 raise LimitError(f"it has more than {MAX_ENTRIES:,} other files")
         return found
 
-    def _add(self, names: _Names) -> None:
-        source, target = os.path.join(self.folder, *names), os.path.join(self.path, *names)
+    def _add(self, names: _Names, root: Path) -> None:
+        source, target = os.path.join(self.folder, *names), os.path.join(root, *names)
         status = os.lstat(source)
         if stat.S_ISDIR(status.st_mode):
             os.mkdir(target, status.st_mode & 0o777 | stat.S_IRWXU)
@@ -161,7 +210,7 @@ class StandIn:
                 if self._copied_bytes > MAX_COPIED_BYTES:
                     raise LimitError(f"over {MAX_COPIED_BYTES >> 20:,} MB of other files would be copied") from None
                 shutil.copy2(source, target, follow_symlinks=False)
-        self._shared[names] = _version(os.lstat(target)), status.st_ino
+        self._shared[names] = _Pair(os.lstat(target), status)
 
     def _entries(self) -> Iterator[tuple[_Names, os.stat_result]]:
         """Yields the folders, files and links here. It follows no link, even one that a cell makes meanwhile."""
@@ -177,13 +226,43 @@ class StandIn:
                     yield (*above, name), status
 
     def _remove_original(self, names: _Names) -> None:
-        version, inode = self._shared.pop(names)
+        pair = self._shared.pop(names)
         with contextlib.suppress(FileNotFoundError), _opened(self.folder, names[:-1]) as fd:
-            if version is None:
+            if stat.S_ISDIR(pair.there.st_mode):
                 with contextlib.suppress(OSError):  # It still has what the code could not see.
                     os.rmdir(names[-1], dir_fd=fd)
-            elif os.lstat(names[-1], dir_fd=fd).st_ino == inode:  # Or someone else has saved a new one.
+            elif pair.covers(os.lstat(names[-1], dir_fd=fd)):
                 os.unlink(names[-1], dir_fd=fd)
+
+    def _carry(self, names: _Names) -> None:
+        """Puts an entry in the real folder, following no link. It stays here if it would replace another's work."""
+        above, name, pair = names[:-1], names[-1], self._shared.pop(names, None)
+        if above and not os.path.lexists(self.folder.joinpath(*above)):
+            self._carry(above)
+        with _opened(self.path, above) as old, _opened(self.folder, above) as new:
+            status, existing = os.lstat(name, dir_fd=old), look(new, name)
+            if stat.S_ISDIR(status.st_mode):
+                if existing is None:
+                    os.mkdir(name, status.st_mode & 0o777 | stat.S_IRWXU, dir_fd=new)
+            elif existing is None or (pair and _can_replace(status, existing, pair)):
+                _duplicate(old, new, name, status)
+            elif not os.path.samestat(status, existing):
+                return
+            self._shared[names] = _Pair(status, os.lstat(name, dir_fd=new))
+
+    def _is_shared(self, names: _Names, status: os.stat_result) -> bool:
+        return names in self._shared and _version(self._shared[names].here) == _version(status)
+
+    def _clear(self, reason: str) -> None:
+        """Removes this folder, but for what the real one lacks."""
+        if not os.path.lexists(self.path):
+            return
+        with contextlib.suppress(OSError, RecursionError):
+            if self._remove_shared():
+                remove_tree(self.path)
+                return
+        kept = self.path.rename(self.folder / draft_name())
+        print(f"kernelexec: {reason} They are in {kept}", file=sys.stderr)
 
     def _remove_shared(self) -> bool:
         """Removes the files that the real folder has too, and returns whether no other is left."""
@@ -195,16 +274,12 @@ class StandIn:
                 with contextlib.suppress(OSError):
                     path.rmdir()
             # The sandbox leaves an empty file where it has mounted one.
-            elif names in self._shared or names in mounts or (self._is_private(names) and not status.st_size):
+            elif self._is_shared(names, status) or names in mounts or (self._is_private(names) and not status.st_size):
                 with contextlib.suppress(OSError):
                     path.unlink()
             else:
                 is_empty = False
         return is_empty
-
-    def _set_aside(self, what: str) -> None:
-        kept = self.path.rename(self.folder / draft_name())
-        print(f"kernelexec: {what} in {kept}", file=sys.stderr)
 
 
 def _version(status: os.stat_result) -> object:
@@ -213,7 +288,7 @@ def _version(status: os.stat_result) -> object:
 
 
 @contextlib.contextmanager
-def _opened(root: Path, names: _Names) -> Iterator[int]:
+def _opened(root: Path, names: _Names = ()) -> Iterator[int]:
     fd = open_directory(str(root), names)
     try:
         yield fd
@@ -221,21 +296,27 @@ def _opened(root: Path, names: _Names) -> Iterator[int]:
         os.close(fd)
 
 
-def _carry(source: Path, target: Path, names: _Names) -> int:
-    """Puts an entry of one folder at the same place in another, following no link, and returns its inode there."""
-    name = names[-1]
-    with _opened(source, names[:-1]) as old, _opened(target, names[:-1]) as new:
-        status, existing = os.lstat(name, dir_fd=old), look(new, name)
-        if stat.S_ISDIR(status.st_mode):
-            if existing is None:
-                os.mkdir(name, status.st_mode & 0o777 | stat.S_IRWXU, dir_fd=new)
-        elif not (existing and os.path.samestat(status, existing)):
-            with replacing(new, name) as draft:
-                if stat.S_ISLNK(status.st_mode):
-                    os.symlink(os.readlink(name, dir_fd=old), draft, dir_fd=new)
-                else:
-                    _link_or_copy(old, name, new, draft)
-        return os.lstat(name, dir_fd=new).st_ino
+def _has_write_ahead_log(path: str) -> bool:
+    """Tells whether a file is a SQLite database in WAL mode."""
+    if path.lower().endswith(_DATABASE_SUFFIXES) and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            header = file.read(19)
+            return header.startswith(b"SQLite format 3") and header.endswith(b"\2")
+    return False
+
+
+def _can_replace(new: os.stat_result, original: os.stat_result, pair: _Pair) -> bool:
+    """The code may have written to a linked original itself, but not after it wrote the file that replaces it."""
+    is_written_later = _version(original) != _version(pair.there) and original.st_mtime_ns > new.st_mtime_ns
+    return pair.covers(original) and not is_written_later and not os.path.samestat(new, original)
+
+
+def _duplicate(old: int, new: int, name: str, status: os.stat_result) -> None:
+    with replacing(new, name) as draft:
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(name, dir_fd=old), draft, dir_fd=new)
+        else:
+            _link_or_copy(old, name, new, draft)
 
 
 def _link_or_copy(old: int, name: str, new: int, new_name: str) -> None:

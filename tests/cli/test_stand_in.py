@@ -1,11 +1,15 @@
 """A folder that nobody named keeps its hidden files and keys from the code."""
 
+import contextlib
 import errno
 import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 import sysconfig
+import threading
 import venv
 from pathlib import Path
 
@@ -112,13 +116,25 @@ def test_a_run_that_is_told_to_end_hands_its_files_back(folder):
     assert process.returncode == 143 and Path("out").exists() and not list(folder.glob(".kernelexec*"))
 
 
-@pytest.mark.parametrize("can_link", [True, False])
-def test_changes_are_handed_back(folder, can_link, monkeypatch):
+@pytest.fixture(params=["links", "copies"])
+def either_way(request, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EXDEV, "no links here")
 
-    if not can_link:
+    if request.param == "copies":
         monkeypatch.setattr(os, "link", refuse)
+
+
+def save_anew(path, text):
+    path.with_name("draft").write_text(text)
+    path.with_name("draft").rename(path)
+
+
+def set_aside(capsys):
+    return contents(Path(capsys.readouterr().err.split()[-1]))
+
+
+def test_changes_are_handed_back(folder, either_way):
     for name in ("mine", "becomes a folder"):
         Path(name).write_text("old")
     before = contents(folder)
@@ -128,11 +144,86 @@ def test_changes_are_handed_back(folder, can_link, monkeypatch):
         (place.path / "becomes a folder").unlink()
         (place.path / "becomes a folder").mkdir()
         (place.path / "mine").unlink()
-        Path("draft").write_text("saved meanwhile")
-        Path("draft").rename("mine")
+        save_anew(folder / "mine", "saved meanwhile")
     del before["data/deep/b.csv"], before["becomes a folder"]
     assert contents(folder) == before | {"a.csv": "edited", "moved/deep/b.csv": "b", "mine": "saved meanwhile"}
     assert Path("becomes a folder").is_dir()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "new.csv"])
+@pytest.mark.parametrize("write", [Path.write_text, save_anew])
+def test_a_file_that_both_have_written_is_kept_twice(folder, either_way, capsys, name, write):
+    with StandIn(folder, "a", [], []) as place:
+        write(place.path / name, "the code's")
+        save_anew(folder / name, "the user's")
+        place.hand_back()
+    assert Path(name).read_text() == "the user's" and set_aside(capsys) == {name: "the code's"}
+
+
+def test_an_edit_of_a_file_that_the_code_has_replaced_is_kept(folder, either_way, capsys):
+    with StandIn(folder, "a", [], []) as place:
+        save_anew(place.path / "a.csv", "the code's")
+        os.utime(place.path / "a.csv", (1, 1))
+        Path("a.csv").write_text("the user's")
+    assert Path("a.csv").read_text() == "the user's" and set_aside(capsys) == {"a.csv": "the code's"}
+
+
+def test_the_code_can_write_a_file_again_and_again(folder, either_way, capsys):
+    with StandIn(folder, "a", [], []) as place:
+        for turn in range(3):
+            (place.path / "a.csv").write_text("half")
+            save_anew(place.path / "a.csv", "whole")
+            place.hand_back()
+            (place.path / "a.csv").write_text(str(turn))
+            place.hand_back()
+    assert (Path("a.csv").read_text(), capsys.readouterr().err) == ("2", "")
+
+
+def test_a_folder_that_was_removed_meanwhile_is_made_again(folder):
+    with StandIn(folder, "a", [], []) as place:
+        (place.path / "data/deep/out").write_text("new")
+        shutil.rmtree("data")
+    assert contents(folder / "data") == {"deep/out": "new"}
+
+
+def test_nothing_is_deleted_because_the_stand_in_was(folder):
+    before = contents(folder)
+    with pytest.raises(WorkspaceError), StandIn(folder, "a", [], []) as place:
+        shutil.rmtree(place.path)
+    assert contents(folder) == before
+
+
+def test_the_next_run_tells_what_a_killed_one_left_and_spares_a_live_one(folder, capsys):
+    with StandIn(folder, "live", [], []) as live:
+        killed = shutil.copytree(live.path, folder / ".kernelexec-run-killed", copy_function=os.link)
+        (killed / "out").write_text("result")
+        with StandIn(folder, "next", [], []):
+            assert set_aside(capsys) == {"out": "result"} and not killed.exists()
+        with pytest.raises(WorkspaceError):
+            StandIn(folder, "live", [], []).__enter__()
+        assert (live.path / "a.csv").exists()
+
+
+def test_runs_take_turns_at_a_database_in_wal_mode(folder, monkeypatch):
+    def insert(place):
+        database = sqlite3.connect(place / "a.db", isolation_level=None)
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS t (a); INSERT INTO t VALUES (1)")
+        return contextlib.closing(database)
+
+    def second_run():
+        with StandIn(folder, "b", [], []) as place, insert(place.path):
+            has_come.set()
+
+    has_come, second = threading.Event(), threading.Thread(target=second_run)
+    monkeypatch.setattr(stand_in, "print", lambda *_, **__: has_come.set(), raising=False)
+    with insert(folder):
+        pass
+    with StandIn(folder, "a", [], []) as place, insert(place.path):
+        second.start()
+        assert has_come.wait(30)
+    second.join()
+    with insert(folder) as database:
+        assert database.execute("SELECT count(*) FROM t").fetchone() == (4,)
 
 
 def test_private_names_and_the_hosts_code_are_never_written(folder, capsys):

@@ -86,6 +86,22 @@ df['x'] *= 100; del df['g']
             "np.setdiff1d([1], [2]); frame = pd.DataFrame({'a': [1]}); frame.set_index('a'); frame.a = 2",
             "frame",
         ),
+        names_that_hide_a_library=(
+            "import json, email, select, numpy as np\nfrom scipy import stats\n"
+            "def count(words, json):\n    stats = {}\n    for each in words: stats[each] = json[each] = 1\n"
+            "count('ab', {}); email: dict = {}; email[str(1)] = 1; x = np.nan\nfor x in [[]]: x.append(1)\n"
+            "[select.__doc__ for select in [[]]]; stats.norm.cdf(0)",
+            "email, x",
+        ),
+        after_a_hidden_name=(
+            "try: from calendar import mdays\nexcept ImportError: mdays = None\n"
+            "def f(mdays): pass\n[0 for mdays in [1]]\nmdays += [7]",
+            "__import__('calendar').mdays",
+        ),
+        registered_frame=(
+            "import duckdb, pandas as pd; duckdb.register('t', pd.DataFrame({'a': [1]})); None",
+            "duckdb.sql('FROM t').fetchall()",
+        ),
         unevaluated=(
             "import sympy as sp; x = sp.Symbol('x')\n"
             "forms = [sp.factor(2 * x + 2), sp.Eq(x, x, evaluate=False), sp.sin(0, evaluate=False), x / 3 + sp.pi]",

@@ -37,6 +37,7 @@ _KNOWN_SETTERS = re.compile(
     r"""(?:altair|asyncio|atexit|calendar|csv|decimal|locale|logging|networkx|os|random|reportlab|seaborn|signal
         |socket|sqlite3|warnings|xml\.etree)\..*
     |sys\.set(?:recursionlimit|_int_max_str_digits)
+    |duckdb\.(?:un)?register
     |numpy\.(?:set_printoptions|seterr|random\.(?:seed|set_state))
     |pandas\.(?:set_option|.*register_\w+_accessor)
     |matplotlib\.(?:use|.*style\.use|pyplot\.\w+|.*colormaps\.register)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 import sys
 import types
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 Step = tuple[bool, Any]
 """This is True and an item's key, or False and an attribute's name."""
 
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popitem", "popleft", "clear", "sort"}
     | {"reverse", "update", "setdefault", "add", "discard", "difference_update", "intersection_update", "move_to_end"}
@@ -68,42 +70,73 @@ class Reader:
 
     def __init__(self, names: dict[str, Place]) -> None:
         self._names = dict(names)
+        self._then = functools.cache(Place.then)  # Cells name the same things again and again.
 
-    def read(self, source: str) -> Iterator[Mention]:
-        try:
-            tree = ast.parse(source)
-        except (SyntaxError, ValueError, RecursionError):
-            return
-        for statement in tree.body:
-            nodes = list(ast.walk(statement))
-            for node in nodes:
+    def read(self, source: str) -> list[Mention]:
+        found: list[Mention] = []
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            for statement in ast.parse(source).body:
                 with contextlib.suppress(Exception):  # A module may be any object, and must not stop a save.
-                    self._learn_names(node)
-            for node in nodes:
-                with contextlib.suppress(Exception):
-                    yield from self._mentions(node)
+                    self._visit(statement, found)
+        return found
 
-    def _learn_names(self, node: ast.AST) -> None:
+    def _visit(self, node: ast.AST, found: list[Mention]) -> None:
+        """Adds a node's mentions, and keeps track of what each name means where it is used."""
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                self._names.pop(node.id, None)
+            elif place := self._place(node):
+                found.append(Mention("reads", place))
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            self._learn_imports(node)
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            self._visit(node.value, found)
+            if place := self._place(node.value):
+                self._names[target.id] = place
+            elif getattr(node.value, "value", ...) is not None:  # None may be for when an import fails.
+                self._names.pop(target.id, None)
+            for each in node.targets[1:]:
+                self._visit(each, found)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):  # It may keep its object.
+            found += self._about("reads", node.target)
+            self._visit(node.value, found)
+        elif isinstance(node, _SCOPES):
+            found += self._mentions(node)
+            self._visit_scope(node, found)
+        elif not isinstance(node, (ast.Constant, ast.expr_context)):
+            found += self._mentions(node)
+            for each in ast.iter_child_nodes(node):
+                self._visit(each, found)
+
+    def _visit_scope(self, scope: ast.AST, found: list[Mention]) -> None:
+        outer, self._names = self._names, dict(self._names)
+        try:
+            if arguments := getattr(scope, "args", None):
+                self._visit(arguments, found)
+                for each in ast.iter_child_nodes(arguments):
+                    self._names.pop(getattr(each, "arg", ""), None)
+            # A comprehension's loops are written last, and run first.
+            for each in sorted(ast.iter_child_nodes(scope), key=lambda each: not isinstance(each, ast.comprehension)):
+                self._visit(each, found)
+        finally:
+            self._names = outer
+
+    def _learn_imports(self, node: ast.Import | ast.ImportFrom) -> None:
         if isinstance(node, ast.Import):
             for each in node.names:
                 top = each.name.partition(".")[0]
                 self._names[each.asname or top] = Place(each.name if each.asname else top)
-        elif isinstance(node, ast.ImportFrom) and node.module in sys.modules and not node.level:
+        elif node.module in sys.modules and not node.level:
             for each in node.names:
                 names = list(vars(sys.modules[node.module])) if each.name == "*" else [each.name]
                 self._names.update({each.asname or name: Place(node.module).then(name) for name in names})
-        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            if place := self._place(node.value):
-                self._names[target.id] = place
-            elif not node.col_offset:  # Otherwise it may be a function's own name.
-                self._names.pop(target.id, None)
 
     def _place(self, node: ast.AST) -> Place | None:
         if isinstance(node, ast.Name):
             place = self._names.get(node.id)
             return place if place and place.module in sys.modules and place.module != "__main__" else None
         if isinstance(node, ast.Attribute) and (owner := self._place(node.value)):
-            return owner.then(node.attr)
+            return self._then(owner, node.attr)
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             owner = self._place(node.value)
             return owner and owner.then(node.slice.value, is_item=True)
@@ -119,7 +152,7 @@ class Reader:
                     yield Mention("assigns", Place(owner.module, (*owner.steps, (True, node.slice.value))))
                     return
             yield from self._about("changes", node.value)
-        elif isinstance(node, (ast.Name, ast.Attribute)):
+        elif isinstance(node, ast.Attribute):
             yield from self._about("reads", node)
         elif isinstance(node, ast.Call):
             yield from self._in_call(node)

@@ -1,6 +1,5 @@
 """A session as the Python executor of smolagents' `CodeAgent`."""
 
-import base64
 import inspect
 import io
 import weakref
@@ -17,7 +16,7 @@ from kernelexec.api.executors import executor_from_env
 from kernelexec.api.sessions import Session
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
-from kernelexec.models.presenting.providers import MAX_IMAGES
+from kernelexec.models.presenting.providers import for_model
 from kernelexec.tools import check_tools
 
 with requiring("smolagents", "smolagents"):
@@ -126,7 +125,8 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         result = work.result = streaming.run(handle, cell, None, None)
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
-        logs = "".join([result.stdout, result.stderr, *(f"{notice}\n" for notice in result.notices)])
+        printed = [result.stdout, result.stderr, result.background_output]
+        logs = "".join([*printed, *(f"{notice}\n" for notice in result.notices)])
         value = next((each.data.get("text/plain") for each in result.displays if each.is_result), None)
         return local_python_executor.CodeOutput(answers[0] if answers else value, logs, is_final_answer=bool(answers))
 
@@ -135,8 +135,8 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         work = self._work()
         result, work.result = work.result, None
         if result and result.images:
-            contents = (base64.b64decode(image.data) for image in result.images[:MAX_IMAGES])
-            step.observations_images = [Image.open(io.BytesIO(content)) for content in contents]
+            _, images = for_model(result)
+            step.observations_images = [Image.open(io.BytesIO(image.to_bytes())) for image in images]
 
 
 def _agents_call() -> dict[str, Any] | None:

@@ -118,3 +118,10 @@ def test_agents_share_a_session_only_by_its_id(sandboxed, make_agent):
     named = make_agent(PythonExecutor(sandboxed, session_id="named"))
     named.run("(mine := 3)")
     assert named.run("mine") == 3
+
+
+def test_a_rotated_photo_is_attached_upright(solve):
+    photo = "from PIL import Image; exif = Image.Exif(); exif[0x0112] = 6\n"
+    photo += "Image.new('RGB', (80, 40)).save('a.jpg', exif=exif)"
+    _, (saved, _) = solve([photo, "final_answer(0)"])
+    assert [image.size for image in saved.observations_images] == [(40, 80)]

@@ -93,3 +93,8 @@ def test_sql_names_what_it_cannot_restore(wake):
     CREATE SECRET hidden(TYPE http, BEARER_TOKEN 'x'); BEGIN"""
     _, notices = wake("sql", setup, "FROM fine")
     assert all(f"`{name}`" in notices for name in ("broken", "hidden", "<open transaction>"))
+
+
+def test_sql_names_a_seed(wake):
+    _, notices = wake("sql", "SELECT SetSeed (0.5)", "SELECT 1")
+    assert "`<setseed>` (random() is no longer seeded" in notices

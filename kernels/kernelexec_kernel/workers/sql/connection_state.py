@@ -14,6 +14,7 @@ from kernelexec_kernel.workers.sql.script import before_keyword, literal, quote
 
 _CREATES_MACRO_OR_TYPE = re.compile(r"create\s[\w\s]{0,40}?\btemp(?:orary)?\s+(?:macro|function|type)\b", re.IGNORECASE)
 _CREATES_SECRET = re.compile(r"create\s[\w\s]{0,40}?\bsecret\b", re.IGNORECASE)
+_SETS_SEED = re.compile(r'\bsetseed"?\s*\(', re.IGNORECASE)
 _MACROS_AND_TYPES = """
     SELECT function_oid, function_name FROM duckdb_functions() WHERE database_name = 'temp' AND NOT internal
     UNION SELECT type_oid, type_name FROM duckdb_types() WHERE database_name = 'temp' AND NOT internal ORDER BY 1
@@ -39,11 +40,13 @@ class ConnectionState:
         # The statement that made each temporary macro and type, by its id. DuckDB does not list a macro's defaults.
         self._sources: dict[int, str] = {}
         self._may_have_secrets = False  # To list them would fix the settings for secrets.
+        self._is_seeded = False  # DuckDB has no way to read its generator's state.
 
     @contextlib.contextmanager
     def noting(self, statement: str) -> Iterator[None]:
         """Notes what a save has to know about the statement that the block runs."""
         self._may_have_secrets |= bool(_CREATES_SECRET.match(statement))
+        self._is_seeded |= bool(_SETS_SEED.search(statement))
         if not _CREATES_MACRO_OR_TYPE.match(statement):
             yield
             return
@@ -57,6 +60,8 @@ class ConnectionState:
         if self._may_have_secrets:
             with contextlib.suppress(duckdb.Error):
                 unsaved += self._rows("SELECT name, 'a secret' FROM duckdb_secrets() WHERE NOT persistent")
+        if self._is_seeded:
+            unsaved.append(("<setseed>", "random() is no longer seeded, so call setseed again"))
         # Each step is a name and the statements that bring it back.
         steps = [(name, [f"SET VARIABLE {quote(name)} = {value}"]) for name, value in self._variables()]
         steps += [(name, [sql]) for name, sql in self._rows(_SEQUENCES)]

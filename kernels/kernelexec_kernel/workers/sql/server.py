@@ -57,14 +57,13 @@ class Cells:
         text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
-        with self._catalog.preferring_newer(text, kind):
+        with self._catalog.preferring_newer(text, kind), self._state.noting(text):
             self._perform(text, kind, call)
 
     def _perform(self, text: str, kind: str, call: Callable[..., Any]) -> None:
         connection = self._connection
         if kind in _QUIET:
-            with self._state.noting(text):
-                call(connection.execute, text)
+            call(connection.execute, text)
             self._catalog.note_statement(text)
         elif kind == "EXPLAIN":
             _print("\n".join(row[-1] for row in call(connection.execute, text).fetchall()))

@@ -437,6 +437,8 @@ class Kernel:
             self._finish(self._request, message)
         elif isinstance(message, messages.Stream) and (message.name == "background" or not self._request.on_output):
             self._background.extend(message.text, message.omitted, message.tail)
+            if message.has_guessed:
+                self.add_notice(messages.OVERWRITTEN)
         elif self._request.on_output:
             self._request.on_output(message)
 

@@ -99,6 +99,13 @@ class Stream(_Message):
     """This says whether lines that could have been data were taken for a progress display."""
 
 
+OVERWRITTEN = (
+    "Lines that end in a carriage return were taken for a progress display, so only the last is shown. "
+    "If they are data, print them with '\\r' replaced by '\\n'."
+)
+"""This is the notice for a stream that `has_guessed`."""
+
+
 class Shown(_Message):
     type: Literal["display"]
     data: Bundle

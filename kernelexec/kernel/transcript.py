@@ -16,10 +16,6 @@ MAX_DISPLAY_BYTES = 64 * 2**20
 # Events wait in memory for a slow reader. Progress bars and animations can produce them without end.
 _MAX_EVENT_BYTES = 128 * 2**20
 _BYTES_PER_EVENT = 500
-_OVERWRITTEN = (
-    "Lines that end in a carriage return were taken for a progress display, so only the last is shown. "
-    "If they are data, print them with '\\r' replaced by '\\n'."
-)
 _PLACEHOLDER = re.compile(r"<[\w.]+ (object|at 0x\w+)( at 0x\w+)?>")
 
 
@@ -87,7 +83,7 @@ class Transcript:
         else:
             self.stderr.extend(*parts)
         if message.has_guessed:
-            self.notices[_OVERWRITTEN] = None
+            self.notices[messages.OVERWRITTEN] = None
         if self._on_event:
             text = message.text + (omission(message.omitted) if message.omitted else "") + message.tail
             self._emit(TextEvent(type="stdout" if message.name == "stdout" else "stderr", text=text), len(text))

@@ -33,6 +33,11 @@ class TerminalCleaner:
         """Says whether lines that could have been data were collapsed."""
         return self._returns.has_guessed
 
+    def take_guess(self) -> bool:
+        """Returns `has_guessed`, and clears it."""
+        has_guessed, self._returns.has_guessed = self._returns.has_guessed, False
+        return has_guessed
+
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
         if "\x1b" in text or "\x07" in text:

@@ -253,3 +253,13 @@ def test_the_description_says_what_this_executor_has(sandbox, tmp_path):
     with BuiltInCodeExecutor(["numpy.linalg"], isolation="landlock", mounts=mounts) as executor:
         text = CodeTool(executor).description
     assert "libraries include numpy." in text and f"{tmp_path} (writable)" in text and "/mnt/data" not in text
+
+
+def test_background_lines_are_not_hidden_without_a_word_either(blank):
+    start = (
+        "import threading; go = threading.Event()\nlate = threading.Thread(target=lambda: go.wait() and print({!r}))"
+    )
+    for text, shown, notices in (("row 1\rrow 2", "row 2\n", 1), ("plain", "plain\n", 0)):
+        blank.run(start.format(text) + "; late.start()")
+        result = blank.run("go.set(); late.join()")
+        assert (result.background_output, len(result.notices)) == (shown, notices)

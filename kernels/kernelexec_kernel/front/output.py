@@ -79,4 +79,4 @@ class Stream:
         if not head.startswith("\r") or "\n" in head or omitted:
             self._sent += len(head) + omitted + len(tail)
         message = {"type": "stream", "name": self._name, "text": head, "omitted": omitted, "tail": tail}
-        return [{**message, "has_guessed": True} if self._cleaner.has_guessed else message]
+        return [{**message, "has_guessed": True} if self._cleaner.take_guess() else message]

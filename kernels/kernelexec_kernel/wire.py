@@ -7,8 +7,10 @@ import socket
 from array import array
 from collections import deque
 from collections.abc import Sequence
-from json import JSONDecoder, dumps  # By name, since a cell may patch the module.
 from typing import Any
+
+from kernelexec_kernel import own_json
+from kernelexec_kernel.own_json import dumps
 
 Message = dict[str, Any]
 
@@ -80,7 +82,7 @@ def _parse(line: bytearray, scrub: bool) -> Message:
 
 
 # NaN and Infinity are not JSON, and would make a result that strict parsers refuse.
-_JSON = JSONDecoder(parse_constant=lambda _name: None)
+_JSON = own_json.Decoder(parse_constant=lambda _name: None)
 
 
 def rights(descriptors: Sequence[int]) -> list[tuple[int, int, array[int]]]:

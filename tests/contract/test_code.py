@@ -95,6 +95,8 @@ def test_reading_stdin_fails(session, code):
         hooks="sys.excepthook = sys.displayhook = None",
         recursion_limit="sys.setrecursionlimit(100)",
         json_patched="import json; json.dumps = json.loads = None",
+        json_settings="import json; json.JSONEncoder.item_separator = '\\n'; json.JSONEncoder.ensure_ascii = False",
+        json_classes_patched="import json; json.JSONEncoder.encode = json.JSONDecoder.decode = None",
         loop_closed="import asyncio; asyncio.get_event_loop().close()",
         debugger="breakpoint()",
         children_ignored="import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)",

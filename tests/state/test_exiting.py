@@ -167,3 +167,32 @@ def test_javascripts_exit_listeners_run(plain, folder, javascript):
     with open_in(plain) as session:
         run_ok(session, "process.on('exit', () => require('fs').writeFileSync('notes', 'a')); 1", language="javascript")
     assert (folder / "notes").read_text() == "a"
+
+
+@pytest.mark.parametrize("how", ["close", "hibernate"])
+def test_arrow_writers_are_finished_once_and_ruin_no_later_file(plain, durable, folder, how):
+    session = open_in(durable if how == "hibernate" else plain)
+    code = """
+import pyarrow as pa, pyarrow.orc
+table = pa.table({'n': [1, 2]})
+sinks = ['path', open('file', 'wb'), pa.OSFile('native', 'wb'), open('closed', 'wb'), 'replaced']
+writers = [*(pa.ipc.new_file(each, table.schema) for each in sinks), pa.ipc.new_stream('stream', table.schema)]
+for each in writers: each.write_table(table)
+orc = pa.orc.ORCWriter('orc'); orc.write(table)
+with writers[3]: pass
+with open('replaced', 'w') as file: file.write('newer')
+"""
+    run_ok(session, code)
+    getattr(session, how)()
+    assert len({(folder / name).read_bytes() for name in ("path", "file", "native", "closed")}) == 1
+    assert pd.read_feather(folder / "path").n.tolist() == pd.read_orc(folder / "orc").n.tolist() == [1, 2]
+    assert (folder / "stream").read_bytes().endswith(b"\xff" * 4 + bytes(4))
+    assert (folder / "replaced").read_text() == "newer"
+
+
+def test_a_session_that_has_changed_json_is_saved_and_shows_values(durable):
+    with open_in(durable) as session:
+        run_ok(session, "import json; json.JSONEncoder.item_separator = ';'; json.dumps = json.loads = None; n = 1")
+        session.hibernate()
+        result = run_ok(session, "display({'application/json': [n, 'é']}, raw=True)")
+        assert result.displays[0].data == {"application/json": [1, "é"]}

@@ -8,12 +8,12 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from json import dumps, loads  # By name, since cells patch the module.
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 
+from kernelexec_kernel.own_json import dumps, loads
 from kernelexec_kernel.workers.python import attribution, streams
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.requests import fit_display

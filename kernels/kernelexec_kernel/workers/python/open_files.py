@@ -21,7 +21,7 @@ _writers: dict[tuple[int, int], list[weakref.ref[Any]]] = {}
 
 def flush() -> None:
     """Writes out the buffer of every regular file that Python has open."""
-    wanted = _writable_descriptors()
+    wanted = writable_descriptors()
     for key, known in list(_writers.items()):
         if key not in wanted or any(_number(each()) != key[0] for each in known):
             del _writers[key]
@@ -58,7 +58,8 @@ def _number(file: Any) -> int | None:
     return None
 
 
-def _writable_descriptors() -> set[tuple[int, int]]:
+def writable_descriptors() -> set[tuple[int, int]]:
+    """Returns the number and the inode of each regular file that is open for writing."""
     found = set()
     with contextlib.suppress(OSError):
         for number in map(int, os.listdir("/dev/fd")):

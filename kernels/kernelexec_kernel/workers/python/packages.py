@@ -6,7 +6,6 @@ import compileall
 import contextlib
 import csv
 import importlib
-import json
 import os
 import re
 import shlex
@@ -18,6 +17,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from kernelexec_kernel import own_json
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import search_paths
 
@@ -95,7 +95,7 @@ class SessionPackages:
                         "requires": fields.get_all("Requires-Dist") or [],
                         "is_fixed": is_loaded and folder != str(self.library),
                     }
-        return {"text": json.dumps({"python": "{}.{}.{}".format(*sys.version_info), "installed": installed})}
+        return {"text": own_json.dumps({"python": "{}.{}.{}".format(*sys.version_info), "installed": installed})}
 
     def _install(self, shell: Any, request: Message) -> Message:
         self._make_folders()

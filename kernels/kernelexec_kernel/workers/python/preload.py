@@ -18,6 +18,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import hidden_packages
 from kernelexec_kernel.workers.python.compat import (
+    arrow_writers,
     charts,
     duckdb_connections,
     exit_handlers,
@@ -57,6 +58,7 @@ def prepare() -> list[Callable[[], object]]:
         plain_text,
         registering_calls,
         random_state,
+        arrow_writers,
         exit_handlers,
     ):
         patch.install()

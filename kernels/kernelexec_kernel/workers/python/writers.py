@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel.workers.python import open_files
+from kernelexec_kernel.workers.python.compat import arrow_writers
 from kernelexec_kernel.workers.python.saving import workbooks
 from kernelexec_kernel.workers.python.saving.reducers import type_key
 
@@ -29,6 +31,20 @@ def _is_at_the_end(file: Any) -> bool:
     return os.lseek(number, 0, os.SEEK_CUR) >= os.fstat(number).st_size
 
 
+def _is_open_arrow_writer(writer: Any) -> bool:
+    """Leaves out one whose file has been written anew since, as `_is_at_the_end` does."""
+    sink = arrow_writers.sinks[writer]
+    if isinstance(sink, os.stat_result):
+        numbers = [number for number, inode in open_files.writable_descriptors() if inode == sink.st_ino]
+    else:
+        sink.flush()
+        try:
+            numbers = [sink.fileno()]
+        except (AttributeError, OSError):  # It writes to a stream, or to memory.
+            return True
+    return all(os.lseek(number, 0, os.SEEK_CUR) == os.fstat(number).st_size for number in numbers)
+
+
 _COMPRESSORS = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile", "zipfile._ZipWriteFile")
 # Each kind has a test of whether it is unfinished. One that may write through another comes before it.
 _KINDS: dict[str, Callable[[Any], object]] = {
@@ -36,6 +52,8 @@ _KINDS: dict[str, Callable[[Any], object]] = {
     "xlsxwriter.Workbook": lambda book: not book.fileclosed and not os.path.exists(book.filename),
     "matplotlib.PdfPages": lambda pages: pages._file,
     "pyarrow.ParquetWriter": lambda writer: writer.is_open,
+    "pyarrow.ORCWriter": lambda writer: writer.is_open,
+    "pyarrow._RecordBatchStreamWriter": _is_open_arrow_writer,  # It is the base of the file writer too.
     "pandas.HDFStore": lambda store: store.is_open,
     "tables.File": lambda file: file.isopen,
     "h5py.File": bool,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import json
 import linecache
 import os
 import shutil
@@ -16,6 +15,7 @@ from typing import Any, cast
 
 from IPython.core.getipython import get_ipython
 
+from kernelexec_kernel import own_json
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST
@@ -31,8 +31,8 @@ from kernelexec_kernel.workers.python import (
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.compat import charts as chart_patches
 from kernelexec_kernel.workers.python.compat import (
+    arrow_writers,
     exit_handlers,
     plain_text,
     random_state,
@@ -40,6 +40,7 @@ from kernelexec_kernel.workers.python.compat import (
     sqlite_connections,
     tables,
 )
+from kernelexec_kernel.workers.python.compat import charts as chart_patches
 from kernelexec_kernel.workers.python.link import link
 
 _run_command = os.system
@@ -67,6 +68,7 @@ def install() -> None:
     registering_calls.install()
     random_state.install()
     exit_handlers.install()
+    arrow_writers.install()
     _Requests(shell).install()
     saving.remember_start({})
 
@@ -187,7 +189,7 @@ def _repair_streams(session: Any) -> None:
         try:
             return stock_pack(content)
         except UnicodeEncodeError:  # One lone surrogate would lose the whole message.
-            return json.dumps(content, ensure_ascii=False, default=str).encode(errors="replace")
+            return own_json.dumps(content, ensure_ascii=False, default=str).encode(errors="replace")
 
     session.pack = pack
 

@@ -6,13 +6,13 @@ import base64
 import contextlib
 import hashlib
 import importlib.util
-import json
 import os
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel import own_json
 from kernelexec_kernel.workers.python.charts import cell_end, fonts, summaries, vector
 from kernelexec_kernel.workers.python.charts.pictures import file_path
 from kernelexec_kernel.workers.python.charts.plotly_rules import UnfaithfulError
@@ -144,7 +144,7 @@ class WebCharts:
 
 
 def _plotly_spec(figure: Any) -> Bundle:
-    return dict(json.loads(sys.modules["plotly"].io.to_json(figure)))
+    return dict(own_json.loads(sys.modules["plotly"].io.to_json(figure)))
 
 
 def _digest(source: Any) -> bytes:

@@ -20,7 +20,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import json
 import os
 import pickle
 import resource
@@ -29,6 +28,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, Union
 
+from kernelexec_kernel import own_json
 from kernelexec_kernel.wire import Message
 
 PREAMBLE = b"\x80\x05Pnamespace\n\x94."  # PROTO 5, PERSID, MEMOIZE, STOP
@@ -90,7 +90,7 @@ class Writer:
 
     def finish(self, index: Message) -> None:
         """Ends the file with its index."""
-        text = json.dumps({**index, "python": _PYTHON, "stream": self._stream}).encode()
+        text = own_json.dumps({**index, "python": _PYTHON, "stream": self._stream}).encode()
         self._append(memoryview(text + len(text).to_bytes(8, "big")))
 
     def close(self) -> None:
@@ -139,7 +139,7 @@ class Reader:
         if length > end:
             raise ValueError("the file is damaged")
         file.seek(end - length)
-        self.index: Message = json.loads(file.read(length))
+        self.index: Message = own_json.loads(file.read(length))
         if self.index["python"] != _PYTHON:
             raise ValueError(f"it was saved by Python {self.index['python']}, and this is Python {_PYTHON}")
         self.index.setdefault("stream", [[len(header), end - length - len(header)]])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-import json
 import os
 import resource
 import select
@@ -16,7 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kernelexec_kernel import processes
+from kernelexec_kernel import own_json, processes
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, open_files
 from kernelexec_kernel.workers.python.compat import exit_handlers
@@ -200,7 +199,7 @@ def _save_in_child(write: Callable[[], Message], path: str, unsaved: dict[str, s
     for _ in range(_MOST_ATTEMPTS):
         answer, was_killed = _answer_of_child(write, path, patience)
         if answer.endswith(b"\n"):
-            return dict(json.loads(answer))
+            return dict(own_json.loads(answer))
         culprit, _ = _progress(path)
         if was_killed:  # That is no fault of the variable's.
             return {"refusal": f"the process that was saving `{culprit}` was killed, most likely for lack of memory"}
@@ -217,7 +216,7 @@ def _answer_of_child(write: Callable[[], Message], path: str, patience: float) -
         child = forking.fork()
         if child == 0:
             try:
-                sending.write(json.dumps(write()).encode() + b"\n")
+                sending.write(own_json.dumps(write()).encode() + b"\n")
                 sending.flush()
             finally:
                 os._exit(0)

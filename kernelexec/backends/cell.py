@@ -44,6 +44,8 @@ class Cell:
     """This is a client's timeout, for a cell and a session that have none of their own."""
     table_data: bool = False
     """With this, a DataFrame that is displayed also has its columns as JSON, as E2B's clients expect."""
+    is_last: bool = False
+    """With this, the cell ends as a program does: it waits for its threads, and an unsaved session's worker exits."""
     awaits_seeds: bool = False
     """This is set on a server, which learns the `seeds` only in the cell's turn."""
     record: Record | None = None

@@ -86,20 +86,15 @@ class Worker:
         problem = fault(await self.request({"type": "reseed", "seeded_too": seeded_too}))
         return [f"The random number generators could not be reseeded: {problem}"] if problem else []
 
-    async def finish(self, unsaved: Collection[str] | None, on_text: Callable[[str, str], None]) -> list[str]:
+    async def finish(self, unsaved: Collection[str] | None, on_output: Callable[[messages.Output], None]) -> list[str]:
         """Has the worker run its exit handlers and close its files, after which it is of no use. Returns notices.
 
         If the session is to go on from a save, `unsaved` are the variables that this lacks.
         """
         if not (self.is_running and self.name in self.kernel.unfinished):
             return []
-
-        def receive(output: messages.Output) -> None:
-            if isinstance(output, messages.Stream):
-                on_text(output.name, output.text + output.tail)
-
         request = {"type": "finish", "unsaved": None if unsaved is None else sorted(unsaved)}
-        answer = await self.request(request, _FINISH_SECONDS, receive)
+        answer = await self.request(request, _FINISH_SECONDS, on_output)
         if problem := fault(answer):
             return [
                 f"As the {self.language.name} kernel ended, it did not finish its files or exit handlers: {problem}"

@@ -68,6 +68,8 @@ class CellRunner:
             is_cell=True,
         )
         cell.exit_text = answer.reply.exit_text
+        if cell.is_last and not runtime.archive and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
+            report.add(*await runtime.finish(on_output=transcript.receive))
         usage = await self._take_usage()
         report.add(*await runtime.take_network_notices())
         if names := ", ".join(runtime.settings.missing_secrets):
@@ -175,6 +177,8 @@ class CellRunner:
         }
         if cell.table_data:
             request["table_data"] = True
+        if cell.is_last:
+            request["is_last"] = True
         if cell.tools:
             request["tools"] = [tool.describe() for tool in cell.tools.values()]
         calls = ToolCalls(self._options.tools, cell, lambda: runtime.settings.scrubber)

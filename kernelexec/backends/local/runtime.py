@@ -24,7 +24,7 @@ from kernelexec.backends.local.settings import SessionSettings
 from kernelexec.backends.report import THIS_CELL, Report
 from kernelexec.backends.seeds import Seed, SessionSeeds
 from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
-from kernelexec.kernel import outcome
+from kernelexec.kernel import messages, outcome
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.launchers.base import Provisioner
@@ -261,12 +261,14 @@ class Runtime:
             await self.lose(language, cause, alone=False)
         await self.stop()
 
-    async def finish(self, *, is_saved: bool = False) -> list[str]:
+    async def finish(
+        self, *, is_saved: bool = False, on_output: Callable[[messages.Output], None] | None = None
+    ) -> list[str]:
         """Lets the workers exit as programs do, before their kernel is stopped on purpose. Returns notices."""
         notices = []
         for language in sorted(self.history.languages) if self.kernel and self.kernel.unfinished else ():
             unsaved = (self.history.left_out(language) or ()) if is_saved else None
-            notices += await self.worker(language).finish(unsaved, _log_exit_output)
+            notices += await self.worker(language).finish(unsaved, on_output or _log_exit_output)
             self.files.expect_changes()
         return notices
 
@@ -372,8 +374,9 @@ class Runtime:
         )
 
 
-def _log_exit_output(stream: str, text: str) -> None:
-    logging.getLogger("kernelexec.exit").info("%s", text, extra={"stream": stream})
+def _log_exit_output(output: messages.Output) -> None:
+    if isinstance(output, messages.Stream):
+        logging.getLogger("kernelexec.exit").info("%s", output.text + output.tail, extra={"stream": output.name})
 
 
 def require_sent(answer: Answer, name: str) -> None:

@@ -12,11 +12,13 @@ from typing import Any
 
 _owner: contextvars.ContextVar[object] = contextvars.ContextVar("cell")
 _running: object = None
+_is_last = False
 
 
-def begin_cell() -> None:
-    global _running
-    _running = object()
+def begin_cell(*, is_last: bool = False) -> None:
+    """A program's last cell takes the output of every thread, which no later result could report."""
+    global _running, _is_last
+    _running, _is_last = object(), is_last
     _owner.set(_running)
 
 
@@ -26,7 +28,7 @@ def end_cell() -> None:
 
 
 def in_running_cell() -> bool:
-    return _running is not None and current_owner() is _running
+    return _running is not None and (_is_last or current_owner() is _running)
 
 
 def current_owner() -> object:

@@ -10,6 +10,7 @@ import gc
 import logging
 import signal
 import sys
+import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -34,13 +35,28 @@ def report() -> Message:
     return {"needs_finish": True} if is_needed or not sys.modules.keys().isdisjoint(_WRITE_ON_CLOSING) else {}
 
 
+def wait_for_threads() -> None:
+    """Waits for the threads and the `multiprocessing` children that are not daemons, as Python does after a script."""
+    for stop_pool in reversed(getattr(threading, "_threading_atexits", ())):
+        stop_pool()
+    main = threading.current_thread()
+    while busy := [each for each in threading.enumerate() if each is not main and not each.daemon and each.is_alive()]:
+        busy[0].join()
+    if util := sys.modules.get("multiprocessing.util"):
+        # A manager's process runs until its finalizer ends it.
+        servers = {id(each) for finalizer in list(util._finalizer_registry.values()) for each in finalizer._args or ()}
+        for child in util.process.active_children():
+            if not child.daemon and id(child) not in servers:
+                child.join()
+
+
 def finish(shell: Any, request: Message) -> Message:
     """Runs the exit handlers, closes the files, and lets go of the variables.
 
     A session that has been saved goes on later, so only the variables in `request["unsaved"]` come to their end.
     """
     notices: list[str] = []
-    attribution.begin_cell()
+    attribution.begin_cell(is_last=True)
     with _interrupted_after(_HANDLER_SECONDS):
         while exit_handlers.registered:
             handler = exit_handlers.registered.pop()

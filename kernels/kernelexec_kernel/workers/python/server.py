@@ -150,13 +150,19 @@ class _Server:
     def _execute(self, shell: Any, request: Message) -> Message:
         shell.failure, shell.exit_text = {}, None
         self._tools.offer(shell, request.get("tools", ()))
-        attribution.begin_cell()
+        attribution.begin_cell(is_last="is_last" in request)
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._cwd, None)
         watch = changes.Watch(shell, request["code"])
         environment = requests.environment(request["env"]) if request["env"] else _AS_IT_IS
         with environment, table_data.shown_by(shell) if "table_data" in request else _AS_IT_IS:
             shell.run(request["code"], request["number"])
+            if "is_last" in request and not shell.failure:
+                try:
+                    exiting.wait_for_threads()
+                except KeyboardInterrupt as interrupt:
+                    shell.fail(interrupt)
+                    notices.add("The code had ended, and was waiting for a thread or a process that is not a daemon.")
         chart_files: list[str] = []
         try:
             chart_files = charts.finish_cell(self._workspace)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn, Self, TypeVar, cast
 
 from kernelexec import background
+from kernelexec.backends import one_off
 from kernelexec.backends.audit import Auditor
 from kernelexec.backends.cell import Cell, never_started
 from kernelexec.backends.jobs import Jobs
@@ -30,8 +31,8 @@ from kernelexec.network.secrets import Secret
 from kernelexec.network.session_secrets import SessionSecrets
 from kernelexec.operations import Operation
 from kernelexec.operations.base import Access
+from kernelexec.operations.files import ReadFile
 from kernelexec.options import Arguments, CheckpointName, OnAudit
-from kernelexec.workspace import names
 
 T = TypeVar("T")
 
@@ -118,8 +119,9 @@ class PoolBackend(ABC):
 
         async def run(session: SessionBackend) -> ExecutionResult:
             result = await (work(session) if work else session.run(cell))
-            return result if durable or directory or self._leaves_no_loss_to_tell() else _with_lost_files(result)
+            return result if durable else await self.last_result(session, result)
 
+        cell.is_last |= not durable
         running = self.use(session_id, run, directory, durable=durable, cell=cell)
         if not self.auditor.is_on:
             return await running
@@ -130,9 +132,11 @@ class PoolBackend(ABC):
         await record.end(result)
         return result
 
-    def _leaves_no_loss_to_tell(self) -> bool:
-        """Tells whether a one-off session's files outlast it, or their loss is told elsewhere."""
-        return getattr(self.options, "working_directory", None) is not None
+    async def last_result(self, session: SessionBackend, result: ExecutionResult) -> ExecutionResult:
+        """Returns the result of a one-off session, with the files that would otherwise go with it."""
+        if getattr(self.options, "working_directory", None) is not None:
+            return result
+        return await one_off.with_files(result, lambda path: session.perform(ReadFile(path=path)))
 
     async def submit(self, session_id: str, cell: Cell) -> JobInfo:
         """Queues a cell as a job."""
@@ -253,16 +257,3 @@ def close_all() -> None:
     """Closes every pool of this process, and waits for them."""
     for closed in [close_pool(pool) for pool in list(open_pools)]:
         closed.result()
-
-
-def _with_lost_files(result: ExecutionResult) -> ExecutionResult:
-    """Returns a one-off session's result, with a notice of the files that it does not carry."""
-    lost = [each.path for each in result.files if each.data is None and each.change != "deleted"]
-    if not lost:
-        return result
-    subject = names.quote(lost[0]) if len(lost) == 1 else f"{names.quote(lost[0])} and {len(lost) - 1:,} more"
-    notice = (
-        f"The content of {subject} could not be put in this result, and was deleted with the call's one-off session. "
-        "To keep large files, give the call a context, and fetch them with the session's read_file."
-    )
-    return result.model_copy(update={"notices": [*result.notices, notice]})

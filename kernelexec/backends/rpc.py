@@ -286,6 +286,9 @@ class RpcPool(ServicePool[S]):
     def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
         return options
 
+    async def last_result(self, session: SessionBackend, result: ExecutionResult) -> ExecutionResult:
+        return result  # The other process has added the files, and deleted the session.
+
     async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
         if isinstance(operation, jobs.Submit):
             return cast(T, await self._submit(session_id, operation, None))

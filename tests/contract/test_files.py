@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gzip
 import io
 import os
 import time
@@ -174,3 +175,22 @@ def test_a_large_file_travels_in_parts_both_ways(executor, session, tmp_path):
     session.write_file("big", bytes(len(data)))
     with pytest.raises(WorkspaceError, match="changed"):
         next(parts)
+
+
+@pytest.mark.also_remote
+def test_a_call_with_no_context_returns_large_files_and_names_what_is_past_its_limit(executor):
+    code = "for name, size in dict(a=6, b=83, c=84).items(): open(name, 'wb').write(name.encode() * (size << 20))"
+    result = executor.execute(code)
+    contents = {file["path"]: file["data"] and base64.b64decode(file["data"]) for file in result["files"]}
+    assert (contents["a"] == b"a" * (6 << 20), contents["b"] == b"b" * (83 << 20), contents["c"]) == (True, True, None)
+    assert "90 MB of regular files. These were deleted with its session: 'c'." in result["notices"][-1]
+
+
+@pytest.mark.also_remote
+def test_a_call_with_no_context_ends_as_a_program_does(executor):
+    result = executor.execute(
+        "import atexit, gzip, threading; file = gzip.open('a.gz', 'wt'); atexit.register(print, 'bye')\n"
+        "threading.Timer(0.2, lambda: print(file.write('late'))).start()"
+    )
+    assert (result["output"], result["notices"]) == ("4\nbye\n", [])
+    assert gzip.decompress(base64.b64decode(result["files"][0]["data"])) == b"late"

@@ -154,9 +154,6 @@ class HttpPool(RpcPool[HttpSession]):
         self.languages = _Languages(self)
         self._connection = Connection(address, options)
 
-    def _leaves_no_loss_to_tell(self) -> bool:
-        return True  # The server knows where its sessions work, and tells every client.
-
     def server_info(self) -> protocol.ServerInfo:
         """Returns what the server says of itself. The first call blocks, so the engine's thread must not make it."""
         return self._connection.info or background.submit(self._connection.greet()).result()

@@ -110,6 +110,7 @@ class Handlers:
             on_event=call.publish if request.streams else None,
             default_timeout=request.default_timeout,
             table_data=request.table_data,
+            is_last=not call.request.durable,
             awaits_seeds=bool(offers),
             stop_requested=request.stop_requested or call.stop_requested,
             abandoned=request.abandoned,
@@ -118,7 +119,8 @@ class Handlers:
 
         async def run(session: SessionBackend) -> ExecutionResult:
             cell.seeds = rpc.accept_seeds(session, offers)
-            return await session.run(cell)
+            result = await session.run(cell)
+            return result if call.request.durable else await self._pool.last_result(session, result)
 
         try:
             offers = await self._seeds.unpack(offers)

@@ -1,0 +1,43 @@
+"""The files of a session that ends with its one cell, which reach the caller in the result or not at all."""
+
+import base64
+from collections.abc import Awaitable, Callable
+
+from kernelexec.background import offload
+from kernelexec.errors import KernelExecError
+from kernelexec.models import ExecutionResult
+from kernelexec.workspace import names
+
+# In base64 this fits a reply that a server keeps for retries.
+MAX_BYTES = 90 * 2**20
+_MOST_NAMED = 20
+
+
+async def with_files(result: ExecutionResult, read: Callable[[str], Awaitable[bytes]]) -> ExecutionResult:
+    """Returns the result with the content of its larger files too, and a notice of those that do not fit."""
+    files = {each.path: each for each in result.files}
+    room = MAX_BYTES - sum(each.size for each in result.files if each.data is not None)
+    wanted = [each for each in result.files if each.data is None and each.change != "deleted"]
+    lost = []
+    for file in sorted(wanted, key=lambda each: each.size):
+        try:
+            content = await read(file.path) if file.size <= room else None
+        except KernelExecError:
+            content = None
+        room -= len(content or b"")  # It may have grown, or be a link to a larger one.
+        if content is None or room < 0:
+            lost.append(names.quote(file.path))
+        else:
+            data = await offload(base64.b64encode, content)
+            files[file.path] = file.model_copy(update={"size": len(content), "data": data.decode()})
+    notices = [*result.notices, _describe_loss(lost)] if lost else result.notices
+    return result.model_copy(update={"files": list(files.values()), "notices": notices}) if wanted else result
+
+
+def _describe_loss(quoted: list[str]) -> str:
+    more = f" and {len(quoted) - _MOST_NAMED:,} more" if len(quoted) > _MOST_NAMED else ""
+    return (
+        f"A call with no context returns up to {MAX_BYTES >> 20} MB of regular files. These were deleted with its "
+        f"session: {', '.join(quoted[:_MOST_NAMED])}{more}. To keep them, give the call a context, and fetch them with "
+        "the session's read_file."
+    )

@@ -29,6 +29,7 @@ class FinishedCell:
 class Report(Protocol):
     def show_event(self, event: Event) -> None: ...
     def show_cell(self, cell: FinishedCell, total: int) -> None: ...
+    def show_exit_output(self, event: TextEvent) -> None: ...
     def finish(self, status: str, exit_code: int, message: str | None = None) -> None: ...
 
 
@@ -72,6 +73,9 @@ class LiveReport:
         for remark in remarks:
             self._write_lines(sys.stderr, remark)
 
+    def show_exit_output(self, event: TextEvent) -> None:
+        self.show_event(event)
+
     def finish(self, status: str, exit_code: int, message: str | None = None) -> None:
         """Does nothing, since everything has been shown and `main` prints the message."""
 
@@ -93,6 +97,7 @@ class LiveReport:
 class JsonReport:
     def __init__(self) -> None:
         self._cells: list[dict[str, Any]] = []
+        self._at_exit = {"stdout": "", "stderr": ""}
 
     def show_event(self, event: Event) -> None:
         """Does nothing, since the cell's result holds the same output."""
@@ -103,12 +108,20 @@ class JsonReport:
         # Through pydantic's JSON, which writes null where `json` would write the invalid NaN.
         self._cells.append(place | json.loads(cell.result.model_dump_json()) | {"charts": paths})
 
+    def show_exit_output(self, event: TextEvent) -> None:
+        self._at_exit[event.type] += event.text
+
     def finish(self, status: str, exit_code: int, message: str | None = None) -> None:
+        texts = [
+            *(cell[key] for cell in self._cells for key in ("output", "background_output")),
+            self._at_exit["stdout"],
+        ]
         document = {
             "status": status,
             "exit_code": exit_code,
             "message": message,
-            "output": "".join(cell["output"].removesuffix("\n") + "\n" for cell in self._cells if cell["output"]),
+            "output": "".join(text.removesuffix("\n") + "\n" for text in texts if text),
+            "after_cells": self._at_exit,
             "charts": [path for cell in self._cells for path in cell["charts"]],
             "cells": self._cells,
         }

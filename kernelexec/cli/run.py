@@ -10,8 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kernelexec.api import streaming
 from kernelexec.api.sessions import Session
-from kernelexec.cli import exit_codes, flags, sources
+from kernelexec.cli import exit_codes, exit_output, flags, sources
 from kernelexec.cli.charts import ChartFolder
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
 from kernelexec.cli.sources import Program
@@ -73,7 +74,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 def _handle(arguments: argparse.Namespace) -> int:
     report: Report = JsonReport() if arguments.json else LiveReport()
     try:
-        with _ending_in_order():
+        with _ending_in_order(), exit_output.forwarded_to(report.show_exit_output):
             status, exit_code = _run_program(_read_program(arguments), arguments, report)
     except KeyboardInterrupt:
         status, exit_code = "interrupted", exit_codes.INTERRUPTED
@@ -111,7 +112,8 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
         folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
         for number, source in enumerate(program.cells, 1):
             with _forwarding_interrupts(session) as interrupted:
-                cell = FinishedCell(number, source, _run_cell(session, source.code, program.language, report))
+                result = _run_cell(session, source.code, program.language, report, is_last=number == len(program.cells))
+            cell = FinishedCell(number, source, result)
             try:
                 cell.charts = folder.save(cell.result)
                 if workplace.stand_in:
@@ -161,8 +163,10 @@ def _ending_in_order() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _run_cell(session: Session, code: str, language: str, report: Report) -> ExecutionResult:
-    with contextlib.closing(session.stream(code, language)) as events:
+def _run_cell(session: Session, code: str, language: str, report: Report, *, is_last: bool) -> ExecutionResult:
+    cell = session._handle.owner.cell(code, language)
+    cell.is_last = is_last
+    with contextlib.closing(streaming.stream(session._handle, cell)) as events:
         for event in events:
             report.show_event(event)
     assert isinstance(event, ResultEvent)

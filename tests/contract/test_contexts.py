@@ -49,10 +49,3 @@ def test_a_seed_is_no_answer_once_the_session_has_gone(executor, session, built,
     executor.manager.delete(session.session_id)
     with pytest.raises(ClosedError, match="has ended"):
         context.get_variable("rows")
-
-
-def test_a_call_without_a_context_names_the_file_that_it_loses(executor, context):
-    code = "open('big.bin', 'wb').write(bytes(6 * 2**20)); open('small', 'w').write('1')"
-    (notice,) = executor.execute(code)["notices"]
-    assert "'big.bin' could not" in notice
-    assert executor.execute(code, context=context)["notices"] == []

@@ -46,6 +46,8 @@ class Cell:
     """With this, a DataFrame that is displayed also has its columns as JSON, as E2B's clients expect."""
     is_last: bool = False
     """With this, the cell ends as a program does: it waits for its threads, and an unsaved session's worker exits."""
+    is_last_if_it_exits: bool = False
+    """With this, a cell that calls `sys.exit` waits for its threads too."""
     awaits_seeds: bool = False
     """This is set on a server, which learns the `seeds` only in the cell's turn."""
     record: Record | None = None

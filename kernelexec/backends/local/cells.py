@@ -179,6 +179,8 @@ class CellRunner:
             request["table_data"] = True
         if cell.is_last:
             request["is_last"] = True
+        if cell.is_last_if_it_exits:
+            request["is_last_if_it_exits"] = True
         if cell.tools:
             request["tools"] = [tool.describe() for tool in cell.tools.values()]
         calls = ToolCalls(self._options.tools, cell, lambda: runtime.settings.scrubber)

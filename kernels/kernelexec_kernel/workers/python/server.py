@@ -157,7 +157,9 @@ class _Server:
         environment = requests.environment(request["env"]) if request["env"] else _AS_IT_IS
         with environment, table_data.shown_by(shell) if "table_data" in request else _AS_IT_IS:
             shell.run(request["code"], request["number"])
-            if "is_last" in request and not shell.failure:
+            has_exited = "is_last_if_it_exits" in request and shell.exit_text is not None
+            if ("is_last" in request or has_exited) and not shell.failure:
+                attribution.begin_cell(is_last=True)
                 try:
                     exiting.wait_for_threads()
                 except KeyboardInterrupt as interrupt:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kernelexec.api import streaming
 from kernelexec.api.sessions import Session
+from kernelexec.backends.cell import Cell
 from kernelexec.cli import exit_codes, exit_output, flags, sources
 from kernelexec.cli.charts import ChartFolder
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
@@ -111,9 +112,10 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
         writable = [mount.path for mount in arguments.mounts or () if mount.writable]
         folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
         for number, source in enumerate(program.cells, 1):
+            call = session._handle.owner.cell(source.code, program.language)
+            call.is_last, call.is_last_if_it_exits = number == len(program.cells), not source.may_raise
             with _forwarding_interrupts(session) as interrupted:
-                result = _run_cell(session, source.code, program.language, report, is_last=number == len(program.cells))
-            cell = FinishedCell(number, source, result)
+                cell = FinishedCell(number, source, _run_cell(session, call, report))
             try:
                 cell.charts = folder.save(cell.result)
                 if workplace.stand_in:
@@ -126,6 +128,9 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: Report
             if cell.stops_the_run:
                 return cell.result.status, exit_codes.for_shell(cell.result.exit_code)
             was_cut |= cell.result.truncated
+            if call.exit_text is not None and call.is_last_if_it_exits and not call.is_last:
+                print(f"kernelexec: sys.exit() in cell {number} ended the run (see CHANGELOG.md).", file=sys.stderr)
+                break
     if was_cut and not may_be_cut:
         raise LimitError(
             f"The output may be cut. A cell can print {_MAX_OUTPUT:,} characters, and show {MAX_DISPLAYS} values of "
@@ -163,9 +168,7 @@ def _ending_in_order() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _run_cell(session: Session, code: str, language: str, report: Report, *, is_last: bool) -> ExecutionResult:
-    cell = session._handle.owner.cell(code, language)
-    cell.is_last = is_last
+def _run_cell(session: Session, cell: Cell, report: Report) -> ExecutionResult:
     with contextlib.closing(streaming.stream(session._handle, cell)) as events:
         for event in events:
             report.show_event(event)

@@ -50,3 +50,10 @@ def test_json_has_what_threads_and_handlers_print(capsys):
 def test_a_thread_that_never_ends_runs_out_of_time(capsys):
     assert main(["run", "--timeout", "1", "-c", "import threading; threading.Timer(600, print).start()"]) == 124
     assert "not a daemon" in capsys.readouterr().err
+
+
+def test_exit_ends_the_run_unless_the_cell_may_raise(capsys):
+    code = "import sys; sys.exit()\n# %%\n" + PROGRAM + "sys.exit(0)\n# %%\nprint('never')"
+    assert main(["run", "-c", '# %% tags=["raises-exception"]\n' + code]) == 0
+    out, err = capsys.readouterr()
+    assert out == "late\nbye\n" and "sys.exit() in cell 3 ended the run" in err

@@ -62,7 +62,7 @@ def test_output_is_in_order_and_stops_at_the_first_failure(run):
     Path("data.csv").write_text("a,b")
     Path("a.py").write_text(
         "import sys\nprint(open('data.csv').read(), end='')\ndisplay(1)\nprint('warned', file=sys.stderr)\n2\n"
-        "# %%\nsys.exit(0)\n# %% Divide\n1 / 0\n# %%\nprint('never')"
+        "# %%\npass\n# %% Divide\n1 / 0\n# %%\nprint('never')"
     )
     code, out, err = run("a.py")
     assert (code, out) == (1, "a,b\n1\n2\n")

@@ -102,16 +102,20 @@ class CarriageReturns:
             return f"\r{second}" if redraws and is_sure else f"\r{first}␍{second}"
         self.has_guessed |= redraws and not is_sure
         # A bar that follows other text leaves that text, and is itself redrawn.
-        self._redraws = redraws or _is_display(second[:_LONGEST_FRAME])
+        self._redraws = redraws or _is_bar(second[:_LONGEST_FRAME])
         if redraws:
             return f"\r{second}"
         return f"\r{first}\n{second}" if self._is_joined else f"\n{second}"
 
     def _judge(self, first: str, second: str) -> tuple[bool, bool]:
         """Returns whether the second piece replaces the first, and whether that is beyond doubt."""
-        if ERASED in first + second or "\x08" in first + second or second.isspace():
+        if ERASED in first + second or "\x08" in first + second or _DRAWN.search(first) or first.isspace():
             return True, True
-        if _is_display(first) or not _ALPHANUMERIC.search(first):
+        if second.isspace():
+            return len(second) >= len(first.rstrip()), True
+        if not _ALPHANUMERIC.search(first):  # A spinner turns. A `{` or a `---` begins a file.
+            return not _ALPHANUMERIC.search(second), True
+        if _is_display(first) and _is_next_status(first, second):
             return True, True
         if _FIELDS.search(first) and not (self._began_with_return and _NUMBER.search(first)):
             return False, True
@@ -129,11 +133,20 @@ class CarriageReturns:
         return is_alike or self._began_with_return, is_alike and self._began_with_return
 
 
+def _is_bar(text: str) -> bool:
+    return bool(_DRAWN.search(text) or (_is_display(text) and _GAUGE.search(text)))
+
+
 def _is_display(text: str) -> bool:
-    if _DRAWN.search(text) or _COUNTED.match(text):
+    if _COUNTED.match(text):
         return True
     # "Epoch 1" and "Loading..." are displays. "epoch loss" may head a table, and "Reading,3" is a row.
     return bool(_STATUS.match(text) and _UNDER_WAY.search(text) and not _FIELDS.search(text))
+
+
+def _is_next_status(first: str, second: str) -> bool:
+    """A row such as "Training set 80" begins as a status does, but the next row has other words."""
+    return first.rstrip().endswith(("...", "…")) or bool(_GAUGE.search(first)) or _letters(first) == _letters(second)
 
 
 def _falls(first: str, second: str) -> bool:

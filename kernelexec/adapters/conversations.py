@@ -46,13 +46,16 @@ class _Session:
     runs: weakref.WeakSet[Run] = field(default_factory=weakref.WeakSet)
     can_go_on: bool = False
     last_used: float = 0
+    turn: int = 0
+    """This counts the runs that have continued it."""
 
 
 class Conversations:
     """The sessions that adapters have made on one executor.
 
     A clue is something that only one conversation has, such as the id of a call that it made. One that turns up in a
-    second session, as with a model's cached answer, leads to neither from then on.
+    second session, as with a model's cached answer, leads to neither from then on. Only those of a session's
+    latest turn continue it, or all who begin with a copy of one history would share its session.
     """
 
     _by_manager: ClassVar[weakref.WeakKeyDictionary[object, "Conversations"]] = weakref.WeakKeyDictionary()
@@ -60,7 +63,7 @@ class Conversations:
     def __init__(self, manager: SessionManager | None = None) -> None:
         self._manager = weakref.ref(manager) if manager else lambda: None
         self._sessions: OrderedDict[str, _Session] = OrderedDict()
-        self._clues: OrderedDict[Hashable, str | None] = OrderedDict()
+        self._clues: OrderedDict[Hashable, tuple[str, int] | None] = OrderedDict()
         self._advised: set[str] = set()
         self._lock = threading.Lock()
 
@@ -71,14 +74,17 @@ class Conversations:
             return cls()
         return cls._by_manager.setdefault(executor.manager, cls(executor.manager))
 
-    def join(self, run: Run, known: Iterable[Hashable] = (), new: Iterable[Hashable] = ()) -> tuple[str, bool]:
+    def join(
+        self, run: Run, known: Iterable[Hashable] = (), new: Iterable[Hashable] = (), partner: Hashable = None
+    ) -> tuple[str, bool]:
         """Returns a run's session, and whether that is new.
 
         `known` are the clues in the run's history, latest first. `new` are those by which a later run will know it.
+        `partner` is the clue of a run that works on the same turn.
         """
         with self._lock:
             if run.session_id not in self._sessions:
-                run.session_id = next((each for each in map(self._clues.get, known) if each in self._sessions), None)
+                run.session_id = self._find(partner, known)
             is_new = run.session_id is None
             session_id = run.session_id = run.session_id or uuid.uuid4().hex
             session = self._sessions.setdefault(session_id, _Session())
@@ -87,7 +93,8 @@ class Conversations:
             self._sessions.move_to_end(session_id)
             for clue in new:
                 session.can_go_on = True
-                if self._clues.setdefault(clue, session_id) != session_id:
+                origin = self._clues.setdefault(clue, (session_id, session.turn))
+                if origin and origin[0] != session_id:
                     self._clues[clue] = None
                 self._clues.move_to_end(clue)
             while len(self._clues) > _MAX_CLUES:
@@ -104,6 +111,15 @@ class Conversations:
         if advice not in self._advised:
             self._advised.add(advice)
             logger.warning("%s See CHANGELOG.md.", advice)
+
+    def _find(self, partner: Hashable, known: Iterable[Hashable]) -> str | None:
+        if (origin := self._clues.get(partner)) and origin[0] in self._sessions:
+            return origin[0]
+        for session_id, turn in filter(None, map(self._clues.get, known)):
+            if (session := self._sessions.get(session_id)) and session.turn == turn:
+                session.turn += 1
+                return session_id
+        return None
 
     def _delete_ended(self) -> None:
         manager, silent_since = self._manager(), time.monotonic() - RUN_SILENCE_SECONDS

@@ -34,11 +34,13 @@ def join_run(conversations: Conversations, config: Mapping[str, Any]) -> tuple[s
     of_agent, of_subagent = (*family, "agent"), (*family, "subagent")
     agent_has_begun = conversations.has_seen(of_agent)
     if settings.get("ls_agent_type") == "subagent":
-        return conversations.join(run, [of_agent if agent_has_begun else of_subagent], [of_subagent])[0], False
+        return conversations.join(run, new=[of_subagent], partner=of_agent if agent_has_begun else of_subagent)[
+            0
+        ], False
     messages = _messages(settings)
     earlier, latest = _clues_in(messages)
-    known = earlier if agent_has_begun else [*earlier, of_subagent]
-    session_id, is_new = conversations.join(run, reversed(known), [of_agent, *latest])
+    partner = None if agent_has_begun else of_subagent
+    session_id, is_new = conversations.join(run, reversed(earlier), [of_agent, *latest], partner)
     return session_id, is_new and any(each.type == "tool" for each in messages)
 
 

@@ -87,6 +87,8 @@ def test_langchain_follows_a_history_and_never_a_shared_beginning(sandboxed, is_
     assert answer(run(*alice["messages"], ask([CELL], [CELL]))) == "5"
     assert answer(run(*bob["messages"], ask([CELL]))) == "4"
     assert caplog.text.count("session_id") <= 1
+    copied = run(*alice["messages"], ask([CELL]))
+    assert answer(copied) == "1" and "new session" in copied["messages"][-1].text
 
 
 def test_langchain_keeps_apart_conversations_whose_every_id_is_the_same(sandboxed):

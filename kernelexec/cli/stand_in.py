@@ -89,10 +89,7 @@ class StandIn:
             try:
                 self.hand_back()
             finally:
-                self._clear(
-                    "Some of the code's files were not put in place, since they are hidden files or keys, or someone "
-                    "else has written them too."
-                )
+                self._clear("Some of the code's files are hidden or keys, clash with newer ones, or cannot be moved.")
 
     def link_mounts(self) -> None:
         """Has relative paths lead to the mounts, for a sandbox in which this folder has its own path."""
@@ -110,17 +107,19 @@ class StandIn:
 
     def hand_back(self) -> None:
         """Makes the code's changes in the real folder. A hard link has already carried those within a file."""
-        try:
+        failures: list[Exception] = []
+        with _noting(failures):
             found = {names: status for names, status in self._entries() if not self._is_private(names)}
             for names, pair in sorted(self._shared.items(), reverse=True):
                 if names not in found or stat.S_ISDIR(found[names].st_mode) != stat.S_ISDIR(pair.here.st_mode):
-                    self._remove_original(names)
+                    with _noting(failures):
+                        self._remove_original(names)
             for names, status in sorted(found.items()):
                 if not self._is_shared(names, status):
-                    with contextlib.suppress(FileNotFoundError):  # A thread has removed it meanwhile.
+                    with _noting(failures), contextlib.suppress(FileNotFoundError):  # A thread may have removed it.
                         self._carry(names)
-        except (OSError, RecursionError) as error:
-            raise WorkspaceError(f"The code's changes could not all be made in {self.folder}: {error}") from None
+        if failures:
+            raise WorkspaceError(f"The code's changes could not all be made in {self.folder}: {failures[0]}")
 
     def _leave_out(self, path: Path) -> None:
         if self.folder in path.parents:
@@ -210,6 +209,8 @@ class StandIn:
                 if self._copied_bytes > MAX_COPIED_BYTES:
                     raise LimitError(f"over {MAX_COPIED_BYTES >> 20:,} MB of other files would be copied") from None
                 shutil.copy2(source, target, follow_symlinks=False)
+                if not os.access(source, os.W_OK):  # It is another user's, and the copy is ours.
+                    os.chmod(target, status.st_mode & 0o555)
         self._shared[names] = _Pair(os.lstat(target), status)
 
     def _entries(self) -> Iterator[tuple[_Names, os.stat_result]]:
@@ -285,6 +286,14 @@ class StandIn:
 def _version(status: os.stat_result) -> object:
     """Returns what changes when a file does, or None for a folder."""
     return None if stat.S_ISDIR(status.st_mode) else (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode)
+
+
+@contextlib.contextmanager
+def _noting(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RecursionError) as error:
+        failures.append(error)
 
 
 @contextlib.contextmanager

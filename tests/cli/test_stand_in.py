@@ -186,6 +186,15 @@ def test_a_folder_that_was_removed_meanwhile_is_made_again(folder):
     assert contents(folder / "data") == {"deep/out": "new"}
 
 
+def test_one_file_that_cannot_be_handed_back_does_not_hold_up_the_rest(folder, capsys):
+    with pytest.raises(WorkspaceError), StandIn(folder, "a", [], []) as place:
+        for name in ("data/deep/out", "last"):
+            (place.path / name).write_text("new")
+        shutil.rmtree("data/deep")
+        Path("data/deep").touch()
+    assert Path("last").exists() and set_aside(capsys) == {"data/deep/out": "new"}
+
+
 def test_nothing_is_deleted_because_the_stand_in_was(folder):
     before = contents(folder)
     with pytest.raises(WorkspaceError), StandIn(folder, "a", [], []) as place:

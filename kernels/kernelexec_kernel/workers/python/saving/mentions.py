@@ -95,8 +95,8 @@ class Reader:
                 self._names[target.id] = place
             elif getattr(node.value, "value", ...) is not None:  # None may be for when an import fails.
                 self._names.pop(target.id, None)
-            for each in node.targets[1:]:
-                self._visit(each, found)
+            for other in node.targets[1:]:
+                self._visit(other, found)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):  # It may keep its object.
             found += self._about("reads", node.target)
             self._visit(node.value, found)

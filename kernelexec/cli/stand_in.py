@@ -1,11 +1,12 @@
 """A folder that takes the place of one that nobody named, without its hidden files and keys.
 
 Landlock cannot make an exception beneath a folder that it grants, so the code gets a folder of hard links instead.
-That works alike in every sandbox, at any depth, and copies no data. The code never sees the real folder.
+That works alike in every sandbox, at any depth, and copies only databases. The code never sees the real folder.
 """
 
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelexec.cli import databases
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.kernel.launchers.exposure import STAND_IN_PREFIX
 from kernelexec.workspace import remove_tree
@@ -23,7 +25,7 @@ from kernelexec.workspace.folder import create_new, open_regular
 
 MAX_ENTRIES = 200_000
 MAX_COPIED_BYTES = 2**30
-"""Files are copied only where they cannot be linked, as across file systems."""
+"""This is for databases, and for files that cannot be linked, as across file systems."""
 HAND_OVER = "--working-directory . hands over the folder itself, with all that is in it (see CHANGELOG.md)"
 
 _PRIVATE = re.compile(
@@ -33,7 +35,8 @@ _PRIVATE = re.compile(
 )
 # Programs keep their settings and cookies in these.
 _PRIVATE_AT_HOME = ("Library", "snap")
-_DATABASE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".gpkg")
+_GITIGNORE = "# This keeps a running `kernelexec run` out of Git. It is not the project's own file.\n*\n"
+_UNREADABLE = (FileNotFoundError, PermissionError)
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 _Names = tuple[str, ...]
@@ -49,6 +52,13 @@ class _Pair(NamedTuple):
         """Tells whether the original has nothing that the code could not have seen."""
         is_linked = os.path.samestat(self.here, self.there) and os.path.samestat(self.there, original)
         return is_linked or _version(original) == _version(self.there)
+
+
+class _Loan(NamedTuple):
+    """A database's copy and its original, as they were at the start. None is a state that nothing matches."""
+
+    here: databases.State | None
+    there: databases.State | None
 
 
 def has_private_files(folder: Path) -> bool:
@@ -68,6 +78,7 @@ class StandIn:
         for path in (*host_code, *self._mounts, *(Path.home() / each for each in _PRIVATE_AT_HOME)):
             self._leave_out(path)
         self._shared: dict[_Names, _Pair] = {}
+        self._loans: dict[_Names, _Loan] = {}
         self._locks = contextlib.ExitStack()
         self._copied_bytes = 0
 
@@ -87,9 +98,12 @@ class StandIn:
     def __exit__(self, *_: object) -> None:
         with self._locks:
             try:
-                self.hand_back()
+                self.hand_back(has_ended=True)
             finally:
-                self._clear("Some of the code's files are hidden or keys, clash with newer ones, or cannot be moved.")
+                self._clear(
+                    "Some of the code's files are hidden or keys, clash with ones that are newer or in use, "
+                    "or cannot be moved."
+                )
 
     def link_mounts(self) -> None:
         """Has relative paths lead to the mounts, for a sandbox in which this folder has its own path."""
@@ -105,19 +119,34 @@ class StandIn:
             return self.path.joinpath(*names)
         return path
 
-    def hand_back(self) -> None:
-        """Makes the code's changes in the real folder. A hard link has already carried those within a file."""
+    def hand_back(self, *, has_ended: bool = False) -> None:
+        """Makes the code's changes in the real folder. A hard link has already carried those within a file.
+
+        A database waits until the code has ended, since it may be in the middle of a transaction.
+        """
         failures: list[Exception] = []
         with _noting(failures):
             found = {names: status for names, status in self._entries() if not self._is_private(names)}
+            for names, status in found.items():
+                if not self._is_shared(names, status):
+                    with _noting(failures), contextlib.suppress(FileNotFoundError):
+                        self._note_if_database(names, status)
+            present = [names for names in self._loans if names in found and stat.S_ISREG(found[names].st_mode)]
+            for names in self._loans.keys() - present:
+                with _noting(failures):
+                    self._remove_database(names)
+            held = {*present, *(each for names in self._loans for each in _companions(names))}
             for names, pair in sorted(self._shared.items(), reverse=True):
                 if names not in found or stat.S_ISDIR(found[names].st_mode) != stat.S_ISDIR(pair.here.st_mode):
                     with _noting(failures):
                         self._remove_original(names)
             for names, status in sorted(found.items()):
-                if not self._is_shared(names, status):
+                if not self._is_shared(names, status) and not (names in held and stat.S_ISREG(status.st_mode)):
                     with _noting(failures), contextlib.suppress(FileNotFoundError):  # A thread may have removed it.
                         self._carry(names)
+            for names in present if has_ended else ():
+                with _noting(failures):
+                    self._carry_database(names)
         if failures:
             raise WorkspaceError(f"The code's changes could not all be made in {self.folder}: {failures[0]}")
 
@@ -145,36 +174,24 @@ class StandIn:
 
     def _fill(self) -> None:
         wanted = self._find_originals()
-        if any(_has_write_ahead_log(os.path.join(self.folder, *names)) for names in wanted):
-            self._wait_for_other_runs()
-            wanted = self._find_originals()
         # It gets its name once it is full and locked, or another run could take it for that of a killed one.
         draft = self.folder / draft_name()
         draft.mkdir()
         try:
+            (draft / ".gitignore").write_text(_GITIGNORE)
             draft.chmod(self.folder.stat().st_mode & 0o777 | stat.S_IRWXU)
             with contextlib.suppress(OSError):  # NFS has no locks for folders.
                 fcntl.flock(self._locks.enter_context(_opened(draft)), fcntl.LOCK_EX)
-            for names in wanted:
-                if not self._is_private(names):
-                    with contextlib.suppress(FileNotFoundError, PermissionError):  # The code could not have read it.
-                        self._add(names, draft)
+            for above, group in itertools.groupby(wanted, key=lambda names: names[:-1]):
+                with contextlib.suppress(*_UNREADABLE), _opened(self.folder, above) as fd:
+                    for names in itertools.filterfalse(self._is_private, group):
+                        with contextlib.suppress(*_UNREADABLE):
+                            self._add(fd, names, draft)
             draft.rename(self.path)
         except BaseException:
             with contextlib.suppress(WorkspaceError):
                 remove_tree(draft)
             raise
-
-    def _wait_for_other_runs(self) -> None:
-        """Each run would keep a log of its own beside one database, and undo the other's commits."""
-        fd = self._locks.enter_context(_opened(self.folder))
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print(
-                f"kernelexec: Waiting for another run that has this folder's databases. {HAND_OVER}.", file=sys.stderr
-            )
-            fcntl.flock(fd, fcntl.LOCK_EX)
 
     def _find_originals(self) -> list[_Names]:
         found: list[_Names] = []
@@ -190,7 +207,7 @@ class StandIn:
                 raise LimitError(f"it has more than {MAX_ENTRIES:,} other files")
         return found
 
-    def _add(self, names: _Names, root: Path) -> None:
+    def _add(self, fd: int, names: _Names, root: Path) -> None:
         source, target = os.path.join(self.folder, *names), os.path.join(root, *names)
         status = os.lstat(source)
         if stat.S_ISDIR(status.st_mode):
@@ -199,7 +216,10 @@ class StandIn:
             real = os.path.realpath(source)
             is_inside = Path(real).is_relative_to(self.folder)
             os.symlink(os.path.relpath(real, os.path.dirname(source)) if is_inside else real, target)
-        elif not stat.S_ISREG(status.st_mode):
+        elif not stat.S_ISREG(status.st_mode) or databases.is_companion(fd, names[-1]):
+            return
+        elif databases.is_database(fd, names[-1]):
+            self._lend(fd, names, root)
             return
         else:
             try:
@@ -208,10 +228,56 @@ class StandIn:
                 self._copied_bytes += status.st_size
                 if self._copied_bytes > MAX_COPIED_BYTES:
                     raise LimitError(f"over {MAX_COPIED_BYTES >> 20:,} MB of other files would be copied") from None
-                shutil.copy2(source, target, follow_symlinks=False)
-                if not os.access(source, os.W_OK):  # It is another user's, and the copy is ours.
-                    os.chmod(target, status.st_mode & 0o555)
+                shutil.copyfile(source, target, follow_symlinks=False)
+                _copy_status(source, target)
         self._shared[names] = _Pair(os.lstat(target), status)
+
+    def _lend(self, fd: int, names: _Names, root: Path) -> None:
+        source, target = self.folder.joinpath(*names), root.joinpath(*names)
+        size = sum(size for size, *_ in databases.state_of(fd, names[-1]).values())
+        fits = self._copied_bytes + size <= MAX_COPIED_BYTES
+        state = databases.copy_out(fd, names[-1], source, target) if fits else None
+        if state is None:
+            reason = "locked or unreadable" if fits else "too large to copy"
+            notice = f"The code does not get the database {'/'.join(names)!r}, which is {reason}. {HAND_OVER}."
+            print(f"kernelexec: {notice}", file=sys.stderr)
+            # With no file here, the code would make an empty database and answer from that.
+            target.write_text(notice, errors="replace")
+            target.chmod(0)
+        else:
+            self._copied_bytes += size
+            _copy_status(source, target)
+        with _opened(root, names[:-1]) as here:
+            self._loans[names] = _Loan(databases.state_of(here, names[-1]), state)
+
+    def _note_if_database(self, names: _Names, status: os.stat_result) -> None:
+        pair, original = self._shared.get(names), self.folder.joinpath(*names)
+        if names in self._loans or (pair and os.path.samestat(status, pair.there)):
+            return
+        with _opened(self.path, names[:-1]) as fd:
+            if databases.is_database(fd, names[-1]):
+                self._loans[names] = _Loan(None, None)
+                if pair and not stat.S_ISDIR(pair.there.st_mode) and _version(pair.there) == _version(original.lstat()):
+                    self._remove_original(names)  # It replaces this file, which nobody else has written.
+
+    def _remove_database(self, names: _Names) -> None:
+        expected, self._loans[names] = self._loans[names].there, _Loan(None, None)
+        if expected is not None:
+            with contextlib.suppress(FileNotFoundError), _opened(self.folder, names[:-1]) as fd:
+                databases.remove(fd, names[-1], expected)
+
+    def _carry_database(self, names: _Names) -> None:
+        above, name, loan = names[:-1], names[-1], self._loans[names]
+        with _opened(self.path, above) as old:
+            if databases.state_of(old, name) != loan.here:
+                self._carry_folder(above)
+                with _opened(self.folder, above) as new:
+                    if not databases.copy_back(old, new, name, loan.there):
+                        return
+            for each in (names, *_companions(names)):
+                with contextlib.suppress(OSError):
+                    status = os.lstat(each[-1], dir_fd=old)
+                    self._shared[each] = _Pair(status, status)
 
     def _entries(self) -> Iterator[tuple[_Names, os.stat_result]]:
         """Yields the folders, files and links here. It follows no link, even one that a cell makes meanwhile."""
@@ -238,8 +304,7 @@ class StandIn:
     def _carry(self, names: _Names) -> None:
         """Puts an entry in the real folder, following no link. It stays here if it would replace another's work."""
         above, name, pair = names[:-1], names[-1], self._shared.pop(names, None)
-        if above and not os.path.lexists(self.folder.joinpath(*above)):
-            self._carry(above)
+        self._carry_folder(above)
         with _opened(self.path, above) as old, _opened(self.folder, above) as new:
             status, existing = os.lstat(name, dir_fd=old), look(new, name)
             if stat.S_ISDIR(status.st_mode):
@@ -250,6 +315,10 @@ class StandIn:
             elif not os.path.samestat(status, existing):
                 return
             self._shared[names] = _Pair(status, os.lstat(name, dir_fd=new))
+
+    def _carry_folder(self, names: _Names) -> None:
+        if names and not os.path.lexists(self.folder.joinpath(*names)):
+            self._carry(names)
 
     def _is_shared(self, names: _Names, status: os.stat_result) -> bool:
         return names in self._shared and _version(self._shared[names].here) == _version(status)
@@ -278,6 +347,8 @@ class StandIn:
             elif self._is_shared(names, status) or names in mounts or (self._is_private(names) and not status.st_size):
                 with contextlib.suppress(OSError):
                     path.unlink()
+            elif names == (".gitignore",) and _is_our_gitignore(path, status):
+                path.unlink()
             else:
                 is_empty = False
         return is_empty
@@ -305,13 +376,19 @@ def _opened(root: Path, names: _Names = ()) -> Iterator[int]:
         os.close(fd)
 
 
-def _has_write_ahead_log(path: str) -> bool:
-    """Tells whether a file is a SQLite database in WAL mode."""
-    if path.lower().endswith(_DATABASE_SUFFIXES) and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            header = file.read(19)
-            return header.startswith(b"SQLite format 3") and header.endswith(b"\2")
-    return False
+def _companions(names: _Names) -> list[_Names]:
+    return [(*names[:-1], names[-1] + ending) for ending in databases.COMPANIONS]
+
+
+def _is_our_gitignore(path: Path, status: os.stat_result) -> bool:
+    is_alike = stat.S_ISREG(status.st_mode) and status.st_size == len(_GITIGNORE)
+    return is_alike and path.read_bytes() == _GITIGNORE.encode()
+
+
+def _copy_status(source: str | Path, target: str | Path) -> None:
+    shutil.copystat(source, target, follow_symlinks=False)
+    if not os.access(source, os.W_OK):  # It is another user's, and the copy is ours.
+        os.chmod(target, os.lstat(source).st_mode & 0o555)
 
 
 def _can_replace(new: os.stat_result, original: os.stat_result, pair: _Pair) -> bool:

@@ -1,15 +1,12 @@
 """A folder that nobody named keeps its hidden files and keys from the code."""
 
-import contextlib
 import errno
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import sysconfig
-import threading
 import venv
 from pathlib import Path
 
@@ -213,26 +210,17 @@ def test_the_next_run_tells_what_a_killed_one_left_and_spares_a_live_one(folder,
         assert (live.path / "a.csv").exists()
 
 
-def test_runs_take_turns_at_a_database_in_wal_mode(folder, monkeypatch):
-    def insert(place):
-        database = sqlite3.connect(place / "a.db", isolation_level=None)
-        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS t (a); INSERT INTO t VALUES (1)")
-        return contextlib.closing(database)
+def test_git_does_not_pick_up_the_stand_in(folder):
+    def added():
+        subprocess.run(["git", "add", "-A"], check=True)
+        return subprocess.check_output(["git", "ls-files"])
 
-    def second_run():
-        with StandIn(folder, "b", [], []) as place, insert(place.path):
-            has_come.set()
-
-    has_come, second = threading.Event(), threading.Thread(target=second_run)
-    monkeypatch.setattr(stand_in, "print", lambda *_, **__: has_come.set(), raising=False)
-    with insert(folder):
-        pass
-    with StandIn(folder, "a", [], []) as place, insert(place.path):
-        second.start()
-        assert has_come.wait(30)
-    second.join()
-    with insert(folder) as database:
-        assert database.execute("SELECT count(*) FROM t").fetchone() == (4,)
+    shutil.rmtree(".git")
+    subprocess.run(["git", "init", "-q"], check=True)
+    before = added()
+    with StandIn(folder, "a", [], []):
+        assert b"a.csv" in before and added() == before
+    assert added() == before
 
 
 def test_private_names_and_the_hosts_code_are_never_written(folder, capsys):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelexec import ErrorInfo, ExecutionResult, FileChange, Image, OptionError, VariableChange
+from kernelexec import Chart, ErrorInfo, ExecutionResult, FileChange, Image, OptionError, VariableChange
 
 REASON = "KeyError: 'price'"
 
@@ -99,3 +99,19 @@ def test_jupyter_gets_no_markup_from_the_cell():
 def test_pillow_is_not_imported_without_images():
     code = "import sys, kernelexec; kernelexec.ExecutionResult().to_openai('a'); sys.exit('PIL' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_each_series_of_a_chart_has_its_own_line():
+    def bars(**groups):
+        return Chart(type="bar", bars=[{"group": name, "label": "a", "value": size} for name, size in groups.items()])
+
+    chart = Chart(type="subplots", subplots=[bars(x=3, y=20), bars(x=-1)])
+    image = Image(mime_type="image/png", data="AAAA", width=4, height=3, chart=chart)
+    assert ExecutionResult(images=[image]).to_text().splitlines() == [
+        "Image 1 (4x3): figure of 2 charts",
+        "- bar chart",
+        "  x: a: 3",
+        "  y: a: 20",
+        "- bar chart",
+        "  x: a: -1",
+    ]

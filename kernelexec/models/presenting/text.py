@@ -172,11 +172,11 @@ def _status(result: Outcome) -> str:
 
 
 def _image(number: int, image: Image, attached: Collection[int] | None) -> str:
-    """Returns the line for an image. A model that gets the picture needs only to know which one it is."""
+    """Returns the lines for an image. A model that gets the picture needs only to know which one it is."""
     if attached and number in attached:
         title = image.chart and image.chart.title
         return f"Image {number}" + (f": {_one_line(title)}" if title else "")
-    summary = f": {_one_line(image.chart.summary())}" if image.chart else ""
+    summary = f": {image.chart.summary()}" if image.chart else ""
     return f"Image {number} ({image.width}x{image.height}{'' if attached is None else ', not attached'}){summary}"
 
 

@@ -41,6 +41,8 @@ class CarriageReturns:
         self._redraws: bool | None = None
         self._first = ""
         self._second: str | None = None
+        self._gap = 0
+        """This counts the carriage returns between the two."""
         self._began_with_return = self._is_joined = self._after_return = False
 
     def feed(self, text: str) -> str:
@@ -65,8 +67,9 @@ class CarriageReturns:
             position = found.end()
             if not self._first:
                 self._began_with_return = True
-            elif self._second is None:
+            else:
                 self._second = ""
+                self._gap += 1
         rest = text[position:]
         if self._redraws is None and rest != "\n":
             settled.append(self._take(rest, is_whole=False))
@@ -94,7 +97,7 @@ class CarriageReturns:
             return ""
         if len(first) >= _LONGEST_FRAME:
             self._redraws = False
-            return "\n" + second
+            return "\n" * self._gap + second
         redraws, is_sure = self._judge(first, second[:_LONGEST_FRAME])
         if not is_whole and len(second) < _LONGEST_FRAME:
             # More may come, and the line can still be redrawn. Until then, nothing that may be data is hidden.
@@ -105,14 +108,15 @@ class CarriageReturns:
         self._redraws = redraws or _is_bar(second[:_LONGEST_FRAME])
         if redraws:
             return f"\r{second}"
-        return f"\r{first}\n{second}" if self._is_joined else f"\n{second}"
+        rest = "\n" * self._gap + second
+        return f"\r{first}{rest}" if self._is_joined else rest
 
     def _judge(self, first: str, second: str) -> tuple[bool, bool]:
         """Returns whether the second piece replaces the first, and whether that is beyond doubt."""
         if ERASED in first + second or "\x08" in first + second or _DRAWN.search(first) or first.isspace():
             return True, True
         if second.isspace():
-            return len(second) >= len(first.rstrip()), True
+            return len(second) >= len(first.rstrip()), len(second) > 1 or not first.strip().isalnum()
         if not _ALPHANUMERIC.search(first):  # A spinner turns. A `{` or a `---` begins a file.
             return not _ALPHANUMERIC.search(second), True
         if _is_display(first) and _is_next_status(first, second):
@@ -121,7 +125,8 @@ class CarriageReturns:
             return False, True
         label, next_label = (_letters(_NUMBER.split(each, maxsplit=1)[0]) for each in (first, second))
         if _GAUGE.search(first) and (label == next_label or not label) and not _falls(first, second):
-            return True, True
+            # A column of shares or of fractions may rise too.
+            return True, self._began_with_return or (bool(label) and "%" not in first)
         if first != second and first.strip(_SPINNER) == second.strip(_SPINNER) and _letters(first):
             return True, True
         if activity := _ACTIVITY.match(first):

@@ -32,7 +32,8 @@ noisy = st.lists(st.sampled_from(NOISE)).map("".join)
 @pytest.mark.parametrize(
     ("raw", "read"),
     [
-        ("10%\r99%\rdone\n", "done\n"),
+        ("\r10%\r99%\rdone\n", "done\n"),
+        ("a\r\r\nb", "a\nb"),
         ("a\r\nb\r", "a\nb"),
         ("ab\b\bc", "c"),
         ("a\n\bb", "a\nb"),
@@ -88,6 +89,9 @@ def streamed(text, size):
         "{\r a: 1,\r b: 2\r}",
         "Title\r \rtext\rmore\r",
         "x" * 2000 + "\ry\r",
+        "Title\r\rtext\rmore\r",
+        "a,b\r\r\r1,2\n",
+        "x" * 2000 + "\r\ry\r",
     ],
     ids=lambda data: repr(data[:20]),
 )
@@ -100,7 +104,8 @@ def test_lines_that_end_in_a_carriage_return_are_kept(data, size):
     "frame",
     [
         "\r{}%",
-        "{}%\r",
+        "Progress: {}%\r",
+        "\r{}%\r",
         "\r{}",
         "Done: {}/9\r",
         "Epoch {}, loss 0.{}\r",
@@ -127,7 +132,19 @@ def test_text_before_a_bar_stays():
 
 
 @pytest.mark.parametrize(
-    "text", ["row 1\rrow 2\rrow 3\n", "1\r2\r3\n", "\rant\rbee\n", "Reading a\rReading b\n"], ids=repr
+    "text",
+    [
+        "row 1\rrow 2\rrow 3\n",
+        "1\r2\r3\n",
+        "\rant\rbee\n",
+        "Reading a\rReading b\n",
+        "10%\r20%\r70%\n",
+        "5% tea\r9% milk\n",
+        "Oslo 3%\rOslo 9%\n",
+        "1/4\r3/4\n",
+        "5\r \r7\n",
+    ],
+    ids=repr,
 )
 def test_what_could_be_either_is_kept_or_known_as_a_guess(text):
     assert streamed(text, 1) == (text.rpartition("\r")[2], True)

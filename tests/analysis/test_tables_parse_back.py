@@ -1,6 +1,8 @@
 """The text that a model reads of a table parses back to that table."""
 
 import re
+import time
+import timeit
 import uuid
 
 import pandas as pd
@@ -9,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelexec import BuiltInCodeExecutor
+from kernelexec_kernel.workers.python.compat import short_forms
 from support import run_ok
 
 pytestmark = pytest.mark.slow
@@ -112,3 +115,12 @@ def test_a_sql_polars_or_markdown_table(chat, frame):
     if rows := read(chat, "print(frame.to_markdown(index=False, disable_numparse=True))"):
         assert rows == [heading, *([cell.strip() for cell in row] for row in body)]
     assert rows or is_last_blank or set(everything) & set("|\n\r")
+
+
+def test_the_short_form_costs_much_less_than_the_table():
+    def seconds(work):
+        return min(timeit.repeat(work, timer=time.thread_time, number=5, repeat=10))
+
+    formatter = pd.io.formats.format.DataFrameFormatter(pd.DataFrame([range(20)] * 50))
+    columns = formatter.get_strcols()
+    assert seconds(lambda: short_forms.of_frame(formatter, columns)) < 0.6 * seconds(formatter.get_strcols)

@@ -10,14 +10,18 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_ESCAPES = {ord("\t"): "\\t", ord("\n"): "\\n", ord("\r"): "\\r"}
 _DOTS = "..."
 _MARKDOWN_RULE = re.compile(r"\|(?:[-:]+\|)+")
 _POLARS_ROWS = 10
 
 
 def join(rows: Iterable[Iterable[str]]) -> str:
-    return "\n".join("\t".join(cell.translate(_ESCAPES) for cell in row) for row in rows)
+    return "\n".join("\t".join(map(_escaped, row)) for row in rows)
+
+
+def _escaped(text: str) -> str:
+    # This is several times as fast as `translate`.
+    return text.replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")
 
 
 def of_frame(formatter: Any, columns: list[list[str]]) -> str | None:
@@ -38,7 +42,8 @@ def of_frame(formatter: Any, columns: list[list[str]]) -> str | None:
     top = [[*(heads[n] if heads else ()), *row] for n, row in enumerate(zip(*headings))]
     if depth and formatter.index and formatter.show_row_idx_names:
         top[depth - 1 :] = [_names(frame.index)]
-    cells = [_unpadded(column[depth:], frame.iloc[:, n]) for n, column in enumerate(columns)]
+    # A Series for each column would take longer than all the rest.
+    cells = [_unpadded(column[depth:], frame._get_column_array(n)) for n, column in enumerate(columns)]
     body = [list(row) for row in zip(*labels, *cells)]
     if formatter.is_truncated_horizontally:
         place, width = len(labels) + formatter.tr_col_num, len(body[0])
@@ -55,7 +60,7 @@ def of_series(formatter: Any, cells: list[str]) -> str:
     series = formatter.tr_series
     index = series.index
     labels = _levels(index, None) if formatter.index else []
-    rows = [list(row) for row in zip(*labels, _unpadded(cells, series))]
+    rows = [list(row) for row in zip(*labels, _unpadded(cells, series.array))]
     if formatter.is_truncated_vertically:
         rows.insert(formatter.tr_row_num, [_DOTS] * len(rows[0]))
     if labels and formatter.header and any(name is not None for name in index.names):
@@ -70,7 +75,7 @@ def _levels(index: Any, padded: Sequence[str] | None, formatter: Any = None) -> 
         levels = index._format_multi(include_names=False, sparsify=False, formatter=formatter)
     else:
         levels = [padded or index._format_flat(include_name=False)]
-    return [_unpadded(level, index.get_level_values(n)) for n, level in enumerate(levels)]
+    return [_unpadded(level, index.get_level_values(n).array) for n, level in enumerate(levels)]
 
 
 def _names(index: Any) -> list[str]:
@@ -83,8 +88,8 @@ def _unpadded(cells: Sequence[str], values: Any) -> list[str]:
     if values.dtype.kind not in "OU":
         return stripped
     return [
-        value if type(value) is str and value.translate(_ESCAPES).strip() == cell else cell
-        for cell, value in zip(stripped, values.array)
+        value if type(value) is str and value != cell and _escaped(value).strip() == cell else cell
+        for cell, value in zip(stripped, values.astype(object))
     ]
 
 

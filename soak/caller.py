@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import copy
 import random
+import sqlite3
+import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kernelexec import ExecutionResult
@@ -16,7 +19,7 @@ from soak.disk import Disk
 from soak.link import Host, Message
 from soak.model import TORN, SessionModel
 from soak.plan import Call, Victim
-from soak.reports import FAMILIES, FILES
+from soak.reports import FAMILIES
 from soak.violation import Violation, require
 
 TIMEOUT = 30
@@ -118,8 +121,10 @@ class Caller:
         self.model.hosts_file = {call.number} | (set() if "value" in answer else self.model.hosts_file | {TORN})
 
     async def _read(self, call: Call) -> None:
-        if (value := await self._read_file(call, cells.CELLS_FILE)) is not None:
-            self.model.marks[FILES].see(value)
+        for subject, path in cells.CELLS_FILES.items():
+            read = self._read_database if subject == "database" else self._read_file
+            if (value := await read(call, path)) is not None:
+                self.model.marks[subject].see(value)
         if (value := await self._read_file(call, cells.HOSTS_FILE)) is not None:
             expected, self.model.hosts_file = self.model.hosts_file, {value}
             require(value in expected, f"the host's file held {value} and not {sorted(expected)}")
@@ -127,8 +132,21 @@ class Caller:
     async def _read_file(self, call: Call, path: str) -> int | None:
         answer = await self._ask(call, "read_file", {"path": path}, tolerated="WorkspaceFileNotFoundError")
         if "value" in answer:
-            return int(answer["value"] or TORN)
+            return int(answer["value"].strip("\0") or TORN)
         return 0 if answer["error"] == "WorkspaceFileNotFoundError" else None
+
+    async def _read_database(self, call: Call, path: str) -> int | None:
+        """Returns the last row that a program would find in a copy of the database."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name in (path, f"{path}-wal"):
+                answer = await self._ask(call, "read_file", {"path": name}, tolerated="WorkspaceFileNotFoundError")
+                if answer.get("error") not in (None, "WorkspaceFileNotFoundError"):
+                    return None
+                Path(folder, name).write_bytes(answer.get("value", "").encode("latin-1"))
+            with contextlib.closing(sqlite3.connect(Path(folder, path))) as database:
+                require(database.execute("pragma integrity_check").fetchone() == ("ok",), "the database is damaged")
+                has_table = database.execute("select * from sqlite_schema").fetchone()
+                return (has_table and database.execute("select max(n) from t").fetchone()[0]) or 0
 
     async def _undo(self, call: Call) -> None:
         answer = await self._ask(call, "undo", {}, tolerated="UndoError")
@@ -172,7 +190,7 @@ class Caller:
                 fork.restore(at, surely=True)
                 fork.count_from(self._cell_of[at])
             fork.checkpoints.clear()
-            await self._run(Call(call.number, call.slot, writes=True))
+            await self._run(Call(call.number, call.slot, writes="text"))
             fork.share_harm_of(original)
             self.model, self.session_id, fork_id = fork, fork_id, self.session_id
             self.history.append(f"-- goes on as {self.session_id!r}")
@@ -220,4 +238,4 @@ def _summary(answer: Message) -> str:
         shown = {name: value[name] for name in ("output", "errors", "background_output") if value[name]}
         texts = {name: text if len(text) < 400 else f"{text[:100]}...{text[-300:]}" for name, text in shown.items()}
         return f"cell {value['execution_count']} {value['status']} {value['state']} {texts} {value['notices']}"
-    return str(answer.get("defect") or f"{answer.get('error', value)} {answer.get('message', '')}")
+    return str(answer.get("defect") or f"{answer.get('error', value)!r:.100} {answer.get('message', '')}")

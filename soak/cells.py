@@ -9,7 +9,8 @@ from string import Template
 from soak.plan import Body, Call
 
 MAX_MEMORY, MAX_DISK, MAX_OUTPUT = 256, 16, 20_000
-CELLS_FILE, HOSTS_FILE = "from-cells.txt", "from-host.txt"
+CELLS_FILES = {"text": "from-cells.txt", "mapped": "mapped.txt", "database": "marks.db"}
+HOSTS_FILE = "from-host.txt"
 FLOOD_LINES = 300_000
 
 _MARK = {
@@ -28,6 +29,19 @@ _WRITE = {
     "python": "with open('@file', 'w') as file:\n    file.write('@n')\ndel file",
     "javascript": "require('fs').writeFileSync('@file', '@n');",
     "bash": "printf @n > @file || exit 1",
+}
+# The mapping and the connection stay open from cell to cell, and now and then are closed.
+_WRITE_IN_PYTHON = {
+    "mapped": """import numpy, os
+if 'mapped' not in globals():
+    mapped = numpy.memmap('@file', 'u1', 'r+' if os.path.exists('@file') else 'w+', shape=8)
+mapped[:] = list(b'%08d' % @n)
+if @n % 4 == 0: del mapped""",
+    "database": """import sqlite3
+if 'database' not in globals():
+    database = sqlite3.connect('@file', isolation_level=None)
+database.executescript('pragma journal_mode = wal; create table if not exists t (n); insert into t values (@n)').close()
+if @n % 4 == 0: globals().pop('database').close()""",
 }
 # Those that take memory or disk stop at twice the limit, so that a limit which fails does no harm.
 _BODIES: dict[str, dict[Body, str]] = {
@@ -77,7 +91,8 @@ class _Code(Template):
 def source(call: Call) -> str:
     if call.body == "exit":
         return "__import__('os')._exit(1)"
-    parts = [_MARK[call.language], _WRITE[call.family] if call.writes else "", _BODIES[call.family][call.body]]
+    write = _WRITE_IN_PYTHON.get(call.writes) or _WRITE[call.family] if call.writes else ""
+    parts = [_MARK[call.language], write, _BODIES[call.family][call.body]]
     return _Code("\n".join(parts)).substitute(
-        n=call.number, file=CELLS_FILE, lines=FLOOD_LINES, memory=MAX_MEMORY, disk=MAX_DISK
+        n=call.number, file=CELLS_FILES.get(call.writes or ""), lines=FLOOD_LINES, memory=MAX_MEMORY, disk=MAX_DISK
     )

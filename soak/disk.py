@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelexec.backends.local.state_dir import Store
+from kernelexec.state.store import Store
 from kernelexec_kernel import syscalls
 from kernelexec_kernel.sandbox.namespaces import NEW_MOUNTS, NEW_USERS
 

@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec import AsyncSession, BuiltInCodeExecutor, CheckpointInfo, ExecutionResult, KernelExecError
+from kernelexec.workspace import monitor
 
 Message = dict[str, Any]
 
 
 class _Server:
     def __init__(self, options: Message) -> None:
-        BuiltInCodeExecutor().close()  # The engine's loop is meant to outlast executors.
+        # The engine's loop and its one inotify instance are meant to outlast executors.
+        BuiltInCodeExecutor().close()
+        monitor._inotify()
         self._descriptors_at_start = descriptors()
         self._executor = BuiltInCodeExecutor(**options)
 
@@ -71,7 +74,7 @@ def _as_json(value: Any) -> object:
     if isinstance(value, CheckpointInfo):
         return value.execution_count
     if isinstance(value, bytes):
-        return value.decode()
+        return value.decode("latin-1")
     if isinstance(value, list):
         return [variable.name for variable in value]
     if hasattr(value, "columns"):

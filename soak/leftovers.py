@@ -2,13 +2,17 @@
 
 import asyncio
 import inspect
+import json
 import os
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
+from kernelexec.state.chunks import Chunks, DamageError, digests_of
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.states import State
+from kernelexec.state.store import Store
 from soak import victims
 from soak.violation import require
 
@@ -24,6 +28,7 @@ _OF_A_SAVED_SESSION = {
     "home",
     "checkpoints",
     "tmp",
+    "chunks",
 }
 
 
@@ -60,8 +65,29 @@ def saved_files(store: Store, session_ids: Collection[str]) -> list[str]:
         if folder not in expected:
             found.append(folder.name)
             continue
-        manifest = Manifest.read(folder)
-        parts = {part.file for part in manifest.parts.values()} if manifest else set()
-        names = set(os.listdir(folder)) - _OF_A_SAVED_SESSION - parts
-        found += [f"{folder.name}/{name}" for name in names if not name.startswith("set-aside-")]
+        names = {*os.listdir(folder), *files(folder, "checkpoints/*.draft")} - _OF_A_SAVED_SESSION
+        names |= {f"chunks/{name}" for name in _unused_chunks(folder)}
+        found += [f"{folder.name}/{name}" for name in names if not name.startswith(("set-aside-", "before-incomplete"))]
     return found
+
+
+def _unused_chunks(folder: Path) -> list[str]:
+    """Also requires that each state has all of its chunks."""
+    chunks, manifest = Chunks(folder / "chunks"), Manifest.read(folder)
+    chunks.read_index()
+    contents = [part.content for part in manifest.parts.values()] if manifest else []
+    try:
+        for record in folder.glob("checkpoints/*.json"):
+            document = tuple(map(tuple, json.loads(record.read_bytes())["state"]))
+            contents += [document, *State.read(chunks, document).contents()]
+        for content in contents:
+            chunks.check(content)
+    except DamageError as error:
+        require(False, str(error))
+    stored: Counter[str] = Counter()
+    for path in chunks.folder.glob("*"):
+        is_pack = path.name.startswith("pack-") and not path.suffix
+        stored.update(
+            [name for name, _ in json.loads(path.read_bytes().partition(b"\n")[0])] if is_pack else [path.name]
+        )
+    return list(stored - Counter(digests_of(contents)))

@@ -53,7 +53,7 @@ class Mark:
 
 class SessionModel:
     def __init__(self) -> None:
-        self.marks = {subject: Mark(subject) for subject in (*FAMILIES, FILES)}
+        self.marks = {subject: Mark(subject) for subject in (*FAMILIES, *FILES)}
         self.hosts_file = {0}
         self.stragglers: set[int] = set()
         self.may_be_over_disk = False
@@ -63,8 +63,8 @@ class SessionModel:
         self.checkpoints: dict[str, dict[str, set[int]]] = {}
         """What each mark, and the host's file, may be in each checkpoint."""
         self._counts = {0}
-        self._undo_to: list[set[int]] = [set(), set()]
-        """Python's mark and the file, before the last cell."""
+        self._undo_to: defaultdict[str, set[int]] = defaultdict(set)
+        """Python's mark and the files', before the last cell."""
         self._harmed_until = dict.fromkeys(FAMILIES, -math.inf)
         self._sound_since = dict.fromkeys(FAMILIES, 0.0)
         self._remember()
@@ -86,11 +86,11 @@ class SessionModel:
         self._remember()
 
     def undo(self, *, surely: bool) -> None:
-        require(self._undo_to[0] or not surely, "a cell was undone where there was none to undo")
-        for subject, values in zip(("python", FILES), self._undo_to, strict=True):
+        require(self._undo_to or not surely, "a cell was undone where there was none to undo")
+        for subject, values in self._undo_to.items():
             self.marks[subject].assign(values, surely=surely)
         if surely:
-            self._undo_to = [set(), set()]
+            self._undo_to.clear()
         self._remember()
 
     def checkpoint(self, name: str) -> None:
@@ -101,10 +101,10 @@ class SessionModel:
         }
 
     def restore(self, name: str, *, surely: bool) -> None:
-        saved, torn = self.checkpoints[name], set() if surely else {0, TORN}
-        self.hosts_file = saved[_HOSTS_FILE] | torn | (set() if surely else self.hosts_file)
+        saved = self.checkpoints[name]
+        self.hosts_file = saved[_HOSTS_FILE] | (set() if surely else self.hosts_file)
         for subject, mark in self.marks.items():
-            mark.assign(saved[subject] | (torn if subject == FILES else set()), surely=surely)
+            mark.assign(saved[subject], surely=surely)
         self._remember()
 
     def count_from(self, execution_count: int) -> None:
@@ -121,7 +121,7 @@ class SessionModel:
         if call.family != "python":
             self.harm([call.family])
         if call.writes:
-            self.marks[FILES].assign({call.number, TORN}, surely=False)
+            self.marks[call.writes].assign({call.number, TORN}, surely=False)
         self.assign(call.family, call.number, surely=False)
 
     def accept(self, call: Call, result: ExecutionResult, began: float) -> None:
@@ -159,7 +159,7 @@ class SessionModel:
             self._note_undo_step(call, before, surely=not failed)
         # A fault may have cost the session the snapshot, or the copy of the files, that takes the ballast back.
         self.may_be_over_disk |= call.body == "fill" and is_excused
-        if call.writes and (not was_rolled_back or any(loss.subject == FILES for loss in losses)):
+        if call.writes and (not was_rolled_back or any(loss.subject in FILES for loss in losses)):
             self._note_write(call, result, surely=not failed)
 
         self._counts = {result.execution_count}
@@ -173,7 +173,8 @@ class SessionModel:
         """Returns all that `mark` may have been meanwhile."""
         on_the_way = set(mark.possible)
         for loss in losses:
-            require(loss.is_routine or self.is_harmed(loss.subject), f"{loss.subject} lost its state for no reason")
+            is_excused = self.is_harmed(*FAMILIES) if loss.subject in FILES else self.is_harmed(loss.subject)
+            require(is_excused, f"{loss.subject} lost its state for no reason")
             self.marks[loss.subject].go_back(loss)
             self._remember()
             on_the_way |= mark.possible
@@ -181,21 +182,23 @@ class SessionModel:
             require(not each.owed, f"{each.owed}, and this result does not report it")
         is_fresh = any("now has a fresh" in notice for notice in result.notices)
         require(result.state == "lost" or not is_fresh, f"a kernel was lost, yet its state is {result.state}")
-        is_explained = any(not loss.is_routine for loss in losses)
+        is_explained = any(loss.subject in FAMILIES for loss in losses)
         require(result.state != "lost" or is_explained, "its state is lost, and no notice says what was")
         return on_the_way
 
     def _note_undo_step(self, call: Call, before: set[int], *, surely: bool) -> None:
         if surely:
-            self._undo_to = [set(), set()]
+            self._undo_to.clear()
         if call.family == "python":
-            self._undo_to[0] |= before
-            self._undo_to[1] |= self.marks[FILES].possible
+            self._undo_to["python"] |= before
+            for subject in FILES:
+                self._undo_to[subject] |= self.marks[subject].possible
 
     def _note_write(self, call: Call, result: ExecutionResult, *, surely: bool) -> None:
-        self.marks[FILES].assign({call.number} if surely else {call.number, TORN}, surely=surely)
-        is_listed = any(file.path == cells.CELLS_FILE for file in result.files)
-        require(is_listed or not surely, "the file that it wrote is not among its files")
+        assert call.writes
+        self.marks[call.writes].assign({call.number} if surely else {call.number, TORN}, surely=surely)
+        is_listed = any(file.path.startswith(cells.CELLS_FILES[call.writes]) for file in result.files)
+        require(is_listed or not surely or call.writes == "mapped", "the file that it wrote is not among its files")
 
     def _remember(self) -> None:
         for mark in self.marks.values():

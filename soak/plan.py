@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
+from soak.reports import FILES
+
 T = TypeVar("T")
 
 Body = Literal["plain", "error", "chart", "flood", "late", "hang", "stubborn", "crash", "exit", "hog", "fill"]
@@ -54,7 +56,8 @@ class Call:
     action: Action = "run"
     language: str = "python"
     body: Body = "plain"
-    writes: bool = False
+    writes: str | None = None
+    """This is one of `reports.FILES`."""
     atomic: bool = False
     streams: bool = False
     stop: Stop | None = None
@@ -68,8 +71,10 @@ class Call:
         return family_of(self.language)
 
     def __str__(self) -> str:
-        flags = [name for name in ("writes", "atomic", "streams") if getattr(self, name)]
-        details = [self.body, *flags, self.stop] if self.action == "run" else []
+        flags = [name for name in ("atomic", "streams") if getattr(self, name)]
+        details = (
+            [self.body, self.writes and f"writes {self.writes}", *flags, self.stop] if self.action == "run" else []
+        )
         words = [self.action, self.language, *details, self.victim and f"kill {self.victim}"]
         return f"#{self.number} {' '.join(filter(None, words))}"
 
@@ -117,10 +122,11 @@ def _call(dice: random.Random, number: int, slot: int, action: Action) -> Call:
 
 
 def _cell(dice: random.Random, call: Call) -> Call:
+    ways = FILES if call.language == "python" else FILES[:1]
     call = replace(
         call,
         body=_pick(dice, _BODIES[call.language]),
-        writes=call.language != "sql" and dice.random() < 0.2,
+        writes=dice.choice(ways) if call.language != "sql" and dice.random() < 0.1 + 0.1 * len(ways) else None,
         streams=dice.random() < 0.2,
     )
     if call.language == "python" and dice.random() < (0.1 if call.body == "plain" else 0.4):

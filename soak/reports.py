@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 FAMILIES = ("python", "javascript", "bash", "sql")
-FILES = "files"
+FILES = ("text", "mapped", "database")
+"""Cells write a file in each of these ways."""
 ROLLED_BACK = "rolled back to before this cell"
 
 
 @dataclass(frozen=True)
 class Loss:
     subject: str
-    """A family of languages, or `FILES`."""
+    """A family of languages, or one of `FILES`."""
     back_to: int | Literal["nothing", "anything"]
     """The cell after which it was as it is now."""
-    is_routine: bool = False
-    """Whether it takes no fault to cause it."""
 
 
 def losses(notices: list[str]) -> list[Loss]:
@@ -33,4 +32,4 @@ def _read(notice: str) -> list[Loss]:
         return [Loss(each, "nothing") for each in named[1].split(", ")]
     if "The session was restarted" in notice:
         return [Loss(each, "nothing") for each in FAMILIES]
-    return [Loss(FILES, "anything", is_routine=True)] if "Could not restore" in notice else []
+    return [Loss(each, "anything") for each in FILES] if "Could not restore" in notice else []

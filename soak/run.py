@@ -97,7 +97,7 @@ class _Run:
         self._stage.tally[step] += 1
         if step == "kill template":
             for template in victims.templates(self._stage.host.pid):
-                victims.kill(template)
+                victims.kill_template(template)
         elif step == "fill disk":
             await self._fill_disk()
         else:

@@ -51,6 +51,13 @@ def kill(process: Process) -> bool:
     return tree.send(process, signal.SIGKILL)
 
 
+def kill_template(process: Process) -> None:
+    """Spares a keeper that had just been forked when it was listed, and so still had its template's name."""
+    if freeze(process):
+        now = tree.describe(process.pid)
+        tree.send(process, signal.SIGKILL if now and now.name == _TEMPLATE else signal.SIGCONT)
+
+
 def freeze(process: Process) -> bool:
     return tree.send(process, signal.SIGSTOP)
 

@@ -36,10 +36,16 @@ def test_old_seeds_stay_old_in_the_next_process(tmp_path):
         old.get_variable("rows")
 
 
-def test_a_seed_is_no_answer_after_an_eviction():
+def test_a_seed_is_no_answer_after_an_eviction_that_could_not_save():
     context = CodeExecutorContext("chat", {"rows": [1]})
     with BuiltInCodeExecutor(max_sessions=1) as executor:
         executor.execute("rows.append(2)", context=context)
+        executor.execute("1")
+        assert context.get_variable("rows") == [1, 2]
+        context = CodeExecutorContext("other", {"rows": [1]})
+        executor.execute(
+            "class Huge:\n    def __reduce__(self): raise MemoryError\nrows.append(Huge())", context=context
+        )
         executor.execute("1")
         with pytest.raises(VariableError, match="evicted"):
             context.get_variable("rows")

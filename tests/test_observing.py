@@ -67,6 +67,6 @@ def test_a_sessions_life_is_audited_and_logged_even_if_the_listener_fails(caplog
     with BuiltInCodeExecutor(on_audit=listen, max_sessions=1, preload=[]) as executor:
         run_ok(executor.session("a"), "private = 1")
         run_ok(executor.session("b"), "2")
-    assert [change for session, change in changes if session == "a"] == ["started", "cell", "evicted", "lost", "closed"]
+    assert [change for session, change in changes if session == "a"] == ["started", "cell", "evicted", "closed"]
     assert "Session 'a': cell language=python status=ok" in caplog.text and "on_audit failed" in caplog.text
     assert not any("private" in record.getMessage() for record in caplog.records)

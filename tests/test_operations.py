@@ -6,6 +6,7 @@ import pytest
 
 import kernelexec
 from kernelexec.backends.jobs import Jobs
+from kernelexec.backends.local.checkpoints import Checkpoints
 from kernelexec.backends.local.file_calls import FileCalls
 from kernelexec.backends.local.processes import Processes
 from kernelexec.backends.local.session import LocalSession
@@ -15,7 +16,7 @@ from kernelexec.operations import OPERATIONS
 @pytest.mark.parametrize("method", OPERATIONS)
 def test_the_local_backend_takes_the_operations_fields(method):
     operation = OPERATIONS[method]
-    parts = [Jobs] if operation.is_of_jobs else [LocalSession, FileCalls, Processes]
+    parts = [Jobs] if operation.is_of_jobs else [LocalSession, FileCalls, Processes, Checkpoints]
     (implementation,) = (getattr(part, method) for part in parts if hasattr(part, method))
     inspect.signature(implementation).bind(*[None] * (1 + operation.is_of_jobs), **operation.model_fields)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec.backends.local.storage import FILE_NAME, Manifest, Part
 from kernelexec.errors import StateError
+from kernelexec.state.manifest import FILE_NAME, Manifest
+from kernelexec.state.states import Part
 
 
 def check(data: bytes) -> bool:
@@ -20,7 +21,8 @@ def check(data: bytes) -> bool:
         except StateError:
             return False
         assert manifest is not None
-        assert all((folder / part.file).resolve().parent == folder.resolve() for part in manifest.parts.values())
+        names = [manifest.restoring, *(name for part in manifest.parts.values() for name, _ in part.content)]
+        assert all((folder / name).resolve().parent == folder.resolve() for name in names if name)
         for moment in (manifest.last_used, manifest.expires):
             datetime.fromtimestamp(moment, UTC)
         (folder / FILE_NAME).write_bytes(manifest.to_bytes())
@@ -35,7 +37,8 @@ def seeds() -> list[bytes]:
         working_directory="/data",
         last_used=1.5,
         expires=2e9,
-        parts={"python": Part(file="python-1.state", size=9, crc32=7, cell=2, seeds={"a": "0f", "b": None})},
+        parts={"python": Part(content=(("0f" * 20, 9), ("", 4096)), cell=2, seeds={"a": "0f", "b": None})},
+        restoring="restoring-1f",
         languages=["python"],
         notices=["Mind this."],
     )

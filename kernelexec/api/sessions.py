@@ -202,7 +202,10 @@ class Session:
         return self._perform(state.Checkpoint.check(name=name))
 
     def restore(self, name: str) -> None:
-        """Goes back to the checkpoint `name`, which stays. Raises `CheckpointError` if there is none."""
+        """Goes back to the checkpoint `name`, which stays.
+
+        Raises `CheckpointError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
+        """
         self._perform(state.Restore.check(name=name))
 
     def checkpoints(self) -> list[CheckpointInfo]:
@@ -233,7 +236,7 @@ class Session:
         return [Session(handle) for handle in self._handle.fork(session_ids, at, reseed).result()]
 
     def hibernate(self) -> list[str]:
-        """Saves the session in the `state_dir` and ends its kernel. Its next call wakes it, in any process.
+        """Saves the session and ends its kernel. Its next call wakes it: with a `state_dir`, in any process.
 
         Returns notices that name what could not be saved, such as a generator. If something that can be saved was
         not, this raises `StateError`, and the session stays live.

@@ -9,8 +9,6 @@ from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
 from kernelexec.errors import OptionError, StateError
 from kernelexec.kernel.launchers import Mount
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
@@ -18,6 +16,8 @@ from kernelexec.network.secrets import Secret
 from kernelexec.options import Options
 from kernelexec.servers import listening
 from kernelexec.servers.tokens import TOKEN_VARIABLE
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
 
 _COMMON = ("working_directory", "timeout", "python", "kernel", "max_output", "max_memory", "preload")
 _SANDBOX_ONLY = {

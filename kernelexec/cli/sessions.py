@@ -10,10 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelexec.backends.local.storage import RECOVERY_ADVICE, Manifest, SavedSession
 from kernelexec.cli import exit_codes, flags
 from kernelexec.errors import StateError
 from kernelexec.kernel.launchers.exposure import original_of
+from kernelexec.state.chunks import Chunks
+from kernelexec.state.manifest import RECOVERY_ADVICE, Manifest
+from kernelexec.state.saved import SavedSession
 
 _COLUMNS = {"session_id": "SESSION", "status": "STATUS", "execution_count": "CELLS", "last_used": "LAST USED"}
 
@@ -51,12 +53,7 @@ def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
         unknown = dict.fromkeys(("session_id", "execution_count", "last_used", "expires", "working_directory"))
         problem = str(found).removesuffix(RECOVERY_ADVICE).strip()
         return unknown | {"status": "damaged", "folder": str(folder), "problem": problem}
-    problem = "".join(
-        f"The saved session is damaged: {folder / part.file} is missing or has the wrong size."
-        for part in found.parts.values()
-        # A session in use may have replaced the file since its manifest was read.
-        if _size(folder / part.file) != part.size and flags.read_manifest(folder) == found
-    )
+    problem = _damage(folder, found)
     return {
         "session_id": found.session_id,
         "execution_count": found.execution_count,
@@ -69,10 +66,15 @@ def _describe(folder: Path, found: Manifest | StateError) -> dict[str, Any]:
     }
 
 
-def _size(path: Path) -> int | None:
+def _damage(folder: Path, manifest: Manifest) -> str:
+    """Returns what is missing of a session's variables, without reading them."""
+    chunks = Chunks(folder / "chunks")
     with contextlib.suppress(OSError):
-        return path.stat().st_size
-    return None
+        chunks.read_index()
+    # A session in use may have replaced them since its manifest was read.
+    if all(chunks.has(part.content) for part in manifest.parts.values()) or flags.read_manifest(folder) != manifest:
+        return ""
+    return f"The saved session is damaged: a chunk in {chunks.folder} is missing."
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

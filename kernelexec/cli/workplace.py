@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelexec.backends.local.state_dir import Store
 from kernelexec.cli import flags
 from kernelexec.cli.stand_in import StandIn, has_private_files
 from kernelexec.errors import OptionError
 from kernelexec.kernel.launchers.exposure import host_code_in, original_of
 from kernelexec.kernel.launchers.isolation import choose_isolation
+from kernelexec.state.store import Store
 
 
 @dataclass(frozen=True)

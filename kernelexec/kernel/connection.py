@@ -148,6 +148,18 @@ class Meter(Protocol):
     async def measure(self) -> tuple[float, float]:
         """Returns the kernel's CPU seconds so far, and the bytes that it holds now."""
 
+    def open_files(self) -> list[tuple[int, int]]:
+        """Returns the inode and the time of the last change of each file that the kernel's processes hold open."""
+
+    def written_files(self) -> set[int]:
+        """Returns the inodes that are open for writing in processes that go on running. It blocks."""
+
+    def mapped_files(self) -> set[int]:
+        """Returns the inodes that the kernel's processes can write to through a mapping. It blocks."""
+
+    def newest_mappings(self) -> str:
+        """Returns the lines of the newest worker's memory map for what it shares. It blocks."""
+
 
 class CommandListener(Protocol):
     """Is told what becomes of a command."""
@@ -198,6 +210,8 @@ class Kernel:
         """While these differ, files in the exchange folder are the engine's copies, and not charged to the session."""
         self.is_copying = False
         """While this is set, the workers' extra memory is the engine's copies too."""
+        self.hides_proc = False
+        """This is set if its processes cannot read their own files in /proc."""
         self.keeps_copies = False
         """This is set if its snapshots are files in the exchange folder."""
         self.mark = secrets.token_hex(16)
@@ -269,7 +283,10 @@ class Kernel:
             if isinstance(output, messages.Stream):
                 stderr.extend(output.text, output.omitted, output.tail)
 
-        answer = await self.request({"type": "start", "worker": worker}, START_SECONDS, collect)
+        request: Message = {"type": "start", "worker": worker}
+        if self.hides_proc and self.meter:  # One that wakes from a snapshot has to look at its mappings.
+            request["mappings"] = await offload(self.meter.newest_mappings)
+        answer = await self.request(request, START_SECONDS, collect)
         if answer.reply.died is None and not answer.reply.refusal:
             self.workers.add(worker)
             return answer.reply

@@ -10,6 +10,7 @@ from kernelexec.models import DisplayEvent, ErrorInfo, ExecutionResult, ResultEv
 from kernelexec.models.base import Binary
 from kernelexec_kernel import wire
 from kernelexec_kernel.bytecode import MOST_REPORTED
+from kernelexec_kernel.chunking import CHUNK_BYTES
 from kernelexec_kernel.wire import Message, ProtocolError
 
 MAX_VALUES = 4_000_000
@@ -151,6 +152,9 @@ class VariableNote(_Message):
     unlisted: int = 0
 
 
+SavedPiece = tuple[Annotated[str, Field(max_length=64)], Annotated[int, Field(ge=1, le=CHUNK_BYTES)]]
+
+
 class Reply(_Message):
     type: Literal["reply"] = "reply"
     started: bool = False
@@ -177,6 +181,8 @@ class Reply(_Message):
     unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
     segments: Annotated[int, Field(ge=1, le=10**6)] = 1
     """This is how many files a save has written, since each may be only as large as the file size limit."""
+    pieces: Annotated[list[SavedPiece], Field(max_length=10**6, fail_fast=True)] = Field(default_factory=list)
+    """These are the chunks that a save has cut. One with a digest is known to the host, and is not in those files."""
     incomplete: bool = False
     """This says whether a load has failed to bring back something that the file holds."""
     unfit: bool = False

@@ -1,23 +1,24 @@
 """Values into and out of a kernel, as files in its exchange folder."""
 
 import contextlib
+import io
 import json
 import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kernelexec.background import offload
 from kernelexec.errors import VariableError, WorkspaceError
+from kernelexec.kernel import messages
 from kernelexec.kernel.connection import Kernel
+from kernelexec.workspace import Folder
 from kernelexec_kernel import values
+from kernelexec_kernel.chunking import CHUNK_BYTES
 
 MAX_JSON_BYTES = 64 * 2**20
 _PROGRESS = ".at"
-_LINKED = "state"
-_CHUNK_BYTES = 2**20
 
 
 class Payload:
@@ -27,22 +28,11 @@ class Payload:
         self.kernel = kernel
         self._folder = kernel.exchange
         self._name = secrets.token_hex(8)
-        self._link: Path | None = None
         self._opened = contextlib.ExitStack()
-        self.path_inside = self.scratch_inside = f"{kernel.exchange_inside}/{self._name}"
+        self.path_inside = f"{kernel.exchange_inside}/{self._name}"
 
     def create(self) -> BinaryIO:
         return self._folder.create(self._name)
-
-    def link(self, source: Path) -> bool:
-        """Makes this a second name for a file, which the kernel can only read. Returns whether that was possible."""
-        if self.kernel.loading:
-            folder, inside = self.kernel.loading
-            with contextlib.suppress(OSError):
-                (folder / _LINKED).unlink(missing_ok=True)  # A killed host may have left one.
-                os.link(source, folder / _LINKED)
-                self._link, self.path_inside = folder / _LINKED, f"{inside}/{_LINKED}"
-        return self._link is not None
 
     def open(self) -> BinaryIO:
         return self._folder.open_read(self._name)
@@ -53,20 +43,21 @@ class Payload:
             return file.read(1000).decode(errors="replace").strip(), time.time() - os.fstat(file.fileno()).st_mtime
         return "", 0
 
-    def chunks(self, segments: int) -> Iterator[bytes]:
-        """Yields the content of a save that was written in `segments` files."""
-        for number in range(segments):
-            # If the reader stops early, as on a full disk, `discard` closes the file and so frees its room.
-            with self._opened.enter_context(self._folder.open_read(self._name + f".{number}" * bool(number))) as file:
-                left = os.fstat(file.fileno()).st_size  # Never to the end: a kernel could keep the file growing.
-                while chunk := file.read(min(_CHUNK_BYTES, left)):
-                    left -= len(chunk)
-                    yield chunk
+    def saved_chunks(self, reply: messages.Reply) -> Iterator[bytes | tuple[str, int]]:
+        """Yields each chunk of a save: its bytes, or its digest and size if the saver has left it out."""
+        # If the reader stops early, as on a full disk, `discard` closes the file and so frees its room.
+        file = self._opened.enter_context(io.BufferedReader(_Joined(self._folder, self._segments(reply))))
+        for digest, size in reply.pieces:
+            yield (digest, size) if digest else file.read(size)
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
-    def join(self, other: "Payload", segments: int) -> None:
-        """Makes this the content of `other` in one file. If that fails, loading it reports the damage."""
-        with contextlib.suppress(OSError, WorkspaceError), self.create() as file:
-            file.writelines(other.chunks(segments))
+    def saved_pieces(self, reply: messages.Reply) -> list[tuple[str, int, int]]:
+        """Returns the files of a save that has left nothing out, as a load takes them."""
+        return [(f"{self.kernel.exchange_inside}/{name}", 0, size) for name, size in self._segments(reply)]
+
+    def _segments(self, reply: messages.Reply) -> list[tuple[str, int]]:
+        names = [self._name, *(f"{self._name}.{number}" for number in range(1, reply.segments))]
+        return [(name, self._folder.status(name).size) for name in names]
 
     def pack(self, name: str, value: object, codec: str) -> None:
         try:
@@ -91,11 +82,34 @@ class Payload:
         """Removes the file, and whatever a saver has put beside it under a longer name."""
         self._opened.close()
         with contextlib.suppress(OSError):
-            if self._link:
-                self._link.unlink()
             for name in [each for each in os.listdir(self._folder.root) if each.startswith(self._name)]:
                 with contextlib.suppress(WorkspaceError):
                     self._folder.remove(name)
+
+
+class _Joined(io.RawIOBase):
+    """Reads files as one, each only to its given size, since a kernel could keep it growing."""
+
+    def __init__(self, folder: Folder, files: list[tuple[str, int]]) -> None:
+        self._folder = folder
+        self._files = files[::-1]
+        self._file: BinaryIO = io.BytesIO()
+        self._left = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._left and self._files:
+            self._file.close()
+            name, self._left = self._files.pop()
+            self._file = self._folder.open_read(name)
+        count = os.readv(self._file.fileno(), [memoryview(buffer)[: self._left]]) if self._left else 0
+        self._left -= count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def too_large(kernel: Kernel) -> str:

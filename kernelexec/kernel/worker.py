@@ -1,11 +1,12 @@
 """The requests that one of a kernel's workers serves."""
 
+import contextlib
 import math
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 
 from kernelexec.background import offload
-from kernelexec.errors import KernelStartError
+from kernelexec.errors import KernelStartError, WorkspaceError
 from kernelexec.kernel import messages, outcome, transfer
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
@@ -67,9 +68,9 @@ class Worker:
         is_known = self.language.family == PYTHON and self.kernel.max_memory < math.inf
         return await self.kernel.guard.state_size() if self.kernel.guard and is_known else None
 
-    async def load(self, payload: Payload, size_when_saved: int | None) -> Answer:
-        """Has a fresh worker load the variables in `payload`."""
-        request = {"type": "load", "path": payload.path_inside, "scratch": payload.scratch_inside}
+    async def load(self, payload: Payload, pieces: list[tuple[str, int, int]], size_when_saved: int | None) -> Answer:
+        """Has a fresh worker load the variables in `payload`, or Python those in `pieces` of files if there are any."""
+        request = {"type": "load", "path": payload.path_inside, "pieces": pieces}
         answer = await self.request(request)
         if answer.reply.died is not None and not answer.stop_reason and self.kernel.is_alive:
             await self.start()
@@ -131,15 +132,16 @@ class Worker:
                 await self.start()
             return await self.request(request | {"apart": True})  # A variable that hangs is given up sooner there.
 
-        async with transfer.payload(self.kernel) as payload, transfer.payload(self.kernel) as joined:
+        async with transfer.payload(self.kernel) as payload:
             memory = await self.state_size()
             answer = await save_variables(payload, ask)
             if not fault(answer):
-                if answer.reply.segments > 1:
-                    await offload(joined.join, payload, answer.reply.segments)
+                pieces: list[tuple[str, int, int]] = []
+                with contextlib.suppress(WorkspaceError):  # Loading reports the damage.
+                    pieces = await offload(payload.saved_pieces, answer.reply)
                 await self.replace(None)
                 await self.start()
-                answer = await self.load(joined if answer.reply.segments > 1 else payload, memory)
+                answer = await self.load(payload, pieces, memory)
             if not (problem := fault(answer)):
                 return describe_unsaved(answer.reply)
             if not await self.replace(snapshot):

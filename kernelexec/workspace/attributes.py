@@ -36,3 +36,12 @@ def write(file: int, attributes: Mapping[str, str]) -> None:
             os.setxattr(file, _PREFIX + name, value.encode())
         else:
             raise OSError(errno.ENOTSUP, "that needs Linux")
+
+
+def replace(file: int, attributes: Mapping[str, str]) -> None:
+    """Leaves an open file with these attributes and no others. Raises as `write` does."""
+    present = read(file)
+    if sys.platform == "linux":
+        for name in present.keys() - attributes.keys():
+            os.removexattr(file, _PREFIX + name)
+    write(file, {name: value for name, value in attributes.items() if present.get(name) != value})

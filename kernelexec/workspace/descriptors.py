@@ -34,6 +34,22 @@ def step(fd: int, name: str) -> int:
     return entry
 
 
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def parent_of(root: str, path: str) -> Iterator[tuple[int, str]]:
+    """Yields the open directory that holds a scanned path, and its last name."""
+    *above, name = path.split("/")
+    with closing(open_directory(root, above)) as fd:
+        yield fd, name
+
+
 def look(fd: int, name: str) -> os.stat_result | None:
     """Returns the status of the entry itself, or None when it is missing."""
     try:

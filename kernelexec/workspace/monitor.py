@@ -15,6 +15,7 @@ from kernelexec.workspace.scan import Scan, scan
 
 SMALL_ENTRIES = 64
 _MOST_WATCHES = 5_000
+_MOST_CLOSED = 10_000
 # On these, every change passes through this machine's kernel.
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"}
 _EVENTS = ["MODIFY", "ATTRIB", "CLOSE_WRITE", "MOVED_FROM", "MOVED_TO", "CREATE", "DELETE", "DELETE_SELF", "MOVE_SELF"]
@@ -50,10 +51,12 @@ class _Inotify:
     def deliver(self) -> None:
         """Raises the version of each monitor for which there are events."""
         with self._lock:
-            for watch, mask in {(event.wd, event.mask) for event in self._inotify.read(timeout=0)}:
+            for watch, mask, name in {(each.wd, each.mask, each.name) for each in self._inotify.read(timeout=0)}:
                 for each in list(self._monitors) if mask & self._flags.Q_OVERFLOW else [watch]:
                     for monitor in self._monitors.get(each, ()):
                         monitor.version += 1
+                        if mask & (self._flags.CLOSE_WRITE | self._flags.Q_OVERFLOW):
+                            monitor.note_closed(name)
                         if mask & self._flags.IGNORED:
                             monitor.watches.discard(watch)
                 if mask & self._flags.IGNORED:
@@ -82,14 +85,41 @@ class Monitor:
         """This describes the files that the kernel holds open, since a write through `mmap` raises no event."""
         self._last_open_files: object = None
         self._has_failed = sys.platform != "linux"
+        self._is_in_memory = False
+        self._closed: set[str] | None = set()
 
     def watch(self, directory: int) -> None:
         """Watches an open directory from now on."""
         with contextlib.suppress(OSError):
-            if not self._has_failed and len(self.watches) < _MOST_WATCHES and _is_local(os.fstat(directory).st_dev):
+            kind = None if self._has_failed else _file_system(os.fstat(directory).st_dev)
+            if kind in _LOCAL_FILE_SYSTEMS and len(self.watches) < _MOST_WATCHES:
+                self._is_in_memory |= kind == "tmpfs"
                 _inotify().add(directory, self)
                 return
         self.close()
+
+    def watch_if_in_memory(self, directory: int) -> None:
+        """Watches a directory on tmpfs, where a write through a mapping may leave a file's status as it was."""
+        with contextlib.suppress(OSError):
+            if not self._has_failed and _file_system(os.fstat(directory).st_dev) == "tmpfs":
+                self.watch(directory)
+
+    def note_closed(self, name: str) -> None:
+        """Notes a file that was open for writing. With no name, it may have been any."""
+        if self._is_in_memory and self._closed is not None:
+            self._closed.add(name)
+            if not name or len(self._closed) > _MOST_CLOSED:
+                self._closed = None
+
+    def take_closed(self) -> set[str] | None:
+        """Returns the names of the files on tmpfs that have been closed after writing since this was last called.
+
+        None means that any may have been.
+        """
+        if self._is_in_memory and self.watches:
+            _inotify().deliver()
+        closed, self._closed = self._closed, set()
+        return closed
 
     def current_version(self) -> int | None:
         """Returns a number that stays the same for as long as nothing changes, or None if there is no telling."""
@@ -121,9 +151,8 @@ class Scanner:
         is_small = len(self._last.files) + len(self._last.directories) < SMALL_ENTRIES
         version = None if is_small else self._monitor.current_version()
         if version is None or version != self._version or self._has_changed_through_link():
-            self._last = scan(
-                self._root, limit, on_directory=None if version is None else self._monitor.watch, **options
-            )
+            watch = self._monitor.watch_if_in_memory if version is None else self._monitor.watch
+            self._last = scan(self._root, limit, on_directory=watch, **options)
             self._version = version if self._last.directories[""] or self._last.over_limit else None
             self._linked = (
                 [] if version is None else [path for path, file in self._last.files.items() if file.links > 1]
@@ -141,7 +170,7 @@ class Scanner:
 
 
 @functools.lru_cache(maxsize=64)
-def _is_local(device: int) -> bool:
+def _file_system(device: int) -> str | None:
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines())
-    return any(words[2] == number and words[words.index("-") + 1] in _LOCAL_FILE_SYSTEMS for words in mounts)
+    return next((words[words.index("-") + 1] for words in mounts if words[2] == number), None)

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -81,19 +81,23 @@ def scan(
     *,
     nested_limit: int | None = None,
     skip_clutter: bool = True,
+    ignored: Collection[str] = (),
     on_directory: Callable[[int], None] | None = None,
 ) -> Scan:
     """Looks at up to `limit` entries, of which up to `nested_limit` are below the top level.
 
     Shallow directories come first; among those the small, then the newly changed. Clutter is caches,
-    `.git`, `node_modules` and virtual environments. `on_directory` gets each open directory before it is read.
+    `.git`, `node_modules` and virtual environments. The `ignored` names are left out at the top level.
+    `on_directory` gets each open directory before it is read.
     """
     found = Scan(time.time_ns(), {}, {"": False})
     level: _Level = [(0, 0, "")]
     for _ in range(MAX_DEPTH + 1):
         below: _Level = []
         for _, _, directory in sorted(level):
-            count = _visit(root, directory, limit, skip_clutter, on_directory, found, below)
+            count = _visit(
+                root, directory, limit, skip_clutter, () if directory else ignored, on_directory, found, below
+            )
             if count > limit:
                 # The rest of this level is larger still, but there may be small directories below.
                 found.over_limit = True
@@ -119,6 +123,7 @@ def _visit(
     directory: str,
     limit: int,
     skip_clutter: bool,
+    ignored: Collection[str],
     on_directory: Callable[[int], None] | None,
     found: Scan,
     below: _Level,
@@ -135,7 +140,7 @@ def _visit(
         if on_directory:
             on_directory(fd)
         with os.scandir(fd) as entries:
-            names = [entry.name for entry in islice(entries, limit + 1)]
+            names = [entry.name for entry in islice(entries, limit + 1) if entry.name not in ignored]
         if skip_clutter and directory and not _ENVIRONMENT_MARKERS.isdisjoint(names):
             return 0
         fits = len(names) <= limit

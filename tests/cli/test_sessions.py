@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.backends.local.state_dir import Store
 from kernelexec.cli import main
+from kernelexec.state.store import Store
 
 
 @pytest.fixture(autouse=True)

@@ -140,7 +140,7 @@ def test_a_full_node_evicts_an_idle_session_and_refuses_when_all_are_busy(ray, o
                 pytest.raises(LimitError, match=r"no room .* within 1 s.*max_sessions=2"),
             ):
                 hasty.execute("1")
-        assert "evicted" in idle.run("1").notices[0]
+        assert idle.get_variable("mine") == 1
         for session in (busy, idle, new):
             session.close()
 

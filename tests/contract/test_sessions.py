@@ -77,9 +77,8 @@ def test_max_sessions_evicts_an_idle_session_and_never_a_busy_one(make_executor)
             run_ok(executor.session("new"), "1")
             assert statuses(executor) == {"busy": "busy", "idle": "stopped", "new": "idle"}
         result = idle.run("import os\nseed, 'work' in dir(), os.path.exists('kept')")
-        assert (result.output, result.state) == ("(7, False, True)\n", "lost")
-        assert "evicted" in result.notices[0]
-        assert idle.run("1").notices == []
+        assert (result.output, result.state) == ("(7, True, True)\n", "kept")
+        assert result.notices == []
 
 
 @pytest.mark.slow
@@ -88,7 +87,7 @@ def test_an_unused_session_is_evicted_and_later_expires(make_executor):
         session = executor.session("s")
         assert run_ok(session, "import time\ntime.sleep(0.4)\nopen('kept', 'w').close()").state == "kept"
         wait_until(lambda: statuses(executor) == {"s": "stopped"})
-        assert "evicted" in session.run("1").notices[0]
+        assert printed(session, "time.__name__") == "'time'"
         wait_until(lambda: not statuses(executor))
         assert "expired" in session.run("1").notices[0]
         assert session.list_files() == []

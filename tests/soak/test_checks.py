@@ -7,7 +7,7 @@ import time
 import pytest
 
 from kernelexec import ExecutionResult
-from kernelexec.backends.local.state_dir import Store
+from kernelexec.state.store import Store
 from soak import host, leftovers, outcomes, plan, victims
 from soak.caller import Caller, Stage
 from soak.model import SessionModel
@@ -55,7 +55,7 @@ def test_a_reported_loss_after_a_fault_passes(model):
         silent_crash=({"body": "crash"}, result(3, 2, status="crashed"), "no notice says"),
         wrong_number=({}, result(3, 2, execution_count=7), "it is cell 7"),
         twice=({}, result(3, 2, output="<3 was 2><3 was 3>"), "ran twice"),
-        unlisted_file=({"writes": True}, result(3, 2), "not among its files"),
+        unlisted_file=({"writes": "text"}, result(3, 2), "not among its files"),
     ),
 )
 def test_no_fault_excuses_an_untrue_result(model, call, answer, message):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
 from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,5 @@
 """What a checkpoint outlasts, and what it costs."""
 
-import os
-
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, LimitError, StateError
@@ -73,20 +71,11 @@ def test_a_damaged_one_costs_the_session_nothing(durable):
     session.checkpoint("a")
     run_ok(session, "x = 2")
     session.hibernate()
-    (state,) = [each for each in folder.glob("*/*/checkpoints/*/*.state") if b"to be damaged" in each.read_bytes()]
-    state.write_bytes(b"nothing")
+    (state,) = [each for each in folder.glob("*/*/chunks/*") if b"\x8c\rto be damaged" in each.read_bytes()]
+    state.write_bytes(state.read_bytes().replace(b"to be damaged", b"it is damaged"))
     with pytest.raises(StateError, match="damaged"):
         session.restore("a")
     assert printed(session, "x") == "2"
-
-
-def test_an_unchanged_file_is_kept_once(durable):
-    executor, folder = durable
-    session = executor.session("input")
-    session.write_file("large.bin", os.urandom(2**21))
-    for name in "abc":
-        session.checkpoint(name)
-    assert [each.stat().st_nlink for each in folder.glob("*/*/checkpoints/*/workspace/large.bin")] == [3] * 3
 
 
 def test_every_kind_of_change_to_files_is_taken_back(session):
@@ -122,6 +111,7 @@ def test_a_callers_directory_is_left_alone(tmp_path):
 @pytest.mark.parametrize(("limit", "value"), [("MAX_CHECKPOINTS", 1), ("MAX_BYTES", 1000)])
 def test_the_limits_refuse_a_further_one(session, monkeypatch, limit, value):
     monkeypatch.setattr(checkpoints, limit, value)
+    run_ok(session, "x = 'x' * 1000")
     session.checkpoint("a")
     with pytest.raises(LimitError, match="Drop some"):
         session.checkpoint("b")

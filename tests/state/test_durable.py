@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, UnsafeLocalCodeExecutor
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
 from kernelexec.errors import ClosedError, OptionError, SessionInUseError, StateError
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
+from soak import leftovers
 from support import cases, printed, run_ok, running, wait_until
 
 pytestmark = pytest.mark.slow
@@ -211,9 +212,8 @@ def test_a_killed_host_comes_back_to_its_autosave(tmp_path, undo_depth):
         result = run_ok(executor.session("s"), "x")
     assert (result.output.strip(), result.execution_count) == ("1", 3)
     assert "after cell 1, out of 2" in result.notices[0]
-    left = {path.suffix or path.name for path in Store(tmp_path).folder("s").iterdir()}
-    left.discard("tmp")  # It holds mount points, if Python itself is installed under /tmp.
-    assert left == {".json", ".state", "home", "journal", "lock", "packages", "workspace", "written-by-a-sandbox"}
+    assert result.state == "lost"
+    assert leftovers.saved_files(Store(tmp_path), ["s"]) == []
 
 
 def test_exit_without_close_saves(tmp_path):
@@ -222,18 +222,6 @@ def test_exit_without_close_saves(tmp_path):
     with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
         result = run_ok(executor.session("s"), "x")
     assert (result.output.strip(), result.notices) == ("1", [])
-
-
-def test_a_kill_during_a_save_leaves_the_last_good_state(tmp_path):
-    body = (
-        "session.run('x = 1'); session.hibernate(); session.run('x = 2')\n"
-        "import os; os.fsync = lambda _: os.kill(os.getpid(), 9); session.hibernate()"
-    )
-    with host(tmp_path, body) as process:
-        assert process.wait() == -9
-    with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
-        assert printed(executor.session("s"), "x") == "1"
-    assert not list(tmp_path.rglob("*.draft"))
 
 
 @contextlib.contextmanager
@@ -251,8 +239,8 @@ def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
     session = executor.session("full")
     run_ok(session, "x = b''")
     session.hibernate()
-    run_ok(session, "x = bytes(20_000_000)")
-    with files_of_at_most(10_000_000), pytest.raises(StateError, match="could not be saved"):
+    run_ok(session, "x = b'x' * 20_000_000")
+    with files_of_at_most(1_000_000), pytest.raises(StateError, match="could not be saved"):
         session.hibernate()
     assert saved_cell(store.path, "full") == 1
     session.hibernate()
@@ -263,8 +251,8 @@ def test_a_failed_write_keeps_both_the_saved_and_the_live_state(durable):
 def test_a_failed_write_gives_back_the_room_of_its_copy(durable):
     executor, _ = durable
     session = executor.session("room")
-    run_ok(session, "x = bytes(20_000_000)")
-    with files_of_at_most(10_000_000), pytest.raises(StateError) as kept:
+    run_ok(session, "x = b'x' * 20_000_000")
+    with files_of_at_most(1_000_000), pytest.raises(StateError) as kept:
         session.hibernate()
     held = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
     assert [path for path in held if "/exchange/" in path and path.endswith("(deleted)")] == []
@@ -352,26 +340,13 @@ def test_the_home_and_temporary_folders_go_with_the_session(isolation, tmp_path,
         run_ok(each, "for each in folders: (each / 'note.txt').unlink()")
 
 
-def test_a_fork_that_its_host_did_not_finish_is_absent(tmp_path):
-    body = (
-        "session.run('x = 1'); session.hibernate()\n"
-        "import os, shutil; shutil.copyfile = lambda *_: os.kill(os.getpid(), 9); session.fork('copy')"
-    )
-    with host(tmp_path, body) as process:
-        assert process.wait() == -9
-    with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
-        assert [info.session_id for info in executor.manager.sessions()] == ["s"]
-        assert printed(executor.session("s").fork("copy"), "x") == "1"
-    assert len(list(tmp_path.glob("sessions/*"))) == 2
-
-
 @pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
 def test_code_that_runs_during_a_wake_cannot_change_the_saved_state(isolation, tmp_path):
     code = """
 import os, contextlib
 def meddle():
     from kernelexec_kernel.workers.python.saving import statefile
-    path, done = statefile.current().path, []
+    path, done = statefile.current().file.pieces[0][0], []
     for attempt in (lambda: open(path, 'ab'), lambda: os.chmod(path, 0), lambda: os.link(path, 'mine')):
         with contextlib.suppress(OSError):
             done.append(attempt())

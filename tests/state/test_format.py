@@ -2,15 +2,16 @@
 
 import json
 import shutil
-import sys
-import zlib
 from pathlib import Path
 
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.backends.local.state_dir import Store
 from kernelexec.errors import StateError
+from kernelexec.state.chunks import Chunks
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
+from soak import leftovers
 from support import cases, printed, run_ok
 
 
@@ -21,10 +22,6 @@ def test_the_sample_of_each_format_opens(tmp_path, version):
     with BuiltInCodeExecutor(state_dir=tmp_path / "state") as executor:
         session = executor.session("sample")
         assert session.read_file("notes.txt") == b"kept\n"
-        if sys.version_info[:2] != (3, 11):
-            with pytest.raises(StateError, match=r"saved by Python 3\.11, and this is Python 3\.\d+.*has been kept"):
-                session.run("1")
-            return
         result = run_ok(
             session, "rate = 3; print(scale(2), type(point) is Point, point.norm(), pair[0] is pair[1] is rows)"
         )
@@ -35,26 +32,60 @@ def test_the_sample_of_each_format_opens(tmp_path, version):
             assert printed(session, "print(*long[9:12], open('log').read(), wide)") == "9 -1 11 onetwo 200"
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_checkpoints_of_each_format_open(tmp_path, version):
+    shutil.copytree(Path(__file__).with_name(f"sample-v{version}-checkpoints"), tmp_path, dirs_exist_ok=True)
+    look = "print(shout(), open('d/stage').read(), open('/tmp/stage').read())"
+    with BuiltInCodeExecutor(state_dir=tmp_path, isolation="namespaces") as executor:
+        session = executor.session("sample")
+        assert printed(session, look) == "NOW now late"
+        assert [(each.name, each.parent) for each in session.checkpoints()] == [("early", None), ("late", "early")]
+        assert session.checkpoint("now").parent == "late"
+        for name, cells in (("early", 2), ("late", 4)):
+            session.restore(name)
+            assert len(session.to_notebook().cells) == cells
+            assert printed(session, look) == f"{name.upper()} {name} {name}"
+            assert printed(session, "echo $stage", language="bash") == name
+    assert leftovers.saved_files(Store(tmp_path), ["sample"]) == []
+
+
+def test_a_damaged_session_of_an_earlier_format_is_kept_as_it_is(tmp_path):
+    shutil.copytree(Path(__file__).with_name("sample-v2"), tmp_path, dirs_exist_ok=True)
+    folder = Store(tmp_path).folder("sample")
+    (path,) = folder.glob("*.state")
+    path.write_bytes(damaged := path.read_bytes()[:-1])
+    with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
+        with pytest.raises(StateError, match=r"not as it was written.*has been kept"):
+            executor.session("sample").run("1")
+        executor.session("sample").hibernate()
+        assert (Manifest.read(folder).format, path.read_bytes()) == (2, damaged)
+        executor.session("sample").restart()
+    assert [each.read_bytes() for each in folder.glob("set-aside-*/*.state")] == [damaged]
+
+
 def edit_manifest(folder, **changes):
     path = folder / "session.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def variables(folder):
-    (path,) = folder.glob("*.state")
+    """The one file of chunks that a small session has."""
+    (path,) = folder.glob("chunks/*")
     return path
 
 
 def rewrite(folder, old, new):
-    """Changes the variables' file as another writer would, with checksums that hold."""
-    content = variables(folder).read_bytes().replace(old, new)
-    variables(folder).write_bytes(content)
-    part = json.loads((folder / "session.json").read_text())["parts"]["python"]
-    edit_manifest(folder, parts={"python": part | {"size": len(content), "crc32": zlib.crc32(content)}})
+    """Changes the variables as another writer would, with digests that hold."""
+    chunks, part = Chunks(folder / "chunks"), Manifest.read(folder).parts["python"]
+    chunks.read_index()
+    with chunks.adding() as batch:
+        content = [batch.add(chunks.read_document(part.content).replace(old, new))]
+    chunks.sweep(lambda: {content[0][0]})
+    edit_manifest(folder, parts={"python": part.model_dump() | {"content": content}})
 
 
 def saved_files(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("*.state")}
+    return sorted(path.read_bytes() for path in (*folder.glob("*.state"), *folder.glob("chunks/*")))
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +106,8 @@ def opened(tmp_path_factory):
         empty_manifest=(lambda f: (f / "session.json").write_text(""), "damaged"),
         wrong_manifest=(lambda f: (f / "session.json").write_text("[]"), "damaged"),
         wrong_time=(lambda f: edit_manifest(f, last_used=1e300), "damaged"),
-        newer_manifest=(lambda f: edit_manifest(f, format=3), "newer kernelexec"),
+        newer_manifest=(lambda f: edit_manifest(f, format=4), "newer kernelexec"),
         newer_variables=(lambda f: rewrite(f, b"namespace 2", b"namespace 3"), "format version 3"),
-        other_python=(lambda f: rewrite(f, b'"python": "3.', b'"python": "4.'), "saved by Python 4"),
     ),
 )
 def test_what_cannot_be_opened_is_explained_and_kept(opened, request, harm, message):

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from kernelexec import UndoError
 from kernelexec.backends.local.history import History, KeepSnapshots, Notify, ReleaseFiles, ScheduleAutosave
-from kernelexec.workspace import Step
+from kernelexec.state.steps import Step
 
 PYTHON = "python"
 FRESH = ()
@@ -33,6 +33,7 @@ class Session(RuleBasedStateMachine):
         self.undoable = []
         """The number of each cell that could be undone, with the state before it and its changes to files."""
         self.is_autosave_due = False
+        self.checkpoints = {}
 
     def apply(self, actions):
         for action in actions:
@@ -80,6 +81,7 @@ class Session(RuleBasedStateMachine):
     @rule()
     def lose_worker(self):
         self.apply(self.history.worker_lost(PYTHON))
+        self.history.kernel_ended()
         self.state, self.snapshots, self.undoable = None, {}, []
         self.finish_autosave()
 
@@ -160,6 +162,25 @@ class Session(RuleBasedStateMachine):
             self.history.only_files_undone(plan)
             self.roll_back(is_cell=False)
 
+    @precondition(has_worker)
+    @rule(name=st.sampled_from("abc"), succeeds=flags)
+    def checkpoint(self, name, succeeds):
+        self.apply(self.history.checkpoint_dropped(name))
+        self.checkpoints[name] = self.state
+        self.history.snapshot_outdated()
+        self.take_snapshot(succeeds)
+        if self.history.is_current:
+            self.apply(self.history.checkpoint_made(name, self.history.latest))
+
+    @precondition(has_worker)
+    @rule(name=st.sampled_from("abc"))
+    def restore(self, name):
+        self.finish_autosave()
+        if name in self.history.pinned:
+            self.state, self.undoable = self.content(self.history.pinned[name]), []
+            self.apply(self.history.checkpoint_restored(name))
+            assert self.state == self.checkpoints[name]
+
     @precondition(lambda self: self.saving is None and PYTHON in self.history.unsaved_languages)
     @rule()
     def begin_autosave(self):
@@ -177,7 +198,7 @@ class Session(RuleBasedStateMachine):
 
     @invariant()
     def only_what_an_undo_can_need_is_kept(self):
-        assert len(self.snapshots) <= (self.history.depth + 1 if self.history.depth else 0)
+        assert len(self.snapshots) <= (self.history.depth + 1 + len(self.history.pinned) if self.history.depth else 0)
         assert self.steps.keys() == {id(step) for *_, step in self.undoable if step}
 
     @invariant()

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
 from kernelexec.errors import LimitError, StateError, VariableError
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
 from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
@@ -107,7 +107,7 @@ def test_an_idle_session_that_cannot_be_saved_stays_live(tmp_path, caplog):
     with BuiltInCodeExecutor(state_dir=tmp_path, idle_timeout=0.2, max_sessions=2) as executor:
         session = executor.session("s")
         run_ok(session, "class Huge:\n    def __reduce__(self): raise MemoryError\nhuge = Huge()")
-        wait_until(lambda: "Only the last autosave" in caplog.text)
+        wait_until(lambda: "Only the last save" in caplog.text)
         for name in "ab":  # The second needs room, which the first can give.
             run_ok(executor.session(name), "1")
         assert printed(session, "type(huge).__name__") == "'Huge'"

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from kernelexec.backends.local.state_dir import Store
-from kernelexec.backends.local.storage import Manifest
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
 from specimens import PRELUDE, SPECIMENS
 from support import run_ok, wait_until
 
@@ -52,8 +52,8 @@ def autosave(session, executor, store):
     """Goes on from what a killed host would have left."""
     count, folder, name = run_ok(session, "pass").execution_count, store.folder(session.session_id), uuid.uuid4().hex
     wait_until(lambda: (part := Manifest.read(folder).parts.get("python")) and part.cell == count)
-    wait_until(lambda: len(list(folder.glob("python-*.state"))) == 1)  # The save before it is deleted afterwards.
-    shutil.copytree(folder, store.folder(name), ignore=shutil.ignore_patterns("history", "*.draft"))
+    session._handle.submit(lambda core: core._saver.stop()).result()  # It has yet to remove the save before it.
+    shutil.copytree(folder, store.folder(name), ignore=shutil.ignore_patterns("*.draft"))
     executor.manager.delete(session.session_id)
     return executor.session(name), []
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.backends.local import autosave
-from kernelexec.backends.local.state_dir import Store
+from kernelexec.backends.local import saving
 from kernelexec.errors import StateError
+from kernelexec.state.store import Store
 from support import printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def test_a_loss_names_the_cell_of_an_autosave_that_was_being_written(session):
             await add_part(content, *details)
 
         archive.add_part = add_after_the_loss
-        await autosave.save_live(core.runtime, archive, "python")
+        await core._saver.save({"python"})
         del archive.add_part
         await losing[0]
 
@@ -163,7 +163,7 @@ def restart_on_a_full_disk(session, folder):
 
 @pytest.mark.parametrize("has_unloaded_state", [True, False])
 def test_a_restart_that_cannot_be_saved_says_what_is_left(state, session, has_unloaded_state, monkeypatch):
-    monkeypatch.setattr(autosave, "AUTOSAVE_SECONDS", 600)
+    monkeypatch.setattr(saving, "AUTOSAVE_SECONDS", 600)
     run_ok(session, "x = 1")
     if has_unloaded_state:
         run_ok(session, "y=5", language="bash")

@@ -1,5 +1,7 @@
 """A large workspace is not scanned while nothing changes, and no change is missed for that."""
 
+from pathlib import Path
+
 import pytest
 
 from kernelexec.workspace import monitor
@@ -31,11 +33,13 @@ def filled(session):
 @pytest.mark.executors("namespaces")
 def test_an_unchanged_workspace_is_not_scanned(filled, monkeypatch):
     scans, scan = [], monitor.scan
-    monkeypatch.setattr(monitor, "scan", lambda *given, **named: scans.append(1) or scan(*given, **named))
+    monkeypatch.setattr(
+        monitor, "scan", lambda root, *rest, **named: scans.append(Path(root).name) or scan(root, *rest, **named)
+    )
     run_ok(filled, "open('a/0').read()")
-    assert not scans
+    assert "workspace" not in scans
     run_ok(filled, "os.remove('a/0')")
-    assert scans
+    assert "workspace" in scans
 
 
 @pytest.mark.executors("namespaces")

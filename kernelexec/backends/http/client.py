@@ -194,8 +194,6 @@ class HttpPool(RpcPool[HttpSession]):
             return (await replies.document(protocol.Notices, response)).notices
 
         async def hibernate(session: HttpSession) -> list[str]:
-            if not (await self._connection.greet()).durable:
-                raise UnsupportedError("A session can hibernate only with a state_dir: `kernelexec serve --state-dir`")
             with contextlib.suppress(Refused):
                 request = Request("POST", _path(session_id, "/hibernate"), {"notices": "true"})
                 return await self._connection.send(request, read, expect="unknown_session")

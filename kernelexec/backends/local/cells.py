@@ -156,8 +156,6 @@ class CellRunner:
         # Seeds came with this call, and a rollback must not take them back.
         is_python = cell.language.family == PYTHON
         snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
-        if worker.kernel.commands:
-            runtime.files.expect_changes()
         await runtime.files.begin_cell()
         if snapshot and snapshot.reply.died is not None:
             return snapshot
@@ -212,14 +210,15 @@ class CellRunner:
         if language == PYTHON and answer.reply.died is None and cause and history.is_current:
             await runtime.roll_back(language, cause, is_cell=True)
         if history.is_cell_rolled_back:
-            return Changes() if runtime.files.can_be_restored else await runtime.files.changes()
+            runtime.files.end_cell()
+            return await runtime.files.changes() if runtime.files.layout.directory else Changes()
         changes = await runtime.files.changes()
         seeds, is_freezing = runtime.seeds.sent.get(PYTHON, {}), answer.reply.freezing
         await runtime.apply(history.cell_kept(language, cell.language.name, seeds, is_freezing=is_freezing))
-        if language == PYTHON and language in history.languages:
+        if language == PYTHON and language in history.languages and history.depth:
             self.settle_later(after_cell=True)
         else:
-            runtime.files.expect_changes()
+            runtime.files.end_cell()
         return changes
 
 

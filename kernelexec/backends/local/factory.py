@@ -11,7 +11,6 @@ from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.packages.installer import Installer, SharedPackages
 from kernelexec.backends.local.preloading import Preloader, is_plain
 from kernelexec.backends.local.session import LocalSession
-from kernelexec.backends.local.state_dir import Store
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.descriptors import raise_descriptor_limit
@@ -23,8 +22,12 @@ from kernelexec.kernel.launchers.folders import Layout, Scratch, remove_abandone
 from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
 from kernelexec.kernel.launchers.spares import Spares
 from kernelexec.kernel.limits import MEGABYTE, DiskUsage
+from kernelexec.kernel.limits.disk import ENTRY_BYTES
 from kernelexec.options import Options
 from kernelexec.requirements import package_name
+from kernelexec.state.saved import SavedSession
+from kernelexec.state.store import Store
+from kernelexec.state.stored import StoredSession
 from kernelexec.workspace import remove_tree
 
 
@@ -81,7 +84,9 @@ class SessionFactory:
                 layout = self.spares.reserve(small=small)
             else:
                 layout = self._make_layout(self.scratch.new_folder("session"), directory)
-            session = LocalSession(link, self, layout, report, None, 0)
+            stored = StoredSession(layout.folder)
+            archive = Archive(stored, link.session_id, self.provisioner.isolation, self.options.ttl, report)
+            session = LocalSession(link, self, layout, report, archive)
         session.runtime.is_small = small and not session.runtime.history.execution_count
         return session
 
@@ -141,10 +146,15 @@ class SessionFactory:
             self._give_back()
             await kernel.close()
 
-    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None:
-        """Raises `LimitError` if `growth` more bytes would take a session past `max_disk`. It blocks."""
+    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int, at_most: int | None) -> int | None:
+        """Raises `LimitError` if `growth` more bytes would take a session past `max_disk`. It blocks.
+
+        It measures only if a use of `at_most` leaves no room, and returns the same bound for afterwards.
+        """
         if growth <= 0 or not isinstance(self.options, SandboxOptions):
-            return
+            return at_most
+        if at_most is not None and at_most + growth <= self.options.max_disk * MEGABYTE:
+            return at_most + growth + ENTRY_BYTES
         used = kernel.guard.disk_use() if kernel and kernel.guard else None
         used = sum(map(DiskUsage().add_path, layout.charged_folders)) if used is None else used
         if used + growth > self.options.max_disk * MEGABYTE:
@@ -153,6 +163,7 @@ class SessionFactory:
                 f"{self.options.max_disk:g} MB (max_disk), of which it uses {used / MEGABYTE:.1f} MB. "
                 "Delete files, or raise the limit."
             )
+        return used + growth + ENTRY_BYTES
 
     async def sweep(self) -> None:
         """Removes what killed hosts left behind, and saved sessions that have expired."""
@@ -182,14 +193,16 @@ class SessionFactory:
         archive = await offload(
             Archive.open, store, link.session_id, self.provisioner.isolation, self.options.ttl, report
         )
+        saved = archive.stored
+        assert isinstance(saved, SavedSession)
         try:
-            if manifest := archive.saved.manifest:
+            if manifest := saved.manifest:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
-            layout = self._make_layout(archive.saved.folder, directory)
+            layout = self._make_layout(saved.folder, directory)
             await archive.begin(directory)
-            return LocalSession(link, self, layout, report, archive, archive.execution_count)
+            return LocalSession(link, self, layout, report, archive)
         except BaseException:
-            await offload(archive.saved.abandon)
+            await offload(saved.abandon)
             raise
 
     def _make_layout(self, folder: Path, directory: Path | None) -> Layout:

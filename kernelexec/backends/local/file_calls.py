@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelexec.backends.local import temporary
+from kernelexec.backends.local.files import Touched
 from kernelexec.backends.local.runtime import Kernels, Runtime
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, PathError, WorkspaceError
@@ -133,19 +133,18 @@ class FileCalls:
         removed: Sequence[_Place] = (),
         made: Sequence[_Place] = (),
     ) -> None:
-        def in_workspace(places: Sequence[_Place]) -> list[str]:
-            return [place.relative for place in places if place.folder is self._files.folder]
-
-        await self._files.change(work, in_workspace(added), in_workspace(removed), in_workspace(made))
+        touched = [Touched(at.folder.root, at.relative, at not in made) for at in (*added, *removed, *made)]
+        announced = [place.relative for place in added if place.folder is self._files.folder]
+        await self._files.change(work, touched, announced)
         kernel = self._runtime.kernel
-        if kernel and kernel.strays and len(in_workspace(added)) < len(added):
+        if kernel and kernel.strays and len(announced) < len(added):
             await offload(kernel.strays.find_new)  # No cell has left these there by mistake.
 
     def _locate(self, path: names.AnyPath, *, is_changed: bool = False, is_removed: bool = False) -> _Place:
         """Finds the folder that a path is in. Raises `PathError` for one that a cell could not use in this way."""
         runtime, workspace, text = self._runtime, self._files.folder, names.as_text(path)
         others = runtime.settings.provisioner.other_folders(
-            self._layout, temporary.folder_of(self._layout, runtime.kernel)
+            self._layout, self._layout.temporary_of(runtime.kernel.folder if runtime.kernel else None)
         )
         folder, root = workspace, self._layout.workspace
         if text.startswith("/"):
@@ -169,7 +168,9 @@ class FileCalls:
         return _Place(folder, text, "/".join(parts))
 
     def _require_room(self, growth: int) -> None:
-        self._kernels.require_room(self._layout, self._runtime.kernel, growth)
+        # Measuring for each of many uploads would cost as much as the whole workspace each time.
+        files, known = self._files, self._files.disk_use if self._files.is_quiet else None
+        files.disk_use = self._kernels.require_room(self._layout, self._runtime.kernel, growth, known)
 
     def _other_uploads(self, upload_id: str) -> int:
         """Returns the bytes of the other unfinished uploads, and removes those that were given up."""

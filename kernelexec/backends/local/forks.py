@@ -2,112 +2,104 @@
 
 import asyncio
 import contextlib
-import shutil
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from kernelexec.backends.local import temporary
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.factory import SessionFactory
-from kernelexec.backends.local.files import MAX_COPIED_BYTES
+from kernelexec.backends.local.files import roots_of
+from kernelexec.backends.local.history import Snapshot
 from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.session import LocalSession
-from kernelexec.backends.local.session_state import (
-    PACKAGES,
-    WORKSPACE,
-    SessionState,
-    copy_folders,
-    copy_variables,
-    existing,
-    folders_of,
-    forked,
-    savable_languages,
-)
-from kernelexec.backends.local.storage import SavedSession
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
-from kernelexec.errors import WorkspaceError
+from kernelexec.errors import StateError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.workspace import copy_tree, remove_tree
+from kernelexec.state.chunks import Chunks, digests_of
+from kernelexec.state.files import SHARED, WORKSPACE
+from kernelexec.state.saved import SavedSession
+from kernelexec.state.states import Part, State
+from kernelexec.state.stored import StoredSession
+from kernelexec.state.writing import explained
 
 # Each branch on its way has two more copies of the snapshot, which count as its parent's snapshots.
 _AT_ONCE = 2
 _DIRECTORY_AS_IT_IS = (
     "This fork has the working directory's files as they were when it was made, not at the checkpoint."
 )
+_EXPORTED = "source.json"
 
 
 @dataclass
 class ForkSource:
     """What forks are made from. If that is a live session, its turn is held for as long as this is used."""
 
-    state: SessionState
+    state: State
+    chunks: Chunks
+    options: str | None = None
+    """This is the content of the session's file of options."""
+    report: Report = field(default_factory=Report)
+    """A fork's first result has this to tell."""
     session: LocalSession | None = None
-    draft: Archive | None = None
-    """The session's present variables are saved here, once a fork needs them."""
-    unsaved: set[str] = field(default_factory=set)
+    snapshot: Snapshot | None = None
+    """Branches can start from this."""
+    is_only_in_memory: bool = False
+    """If true, the state lacks the Python variables that the snapshot has, until `save`."""
 
     @classmethod
-    def of(
-        cls, session: LocalSession, at: str | None, *, can_branch: bool
-    ) -> contextlib.AbstractAsyncContextManager[Self]:
+    @contextlib.asynccontextmanager
+    async def of(cls, session: LocalSession, at: str | None, *, can_branch: bool) -> AsyncIterator[Self]:
         """Yields the session at a checkpoint, or with None as it is now."""
-        can_branch = (
-            can_branch and session.files.layout.directory is None
-        )  # A fork's workspace would have another path.
-        return cls._now(session, can_branch) if at is None else cls._at_checkpoint(session, at, can_branch)
+        layout, stored, report = session.files.layout, session.runtime.archive.stored, Report()
+        can_branch = can_branch and layout.directory is None  # A fork's workspace would have another path.
+        try:
+            with stored.chunks.in_use():
+                if at is None:
+                    if can_branch and PYTHON in session.states.languages:
+                        await session.runtime.prepare(PYTHON)
+                    session.report_added_files()
+                    # A fork in the `state_dir` is whole from the start.
+                    in_memory = can_branch and not session.is_durable
+                    capture = await session.states.capture(in_memory=in_memory, with_directory=True)
+                    report.inherit(session.report)
+                else:
+                    capture = await session.checkpointer.read(at)
+                state = replace(capture.state, files={n: it for n, it in capture.state.files.items() if n != SHARED})
+                if at is not None and layout.directory:
+                    state.files[WORKSPACE] = (await session.files.capture({}, with_directory=True))[0][WORKSPACE]
+                    state.notices.append(_DIRECTORY_AS_IT_IS)
+                report.add(*state.notices)
+                snapshot = capture.snapshot if can_branch and capture.snapshot and capture.snapshot.number else None
+                options = await offload(_read_options, layout)
+                is_only_in_memory = at is None and snapshot is not None and PYTHON not in state.parts
+                yield cls(state, stored.chunks, options, report, session, snapshot, is_only_in_memory)
+        finally:
+            await offload(stored.sweep)
 
     @classmethod
-    @contextlib.asynccontextmanager
-    async def _at_checkpoint(cls, session: LocalSession, name: str, can_branch: bool) -> AsyncIterator[Self]:
-        state, layout = await session.checkpointer.state_at(name), session.files.layout
-        if layout.directory:
-            state.folders[WORKSPACE] = layout.directory
-            state.notices.append(_DIRECTORY_AS_IT_IS)
-        yield cls(replace(state, options=layout.options, snapshot=state.snapshot if can_branch else None), session)
+    def read(cls, folder: Path) -> Self:
+        """Blocks. Returns the source that `export` has written."""
+        fields, chunks, report = json.loads((folder / _EXPORTED).read_bytes()), Chunks(folder / "chunks"), Report()
+        chunks.read_index()
+        report.notices, report.state = fields["notices"], fields["state"]
+        return cls(State.read(chunks, tuple(map(tuple, fields["document"]))), chunks, fields["options"], report)
 
-    @classmethod
-    @contextlib.asynccontextmanager
-    async def _now(cls, session: LocalSession, can_branch: bool) -> AsyncIterator[Self]:
-        runtime, layout = session.runtime, session.files.layout
-        async with session.checkpointer.draft() as (draft, report):
-            languages, snapshot = savable_languages(runtime, report), None
-            if can_branch and PYTHON in languages:
-                await runtime.prepare(PYTHON)
-                snapshot = await runtime.snapshot_now()
-            session.report_added_files()
-            state = SessionState(
-                folders={},
-                journal=layout.journal,
-                execution_count=runtime.history.execution_count,
-                parts_folder=draft.saved.folder,
-                notices=report.notices,
-                options=layout.options,
-                snapshot=snapshot,
-            )
-            source = cls(state, session, draft, languages)
-            await source.save(languages - {PYTHON} if snapshot else languages)
-            state.folders = existing(folders_of(layout, runtime.kernel))  # Saving may have started a kernel.
-            yield source
+    def export(self, folder: Path) -> None:
+        """Blocks. Writes all that forks need to an empty folder, for another node."""
+        with explained("The session could not be sent to another node"):
+            (chunks := Chunks(folder / "chunks")).take(self.chunks, self.state.digests())
+            fields = {"options": self.options, "notices": self.report.notices, "state": self.report.state}
+            (folder / _EXPORTED).write_text(json.dumps(fields | {"document": self.state.write(chunks)}))
 
-    async def save(self, languages: set[str] | None = None) -> None:
-        """Saves these languages' variables, or all, unless that has been done."""
-        languages = set(self.unsaved if languages is None else languages)
-        if self.session and self.draft and self.draft.saved.manifest and languages:
-            await copy_variables(self.session.runtime, self.draft, languages)
-            self.state.parts = self.draft.saved.manifest.parts
-            self.unsaved -= languages
-
-    def new_report(self) -> Report:
-        """Returns what a fork's first result has to tell."""
-        report = Report()
-        if self.session and self.draft:
-            report.inherit(self.session.report)
-        report.add(*self.state.notices)
-        return report
+    async def save(self) -> None:
+        """Adds the Python variables to the state, unless it has them."""
+        if self.session and self.is_only_in_memory:
+            self.state = replace(self.state, parts=(await self.session.states.capture()).state.parts)
+            self.is_only_in_memory = False
 
 
 async def make_forks(
@@ -116,16 +108,13 @@ async def make_forks(
     """Returns a fork for each link. After a failure, none is left."""
     forks: dict[str, LocalSession] = {}
     try:
-        if factory.store:  # A fork in the `state_dir` is whole from the start.
-            await source.save()
         for link in links:
             forks[link.session_id] = await _copy(factory, source, link, reseed=reseed)
         others = await _start_branches(factory, source, list(forks.values()), reseed=reseed)
-        if others:
+        if others and source.is_only_in_memory:
             await source.save()
-        if source.state.parts and not factory.store:
-            for fork in forks.values():
-                await _link_variables(await fork.checkpointer.require_archive(), source.state, reseed=reseed)
+            for fork in others:
+                await _take_variables(fork.runtime.archive, source, reseed=reseed)
     except BaseException:
         for fork in forks.values():
             await fork.settled()
@@ -135,59 +124,58 @@ async def make_forks(
     return forks
 
 
-async def export(source: ForkSource, target: Archive, report: Report) -> None:
-    """Writes a state to the folder of `target`, whose report is `report`, for `SessionState.read` on another node."""
-    await source.save()
-    report.inherit(source.new_report())
-    await offload(_copy_files, source.state, target.saved.folder, report)
-    await _link_variables(target, source.state, reseed=False)
-
-
 async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, reseed: bool) -> LocalSession:
     """Makes a fork that has no kernel yet. It gets its place in the `state_dir` only once it is whole."""
-    report, store, isolation = source.new_report(), factory.store, factory.provisioner.isolation
-    session_id, folder, saved, archive = link.session_id, factory.new_folder(), None, None
+    report, store, isolation = Report(), factory.store, factory.provisioner.isolation
+    report.inherit(source.report)
+    folder = factory.new_folder()
+    stored = await offload(SavedSession, folder, link.session_id) if store else StoredSession(folder)
+    archive = Archive(stored, link.session_id, isolation, factory.options.ttl, report)
+    archive.execution_count = source.state.execution_count
     try:
-        if store:
-            saved = await offload(SavedSession, folder, session_id)
-            saved.admit(isolation)
-        await offload(_copy_files, source.state, folder, report)
-        if store and saved:
-            archive = Archive(saved, session_id, isolation, factory.options.ttl, report)
-            await _link_variables(archive, source.state, reseed=reseed)
-            await offload(store.publish, saved, session_id)
-            folder = saved.folder
+        await offload(_take_files, stored, source)
+        await _take_variables(archive, source, reseed=reseed)
+        if store and isinstance(stored, SavedSession):
+            stored.admit(isolation)
+            await offload(store.publish, stored, link.session_id)
     except BaseException:
-        await (offload(saved.delete) if saved else offload(remove_tree, folder))
+        await offload(stored.delete)
         raise
-    fork = LocalSession(link, factory, Layout(folder, None), report, archive, source.state.execution_count)
+    fork = LocalSession(link, factory, Layout(stored.folder, None), report, archive)
     if source.session:
         fork.runtime.seeds.inherit(source.session.runtime.seeds)
     return fork
 
 
-async def _link_variables(archive: Archive, state: SessionState, *, reseed: bool) -> None:
-    await archive.link_parts(state.parts_folder, forked(state.parts, reseed=reseed), state.execution_count)
+def _take_files(stored: StoredSession, source: ForkSource) -> None:
+    with explained(f"The fork's folder {stored.folder} cannot be written"):
+        layout = Layout.create(stored.folder, None)
+        stored.chunks.take(source.chunks, source.state.digests())
+        if source.options is not None:
+            layout.options.write_text(source.options)
+    if notices := stored.files.restore(roots_of(layout), source.state.files).notices:
+        raise StateError(f"The fork's folder {stored.folder} cannot be written. {notices[0]}")
 
 
-def _copy_files(state: SessionState, folder: Path, report: Report) -> None:
-    folders = {
-        name: path for name, path in state.folders.items() if name in (WORKSPACE, PACKAGES) or temporary.has_files(path)
-    }
-    try:
-        layout = Layout.create(folder, None)
-        copy_folders(folders, state.journal, layout, lambda _, old, new: copy_tree(old, new, MAX_COPIED_BYTES), report)
-        if state.options and state.options.exists():
-            shutil.copyfile(state.options, layout.options)
-    except OSError as error:
-        raise WorkspaceError(f"The fork's folder {folder} cannot be written: {error.strerror}") from error
+async def _take_variables(archive: Archive, source: ForkSource, *, reseed: bool) -> None:
+    parts: dict[str, Part] = dict(source.state.parts)
+    if PYTHON in parts:
+        parts[PYTHON] = parts[PYTHON].model_copy(update={"is_forked": True, "reseed": reseed})
+    with explained("The saved variables could not be copied"):
+        await offload(archive.stored.chunks.take, source.chunks, digests_of(part.content for part in parts.values()))
+    await archive.commit(parts=parts, execution_count=source.state.execution_count)
+
+
+def _read_options(layout: Layout) -> str | None:
+    with explained("The session's options cannot be read"):
+        return layout.options.read_text() if layout.options.exists() else None
 
 
 async def _start_branches(
     factory: SessionFactory, source: ForkSource, forks: list[LocalSession], *, reseed: bool
 ) -> list[LocalSession]:
     """Starts forks as branches, for as long as that works and there is room. Returns the other forks."""
-    snapshot, parent = source.state.snapshot, source.session and source.session.runtime.kernel
+    snapshot, parent = source.snapshot, source.session and source.session.runtime.kernel
     waiting, failed = forks[::-1], list[LocalSession]()
 
     async def start_some(most: int) -> None:
@@ -200,7 +188,7 @@ async def _start_branches(
             else:
                 failed.append(fork)
 
-    await start_some(1)  # The first lifts the parent's limit on tasks.
+    await start_some(1)  # The first moves the parent, and shows whether it can move.
     for outcome in await asyncio.gather(*(start_some(len(forks)) for _ in range(_AT_ONCE)), return_exceptions=True):
         if outcome:
             raise outcome

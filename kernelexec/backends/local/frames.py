@@ -32,7 +32,7 @@ class FrameLender:
     async def _lend(self, code: str, seeds: Collection[str], *, is_told: bool) -> None:
         """`is_told` says whether SQL need not hear that Python has no frames."""
         runtime = self._runtime
-        if PYTHON not in runtime.history.languages and not (runtime.archive and runtime.archive.part(PYTHON)):
+        if PYTHON not in runtime.history.languages and PYTHON not in runtime.archive.parts:
             if not is_told:
                 self._has_lent = False
                 await self._ask(SQL, {"type": "forget_frames"})

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from kernelexec.backends.seeds import Digests
 from kernelexec.errors import UndoError
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.workspace import Step
+from kernelexec.state.steps import Step
 
 MOST_PINNED = 32
 _RESTARTED = "the kernel was restarted"

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,11 +55,9 @@ class Journal:
     def mark_undone(self, cells: list[int]) -> None:
         self._append({"undone": cells})
 
-    def copy_to(self, other: "Journal") -> None:
-        try:
-            shutil.copyfile(self._path, other._path)
-        except FileNotFoundError:
-            other._path.unlink(missing_ok=True)
+    def uploads(self) -> Counter[str]:
+        """Returns how many times each file is among the host's inputs."""
+        return Counter(path for record in self._records(b'{"variables"') for path in record["files"])
 
     def python_sources(self) -> dict[int, str]:
         """Returns the code of each Python cell, by its number."""
@@ -100,9 +98,9 @@ class Journal:
                 # The line break comes first, so that a line cut short by a kill spoils no other.
                 file.write(b"\n" + json.dumps(record).encode())
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self, prefix: bytes = b"") -> Iterator[Record]:
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
-            for line in file:
+            for line in (each for each in file if each.startswith(prefix)):
                 with contextlib.suppress(ValueError):
                     yield json.loads(line)
 

@@ -1,13 +1,11 @@
-"""All of a manager's sessions: whose turn it is, how many have a kernel, and when they are evicted."""
+"""All of a manager's sessions: whose turn it is, and when they expire."""
 
 import asyncio
 import contextlib
 import functools
-import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -15,14 +13,13 @@ from typing import Any, TypeVar, cast
 from kernelexec import background
 from kernelexec.backends.base import Forks, PoolBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.local.eviction import LOOK_SECONDS, Entry, Evictor, save_if_possible
 from kernelexec.backends.local.factory import SessionFactory
-from kernelexec.backends.local.files import SessionFiles
 from kernelexec.backends.local.forks import ForkSource, make_forks
 from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.report import Report
-from kernelexec.backends.turns import Turn
-from kernelexec.errors import ClosedError, KernelExecError, SessionExistsError, UnsupportedError
+from kernelexec.errors import ClosedError, SessionExistsError
 from kernelexec.kernel.launchers import Launcher
 from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.models import AuditEvent, SessionInfo
@@ -35,28 +32,6 @@ T = TypeVar("T")
 
 _REMEMBERED_EXPIRIES = 10_000
 _SWEEP_SECONDS = 3600
-_RETRY_SECONDS = 60
-
-logger = logging.getLogger("kernelexec")
-
-
-@dataclass(eq=False)
-class _Entry:
-    session_id: str
-    session: LocalSession | None = None
-    """This is None before the first call, and while the session is only in the `state_dir`."""
-    turn: Turn = field(default_factory=Turn)
-    options_turn: Turn = field(default_factory=Turn)
-    """Options go ahead of calls, so they keep their order even where they do not take the `turn`."""
-    callers: int = 0
-    last_used: float = field(default_factory=time.time)
-    timer: asyncio.TimerHandle | None = None
-    closed: bool = False
-    failed_to_save_at: float = 0
-
-    @property
-    def has_kernel(self) -> bool:
-        return self.session is not None and self.session.runtime.kernel is not None
 
 
 class Pool(PoolBackend):
@@ -67,16 +42,19 @@ class Pool(PoolBackend):
     def __init__(self, launcher: Launcher, options: Options) -> None:
         super().__init__(options.on_audit, options.secrets)
         self.options = options
-        self._room = asyncio.Event()
-        self.factory = SessionFactory(launcher, options, self._make_room, self._room.set)
+        self.factory = SessionFactory(
+            launcher, options, lambda files: self._evictor.make_room(files), lambda: self._evictor.room.set()
+        )
         self.languages = self.factory.provisioner.languages
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, Entry] = {}
+        self._evictor: Evictor = Evictor(self._entries, self.factory, self.auditor, self._turn)
         self._deletions: dict[str, asyncio.Task[bool]] = {}
         self._expired: dict[str, None] = {}
         self._pending: set[asyncio.Task[Any]] = set()
         self._warming: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
         self._swept_at = -math.inf
+        self._watching_memory: asyncio.Task[None] | None = None
 
     async def use(
         self,
@@ -95,6 +73,7 @@ class Pool(PoolBackend):
                 entry.session = await self.factory.open(self._link(entry), report, directory, cell, durable=durable)
             if directory:
                 entry.session.require_directory(directory)
+            await entry.session.states.finish_restore()
             return await work(entry.session)
 
     async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
@@ -217,13 +196,11 @@ class Pool(PoolBackend):
             self.secrets.forget(session_id)
 
     async def hibernate(self, session_id: str) -> list[str]:
-        if self.factory.store is None:
-            raise UnsupportedError("A session can hibernate only with a state_dir")
         if entry := self._entries.get(session_id):
             async with self._turn(entry):
                 if entry.session:
                     left_behind = await entry.session.save()
-                    await self._close_session(entry)
+                    await self._evictor.put_away(entry)
                     return left_behind
         return []
 
@@ -253,16 +230,18 @@ class Pool(PoolBackend):
         self._closing = self._closing or background.start(self._close())
         await self._closing
 
-    def _entry(self, session_id: str) -> _Entry:
+    def _entry(self, session_id: str) -> Entry:
         self._require_open()
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
             self._track(self.factory.sweep())
+        if self._watching_memory is None or self._watching_memory.done():
+            self._watching_memory = self._track(self._evictor.watch_memory())
         if session_id not in self._entries:
-            self._entries[session_id] = _Entry(session_id)
+            self._entries[session_id] = Entry(session_id)
         return self._entries[session_id]
 
-    def _link(self, entry: _Entry) -> PoolLink:
+    def _link(self, entry: Entry) -> PoolLink:
         in_turn = functools.partial(self._between_calls, entry)
         return PoolLink(entry.session_id, entry.turn, in_turn, self._emit, self.secrets)
 
@@ -278,7 +257,7 @@ class Pool(PoolBackend):
         return report
 
     @contextlib.asynccontextmanager
-    async def _turn(self, entry: _Entry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
+    async def _turn(self, entry: Entry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
         with self._calling(entry, is_use=is_use):
             async with entry.turn.take(access):
                 if entry.session:
@@ -289,14 +268,14 @@ class Pool(PoolBackend):
                 yield
 
     @contextlib.contextmanager
-    def _calling(self, entry: _Entry, *, is_use: bool) -> Iterator[None]:
+    def _calling(self, entry: Entry, *, is_use: bool) -> Iterator[None]:
         """Keeps an entry from being evicted or dropped during the block."""
         entry.callers += 1
         try:
             yield
         finally:
             entry.callers -= 1
-            self._room.set()
+            self._evictor.room.set()
             if is_use:
                 entry.last_used = time.time()
                 if entry.session:
@@ -306,65 +285,25 @@ class Pool(PoolBackend):
                 del self._entries[entry.session_id]
             self._set_timer(entry)
 
-    async def _between_calls(self, entry: _Entry, work: Callable[[], Awaitable[None]]) -> None:
+    async def _between_calls(self, entry: Entry, work: Callable[[], Awaitable[None]]) -> None:
         async with self._turn(entry):
             await work()
 
-    def _require_open(self, entry: _Entry | None = None) -> None:
+    def _require_open(self, entry: Entry | None = None) -> None:
         if self.is_closed:
             raise ClosedError("The executor or session manager is closed")
         if entry and entry.closed:
             raise ClosedError(f"Session {entry.session_id!r} was closed")
 
-    async def _make_room(self, files: SessionFiles) -> None:
-        """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
-        limit, unsaveable = self.options.max_sessions, set[_Entry]()
-        while self.factory.live_kernels >= limit:
-            self._require_open()
-            if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
-                raise ClosedError("The session was closed")
-            if idle := [entry for entry in self._entries.values() if entry.has_kernel and not entry.callers]:
-                # A session that cannot be saved goes only when no other can.
-                oldest = min(idle, key=lambda entry: (entry in unsaveable, entry.last_used))
-                await self._evict(oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable)
-                unsaveable.add(oldest)
-            else:
-                self._room.clear()
-                await self._room.wait()
-
-    async def _evict(self, entry: _Entry, reason: str, *, force: bool = False) -> None:
-        """Ends a session's kernel, saving it first if it is durable.
-
-        One that cannot be saved stays live without `force`.
-        """
-        with contextlib.suppress(ClosedError):
-            async with self._turn(entry):
-                if entry.session and entry.session.is_durable:
-                    if await _save_if_possible(entry.session) or force:
-                        self.auditor.emit_change(entry.session_id, "evicted", reason)
-                        await self._close_session(entry)
-                    else:
-                        entry.failed_to_save_at = time.time()
-                elif entry.session:
-                    self.auditor.emit_change(entry.session_id, "evicted", reason)
-                    await entry.session.evict(reason)
-
-    async def _close_session(self, entry: _Entry, *, delete: bool = False) -> None:
-        session, entry.session = entry.session, None
-        if session:
-            await self.factory.spares.cancel(session.files.layout)
-            await session.close(delete=delete)
-
-    def _set_timer(self, entry: _Entry) -> None:
+    def _set_timer(self, entry: Entry) -> None:
         if entry.timer:
             entry.timer.cancel()
         if entry.session and not (entry.closed or entry.callers):
             idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
-            idle_until = max(entry.last_used + (idle_timeout or math.inf), entry.failed_to_save_at + _RETRY_SECONDS)
-            due = min(entry.last_used + self.options.ttl, idle_until)
+            due = min(entry.last_used + self.options.ttl, entry.evictable_at(idle_timeout))
             entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
 
-    async def _age(self, entry: _Entry) -> None:
+    async def _age(self, entry: Entry) -> None:
         if entry.closed or entry.callers:
             return
         unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
@@ -374,22 +313,24 @@ class Pool(PoolBackend):
                 del self._expired[next(iter(self._expired))]
             self.auditor.emit_change(entry.session_id, "expired")
             await self.delete(entry.session_id)
+        elif idle_timeout and unused >= idle_timeout and not entry.is_idle:
+            entry.timer = background.get_loop().call_later(LOOK_SECONDS, lambda: self._track(self._age(entry)))
         elif idle_timeout and unused >= idle_timeout:
-            await self._evict(entry, f"after {idle_timeout:g} s without use")
+            await self._evictor.evict(entry, f"after {idle_timeout:g} s without use")
         else:
             self._set_timer(entry)
 
-    async def _end(self, entry: _Entry, *, delete: bool) -> None:
+    async def _end(self, entry: Entry, *, delete: bool) -> None:
         self._set_timer(entry)
-        self._room.set()
+        self._evictor.room.set()
         if entry.session:
             entry.session.interrupt()
         async with entry.turn.take():
             if entry.session:
                 await entry.session.settled()
                 if entry.session.is_durable and not delete:
-                    await _save_if_possible(entry.session)
-            await self._close_session(entry, delete=delete)
+                    await save_if_possible(entry.session)
+            await self._evictor.close_session(entry, delete=delete)
 
     def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
         """Starts work that closing has to wait for."""
@@ -406,6 +347,7 @@ class Pool(PoolBackend):
         self.auditor.emit_change(session_id, "closed", "with its executor")
 
     async def _close(self) -> None:
+        self._evictor.close()
         for warming in self._warming:
             warming.cancel()
         while self._entries:
@@ -416,13 +358,3 @@ class Pool(PoolBackend):
             )
         await asyncio.gather(*self._pending, return_exceptions=True)
         await self.factory.close()
-
-
-async def _save_if_possible(session: LocalSession) -> bool:
-    try:
-        await session.save()
-    except KernelExecError as error:
-        # Nobody is waiting to be told now. The session's next result says which cell it came back to.
-        logger.warning("Only the last autosave of session %r is on disk. %s", session.session_id, error)
-        return False
-    return True

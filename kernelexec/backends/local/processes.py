@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from kernelexec.models import CommandResult, ProcessOutput
 from kernelexec.models.processes import ProcessInfo
 from kernelexec.operations.processes import unknown_process
 
+_BETWEEN_POLLS_SECONDS = 2
 MAX_RUNNING = 128
 MAX_ENDED = 256
 MAX_UNCOLLECTED_BYTES = 256 * 2**20
@@ -29,6 +31,8 @@ class _Process:
     command: Command
     ending: asyncio.Task[dict[str, object]]
     was_collected: bool = False
+    awaited_until: float = 0
+    """A caller is taken to be waiting for it until then, although between two of its polls no call is in progress."""
 
 
 class Processes:
@@ -42,11 +46,18 @@ class Processes:
         self._has_cell = has_cell
         self._known: dict[str, _Process] = {}
 
+    @property
+    def is_awaited(self) -> bool:
+        """Tells whether a caller is waiting for a command or a process, and has yet to hear how it has ended."""
+        now = time.monotonic()
+        return any(each.awaited_until > now and not each.was_collected for each in self._known.values())
+
     async def start_command(
         self, timeout: float | None, default_timeout: float | None, stdin: bytes, max_output: int, **request: Any
     ) -> ProcessInfo:
         process = await self._start(timeout or self._runtime.settings.timeout(default_timeout), max_output, **request)
         process.command.feed(stdin, close=True)
+        process.awaited_until = time.monotonic() + _BETWEEN_POLLS_SECONDS
         return process.info
 
     async def spawn(self, timeout: float | None, **request: Any) -> ProcessInfo:
@@ -60,6 +71,7 @@ class Processes:
 
     async def read_process(self, process_id: str, stdout_from: int, stderr_from: int, seconds: float) -> ProcessOutput:
         process = self._find(process_id)
+        process.awaited_until = time.monotonic() + seconds + _BETWEEN_POLLS_SECONDS
         output = await process.command.read(stdout_from, stderr_from, seconds)
         process.was_collected |= output.exit_code is not None
         return output
@@ -70,6 +82,7 @@ class Processes:
         process = self._find(process_id)
         collects = with_output and not is_passive
         if collects:
+            process.awaited_until = time.monotonic() + seconds + _BETWEEN_POLLS_SECONDS
             await process.command.wait(seconds)
         else:
             await process.command.changed.wait_for(lambda: process.command.exit_code is not None, seconds)
@@ -110,6 +123,7 @@ class Processes:
         kernel = await self._get_kernel()
         if kernel.meter and not (self._has_cell() or kernel.commands):
             kernel.meter.restart_peak()
+        self._runtime.files.note_command()
         running = Command(kernel, max_output)
         await running.start(
             {"command": command, "cwd": self._inside(cwd or "."), "env": env or {}, "pty": pty}, timeout
@@ -130,7 +144,7 @@ class Processes:
     async def _end(self, command: Command) -> dict[str, object]:
         """Returns the fields of a command's result that come from outside the sandbox."""
         await command.changed.wait_for(lambda: command.exit_code is not None, None)
-        self._runtime.files.expect_changes()
+        self._runtime.files.note_command()
         meter = command.kernel.meter
         if self._has_cell():
             return {}

@@ -50,7 +50,7 @@ class Kernels(Protocol):
     async def acquire(self, files: SessionFiles, provisioner: Provisioner, *, small: bool) -> Kernel: ...
     async def branch(self, files: SessionFiles, provisioner: Provisioner, parent: Kernel, snapshot: int) -> Kernel: ...
     async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
-    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int) -> None: ...
+    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int, at_most: int | None) -> int | None: ...
 
 
 class Runtime:
@@ -63,9 +63,8 @@ class Runtime:
         settings: SessionSettings,
         files: SessionFiles,
         report: Report,
-        archive: Archive | None,
+        archive: Archive,
         journal: Journal,
-        execution_count: int,
     ) -> None:
         self.kernel: Kernel | None = None
         self.is_small = False
@@ -73,7 +72,7 @@ class Runtime:
         self.files = files
         self.seeds = SessionSeeds()
         self.archive = archive
-        self.history = History(kernels.undo_depth, execution_count)
+        self.history = History(kernels.undo_depth, archive.execution_count)
         self.installer = kernels.new_installer()
         self.schedule_autosave: Callable[[str], None] = lambda language: None
         self._kernels = kernels
@@ -127,8 +126,7 @@ class Runtime:
 
     async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
         """Returns a language's worker, started and with its saved variables and its seeds."""
-        if self.archive and self.archive.damage:
-            raise self.archive.damage
+        self.archive.require_whole()
         for _ in range(_ATTEMPTS):
             await self.require_kernel()
             worker = self.worker(language)
@@ -247,10 +245,10 @@ class Runtime:
     async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
         """Gives up a language's live state, and reports what the session goes on from."""
         await self._forget(language)
-        if self.archive and language == PYTHON:
+        if language == PYTHON:
             async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
                 pass
-        part = self.archive.part(language) if self.archive else None
+        part = self.archive.parts.get(language)
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
         others = " Other languages keep their state." * bool(self.history.languages and alone)
         self._link.emit_change("lost", f"{language}: {cause}")
@@ -276,6 +274,7 @@ class Runtime:
         """Ends the kernel. The next request starts another."""
         kernel, self.kernel = self.kernel, None
         self.history.kernel_ended()
+        self.files.use_kernel(None)
         for language in list(self.history.languages):
             await self._forget(language)
         if kernel:
@@ -296,7 +295,7 @@ class Runtime:
             kernel.gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
             kernel.gateway.on_connection = self._connections.note
         self._link.emit_change("started")
-        self.files.monitor.open_files = kernel.guard.open_files if kernel.guard else None
+        self.files.use_kernel(kernel)
         kernel.on_missed_snapshot = self.history.snapshot_missed
         return kernel
 
@@ -333,7 +332,7 @@ class Runtime:
             await self.worker(PYTHON).start()
             self.require_installed(await self.installer.use_shared(worker.kernel))
         await worker.start()
-        part = await self.archive.load(worker, language) if self.archive else None
+        part = await self.archive.load(worker, language)
         self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
         if part:
             self.seeds.sent[language] = dict(part.seeds)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from kernelexec.backends.base import SessionBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.local.archive import Archive
-from kernelexec.backends.local.autosave import Autosaver
 from kernelexec.backends.local.cells import CellRunner
-from kernelexec.backends.local.checkpoints import Checkpointer
+from kernelexec.backends.local.checkpoints import Checkpoints
 from kernelexec.backends.local.file_calls import FileCalls
 from kernelexec.backends.local.files import SessionFiles
 from kernelexec.backends.local.journal import Journal
 from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.processes import Processes
 from kernelexec.backends.local.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
-from kernelexec.backends.local.session_state import languages_with_state
+from kernelexec.backends.local.saving import Saver
 from kernelexec.backends.local.settings import SessionSettings
+from kernelexec.backends.local.states import States
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
 from kernelexec.background import offload
@@ -39,7 +39,7 @@ from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.kernel.worker import fault
-from kernelexec.models import CheckpointInfo, ExecutionResult, VariableInfo
+from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.models.presenting.overview import overview
 from kernelexec.models.usage import Gauges
 from kernelexec.workspace import remove_tree
@@ -52,44 +52,33 @@ if TYPE_CHECKING:
 class LocalSession(SessionBackend):
     """A session whose kernel this process runs. It and its parts have a method for each operation on a session."""
 
-    def __init__(
-        self,
-        link: PoolLink,
-        kernels: Kernels,
-        layout: Layout,
-        report: Report,
-        archive: Archive | None,
-        execution_count: int,
-    ) -> None:
-        """Makes a session that has no kernel yet.
-
-        It is durable if it begins with an archive. Any other gets one only to start from, as a fork or after a restore.
-        """
-        self.session_id = session_id = link.session_id
+    def __init__(self, link: PoolLink, kernels: Kernels, layout: Layout, report: Report, archive: Archive) -> None:
+        """Makes a session that has no kernel yet."""
+        self.session_id = link.session_id
         undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
-        self.files = SessionFiles(layout, kernels.provisioner.workspace_aliases(layout.directory), undo_bytes)
+        aliases = kernels.provisioner.workspace_aliases(layout.directory)
+        self.files = SessionFiles(layout, archive.stored, aliases, undo_bytes)
         self.journal = Journal(layout.journal)
         self.settings = SessionSettings(link, kernels.options, kernels.provisioner, self.files)
-        self.runtime = Runtime(link, kernels, self.settings, self.files, report, archive, self.journal, execution_count)
+        self.runtime = Runtime(link, kernels, self.settings, self.files, report, archive, self.journal)
         self._kernels = kernels
+        self._archive = archive
         self.report = report
         self._cell: Cell | None = None
         self.file_calls = FileCalls(self.runtime, kernels)
         self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._cell is not None)
         self._cells = CellRunner(link, self.runtime, self.file_calls, report, self.journal)
-        self._autosaver = Autosaver(self.runtime, archive, report, link.in_turn) if archive else None
-        self.checkpointer = Checkpointer(session_id, self.runtime, kernels, report, is_durable=self.is_durable)
-
-    @property
-    def _archive(self) -> Archive | None:
-        return self.runtime.archive
+        self._saver = Saver(self.runtime, report, link.in_turn)
+        self.states = States(self.runtime, self._saver, report)
+        self.checkpointer = Checkpoints(self.runtime, self.states)
 
     @property
     def is_durable(self) -> bool:
-        return self._autosaver is not None
+        """Tells whether the session is in a `state_dir`, and so outlasts this process."""
+        return self._archive.stored.is_durable
 
     def _parts(self) -> Iterable[object]:
-        return self, self.file_calls, self.processes
+        return self, self.file_calls, self.processes, self.checkpointer
 
     async def settled(self) -> None:
         await self._cells.settled()
@@ -101,8 +90,7 @@ class LocalSession(SessionBackend):
         self._cells.report_added_files()
 
     def note_use(self) -> None:
-        if self._archive:
-            self._archive.last_used = time.time()
+        self._archive.last_used = time.time()
 
     def require_directory(self, directory: Path) -> None:
         if directory.resolve() != self.files.layout.workspace.resolve():
@@ -113,8 +101,9 @@ class LocalSession(SessionBackend):
         try:
             await self.offer(cell.seeds)
             result = await self._cells.run(cell)
-            if self._archive:  # Even a cell that changed nothing has used up its number.
-                self._archive.note_unsaved(result.execution_count, ())
+            self._archive.note_unsaved(
+                result.execution_count
+            )  # Even a cell that changed nothing has used up its number.
             return result
         finally:
             self._cell = None
@@ -197,7 +186,7 @@ class LocalSession(SessionBackend):
 
     async def describe(self, max_chars: int) -> str:
         variables: dict[str, list[VariableInfo]] = {}
-        for language in dict.fromkeys([PYTHON, *sorted(languages_with_state(self.runtime))]):
+        for language in dict.fromkeys([PYTHON, *sorted(self.states.languages)]):
             # A kernelspec's kernel may have no way to list them.
             with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
                 variables[language] = await self.variables(language)
@@ -219,61 +208,53 @@ class LocalSession(SessionBackend):
     async def restart(self) -> None:
         runtime, archive, notice = self.runtime, self._archive, f"The session was restarted. {WHAT_IS_LEFT}"
         live, count = set(runtime.history.languages), runtime.history.execution_count
-        may_be_unreadable = bool(archive and (archive.damage or archive.languages - live))
+        may_be_unreadable = bool(archive.damage or archive.parts.keys() - live)
         self.report.add(*await runtime.finish())
         await runtime.stop()
-        if archive:
-            try:
-                async with archive.writing:
-                    await archive.start_afresh(self.files.layout.directory, count, notice, keep_old=may_be_unreadable)
-            except StateError:
-                for language in sorted(live):
-                    await runtime.lose(language, "A restart could not be saved.", alone=False)
-                raise
+        try:
+            async with archive.writing:
+                await archive.start_afresh(self.files.layout.directory, count, notice, keep_old=may_be_unreadable)
+        except StateError:
+            for language in sorted(live):
+                await runtime.lose(language, "A restart could not be saved.", alone=False)
+            raise
         self.report.add(notice)
         await runtime.prepare(PYTHON)
 
-    async def evict(self, reason: str) -> None:
-        self.report.add(*await self.runtime.finish())
-        await self.runtime.lose_kernel(f"The session was evicted {reason}.")
-
-    async def checkpoint(self, name: str) -> CheckpointInfo:
-        return await self.checkpointer.make(name)
-
     async def restore(self, name: str) -> None:
-        await self.checkpointer.restore(name)
+        await self.states.restore(name, (await self.checkpointer.read(name)).state)
         if PYTHON in self.runtime.history.languages:
             self.settle_later()
 
-    async def checkpoints(self) -> list[CheckpointInfo]:
-        return await self.checkpointer.describe()
-
-    async def drop_checkpoint(self, name: str) -> None:
-        await self.checkpointer.drop(name)
-
     async def save(self) -> list[str]:
-        """Saves all that can be saved, and returns notices of the rest."""
-        assert self._archive and self._autosaver
-        notices = await self._autosaver.save_now()
+        """Saves all that can be saved before the kernel ends, and returns notices of the rest."""
+        history = self.runtime.history
+        notices = await self._saver.save(history.savable_languages)
         self._cells.report_added_files()
+        ended = (
+            ["Hibernation ended the session's background processes."] if await self.processes.list_processes() else []
+        )
         async with self._archive.writing:
-            await self._archive.finish(self.runtime.history.execution_count, self.runtime.history.changed_languages)
-        dropped = sorted(self.runtime.history.changed_languages - self._archive.languages)
+            await self._archive.finish(history.execution_count, history.changed_languages, ended)
+        self.report.add(*ended)
+        dropped = sorted(history.changed_languages - self._archive.parts.keys())
         return notices + [f"The state of {language} cannot be saved." for language in dropped]
 
+    async def put_away(self) -> None:
+        """Ends the kernel of a session that stays in this process. Its next call loads what `save` has saved."""
+        self._archive.report_dropped(self.runtime.history.changed_languages)
+        self.report.add(*await self.runtime.finish(is_saved=True))
+        await self.runtime.stop()
+        self.runtime.is_small = False
+        await self.files.put_away()
+
     async def close(self, *, delete: bool) -> None:
-        goes_on = self.is_durable and not delete
-        for notice in await self.runtime.finish(is_saved=goes_on):
+        is_kept = self.is_durable and not delete
+        for notice in await self.runtime.finish(is_saved=is_kept):
             logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice)
-        await self.runtime.stop(keep_files=goes_on)
-        self.files.monitor.close()
-        if self._autosaver:
-            await self._autosaver.stop()
-        if self._archive and (delete or not self.is_durable):
-            await offload(self._archive.saved.delete)
-        elif self._archive:
-            for folder in (self.files.layout.history, self.files.layout.loading):
-                await offload(remove_tree, folder)
-            self._archive.saved.close()
-        else:
-            await offload(remove_tree, self.files.layout.folder)
+        await self.runtime.stop(keep_files=is_kept)
+        await self._saver.stop()
+        if is_kept:
+            await self.files.put_away()
+            await offload(remove_tree, self.files.layout.loading)
+        await offload(self._archive.stored.close if is_kept else self._archive.stored.delete)

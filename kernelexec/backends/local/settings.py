@@ -5,13 +5,13 @@ from pathlib import Path
 
 from kernelexec.backends.local.files import SessionFiles
 from kernelexec.backends.local.link import PoolLink
-from kernelexec.backends.local.storage import write_file
 from kernelexec.background import offload
 from kernelexec.errors import OptionError, StateError
 from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.options import Options
+from kernelexec.state.writing import write_file
 
 
 class SessionSettings:

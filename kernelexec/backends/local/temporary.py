@@ -7,34 +7,28 @@ in it while the next sandbox is built. So its files are moved from one kernel to
 import os
 from pathlib import Path
 
-from kernelexec.backends.local.files import MAX_COPIED_BYTES, SessionFiles
+from kernelexec.backends.local.files import IN_EVERY_KERNEL, SessionFiles
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.workspace import Strays, copy_tree, remove_tree
+from kernelexec.state.files import copy_folder
+from kernelexec.workspace import Strays, remove_tree
 from kernelexec.workspace.folder import MAX_LISTED_ENTRIES
 from kernelexec.workspace.scan import scan
-
-_IN_EVERY_KERNEL = {"home", ".matplotlib"}
-
-
-def folder_of(layout: Layout, kernel: Kernel | None) -> Path:
-    """Returns where the files are: with the kernel, or else in the session's folder."""
-    return kernel.folder / "tmp" if kernel else layout.temporary
 
 
 async def keep(kernel: Kernel, layout: Layout) -> None:
     """Moves the files of a kernel that has ended to the session's folder."""
-    if has_files(folder := folder_of(layout, kernel)):
+    if _has_files(folder := layout.temporary_of(kernel.folder)):
         await offload(_move_folder, folder, layout.temporary)
 
 
 async def hand_over(files: SessionFiles, kernel: Kernel) -> None:
     """Gives a new kernel the temporary files of the session's last one."""
-    layout, folder = files.layout, folder_of(files.layout, kernel)
-    found = scan(str(folder), MAX_LISTED_ENTRIES, skip_clutter=False)
-    files.sandbox_paths = {*_IN_EVERY_KERNEL, *found.files, *found.modes}
+    layout, folder = files.layout, files.layout.temporary_of(kernel.folder)
+    found = scan(str(folder), MAX_LISTED_ENTRIES, skip_clutter=False, ignored=IN_EVERY_KERNEL)
+    files.sandbox_paths = frozenset((*found.files, *found.modes))
     kernel.strays = Strays(folder, layout.home)
     if layout.temporary.exists():
         try:
@@ -45,10 +39,10 @@ async def hand_over(files: SessionFiles, kernel: Kernel) -> None:
         await offload(kernel.strays.find_new)  # The model has been told of these.
 
 
-def has_files(folder: Path) -> bool:
+def _has_files(folder: Path) -> bool:
     """Tells whether a temporary folder holds anything that cells have put there."""
     try:
-        return not folder.is_symlink() and not _IN_EVERY_KERNEL.issuperset(os.listdir(folder))
+        return not folder.is_symlink() and not IN_EVERY_KERNEL.issuperset(os.listdir(folder))
     except OSError:
         return False
 
@@ -59,8 +53,7 @@ def _move_folder(source: Path, target: Path) -> None:
     try:
         source.rename(target)
     except OSError:  # They are on different file systems.
-        target.mkdir()
-        copy_tree(source, target, MAX_COPIED_BYTES)
+        copy_folder(source, target)
         remove_tree(source)
 
 

@@ -9,9 +9,8 @@ from kernelexec import background
 from kernelexec.backends import rpc
 from kernelexec.backends.base import Forks, SessionBackend
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.local.forks import ForkSource, export
+from kernelexec.backends.local.forks import ForkSource
 from kernelexec.backends.local.session import LocalSession
-from kernelexec.backends.local.session_state import SessionState
 from kernelexec.backends.ray import state_archive
 from kernelexec.backends.ray.hosted import HostedSessions, HostPool
 from kernelexec.backends.ray.messages import CellRequest, Request, Update, poll_seconds
@@ -156,12 +155,13 @@ class Handlers:
         """Returns a state of the session as the pieces of an archive, for `fork_from`."""
 
         async def pack(session: LocalSession) -> list[Any]:
-            async with (
-                ForkSource.of(session, at, can_branch=False) as source,
-                session.checkpointer.draft() as (target, report),
-            ):
-                await export(source, target, report)
-                return await offload(state_archive.pack, target.saved.folder)
+            folder = self._pool.factory.scratch.new_folder("state")
+            try:
+                async with ForkSource.of(session, at, can_branch=False) as source:
+                    await offload(source.export, folder)
+                return await offload(state_archive.pack, folder)
+            finally:
+                await offload(remove_tree, folder)
 
         return await self._pool.use(call.request.session_id, pack, access="barrier")
 
@@ -172,7 +172,7 @@ class Handlers:
             try:
                 await offload(state_archive.unpack, pieces, folder)
                 async with self._pool.reserving(forks) as make:
-                    await make(ForkSource(SessionState.read(folder)))
+                    await make(await offload(ForkSource.read, folder))
             finally:
                 await offload(remove_tree, folder)
 

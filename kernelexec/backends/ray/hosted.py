@@ -6,25 +6,19 @@ import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernelexec.backends.local.pool import Pool
 from kernelexec.backends.ray.messages import HostStatus, NotHere, SessionExit
 from kernelexec.backends.report import Report
 from kernelexec.kernel.launchers import SandboxLauncher
 from kernelexec.kernel.limits.budget import MEGABYTE
+from kernelexec.kernel.limits.machine import free_memory
 from kernelexec.models import AuditEvent
 from kernelexec.options import Options
 
 _ARRIVAL_SECONDS = 30
 SESSION_MEGABYTES = 32
 """This much memory is set aside for a session that is too new to show in a measurement."""
-
-# A container's own control group, v2 and v1: the folder, the limit, the use, and the part that is only cache.
-_GROUPS = (
-    ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-    ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
 
 
 class HostPool(Pool):
@@ -129,7 +123,7 @@ class HostedSessions:
             if not (session and session.runtime.kernel):
                 starting, stopped = starting + is_busy, stopped + (not is_busy)
         free = min(
-            free_megabytes() - starting * SESSION_MEGABYTES,
+            free_memory() / MEGABYTE - starting * SESSION_MEGABYTES,
             self._declared_megabytes - (len(self._sessions) - stopped) * SESSION_MEGABYTES,
         )
         options = self._pool.options
@@ -149,21 +143,6 @@ class HostedSessions:
             self._exits.append(SessionExit(next(self._numbers), session_id, hosted.ticket, losses))
 
 
-def free_megabytes(root: Path = Path("/")) -> float:
-    sizes = [_field(root / "proc/meminfo", "MemAvailable:") * 1024]
-    for name, limit, used, cache in _GROUPS:
-        folder = root / name
-        with contextlib.suppress(OSError, ValueError):
-            unused = int((folder / limit).read_text()) - int((folder / used).read_text())
-            sizes.append(unused + _field(folder / "memory.stat", cache))
-    return min(sizes) / MEGABYTE
-
-
 def room_in(free: float, max_memory: float | None) -> int:
     """Returns how many sessions can start, such that the last of them could still use all of its `max_memory`."""
     return max(0, int((free - (max_memory or 0)) // SESSION_MEGABYTES))
-
-
-def _field(path: Path, name: str) -> int:
-    words = path.read_text().split()
-    return int(words[words.index(name) + 1])

@@ -32,8 +32,7 @@ def unpack(pieces: list[Any], folder: Path) -> None:
             file.writelines(ray.get(piece, timeout=SILENCE_SECONDS) for piece in pieces)
             file.seek(0)
             with tarfile.open(fileobj=file) as archive:
-                # Another host made it from its own copy, so nothing lies below a link, and links must stay as they are.
-                archive.extraction_filter = lambda member, path: member
+                archive.extraction_filter = lambda member, path: member  # Another host made it, of its own files.
                 archive.extractall(folder)
     except (OSError, ray.exceptions.RayError) as error:
         raise StateError(f"The session did not reach the fork's node: {error}") from error

@@ -103,6 +103,10 @@ class Layout:
         """Returns where a sandbox's temporary files wait while the session has no kernel."""
         return self.folder / "tmp"
 
+    def temporary_of(self, kernel_folder: Path | None) -> Path:
+        """Returns where the temporary files are: with the kernel that has this folder, or else with the session."""
+        return kernel_folder / "tmp" if kernel_folder else self.temporary
+
     @property
     def charged_folders(self) -> list[Path]:
         """Returns the engine's folders that count against `max_disk`."""
@@ -110,7 +114,7 @@ class Layout:
 
     @property
     def loading(self) -> Path:
-        """Returns a folder that the kernel can only read, where a saved state is linked while it loads."""
+        """Returns a folder that the kernel can only read, where chunks are linked while they load."""
         return self.folder / "loading"
 
     @property
@@ -122,16 +126,6 @@ class Layout:
     def options(self) -> Path:
         """Returns the file with the session's own options, if it has any."""
         return self.folder / "options.json"
-
-    @property
-    def checkpoints(self) -> Path:
-        """Returns the folder that has a folder for each checkpoint."""
-        return self.folder / "checkpoints"
-
-    @property
-    def history(self) -> Path:
-        """Copies of the workspace's files, for undo."""
-        return self.folder / "history"
 
     @property
     def journal(self) -> Path:

@@ -218,6 +218,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             inside["workspace"] = str(shown)
             exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), shown, True))
         kernel.exchange_inside = inside["exchange"]
+        kernel.hides_proc = self.isolation == "landlock"
         kernel.loading = layout.loading, inside["loading"]
         kernel.on_uncompiled = self._compiler().add
         home = inside["home"]

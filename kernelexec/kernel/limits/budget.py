@@ -1,11 +1,7 @@
 """How much one kernel may use."""
 
-import contextlib
-import functools
 import math
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 MEGABYTE = 2**20
 
@@ -23,17 +19,3 @@ class Limits:
 
 def megabytes(size: float) -> str:
     return f"{size / MEGABYTE:.10g} MB"
-
-
-@functools.cache
-def machine_memory() -> int:
-    """Returns the machine's memory in bytes, or the limit of a control group that holds this process."""
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            for path in (Path(group), *Path(group).parents):
-                name = f"memory/{path}/memory.limit_in_bytes" if "memory" in controllers else f"{path}/memory.max"
-                with contextlib.suppress(OSError, ValueError):
-                    sizes.append(int(Path(f"/sys/fs/cgroup/{name}").read_text()))
-    return min(sizes)

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -106,13 +107,33 @@ class _Poller:
         self._fresh, self._reported_seconds = sum(sample.sizes.values()), sample.cpu_seconds
 
     def open_files(self) -> list[tuple[int, int]]:
+        return [(each.st_ino, each.st_ctime_ns) for each in self._open_files(for_writing=False)]
+
+    def written_files(self) -> set[int]:
+        inodes = {each.st_ino for each in self._open_files(for_writing=True)}
+        if inodes:
+            time.sleep(_BUSY_SECONDS)  # A worker that has just been killed may still have had its files.
+            inodes &= {each.st_ino for each in self._open_files(for_writing=True)}
+        return inodes
+
+    def mapped_files(self) -> set[int]:
+        """Takes each open file for mapped, since macOS shows no mappings, and Python keeps a mapped file open."""
+        return {each.st_ino for each in self._open_files(for_writing=True)}
+
+    def newest_mappings(self) -> str:
+        """Returns none, since a worker that starts cold never comes from a fork."""
+        return ""
+
+    def _open_files(self, *, for_writing: bool) -> list[os.stat_result]:
         import psutil
 
         found = []
-        for process in self._sample().sizes:
+        for process, size in self._sample().sizes.items():
             with contextlib.suppress(OSError, psutil.Error):
-                found += [os.stat(each.path) for each in process.open_files()]
-        return [(each.st_ino, each.st_ctime_ns) for each in found]
+                # macOS does not say how a file was opened.
+                opened = (it for it in process.open_files() if not for_writing or getattr(it, "mode", "w") != "r")
+                found += [os.stat(each.path) for each in opened] if size else []
+        return found
 
     def disk_use(self) -> int | None:
         return self._disk.measure() if self._disk else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import stat
 import time
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from kernelexec_kernel.processes import children, list_proc, read_proc
 
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
-FORMER_FRONT = b"kx-former"
+WORKER, FORMER_FRONT = b"kx-worker", b"kx-former"
 _EXITING = 4
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -87,13 +88,20 @@ def sizes(path: str) -> dict[bytes, int]:
     return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
 
 
-def open_files(process: Process) -> Iterator[os.stat_result]:
+def open_files(process: Process, *, for_writing: bool = False) -> Iterator[os.stat_result]:
     """Yields the status of each regular file that a process holds open."""
     with contextlib.suppress(OSError), os.scandir(f"/proc/{process.path}/fd") as descriptors:
         for descriptor in descriptors:
             with contextlib.suppress(OSError):
-                if stat.S_ISREG((status := descriptor.stat()).st_mode):
+                # The link's own mode says how the file was opened.
+                is_wanted = not for_writing or descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
+                if is_wanted and stat.S_ISREG((status := descriptor.stat()).st_mode):
                     yield status
+
+
+def shared_mappings(process: Process) -> list[bytes]:
+    """Returns the lines of a process's memory map for what it shares with others, such as mapped files."""
+    return re.findall(rb"^\S+ ...s .*", read_proc(f"{process.path}/maps"), re.MULTILINE)
 
 
 def send(process: Process, number: signal.Signals) -> bool:

@@ -146,6 +146,19 @@ class _Watch:
     def open_files(self) -> list[tuple[int, int]]:
         return [(file.st_ino, file.st_ctime_ns) for each in self.listing.running for file in tree.open_files(each)]
 
+    def written_files(self) -> set[int]:
+        running = (each for each in self._fresh_listing().running if not each.is_dying)
+        return {file.st_ino for each in running for file in tree.open_files(each, for_writing=True)}
+
+    def mapped_files(self) -> set[int]:
+        lines = (line.split() for each in self._fresh_listing().running for line in tree.shared_mappings(each))
+        return {int(words[4]) for words in lines if b"w" in words[1]}
+
+    def newest_mappings(self) -> str:
+        workers = [each for each in self._fresh_listing().running if each.name == tree.WORKER]
+        newest = max(workers, key=lambda each: (each.started, each.pid), default=None)
+        return os.fsdecode(b"\n".join(tree.shared_mappings(newest))) if newest else ""
+
     def disk_use(self) -> int | None:
         return self.disk.measure() if self.disk else None
 

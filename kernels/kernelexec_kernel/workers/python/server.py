@@ -102,7 +102,7 @@ class _Server:
         self._shell.db = {}  # IPython's own store is on disk, where the template's sessions would share it.
         self._shell.history_manager.dir_hist[:] = [self._cwd]  # type: ignore[union-attr]
         self._tools = tools.StandIns(settings["tools"], settings["exchange"])
-        self._recover: Callable[[], Message] = dict
+        self._recover: Callable[[Message], Message] | None = None
         saving.remember_start(settings)
 
     def take_snapshot(self, reply_type: str) -> None:
@@ -130,8 +130,8 @@ class _Server:
     def _start(self, shell: Any, request: Message) -> Message:
         if "path" in request:
             return saved.restore(shell, request)
-        recover, self._recover = self._recover, dict
-        return recover()
+        recover, self._recover = self._recover, None
+        return recover(request) if recover else {}
 
     def answer(self, request: Message) -> Message:
         try:

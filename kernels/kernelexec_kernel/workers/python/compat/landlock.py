@@ -20,8 +20,13 @@ from kernelexec_kernel.workers.python.compat import patching
 def install() -> None:
     patching.after_import("_multiprocessing", _patch_semaphores)
     patching.after_import("_posixshmem", _patch_shared_memory)
+    patching.after_import("multiprocessing.heap", _move_heap)
     patching.after_import("threadpoolctl", _ask_the_linker)
     patching.after_import("joblib.externals.loky.process_executor", _avoid_psutil)
+
+
+def _move_heap(heap: Any) -> None:
+    heap.Arena._dir_candidates = [os.environ["KERNELEXEC_SHARED_MEMORY"]]
 
 
 def _ask_the_linker(threadpoolctl: Any) -> None:

@@ -121,7 +121,8 @@ class StatePickler(Pickler):
             value = _Made(rebuild.path, str, portable(value))  # The pickler has no hook for strings, or for sets.
         elif layouts := set_order.layouts_in(value):
             value = _Made(rebuild.with_set_order, value, layouts)
-        self.dump(value)
+        with self.file.apart():
+            self.dump(value)
 
     def note(self, difference: str) -> None:
         """Records a way in which the variable that is being pickled will come back changed."""

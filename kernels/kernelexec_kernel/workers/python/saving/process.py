@@ -51,6 +51,7 @@ def describe(values: Iterable[Any]) -> Message:
     environ = {name: portable(value) for name, value in os.environ.items() if _start["environ"].get(name) != value}
     packages = tuple({f"{vars(each).get('__name__')}." for each in values if type(each) is types.ModuleType})
     return {
+        "cells": cell_sources(),
         "cwd": cwd,
         "path_front": [entry for in_front, entry in added if in_front],
         "path_back": [entry for in_front, entry in added if not in_front],
@@ -58,7 +59,6 @@ def describe(values: Iterable[Any]) -> Message:
         "environ": environ,
         "environ_removed": [name for name in _start["environ"] if name not in os.environ],
         "submodules": [name for name in list(sys.modules) if name.startswith(packages) and "._" not in name],
-        "cells": cell_sources(),
     }
 
 

@@ -19,7 +19,8 @@ from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import open_files
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import Losses, explain
-from kernelexec_kernel.workers.python.saving.salvage import Salvager
+from kernelexec_kernel.workers.python.saving.other_python import Translator
+from kernelexec_kernel.workers.python.saving.salvage import Globals, Salvager
 
 _MOST_ATTEMPTS = 10
 
@@ -27,20 +28,18 @@ Load = Callable[[set[int], Callable[[int], None]], object]
 """A load is given the steps to leave out, and a function to call before it takes each other step."""
 
 
-class _Unpickler(pickle.Unpickler):
-    namespace: dict[str, Any]
-
-    def persistent_load(self, pid: Any) -> Any:
-        return self.namespace
+class _Unpickler(Globals, pickle.Unpickler):
+    """This is the quick one, which stops at the first failure."""
 
 
 def load(shell: Any, request: Message) -> Message:
     """Loads `request["path"]`. The reply lists what did not come back, or says why nothing did."""
     try:
-        with statefile.opened(request["path"], request.get("scratch")) as file:
-            losses = Losses(dict(file.index["unsaved"]), file.index.get("differences", []))
+        with statefile.opened(request["path"], request.get("pieces")) as file:
+            losses = Losses(dict(file.index["unsaved"]), list(file.index.get("differences", ())))
+            expected = len(losses.unsaved), len(losses.differences)
             with process.restored(file.index["process"], losses.unsaved):
-                read = functools.partial(_read_values, file, shell.user_ns, losses.unsaved)
+                read = functools.partial(_read_values, file, shell.user_ns, losses)
                 if request.get("warily"):  # An earlier worker died of this file.
                     fatal = _fatal_steps(lambda *steps: read(lambda stream: Salvager(stream, *steps)))
                     values = read(lambda stream: Salvager(stream, fatal))
@@ -59,11 +58,11 @@ def load(shell: Any, request: Message) -> Message:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
     open_files.flush()  # This finds the files that are open again.
     processes.return_free_memory()
-    return {**losses.report(), "incomplete": len(losses.unsaved) > len(file.index["unsaved"])}
+    return {**losses.report(), "incomplete": (len(losses.unsaved), len(losses.differences)) != expected}
 
 
 def _read_values(
-    file: statefile.Reader, namespace: dict[str, Any], unsaved: dict[str, str], *unpicklers: Callable[[Any], Any]
+    file: statefile.Reader, namespace: dict[str, Any], losses: Losses, *unpicklers: Callable[[Any], Any]
 ) -> dict[str, Any]:
     """Reads with the first of `unpicklers` that gets through the file."""
     values: dict[str, Any] = {}
@@ -72,13 +71,17 @@ def _read_values(
         try:
             unpickler = make(file.open_stream())
             unpickler.namespace = namespace
+            if not file.is_of_this_python:
+                unpickler.translator = Translator(file.index["python"], file.index["process"]["cells"])
             unpickler.load()
             for name in file.index["names"]:
                 value = unpickler.load()
+                changed = unpickler.translator.take_difference(name) if unpickler.translator else []
                 if isinstance(unpickler, Salvager) and (reason := unpickler.fault(value)):
-                    unsaved[name] = f"it failed to load: {reason}"
+                    losses.unsaved[name] = f"it failed to load: {reason}"
                     continue
                 values[name] = value
+                losses.differences += changed
                 if not settings.is_setting(name):
                     namespace[name] = value  # A later variable's `__setstate__` or `__hash__` may use it.
         except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from kernelexec_kernel.workers.python.saving.losses import explain
+from kernelexec_kernel.workers.python.saving.other_python import Translator
 
 _MARKED = 0  # The operands are all that follows the last mark.
 _ATOMS = (type(None), bool, int, float, str, bytes)
@@ -18,9 +19,21 @@ _FILLERS = {"APPENDS": _MARKED, "SETITEMS": _MARKED, "ADDITEMS": _MARKED, "APPEN
 _Base: Any = pickle._Unpickler
 
 
-class Salvager(_Base):  # type: ignore[misc]
-    namespace: dict[str, Any]
+class Globals:
+    """Gives an unpickler what a pickle refers to and does not hold."""
 
+    namespace: dict[str, Any]
+    translator: Translator | None = None
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self.namespace
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        found = super().find_class(module, name)  # type: ignore[misc]
+        return self.translator.replace(module, name, found) if self.translator else found
+
+
+class Salvager(Globals, _Base):  # type: ignore[misc]
     def __init__(
         self, file: Any, fatal: Collection[int] = (), before_step: Callable[[int], None] = lambda step: None
     ) -> None:
@@ -35,9 +48,6 @@ class Salvager(_Base):  # type: ignore[misc]
         self._faults: dict[int, str] = {}
         self._holders: dict[int, list[Any]] = collections.defaultdict(list)
         self._alive: list[Any] = []  # So that no id is used twice.
-
-    def persistent_load(self, pid: Any) -> Any:
-        return self.namespace
 
     def fault(self, value: Any) -> str | None:
         return self._faults.get(id(value))

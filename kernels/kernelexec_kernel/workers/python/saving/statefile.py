@@ -22,14 +22,14 @@ import contextlib
 import io
 import os
 import pickle
-import resource
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, BinaryIO, Union
 
-from kernelexec_kernel import own_json
+from kernelexec_kernel import chunking, own_json
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python.saving.pieces import PieceReader, PieceWriter
 
 PREAMBLE = b"\x80\x05Pnamespace\n\x94."  # PROTO 5, PERSID, MEMOIZE, STOP
 CHUNK_BYTES = 2**20
@@ -41,35 +41,35 @@ _MAGIC = b"kernelexec namespace "
 _VERSION = 2
 _PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 _SMALLEST_BLOB = 128
+_INDEX_PIECE_BYTES = 8192
 _ZEROS = bytes(CHUNK_BYTES)
 
 
 class Writer:
-    """Writes a state file. One that would pass the file size limit goes on in `path.1`, `path.2` and so on."""
+    """Writes a state file, without the chunks that are `known` to the host."""
 
-    def __init__(self, path: str, on_progress: Callable[[], None]) -> None:
+    def __init__(self, path: str, known: Collection[str], on_progress: Callable[[], None]) -> None:
         self.path = path
-        self.segments = 1
+        self.output = PieceWriter(path, known)
         self.is_discarding = False
         """Once this is set, nothing more is written."""
         self.failure: OSError | None = None
         """This is the file's own error, as opposed to one from the value that was being pickled."""
         self._on_progress = on_progress
-        self._file: BinaryIO = open(path, "wb")  # noqa: SIM115
         self._offset = 0
         self._stream: list[list[int]] = []
-        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-        self._segment_bytes = limit if limit > 0 else sys.maxsize
         self._append(memoryview(b"%s%d\n" % (_MAGIC, _VERSION)))
         self.write(PREAMBLE)
 
     def write(self, data: Any) -> None:
-        """Adds to the pickle stream."""
+        """Adds to the pickle stream. The pickler passes a long string or buffer by itself."""
         if not self._stream or sum(self._stream[-1]) != self._offset:
             self._stream.append([self._offset, 0])
-        for chunk in _chunks([data]):
-            self._stream[-1][1] += len(chunk)
-            self._append(chunk)
+        view = pickle.PickleBuffer(data).raw()
+        with self.apart(len(view) >= CHUNK_BYTES):
+            for chunk in _chunks([view]):
+                self._stream[-1][1] += len(chunk)
+                self._append(chunk)
 
     def add_blob(self, buffers: Iterable[Any], size: int) -> Blob:
         """Writes the `size` bytes of `buffers`, and returns what a pickle needs to find them."""
@@ -77,37 +77,51 @@ class Writer:
             return b"".join(map(bytes, _chunks(buffers)))
         runs: list[int] = []
         position = 0
-        for chunk in _chunks(buffers):
-            if _ZEROS.startswith(chunk):  # Memory that was never touched must not become resident on loading.
-                self._on_progress()
-            else:
-                if not runs or runs[-3] + runs[-1] != position:
-                    runs += [position, self._offset, 0]
-                runs[-1] += len(chunk)
-                self._append(chunk)
-            position += len(chunk)
+        with self.apart(size >= chunking.SMALL_BYTES):
+            for chunk in _chunks(buffers):
+                if position and position % chunking.CHUNK_BYTES == 0:  # Or zeros that are left out would move the cuts.
+                    self._do(self.output.cut)
+                if _ZEROS.startswith(chunk):  # Memory that was never touched must not become resident on loading.
+                    self._on_progress()
+                else:
+                    if not runs or runs[-3] + runs[-1] != position:
+                        runs += [position, self._offset, 0]
+                    runs[-1] += len(chunk)
+                    self._append(chunk)
+                position += len(chunk)
         return size, *runs
+
+    @contextlib.contextmanager
+    def apart(self, is_worth_it: bool = True) -> Iterator[None]:
+        """Gives what is written in the block chunks of its own, if there is enough of it."""
+        if is_worth_it:
+            self._do(self.output.mark)
+        yield
+        if is_worth_it:
+            self._do(self.output.mark)
 
     def finish(self, index: Message) -> None:
         """Ends the file with its index."""
         text = own_json.dumps({**index, "python": _PYTHON, "stream": self._stream}).encode()
-        self._append(memoryview(text + len(text).to_bytes(8, "big")))
+        ending = memoryview(text + len(text).to_bytes(8, "big"))
+        self._do(self.output.cut)
+        # It begins with the cells' sources, which only grow, so all but its last pieces are those of earlier saves.
+        for start in range(0, len(ending), _INDEX_PIECE_BYTES):
+            self._append(ending[start : start + _INDEX_PIECE_BYTES])
+            self._do(self.output.cut)
 
     def close(self) -> None:
-        self._file.close()
+        self.output.close()
 
     def _append(self, view: memoryview) -> None:
         self._on_progress()
+        self._do(self.output.write, view)
+        self._offset += len(view)
+
+    def _do(self, step: Callable[..., None], *arguments: Any) -> None:
         try:
-            while view and not self.is_discarding:
-                room = self.segments * self._segment_bytes - self._offset
-                if not room:
-                    self._file.close()
-                    self._file = open(f"{self.path}.{self.segments}", "wb")  # noqa: SIM115
-                    self.segments += 1
-                written = self._file.write(view[:room])
-                self._offset += written
-                view = view[written:]
+            if not self.is_discarding:
+                step(*arguments)
         except OSError as error:
             self.failure = error
             raise
@@ -120,33 +134,30 @@ def _chunks(buffers: Iterable[Any]) -> Iterator[memoryview]:
 
 
 class Reader:
-    """An open state file. Raises `ValueError` for one that this release or this Python cannot load."""
+    """An open state file. Raises `ValueError` for one that this release cannot load."""
 
-    def __init__(self, file: BinaryIO, scratch: str | None) -> None:
-        self.path: str = file.name
-        self.scratch = scratch or self.path
-        """Temporary files get this path and a suffix, since the state file's own folder may be read-only."""
-        self._descriptor = file.fileno()
-        header = file.readline(64)
-        version = header.removeprefix(_MAGIC).strip()
-        if not (header.startswith(_MAGIC) and version.isdigit()):
+    def __init__(self, file: PieceReader, scratch: str) -> None:
+        self.file = file
+        self.scratch = scratch
+        """Temporary files get this path and a suffix."""
+        header, line_break, _ = bytes(file.read(0, min(64, file.size))).partition(b"\n")
+        version = header.removeprefix(_MAGIC)
+        if not (header.startswith(_MAGIC) and version.isdigit() and line_break):
             raise ValueError("the file is damaged")
         self.version = int(version)
         if self.version > _VERSION:
             raise ValueError(f"it has format version {self.version}, and this release reads up to {_VERSION}")
-        end = file.seek(-12 if self.version == 1 else -8, os.SEEK_END)
-        length = int.from_bytes(file.read(8), "big")
+        start, end = len(header) + 1, file.size - (12 if self.version == 1 else 8)
+        length = int.from_bytes(file.read(end, 8), "big")
         if length > end:
             raise ValueError("the file is damaged")
-        file.seek(end - length)
-        self.index: Message = own_json.loads(file.read(length))
-        if self.index["python"] != _PYTHON:
-            raise ValueError(f"it was saved by Python {self.index['python']}, and this is Python {_PYTHON}")
-        self.index.setdefault("stream", [[len(header), end - length - len(header)]])
+        self.index: Message = own_json.loads(bytes(file.read(end - length, length)))
+        self.is_of_this_python = self.index["python"] == _PYTHON
+        self.index.setdefault("stream", [[start, end - length - start]])
 
     def open_stream(self) -> BinaryIO:
         """Opens the pickle stream at its start."""
-        return io.BufferedReader(_Pieces(self._descriptor, self.index["stream"]), CHUNK_BYTES)
+        return io.BufferedReader(_Stream(self.file, self.index["stream"]), CHUNK_BYTES)
 
     def fill(self, zeroed: Any, blob: Blob) -> None:
         """Reads a blob into a buffer of its size that holds only zeros."""
@@ -155,12 +166,7 @@ class Reader:
             target[:] = blob
             return
         for position, offset, length in zip(blob[1::3], blob[2::3], blob[3::3]):
-            rest = target[position : position + length]
-            while rest:
-                count = os.preadv(self._descriptor, [rest], offset + length - len(rest))
-                if not count:
-                    raise ValueError("the file is damaged")
-                rest = rest[count:]
+            self.file.read_into(target[position : position + length], offset)
 
     def copy(self, blob: Blob, target: BinaryIO) -> None:
         """Writes a blob to an empty, seekable file."""
@@ -172,24 +178,25 @@ class Reader:
         for position, offset, length in zip(blob[1::3], blob[2::3], blob[3::3]):
             target.seek(position)
             for start in range(0, length, CHUNK_BYTES):
-                target.write(os.pread(self._descriptor, min(CHUNK_BYTES, length - start), offset + start))
+                target.write(self.file.read(offset + start, min(CHUNK_BYTES, length - start)))
 
 
-class _Pieces(io.RawIOBase):
-    def __init__(self, descriptor: int, pieces: list[list[int]]) -> None:
-        self._descriptor = descriptor
-        self._pieces = deque((offset, length) for offset, length in pieces if length)
+class _Stream(io.RawIOBase):
+    def __init__(self, file: PieceReader, runs: list[list[int]]) -> None:
+        self._file = file
+        self._runs = deque((offset, length) for offset, length in runs if length)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._pieces:
+        if not self._runs:
             return 0
-        offset, length = self._pieces.popleft()
-        count = os.preadv(self._descriptor, [memoryview(buffer)[:length]], offset)
+        offset, length = self._runs.popleft()
+        count = min(length, len(buffer))
+        self._file.read_into(memoryview(buffer)[:count], offset)
         if count < length:
-            self._pieces.appendleft((offset + count, length - count))
+            self._runs.appendleft((offset + count, length - count))
         return count
 
 
@@ -197,10 +204,10 @@ _readers: list[Reader] = []
 
 
 @contextlib.contextmanager
-def opened(path: str, scratch: str | None = None) -> Iterator[Reader]:
-    """Opens a state file, which is `current()` inside the block."""
-    with open(path, "rb") as file:
-        _readers.append(Reader(file, scratch))
+def opened(path: str, pieces: list[Any] | None = None) -> Iterator[Reader]:
+    """Opens the state file at `path`, or the one that `pieces` make up. It is `current()` inside the block."""
+    with contextlib.closing(PieceReader(pieces or [(path, 0, os.path.getsize(path))])) as file:
+        _readers.append(Reader(file, path))
         try:
             yield current()
         finally:

@@ -112,7 +112,7 @@ def save(shell: Any, request: Message) -> Message:
     try:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            write = functools.partial(_write_what_can_be, path, shell.user_ns, values, losses, _Watch(marker))
+            write = functools.partial(_write_what_can_be, request, shell.user_ns, values, losses, _Watch(marker))
             # Reading DuckDB's catalog would discard the rows that a connection has yet to hand over.
             if (request.get("apart") or "duckdb" in sys.modules) and _can_save_in_child():
                 reply = _save_in_child(write, path, losses.unsaved, STALL_SECONDS + 5)
@@ -125,24 +125,26 @@ def save(shell: Any, request: Message) -> Message:
     return reply
 
 
-def _write_what_can_be(path: str, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> Message:
+def _write_what_can_be(
+    request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch
+) -> Message:
     try:
         with watch.ticking(), _room_for_deep_values():
-            while not (segments := _write(path, namespace, values, losses, watch)):
+            while not (written := _write(request, namespace, values, losses, watch)):
                 pass
     except ImportError as error:
         return {"refusal": f"saving a session needs cloudpickle (pip install cloudpickle): {error}"}
     except (OSError, _Stalled) as error:
         return {"refusal": f"the session's state could not be written: {error}"}
-    return {**losses.report(), "segments": segments}
+    return {**losses.report(), **written}
 
 
-def _write(path: str, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> int:
-    """Writes the whole file and returns its number of segments, or adds to `losses` and returns 0."""
+def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> Message:
+    """Writes the whole file and returns how to read it, or adds to `losses` and returns nothing."""
     from kernelexec_kernel.workers.python.saving.pickling import StatePickler
 
     names = [name for name in values if name not in losses.unsaved]
-    with contextlib.closing(statefile.Writer(path, watch.note_progress)) as file:
+    with contextlib.closing(statefile.Writer(request["path"], request.get("known", ()), watch.note_progress)) as file:
         pickler = StatePickler(file, namespace)
         for name in names:
             if reason := watch.dump(pickler, name, values[name]):
@@ -150,11 +152,11 @@ def _write(path: str, namespace: Any, values: dict[str, Any], losses: Losses, wa
                 losses.unsaved[name], file.is_discarding = reason, True
                 pickler = StatePickler(file, namespace)
         if file.is_discarding:
-            return 0
+            return {}
         watch.mark("")
         losses.differences += pickler.differences
-        file.finish({"names": names, "process": process.describe(values.values()), **vars(losses)})
-    return file.segments
+        file.finish({"process": process.describe(values.values()), "names": names, **vars(losses)})
+    return {"segments": file.output.segments, "pieces": file.output.pieces}
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.python.snapshots import branching, descriptors, repair, runtimes, sqlite_files
+from kernelexec_kernel.workers.python.snapshots import branching, descriptors, mappings, repair, runtimes, sqlite_files
 
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
@@ -33,10 +33,10 @@ _times_at_last_fork: dict[int, float | None] = {}
 class Thawed(BaseException):
     """`freeze` raises this in a new worker that comes from the snapshot."""
 
-    def __init__(self, channel: Channel, recover: Callable[[], Message]) -> None:
+    def __init__(self, channel: Channel, recover: Callable[[Message], Message]) -> None:
         self.channel = channel
         self.recover = recover
-        """Call this once the host has restored the workspace. It says what did not survive."""
+        """Call this with the request to start, once the host has restored the files. It says what did not survive."""
 
 
 class _ThreadRan(Exception):
@@ -173,15 +173,15 @@ class _Snapshot:
         elif request["type"] == "branch":
             if not (self._unfit or forking.is_unfit()) and forking.clone_as_sibling() == 0:
                 front.close()
-                mappings = branching.become_branch(channel)
+                parents = branching.become_branch(channel)
                 descriptors.leave_parent(self.descriptors)
-                raise Thawed(channel, lambda: self._recover_as_branch(mappings))
+                raise Thawed(channel, lambda _: self._recover_as_branch(parents))
         elif (clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
             processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
             front.close()
-            raise Thawed(channel, self._recover)
+            raise Thawed(channel, self._recover_in_place)
         channel.close()
         return front
 
@@ -209,11 +209,14 @@ class _Snapshot:
         if self._random_state:
             random.setstate(self._random_state)  # A fork reseeds it.
 
-    def _recover_as_branch(self, mappings: list[branching.Mapping]) -> Message:
-        branching.remap(mappings)
-        return self._recover()
+    def _recover_as_branch(self, parents: list[mappings.Mapping]) -> Message:
+        mappings.leave_parent(parents)
+        return self._recover([])
 
-    def _recover(self) -> Message:
+    def _recover_in_place(self, request: Message) -> Message:
+        return self._recover(mappings.shared(mappings.read_map() or request.get("mappings", "")))
+
+    def _recover(self, shared: list[mappings.Mapping]) -> Message:
         self._restore_random_state()
         with contextlib.suppress(OSError):
             os.chdir(self._directory)  # Restoring the files may have made it anew.
@@ -222,6 +225,7 @@ class _Snapshot:
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
         unfinished = sqlite_files.in_transactions(self.descriptors)
         lost = descriptors.reopen(self.descriptors, only_if_unchanged={*self._duck.files, *unfinished})
+        lost += mappings.follow_files(shared, self.descriptors)
         replaced = sqlite_files.replaced(self.descriptors)
         named, mended = variables.user_variables(self._shell), repair.Repair(self._helpers)
         mended.mend_loops([awaiting.current_loop(), *named.values()])
@@ -238,6 +242,7 @@ class _Snapshot:
             gc.enable()
         listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
         notices = [f"These did not survive: {listed[:5000]}."] if lost else []
+        notices += mappings.describe_anonymous(shared, named)
         if replaced & unfinished:  # A fresh worker would connect again, but would lose the transaction.
             names = ", ".join(sorted(map(os.path.basename, replaced)))[:5000]
             notices.append(f"These SQLite files are now copies: {names}. Commit, then connect again to write more.")

@@ -87,7 +87,7 @@ def _start_copy(closing: int) -> int:
                 front = Channel.on(theirs.detach())
                 _arrive(front, held, directory)
                 random.setstate(random_state)  # A fork reseeds it.
-                raise frozen.Thawed(front, dict)
+                raise frozen.Thawed(front, lambda _: {})
             theirs.close()
             ours.setblocking(True)  # Whatever default timeout a cell has set.
             if not ours.recv(1):

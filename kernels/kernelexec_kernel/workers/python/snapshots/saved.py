@@ -19,7 +19,7 @@ def take(shell: Any, request: Message) -> Message:
 
 def restore(shell: Any, request: Message) -> Message:
     """Loads a snapshot into a fresh worker. If that fails the worker ends, since it may hold a part of the state."""
-    reply = saving.load(shell, {**request, "scratch": request["path"] + ".scratch"})
+    reply = saving.load(shell, request)
     if "refusal" in reply:
         os.write(2, reply["refusal"].encode(errors="replace"))
         os._exit(1)

@@ -1,0 +1,78 @@
+"""How much memory the machine has, or the control groups that hold this process."""
+
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+_MOST_RESERVED = 2 * 2**30
+
+
+class _Group(NamedTuple):
+    limit: int
+    use: Path
+    cache: tuple[str, str]
+    """These fields of its `memory.stat` are the part of its use that Linux can take back."""
+
+
+@functools.cache
+def machine_memory() -> int:
+    """Returns the bytes that this process and its children can have in all."""
+    return min((group.limit for group in _groups(Path("/"))), default=_physical_memory())
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """Returns the bytes that they can still take."""
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.virtual_memory().available
+    sizes = [_field(root / "proc/meminfo", "MemAvailable:") * 1024]
+    for limit, use, cache in _groups(root):
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(limit - int(use.read_text()) + _field(use.with_name("memory.stat"), *cache))
+    return min(sizes)
+
+
+def is_short_of_memory() -> bool:
+    """Tells whether so little is free that the system may soon kill something."""
+    with contextlib.suppress(OSError, ValueError):
+        return free_memory() < min(machine_memory() / 10, _MOST_RESERVED)
+    return False
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@functools.cache
+def _groups(root: Path) -> list[_Group]:
+    """Returns the groups, of version 2 or 1, that have a limit. A container sees its own at the top."""
+    paths = {Path("/")}
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            own = Path(line.split(":", 2)[2])
+            paths |= {own, *own.parents}
+    found = []
+    for path in paths:
+        for top, limit, use, cache in (
+            ("sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")),
+            (
+                "sys/fs/cgroup/memory",
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                ("total_active_file", "total_inactive_file"),
+            ),
+        ):
+            with contextlib.suppress(OSError, ValueError):
+                folder = root / top / path.relative_to("/")
+                found.append(_Group(int((folder / limit).read_text()), folder / use, cache))
+    return [group for group in found if group.limit < _physical_memory()]
+
+
+def _field(path: Path, *names: str) -> int:
+    """Returns the sum of some fields of a file."""
+    words = path.read_text().split()
+    return sum(int(words[words.index(name) + 1]) for name in names)

@@ -1,0 +1,30 @@
+"""What became of taking files back, for a result's notices."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from kernelexec.workspace.names import quote
+
+_MAX_REASONS = 5
+_MAX_NAMES = 10
+
+
+@dataclass
+class Outcome:
+    """The paths that have changed, and why others could not, as a cell would write them."""
+
+    changed: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def notices(self) -> list[str]:
+        by_reason = defaultdict(list)
+        for path, why in sorted(self.failures.items()):
+            by_reason[why].append(path)
+        notices = []
+        for why, paths in list(by_reason.items())[:_MAX_REASONS]:
+            more = f" and {len(paths) - _MAX_NAMES:,} more" if len(paths) > _MAX_NAMES else ""
+            notices.append(f"Could not restore {', '.join(map(quote, paths[:_MAX_NAMES]))}{more} ({why}).")
+        if others := sum(map(len, list(by_reason.values())[_MAX_REASONS:])):
+            notices.append(f"Could not restore {others:,} more paths, for other reasons.")
+        return notices

@@ -1,0 +1,37 @@
+import pytest
+
+from kernelexec.kernel.limits.machine import free_memory
+
+MB = 2**20
+
+
+@pytest.mark.parametrize(
+    ("files", "free"),
+    [
+        ({}, 4096),
+        ({"memory.max": "max", "memory.current": MB}, 4096),
+        (
+            {
+                "memory.max": 900 * MB,
+                "memory.current": 800 * MB,
+                "memory.stat": f"active_file {MB}\ninactive_file {49 * MB}",
+            },
+            150,
+        ),
+        (
+            {
+                "memory/memory.limit_in_bytes": 900 * MB,
+                "memory/memory.usage_in_bytes": 700 * MB,
+                "memory/memory.stat": f"inactive_file 1\ntotal_active_file 0\ntotal_inactive_file {MB}",
+            },
+            201,
+        ),
+    ],
+    ids=["no group", "no limit", "v2", "v1"],
+)
+def test_a_containers_limit_bounds_the_free_memory(tmp_path, files, free):
+    machine = {"proc/meminfo": "MemTotal: 9999999 kB\nMemAvailable: 4194304 kB\n"}
+    for name, content in (machine | {f"sys/fs/cgroup/{name}": each for name, each in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(content))
+    assert free_memory(tmp_path) == free * 2**20

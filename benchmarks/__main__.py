@@ -19,6 +19,7 @@ GROUPS = (
     "capacity",
     "scaling",
     "state",
+    "store",
     "branches",
     "languages",
     "variables",

@@ -1,13 +1,8 @@
-"""Snapshots, undo and hibernation, beside saving the session with dill in a stock kernel."""
+"""Snapshots and undo, beside saving the session with dill in a stock kernel."""
 
-import os
 import tempfile
 import time
-from functools import partial
-from pathlib import Path
 from statistics import median
-
-import numpy as np
 
 from benchmarks.engines import stock
 from benchmarks.measuring import descendants, expect, milliseconds, private_megabytes
@@ -21,7 +16,6 @@ SECONDS_TO_SETTLE = 1
 def main() -> None:
     for megabytes in (100, 1024):
         print_table(f"{megabytes} MB of state", {"stock, with dill": _dill(megabytes), "default": _ours(megabytes)})
-        print_table(f"{megabytes} MB of state", _hibernation(megabytes))
 
 
 def _dill(megabytes: int) -> Figures:
@@ -42,36 +36,6 @@ def _ours(megabytes: int) -> Figures:
     with BuiltInCodeExecutor(max_memory=4096, timeout=300) as executor:
         executor.manager.warm_up()
         return _snapshots(executor.session("a"), megabytes)
-
-
-def _hibernation(megabytes: int) -> dict[str, Figures]:
-    """The baseline writes as many bytes to a file and syncs it, then reads them into new memory."""
-    samples: list[list[float]] = []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        BuiltInCodeExecutor(max_memory=4096, timeout=300, state_dir=folder) as executor,
-    ):
-        executor.manager.warm_up()
-        path, content = Path(folder, "plain"), np.random.default_rng(0).random(megabytes * 2**17)
-
-        def write() -> None:
-            with path.open("wb") as file:
-                content.tofile(file)
-                os.fsync(file.fileno())
-
-        for number in range(5):
-            plain = [milliseconds(write), milliseconds(lambda: np.fromfile(path))]
-            path.unlink()
-            with executor.session(str(number)) as session:
-                session.run(STATE.format(megabytes=megabytes))
-                samples.append([*plain, milliseconds(session.hibernate), milliseconds(partial(_check, session))])
-            executor.manager.delete(str(number))
-    times = [median(each) for each in zip(*samples, strict=True)]
-    measures = ("hibernate (ms)", "wake, until a cell has answered (ms)")
-    return {
-        "plain file": dict(zip(measures, times[:2], strict=True)),
-        "default": dict(zip(measures, times[2:], strict=True)),
-    }
 
 
 def _snapshots(session: Session, megabytes: int) -> Figures:

@@ -172,8 +172,8 @@ class Chunks:
 
     def _repack(self, file: str, live: list[Piece]) -> None:
         if live:
-            # If the old pack has been synced, a saved state may be relying on it.
-            self._write_pack({piece: self.read(piece) for piece in live}, sync=file in self._synced)
+            # Synced, since a saved state may be relying on the old pack.
+            self._write_pack({piece: self.read(piece) for piece in live}, sync=True)
         del self._packs[file]
         self._remove(file)
 

@@ -8,9 +8,9 @@ from typing import Protocol
 from kernelexec.errors import KernelExecError, LimitError, StateError, WorkspaceError
 from kernelexec.state.chunks import Chunks, digests_of
 from kernelexec.state.outcome import Outcome
-from kernelexec.state.restoration import Restoration, Wanted
+from kernelexec.state.restoration import MAYBE_MOVED, Restoration, Wanted
 from kernelexec.state.steps import Step, trim
-from kernelexec.state.trees import DISK_FULL, Files, Root, TrackedFolder, Tree, contents_of, reason
+from kernelexec.state.trees import DISK_FULL, Files, Root, TrackedFolder, Tree, contents_of, has_copy, reason
 from kernelexec.workspace import Monitor, remove_tree
 from kernelexec.workspace.folder import MAX_LISTED_ENTRIES
 from kernelexec.workspace.monitor import SMALL_ENTRIES
@@ -55,6 +55,8 @@ class FileHistory:
         self._steps: list[Step] = []
         self._open: list[int] = []
         self._restored: Files = {}
+        self._irreplaceable: set[int] = set()
+        """While files are being put back, these are the sizes of those that have gone and have no copy."""
 
     @property
     def is_small(self) -> bool:
@@ -143,13 +145,14 @@ class FileHistory:
         """Gives up the chance to undo a step. Returns about how many bytes of copies that may have freed."""
         if step in self._steps:
             self._steps.remove(step)
-        return sum(size for content in contents_of(step.before) for _, size in content)
+        return sum(each.size for tree in step.before.values() for each in tree.entries.values())
 
     # Restoring
 
     def roll_back(self, roots: Roots) -> Outcome:
         """Goes back to the last record."""
         outcome = Outcome()
+        self._note_irreplaceable(roots, self._recorded)
         for name in roots.keys() & self._recorded.keys():
             self._go_to(name, roots[name], self._recorded[name], MAX_TRACKED_ENTRIES, outcome)
         return outcome
@@ -157,6 +160,7 @@ class FileHistory:
     def undo(self, roots: Roots, step: Step) -> Outcome:
         """Takes back the newest step that is left. What has changed again since then stays."""
         outcome = Outcome()
+        self._note_irreplaceable(roots, step.before)
         for name in roots.keys() & step.after.keys():
             before, present = step.before[name], self._look(name, roots[name])
             wanted, later = step.to_undo(name, present), step.changed_since(name, present)
@@ -182,6 +186,7 @@ class FileHistory:
     def restore(self, roots: Roots, files: Files, prepared: Mapping[str, Restoration] = {}) -> Outcome:
         """Makes the folders as they were captured."""
         outcome = Outcome()
+        self._irreplaceable = set()
         self._restored = files  # The next record needs these copies, and would otherwise write them again.
         for name in roots.keys() & files.keys():
             self._go_to(name, roots[name], files[name], MAX_LISTED_ENTRIES, outcome, prepared.get(name))
@@ -219,7 +224,12 @@ class FileHistory:
         # Such a process would go on writing where it had got to, and leave a gap of zeros.
         written = self.processes.written_files() if self.processes and wanted else set()
         left = {path: _IN_USE for path in wanted if path in folder.present and folder.present[path].inode in written}
-        left = _with_whole_databases(left | dict.fromkeys(later, _CHANGED_SINCE), wanted)
+        uncopied = {path: each.problem for path, each in wanted.items() if each and not has_copy(each, self._chunks)}
+        left = _with_whole_databases(left | dict.fromkeys(later, _CHANGED_SINCE), uncopied, wanted)
+        coming_back = {each.inode for path, each in wanted.items() if each and path not in left}
+        for path, now in ((path, folder.present.get(path)) for path, each in wanted.items() if each is None):
+            if now and now.size in self._irreplaceable and now.inode not in coming_back:
+                left[path] = MAYBE_MOVED
         wanted = {path: each for path, each in wanted.items() if path not in left}
         # The temporary folder has moved if the kernel has ended since the restore was prepared.
         restoration = prepared if prepared and prepared.folder is folder else Restoration(folder, self._chunks)
@@ -228,6 +238,18 @@ class FileHistory:
         failures = {path: why for path, why in (left | restoration.failures).items() if "__pycache__/" not in path}
         outcome.failures |= {_shown(name, path): why for path, why in failures.items()}
         outcome.changed += [_shown(name, path) for path in sorted(wanted.keys() - failures.keys())]
+
+    def _note_irreplaceable(self, roots: Roots, goal: Files) -> None:
+        """A file that a cell has moved, even to another folder, must not be removed if it cannot be made again."""
+        self._irreplaceable = set()
+        for name in roots.keys() & goal.keys():
+            if uncopied := {
+                path: each for path, each in goal[name].entries.items() if not has_copy(each, self._chunks)
+            }:
+                present = self._survey({name: roots[name]}, MAX_TRACKED_ENTRIES)[name].present
+                self._irreplaceable |= {
+                    each.size for path, each in uncopied.items() if each.size and path not in present
+                }
 
     # Looking
 
@@ -315,11 +337,13 @@ def _only_copies(tree: Tree, copied: Collection[str]) -> Tree:
     return Tree(tree.entries | others, tree.unseen, tree.taken_ns)
 
 
-def _with_whole_databases(left: dict[str, str], wanted: Wanted) -> dict[str, str]:
+def _with_whole_databases(left: dict[str, str], uncopied: dict[str, str], wanted: Wanted) -> dict[str, str]:
     """Returns which of the wanted paths stay as they are. A SQLite database's files go back together or not at all."""
 
     def database(path: str) -> str:
         return path.rpartition("-")[0] if path.endswith(_DATABASE_SUFFIXES) else path
 
-    reasons = {database(path): why for path, why in left.items()}
+    has_log = {database(path) for path in wanted if path.endswith(_DATABASE_SUFFIXES)}
+    reasons = {database(path): why for path, why in uncopied.items() if database(path) in has_log}
+    reasons |= {database(path): why for path, why in left.items()}
     return {path: reasons[database(path)] for path in wanted if database(path) in reasons}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from kernelexec.errors import KernelExecError, WorkspaceError
-from kernelexec.state.chunks import Chunks
+from kernelexec.state.chunks import Chunks, Content
 from kernelexec.state.contents import reserve, write_content
 from kernelexec.state.trees import DISK_FULL, Entry, FileId, TrackedFolder, Tree, has_copy, is_same, reason
 from kernelexec.workspace import attributes
@@ -28,7 +28,7 @@ from kernelexec.workspace.scan import Signature, signature_of
 Wanted = Mapping[str, Entry | None]
 
 STAGING = "staging-"
-_MAYBE_MOVED = "left in place, since it may be a moved file that has no copy"
+MAYBE_MOVED = "left in place, since it may be a moved file that has no copy"
 
 
 class Restoration:
@@ -60,13 +60,9 @@ class Restoration:
         for path, entry in wanted.items():
             if not (entry and entry.is_regular and entry.content is not None) or entry.file in self._staged:
                 continue
-            if (present := self.folder.present.get(path)) and _can_be_rewritten(present, entry):
-                self._chunks.check(entry.content)
-                with self._parent(path) as (fd, name), suppress(PermissionError):
-                    with closing(open_regular(fd, name, path, os.O_RDWR)) as file:
-                        reserve(file, entry.content)
-                        _keep_time(file, present.mtime_ns)
-                    continue
+            present = self.folder.present.get(path)
+            if present and _can_be_rewritten(present, entry) and self._reserve(path, present, entry.content):
+                continue
             self._staging.mkdir(exist_ok=True)
             self._staged[entry.file] = spot = str(self._staging / draft_name())
             self._fill(_create(None, spot), entry)
@@ -115,6 +111,19 @@ class Restoration:
             ):
                 os.fchmod(fd, stat.S_IMODE(modes[path]))
 
+    def _reserve(self, path: str, present: Signature, content: Content) -> bool:
+        """Makes sure that a file can be rewritten in place. Returns False if it can only be replaced."""
+        self._chunks.check(content)
+        with self._parent(path) as (fd, name):
+            try:
+                file = open_regular(fd, name, path, os.O_RDWR)
+            except OSError:
+                return False
+        with closing(file):
+            reserve(file, content)
+            _keep_time(file, present.mtime_ns)
+        return True
+
     def _clear(
         self, path: str, entry: Entry | None, files: dict[int, Entry], spare_before_ns: int, whole: bool
     ) -> None:
@@ -130,14 +139,14 @@ class Restoration:
             elif entry and entry.inode == present.inode and not entry.is_directory:
                 return
             elif moved and not self._has_copy(moved) and not _looks_like(present, moved):
-                raise WorkspaceError(_MAYBE_MOVED)
+                raise WorkspaceError(MAYBE_MOVED)
             elif moved and moved.file not in self._moved and (_looks_like(present, moved) or not self._is_prepared):
                 # Moving it back needs no copy, and keeps it the same file for those who have it open.
                 with closing(open_directory(self._root)) as top:
                     os.rename(name, spot := draft_name(), src_dir_fd=fd, dst_dir_fd=top)
                 self._moved[moved.file] = spot
             elif entry is None and 0 < spare_before_ns > present.mtime_ns:
-                raise WorkspaceError(_MAYBE_MOVED)
+                raise WorkspaceError(MAYBE_MOVED)
             elif entry is None or entry.is_directory:
                 os.unlink(name, dir_fd=fd)
 

@@ -202,6 +202,26 @@ def test_a_databases_files_go_back_together_or_not_at_all(begin):
     assert (root / "db").read_text() == "cell"
 
 
+@pytest.mark.parametrize("large", ["db", "db-wal"])
+def test_a_database_stays_whole_if_one_of_its_files_has_no_copy(begin, large):
+    root, history = begin({"db": "0", "db-wal": "0", large: "0" * 5000})
+    (root / "db").write_text("closed")
+    (root / "db-wal").unlink()
+    assert history.roll_back() == ["Could not restore 'db', 'db-wal' (past the size budget for copies)."]
+    assert {path.name: path.read_text() for path in root.iterdir()} == {"db": "closed"}
+
+
+def test_a_file_with_no_copy_is_not_removed_from_the_folder_that_it_was_moved_to(begin, tmp_path):
+    root, history = begin({"large": "x" * 5000})
+    (other := tmp_path / "other").mkdir()
+    history.roots[files.TEMPORARY] = Root(other)
+    history.record()
+    shutil.copy(root / "large", other)
+    (root / "large").unlink()
+    assert "'$TMPDIR/large' (left in place" in history.roll_back()[0]
+    assert (other / "large").exists()
+
+
 def test_a_file_that_a_running_process_writes_is_left_and_named(begin):
     root, history = begin({})
     Folder(root).write("logs/log", "line")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, StateError
+from kernelexec import BuiltInCodeExecutor, StateError, VariableError
 from kernelexec.backends.local import eviction
 from kernelexec.kernel.limits import machine
 from kernelexec.workspace import monitor
@@ -169,6 +169,54 @@ def test_a_restore_that_cannot_load_changes_nothing(tmp_path, undo_depth):
             assert (result.output, result.notices) == ("new ['new']\n", [])
             assert printed(session, "echo $place", language="bash") == "Lima"
             assert session.checkpoint(str(is_live)).parent == ("small" if is_live else "True")
+
+
+def test_what_stays_behind_in_shared_memory_is_named(make_executor):
+    with make_executor(preload=[]) as executor:
+        session = executor.session("s")
+        run_ok(session, "import os; open(os.environ.get('KERNELEXEC_SHARED_MEMORY', '/dev/shm') + '/x', 'w').close()")
+        session.checkpoint("c")
+        notice = "These files in /dev/shm were not carried over: 'x'."
+        assert (run_ok(session.fork("f"), "1").notices, session.hibernate()) == ([notice], [notice])
+        session.restore("c")
+        assert "Could not restore '/dev/shm/x'" in run_ok(session, "1").notices[-1]
+
+
+def test_lost_edits_to_a_private_mapping_are_named(session):
+    run_ok(session, "import numpy as np; np.save('a', np.arange(5000)); m = np.load('a.npy', mmap_mode='c'); m[-1] = 0")
+    assert "private mapping of a.npy" in by_atomic(session, "np.save('a', np.arange(5000))")[0]
+
+
+def test_a_running_program_does_not_block_a_restore(session):
+    run_ok(session, "import os, shutil; shutil.copy('/bin/cat', 'cat')")
+    session.checkpoint("c")
+    run_ok(session, "os.utime('cat')")
+    process = session.spawn(["./cat"])
+    process.write("begun\n")
+    assert process.read().stdout == b"begun\n"
+    session.restore("c")
+    assert len(run_ok(session, "1").notices) == 1
+
+
+def test_the_copies_for_undo_are_freed_as_they_pass_the_budget(tmp_path):
+    with BuiltInCodeExecutor(state_dir=tmp_path, max_undo_disk=3, preload=[]) as executor:
+        session = executor.session("s")
+        for _ in range(12):
+            run_ok(session, "import os; open('f', 'wb').write(os.urandom(2 << 20))")
+        session.list_files()  # It waits for the last cell's copies.
+        assert stored_megabytes(tmp_path) < 11
+
+
+def test_an_earlier_value_is_not_given_for_one_that_was_lost():
+    with BuiltInCodeExecutor(undo_depth=0, preload=[]) as executor:
+        session = executor.session("s")
+        run_ok(session, "x = 1")
+        session.checkpoint("c")
+        run_ok(session, "x = 2")
+        session._handle.submit(lambda core: core.runtime.kernel.end()).result()
+        with pytest.raises(VariableError, match="saved after cell 1"):
+            session.get_variable("x")
+        assert (session.run("x").state, session.get_variable("x")) == ("lost", 1)
 
 
 def test_with_no_state_dir_a_session_hibernates_all_the_same():

@@ -1,10 +1,13 @@
 """A session's folders, used without blocking the engine's loop."""
 
 import asyncio
+import contextlib
 import functools
+import os
+import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
@@ -25,6 +28,7 @@ T = TypeVar("T")
 
 _FRESH_RECORD_SECONDS = 0.2
 _MOST_LISTED = 20
+_OF_LIBRARIES = re.compile(r"sem\.|__KMP_|joblib_|_?(mp|loky)-")
 FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
 IN_EVERY_KERNEL = frozenset({"home", ".matplotlib"})
 """A sandbox makes these in its temporary folder."""
@@ -41,11 +45,12 @@ class Touched(NamedTuple):
 
 def roots_of(layout: Layout, kernel: Kernel | None = None, spared: frozenset[str] = frozenset()) -> dict[str, Root]:
     """Returns the places of the folders that are part of a session's state. A caller's working directory is not."""
+    ignored = IN_EVERY_KERNEL & spared if kernel else IN_EVERY_KERNEL
     roots = {
         PACKAGES: Root(layout.packages),
         JOURNAL: Root(layout.journal.parent),
         HOME: Root(layout.home),
-        TEMPORARY: Root(layout.temporary_of(kernel.folder if kernel else None), IN_EVERY_KERNEL, spared),
+        TEMPORARY: Root(layout.temporary_of(kernel.folder if kernel else None), ignored, spared),
     }
     if kernel:
         roots[SHARED] = Root(kernel.folder / "shm")
@@ -199,7 +204,16 @@ class SessionFiles:
 
     async def restore(self, files: Files) -> Outcome:
         prepared, self._prepared = self._prepared, {}
-        return await self._go_back(lambda: self._history.restore(self._roots, files, prepared))
+        outcome = await self._go_back(lambda: self._history.restore(self._roots, files, prepared))
+        if SHARED in files and SHARED not in self._roots:
+            lost = (path for path in files[SHARED].entries if not _OF_LIBRARIES.match(path))
+            outcome.failures |= {f"/dev/shm/{names.escape(path)}": "the kernel that had it has ended" for path in lost}
+        return outcome
+
+    def list_shared_memory(self) -> list[str]:
+        with contextlib.suppress(KeyError, OSError):
+            return os.listdir(self._roots[SHARED].path)
+        return []
 
     async def put_away(self) -> None:
         """Frees the copies for rollback and undo, once the kernel has ended."""
@@ -233,6 +247,12 @@ def _chooser(touched: Sequence[Touched]) -> Callable[[str], bool]:
     above = {*spelt, *(str(parent) for path in spelt for parent in PurePosixPath(path).parents)}
     below = tuple(f"{path}/" for path, is_replaced in spelt.items() if is_replaced)
     return lambda path: path in above or path.startswith(below)
+
+
+def describe_shared_memory(paths: Iterable[str]) -> list[str]:
+    """Returns the notice that these files in /dev/shm, which is one kernel's own, have stayed behind."""
+    own = sorted(names.escape(path) for path in paths if not _OF_LIBRARIES.match(path))
+    return [f"These files in /dev/shm were not carried over: {list_paths(own)}."] if own else []
 
 
 def announce(added: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Self
 
 from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.factory import SessionFactory
-from kernelexec.backends.local.files import roots_of
+from kernelexec.backends.local.files import describe_shared_memory, roots_of
 from kernelexec.backends.local.history import Snapshot
 from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.session import LocalSession
@@ -24,6 +24,7 @@ from kernelexec.state.files import SHARED, WORKSPACE
 from kernelexec.state.saved import SavedSession
 from kernelexec.state.states import Part, State
 from kernelexec.state.stored import StoredSession
+from kernelexec.state.trees import Tree
 from kernelexec.state.writing import explained
 
 # Each branch on its way has two more copies of the snapshot, which count as its parent's snapshots.
@@ -72,7 +73,7 @@ class ForkSource:
                 if at is not None and layout.directory:
                     state.files[WORKSPACE] = (await session.files.capture({}, with_directory=True))[0][WORKSPACE]
                     state.notices.append(_DIRECTORY_AS_IT_IS)
-                report.add(*state.notices)
+                report.add(*state.notices, *describe_shared_memory(capture.state.files.get(SHARED, Tree()).entries))
                 snapshot = capture.snapshot if can_branch and capture.snapshot and capture.snapshot.number else None
                 options = await offload(_read_options, layout)
                 is_only_in_memory = at is None and snapshot is not None and PYTHON not in state.parts

@@ -69,6 +69,8 @@ class Runtime:
         self.kernel: Kernel | None = None
         self.is_small = False
         """This says whether the session's kernels come from the small template."""
+        self.gone_back: set[str] = set()
+        """With no autosave, these languages have gone back to a save of any age, and no result has said so yet."""
         self.files = files
         self.seeds = SessionSeeds()
         self.archive = archive
@@ -244,11 +246,14 @@ class Runtime:
 
     async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
         """Gives up a language's live state, and reports what the session goes on from."""
+        was_unsaved = language in self.history.unsaved_languages
         await self._forget(language)
         if language == PYTHON:
             async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
                 pass
         part = self.archive.parts.get(language)
+        if part and was_unsaved and not self.archive.stored.is_durable:
+            self.gone_back.add(language)
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
         others = " Other languages keep their state." * bool(self.history.languages and alone)
         self._link.emit_change("lost", f"{language}: {cause}")

@@ -13,7 +13,7 @@ from kernelexec.backends.local.archive import Archive
 from kernelexec.backends.local.cells import CellRunner
 from kernelexec.backends.local.checkpoints import Checkpoints
 from kernelexec.backends.local.file_calls import FileCalls
-from kernelexec.backends.local.files import SessionFiles
+from kernelexec.backends.local.files import SessionFiles, describe_shared_memory
 from kernelexec.backends.local.journal import Journal
 from kernelexec.backends.local.link import PoolLink
 from kernelexec.backends.local.processes import Processes
@@ -101,6 +101,7 @@ class LocalSession(SessionBackend):
         try:
             await self.offer(cell.seeds)
             result = await self._cells.run(cell)
+            self.runtime.gone_back.clear()
             self._archive.note_unsaved(
                 result.execution_count
             )  # Even a cell that changed nothing has used up its number.
@@ -174,6 +175,9 @@ class LocalSession(SessionBackend):
             raise VariableError(f"The value of {name!r} cannot be read: {problem}")
         if not found:
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
+        if family in self.runtime.gone_back:
+            advice = "Run a cell, which tells the model too, to go on from there (see CHANGELOG.md)."
+            raise VariableError(f"Only an earlier value of {name!r} is left. {' '.join(self.report.notices)} {advice}")
         if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
             raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.notices)} See CHANGELOG.md.")
         return found[0]
@@ -231,14 +235,14 @@ class LocalSession(SessionBackend):
         history = self.runtime.history
         notices = await self._saver.save(history.savable_languages)
         self._cells.report_added_files()
-        ended = (
-            ["Hibernation ended the session's background processes."] if await self.processes.list_processes() else []
-        )
+        ended = describe_shared_memory(self.files.list_shared_memory())
+        if await self.processes.list_processes():
+            ended.append("Hibernation ended the session's background processes.")
         async with self._archive.writing:
             await self._archive.finish(history.execution_count, history.changed_languages, ended)
         self.report.add(*ended)
         dropped = sorted(history.changed_languages - self._archive.parts.keys())
-        return notices + [f"The state of {language} cannot be saved." for language in dropped]
+        return notices + ended + [f"The state of {language} cannot be saved." for language in dropped]
 
     async def put_away(self) -> None:
         """Ends the kernel of a session that stays in this process. Its next call loads what `save` has saved."""

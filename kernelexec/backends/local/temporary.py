@@ -28,7 +28,7 @@ async def hand_over(files: SessionFiles, kernel: Kernel) -> None:
     """Gives a new kernel the temporary files of the session's last one."""
     layout, folder = files.layout, files.layout.temporary_of(kernel.folder)
     found = scan(str(folder), MAX_LISTED_ENTRIES, skip_clutter=False, ignored=IN_EVERY_KERNEL)
-    files.sandbox_paths = frozenset((*found.files, *found.modes))
+    files.sandbox_paths = frozenset((*found.files, *found.modes, *os.listdir(folder)))
     kernel.strays = Strays(folder, layout.home)
     if layout.temporary.exists():
         try:

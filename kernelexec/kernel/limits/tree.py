@@ -99,9 +99,9 @@ def open_files(process: Process, *, for_writing: bool = False) -> Iterator[os.st
                     yield status
 
 
-def shared_mappings(process: Process) -> list[bytes]:
-    """Returns the lines of a process's memory map for what it shares with others, such as mapped files."""
-    return re.findall(rb"^\S+ ...s .*", read_proc(f"{process.path}/maps"), re.MULTILINE)
+def file_mappings(process: Process) -> list[bytes]:
+    """Returns the lines of a process's memory map for what it shares, and for files that it may copy on write."""
+    return re.findall(rb"^\S+ (?:...s|.w.p \S+ \S+ [1-9]\d*) .*", read_proc(f"{process.path}/maps"), re.MULTILINE)
 
 
 def send(process: Process, number: signal.Signals) -> bool:

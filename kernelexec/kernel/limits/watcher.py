@@ -151,13 +151,13 @@ class _Watch:
         return {file.st_ino for each in running for file in tree.open_files(each, for_writing=True)}
 
     def mapped_files(self) -> set[int]:
-        lines = (line.split() for each in self._fresh_listing().running for line in tree.shared_mappings(each))
-        return {int(words[4]) for words in lines if b"w" in words[1]}
+        lines = (line.split() for each in self._fresh_listing().running for line in tree.file_mappings(each))
+        return {int(words[4]) for words in lines if b"w" in words[1] and words[1].endswith(b"s")}
 
     def newest_mappings(self) -> str:
         workers = [each for each in self._fresh_listing().running if each.name == tree.WORKER]
         newest = max(workers, key=lambda each: (each.started, each.pid), default=None)
-        return os.fsdecode(b"\n".join(tree.shared_mappings(newest))) if newest else ""
+        return os.fsdecode(b"\n".join(tree.file_mappings(newest))) if newest else ""
 
     def disk_use(self) -> int | None:
         return self.disk.measure() if self.disk else None

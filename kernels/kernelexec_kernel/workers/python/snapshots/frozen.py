@@ -211,12 +211,13 @@ class _Snapshot:
 
     def _recover_as_branch(self, parents: list[mappings.Mapping]) -> Message:
         mappings.leave_parent(parents)
-        return self._recover([])
+        return self._recover("")
 
     def _recover_in_place(self, request: Message) -> Message:
-        return self._recover(mappings.shared(mappings.read_map() or request.get("mappings", "")))
+        return self._recover(mappings.read_map() or request.get("mappings", ""))
 
-    def _recover(self, shared: list[mappings.Mapping]) -> Message:
+    def _recover(self, memory_map: str) -> Message:
+        shared = mappings.shared(memory_map)
         self._restore_random_state()
         with contextlib.suppress(OSError):
             os.chdir(self._directory)  # Restoring the files may have made it anew.
@@ -225,7 +226,7 @@ class _Snapshot:
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
         unfinished = sqlite_files.in_transactions(self.descriptors)
         lost = descriptors.reopen(self.descriptors, only_if_unchanged={*self._duck.files, *unfinished})
-        lost += mappings.follow_files(shared, self.descriptors)
+        lost += mappings.follow_files(shared, self.descriptors) + mappings.changed_private(memory_map, self.descriptors)
         replaced = sqlite_files.replaced(self.descriptors)
         named, mended = variables.user_variables(self._shell), repair.Repair(self._helpers)
         mended.mend_loops([awaiting.current_loop(), *named.values()])

@@ -46,6 +46,19 @@ def shared(memory_map: str) -> list[Mapping]:
     return [Mapping.parse(line) for line in memory_map.split("\n") if line.partition(" ")[2][3:4] == "s"]
 
 
+def changed_private(memory_map: str, reopened: list[Descriptor]) -> list[str]:
+    """Describes the copy-on-write mappings of files that have been written since, which can drop the copied pages."""
+    changed = {}
+    for each in reopened:
+        with contextlib.suppress(OSError):
+            if each.is_file and not each.is_held and os.fstat(each.number).st_ctime_ns != each.status.st_ctime_ns:
+                changed[each.status.st_ino] = os.path.basename(each.path)
+    private = (Mapping.parse(line) for line in memory_map.split("\n") if changed and " rw-p " in line)
+    return sorted(
+        {f"any edits to the private mapping of {changed[each.inode]}" for each in private if each.inode in changed}
+    )
+
+
 def of_parent(memory_map: str, folders: list[str]) -> list[Mapping]:
     """Returns the mappings that lead to a parent's `folders`, or to memory that is shared with it."""
     inside = tuple(f" {folder}/" for folder in folders)

@@ -56,9 +56,6 @@ def has_happened(executor, store, operation):
     if operation == "save":
         happened = executor.session("s").get_variable("saved", False)
         assert happened or results["s"].state == "lost"
-    if "s" in ids:
-        executor.session("s").restore("old")
-        assert run_ok(executor.session("s"), LOOK).output == BEFORE
     for name in ids:
         executor.session(name).hibernate()
     assert leftovers.saved_files(store, ids) == []

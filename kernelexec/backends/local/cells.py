@@ -68,7 +68,8 @@ class CellRunner:
             is_cell=True,
         )
         cell.exit_text = answer.reply.exit_text
-        if cell.is_last and not runtime.archive and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
+        ends_here = cell.is_last and not runtime.archive.stored.is_durable
+        if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
             report.add(*await runtime.finish(on_output=transcript.receive))
         usage = await self._take_usage()
         report.add(*await runtime.take_network_notices())

@@ -107,6 +107,7 @@ def test_an_autosave_runs_no_code_above_a_branch(make_sandbox, tmp_path):
         note = f"print({where}, file=open('saved_in', 'w'), flush=True) or (int, ())"
         run_ok(parent, f"import os; {LAZY}\nclass Spy:\n    __reduce__ = lambda self: {note}\nspy = Spy()")
         branch_of(parent)
+        run_ok(parent, "changed = True")  # The fork has saved what there was before it.
         present = parent.command("readlink /proc/self/ns/pid").stdout
         wait_until(lambda: parent.read_file("saved_in") == present)
 

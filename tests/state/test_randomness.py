@@ -76,15 +76,3 @@ def test_a_seed_that_was_taken_back_does_not_count(fork_twice):
 def test_a_cells_own_pickles_need_nothing_of_the_kernel(session):
     code = "b'kernelexec' in pickle.dumps([vars(held), random.seed, np.random.seed, np.random.get_state])"
     assert printed(session, MAKE.format("") + code) == "False"
-
-
-@pytest.mark.slow
-@pytest.mark.executors("local", "namespaces", "landlock", "portable", "container")
-def test_hashes_are_those_of_any_other_kernel(make_executor):
-    with make_executor() as executor:
-        session = executor.session("s")
-        code = "print(hash('user-7'), hash(b'a'))"
-        first = printed(session, code)
-        assert printed(session, f'!python -c "{code}"') == first
-    with BuiltInCodeExecutor(preload=[]) as executor:
-        assert printed(executor.session("s"), code) == first

@@ -140,7 +140,7 @@ def _visit(
         if on_directory:
             on_directory(fd)
         with os.scandir(fd) as entries:
-            names = [entry.name for entry in islice(entries, limit + 1) if entry.name not in ignored]
+            names = list(islice((entry.name for entry in entries if entry.name not in ignored), limit + 1))
         if skip_clutter and directory and not _ENVIRONMENT_MARKERS.isdisjoint(names):
             return 0
         fits = len(names) <= limit

@@ -6,11 +6,11 @@ import pytest
 
 import kernelexec
 from kernelexec.backends.jobs import Jobs
-from kernelexec.backends.local.checkpoints import Checkpoints
-from kernelexec.backends.local.file_calls import FileCalls
-from kernelexec.backends.local.processes import Processes
-from kernelexec.backends.local.session import LocalSession
 from kernelexec.operations import OPERATIONS
+from kernelexec.session.checkpoints import Checkpoints
+from kernelexec.session.file_calls import FileCalls
+from kernelexec.session.processes import Processes
+from kernelexec.session.session import LocalSession
 
 
 @pytest.mark.parametrize("method", OPERATIONS)

@@ -15,13 +15,13 @@ from pydantic import BaseModel
 import kernelexec
 import kernelexec.adapters
 from kernelexec import cli
-from kernelexec.backends.http.options import RemoteOptions
-from kernelexec.backends.ray.options import RayOptions
-from kernelexec.backends.vendors.e2b import E2BOptions
-from kernelexec.backends.vendors.vertex import VertexOptions
 from kernelexec.kernel.launchers.container.options import ContainerOptions
 from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
+from kernelexec.remote.http.options import RemoteOptions
+from kernelexec.remote.ray.options import RayOptions
+from kernelexec.remote.vendors.e2b import E2BOptions
+from kernelexec.remote.vendors.vertex import VertexOptions
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http import native
 from kernelexec.servers.http.service import Service

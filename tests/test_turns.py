@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from kernelexec import background
-from kernelexec.backends import service
 from kernelexec.backends.turns import Turn
+from kernelexec.remote import service
 from support import PATIENCE
 
 

@@ -7,8 +7,8 @@ from packaging.requirements import Requirement
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec.backends.http import protocol
 from kernelexec.errors import OptionError, PathError
+from kernelexec.remote.http import protocol
 from kernelexec.requirements import check_requirement
 from kernelexec.workspace import names
 

@@ -10,8 +10,8 @@ import httpx
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec.backends.http import protocol, replies
 from kernelexec.models import ExecutionResult, FileInfo, ResultEvent, VariableInfo
+from kernelexec.remote.http import protocol, replies
 from kernelexec_kernel.wire import ProtocolError
 
 _DOCUMENT: Any = protocol.ErrorReply | protocol.SessionList | dict[str, list[FileInfo] | list[VariableInfo]]

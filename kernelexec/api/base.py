@@ -14,10 +14,10 @@ from kernelexec.api.managers import SessionManager
 from kernelexec.api.sessions import AsyncSession, Session
 from kernelexec.api.streaming import TextCallback
 from kernelexec.backends.cell import Cell, InputFiles
-from kernelexec.backends.service import Service
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.kernel.launchers import Launcher
+from kernelexec.remote.service import Service
 from kernelexec.tool_definition import ToolDefinition
 
 

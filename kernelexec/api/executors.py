@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
-from kernelexec.backends.http import RemoteService
-from kernelexec.backends.http.options import Address
-from kernelexec.backends.ray import RayService
-from kernelexec.backends.vendors.e2b import E2BService
-from kernelexec.backends.vendors.vertex import VertexService
 from kernelexec.errors import OptionError
 from kernelexec.kernel.launchers import ContainerLauncher, LocalLauncher, SandboxLauncher
+from kernelexec.remote.http import RemoteService
+from kernelexec.remote.http.options import Address
+from kernelexec.remote.ray import RayService
+from kernelexec.remote.vendors.e2b import E2BService
+from kernelexec.remote.vendors.vertex import VertexService
 from kernelexec.tool_definition import ToolDefinition
 
 if TYPE_CHECKING:
-    from kernelexec.backends.http.client import HttpPool
+    from kernelexec.remote.http.client import HttpPool
 
 
 DEFAULT = "builtin"

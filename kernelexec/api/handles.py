@@ -12,9 +12,7 @@ from typing import Any, TypeVar
 from kernelexec import background
 from kernelexec.backends.base import Forks, PoolBackend, SessionBackend, close_pool, open_pools
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.local.pool import Pool
 from kernelexec.backends.seeds import Seed
-from kernelexec.backends.service import Service
 from kernelexec.errors import ClosedError, OptionError
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.kernel.launchers import Launcher
@@ -23,6 +21,8 @@ from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.jobs import JobInfo
 from kernelexec.operations import Operation
 from kernelexec.operations.state import Configure, Restart
+from kernelexec.remote.service import Service
+from kernelexec.session.pool import Pool
 
 T = TypeVar("T")
 

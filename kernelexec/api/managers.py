@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from kernelexec.api.handles import PoolHandle
 from kernelexec.api.sessions import AsyncSession, Session
-from kernelexec.backends.service import Service
 from kernelexec.background import wait
 from kernelexec.kernel.launchers import Launcher
 from kernelexec.models import SessionInfo
+from kernelexec.remote.service import Service
 
 
 class SessionManager:

@@ -1,1 +1,1 @@
-"""The backends that keep sessions: this machine, an HTTP service, a Ray cluster, or a vendor."""
+"""What every backend is built on, wherever it keeps its sessions."""

@@ -14,7 +14,6 @@ import zmq
 
 from kernelexec.api.handles import SessionHandle
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.local.session import LocalSession
 from kernelexec.backends.report import carried_over
 from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError
@@ -22,6 +21,7 @@ from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.kernel.messages import Reply
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
+from kernelexec.session.session import LocalSession
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Self
 
 from kernelexec.api.sessions import AsyncSession, Session
-from kernelexec.backends.local.pool import Pool
 from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.jupyter.channels import SOCKET_TYPES
 from kernelexec.jupyter.gateway import JupyterGateway
+from kernelexec.session.pool import Pool
 
 # A socket's whole path has to fit in about 100 bytes.
 _LONGEST_TEMP_PATH = 60

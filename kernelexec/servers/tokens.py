@@ -7,8 +7,8 @@ import secrets
 import sys
 from collections.abc import Collection, Iterable
 
-from kernelexec.backends.http.protocol import check_token
 from kernelexec.errors import OptionError
+from kernelexec.remote.http.protocol import check_token
 
 TOKEN_VARIABLE = "KERNELEXEC_TOKEN"
 

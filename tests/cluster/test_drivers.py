@@ -19,7 +19,7 @@ from kernelexec import (
     VariableError,
     executor_from_env,
 )
-from kernelexec.backends import service
+from kernelexec.remote import service
 from servers.serving import running_server
 from support import printed, run_manuals_example, run_ok, running
 

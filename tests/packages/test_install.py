@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, OptionError, PackageError
-from kernelexec.backends.local.packages import installer
+from kernelexec.session.packages import installer
 
 pytestmark = pytest.mark.slow
 

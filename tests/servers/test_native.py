@@ -13,7 +13,7 @@ import httpx
 import pytest
 from fastapi import Request
 
-from kernelexec.backends.http.protocol import segment
+from kernelexec.remote.http.protocol import segment
 from kernelexec.servers.http import connections
 from kernelexec.servers.http.native import calls
 from kernelexec_kernel import values

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, KernelStartError, RemoteCodeExecutor, StateError
-from kernelexec.backends.http import protocol
+from kernelexec.remote.http import protocol
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.leases import Lease, Leases

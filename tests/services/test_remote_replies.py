@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from kernelexec import KernelError, KernelExecError, LimitError, OptionError, RemoteCodeExecutor, VariableError
-from kernelexec.backends.http import protocol, replies
+from kernelexec.remote.http import protocol, replies
 from kernelexec_kernel import values
 
 pytestmark = pytest.mark.slow

@@ -10,12 +10,12 @@ from e2b_code_interpreter import Result
 
 from kernelexec import CodeExecutorContext, LimitError
 from kernelexec.api.base import ManagedExecutor
-from kernelexec.backends.service import Service
-from kernelexec.backends.vendors import e2b, running
-from kernelexec.backends.vendors.sandbox import Driver, Response, Sandbox
-from kernelexec.backends.vendors.session import VendorPool
-from kernelexec.backends.vendors.vertex import VertexOptions
 from kernelexec.models import Chart
+from kernelexec.remote.service import Service
+from kernelexec.remote.vendors import e2b, running
+from kernelexec.remote.vendors.sandbox import Driver, Response, Sandbox
+from kernelexec.remote.vendors.session import VendorPool
+from kernelexec.remote.vendors.vertex import VertexOptions
 
 LOOP = """
 import contextlib, io, json, sys

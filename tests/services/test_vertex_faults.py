@@ -9,7 +9,7 @@ import pytest
 from google.oauth2.credentials import Credentials
 
 from kernelexec import KernelError, KernelStartError, VertexAiCodeExecutor
-from kernelexec.backends.vendors import vertex
+from kernelexec.remote.vendors import vertex
 from servers.serving import running_server
 
 pytestmark = pytest.mark.slow

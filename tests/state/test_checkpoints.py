@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, LimitError, StateError
-from kernelexec.backends.local import checkpoints, history
+from kernelexec.session import checkpoints, history
 from support import printed, run_ok
 
 pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]

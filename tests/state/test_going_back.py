@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, StateError, VariableError
-from kernelexec.backends.local import eviction
 from kernelexec.kernel.limits import machine
+from kernelexec.session import eviction
 from kernelexec.workspace import monitor
 from support import cases, crash, printed, run_ok, wait_until
 

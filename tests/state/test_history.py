@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from kernelexec import UndoError
-from kernelexec.backends.local.history import History, KeepSnapshots, Notify, ReleaseFiles, ScheduleAutosave
+from kernelexec.session.history import History, KeepSnapshots, Notify, ReleaseFiles, ScheduleAutosave
 from kernelexec.state.steps import Step
 
 PYTHON = "python"

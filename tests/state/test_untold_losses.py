@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec.backends.local import saving
 from kernelexec.errors import StateError
+from kernelexec.session import saving
 from kernelexec.state.store import Store
 from support import printed, run_ok
 

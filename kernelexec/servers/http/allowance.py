@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from kernelexec.backends.http.protocol import NO_HOST_PATHS
 from kernelexec.errors import LimitError, OptionError, PathError
 from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions, Share
 from kernelexec.network.rules import AllowList
 from kernelexec.operations import Operation, files, jobs, processes, state
+from kernelexec.remote.http.protocol import NO_HOST_PATHS
 from kernelexec.servers.capacity import Capacity
 from kernelexec.workspace import names
 

@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 from kernelexec.api.handles import SessionHandle
 from kernelexec.backends import transfers
-from kernelexec.backends.http.protocol import BINARY
 from kernelexec.errors import KernelExecError, LimitError
+from kernelexec.remote.http.protocol import BINARY
 from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernelexec import errors
-from kernelexec.backends.rpc import Fault, MissingSeedsError
+from kernelexec.remote.rpc import Fault, MissingSeedsError
 from kernelexec.servers.tokens import without_scope
 
 RETRY_AFTER_SECONDS = 2

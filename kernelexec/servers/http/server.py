@@ -13,9 +13,9 @@ import uvicorn
 from fastapi import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from kernelexec.backends.http.protocol import MAX_ID_BYTES
 from kernelexec.background import close_in_forks, wait
 from kernelexec.errors import ClosedError, KernelExecError
+from kernelexec.remote.http.protocol import MAX_ID_BYTES
 from kernelexec.servers.http import e2b, monitoring, native, vertex
 from kernelexec.servers.http.connections import is_streamed
 from kernelexec.servers.http.refusals import Refusal

@@ -16,7 +16,6 @@ from kernelexec.api.jobs import AsyncJob
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.waiting import Caller
 from kernelexec.backends.base import PoolBackend
-from kernelexec.backends.local.pool import Pool
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.launchers import Mount
@@ -27,6 +26,7 @@ from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.tokens import Tokens, scoped_session_id
+from kernelexec.session.pool import Pool
 
 MAX_WAIT_SECONDS = 5
 """This is enough for a burst of short cells, and is over before a stream's first keep-alive would commit it to a

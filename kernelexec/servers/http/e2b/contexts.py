@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from kernelexec.backends.base import SessionBackend
-from kernelexec.backends.local.session import LocalSession
 from kernelexec.background import wait
 from kernelexec.errors import UnsupportedError
 from kernelexec.servers.http.e2b import access, sandboxes
@@ -17,6 +16,7 @@ from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.tokens import scoped_session_id
+from kernelexec.session.session import LocalSession
 
 DEFAULT = "default"
 _BUILT_IN = {DEFAULT: "python", "default-javascript": "javascript"}

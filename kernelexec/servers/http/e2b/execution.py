@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from kernelexec.api.streaming import stream_async
-from kernelexec.backends.http.protocol import KEEP_ALIVE_SECONDS, NDJSON
 from kernelexec.errors import KernelExecError
 from kernelexec.models import ErrorInfo, Event
+from kernelexec.remote.http.protocol import KEEP_ALIVE_SECONDS, NDJSON
 from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.e2b import access, contexts, sandboxes
 from kernelexec.servers.http.e2b.lines import Line, Translator, failure

@@ -1,9 +1,9 @@
-"""Our own API. `kernelexec.backends.http.protocol` lists its routes."""
+"""Our own API. `kernelexec.remote.http.protocol` lists its routes."""
 
 from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kernelexec.backends.http import protocol
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native import execution, operations, sessions, status, values
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import fault_of

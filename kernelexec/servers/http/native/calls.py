@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from kernelexec.backends.http import protocol
 from kernelexec.backends.relay import Relay
 from kernelexec.models.base import Model
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.connections import while_connected
 from kernelexec.servers.http.native.replies import fault_of
 from kernelexec.servers.http.refusals import Refusal

@@ -10,15 +10,15 @@ from fastapi import FastAPI, Request, Response
 
 from kernelexec import background
 from kernelexec.api.handles import SessionHandle
-from kernelexec.backends import rpc
 from kernelexec.backends.base import SessionBackend
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.http import protocol
 from kernelexec.backends.relay import Relay
 from kernelexec.errors import OptionError
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
 from kernelexec.options import CellOptions
+from kernelexec.remote import rpc
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.calls import Call, EventStream
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply

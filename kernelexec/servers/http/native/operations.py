@@ -12,12 +12,13 @@ from fastapi import FastAPI, Request, Response
 from pydantic import create_model
 
 from kernelexec.api.handles import SessionHandle
-from kernelexec.backends import rpc, transfers
-from kernelexec.backends.http import protocol
+from kernelexec.backends import transfers
 from kernelexec.models.jobs import JobUpdate
 from kernelexec.operations import OPERATIONS, Operation
 from kernelexec.operations.files import ReadFile, WriteFile, check_path
 from kernelexec.operations.jobs import Submit
+from kernelexec.remote import rpc
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply

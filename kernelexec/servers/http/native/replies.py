@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Header, Path, Query, Response
 from pydantic import BaseModel
 
-from kernelexec.backends.http import protocol
-from kernelexec.backends.rpc import Fault
+from kernelexec.remote.http import protocol
+from kernelexec.remote.rpc import Fault
 from kernelexec.servers.http.refusals import Refusal
 
 SESSION = "/v1/sessions/{session}"

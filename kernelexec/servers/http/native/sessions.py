@@ -10,9 +10,9 @@ from fastapi import FastAPI, Request, Response
 
 from kernelexec.api.handles import SessionHandle
 from kernelexec.backends.base import Forks
-from kernelexec.backends.http import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
 from kernelexec.servers.http.refusals import Refusal

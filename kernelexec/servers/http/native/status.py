@@ -9,9 +9,9 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import TypeAdapter
 
-from kernelexec.backends.http import protocol
 from kernelexec.background import wait
 from kernelexec.models import SessionInfo
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.connections import MAX_BODY_BYTES
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 
 from fastapi import FastAPI, Request, Response
 
-from kernelexec.backends import rpc
-from kernelexec.backends.http import protocol
 from kernelexec.backends.seeds import Seed
 from kernelexec.background import wait
 from kernelexec.errors import LimitError, OptionError, VariableError
@@ -15,6 +13,8 @@ from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.transfer import MAX_JSON_BYTES
 from kernelexec.operations.state import GetVariable, SetVariable
 from kernelexec.packing import check_name, unpack_for_kernel
+from kernelexec.remote import rpc
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.replies import SESSION, Create, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
 from kernelexec.servers.http.service import Service

@@ -1,0 +1,251 @@
+"""Requests to one server: how long each may take, and when it is safe to send it again."""
+
+import asyncio
+import functools
+import ipaddress
+import random
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import httpx
+
+from kernelexec.errors import ClosedError, KernelError, KernelExecError, LimitError, OptionError
+from kernelexec.remote.http import protocol, replies
+from kernelexec.remote.http.options import Address, RemoteOptions
+from kernelexec.remote.rpc import Fault, NotStarted
+from kernelexec_kernel.wire import ProtocolError
+
+T = TypeVar("T")
+Reader = Callable[[httpx.Response], Awaitable[T]]
+
+MAX_WORK_SECONDS = 1800
+"""A request may take this long beyond a cell's own timeout: enough for a queue, a kernel's start and an install."""
+# A server learns its languages from its executor, which may first have to build an image or join a cluster.
+_SERVER_START_SECONDS = 600
+_IDLE_CONNECTIONS = 32
+_IDLE_SECONDS = 4
+"""This is less than servers and proxies allow, so that none closes a connection just as it is reused."""
+_LONGEST_PAUSE = 5
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, object] = field(default_factory=dict)
+    body: bytes | None = None
+    content_type: str = "application/json"
+    key: str | None = None
+    """Work that must not be done twice has a key. A request without one has to be harmless to repeat."""
+    work_seconds: float = MAX_WORK_SECONDS
+    """This is 0 for a request that the server answers at once."""
+    max_silence: float | None = None
+    """After this many seconds without data, the connection counts as dropped."""
+    is_wanted: Callable[[], bool] = lambda: True
+    """This is asked before each attempt, while the server is known not to have begun."""
+
+
+class Refused(Exception):
+    """The server refused a request for the reason that its sender said to expect."""
+
+
+class _RetryableError(Exception):
+    """An attempt has failed in such a way that a later one may succeed."""
+
+    def __init__(self, error: KernelExecError, *, may_have_begun: bool, pause: float = 0) -> None:
+        self.error = error
+        self.may_have_begun = may_have_begun
+        self.pause = pause
+
+
+def new_key() -> str:
+    return uuid.uuid4().hex
+
+
+class Connection:
+    def __init__(self, address: Address, options: RemoteOptions) -> None:
+        self.info: protocol.ServerInfo | None = None
+        self._url = address.url
+        self._options = options
+        self._greeting: asyncio.Task[protocol.ServerInfo] | None = None
+        self._attempts: set[asyncio.Task[object]] = set()
+        try:
+            self._client = httpx.AsyncClient(
+                base_url=address.url,
+                headers={"Authorization": f"Bearer {address.token}", "Accept-Encoding": "identity"},
+                # With a limit on connections, an interrupt could wait behind the cells that it is meant to stop.
+                limits=httpx.Limits(max_keepalive_connections=_IDLE_CONNECTIONS, keepalive_expiry=_IDLE_SECONDS),
+                follow_redirects=False,
+                trust_env=not _is_loopback(address.url),
+            )
+        except (httpx.InvalidURL, ValueError, OSError) as error:
+            raise OptionError(f"Invalid url, or proxy or certificate settings in the environment: {error}") from None
+
+    async def greet(self) -> protocol.ServerInfo:
+        """Comes before all else, so that no code or data goes to a server that is not ours."""
+        if self.info is None:
+            if self._greeting is None or self._greeting.done():
+                read = functools.partial(replies.document, protocol.ServerInfo, limit=replies.MAX_FAULT_BYTES)
+                request = Request("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
+                self._greeting = asyncio.create_task(self._send_with_retries(request, read))
+            self.info = await asyncio.shield(self._greeting)
+        return self.info
+
+    async def send(self, request: Request, read: Reader[T], *, expect: str | None = None) -> T:
+        """Raises `Refused` for a refusal whose reason is `expect`."""
+        limit = (await self.greet()).limits.max_body_bytes
+        if request.body and len(request.body) > limit:
+            raise LimitError(f"The request takes {len(request.body):,} bytes, and the server's limit is {limit:,}.")
+        return await self._send_with_retries(request, read, expect)
+
+    async def close(self) -> None:
+        for attempt in self._attempts:
+            attempt.cancel()
+        await self._client.aclose()
+
+    async def _send_with_retries(self, request: Request, read: Reader[T], expect: str | None = None) -> T:
+        may_have_begun, deadline, pause = False, None, 0.05
+        latest = time.monotonic() + request.work_seconds
+        while True:
+            if not (may_have_begun or request.is_wanted()):
+                raise NotStarted
+            began = time.monotonic()
+            try:
+                if may_have_begun and request.key:
+                    await self._require_remembered(request.key)
+                return await self._watch(request, read, expect)
+            except _RetryableError as retryable:
+                now, patience = time.monotonic(), self._options.retry_timeout
+                may_have_begun |= retryable.may_have_begun
+                # A long cell may lose its connection more than once. Each loss gets the full patience.
+                if deadline is None or (retryable.may_have_begun and began + patience < now < latest):
+                    deadline = now + patience
+                # A server that has never answered is more likely mistyped than restarting.
+                is_absent = self.info is None and not retryable.pause and not retryable.may_have_begun
+                if now >= deadline or is_absent:
+                    tried = f" It was tried for {patience:g} s (retry_timeout)." * bool(patience and not is_absent)
+                    doubt = " The call may or may not have been carried out." * bool(may_have_begun and request.key)
+                    raise type(retryable.error)(f"{retryable.error}{tried}{doubt}") from None
+                wait = max(pause, retryable.pause) * random.uniform(1, 1.25)
+                await asyncio.sleep(min(wait, _LONGEST_PAUSE, deadline - now))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _require_remembered(self, key: str) -> None:
+        """Raises unless the server still knows the key.
+
+        After a restart with no state directory, it would redo the work.
+        """
+        request = Request("GET", f"/v1/calls/{key}", work_seconds=0)
+        try:
+            await self._watch(request, functools.partial(replies.document, protocol.CallInfo), "unknown_call")
+        except Refused:
+            raise KernelError(
+                f"The connection to {self._url} was lost, and the server has no record of the call: it may have "
+                "restarted. The call may or may not have been carried out, and was not sent again."
+            ) from None
+
+    async def _watch(self, request: Request, read: Reader[T], expect: str | None) -> T:
+        """Makes one attempt. Work can take long, so the server counts as stalled only if it answers nothing at all."""
+        if self._client.is_closed:
+            raise ClosedError("The executor or session manager is closed")
+        patience = self._options.reply_timeout
+        deadline = time.monotonic() + patience + request.work_seconds
+        attempt = asyncio.create_task(self._attempt(request, read, expect))
+        self._attempts.add(attempt)
+        try:
+            while not (await asyncio.wait([attempt], timeout=patience))[0]:
+                if time.monotonic() >= deadline or not request.work_seconds:
+                    raise self._stall(request, f"did not finish its reply within {patience + request.work_seconds:g} s")
+                if await self._is_stalled() and not attempt.done():
+                    raise self._stall(request, f"has answered nothing for {patience:g} s")
+            if attempt.cancelled():
+                raise ClosedError("The executor or session manager is closed")
+            return attempt.result()
+        finally:
+            attempt.cancel()
+            self._attempts.discard(attempt)
+
+    def _stall(self, request: Request, how: str) -> KernelError:
+        doubt = " The call may or may not have been carried out." * bool(request.key)
+        return KernelError(f"The server at {self._url} {how} (reply_timeout).{doubt}")
+
+    async def _is_stalled(self) -> bool:
+        try:
+            async with asyncio.timeout(self._options.reply_timeout), self._client.stream("GET", "health", timeout=None):
+                return False
+        except TimeoutError:
+            return True
+        except (httpx.HTTPError, RuntimeError):
+            return False  # One that is shutting down takes no new connections, but still finishes its cells.
+
+    async def _attempt(self, request: Request, read: Reader[T], expect: str | None) -> T:
+        headers = {"Content-Type": request.content_type} if request.body is not None else {}
+        if request.key:
+            headers[protocol.IDEMPOTENCY_HEADER] = request.key
+        target = request.path + f"?{urlencode(request.query)}" * bool(request.query)
+        timeout = httpx.Timeout(None, connect=self._options.reply_timeout / 2, read=request.max_silence)
+        try:
+            async with self._client.stream(
+                request.method, target, content=request.body, headers=headers, timeout=timeout
+            ) as response:
+                if not response.is_success:
+                    raise self._refusal(response, await replies.fault(response), expect)
+                return await read(response)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            message = f"The server at {self._url} cannot be reached ({_cause(error)}). Is `kernelexec serve` running?"
+            raise _RetryableError(KernelError(message), may_have_begun=False) from None
+        except (httpx.TransportError, EOFError) as error:
+            if self.info is None and isinstance(error, httpx.RemoteProtocolError):
+                raise self._not_ours(f"it does not answer in HTTP: {_cause(error)}") from None
+            message = f"The connection to {self._url} was lost ({_cause(error)})."
+            raise _RetryableError(KernelError(message), may_have_begun=True) from None
+        except httpx.InvalidURL as error:
+            raise LimitError(f"The id, name or path cannot go in a URL: {_cause(error)}") from None
+        except ProtocolError as error:
+            raise self._not_ours(f"its reply cannot be used: {error}") from None
+
+    def _refusal(self, response: httpx.Response, fault: Fault | None, expect: str | None) -> Exception:
+        status = response.status_code
+        if status == 401:
+            return OptionError(f"Invalid token: the server at {self._url} does not accept it")
+        if 300 <= status < 400:
+            location = response.headers.get("location", "")
+            return OptionError(f"Invalid url: {self._url} redirects to {location!r:.200}. Redirects are not followed.")
+        # A kernel that fails is a 503 too, and is no passing state of the server.
+        if status == 429 or (status == 503 and fault and fault.kind == KernelExecError.__name__):
+            message = f"The server at {self._url} takes no calls now. {fault.message if fault else '':.500}".strip()
+            error = (LimitError if status == 429 else KernelError)(message)
+            return _RetryableError(error, may_have_begun=False, pause=_retry_after(response))
+        if fault is None and status in (502, 503, 504):
+            error = KernelError(f"A proxy at {self._url} cannot reach the server (status {status}).")
+            return _RetryableError(error, may_have_begun=True, pause=_retry_after(response))
+        if fault is None or (self.info is None and status == 404):
+            return self._not_ours(f"it answers with the status {status}")
+        return Refused() if expect and fault.reason == expect else fault.to_error()
+
+    def _not_ours(self, why: str) -> KernelError:
+        if self.info is None:
+            return KernelError(f"{self._url} is not the URL of a kernelexec server: {why}")
+        return KernelError(f"The server at {self._url} broke the protocol: {why}")
+
+
+def _retry_after(response: httpx.Response) -> float:
+    given = response.headers.get("retry-after", "")
+    return max(float(given), 0.05) if given.isdecimal() else 0.5
+
+
+def _cause(error: Exception) -> str:
+    return f"{error!s:.200}" or type(error).__name__
+
+
+def _is_loopback(url: str) -> bool:
+    """Tells whether a URL names this machine's loopback, which a proxy cannot reach and whose token it must not see."""
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,241 @@
+"""Runs a session's cells, each between two snapshots."""
+
+import asyncio
+import functools
+import posixpath
+
+from kernelexec import background
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.report import Report
+from kernelexec.backends.tool_calls import ToolCalls
+from kernelexec.errors import KernelError, UnsupportedError
+from kernelexec.kernel import messages, outcome, transfer
+from kernelexec.kernel.connection import Answer, Kernel, Meter
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.transcript import Transcript
+from kernelexec.kernel.worker import Worker, fault
+from kernelexec.models import ExecutionResult, Usage
+from kernelexec.session.advice import advise
+from kernelexec.session.file_calls import FileCalls
+from kernelexec.session.files import announce, list_paths
+from kernelexec.session.frames import FrameLender
+from kernelexec.session.journal import Journal
+from kernelexec.session.link import PoolLink
+from kernelexec.session.runtime import Runtime
+from kernelexec.workspace import Changes
+from kernelexec_kernel.text import BoundedText
+from kernelexec_kernel.wire import Message
+
+
+class CellRunner:
+    """Runs one session's cells."""
+
+    def __init__(
+        self, link: PoolLink, runtime: Runtime, file_calls: FileCalls, report: Report, journal: Journal
+    ) -> None:
+        self._turn = link.turn
+        self._file_calls = file_calls
+        self._journal = journal
+        self._session_id = link.session_id
+        self._runtime = runtime
+        self._options = runtime.options
+        self._folders = functools.lru_cache(1)(self._find_folders)
+        self._report = report
+        self.frames = FrameLender(runtime, report)
+        self._running: Kernel | None = None
+        self._meter: Meter | None = None
+        self._settling: asyncio.Task[None] | None = None
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        """Runs a cell, keeps or rolls back its effects, and returns its result."""
+        runtime, report = self._runtime, self._report
+        if cell.options.atomic and not runtime.history.depth:
+            raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
+        if cell.options.atomic and cell.language.family != PYTHON:
+            raise UnsupportedError(f"atomic=True needs snapshots, which only Python has, not {cell.language.name}")
+        if cell.tools and runtime.settings.provisioner.python_worker != "python":
+            raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
+        timeout = cell.options.timeout or runtime.settings.timeout(cell.default_timeout)
+        self._meter = None
+        transcript = Transcript(self._options.max_output, cell.on_event)
+        runtime.history.cell_submitted()
+        await self.frames.lend(cell)
+        answer = await runtime.ask(
+            cell.language.family,
+            lambda worker: self._execute(worker, cell, timeout, transcript),
+            new_seeds=cell.seeds,
+            is_cell=True,
+        )
+        cell.exit_text = answer.reply.exit_text
+        ends_here = cell.is_last and not runtime.archive.stored.is_durable
+        if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
+            report.add(*await runtime.finish(on_output=transcript.receive))
+        usage = await self._take_usage()
+        report.add(*await runtime.take_network_notices())
+        if names := ", ".join(runtime.settings.missing_secrets):
+            report.add(
+                f"The session's secrets ({names}) are not saved, and the application has yet to give them again."
+            )
+        changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
+        if answer.reply.started:
+            self.report_added_files(unless_named_in=cell.code)
+            await self._report_strays(changes)
+        error = answer.reply.error.value if answer.reply.error else ""
+        result = outcome.build_result(
+            answer,
+            transcript,
+            timeout=timeout,
+            max_output=self._options.max_output,
+            background=runtime.kernel.take_background() if runtime.kernel else BoundedText(1),
+            files=changes.files,
+            notices=report.notices + changes.notices,
+            state=report.state,
+            execution_count=runtime.history.execution_count,
+            session_id=self._session_id,
+            advice=list(advise(cell, error, *self._folders(runtime.settings.provisioner))),
+            usage=usage,
+        )
+        report.close(cell, runtime.history.execution_count)
+        if answer.reply.started:
+            await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
+        return result
+
+    def report_added_files(self, unless_named_in: str = "") -> None:
+        """Tells the model and the notebook of the files that the host has written since the last cell."""
+        if added := self._runtime.files.take_added():
+            self._journal.add_inputs(files=added)
+            self._report.add(*announce([path for path in added if path not in unless_named_in]))
+
+    def interrupt(self) -> None:
+        if self._running:
+            self._running.stop("interrupted")
+
+    def settle_later(self, *, after_cell: bool = False) -> None:
+        """Takes the next snapshot while the caller is already reading its result."""
+        if self._runtime.history.depth:
+            self._settling = background.start(self._settle(after_cell))
+
+    async def settled(self) -> None:
+        """Waits for the snapshot that `settle_later` has begun."""
+        settling, self._settling = self._settling, None
+        if settling:
+            await settling
+
+    async def _take_usage(self) -> Usage | None:
+        return await self._meter.take_usage() if self._meter else None
+
+    def _find_folders(self, provisioner: Provisioner) -> tuple[list[str], list[str]]:
+        """Returns the usual folders that cells cannot use, and the paths in them that they can."""
+        layout = self._runtime.files.layout
+        return provisioner.missing_folders(layout.directory), [str(layout.workspace), *provisioner.usable_paths()]
+
+    async def _report_strays(self, changes: Changes) -> None:
+        strays = self._runtime.kernel.strays if self._runtime.kernel else None
+        if strays and not strays.is_untouched:
+            delivered = {posixpath.basename(file.path) for file in changes.files}
+            found = await background.offload(strays.find_new)
+            if paths := [path for path in found if posixpath.basename(path) not in delivered]:
+                self._report.add(
+                    f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
+                    "Move what is meant for them to the working directory."
+                )
+
+    async def _settle(self, after_cell: bool) -> None:
+        runtime = self._runtime
+        answer = await runtime.take_snapshot()
+        if after_cell:
+            await runtime.apply(runtime.history.files_recorded(await runtime.files.record()))
+        if answer:
+            await runtime.notice_death(PYTHON, answer)
+
+    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
+        """Sends a cell to a ready worker, and collects its output until the worker's reply."""
+        runtime = self._runtime
+        if cell.input_files:
+            await self._file_calls.write_all(cell.input_files)
+        # Seeds came with this call, and a rollback must not take them back.
+        is_python = cell.language.family == PYTHON
+        snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
+        await runtime.files.begin_cell()
+        if snapshot and snapshot.reply.died is not None:
+            return snapshot
+        if snapshot and cell.options.atomic and (problem := fault(snapshot)):
+            raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
+        if cell.stop_requested:
+            return Answer(messages.Reply(), 0.0, "interrupted")
+        request = {
+            "type": "execute",
+            "code": cell.code,
+            "number": runtime.history.execution_count + 1,
+            "env": cell.options.env or {},
+        }
+        request |= {
+            "language": cell.language.name,
+            "snapshot": runtime.history.python_cell_sent() if is_python else None,
+        }
+        if cell.table_data:
+            request["table_data"] = True
+        if cell.is_last:
+            request["is_last"] = True
+        if cell.is_last_if_it_exits:
+            request["is_last_if_it_exits"] = True
+        if cell.tools:
+            request["tools"] = [tool.describe() for tool in cell.tools.values()]
+        calls = ToolCalls(self._options.tools, cell, lambda: runtime.settings.scrubber)
+
+        def receive(output: messages.Output) -> None:
+            if isinstance(output, messages.ToolCall):
+                calls.start(_serve_tool_call(calls, worker.kernel, output))
+            else:
+                transcript.receive(output)
+
+        self._running, self._meter = worker.kernel, worker.kernel.meter
+        if self._meter and not worker.kernel.commands:
+            self._meter.restart_peak()
+        self._turn.share()
+        try:
+            answer = await worker.request(request, timeout, receive)
+        finally:
+            self._turn.share(False)
+            calls.abandon()
+            self._running = None
+        if answer.reply.started:
+            runtime.history.cell_ran()
+        return answer
+
+    async def _conclude(self, cell: Cell, answer: Answer) -> Changes:
+        """Keeps or takes back what the cell did, and returns the changes to files that stand."""
+        runtime, history = self._runtime, self._runtime.history
+        language, cause = cell.language.family, _cause_for_rollback(cell, answer)
+        if language == PYTHON and answer.reply.died is None and cause and history.is_current:
+            await runtime.roll_back(language, cause, is_cell=True)
+        if history.is_cell_rolled_back:
+            runtime.files.end_cell()
+            return await runtime.files.changes() if runtime.files.layout.directory else Changes()
+        changes = await runtime.files.changes()
+        seeds, is_freezing = runtime.seeds.sent.get(PYTHON, {}), answer.reply.freezing
+        await runtime.apply(history.cell_kept(language, cell.language.name, seeds, is_freezing=is_freezing))
+        if language == PYTHON and language in history.languages and history.depth:
+            self.settle_later(after_cell=True)
+        else:
+            runtime.files.end_cell()
+        return changes
+
+
+def _cause_for_rollback(cell: Cell, answer: Answer) -> str | None:
+    """Returns why a cell has to be rolled back although its worker has survived, if it has to."""
+    if answer.stop_reason not in (None, "timeout", "interrupted"):
+        return "The cell went past a limit."
+    failed = answer.stop_reason or answer.reply.exit_code or answer.reply.error
+    return "The cell was atomic, and failed." if cell.options.atomic and failed else None
+
+
+async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.ToolCall) -> None:
+    """Runs a host function, whose arguments and result are files in the kernel's exchange folder."""
+    result = transfer.Payload(kernel)
+    raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
+    if raised:
+        await background.offload(result.discard)
+    answer: Message = {"raised": raised.model_dump()} if raised else {"path": result.path_inside}
+    kernel.tell({"type": "answer", "call": call.number, **answer})

@@ -1,0 +1,151 @@
+"""Decides which sessions give up their kernels, and hibernates them."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from kernelexec.backends.audit import Auditor
+from kernelexec.backends.turns import Turn
+from kernelexec.errors import ClosedError, KernelExecError
+from kernelexec.kernel.limits import machine
+from kernelexec.session.factory import SessionFactory
+from kernelexec.session.files import SessionFiles
+from kernelexec.session.session import LocalSession
+
+LOOK_SECONDS = 0.25
+_RETRY_SECONDS = 60
+# A session that was used more lately than this would most likely wake again at once.
+_LEAST_IDLE_SECONDS = 2
+
+logger = logging.getLogger("kernelexec")
+
+
+@dataclass(eq=False)
+class Entry:
+    """A session's place in its pool."""
+
+    session_id: str
+    session: LocalSession | None = None
+    """This is None before the first call, and while the session is only in the `state_dir`."""
+    turn: Turn = field(default_factory=Turn)
+    options_turn: Turn = field(default_factory=Turn)
+    """Options go ahead of calls, so they keep their order even where they do not take the `turn`."""
+    callers: int = 0
+    last_used: float = field(default_factory=time.time)
+    timer: asyncio.TimerHandle | None = None
+    closed: bool = False
+    failed_to_save_at: float = 0
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.session is not None and self.session.runtime.kernel is not None
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.callers or (self.session and self.session.processes.is_awaited))
+
+    def evictable_at(self, idle_seconds: float | None) -> float:
+        """Returns when it will have been idle for so long, and is not waiting to try a failed save again."""
+        return max(
+            self.last_used + (math.inf if idle_seconds is None else idle_seconds),
+            self.failed_to_save_at + _RETRY_SECONDS,
+        )
+
+
+class Evictor:
+    """Evicts sessions from a pool's `entries`. `turn` waits for one's turn, and raises if it or the pool is closed."""
+
+    def __init__(
+        self,
+        entries: Mapping[str, Entry],
+        factory: SessionFactory,
+        auditor: Auditor,
+        turn: Callable[[Entry], contextlib.AbstractAsyncContextManager[None]],
+    ) -> None:
+        self.room = asyncio.Event()
+        """Set this when a kernel has ended, or a session may have become idle."""
+        self._entries = entries
+        self._factory = factory
+        self._auditor = auditor
+        self._turn = turn
+        self._closed = asyncio.Event()
+
+    async def make_room(self, files: SessionFiles) -> None:
+        """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
+        limit, unsaveable = self._factory.options.max_sessions, set[Entry]()
+        while self._factory.live_kernels >= limit:
+            if self._closed.is_set():
+                raise ClosedError("The executor or session manager is closed")
+            if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
+                raise ClosedError("The session was closed")
+            # A session that cannot be saved goes only when no other can.
+            if oldest := min(self._idle(), key=lambda entry: (entry in unsaveable, entry.last_used), default=None):
+                await self.evict(oldest, f"to make room for others (max_sessions={limit})", force=oldest in unsaveable)
+                unsaveable.add(oldest)
+            else:
+                self.room.clear()
+                await _wait_briefly(self.room)  # The end of a wait for a command sets nothing.
+
+    async def watch_memory(self) -> None:
+        """Evicts idle sessions while the machine is short of memory. It runs for as long as any has a kernel."""
+        while not await _wait_briefly(self._closed):
+            if not (self._factory.live_kernels or any(entry.callers for entry in self._entries.values())):
+                return
+            while machine.is_short_of_memory() and not self._closed.is_set():
+                due = [entry for entry in self._idle() if entry.evictable_at(_LEAST_IDLE_SECONDS) < time.time()]
+                if not due:
+                    break
+                await self.evict(min(due, key=lambda entry: entry.last_used), "because the machine was short of memory")
+
+    async def evict(self, entry: Entry, reason: str, *, force: bool = False) -> None:
+        """Hibernates a session unasked. One that cannot be saved stays live without `force`."""
+        with contextlib.suppress(ClosedError):
+            async with self._turn(entry):
+                if not (session := entry.session):
+                    return
+                is_saved = await save_if_possible(session)
+                if not (is_saved or force):
+                    entry.failed_to_save_at = time.time()
+                    return
+                self._auditor.emit_change(entry.session_id, "evicted", reason)
+                if not (is_saved or session.is_durable):  # A durable one says so when it is opened.
+                    session.report.add(*await session.runtime.finish())
+                    await session.runtime.lose_kernel(f"The session was evicted {reason}, and could not be saved.")
+                await self.put_away(entry)
+
+    async def put_away(self, entry: Entry) -> None:
+        """Ends a session's kernel. A durable session is closed too, so that any process can wake it."""
+        if entry.session:
+            await (self.close_session(entry) if entry.session.is_durable else entry.session.put_away())
+
+    async def close_session(self, entry: Entry, *, delete: bool = False) -> None:
+        session, entry.session = entry.session, None
+        if session:
+            await self._factory.spares.cancel(session.files.layout)
+            await session.close(delete=delete)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _idle(self) -> list[Entry]:
+        return [entry for entry in self._entries.values() if entry.has_kernel and entry.is_idle]
+
+
+async def _wait_briefly(event: asyncio.Event) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), LOOK_SECONDS)
+    return event.is_set()
+
+
+async def save_if_possible(session: LocalSession) -> bool:
+    try:
+        await session.save()
+    except KernelExecError as error:
+        # Nobody is waiting to be told now. The session's next result says which cell it came back to.
+        logger.warning("Only the last save of session %r is on disk. %s", session.session_id, error)
+        return False
+    return True

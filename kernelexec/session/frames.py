@@ -1,0 +1,63 @@
+"""Lends Python's DataFrames to SQL cells."""
+
+from collections.abc import Collection
+
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.report import Report
+from kernelexec.kernel import transfer
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.languages.sql import SQL
+from kernelexec.kernel.worker import fault
+from kernelexec.session.runtime import Runtime
+from kernelexec_kernel.wire import Message
+
+
+class FrameLender:
+    """Passes one session's DataFrames from worker to worker, in a file that the host never reads."""
+
+    def __init__(self, runtime: Runtime, report: Report) -> None:
+        self._runtime = runtime
+        self._report = report
+        self._has_lent = False
+
+    async def lend(self, cell: Cell) -> None:
+        if cell.language.family == SQL:
+            await self._lend(cell.code, cell.seeds, is_told=not self._has_lent)
+
+    async def lend_for_table(self, language: str, name: str) -> None:
+        """Brings SQL up to date for a table that the host reads, or has just set."""
+        if language == SQL:
+            await self._lend(name, (), is_told=False)
+
+    async def _lend(self, code: str, seeds: Collection[str], *, is_told: bool) -> None:
+        """`is_told` says whether SQL need not hear that Python has no frames."""
+        runtime = self._runtime
+        if PYTHON not in runtime.history.languages and PYTHON not in runtime.archive.parts:
+            if not is_told:
+                self._has_lent = False
+                await self._ask(SQL, {"type": "forget_frames"})
+            return
+        await runtime.prepare(PYTHON, seeds)
+        # The SQL worker knows which names it has been told about in this version of Python's state.
+        version = runtime.history.version(PYTHON)
+        names = await self._ask(SQL, {"type": "stale_names", "code": code, "version": version})
+        if not (names and runtime.kernel):
+            return
+        async with transfer.payload(runtime.kernel) as payload:
+            request = {"names": names, "path": payload.path_inside}
+            written = await self._ask(PYTHON, {"type": "export_frames", **request})
+            if written is None:
+                await self._ask(SQL, {"type": "forget_frames"})
+            else:
+                self._has_lent = True
+                seeds = runtime.seeds.sent[SQL]
+                await self._ask(SQL, {"type": "import_frames", "frames": written, "seeds": seeds, **request})
+
+    async def _ask(self, language: str, request: Message) -> list[str] | None:
+        """Returns the names in the reply, or None after a failure, which does not keep the cell from running."""
+        answer = await self._runtime.ask(language, lambda worker: worker.request(request))
+        if problem := fault(answer):
+            self._report.add(f"Python's DataFrames could not be handed to SQL: {problem}")
+            return None
+        self._report.add(*answer.reply.notices)
+        return answer.reply.matches

@@ -1,0 +1,360 @@
+"""All of a manager's sessions: whose turn it is, and when they expire."""
+
+import asyncio
+import contextlib
+import functools
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from kernelexec import background
+from kernelexec.backends.base import Forks, PoolBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.report import Report
+from kernelexec.errors import ClosedError, SessionExistsError
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
+from kernelexec.models import AuditEvent, SessionInfo
+from kernelexec.models.sessions import ExecutionEnvironment
+from kernelexec.operations.base import Access, Operation
+from kernelexec.operations.state import Configure
+from kernelexec.options import Options
+from kernelexec.session.eviction import LOOK_SECONDS, Entry, Evictor, save_if_possible
+from kernelexec.session.factory import SessionFactory
+from kernelexec.session.forks import ForkSource, make_forks
+from kernelexec.session.link import PoolLink
+from kernelexec.session.session import LocalSession
+
+T = TypeVar("T")
+
+_REMEMBERED_EXPIRIES = 10_000
+_SWEEP_SECONDS = 3600
+
+
+class Pool(PoolBackend):
+    """Sessions whose kernels this process starts."""
+
+    options: Options
+
+    def __init__(self, launcher: Launcher, options: Options) -> None:
+        super().__init__(options.on_audit, options.secrets)
+        self.options = options
+        self.factory = SessionFactory(
+            launcher, options, lambda files: self._evictor.make_room(files), lambda: self._evictor.room.set()
+        )
+        self.languages = self.factory.provisioner.languages
+        self._entries: dict[str, Entry] = {}
+        self._evictor: Evictor = Evictor(self._entries, self.factory, self.auditor, self._turn)
+        self._deletions: dict[str, asyncio.Task[bool]] = {}
+        self._expired: dict[str, None] = {}
+        self._pending: set[asyncio.Task[Any]] = set()
+        self._warming: list[asyncio.Task[None]] = []
+        self._closing: asyncio.Task[None] | None = None
+        self._swept_at = -math.inf
+        self._watching_memory: asyncio.Task[None] | None = None
+
+    async def use(
+        self,
+        session_id: str,
+        work: Callable[[LocalSession], Awaitable[T]],
+        directory: Path | None = None,
+        *,
+        durable: bool = True,
+        cell: Cell | None = None,
+        access: Access = "in_turn",
+    ) -> T:
+        entry = self._entry(session_id)
+        async with self._turn(entry, is_use=True, access=access):
+            if entry.session is None:
+                report = self._first_report(session_id)
+                entry.session = await self.factory.open(self._link(entry), report, directory, cell, durable=durable)
+            if directory:
+                entry.session.require_directory(directory)
+            await entry.session.states.finish_restore()
+            return await work(entry.session)
+
+    async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
+        if isinstance(operation, Configure):
+            await self._configure(session_id, operation, directory, durable)
+            return cast(T, None)
+        if operation.access != "at_once" or operation.is_of_jobs:
+            return await super()._perform(session_id, operation, directory, durable)
+        entry = self._entries.get(session_id)
+        if not (entry and entry.session):
+            return operation.result_without_session(session_id)
+        if operation.counts_as_use:
+            entry.last_used = time.time()
+        return await entry.session.perform(operation)
+
+    async def _configure(self, session_id: str, operation: Configure, directory: Path | None, durable: bool) -> None:
+        """Waits for the session's turn only if there is something to change."""
+        entry = self._entry(session_id)
+        with self._calling(entry, is_use=True):
+            async with entry.options_turn.take():
+                self._require_open(entry)
+                if not (entry.session and entry.session.settings.has(operation.options)):
+                    await super()._perform(session_id, operation, directory, durable)
+                    await self._update_secrets(self.secrets.heirs(session_id))
+
+    async def _update_secrets(self, session_ids: Iterable[str]) -> None:
+        """Puts forks' inherited secrets in force without waiting for their turns, since a cell may be using one."""
+        await asyncio.gather(
+            *(session.runtime.update_secrets() for session in filter(None, map(self.find, session_ids)))
+        )
+
+    def _session_options(self, session_id: str) -> KeptOptions:
+        session = self.find(session_id)
+        return session.settings.session_options if session else KeptOptions()
+
+    def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
+        self.factory.provisioner.for_session(self._session_options(session_id).updated(options), None)
+        return options
+
+    def environment(self) -> ExecutionEnvironment:
+        return self.factory.provisioner.environment
+
+    def find(self, session_id: str) -> LocalSession | None:
+        entry = self._entries.get(session_id)
+        return entry.session if entry else None
+
+    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
+        session = self.find(session_id)
+        return session is not None and session.interrupt(only)
+
+    async def exists(self, session_id: str) -> bool:
+        is_open = session_id in self._entries or self.jobs.has_any(session_id)
+        return is_open or bool(self.factory.store and self.factory.store.has(session_id))
+
+    async def describe(self) -> list[SessionInfo]:
+        saved = await background.offload(self.factory.store.sessions) if self.factory.store else []
+        return [info for info in saved if info.session_id not in self._entries] + [
+            SessionInfo(
+                session_id=session_id,
+                status="busy" if entry.callers else "idle" if entry.has_kernel else "stopped",
+                execution_count=entry.session.runtime.history.execution_count if entry.session else 0,
+                last_used=datetime.fromtimestamp(entry.last_used, UTC),
+            )
+            for session_id, entry in self._entries.items()
+        ]
+
+    async def warm_up(self) -> None:
+        self._require_open()
+        warming = self._track(self.factory.warm_up())
+        self._warming.append(warming)
+        await asyncio.wait([warming])
+        self._warming.remove(warming)
+        self._require_open()
+        warming.result()
+
+    async def fork(self, source_id: str, forks: Forks) -> None:
+        async def copy(session: LocalSession) -> None:
+            async with ForkSource.of(session, forks.at, can_branch=session.settings.provisioner.can_branch) as source:
+                await make(source)
+
+        if source_id in forks.session_ids:
+            raise SessionExistsError(f"There is already a session {source_id!r}")
+        async with self.reserving(forks) as make:
+            await self.use(source_id, copy, access="barrier")
+
+    @contextlib.asynccontextmanager
+    async def reserving(self, forks: Forks) -> AsyncIterator[Callable[[ForkSource], Awaitable[None]]]:
+        """Takes the forks' ids, or raises `SessionExistsError`. Yields the function that makes the forks."""
+        for session_id in forks.session_ids:
+            if await self.exists(session_id):
+                raise SessionExistsError(f"There is already a session {session_id!r}")
+        entries = [self._entry(session_id) for session_id in forks.session_ids]
+
+        async def make(source: ForkSource) -> None:
+            if source.session:
+                for session_id in forks.session_ids:
+                    self.secrets.copy(source.session.session_id, session_id)
+            try:
+                made = await make_forks(self.factory, source, list(map(self._link, entries)), reseed=forks.reseed)
+            except BaseException:
+                for session_id in forks.session_ids:
+                    self.secrets.forget(session_id)
+                raise
+            for entry in entries:
+                entry.session = made[entry.session_id]
+            await self._update_secrets(made)  # An ancestor's may have changed meanwhile.
+
+        async with contextlib.AsyncExitStack() as held:
+            for entry in entries:
+                await held.enter_async_context(self._turn(entry, is_use=True))
+            yield make
+
+    async def release(self, session_id: str) -> None:
+        if self.factory.store is None:
+            await self.delete(session_id)
+        else:
+            await self.jobs.cancel_all(session_id)
+            await self.interrupt(session_id)
+            await self.hibernate(session_id)
+            self.secrets.forget(session_id)
+
+    async def hibernate(self, session_id: str) -> list[str]:
+        if entry := self._entries.get(session_id):
+            async with self._turn(entry):
+                if entry.session:
+                    left_behind = await entry.session.save()
+                    await self._evictor.put_away(entry)
+                    return left_behind
+        return []
+
+    async def delete(self, session_id: str) -> bool:
+        self.jobs.forget(session_id)
+        if entry := self._entries.pop(session_id, None):
+            entry.closed = True
+
+        async def delete(earlier: asyncio.Task[bool] | None) -> bool:
+            if earlier:
+                await asyncio.wait([earlier])
+            if entry:
+                await self._end(entry, delete=True)
+            self.secrets.delete(session_id)
+            store = self.factory.store
+            return bool(store and await background.offload(store.delete, session_id)) or entry is not None
+
+        deletion = self._deletions[session_id] = self._track(delete(self._deletions.get(session_id)))
+        try:
+            return await deletion
+        finally:
+            if self._deletions.get(session_id) is deletion:
+                del self._deletions[session_id]
+
+    async def close(self) -> None:
+        self.is_closed = True
+        self._closing = self._closing or background.start(self._close())
+        await self._closing
+
+    def _entry(self, session_id: str) -> Entry:
+        self._require_open()
+        if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            self._track(self.factory.sweep())
+        if self._watching_memory is None or self._watching_memory.done():
+            self._watching_memory = self._track(self._evictor.watch_memory())
+        if session_id not in self._entries:
+            self._entries[session_id] = Entry(session_id)
+        return self._entries[session_id]
+
+    def _link(self, entry: Entry) -> PoolLink:
+        in_turn = functools.partial(self._between_calls, entry)
+        return PoolLink(entry.session_id, entry.turn, in_turn, self._emit, self.secrets)
+
+    def _emit(self, event: AuditEvent) -> asyncio.Future[None] | None:
+        """Audits something that happens in a kernel, which no call has asked for."""
+        return self.auditor.emit(event) if self.auditor.is_on else None
+
+    def _first_report(self, session_id: str) -> Report:
+        report = Report()
+        if session_id in self._expired:
+            del self._expired[session_id]
+            report.lost(f"The session expired after {self.options.ttl:g} s without use, and has started afresh.")
+        return report
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, entry: Entry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
+        with self._calling(entry, is_use=is_use):
+            async with entry.turn.take(access):
+                if entry.session:
+                    await entry.session.settled()
+                elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):
+                    await asyncio.wait([deletion])  # Of an earlier session with this id.
+                self._require_open(entry)
+                yield
+
+    @contextlib.contextmanager
+    def _calling(self, entry: Entry, *, is_use: bool) -> Iterator[None]:
+        """Keeps an entry from being evicted or dropped during the block."""
+        entry.callers += 1
+        try:
+            yield
+        finally:
+            entry.callers -= 1
+            self._evictor.room.set()
+            if is_use:
+                entry.last_used = time.time()
+                if entry.session:
+                    entry.session.note_use()
+            if not (entry.session or entry.callers or entry.closed):
+                entry.closed = True
+                del self._entries[entry.session_id]
+            self._set_timer(entry)
+
+    async def _between_calls(self, entry: Entry, work: Callable[[], Awaitable[None]]) -> None:
+        async with self._turn(entry):
+            await work()
+
+    def _require_open(self, entry: Entry | None = None) -> None:
+        if self.is_closed:
+            raise ClosedError("The executor or session manager is closed")
+        if entry and entry.closed:
+            raise ClosedError(f"Session {entry.session_id!r} was closed")
+
+    def _set_timer(self, entry: Entry) -> None:
+        if entry.timer:
+            entry.timer.cancel()
+        if entry.session and not (entry.closed or entry.callers):
+            idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
+            due = min(entry.last_used + self.options.ttl, entry.evictable_at(idle_timeout))
+            entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
+
+    async def _age(self, entry: Entry) -> None:
+        if entry.closed or entry.callers:
+            return
+        unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
+        if unused >= self.options.ttl:
+            self._expired[entry.session_id] = None
+            if len(self._expired) > _REMEMBERED_EXPIRIES:
+                del self._expired[next(iter(self._expired))]
+            self.auditor.emit_change(entry.session_id, "expired")
+            await self.delete(entry.session_id)
+        elif idle_timeout and unused >= idle_timeout and not entry.is_idle:
+            entry.timer = background.get_loop().call_later(LOOK_SECONDS, lambda: self._track(self._age(entry)))
+        elif idle_timeout and unused >= idle_timeout:
+            await self._evictor.evict(entry, f"after {idle_timeout:g} s without use")
+        else:
+            self._set_timer(entry)
+
+    async def _end(self, entry: Entry, *, delete: bool) -> None:
+        self._set_timer(entry)
+        self._evictor.room.set()
+        if entry.session:
+            entry.session.interrupt()
+        async with entry.turn.take():
+            if entry.session:
+                await entry.session.settled()
+                if entry.session.is_durable and not delete:
+                    await save_if_possible(entry.session)
+            await self._evictor.close_session(entry, delete=delete)
+
+    def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
+        """Starts work that closing has to wait for."""
+
+        async def run() -> T:
+            return await work
+
+        task = background.start(run())
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return task
+
+    def _note_closed(self, session_id: str, _: object) -> None:
+        self.auditor.emit_change(session_id, "closed", "with its executor")
+
+    async def _close(self) -> None:
+        self._evictor.close()
+        for warming in self._warming:
+            warming.cancel()
+        while self._entries:
+            entry = self._entries.popitem()[1]
+            entry.closed = True
+            self._track(self._end(entry, delete=False)).add_done_callback(
+                functools.partial(self._note_closed, entry.session_id)
+            )
+        await asyncio.gather(*self._pending, return_exceptions=True)
+        await self.factory.close()

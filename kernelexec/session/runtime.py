@@ -1,0 +1,388 @@
+"""Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from typing import Protocol
+
+from kernelexec.backends.report import THIS_CELL, Report
+from kernelexec.backends.seeds import Seed, SessionSeeds
+from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
+from kernelexec.kernel import messages, outcome
+from kernelexec.kernel.connection import Answer, Kernel
+from kernelexec.kernel.languages import PYTHON, Language
+from kernelexec.kernel.launchers.base import Provisioner
+from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.kernel.worker import Worker, died_while_idle, fault
+from kernelexec.options import Options
+from kernelexec.session.archive import Archive
+from kernelexec.session.connections import ConnectionAudit
+from kernelexec.session.files import SessionFiles
+from kernelexec.session.history import (
+    Action,
+    History,
+    KeepSnapshots,
+    Notify,
+    ReleaseFiles,
+    ScheduleAutosave,
+    Snapshot,
+    snapshot_is_gone,
+)
+from kernelexec.session.journal import Journal
+from kernelexec.session.link import PoolLink
+from kernelexec.session.packages.installer import Installer
+from kernelexec.session.settings import SessionSettings
+
+Ask = Callable[[Worker], Awaitable[Answer]]
+
+WHAT_IS_LEFT = "Variables and imports are gone; the workspace's files and any seeded variables are still there."
+_ATTEMPTS = 3
+_SNAPSHOT_SECONDS = 30
+
+
+class Kernels(Protocol):
+    """Starts and ends a session's kernels."""
+
+    options: Options
+    provisioner: Provisioner
+    undo_depth: int
+
+    def new_installer(self) -> Installer: ...
+    async def acquire(self, files: SessionFiles, provisioner: Provisioner, *, small: bool) -> Kernel: ...
+    async def branch(self, files: SessionFiles, provisioner: Provisioner, parent: Kernel, snapshot: int) -> Kernel: ...
+    async def release(self, kernel: Kernel, keep_in: Layout | None) -> None: ...
+    def require_room(self, layout: Layout, kernel: Kernel | None, growth: int, at_most: int | None) -> int | None: ...
+
+
+class Runtime:
+    """One session's kernel. It reports each event to `history`, which decides what follows."""
+
+    def __init__(
+        self,
+        link: PoolLink,
+        kernels: Kernels,
+        settings: SessionSettings,
+        files: SessionFiles,
+        report: Report,
+        archive: Archive,
+        journal: Journal,
+    ) -> None:
+        self.kernel: Kernel | None = None
+        self.is_small = False
+        """This says whether the session's kernels come from the small template."""
+        self.gone_back: set[str] = set()
+        """With no autosave, these languages have gone back to a save of any age, and no result has said so yet."""
+        self.files = files
+        self.seeds = SessionSeeds()
+        self.archive = archive
+        self.history = History(kernels.undo_depth, archive.execution_count)
+        self.installer = kernels.new_installer()
+        self.schedule_autosave: Callable[[str], None] = lambda language: None
+        self._kernels = kernels
+        self._report = report
+        self._journal = journal
+        self.options = kernels.options
+        self.settings = settings
+        self._link = link
+        self._connections = ConnectionAudit(link.session_id, link.emit)
+
+    async def update_secrets(self) -> None:
+        """Puts the session's present secrets in force, also for the clients that are connected already."""
+        if gateway := self.kernel and self.kernel.gateway:
+            gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
+            await gateway.end_outdated_tunnels()
+
+    async def take_network_notices(self) -> list[str]:
+        """Returns what a model should know of the connections since this was last called."""
+        gateway = self.kernel and self.kernel.gateway
+        return await gateway.take_notices() if gateway else []
+
+    def language(self, name: str) -> Language:
+        return self._kernels.provisioner.languages.get(name)
+
+    def worker(self, language: str) -> Worker:
+        assert self.kernel
+        return Worker(self.kernel, self.language(language), self.settings.timeout())
+
+    async def apply(self, actions: list[Action]) -> None:
+        """Carries out the actions that the history has returned for an event."""
+        for action in actions:
+            match action:
+                case KeepSnapshots(latest, earlier) if self.kernel:
+                    self.kernel.checkpoints = len(self.history.pinned)
+                    self.kernel.tell({"type": "keep", "latest": latest, "earlier": earlier})
+                case ReleaseFiles(step):
+                    await self.files.release(step)
+                case ScheduleAutosave(language):
+                    self.schedule_autosave(language)
+                case Notify(text, is_loss):
+                    (self._report.lost if is_loss else self._report.add)(text)
+
+    async def ask(self, language: str, ask: Ask, *, new_seeds: Collection[str] = (), is_cell: bool = False) -> Answer:
+        """Asks a ready worker. If it turns out to have died while idle, nothing ran, so its successor is asked."""
+        for _ in range(_ATTEMPTS):
+            answer = await ask(await self.prepare(language, new_seeds))
+            await self.notice_death(language, answer, is_cell=is_cell)
+            if not died_while_idle(answer):
+                break
+        return answer
+
+    async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
+        """Returns a language's worker, started and with its saved variables and its seeds."""
+        self.archive.require_whole()
+        for _ in range(_ATTEMPTS):
+            await self.require_kernel()
+            worker = self.worker(language)
+            if language not in self.history.languages:
+                await self._begin(worker, language)
+            if await self._send_seeds(worker, language, new_seeds):
+                return worker
+        raise KernelError("The kernel keeps dying before it can run anything")
+
+    async def require_kernel(self) -> Kernel:
+        """Returns a live kernel, and starts one if need be."""
+        if self.kernel and not self.kernel.is_alive:
+            await self.lose_kernel(f"The kernel {self.kernel.failure}.")
+        return self.kernel or self._use(
+            await self._kernels.acquire(self.files, self.settings.provisioner, small=self.is_small)
+        )
+
+    async def start_as_branch(self, parent: Kernel, snapshot: Snapshot, *, reseed: bool) -> bool:
+        """Starts the session's first kernel from another's snapshot. Returns False if that cannot be done."""
+        assert snapshot.number
+        try:
+            self._use(await self._kernels.branch(self.files, self.settings.provisioner, parent, snapshot.number))
+            worker = self.worker(PYTHON)
+            reply = await worker.start()
+        except KernelStartError:
+            reply = None
+        if reply is None or reply.error or reply.unfit:
+            await self.stop()
+            return False
+        self._report.add(*reply.notices, *await worker.reseed(seeded_too=reseed))
+        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
+        self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
+        await self.apply(self.history.assigned(PYTHON))
+        return True
+
+    async def assign(self, worker: Worker, name: str, value: object) -> Answer:
+        """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
+        answer = await worker.set_variable(name, value)
+        if answer.reply.incomplete and not (self.history.is_current and await self._restore_latest(is_cell=False)):
+            self._report.add(f"A value for `{name}` was too large, and its earlier value is gone.")
+            await self.apply(self.history.assigned(PYTHON))
+        return answer
+
+    async def take_snapshot(self, *, confirmed: bool = False) -> Answer | None:
+        """Takes a snapshot of the Python worker, unless the history needs none."""
+        number = self.history.snapshot_to_take(confirmed=confirmed)
+        if number is None:
+            return None
+        answer = await self.worker(PYTHON).request({"type": "snapshot", "snapshot": number}, _SNAPSHOT_SECONDS)
+        if not fault(answer):
+            await self.apply(self.history.snapshot_taken(number, self.seeds.sent[PYTHON]))
+        return answer
+
+    async def snapshot_now(self) -> Snapshot | None:
+        """Takes a new snapshot of a running Python worker, since threads may have worked after the last cell."""
+        if PYTHON not in self.history.languages:
+            return None
+        self.history.snapshot_outdated()
+        if answer := await self.take_snapshot():
+            await self.notice_death(PYTHON, answer)
+        return self.history.head.snapshot
+
+    async def undo(self, count: int) -> list[int]:
+        """Takes back the latest cells, and returns their numbers."""
+        plan = self.history.plan_undo(count)
+        worker = self.worker(PYTHON)
+        error: KernelExecError = snapshot_is_gone()
+        if await worker.replace(plan.snapshot.number):
+            notices = [notice for node in plan.nodes for notice in await self.files.undo(node.files)]
+            if await self.start_from(worker, plan.snapshot, notices):
+                await self.apply(self.history.undone(plan))
+                return [node.cell for node in reversed(plan.nodes)]
+            self.history.only_files_undone(plan)
+            problem = f"The kernel died during an undo. Only the files went back to before cell {plan.nodes[-1].cell}."
+            self._report.add(problem)
+            error = KernelError(problem)
+        if worker.kernel.is_alive and not worker.is_running:
+            await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
+        raise error
+
+    def require_installed(self, answer: Answer) -> None:
+        if problem := fault(answer):
+            raise PackageError(f"The packages could not be installed: {problem}")
+        self._report.add(*answer.reply.notices)
+
+    async def notice_death(self, language: str, answer: Answer, *, is_cell: bool = False) -> None:
+        """Recovers the session if an answer says that its worker has died."""
+        if answer.reply.died is None:
+            return
+        if answer.stop_reason in ("timeout", "interrupted") and not answer.failure:
+            cause = "The code ignored the interrupt, so the kernel was killed."
+        elif is_cell and answer.reply.started and answer.violation:
+            cause = f"The kernel {answer.failure or 'was killed'}."  # The cell's error names the limit.
+        else:
+            cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
+        if answer.failure:
+            await self.lose_kernel(cause)
+        else:
+            await self.roll_back(language, cause, is_cell=is_cell and answer.reply.started)
+
+    async def roll_back(self, language: str, cause: str, *, is_cell: bool) -> None:
+        """Replaces a worker with the latest snapshot, or failing that with a fresh one, and reports which."""
+        worker, exact = self.worker(language), self.history.is_current
+        if language == PYTHON and await self._restore_latest(is_cell=is_cell):
+            if is_cell:
+                self._report.rolled_back()
+            result = f"rolled back to before {THIS_CELL}" if is_cell and exact else "restored from a snapshot"
+            self._report.add(f"{cause} The session was {result}.")
+        elif not worker.kernel.is_alive:
+            await self.lose_kernel(f"{cause} The kernel then {worker.kernel.failure}.")
+        elif worker.is_running:
+            self._report.add(f"{cause} There was no snapshot to roll back to, so its effects stand.")
+        else:
+            await self.lose(language, cause)
+
+    async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
+        """Gives up a language's live state, and reports what the session goes on from."""
+        was_unsaved = language in self.history.unsaved_languages
+        await self._forget(language)
+        if language == PYTHON:
+            async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
+                pass
+        part = self.archive.parts.get(language)
+        if part and was_unsaved and not self.archive.stored.is_durable:
+            self.gone_back.add(language)
+        left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
+        others = " Other languages keep their state." * bool(self.history.languages and alone)
+        self._link.emit_change("lost", f"{language}: {cause}")
+        self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
+
+    async def lose_kernel(self, cause: str) -> None:
+        for language in sorted(self.history.languages):
+            await self.lose(language, cause, alone=False)
+        await self.stop()
+
+    async def finish(
+        self, *, is_saved: bool = False, on_output: Callable[[messages.Output], None] | None = None
+    ) -> list[str]:
+        """Lets the workers exit as programs do, before their kernel is stopped on purpose. Returns notices."""
+        notices = []
+        for language in sorted(self.history.languages) if self.kernel and self.kernel.unfinished else ():
+            unsaved = (self.history.left_out(language) or ()) if is_saved else None
+            notices += await self.worker(language).finish(unsaved, on_output or _log_exit_output)
+            self.files.expect_changes()
+        return notices
+
+    async def stop(self, *, keep_files: bool = True) -> None:
+        """Ends the kernel. The next request starts another."""
+        kernel, self.kernel = self.kernel, None
+        self.history.kernel_ended()
+        self.files.use_kernel(None)
+        for language in list(self.history.languages):
+            await self._forget(language)
+        if kernel:
+            try:
+                await self._kernels.release(kernel, self.files.layout if keep_files else None)
+            except (OSError, KernelExecError) as error:
+                self._report.add(f"The files in the temporary folder could not be kept: {error}")
+
+    async def end_worker(self, language: str) -> None:
+        """Ends a language's worker. The next request starts another, with the saved variables."""
+        if not await self.worker(language).replace(None):
+            await self.stop()
+        await self._forget(language)
+
+    def _use(self, kernel: Kernel) -> Kernel:
+        self.kernel = kernel
+        if kernel.gateway:
+            kernel.gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
+            kernel.gateway.on_connection = self._connections.note
+        self._link.emit_change("started")
+        self.files.use_kernel(kernel)
+        kernel.on_missed_snapshot = self.history.snapshot_missed
+        return kernel
+
+    async def _restore_latest(self, *, is_cell: bool) -> bool:
+        """Returns whether the latest snapshot has replaced the worker. Files go back only if a cell began there."""
+        worker, snapshot, was_current = self.worker(PYTHON), self.history.latest, self.history.is_current
+        if snapshot is None or not await worker.replace(snapshot.number):
+            return False
+        notices = await self.files.roll_back() if was_current and is_cell else []
+        if not await self.start_from(worker, snapshot, notices):
+            return False
+        await self.apply(self.history.rolled_back(snapshot, was_current=was_current, is_cell=is_cell))
+        return True
+
+    async def start_from(self, worker: Worker, snapshot: Snapshot, notices: list[str]) -> bool:
+        """Starts a replaced worker. The files must be back by now, since it opens its own again as it starts."""
+        try:
+            reply = await worker.start()
+            if reply.unfit:
+                notices = notices + await worker.move_to_fresh_process(snapshot.number)
+        except KernelStartError as error:
+            self._report.add(f"The snapshot could not be restored. {error}")
+            return False
+        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
+        self._report.add(*notices, *reply.notices)
+        return True
+
+    async def _forget(self, language: str) -> None:
+        self.seeds.sent.pop(language, None)
+        await self.apply(self.history.worker_lost(language))
+
+    async def _begin(self, worker: Worker, language: str) -> None:
+        if self.installer.lacks_shared:
+            await self.worker(PYTHON).start()
+            self.require_installed(await self.installer.use_shared(worker.kernel))
+        await worker.start()
+        part = await self.archive.load(worker, language)
+        self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
+        if part:
+            self.seeds.sent[language] = dict(part.seeds)
+        if part and part.changes_on_load:  # The worker no longer holds what is saved.
+            await self.apply(self.history.assigned(language))
+
+    async def _send_seeds(self, worker: Worker, language: str, new_seeds: Collection[str]) -> bool:
+        """Sends the seeds that a worker lacks. Returns False if it died on the way, which took them back."""
+        for seed in self.seeds.unsent(language):
+            if not worker.language.holds(seed.value):
+                self._pass_over(seed, language)
+                continue
+            answer = None
+            try:
+                answer = await self.assign(worker, seed.name, seed.value)
+                await self.notice_death(language, answer)
+                if not died_while_idle(answer):
+                    require_sent(answer, seed.name)
+                    self.seeds.mark_sent(language, seed)
+                    await self.apply(self.history.assigned(language))
+                    self._journal.add_inputs(variables={seed.name: type(seed.value).__name__})
+            except VariableError as error:
+                if language != PYTHON:
+                    self._pass_over(seed, language)
+                else:
+                    self.seeds.withdraw(seed)
+                    if seed.name in new_seeds:
+                        raise
+                    self._report.add(str(error))
+            if answer and answer.reply.died is not None:
+                return False
+        return True
+
+    def _pass_over(self, seed: Seed, language: str) -> None:
+        self.seeds.mark_sent(language, seed)
+        self._report.add(
+            f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
+        )
+
+
+def _log_exit_output(output: messages.Output) -> None:
+    if isinstance(output, messages.Stream):
+        logging.getLogger("kernelexec.exit").info("%s", output.text + output.tail, extra={"stream": output.name})
+
+
+def require_sent(answer: Answer, name: str) -> None:
+    if problem := fault(answer):
+        raise VariableError(f"The value of {name!r} cannot be sent: {problem}")

@@ -1,0 +1,143 @@
+"""Saves a session's variables: when asked, and in a `state_dir` also in the background soon after they change."""
+
+import asyncio
+import contextlib
+import time
+
+from kernelexec import background
+from kernelexec.backends.report import Report
+from kernelexec.errors import ClosedError, KernelExecError, StateError
+from kernelexec.kernel import transfer
+from kernelexec.kernel.connection import Answer
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.messages import Reply
+from kernelexec.kernel.worker import describe_unsaved, fault, save_variables
+from kernelexec.session.link import InTurn
+from kernelexec.session.runtime import Runtime
+from kernelexec_kernel.wire import Message
+
+AUTOSAVE_SECONDS = 2.0
+# A large session is saved less often, so that saving takes at most a fifth of the time.
+_PAUSE_PER_SECOND_OF_SAVING = 4
+
+
+class Saver:
+    """Saves variables into the session's archive. `in_turn` runs work between the session's calls."""
+
+    def __init__(self, runtime: Runtime, report: Report, in_turn: InTurn) -> None:
+        self._runtime = runtime
+        self._history = runtime.history
+        self._archive = runtime.archive
+        self._report = report
+        self._in_turn = in_turn
+        self._pause = AUTOSAVE_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        self._stopped = False
+        self._is_saving_live = False
+        if self._archive.stored.is_durable:
+            runtime.schedule_autosave = self._note_change
+
+    async def save(self, languages: set[str]) -> list[str]:
+        """Saves between calls, and returns notices of what was left out. Threads may have worked since an autosave."""
+        notices = []
+        async with self._archive.writing:  # Waits for a save from a snapshot, which must not land on top of this one.
+            self._is_saving_live = True
+        try:
+            for language in sorted(languages):
+                with self._archive.stored.chunks.in_use():
+                    notices += describe_unsaved(await self._save_live(language), "saved")
+        finally:
+            self._is_saving_live = False
+            await background.offload(self._archive.stored.sweep)
+        return notices
+
+    async def stop(self) -> None:
+        """Cancels the next autosave, and waits for one that is being written."""
+        self._stopped = True
+        if self._timer:
+            self._timer.cancel()
+        async with self._archive.writing:
+            pass
+
+    def _note_change(self, language: str) -> None:
+        self._archive.note_unsaved(self._history.execution_count, changed=[language])
+        self._schedule()
+
+    def _note_saved(self, language: str, version: int, reply: Reply) -> None:
+        self._history.saved(language, version, [each.name for each in reply.unsaved])
+        if version == self._history.version(language):
+            self._archive.note_unsaved(self._history.execution_count, saved=[language])
+
+    def _schedule(self) -> None:
+        if self._timer is None and self._history.unsaved_languages and not self._stopped:
+            self._timer = background.get_loop().call_later(self._pause, lambda: background.start(self._autosave()))
+
+    async def _autosave(self) -> None:
+        began = time.monotonic()
+        try:
+            from_snapshot = await self._save_from_snapshot()
+            self._pause = max(AUTOSAVE_SECONDS, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+            if self._history.unsaved_languages - ({PYTHON} if from_snapshot else set()):
+                with contextlib.suppress(ClosedError):
+                    await self._in_turn(self._save_unless_stopped)
+        except KernelExecError as error:
+            self._report.add(f"An autosave failed, and will be tried again after the next change. {error}")
+            return
+        finally:
+            self._timer = None
+        self._schedule()
+
+    async def _save_unless_stopped(self) -> None:
+        if not self._stopped:
+            began = time.monotonic()
+            await self.save(self._history.unsaved_languages)
+            self._pause = max(self._pause, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+
+    async def _save_from_snapshot(self) -> bool:
+        """Saves Python's state from its snapshot, which no running cell delays. Returns whether that was possible."""
+        history, archive = self._history, self._archive
+        async with archive.writing:
+            snapshot, kernel = history.head.snapshot, self._runtime.kernel
+            if self._stopped or self._is_saving_live or PYTHON not in history.unsaved_languages:
+                return False
+            if not (kernel and snapshot and snapshot.number):
+                return False
+            version, worker = history.version(PYTHON), self._runtime.worker(PYTHON)
+            try:
+                async with transfer.payload(kernel, beside_cells=True) as payload:
+                    memory = await worker.state_size()
+                    request = {"path": payload.path_inside, "known": await archive.known_chunks(PYTHON)}
+                    answer = await kernel.save_snapshot(request, snapshot.number, worker.transfer_seconds)
+                    if fault(answer):
+                        return False
+                    chunks = payload.saved_chunks(answer.reply)
+                    await archive.add_part(chunks, PYTHON, snapshot.cell, snapshot.seeds, memory)
+                    self._note_saved(PYTHON, version, answer.reply)
+            finally:
+                await background.offload(archive.stored.sweep)
+            return True
+
+    async def _save_live(self, language: str) -> Reply:
+        """Saves from the worker itself. To fail on a name that an earlier save of this state has kept is an error."""
+        runtime, history, archive = self._runtime, self._history, self._archive
+
+        async def ask(request: Message) -> Answer:
+            # With no snapshot to take a crashed worker's place, it saves in a child.
+            request |= {"apart": not history.is_current, "known": await archive.known_chunks(language)}
+            return await runtime.ask(language, lambda worker: worker.request(request))
+
+        worker, may_lack = await runtime.prepare(language), history.left_out(language)
+        async with transfer.payload(worker.kernel) as payload:
+            memory = await worker.state_size()
+            answer = await save_variables(payload, ask)
+            problem = fault(answer)
+            for each in answer.reply.unsaved:
+                if each.is_fault and may_lack is not None and each.name not in may_lack:
+                    problem = f"`{each.name}` was saved before, but this time {each.reason}"
+            if problem:
+                raise StateError(f"The session could not be saved: {problem}")
+            async with archive.writing:
+                chunks, seeds = payload.saved_chunks(answer.reply), runtime.seeds.sent[language]
+                await archive.add_part(chunks, language, history.execution_count, seeds, memory)
+                self._note_saved(language, history.version(language), answer.reply)
+        return answer.reply

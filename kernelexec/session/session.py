@@ -1,0 +1,264 @@
+"""One session. The pool lets in one call at a time, and some beside a running cell."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelexec.backends.base import SessionBackend
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.report import Report
+from kernelexec.backends.seeds import Seed
+from kernelexec.background import offload
+from kernelexec.errors import (
+    KernelError,
+    LimitError,
+    OptionError,
+    ProcessError,
+    StateError,
+    VariableError,
+    VariableNotFoundError,
+)
+from kernelexec.kernel import messages
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.kernel.launchers.sandbox_options import SessionOptions
+from kernelexec.kernel.worker import fault
+from kernelexec.models import ExecutionResult, VariableInfo
+from kernelexec.models.presenting.overview import overview
+from kernelexec.models.usage import Gauges
+from kernelexec.session.archive import Archive
+from kernelexec.session.cells import CellRunner
+from kernelexec.session.checkpoints import Checkpoints
+from kernelexec.session.file_calls import FileCalls
+from kernelexec.session.files import SessionFiles, describe_shared_memory
+from kernelexec.session.journal import Journal
+from kernelexec.session.link import PoolLink
+from kernelexec.session.processes import Processes
+from kernelexec.session.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
+from kernelexec.session.saving import Saver
+from kernelexec.session.settings import SessionSettings
+from kernelexec.session.states import States
+from kernelexec.workspace import remove_tree
+from kernelexec_kernel.wire import Message
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+
+class LocalSession(SessionBackend):
+    """A session whose kernel this process runs. It and its parts have a method for each operation on a session."""
+
+    def __init__(self, link: PoolLink, kernels: Kernels, layout: Layout, report: Report, archive: Archive) -> None:
+        """Makes a session that has no kernel yet."""
+        self.session_id = link.session_id
+        undo_bytes = int(kernels.options.max_undo_disk * 2**20) if kernels.undo_depth else None
+        aliases = kernels.provisioner.workspace_aliases(layout.directory)
+        self.files = SessionFiles(layout, archive.stored, aliases, undo_bytes)
+        self.journal = Journal(layout.journal)
+        self.settings = SessionSettings(link, kernels.options, kernels.provisioner, self.files)
+        self.runtime = Runtime(link, kernels, self.settings, self.files, report, archive, self.journal)
+        self._kernels = kernels
+        self._archive = archive
+        self.report = report
+        self._cell: Cell | None = None
+        self.file_calls = FileCalls(self.runtime, kernels)
+        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._cell is not None)
+        self._cells = CellRunner(link, self.runtime, self.file_calls, report, self.journal)
+        self._saver = Saver(self.runtime, report, link.in_turn)
+        self.states = States(self.runtime, self._saver, report)
+        self.checkpointer = Checkpoints(self.runtime, self.states)
+
+    @property
+    def is_durable(self) -> bool:
+        """Tells whether the session is in a `state_dir`, and so outlasts this process."""
+        return self._archive.stored.is_durable
+
+    def _parts(self) -> Iterable[object]:
+        return self, self.file_calls, self.processes, self.checkpointer
+
+    async def settled(self) -> None:
+        await self._cells.settled()
+
+    def settle_later(self) -> None:
+        self._cells.settle_later()
+
+    def report_added_files(self) -> None:
+        self._cells.report_added_files()
+
+    def note_use(self) -> None:
+        self._archive.last_used = time.time()
+
+    def require_directory(self, directory: Path) -> None:
+        if directory.resolve() != self.files.layout.workspace.resolve():
+            raise OptionError(f"Session {self.session_id!r} already has a workspace, and cannot move to {directory}")
+
+    async def run(self, cell: Cell) -> ExecutionResult:
+        self._cell = cell
+        try:
+            await self.offer(cell.seeds)
+            result = await self._cells.run(cell)
+            self.runtime.gone_back.clear()
+            self._archive.note_unsaved(
+                result.execution_count
+            )  # Even a cell that changed nothing has used up its number.
+            return result
+        finally:
+            self._cell = None
+
+    def interrupt(self, only: Cell | None = None) -> bool:
+        """Stops the call in progress, or with `only` just that one. Returns whether there was any."""
+        if only and only is not self._cell:
+            return False
+        if self._cell:
+            self._cell.stop_requested = True
+            self._cells.interrupt()
+        return self.runtime.installer.interrupt() or self._cell is not None
+
+    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+        """Takes seeds, which reach the kernel before its next request."""
+        if any(seed.digest is None for seed in seeds.values()):
+            await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
+        self.runtime.seeds.offer(seeds)
+
+    async def configure(self, options: SessionOptions, before_restart: bool) -> None:
+        if not self.settings.has(options):
+            keeps_kernel = bool(self.runtime.kernel or self._cell) and not before_restart
+            await self.settings.update(options, keeps_kernel=keeps_kernel, sync=self.is_durable)
+            await self.runtime.update_secrets()
+
+    async def get_gauges(self) -> Gauges:
+        kernel = self.runtime.kernel
+        seconds, memory = await kernel.meter.measure() if kernel and kernel.meter else (0, 0)
+        disk = sum(file.size for file in await self.file_calls.list_files())
+        return Gauges(cpu_seconds=seconds, memory=int(memory), disk=disk)
+
+    async def _kernel_for_command(self) -> Kernel:
+        runtime = self.runtime
+        if self._cell:  # The cell's own call sees to a kernel that has died.
+            if runtime.kernel is None:
+                raise ProcessError("The kernel has just ended. Send the command again.")
+            return runtime.kernel
+        await self.settled()
+        await runtime.installer.wait_for_shared()
+        return await runtime.require_kernel()
+
+    async def install(self, packages: list[str]) -> None:
+        runtime = self.runtime
+        answer = await runtime.ask(PYTHON, lambda worker: runtime.installer.install(worker.kernel, packages))
+        runtime.require_installed(answer)
+
+    async def set_variable(self, name: str, value: object, language: str) -> None:
+        runtime, found = self.runtime, self.runtime.language(language)
+        if not found.holds(value):
+            raise VariableError(
+                f"The value of {name!r} cannot be sent: {found.name} cannot hold this {type(value).__name__}"
+            )
+        require_sent(await runtime.ask(found.family, lambda worker: runtime.assign(worker, name, value)), name)
+        await runtime.apply(runtime.history.assigned(found.family, name))
+        self.journal.add_inputs(variables={name: type(value).__name__})
+        await self._cells.frames.lend_for_table(found.family, name)
+        if found.family == PYTHON:
+            self._cells.settle_later()
+
+    async def get_variable(self, name: str, language: str) -> object:
+        allow_pickle, family = self._kernels.provisioner.is_trusted, self.runtime.language(language).family
+        found: list[object] = []
+        await self._cells.frames.lend_for_table(family, name)
+        answer = await self.runtime.ask(
+            family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
+        )
+        if problem := fault(answer):
+            raise VariableError(f"The value of {name!r} cannot be read: {problem}")
+        if not found:
+            raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
+        if family in self.runtime.gone_back:
+            advice = "Run a cell, which tells the model too, to go on from there (see CHANGELOG.md)."
+            raise VariableError(f"Only an earlier value of {name!r} is left. {' '.join(self.report.notices)} {advice}")
+        if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
+            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.notices)} See CHANGELOG.md.")
+        return found[0]
+
+    async def variables(self, language: str) -> list[VariableInfo]:
+        return (await self.query({"type": "variables"}, self.runtime.language(language).family)).variables
+
+    async def to_notebook(self) -> "NotebookNode":
+        return await offload(self.journal.to_notebook)
+
+    async def describe(self, max_chars: int) -> str:
+        variables: dict[str, list[VariableInfo]] = {}
+        for language in dict.fromkeys([PYTHON, *sorted(self.states.languages)]):
+            # A kernelspec's kernel may have no way to list them.
+            with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
+                variables[language] = await self.variables(language)
+        files = None
+        with contextlib.suppress(LimitError):
+            files = await self.file_calls.list_files()
+        return overview(variables, files, max_chars)
+
+    async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
+        """Asks a worker something that changes nothing."""
+        answer = await self.runtime.ask(language, lambda worker: worker.request(request))
+        if problem := fault(answer):
+            raise KernelError(f"The kernel could not answer: {problem}")
+        return answer.reply
+
+    async def undo(self, steps: int) -> None:
+        self.journal.mark_undone(await self.runtime.undo(steps))
+
+    async def restart(self) -> None:
+        runtime, archive, notice = self.runtime, self._archive, f"The session was restarted. {WHAT_IS_LEFT}"
+        live, count = set(runtime.history.languages), runtime.history.execution_count
+        may_be_unreadable = bool(archive.damage or archive.parts.keys() - live)
+        self.report.add(*await runtime.finish())
+        await runtime.stop()
+        try:
+            async with archive.writing:
+                await archive.start_afresh(self.files.layout.directory, count, notice, keep_old=may_be_unreadable)
+        except StateError:
+            for language in sorted(live):
+                await runtime.lose(language, "A restart could not be saved.", alone=False)
+            raise
+        self.report.add(notice)
+        await runtime.prepare(PYTHON)
+
+    async def restore(self, name: str) -> None:
+        await self.states.restore(name, (await self.checkpointer.read(name)).state)
+        if PYTHON in self.runtime.history.languages:
+            self.settle_later()
+
+    async def save(self) -> list[str]:
+        """Saves all that can be saved before the kernel ends, and returns notices of the rest."""
+        history = self.runtime.history
+        notices = await self._saver.save(history.savable_languages)
+        self._cells.report_added_files()
+        ended = describe_shared_memory(self.files.list_shared_memory())
+        if await self.processes.list_processes():
+            ended.append("Hibernation ended the session's background processes.")
+        async with self._archive.writing:
+            await self._archive.finish(history.execution_count, history.changed_languages, ended)
+        self.report.add(*ended)
+        dropped = sorted(history.changed_languages - self._archive.parts.keys())
+        return notices + ended + [f"The state of {language} cannot be saved." for language in dropped]
+
+    async def put_away(self) -> None:
+        """Ends the kernel of a session that stays in this process. Its next call loads what `save` has saved."""
+        self._archive.report_dropped(self.runtime.history.changed_languages)
+        self.report.add(*await self.runtime.finish(is_saved=True))
+        await self.runtime.stop()
+        self.runtime.is_small = False
+        await self.files.put_away()
+
+    async def close(self, *, delete: bool) -> None:
+        is_kept = self.is_durable and not delete
+        for notice in await self.runtime.finish(is_saved=is_kept):
+            logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice)
+        await self.runtime.stop(keep_files=is_kept)
+        await self._saver.stop()
+        if is_kept:
+            await self.files.put_away()
+            await offload(remove_tree, self.files.layout.loading)
+        await offload(self._archive.stored.close if is_kept else self._archive.stored.delete)

@@ -101,8 +101,8 @@ class Stream(_Message):
 
 
 OVERWRITTEN = (
-    "Lines that end in a carriage return were taken for a progress display, so only the last is shown. "
-    "If they are data, print them with '\\r' replaced by '\\n'."
+    "Text that a carriage return or a backspace overwrote was taken for a progress display, and is not shown. "
+    "If it is data, print it with '\\r' replaced by '\\n'."
 )
 """This is the notice for a stream that `has_guessed`."""
 

@@ -8,34 +8,37 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from kernelexec_kernel.carriage_returns import ERASED, CarriageReturns
-
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?|\x07")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
-_ERASE_LINE = re.compile(r"\x1b\[[012]?K")
+_TOKEN = re.compile(r"[^\r\n\x08]+|\x08+|[\r\n]")
+_GAUGE = re.compile(r"\d ?%|(?<![\d/])\d+(?: ?/ ?| of )\d+(?![\d/])")
+_TQDM_CLOCK = re.compile(r"\[\d\d?:[\d:]+(?:<[\d:?]+)?, +[\d.?]+ ?\w*/\w")
 _LONGEST_ESCAPE = 2048
 _LONGEST_EDITED_LINE = 1024
 _OMISSION = "\n[... {:,} characters omitted ...]\n"
 
 
 class TerminalCleaner:
-    """Drops escape codes and collapses redrawn lines, in text that may be split anywhere."""
+    """Drops escape codes and collapses redrawn lines, in text that may be split anywhere.
+
+    A carriage return redraws a line that begins with one, or with a gauge such as `10%` or `3/8`. Any other ends a
+    line of data. Since data can look like that too, whatever is overwritten is reported, but for tqdm's own bar.
+    """
 
     def __init__(self) -> None:
+        self.has_guessed = False
+        """This says whether text that could have been data was overwritten."""
         self._held = ""
         self._line = ""
-        """This is the end of the unfinished line, which a backspace in later text may edit."""
-        self._returns = CarriageReturns()
-        self._held_return = ""
-
-    @property
-    def has_guessed(self) -> bool:
-        """Says whether lines that could have been data were collapsed."""
-        return self._returns.has_guessed
+        """This is the start of the unfinished line, which later text may edit."""
+        self._redraws: bool | None = None
+        """This is what a carriage return does until the next line feed. The first one decides."""
+        self._returns = 0
+        """This counts the carriage returns that no text has followed yet."""
 
     def take_guess(self) -> bool:
         """Returns `has_guessed`, and clears it."""
-        has_guessed, self._returns.has_guessed = self._returns.has_guessed, False
+        has_guessed, self.has_guessed = self.has_guessed, False
         return has_guessed
 
     def feed(self, text: str) -> str:
@@ -44,45 +47,66 @@ class TerminalCleaner:
             unfinished = _UNFINISHED_ESCAPE.search(text, max(0, len(text) - _LONGEST_ESCAPE))
             if unfinished:
                 text, self._held = text[: unfinished.start()], unfinished.group()
-            text = _ESCAPE.sub(lambda code: ERASED if _ERASE_LINE.match(code[0]) else "", text)
-        text, self._held_return = self._held_return + self._returns.feed(text).replace(ERASED, ""), ""
-        cleaned = self._edit(text) if "\x08" in text else _collapse_redraws(text)
-        if text.rstrip("\x08").endswith("\r"):
-            # What it means depends on what follows: a line ending, or a redraw.
-            self._held_return = "\r"
-        recent = self._line + cleaned[-_LONGEST_EDITED_LINE:]
-        self._line = recent[max(recent.rfind("\n"), recent.rfind("\r")) + 1 :][-_LONGEST_EDITED_LINE:]
-        return cleaned
+            text = _ESCAPE.sub("", text)
+        text = text.replace("\r\n", "\n")
+        if self._returns or "\r" in text or "\x08" in text:
+            return self._edit(text)
+        _, newline, last = text.rpartition("\n")
+        if newline:
+            self._line, self._redraws = "", None
+        self._line = (self._line + last)[:_LONGEST_EDITED_LINE]
+        return text
 
     def _edit(self, text: str) -> str:
-        """Applies backspaces. One that reaches into earlier text redraws the line."""
-        known = self._line if len(self._line) < _LONGEST_EDITED_LINE else ""
-        kept, line_start, untouched = list(known), 0, len(known)
-        returned = redrawn = False
-        for character in text:
-            if character == "\r":
-                returned = True
-            elif character == "\x08":
-                if not returned and len(kept) > line_start:
-                    kept.pop()
-                    redrawn |= len(kept) < untouched
+        lines = [""]
+        for token in _TOKEN.findall(text):
+            shown = self._take(token)
+            if shown.startswith("\r"):
+                lines[-1] = shown if len(lines) == 1 else shown[1:]
             else:
-                if character == "\n":
-                    line_start = len(kept) + 1
-                elif returned:
-                    del kept[line_start:]
-                    redrawn |= not line_start
-                kept.append(character)
-                returned = False
-        return "\r" + "".join(kept) if redrawn else "".join(kept[untouched:])
+                more, *later = shown.split("\n")
+                lines[-1] += more
+                lines += later
+        return "\n".join(lines)
 
+    def _take(self, token: str) -> str:
+        """Returns the cleaned text for one line break, a run of backspaces, or a run of other characters."""
+        if token == "\r":
+            return self._return()
+        if token[0] == "\x08":
+            return self._erase(len(token))
+        returns, self._returns = self._returns, 0
+        if token == "\n":
+            has_ended = returns and not self._redraws
+            self._line, self._redraws = "", None
+            return "" if has_ended else "\n"
+        if returns and self._redraws:
+            self._overwrite(token)
+            return "\r" + token
+        self._line = (self._line + token)[:_LONGEST_EDITED_LINE]
+        return "\n" * (returns - 1) + token  # Each further carriage return has ended an empty line.
 
-def _collapse_redraws(text: str) -> str:
-    if "\r" not in text:
-        return text
-    lines = [line.rstrip("\r") for line in text.split("\n")]
-    replaces_line = "\r" in lines[0]
-    return "\r" * replaces_line + "\n".join(line.rpartition("\r")[2] for line in lines)
+    def _return(self) -> str:
+        self._returns += 1
+        if self._redraws is None:
+            self._redraws = not self._line.strip() or bool(_GAUGE.search(self._line))
+        if _TQDM_CLOCK.search(self._line):
+            self._redraws = True
+        if self._redraws or self._returns > 1:
+            return ""
+        self._line = ""
+        return "\n"
+
+    def _erase(self, count: int) -> str:
+        if self._returns or not 0 < len(self._line) < _LONGEST_EDITED_LINE:
+            return ""
+        self._overwrite(self._line[:-count])
+        return "\r" + self._line
+
+    def _overwrite(self, line: str) -> None:
+        if self._line.strip() and not _TQDM_CLOCK.search(self._line):
+            self.has_guessed = True
+        self._line = line[:_LONGEST_EDITED_LINE]
 
 
 def clean(text: str) -> str:
@@ -144,7 +168,8 @@ class BoundedText:
         """Adds `text` on lines of its own."""
         if text:
             mid_line = bool(self._pieces) and self._pieces[-1][-1:] not in ("", "\n")
-            self.add("\n" * mid_line + text + "\n" * (not text.endswith("\n")))
+            lines = text.removesuffix("\n") + "\n"
+            self.add("\n" + lines if mid_line else lines)
 
     def extend(self, head: str, omitted: int, tail: str) -> None:
         """Adds the `parts()` of another."""
@@ -156,7 +181,7 @@ class BoundedText:
 
     def parts(self) -> tuple[str, int, str]:
         """Returns the head, how many characters were omitted after it, and the tail."""
-        prefix = "\r" * self._replaces_line
+        prefix = "\r" if self._replaces_line else ""
         if not self.truncated:
             return prefix + "".join(self._pieces), 0, ""
         self._cut(self._limit // 2)
@@ -164,7 +189,7 @@ class BoundedText:
 
     def render(self) -> str:
         head, omitted, tail = self.parts()
-        head = head[self._replaces_line :]
+        head = head.removeprefix("\r")
         if not omitted:
             return head
         total = len(head) + omitted + len(tail)

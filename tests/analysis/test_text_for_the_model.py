@@ -237,7 +237,7 @@ def test_a_name_that_only_looks_the_same_is_spelt_out(chat, name, stored, typed)
 
 def test_carriage_returns_hide_no_line_without_a_word(blank):
     assert read(blank, r"printf 'city,n\rOslo,3\rLima,9\r'", "bash") == "city,n\nOslo,3\nLima,9"
-    assert read(blank, r"print('row 1\rrow 2')").startswith("row 2\nNote: Lines that end in a carriage return")
+    assert read(blank, r"print('\r10%\r20%')").startswith("20%\nNote: Text that a carriage return")
     result = blank.run("from tqdm import trange\nfor _ in trange(500, mininterval=0): pass")
     assert (result.stderr.count("/500"), result.notices) == (1, [])
 
@@ -259,7 +259,7 @@ def test_background_lines_are_not_hidden_without_a_word_either(blank):
     start = (
         "import threading; go = threading.Event()\nlate = threading.Thread(target=lambda: go.wait() and print({!r}))"
     )
-    for text, shown, notices in (("row 1\rrow 2", "row 2\n", 1), ("plain", "plain\n", 0)):
+    for text, shown, notices in (("10%\r20%", "20%\n", 1), ("plain", "plain\n", 0)):
         blank.run(start.format(text) + "; late.start()")
         result = blank.run("go.set(); late.join()")
         assert (result.background_output, len(result.notices)) == (shown, notices)

@@ -20,7 +20,7 @@ PRELUDE = "import ctypes, io, logging, os, subprocess, sys, warnings\nfrom IPyth
         split_character="os.write(1, b'\\xc3'); os.write(1, b'\\xa9\\n');",
         thread="import threading\nt = threading.Thread(target=print, args='é'); t.start(); t.join()",
         colours="print('\\x1b[1;31mé\\x1b[0m')",
-        progress="for n in range(999): print(n, end='\\r')\nprint('é')",
+        progress="for n in range(999): print(f'{n}/999', end='\\r')\nprint('é')",
         spinner="import time\nprint('|', end=''); time.sleep(0.1); print('\\bé')",
         crlf="print('é', end='\\r\\n')",
         rewrapped="sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')\nprint('é')",

@@ -32,7 +32,7 @@ noisy = st.lists(st.sampled_from(NOISE)).map("".join)
 @pytest.mark.parametrize(
     ("raw", "read"),
     [
-        ("\r10%\r99%\rdone\n", "done\n"),
+        ("1it [00:00, 9it/s]\rdone\n", "done\n"),
         ("a\r\r\nb", "a\nb"),
         ("a\r\nb\r", "a\nb"),
         ("ab\b\bc", "c"),
@@ -72,11 +72,9 @@ def streamed(text, size):
     "data",
     [
         "city,n\rOslo,3\rLima,9\r",
-        "\rcity,n\rOslo,3\rLima,9\r",
-        "Oslo,3%\rOslo,9%\r",
         "1,2\r3,4\r5,6",
         "3\r9\r4\r",
-        "40%\r25%\r",
+        "row 1\rrow 2\r",
         "share\r10%\r20%\r",
         "epoch loss\r1 0.5\r2 0.4\r",
         "Oslo 3\rLima 9\n",
@@ -108,47 +106,34 @@ def test_lines_that_end_in_a_carriage_return_are_kept(data, size):
         "\r{}%\r",
         "\r{}",
         "Done: {}/9\r",
-        "Epoch {}, loss 0.{}\r",
-        "Epoch {}\tloss 0.{}\r",
         "\rloss={},acc=0.{}",
-        "Processing file_{}.csv\r",
-        "\rfit: {}it [00:00, 3.1it/s]",
-        "[{}] |████  |\r",
+        "\r[{}] |████  |",
         "\r\x1b[2Kname {}",
+        "\b{}",
     ],
     ids=repr,
 )
-def test_a_progress_display_collapses(frame, size):
+def test_a_progress_display_collapses_and_that_is_reported(frame, size):
     frames = [frame.format(step, step) for step in range(10)]
-    assert streamed("".join(frames), size) == (clean(frames[-1]), False)
+    assert streamed("".join(frames), size) == (clean(frames[-1]), True)
 
 
-def test_a_spinner_collapses():
-    assert streamed("Busy |\rBusy /\rBusy -\rDone\n", 1) == ("Done\n", False)
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_a_tqdm_bar_collapses_with_no_report_and_leaves_the_text_before_it(size):
+    first, last = " 0%| | 0/2 [00:00<?, ?it/s]", "100%|#| 2/2 [00:01<00:00,  1.52s/it]"
+    assert streamed(f"Fit:\r{first}\r    \r{last}\r{last}\n", size) == (f"Fit:\n{last}\n", False)
 
 
-def test_text_before_a_bar_stays():
-    assert clean("Fit:\r 0%| |\r50%|# |\r100%|##|\n") == "Fit:\n100%|##|\n"
+@seeded
+@given(noisy, st.integers(1, 7))
+def test_no_text_vanishes_unreported(text, size):
+    shown, has_guessed = streamed(text, size)
+    printed = re.sub(r"\x1b\[1;31m|\x1b\[K|\x1b]0;title|\x1b\(B|[\x07\x08\s]", "", text)
+    assert has_guessed or "".join(shown.split()) == printed
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "row 1\rrow 2\rrow 3\n",
-        "1\r2\r3\n",
-        "\rant\rbee\n",
-        "Reading a\rReading b\n",
-        "10%\r20%\r70%\n",
-        "5% tea\r9% milk\n",
-        "Oslo 3%\rOslo 9%\n",
-        "1/4\r3/4\n",
-        "5\r \r7\n",
-    ],
-    ids=repr,
-)
-def test_what_could_be_either_is_kept_or_known_as_a_guess(text):
-    assert streamed(text, 1) == (text.rpartition("\r")[2], True)
-    assert clean(text) == text.replace("\r", "\n")
+def test_a_whole_text_keeps_what_could_be_data():
+    assert clean("10%\r20%\r70%\n") == "10%\n20%\n70%\n"
 
 
 def test_a_cut_leaves_whole_rows():

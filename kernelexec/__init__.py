@@ -44,7 +44,6 @@ from kernelexec.errors import (
     WorkspaceFileNotFoundError,
     WorkspaceIsADirectoryError,
 )
-from kernelexec.kernel.launchers import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher, Share
 from kernelexec.models import (
     AuditEvent,
     CellAuditEvent,
@@ -76,6 +75,7 @@ from kernelexec.models import (
     VariableInfo,
 )
 from kernelexec.network.secrets import Secret
+from kernelexec.platforms import ContainerLauncher, LocalLauncher, Mount, SandboxLauncher, Share
 from kernelexec.tool_definition import ToolDefinition
 
 __all__ = [

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelexec.state.store import Store
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox.namespaces import NEW_MOUNTS, NEW_USERS
 
 _MS_RECURSIVE_PRIVATE, _DETACH = 0x44000, 2

@@ -21,7 +21,7 @@ from kernelexec import (
     UnsafeLocalCodeExecutor,
 )
 from kernelexec.kernel.languages import Languages, Machine
-from kernelexec.kernel.launchers import forking
+from kernelexec.platforms import forking
 from kernelexec_kernel.processes import IS_LINUX
 from servers.serving import TOKEN, running_server
 

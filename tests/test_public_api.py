@@ -15,9 +15,9 @@ from pydantic import BaseModel
 import kernelexec
 import kernelexec.adapters
 from kernelexec import cli
-from kernelexec.kernel.launchers.container.options import ContainerOptions
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Options
+from kernelexec.platforms.container.options import ContainerOptions
+from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.remote.http.options import RemoteOptions
 from kernelexec.remote.ray.options import RayOptions
 from kernelexec.remote.vendors.e2b import E2BOptions

@@ -16,7 +16,7 @@ from kernelexec.api.streaming import TextCallback
 from kernelexec.backends.cell import Cell, InputFiles
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
-from kernelexec.kernel.launchers import Launcher
+from kernelexec.platforms import Launcher
 from kernelexec.remote.service import Service
 from kernelexec.tool_definition import ToolDefinition
 

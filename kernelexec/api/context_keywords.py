@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterable
 
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.container.options import ContainerOptions
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions, SessionOptions
 from kernelexec.options import CellOptions
+from kernelexec.platforms.container.options import ContainerOptions
+from kernelexec.platforms.sandbox_options import SandboxOptions, SessionOptions
 
 _OWN = {
     "session_id": ("session",),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers import ContainerLauncher, LocalLauncher, SandboxLauncher
+from kernelexec.platforms import ContainerLauncher, LocalLauncher, SandboxLauncher
 from kernelexec.remote.http import RemoteService
 from kernelexec.remote.http.options import Address
 from kernelexec.remote.ray import RayService

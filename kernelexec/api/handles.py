@@ -15,12 +15,12 @@ from kernelexec.backends.cell import Cell
 from kernelexec.backends.seeds import Seed
 from kernelexec.errors import ClosedError, OptionError
 from kernelexec.kernel.languages import LanguageSet
-from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.jobs import JobInfo
 from kernelexec.operations import Operation
 from kernelexec.operations.state import Configure, Restart
+from kernelexec.platforms import Launcher
+from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.remote.service import Service
 from kernelexec.session.pool import Pool
 

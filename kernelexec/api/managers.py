@@ -5,8 +5,8 @@ from typing import Any, Self
 from kernelexec.api.handles import PoolHandle
 from kernelexec.api.sessions import AsyncSession, Session
 from kernelexec.background import wait
-from kernelexec.kernel.launchers import Launcher
 from kernelexec.models import SessionInfo
+from kernelexec.platforms import Launcher
 from kernelexec.remote.service import Service
 
 

@@ -23,7 +23,6 @@ from kernelexec.errors import (
     UnsupportedError,
 )
 from kernelexec.kernel.languages import LanguageSet
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult, SessionInfo
 from kernelexec.models.jobs import JobInfo
 from kernelexec.models.sessions import ExecutionEnvironment
@@ -33,6 +32,7 @@ from kernelexec.operations import Operation
 from kernelexec.operations.base import Access
 from kernelexec.operations.files import ReadFile
 from kernelexec.options import Arguments, CheckpointName, OnAudit
+from kernelexec.platforms.sandbox_options import SessionOptions
 
 T = TypeVar("T")
 

@@ -12,9 +12,10 @@ from kernelexec.api.executors import BuiltInCodeExecutor
 from kernelexec.api.sessions import Session
 from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
-from kernelexec.kernel.launchers import isolation
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
-from kernelexec.kernel.limits import fairness, machine_memory
+from kernelexec.kernel.limits import fairness
+from kernelexec.platforms import isolation
+from kernelexec.platforms.machine import machine_memory
+from kernelexec.platforms.sandbox_options import SandboxOptions
 
 _LIMITS = {
     "timeout": "{:g} s for each cell",

@@ -10,10 +10,10 @@ from typing import Any
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
 from kernelexec.errors import OptionError, StateError
-from kernelexec.kernel.launchers import Mount
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.network.secrets import Secret
 from kernelexec.options import Options
+from kernelexec.platforms import Mount
+from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.servers import listening
 from kernelexec.servers.tokens import TOKEN_VARIABLE
 from kernelexec.state.manifest import Manifest

@@ -8,8 +8,8 @@ from kernelexec.api.base import ManagedExecutor
 from kernelexec.cli import flags
 from kernelexec.errors import OptionError
 from kernelexec.extras import requiring
-from kernelexec.kernel.launchers import Mount
 from kernelexec.options import Arguments, Options
+from kernelexec.platforms import Mount
 from kernelexec.servers.audit_log import AuditLog
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.tokens import Tokens

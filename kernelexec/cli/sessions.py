@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelexec.cli import exit_codes, flags
 from kernelexec.errors import StateError
-from kernelexec.kernel.launchers.exposure import original_of
+from kernelexec.platforms.exposure import original_of
 from kernelexec.state.chunks import Chunks
 from kernelexec.state.manifest import RECOVERY_ADVICE, Manifest
 from kernelexec.state.saved import SavedSession

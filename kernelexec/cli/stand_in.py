@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from kernelexec.cli import databases
 from kernelexec.errors import LimitError, WorkspaceError
-from kernelexec.kernel.launchers.exposure import STAND_IN_PREFIX
+from kernelexec.platforms.exposure import STAND_IN_PREFIX
 from kernelexec.workspace import remove_tree
 from kernelexec.workspace.descriptors import draft_name, look, open_directory, replacing
 from kernelexec.workspace.folder import create_new, open_regular

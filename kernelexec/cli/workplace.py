@@ -11,8 +11,8 @@ from pathlib import Path
 from kernelexec.cli import flags
 from kernelexec.cli.stand_in import StandIn, has_private_files
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.exposure import host_code_in, original_of
-from kernelexec.kernel.launchers.isolation import choose_isolation
+from kernelexec.platforms.exposure import host_code_in, original_of
+from kernelexec.platforms.isolation import choose_isolation
 from kernelexec.state.store import Store
 
 

@@ -12,12 +12,12 @@ from kernelexec.errors import (
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON, LanguageSet
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import CheckpointInfo, InstallAuditEvent, SessionAuditEvent, VariableInfo
 from kernelexec.models.base import Model
 from kernelexec.models.usage import Gauges
 from kernelexec.operations.base import Audited, Operation, Route
 from kernelexec.options import CheckpointName, Count
+from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.requirements import check_requirements
 
 if TYPE_CHECKING:

@@ -27,7 +27,6 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.models import ExecutionResult
 from kernelexec.models.base import Model
 from kernelexec.models.jobs import JobInfo, ToolAnswer
@@ -38,6 +37,7 @@ from kernelexec.operations.files import PART_BYTES, WriteFile, check_path
 from kernelexec.operations.processes import StartCommand
 from kernelexec.operations.state import Configure
 from kernelexec.options import OnAudit
+from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.remote.service import ServicePool
 from kernelexec.tools import Tool, ToolDescription
 from kernelexec.workspace.folder import file_content

@@ -13,11 +13,11 @@ from kernelexec.backends.base import PoolBackend, SessionBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, UnsupportedError
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.network.secrets import Secret
 from kernelexec.operations.base import Access
 from kernelexec.operations.state import Configure
 from kernelexec.options import Arguments, OnAudit
+from kernelexec.platforms.sandbox_options import SessionOptions
 
 T = TypeVar("T")
 S = TypeVar("S", bound=SessionBackend)

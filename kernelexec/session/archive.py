@@ -15,9 +15,9 @@ from kernelexec.errors import KernelStartError, StateError, WorkspaceError
 from kernelexec.kernel import transfer
 from kernelexec.kernel.connection import Answer
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.kernel.limits import machine_memory
 from kernelexec.kernel.worker import Worker, describe_unsaved, fault
+from kernelexec.platforms.folders import Layout
+from kernelexec.platforms.machine import machine_memory
 from kernelexec.session.files import roots_of
 from kernelexec.state import upgrade
 from kernelexec.state.chunks import Content, DamageError, Piece

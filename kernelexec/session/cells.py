@@ -12,10 +12,10 @@ from kernelexec.errors import KernelError, UnsupportedError
 from kernelexec.kernel import messages, outcome, transfer
 from kernelexec.kernel.connection import Answer, Kernel, Meter
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.base import Provisioner
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.kernel.worker import Worker, fault
 from kernelexec.models import ExecutionResult, Usage
+from kernelexec.platforms.base import Provisioner
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.files import announce, list_paths

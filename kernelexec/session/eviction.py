@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from kernelexec.backends.audit import Auditor
 from kernelexec.backends.turns import Turn
 from kernelexec.errors import ClosedError, KernelExecError
-from kernelexec.kernel.limits import machine
+from kernelexec.platforms import machine
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.session import LocalSession

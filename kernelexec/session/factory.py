@@ -9,14 +9,14 @@ from kernelexec.background import offload
 from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.folders import Layout, Scratch, remove_abandoned
-from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, SandboxOptions
-from kernelexec.kernel.launchers.spares import Spares
 from kernelexec.kernel.limits import MEGABYTE, DiskUsage
 from kernelexec.kernel.limits.disk import ENTRY_BYTES
 from kernelexec.options import Options
+from kernelexec.platforms import Launcher
+from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.folders import Layout, Scratch, remove_abandoned
+from kernelexec.platforms.sandbox_options import ConfinedOptions, SandboxOptions
+from kernelexec.platforms.spares import Spares
 from kernelexec.requirements import package_name
 from kernelexec.session import temporary
 from kernelexec.session.archive import Archive

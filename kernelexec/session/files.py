@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeVar
 
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.models.outcome import ADDED_FILES
+from kernelexec.platforms.folders import Layout
 from kernelexec.session.journal import Journal
 from kernelexec.state.files import HOME, JOURNAL, PACKAGES, SHARED, TEMPORARY, WORKSPACE
 from kernelexec.state.outcome import Outcome

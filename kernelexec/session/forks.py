@@ -12,7 +12,7 @@ from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.errors import StateError
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.platforms.folders import Layout
 from kernelexec.session.archive import Archive
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.files import describe_shared_memory, roots_of

@@ -15,13 +15,13 @@ from kernelexec.backends.base import Forks, PoolBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, SessionExistsError
-from kernelexec.kernel.launchers import Launcher
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.models import AuditEvent, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
 from kernelexec.operations.state import Configure
 from kernelexec.options import Options
+from kernelexec.platforms import Launcher
+from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.session.eviction import LOOK_SECONDS, Entry, Evictor, save_if_possible
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.forks import ForkSource, make_forks

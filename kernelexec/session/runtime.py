@@ -10,10 +10,10 @@ from kernelexec.errors import KernelError, KernelExecError, KernelStartError, Pa
 from kernelexec.kernel import messages, outcome
 from kernelexec.kernel.connection import Answer, Kernel
 from kernelexec.kernel.languages import PYTHON, Language
-from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.folders import Layout
 from kernelexec.kernel.worker import Worker, died_while_idle, fault
 from kernelexec.options import Options
+from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.folders import Layout
 from kernelexec.session.archive import Archive
 from kernelexec.session.connections import ConnectionAudit
 from kernelexec.session.files import SessionFiles

@@ -24,12 +24,12 @@ from kernelexec.errors import (
 from kernelexec.kernel import messages
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers.folders import Layout
-from kernelexec.kernel.launchers.sandbox_options import SessionOptions
 from kernelexec.kernel.worker import fault
 from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.models.presenting.overview import overview
 from kernelexec.models.usage import Gauges
+from kernelexec.platforms.folders import Layout
+from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.session.archive import Archive
 from kernelexec.session.cells import CellRunner
 from kernelexec.session.checkpoints import Checkpoints

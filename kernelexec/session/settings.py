@@ -5,10 +5,10 @@ from pathlib import Path
 
 from kernelexec.background import offload
 from kernelexec.errors import OptionError, StateError
-from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.options import Options
+from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.link import PoolLink
 from kernelexec.state.writing import write_file

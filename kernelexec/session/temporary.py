@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers.folders import Layout
+from kernelexec.platforms.folders import Layout
 from kernelexec.session.files import IN_EVERY_KERNEL, SessionFiles
 from kernelexec.state.files import copy_folder
 from kernelexec.workspace import Strays, remove_tree

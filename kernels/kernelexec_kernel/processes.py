@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    from kernelexec_kernel.tracking import Tracker
+    from kernelexec_kernel.platforms.portable.tracking import Tracker
 
 IS_LINUX = sys.platform == "linux"
 
@@ -93,7 +93,7 @@ def spawn(main: Callable[[], object]) -> int:
 
 @functools.lru_cache(maxsize=1)
 def _tracker(own_pid: int) -> Tracker:
-    from kernelexec_kernel.tracking import Tracker
+    from kernelexec_kernel.platforms.portable.tracking import Tracker
 
     return Tracker(own_pid)
 

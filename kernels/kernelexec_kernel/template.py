@@ -19,7 +19,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from kernelexec_kernel import compaction, keeper, processes, workers
+from kernelexec_kernel import keeper, processes, workers
+from kernelexec_kernel.platforms.linux import compaction
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import python
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from kernelexec import ContainerCodeExecutor, KernelStartError, OptionError, SandboxError
-from kernelexec.kernel.launchers.container.options import ContainerOptions
+from kernelexec.platforms.container.options import ContainerOptions
 from support import cases
 
 

@@ -248,6 +248,6 @@ def test_an_engine_that_discards_the_memory_limit_is_refused(contained, monkeypa
 
 
 def test_mounts_need_no_label_under_selinux(contained, engine, monkeypatch, tmp_path):
-    monkeypatch.setattr("kernelexec.kernel.launchers.container.engine.SELINUX", tmp_path)
+    monkeypatch.setattr("kernelexec.platforms.container.engine.SELINUX", tmp_path)
     with contained() as executor:
         assert "label=disable" in own_container(engine, executor.session("s")).attrs["HostConfig"]["SecurityOpt"]

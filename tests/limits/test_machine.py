@@ -1,6 +1,6 @@
 import pytest
 
-from kernelexec.kernel.limits.machine import free_memory
+from kernelexec.platforms.machine import free_memory
 
 MB = 2**20
 

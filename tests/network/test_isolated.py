@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelexec.kernel.launchers.isolation import isolation_faults
+from kernelexec.platforms.isolation import isolation_faults
 
 HERE = Path(__file__).parent
 

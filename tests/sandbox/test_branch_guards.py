@@ -47,7 +47,8 @@ def test_neither_a_sibling_nor_the_parent_can_be_reached(inside, outside):
 
 
 def test_a_snapshot_that_keeps_its_capabilities_is_not_accepted(inside):
-    run_ok(inside, "from kernelexec_kernel import syscalls; syscalls.drop_capabilities = int; lazy = (n for n in [1])")
+    run_ok(inside, "from kernelexec_kernel.platforms.linux import syscalls")
+    run_ok(inside, "syscalls.drop_capabilities = int; lazy = (n for n in [1])")
     with inside.fork(inside.session_id + "b") as fork:
         result = run_ok(fork, "import re; print(*re.findall(r'CapEff:\\s+(\\w+)', open('/proc/self/status').read()))")
         assert (int(result.output, 16), "`lazy`" in " ".join(result.notices)) == (0, True)

@@ -15,7 +15,7 @@ import pytest
 import kernelexec
 import kernelexec_kernel
 from kernelexec import Mount, OptionError, VariableError, WorkspaceError
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 from support import printed, run_ok
 
 IMPORTS = "import ctypes, fcntl, os, resource, signal, socket, sys\nfrom pathlib import Path\n"
@@ -127,7 +127,8 @@ def process_probes(pid):
         f"open('/proc/{pid}/environ').read()",
         f"open('/proc/{pid}/cmdline').read()",
         f"os.listdir('/proc/{pid}/root')",
-        f"__import__('kernelexec_kernel.syscalls', fromlist='_').call('pidfd_open', {pid}, 0)",  # `os` may lack it.
+        # `os` may lack it.
+        f"__import__('kernelexec_kernel.platforms.linux.syscalls', fromlist='_').call('pidfd_open', {pid}, 0)",
         f"resource.prlimit({pid}, resource.RLIMIT_CORE)",
         f"os.sched_setaffinity({pid}, os.sched_getaffinity(0))",
         f"os.setpriority(os.PRIO_PROCESS, {pid}, os.nice(0))",
@@ -197,7 +198,7 @@ def test_own_unix_sockets_lead_nowhere_else(inside, outside, way, tmp_path_facto
 
 def test_system_calls(inside, outside):
     def call(name, *arguments):
-        return f"from kernelexec_kernel.syscalls import call; call({name!r}, {', '.join(arguments)})"
+        return f"from kernelexec_kernel.platforms.linux.syscalls import call; call({name!r}, {', '.join(arguments)})"
 
     read_nothing = call("process_vm_readv", "os.getpid()", *"00000")
     assert_guarded(inside, outside, call("unshare", "0"), call("memfd_create", "b'x'", "0"), read_nothing)

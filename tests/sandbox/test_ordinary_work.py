@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kernelexec import PathError
-from kernelexec.kernel.launchers import system_files
+from kernelexec.platforms import system_files
 from support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, StateError, VariableError
-from kernelexec.kernel.limits import machine
+from kernelexec.platforms import machine
 from kernelexec.session import eviction
 from kernelexec.workspace import monitor
 from support import cases, crash, printed, run_ok, wait_until

@@ -2,8 +2,7 @@
 
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits
 from kernelexec.kernel.limits.disk import DiskGuard, DiskUsage, Folders
-from kernelexec.kernel.limits.machine import machine_memory
 from kernelexec.kernel.limits.polling import poll
 from kernelexec.kernel.limits.watcher import measure, watch
 
-__all__ = ["MEGABYTE", "DiskGuard", "DiskUsage", "Folders", "Limits", "machine_memory", "measure", "poll", "watch"]
+__all__ = ["MEGABYTE", "DiskGuard", "DiskUsage", "Folders", "Limits", "measure", "poll", "watch"]

@@ -37,7 +37,7 @@ class _Sample:
 
 class _Poller:
     def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
-        from kernelexec_kernel.tracking import Tracker
+        from kernelexec_kernel.platforms.portable.tracking import Tracker
 
         self._kernel = kernel
         self._limits = limits

@@ -18,7 +18,6 @@ from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
-from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions
 from kernelexec.models import ExecutionResult, ResultEvent, SessionInfo
 from kernelexec.models.jobs import ToolAnswer, ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
@@ -26,6 +25,7 @@ from kernelexec.operations import Operation
 from kernelexec.operations.files import ReadFile
 from kernelexec.operations.jobs import CancelJob, ListJobs
 from kernelexec.operations.state import Install
+from kernelexec.platforms.sandbox_options import Mount, SessionOptions
 from kernelexec.remote.http import protocol, replies
 from kernelexec.remote.http.connection import MAX_WORK_SECONDS, Connection, Reader, Refused, Request, new_key
 from kernelexec.remote.http.options import Address, RemoteOptions

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Arguments, Environment, HostTools, OnAudit, Seconds, is_startup_variable
+from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.remote.http.protocol import check_token
 
 

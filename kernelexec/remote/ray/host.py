@@ -10,9 +10,9 @@ import ray
 
 from kernelexec import background
 from kernelexec.errors import KernelError, KernelExecError
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.models import SessionInfo
 from kernelexec.models.jobs import ToolAnswer
+from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.remote.ray.handlers import Handlers, HostCall
 from kernelexec.remote.ray.hosted import HostedSession, HostedSessions, HostPool
 from kernelexec.remote.ray.messages import (

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelexec.backends.report import Report
-from kernelexec.kernel.launchers import SandboxLauncher
 from kernelexec.kernel.limits.budget import MEGABYTE
-from kernelexec.kernel.limits.machine import free_memory
 from kernelexec.models import AuditEvent
 from kernelexec.options import Options
+from kernelexec.platforms import SandboxLauncher
+from kernelexec.platforms.machine import free_memory
 from kernelexec.remote.ray.messages import HostStatus, NotHere, SessionExit
 from kernelexec.session.pool import Pool
 

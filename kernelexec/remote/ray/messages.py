@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec.errors import KernelExecError
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.models import AuditEvent, Event
 from kernelexec.models.jobs import ToolCall
 from kernelexec.network.secrets import Secret, to_json
 from kernelexec.options import CellOptions
+from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.remote.ray.options import RayOptions
 from kernelexec.remote.rpc import Fault
 from kernelexec.tools import ToolDescription

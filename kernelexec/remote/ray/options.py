@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.sandbox_options import SandboxOptions
 from kernelexec.options import Seconds
+from kernelexec.platforms.sandbox_options import SandboxOptions
 
 AUTO = "auto"
 

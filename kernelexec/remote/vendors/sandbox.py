@@ -13,9 +13,9 @@ from pydantic import AfterValidator
 from kernelexec.errors import KernelError
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.launchers import SandboxLauncher
 from kernelexec.models import ErrorInfo
 from kernelexec.options import Arguments, Environment, OnAudit, OutputLimit, Seconds, is_startup_variable
+from kernelexec.platforms import SandboxLauncher
 
 T = TypeVar("T")
 OnOutput = Callable[[messages.Stream | messages.Shown], None]

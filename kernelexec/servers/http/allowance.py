@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernelexec.errors import LimitError, OptionError, PathError
-from kernelexec.kernel.launchers.sandbox_options import Mount, SessionOptions, Share
 from kernelexec.network.rules import AllowList
 from kernelexec.operations import Operation, files, jobs, processes, state
+from kernelexec.platforms.sandbox_options import Mount, SessionOptions, Share
 from kernelexec.remote.http.protocol import NO_HOST_PATHS
 from kernelexec.servers.capacity import Capacity
 from kernelexec.workspace import names

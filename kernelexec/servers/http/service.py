@@ -18,8 +18,8 @@ from kernelexec.api.waiting import Caller
 from kernelexec.backends.base import PoolBackend
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
-from kernelexec.kernel.launchers import Mount
 from kernelexec.operations import Operation
+from kernelexec.platforms import Mount
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.allowance import Allowance
 from kernelexec.servers.http.leases import Lease, Leases

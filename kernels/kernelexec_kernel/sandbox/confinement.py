@@ -11,7 +11,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kernelexec_kernel import processes, syscalls
+from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox import gateway, landlock, namespaces, nesting, policy, seccomp, view
 from kernelexec_kernel.sandbox.supervisor import Supervisor
 from kernelexec_kernel.sandbox.view import Exposure

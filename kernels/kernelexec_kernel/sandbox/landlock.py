@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterable
 
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox.view import Exposure
 
 # The versions of Landlock's interface that brought each feature.

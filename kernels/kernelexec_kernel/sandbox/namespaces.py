@@ -10,7 +10,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox.view import DEVICES, Exposure, is_within
 
 NEW_MOUNTS, NEW_CGROUP, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000

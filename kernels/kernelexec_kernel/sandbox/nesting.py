@@ -19,7 +19,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelexec_kernel import processes, syscalls
+from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox import namespaces
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python.forking import clone_as_sibling

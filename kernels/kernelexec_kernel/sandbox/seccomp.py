@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 
 ALLOW = 0x7FFF0000
 SUPERVISE = 0x7FC00000

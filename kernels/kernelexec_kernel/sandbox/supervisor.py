@@ -16,7 +16,8 @@ import socket
 import struct
 from collections.abc import Iterator, Sequence
 
-from kernelexec_kernel import processes, syscalls
+from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox.view import is_within
 
 ON_A_PROCESS = (

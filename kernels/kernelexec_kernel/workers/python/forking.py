@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from kernelexec_kernel import syscalls
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.processes import libc
 
 _RTLD_DI_LINKMAP = 2

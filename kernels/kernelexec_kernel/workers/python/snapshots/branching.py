@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from kernelexec_kernel import processes, syscalls
+from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Channel
 from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.snapshots import mappings

@@ -17,13 +17,14 @@ from kernelexec.errors import KernelStartError, OptionError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
-from kernelexec.kernel.launchers.base import Launcher, Provisioner
-from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.isolation import is_in_gvisor
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions, SandboxOptions
-from kernelexec.kernel.launchers.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
+from kernelexec.platforms.base import Launcher, Provisioner
+from kernelexec.platforms.folders import Layout, Scratch
+from kernelexec.platforms.isolation import is_in_gvisor
+from kernelexec.platforms.machine import machine_memory
+from kernelexec.platforms.sandbox_options import KeptOptions, SandboxOptions
+from kernelexec.platforms.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec_kernel.wire import Message
 
 KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
@@ -159,7 +160,7 @@ class ForkingProvisioner(Provisioner):
         if options.max_snapshot_memory:
             snapshot_memory = options.max_snapshot_memory * limits.MEGABYTE
         else:
-            snapshot_memory = 2 * memory if options.max_memory else limits.machine_memory() / 4
+            snapshot_memory = 2 * memory if options.max_memory else machine_memory() / 4
         counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
         return limits.Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS, *counts)
 
@@ -174,7 +175,7 @@ class ForkingProvisioner(Provisioner):
             shared=[path.resolve() for path in shared if path],
         )
         # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
-        room_for_copies = 8 * min(kernel.max_memory, limits.machine_memory())
+        room_for_copies = 8 * min(kernel.max_memory, machine_memory())
         room_for_copies += self._limits().snapshot_memory * self.is_cold
         return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders, room_for_copies)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from kernelexec import background
 from kernelexec.errors import KernelExecError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.folders import Layout, Scratch
+from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.workspace import remove_tree
 
 STOCK = 2

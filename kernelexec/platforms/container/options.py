@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions
 from kernelexec.options import Megabytes
+from kernelexec.platforms.sandbox_options import ConfinedOptions
 
 MEGABYTE = 2**20
 ENGINE_MEGABYTES = 160

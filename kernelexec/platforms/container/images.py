@@ -20,8 +20,8 @@ from docker.types import Mount
 
 from kernelexec.errors import KernelStartError, OptionError
 from kernelexec.kernel.languages.registry import Survey
-from kernelexec.kernel.launchers.container.engine import Engine
-from kernelexec.kernel.launchers.template import ENTRY_POINT
+from kernelexec.platforms.container.engine import Engine
+from kernelexec.platforms.template import ENTRY_POINT
 from kernelexec_kernel.text import BoundedText
 
 DERIVED_REPOSITORY = "localhost/kernelexec-derived"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelexec.errors import OptionError
-from kernelexec.kernel.launchers.folders import Scratch
-from kernelexec.kernel.launchers.sandbox_options import Mount
-from kernelexec.kernel.launchers.template import ENTRY_POINT
 from kernelexec.options import Options
+from kernelexec.platforms.folders import Scratch
+from kernelexec.platforms.sandbox_options import Mount
+from kernelexec.platforms.template import ENTRY_POINT
 
 # These paths are the same in every kernel that has its own, so that paths in saved variables stay valid.
 INSIDE = {
@@ -72,7 +72,7 @@ def check_exposable(path: Path, options: Options, scratch: Scratch) -> None:
 
 def host_code_in(folder: Path, interpreters: Iterable[str] = ()) -> list[Path]:
     """Returns the interpreters and packages beneath `folder` that run outside the sandbox."""
-    packages = (Path(__file__).parents[2], ENTRY_POINT.parent)
+    packages = (Path(__file__).parents[1], ENTRY_POINT.parent)
     prefixes = (Path(sys.prefix), *(Path(python).parent.parent for python in interpreters))
     places = {
         path.resolve() for path in (*packages, *(prefix / name for prefix in prefixes for name in ("bin", "lib")))

@@ -17,7 +17,7 @@ from docker.models import containers
 
 from kernelexec import background
 from kernelexec.errors import KernelStartError, OptionError, SandboxError
-from kernelexec.kernel.launchers.container.options import OWN_KEYS
+from kernelexec.platforms.container.options import OWN_KEYS
 from kernelexec_kernel import processes
 
 LABEL = "kernelexec"

@@ -12,13 +12,13 @@ from kernelexec.background import offload
 from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
-from kernelexec.kernel.launchers.exposure import INSIDE, Bind, host_code_in
-from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.sandbox_options import ConfinedOptions, KeptOptions, Mount
-from kernelexec.kernel.launchers.template import STEADY_HASHES
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.network.secrets import placeholder, require_reachable
 from kernelexec.options import Options
+from kernelexec.platforms.exposure import INSIDE, Bind, host_code_in
+from kernelexec.platforms.folders import Layout, Scratch
+from kernelexec.platforms.sandbox_options import ConfinedOptions, KeptOptions, Mount
+from kernelexec.platforms.template import STEADY_HASHES
 from kernelexec.requirements import package_name
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.wire import Message

@@ -10,8 +10,8 @@ from pathlib import Path
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
 from kernelexec.kernel.connection import START_SECONDS, Kernel
-from kernelexec.kernel.launchers.exposure import INSIDE
 from kernelexec.kernel.limits.tree import FORMER_FRONT, Process, Tree
+from kernelexec.platforms.exposure import INSIDE
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.processes import has_capabilities
 

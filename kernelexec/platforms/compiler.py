@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from kernelexec import background
-from kernelexec.kernel.launchers.template import ENTRY_POINT
+from kernelexec.platforms.template import ENTRY_POINT
 
 # More than any installation has. A cell could otherwise make the host remember any number of made-up paths.
 _MOST_FILES = 100_000

@@ -13,7 +13,7 @@ from typing import Literal
 
 from kernelexec.errors import SandboxError
 from kernelexec.extras import requiring
-from kernelexec.kernel.launchers.template import ENTRY_POINT
+from kernelexec.platforms.template import ENTRY_POINT
 
 Isolation = Literal["namespaces", "landlock", "portable"]
 

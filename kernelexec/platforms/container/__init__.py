@@ -1,10 +1,10 @@
 """Kernels in Docker or Podman containers. The `docker` SDK is imported only when one is asked for."""
 
 from kernelexec.extras import requiring
-from kernelexec.kernel.launchers.base import Launcher, Provisioner
-from kernelexec.kernel.launchers.container.options import ContainerOptions
-from kernelexec.kernel.launchers.folders import Scratch
 from kernelexec.options import Options
+from kernelexec.platforms.base import Launcher, Provisioner
+from kernelexec.platforms.container.options import ContainerOptions
+from kernelexec.platforms.folders import Scratch
 
 __all__ = ["ContainerLauncher"]
 
@@ -17,5 +17,5 @@ class ContainerLauncher(Launcher):
     def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
         assert isinstance(options, ContainerOptions)
         with requiring("docker", "docker"):
-            from kernelexec.kernel.launchers.container.provisioner import ContainerProvisioner
+            from kernelexec.platforms.container.provisioner import ContainerProvisioner
         return ContainerProvisioner(options, scratch)

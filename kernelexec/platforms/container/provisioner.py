@@ -13,19 +13,19 @@ from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
-from kernelexec.kernel.launchers.base import Provisioner
-from kernelexec.kernel.launchers.container import images
-from kernelexec.kernel.launchers.container.engine import Engine
-from kernelexec.kernel.launchers.container.kernel import ContainerKernel
-from kernelexec.kernel.launchers.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
-from kernelexec.kernel.launchers.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
-from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions
-from kernelexec.kernel.launchers.template import STEADY_HASHES
 from kernelexec.kernel.limits.budget import megabytes
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
+from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.container import images
+from kernelexec.platforms.container.engine import Engine
+from kernelexec.platforms.container.kernel import ContainerKernel
+from kernelexec.platforms.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
+from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
+from kernelexec.platforms.folders import Layout, Scratch
+from kernelexec.platforms.forking import KERNEL_DEFAULTS
+from kernelexec.platforms.sandbox_options import KeptOptions
+from kernelexec.platforms.template import STEADY_HASHES
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
 

@@ -12,10 +12,11 @@ from pathlib import Path
 from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.launchers import branching, system_files
-from kernelexec.kernel.launchers.base import Launcher, Provisioner
-from kernelexec.kernel.launchers.compiler import Compiler
-from kernelexec.kernel.launchers.exposure import (
+from kernelexec.options import Options, is_startup_variable
+from kernelexec.platforms import system_files
+from kernelexec.platforms.base import Launcher, Provisioner
+from kernelexec.platforms.compiler import Compiler
+from kernelexec.platforms.exposure import (
     INSIDE,
     Bind,
     check_exposable,
@@ -24,11 +25,11 @@ from kernelexec.kernel.launchers.exposure import (
     original_of,
     parallel_jobs,
 )
-from kernelexec.kernel.launchers.folders import Layout, Scratch
-from kernelexec.kernel.launchers.forking import KERNEL_DEFAULTS, ForkingProvisioner
-from kernelexec.kernel.launchers.isolation import ISOLATION_FIXES, choose_isolation, library_path
-from kernelexec.kernel.launchers.sandbox_options import KeptOptions, Mount, SandboxOptions
-from kernelexec.options import Options, is_startup_variable
+from kernelexec.platforms.folders import Layout, Scratch
+from kernelexec.platforms.forking import KERNEL_DEFAULTS, ForkingProvisioner
+from kernelexec.platforms.isolation import ISOLATION_FIXES, choose_isolation, library_path
+from kernelexec.platforms.linux import branching
+from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SandboxOptions
 from kernelexec_kernel.wire import Message
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")

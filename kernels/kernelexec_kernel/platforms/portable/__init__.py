@@ -1,0 +1,1 @@
+"""Systems that have no /proc, such as macOS."""

@@ -2,6 +2,10 @@
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.blocking.jobs import Job
+from kernelexec.api.blocking.managers import SessionManager
+from kernelexec.api.blocking.processes import Process
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.executors import (
     BuiltInCodeExecutor,
@@ -13,10 +17,10 @@ from kernelexec.api.executors import (
     VertexAiCodeExecutor,
     executor_from_env,
 )
-from kernelexec.api.jobs import AsyncJob, Job
-from kernelexec.api.managers import AsyncSessionManager, SessionManager
-from kernelexec.api.processes import AsyncProcess, Process
-from kernelexec.api.sessions import AsyncSession, Session
+from kernelexec.api.jobs import AsyncJob
+from kernelexec.api.managers import AsyncSessionManager
+from kernelexec.api.processes import AsyncProcess
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import (
     CheckpointError,
     ClosedError,

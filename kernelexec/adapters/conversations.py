@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
-from kernelexec.api.managers import SessionManager
-from kernelexec.api.sessions import Session
+from kernelexec.api.blocking.managers import SessionManager
+from kernelexec.api.blocking.sessions import Session
 
 MAX_KEPT_SESSIONS = 256
 """An executor keeps this many of the latest, in case their conversations go on."""

@@ -4,8 +4,8 @@ from kernelexec.adapters.conversations import AdapterSessions, Conversations
 from kernelexec.adapters.graph_runs import is_in_graph, join_run, thread_of
 from kernelexec.adapters.tool import SessionId, check_session_choice, chosen_session
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
-from kernelexec.api.sessions import Session
 from kernelexec.errors import LimitError, OptionError, PathError, ProcessError, WorkspaceError
 from kernelexec.extras import requiring
 

@@ -12,8 +12,8 @@ from PIL import Image
 from kernelexec.adapters.conversations import AdapterSessions, Conversations, Run
 from kernelexec.api import streaming
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
-from kernelexec.api.sessions import Session
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
 from kernelexec.models.presenting.providers import for_model

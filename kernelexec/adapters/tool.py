@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
+from kernelexec.api.blocking.long_cells import LongCells
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.executors import executor_from_env
-from kernelexec.api.long_cells import LongCells, StillRunning
-from kernelexec.api.waiting import BlockingCaller, Caller, block
+from kernelexec.api.long_cells import AsyncLongCells, StillRunning, Told
 from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
@@ -111,7 +111,8 @@ class CodeTool:
         self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions, **given)
         if answer_after and not isinstance(self.executor, ManagedExecutor):
             raise UnsupportedError(f"answer_after needs jobs, and {type(self.executor).__name__} has no session API")
-        self._long_cells = LongCells(answer_after) if answer_after else None
+        self._answer_after = answer_after
+        self._told: Told = {}
         self.name = self.__name__ = name
         self.description = self.__doc__ = self.definition.description
         self._session_id = session_id
@@ -143,8 +144,10 @@ class CodeTool:
             # Frameworks start a turn's calls together, and an executor of a user's own may not keep them in order.
             async with self._queues.setdefault((asyncio.get_running_loop(), context.session_id), asyncio.Lock()):
                 call = self._read(arguments)
-                if self._long_cells:
-                    outcome = await self._serve(self._long_cells, Caller, call, context, options)
+                if self._answer_after:
+                    session = self.executor.async_session(context.session_id)
+                    cells = AsyncLongCells(session, self._answer_after, self._told)
+                    outcome = await cells.serve(call.action, call.code, call.language, call.within(options))
                 else:
                     outcome = await self.executor.aexecute(call.code, call.language, context, **call.within(options))
         except KernelExecError as error:
@@ -173,18 +176,12 @@ class CodeTool:
         context = CodeExecutorContext(self.session_id_for(conversation))
         try:
             call = self._read(arguments)
-            if self._long_cells:
-                return block(self._serve(self._long_cells, BlockingCaller, call, context, options))
+            if self._answer_after:
+                cells = LongCells(self.executor.session(context.session_id), self._answer_after, self._told)
+                return cells.serve(call.action, call.code, call.language, call.within(options))
             return self.executor.execute(call.code, call.language, context, **call.within(options))
         except KernelExecError as error:
             return error
-
-    async def _serve(
-        self, cells: LongCells, caller: type[Caller], call: _Call, context: CodeExecutorContext, options: dict[str, Any]
-    ) -> _Outcome:
-        session = caller(self.executor.session(context.session_id)._handle)
-        outcome = await cells.serve(session, call.action, call.code, call.language, call.within(options))
-        return outcome if isinstance(outcome, StillRunning) else outcome.to_dict()
 
     def _read(self, arguments: object) -> _Call:
         expected = 'The arguments should be a JSON object such as {"language": "python", "code": "print(1)"}'
@@ -193,7 +190,7 @@ class CodeTool:
                 arguments = json.loads(arguments, strict=False)  # Models put raw line breaks in strings.
             except (ValueError, RecursionError) as error:
                 raise OptionError(f"{expected}, but they are not valid JSON: {error}") from None
-        action = (arguments.get("action") if self._long_cells and isinstance(arguments, Mapping) else None) or "run"
+        action = (arguments.get("action") if self._answer_after and isinstance(arguments, Mapping) else None) or "run"
         if action not in ACTIONS:
             raise OptionError(f"The action should be one of {', '.join(ACTIONS)}")
         if not isinstance(arguments, Mapping) or (action == "run" and not isinstance(arguments.get("code"), str)):

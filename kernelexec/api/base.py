@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from kernelexec import background
 from kernelexec.api import streaming
+from kernelexec.api.blocking.managers import SessionManager
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.handles import SessionHandle
-from kernelexec.api.managers import SessionManager
-from kernelexec.api.sessions import AsyncSession, Session
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.streaming import TextCallback
 from kernelexec.backends.cell import Cell, InputFiles
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError

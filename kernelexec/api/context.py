@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context_keywords import check_metadata
 from kernelexec.api.handles import SessionHandle, check_session_id
-from kernelexec.api.sessions import Session
 from kernelexec.backends.seeds import Seed
 from kernelexec.errors import ClosedError, OptionError, VariableError
 from kernelexec.options import AbsolutePath, Arguments

@@ -1,33 +1,28 @@
 """Moves files between a session and the caller's own files and streams."""
 
 import contextlib
-import inspect
 import os
 import secrets
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable
 from pathlib import Path
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, cast
 
-from kernelexec.api.waiting import Caller
+from kernelexec.api.waiting import AsyncCaller, AsyncContent
 from kernelexec.backends import transfers
 from kernelexec.errors import OptionError
 from kernelexec.operations.files import PART_BYTES, WriteFile, check_path
 from kernelexec.workspace.names import AnyPath
 
-T = TypeVar("T")
-Content = bytes | str | os.PathLike[str] | BinaryIO
 Destination = str | os.PathLike[str] | BinaryIO
 
 
-async def write(caller: Caller, path: AnyPath, content: Content | AsyncIterable[bytes]) -> None:
+async def write(caller: AsyncCaller, path: AnyPath, content: AsyncContent) -> None:
     """Writes bytes or text, or what a host's file or a stream holds."""
 
     async def parts_of(file: BinaryIO) -> AsyncGenerator[bytes, None]:
         while True:
             part = await caller.call(file.read, PART_BYTES)
-            if inspect.isawaitable(part):  # Web frameworks' uploads are read in this way.
-                part = await _only_if_async(caller, part)
             if part is not None and not part:
                 return
             yield part
@@ -40,26 +35,25 @@ async def write(caller: Caller, path: AnyPath, content: Content | AsyncIterable[
             await _upload(caller, path, parts_of(file), size)
     elif hasattr(content, "read"):
         await _upload(caller, path, parts_of(cast(BinaryIO, content)), None)
-    elif isinstance(content, AsyncIterable):
-        await _upload(caller, path, _only_if_async(caller, content), None)
+    elif (chunks := caller.chunks_of(content)) is not None:
+        await _upload(caller, path, chunks, None)
     else:
         await caller.perform(WriteFile.check(path=path, content=content))
 
 
-async def stream(caller: Caller, path: AnyPath) -> AsyncGenerator[bytes, None]:
+async def stream(caller: AsyncCaller, path: AnyPath) -> AsyncGenerator[bytes, None]:
     """Yields a file's content in parts."""
-    async for part in (await _download(caller, path))[1]:
+    _, parts = await _download(caller, path)
+    async for part in parts:
         yield part
 
 
-async def download(caller: Caller, path: AnyPath, destination: Destination) -> int:
+async def download(caller: AsyncCaller, path: AnyPath, destination: Destination) -> int:
     """Copies a file to a stream, or to a host's path that gets it only once it is whole. Returns its size."""
 
     async def copy(file: BinaryIO) -> None:
         async for part in parts:
-            written = await caller.call(file.write, part)
-            if inspect.isawaitable(written):
-                await _only_if_async(caller, written)
+            await caller.call(file.write, part)
 
     if not (isinstance(destination, str | os.PathLike) or hasattr(destination, "write")):
         raise OptionError("Invalid destination: it should be a path, or a stream that is open for writing bytes")
@@ -84,21 +78,13 @@ async def download(caller: Caller, path: AnyPath, destination: Destination) -> i
     return size
 
 
-async def _upload(caller: Caller, path: str, chunks: AsyncIterable[bytes], size: int | None) -> None:
+async def _upload(caller: AsyncCaller, path: str, chunks: AsyncIterable[bytes], size: int | None) -> None:
     if caller.session.owner.pool.takes_parts:
         await transfers.upload(caller.perform, path, chunks, size)
     else:
         await transfers.upload_whole(caller.perform, path, chunks)
 
 
-async def _download(caller: Caller, path: AnyPath) -> tuple[int, AsyncGenerator[bytes, None]]:
+async def _download(caller: AsyncCaller, path: AnyPath) -> tuple[int, AsyncGenerator[bytes, None]]:
     transfer = transfers.download if caller.session.owner.pool.takes_parts else transfers.download_whole
     return await transfer(caller.perform, path)
-
-
-def _only_if_async(caller: Caller, source: T) -> T:
-    if caller.loop is None:
-        if inspect.iscoroutine(source):
-            source.close()  # Python would warn that it was never awaited.
-        raise OptionError("An async stream needs an async session: use executor.async_session()")
-    return source

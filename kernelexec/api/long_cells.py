@@ -1,13 +1,12 @@
 """Answers a model while its cell is still running, and lets it wait for the cell or stop it."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kernelexec.api.jobs import AsyncJob, list_jobs
-from kernelexec.api.waiting import Caller
+from kernelexec.api.jobs import AsyncJob
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import KernelExecError, NotFoundError, OptionError
 from kernelexec.models import ExecutionResult, ResultEvent, TextEvent
 from kernelexec.operations.jobs import CancelJob
@@ -26,33 +25,35 @@ class StillRunning:
     text: str
 
 
-class LongCells:
+Told = dict[str, tuple[str, int]]
+"""Each session's job whose result the model has yet to get, and how many events it has seen."""
+
+
+class AsyncLongCells:
     """Runs a model's cells as jobs. A session's job is found again by any process that reaches the session."""
 
-    def __init__(self, answer_after: float) -> None:
+    def __init__(self, session: AsyncSession, answer_after: float, told: Told) -> None:
+        self._session = session
+        self._caller = session._caller
         self._answer_after = answer_after
-        self._told: dict[str, tuple[str, int]] = {}
-        """This has each session's job whose result the model has yet to get, and how many events it has seen."""
+        self._told = told
 
     async def serve(
-        self, caller: Caller, action: str, code: str, language: str, options: dict[str, Any]
-    ) -> ExecutionResult | StillRunning:
-        """Runs, waits for or stops a cell. `options` are those of `execute`."""
+        self, action: str, code: str, language: str, options: dict[str, Any]
+    ) -> dict[str, Any] | StillRunning:
+        """Runs, waits for or stops a cell. The `options` and the result are those of `execute`."""
         callbacks = {name: options.pop(f"on_{name}", None) for name in ("stdout", "stderr")}
-        session, earlier = caller.session, []
+        session, earlier = self._caller.session, []
         if action == "run":
-            earlier = await self._take_untold(caller)
-            cell = await caller.call(lambda: session.owner.cell(code, language, **options))
-            cell.loop = caller.loop
-            job = AsyncJob(caller, (await caller.wait(session.submit_job(cell))).id)
+            earlier = await self._take_untold()
+            cell = await self._caller.call(lambda: session.owner.cell(code, language, **options))
+            job = await AsyncJob._submit(self._caller, cell)
         else:
-            job = await self._latest(caller)
+            job = await self._latest()
         if action == "stop":
             await job.cancel()
         try:
-            outcome = await self._follow(
-                caller, job, _STOP_SECONDS if action == "stop" else self._answer_after, callbacks
-            )
+            outcome = await self._follow(job, _STOP_SECONDS if action == "stop" else self._answer_after, callbacks)
         except BaseException:
             if action == "run":  # As with any call that is given up, since the model was never told of it.
                 with contextlib.suppress(KernelExecError):
@@ -60,27 +61,27 @@ class LongCells:
             raise
         if isinstance(outcome, StillRunning):
             return StillRunning("\n".join([*earlier, outcome.text]))
-        return outcome.model_copy(update={"notices": [*earlier, *outcome.notices]})
+        return outcome.model_copy(update={"notices": [*earlier, *outcome.notices]}).to_dict()
 
-    async def _take_untold(self, caller: Caller) -> list[str]:
+    async def _take_untold(self) -> list[str]:
         """Refuses new code while earlier code runs. Returns what the model has missed of a cell that has ended."""
-        if await list_jobs(caller, include_finished=False):
+        if await self._session.jobs():
             raise OptionError(f"This code was not run, because earlier code is still running. {_ADVICE}")
-        job_id, _ = self._told.pop(caller.session.session_id, (None, 0))
+        job_id, _ = self._told.pop(self._session.session_id, (None, 0))
         with contextlib.suppress(NotFoundError):
-            if job_id and (result := await AsyncJob(caller, job_id).wait(0)):
+            if job_id and (result := await AsyncJob(self._caller, job_id).wait(0)):
                 return [f"The earlier code that was still running has ended:\n{result.to_text(_SHOWN_CHARACTERS)}"]
         return []
 
-    async def _latest(self, caller: Caller) -> AsyncJob:
-        if jobs := await list_jobs(caller, include_finished=True):
+    async def _latest(self) -> AsyncJob:
+        if jobs := await self._session.jobs(include_finished=True):
             return jobs[-1]
         raise OptionError("No code is running. Send code to run.")
 
     async def _follow(
-        self, caller: Caller, job: AsyncJob, seconds: float, callbacks: Mapping[str, Callable[[str], object] | None]
+        self, job: AsyncJob, seconds: float, callbacks: Mapping[str, Callable[[str], object] | None]
     ) -> ExecutionResult | StillRunning:
-        session_id, output = caller.session.session_id, BoundedText(_SHOWN_CHARACTERS)
+        session_id, output = self._session.session_id, BoundedText(_SHOWN_CHARACTERS)
         told_of, seen = self._told.pop(session_id, (None, 0))
         seen = seen if told_of == job.id else 0
         heading = "Its output since the last answer" if seen else "Its output so far"
@@ -91,11 +92,11 @@ class LongCells:
                 seen += 1
                 if isinstance(event, TextEvent):
                     output.add(event.text)
-                    returned = callback(event.text) if (callback := callbacks[event.type]) else None
-                    if inspect.isawaitable(returned) and caller.loop:
-                        await returned
+                    if callback := callbacks[event.type]:
+                        await self._caller.notify(callback, event.text)
         self._told[session_id] = job.id, seen
         if len(self._told) > _MOST_REMEMBERED:
             del self._told[next(iter(self._told))]
         text = output.render()
-        return StillRunning(f"The code is still running. {_ADVICE}" + f"\n{heading}:\n{text}" * bool(text))
+        shown = f"\n{heading}:\n{text}" if text else ""
+        return StillRunning(f"The code is still running. {_ADVICE}{shown}")

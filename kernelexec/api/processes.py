@@ -1,9 +1,9 @@
-"""Commands and background processes, for blocking and for async callers."""
+"""Commands and background processes."""
 
 import contextlib
 from concurrent.futures import Future
 
-from kernelexec.api.waiting import Caller, block, polls
+from kernelexec.api.waiting import AsyncCaller, polls
 from kernelexec.errors import KernelExecError, OptionError
 from kernelexec.models import CommandResult, ProcessOutput
 from kernelexec.models.processes import ProcessInfo
@@ -20,9 +20,12 @@ SIGKILL = 9  # Signals have the numbers of the sandbox's Linux, whatever the cli
 
 
 class AsyncProcess:
-    """A program in a session's sandbox, for async code. Each method has the same arguments as on `Process`."""
+    """A program that runs in a session's sandbox, beside its cells, until it ends or the kernel does.
 
-    def __init__(self, caller: Caller, info: ProcessInfo) -> None:
+    Its methods raise `NotFoundError` once the session has forgotten it.
+    """
+
+    def __init__(self, caller: AsyncCaller, info: ProcessInfo) -> None:
         """Get a process from a session's `spawn`, `process` or `processes`, not from this constructor."""
         self._caller = caller
         self._info = info
@@ -30,7 +33,7 @@ class AsyncProcess:
 
     @property
     def id(self) -> str:
-        """Returns the id by which `process` finds this process again."""
+        """Returns the id by which `process` finds this process again, also in another client of the same server."""
         return self._info.id
 
     @property
@@ -39,7 +42,10 @@ class AsyncProcess:
         return self._info.command
 
     async def read(self, timeout: float | None = None) -> ProcessOutput:
-        """Returns what it has written since this object's last read, once there is some or it has ended."""
+        """Returns what it has written since this object's last read, once there is some or it has ended.
+
+        After `timeout` seconds with neither, the output is empty.
+        """
         for seconds in polls(timeout):
             output = await self._caller.perform(ReadProcess(process_id=self.id, seconds=seconds, **self._positions))
             if output.stdout or output.stderr or output.exit_code is not None:
@@ -48,79 +54,32 @@ class AsyncProcess:
         return output
 
     async def write(self, data: bytes | str = b"", *, close: bool = False) -> None:
-        """Sends it input, and with `close` then the end of its input."""
+        """Sends it input, and with `close` then the end of its input. Text is sent as UTF-8.
+
+        Raises `ProcessError` if it has ended or its input is closed, and `LimitError` if too much is still unread.
+        """
         await self._caller.perform(WriteProcess.check(process_id=self.id, data=as_bytes(data), close=close))
 
     async def resize(self, rows: int, columns: int) -> None:
-        """Sets the size of its terminal."""
+        """Sets the size of its terminal, which starts as 24 by 80. Raises `ProcessError` if it has none."""
         await self._caller.perform(ResizeProcess.check(process_id=self.id, rows=rows, columns=columns))
 
     async def wait(self, timeout: float | None = None) -> CommandResult | None:
-        """Returns how it has ended, or None if it is still running after `timeout` seconds."""
+        """Returns how it has ended with all the output that is kept, or None if it runs on after `timeout` seconds."""
         for seconds in polls(timeout):
             if result := await self._caller.perform(WaitProcess(process_id=self.id, seconds=seconds)):
                 return result
         return None
 
     async def kill(self, signal: int = SIGKILL) -> None:
-        """Sends a signal to it and to all that it has started."""
+        """Sends a signal to it and to all that it has started. If it has ended, this does nothing."""
         await self._caller.perform(KillProcess.check(process_id=self.id, signal=signal))
 
     def __repr__(self) -> str:
         return f"AsyncProcess({self.id!r}, {self.command!r:.100})"
 
 
-class Process:
-    """A program that runs in a session's sandbox, beside its cells, until it ends or the kernel does.
-
-    Its methods raise `NotFoundError` once the session has forgotten it.
-    """
-
-    def __init__(self, process: AsyncProcess) -> None:
-        """Get a process from a session's `spawn`, `process` or `processes`, not from this constructor."""
-        self._process = process
-
-    @property
-    def id(self) -> str:
-        """Returns the id by which `process` finds this process again, also in another client of the same server."""
-        return self._process.id
-
-    @property
-    def command(self) -> str | list[str]:
-        """Returns the command with which it was started."""
-        return self._process.command
-
-    def read(self, timeout: float | None = None) -> ProcessOutput:
-        """Returns what it has written since this object's last read, once there is some or it has ended.
-
-        After `timeout` seconds with neither, the output is empty.
-        """
-        return block(self._process.read(timeout))
-
-    def write(self, data: bytes | str = b"", *, close: bool = False) -> None:
-        """Sends it input, and with `close` then the end of its input. Text is sent as UTF-8.
-
-        Raises `ProcessError` if it has ended or its input is closed, and `LimitError` if too much is still unread.
-        """
-        block(self._process.write(data, close=close))
-
-    def resize(self, rows: int, columns: int) -> None:
-        """Sets the size of its terminal, which starts as 24 by 80. Raises `ProcessError` if it has none."""
-        block(self._process.resize(rows, columns))
-
-    def wait(self, timeout: float | None = None) -> CommandResult | None:
-        """Returns how it has ended with all the output that is kept, or None if it runs on after `timeout` seconds."""
-        return block(self._process.wait(timeout))
-
-    def kill(self, signal: int = SIGKILL) -> None:
-        """Sends a signal to it and to all that it has started. If it has ended, this does nothing."""
-        block(self._process.kill(signal))
-
-    def __repr__(self) -> str:
-        return f"Process({self.id!r}, {self.command!r:.100})"
-
-
-async def run_command(caller: Caller, **arguments: object) -> CommandResult:
+async def run_command(caller: AsyncCaller, **arguments: object) -> CommandResult:
     """Runs a command to its end. If the caller gives up, the command is killed."""
 
     def kill(started: Future[ProcessInfo]) -> None:

@@ -1,77 +1,92 @@
-"""The two ways for a caller to wait, so that a call of several steps is written once, as a coroutine."""
+"""What differs between async and blocking code. `scripts/build-blocking-api` makes all the rest from one source."""
 
 import asyncio
+import inspect
 import math
+import os
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncIterable, Callable, Generator, Iterable
 from concurrent.futures import Future
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 from pydantic import Field
 
 from kernelexec import background
 from kernelexec.api.handles import SessionHandle
+from kernelexec.errors import OptionError
 from kernelexec.operations import Operation
 from kernelexec.operations.base import MAX_POLL_SECONDS
 from kernelexec.options import Arguments
 
 T = TypeVar("T")
+Content = bytes | str | os.PathLike[str] | BinaryIO
+AsyncContent = Content | AsyncIterable[bytes]
+
+_NEEDS_LOOP = "An async stream needs an async session: use executor.async_session()"
 
 
-class Caller:
+class AsyncCaller:
     """Waits for a session on the caller's event loop."""
 
     def __init__(self, session: SessionHandle) -> None:
         self.session = session
 
     @property
-    def loop(self) -> asyncio.AbstractEventLoop | None:
-        """Returns the loop on which the caller's async host tools run, which a blocking caller lacks."""
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """Returns the loop on which the caller's async host tools run."""
         return asyncio.get_running_loop()
 
     async def perform(self, operation: Operation[T]) -> T:
         return await self.wait(self.session.perform(operation))
 
-    async def wait(self, future: Future[T]) -> T:
+    @staticmethod
+    async def wait(future: Future[T]) -> T:
         return await background.wait(future)
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls a function that may block."""
-        return await asyncio.to_thread(function, *arguments)
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function that may block, or may be async, as the `read` of a web framework's upload is."""
+        returned = await asyncio.to_thread(function, *arguments)
+        return await returned if inspect.isawaitable(returned) else returned
+
+    async def notify(self, callback: Callable[[str], object], text: str) -> None:
+        if inspect.isawaitable(returned := callback(text)):
+            await returned
+
+    def chunks_of(self, content: object) -> AsyncIterable[bytes] | None:
+        """Returns a file's content if it is an async stream."""
+        return content if isinstance(content, AsyncIterable) else None
 
 
-class BlockingCaller(Caller):
-    """Waits by blocking. A coroutine that waits only through this never suspends, so `block` can run it."""
+class Caller:
+    """Waits for a session by blocking."""
 
-    @property
-    def loop(self) -> None:
-        return None
+    loop = None
 
-    async def wait(self, future: Future[T]) -> T:
+    def __init__(self, session: SessionHandle) -> None:
+        self.session = session
+
+    def perform(self, operation: Operation[T]) -> T:
+        return self.session.perform(operation).result()
+
+    @staticmethod
+    def wait(future: Future[T]) -> T:
         return future.result()
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        returned = function(*arguments)
+        if inspect.iscoroutine(returned):
+            returned.close()  # Python would warn that it was never awaited.
+        if inspect.isawaitable(returned):
+            raise OptionError(_NEEDS_LOOP)
+        return returned
 
+    def notify(self, callback: Callable[[str], object], text: str) -> None:
+        callback(text)
 
-def block(work: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine that waits only through a `BlockingCaller`."""
-    try:
-        work.send(None)
-    except StopIteration as ended:
-        return cast(T, ended.value)
-    raise RuntimeError("a blocking call has waited for an event loop")
-
-
-def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    """Yields from a generator that waits only through a `BlockingCaller`."""
-    try:
-        while True:
-            yield block(items.asend(None))
-    except StopAsyncIteration:
-        return
-    finally:
-        block(items.aclose())
+    def chunks_of(self, content: object) -> Iterable[bytes] | None:
+        if isinstance(content, AsyncIterable):
+            raise OptionError(_NEEDS_LOOP)
+        return None
 
 
 class _Patience(Arguments):

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import BuiltInCodeExecutor
-from kernelexec.api.sessions import Session
 from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
 from kernelexec.kernel.limits import fairness

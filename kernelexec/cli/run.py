@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernelexec.api import streaming
-from kernelexec.api.sessions import Session
+from kernelexec.api.blocking.sessions import Session
 from kernelexec.backends.cell import Cell
 from kernelexec.cli import exit_codes, exit_output, flags, sources
 from kernelexec.cli.charts import ChartFolder

@@ -9,7 +9,8 @@ import weakref
 from pathlib import Path
 from typing import Self
 
-from kernelexec.api.sessions import AsyncSession, Session
+from kernelexec.api.blocking.sessions import Session
+from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import OptionError, UnsupportedError
 from kernelexec.jupyter.channels import SOCKET_TYPES
 from kernelexec.jupyter.gateway import JupyterGateway

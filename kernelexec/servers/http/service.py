@@ -14,7 +14,7 @@ from kernelexec.api.base import ManagedExecutor
 from kernelexec.api.handles import SessionHandle
 from kernelexec.api.jobs import AsyncJob
 from kernelexec.api.sessions import AsyncSession
-from kernelexec.api.waiting import Caller
+from kernelexec.api.waiting import AsyncCaller
 from kernelexec.backends.base import PoolBackend
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
@@ -150,7 +150,7 @@ class Service:
         async def follow() -> None:
             try:
                 async with self.occupancy.occupy(session.session_id):
-                    await AsyncJob(Caller(session), job_id).wait()
+                    await AsyncJob(AsyncCaller(session), job_id).wait()
             except (KernelExecError, Refusal):  # Whoever waits for the job is told.
                 pass
             finally:

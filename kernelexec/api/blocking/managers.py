@@ -1,0 +1,50 @@
+"""Generated from kernelexec/api/managers.py by scripts/build-blocking-api. Edit that, not this."""
+
+from typing import Any, Self
+
+from kernelexec.api.blocking.sessions import Session
+from kernelexec.api.handles import PoolHandle
+from kernelexec.api.waiting import Caller
+from kernelexec.kernel.launchers import Launcher
+from kernelexec.models import SessionInfo
+from kernelexec.remote.service import Service
+
+
+class SessionManager:
+    """Starts a kernel for each session id, and reuses it."""
+
+    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
+        """Makes a manager.
+
+        `launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`.
+        """
+        self._handle = PoolHandle(launcher, options)
+
+    def session(self, session_id: str, **options: Any) -> Session:
+        """Returns the session with this id, which is created on its first call.
+
+        `options` are its own `mounts`, `max_memory`, `timeout`, `env`, `cwd`, `network` and `secrets`.
+        """
+        return Session(self._handle.session(session_id, **options))
+
+    def sessions(self) -> list[SessionInfo]:
+        """Lists the live and saved sessions."""
+        return Caller.wait(self._handle.sessions())
+
+    def delete(self, session_id: str) -> bool:
+        """Ends the session with this id and removes its saved state. Returns whether it existed."""
+        return Caller.wait(self._handle.delete(session_id))
+
+    def warm_up(self) -> None:
+        """Returns once new sessions start at full speed. Without this call, that is soon after the first session."""
+        Caller.wait(self._handle.warm_up())
+
+    def close(self) -> None:
+        """Ends every kernel. With a `state_dir`, each session is saved first."""
+        Caller.wait(self._handle.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -80,4 +80,5 @@ class LongCells:
         if len(self._told) > _MOST_REMEMBERED:
             del self._told[next(iter(self._told))]
         text = output.render()
-        return StillRunning(f"The code is still running. {_ADVICE}" + f"\n{heading}:\n{text}" * bool(text))
+        shown = f"\n{heading}:\n{text}" if text else ""
+        return StillRunning(f"The code is still running. {_ADVICE}{shown}")

@@ -5,8 +5,8 @@ from typing import Any, Self
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.handles import PoolHandle
 from kernelexec.api.waiting import Caller
-from kernelexec.kernel.launchers import Launcher
 from kernelexec.models import SessionInfo
+from kernelexec.platforms import Launcher
 from kernelexec.remote.service import Service
 
 

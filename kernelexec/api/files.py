@@ -23,7 +23,7 @@ async def write(caller: AsyncCaller, path: AnyPath, content: AsyncContent) -> No
     async def parts_of(file: BinaryIO) -> AsyncGenerator[bytes, None]:
         while True:
             part = await caller.call(file.read, PART_BYTES)
-            if part is not None and not part:
+            if part in (b"", ""):  # Not None, which a stream gives that has nothing yet.
                 return
             yield part
 

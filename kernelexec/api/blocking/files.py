@@ -22,7 +22,7 @@ def write(caller: Caller, path: AnyPath, content: Content) -> None:
     def parts_of(file: BinaryIO) -> Generator[bytes, None]:
         while True:
             part = caller.call(file.read, PART_BYTES)
-            if part is not None and not part:
+            if part in (b"", ""):  # Not None, which a stream gives that has nothing yet.
                 return
             yield part
 

@@ -84,13 +84,20 @@ def test_an_edited_file_is_loaded_again(js, shared):
 
 
 def test_a_file_that_only_a_module_imports_is_loaded_again(js, shared):
-    follows_imports = js("'registerHooks' in require('node:module')").output.strip() == "true"
     shared.write_file("top.mjs", "import a from './a.mjs'; import b from './b.cjs'; export default a + b")
     for n in (1, 22):
         shared.write_file("a.mjs", f"export default {n}")
         shared.write_file("b.cjs", f"module.exports = {n} * require('node:path').sep.length")
-        assert js("import top from './top.mjs'; top").output.strip() == str(2 * n if follows_imports else 2)
+        assert js("import top from './top.mjs'; top").output.strip() == str(2 * n)
     assert js("await import('./a.mjs') === await import('./a.mjs')").output.strip() == "true"
+
+
+def test_an_edited_es_module_is_required_again(js, shared):
+    shared.write_file("required.mjs", "export {default} from './inner.mjs'")
+    code = "(process.features.require_module ? require('./required.mjs') : await import('./required.mjs')).default"
+    for n in (1, 22):
+        shared.write_file("inner.mjs", f"export default {n}")
+        assert js(code).output.strip() == str(n)
 
 
 def test_a_cells_own_map_or_object_breaks_nothing(session):

@@ -17,9 +17,23 @@ function quietly(action) {
 const { internalBinding } = quietly(() => require('internal/test/binding'));
 const asyncWrap = internalBinding('async_wrap');
 const builtinModules = require('internal/modules/helpers').loadBuiltinModule?.('fs', 'fs')?.constructor.map;
+const importLoader = () =>
+  require('internal/modules/esm/loader').getOrInitializeCascadedLoader?.() ??
+  require('internal/process/esm_loader').esmLoader;
 
 module.exports = {
   quietly,
+  /** The ES modules that have been loaded, by URL. */
+  importCache: () => importLoader().loadCache ?? importLoader().moduleMap,
+  /** Passes what each import resolves to through `change`. Node has a public hook for this only from 22.15. */
+  afterResolving(change) {
+    const loader = importLoader();
+    const resolve = loader.resolve.bind(loader);
+    loader.resolve = (...request) => {
+      const found = resolve(...request);
+      return found.then ? found.then(change) : change(found);
+    };
+  },
   acorn: require('internal/deps/acorn/acorn/dist/acorn'),
   /** From now on, SIGINT does nothing unless a script with `breakOnSigint` is running. */
   holdSigint: () => internalBinding('contextify').startSigintWatchdog(),

@@ -5,7 +5,8 @@ const Module = require('node:module');
 const path = require('node:path');
 const process = require('node:process');
 const { fileURLToPath, pathToFileURL } = require('node:url');
-const { Error, Object, SyntaxError } = globalThis;
+const { afterResolving, importCache } = require('./internals.cjs');
+const { Error, Map, Object, SyntaxError } = globalThis;
 
 /** The package or built-in module that a specifier names, or null for a file of the session's own. */
 function packageOf(specifier) {
@@ -18,6 +19,12 @@ const isOwn = (file, workspace) =>
   file.startsWith(`${workspace}/`) && !file.includes('/node_modules/') && !file.endsWith('.node');
 
 const haveChanged = (versions) => [...versions].some(([file, version]) => versionOf(file) !== version);
+
+/** The path of each file in the cache of ES modules, which `require` uses too, by its URL. */
+function importedFiles() {
+  const urls = [...importCache().keys()].filter((url) => url.startsWith('file:'));
+  return new Map(urls.map((url) => [url, fileURLToPath(url)]));
+}
 
 function versionOf(file) {
   try {
@@ -60,7 +67,8 @@ class Modules {
   }
 
   async import(specifier, options) {
-    return this.#checked(this.#import)(this.#withVersion(`${specifier}`), options);
+    this.#noteChanges(`${specifier}`);
+    return this.#checked(this.#import)(`${specifier}`, options);
   }
 
   /** The names and values that an import statement declares. */
@@ -75,7 +83,7 @@ class Modules {
   }
 
   #noteLoaded(workspace) {
-    for (const file of Object.keys(Module._cache)) {
+    for (const file of [...Object.keys(Module._cache), ...importedFiles().values()]) {
       if (isOwn(file, workspace) && !this.#loaded.has(file)) this.#loaded.set(file, versionOf(file));
     }
   }
@@ -84,37 +92,39 @@ class Modules {
   #forgetChanged() {
     if (!haveChanged(this.#loaded)) return;
     for (const file of this.#loaded.keys()) delete Module._cache[file];
+    for (const [url, file] of importedFiles()) {
+      if (this.#loaded.has(file)) Map.prototype.delete.call(importCache(), url);
+    }
     this.#loaded.clear();
   }
 
-  /** `import` has no cache that can be cleared, but takes a URL with another query for another module. */
-  #withVersion(specifier) {
-    if (packageOf(specifier) !== null || /^file:|[?#]/.test(specifier)) return specifier;
+  /** `import` takes a URL with another query for another module, so an edit starts a new generation of them. */
+  #noteChanges(specifier) {
+    if (packageOf(specifier) !== null) return;
     if (haveChanged(this.#imported)) {
       for (const file of this.#imported.keys()) delete Module._cache[file];
       this.#imported.clear();
       this.#generation += 1;
     }
     this.#followImports();
-    return this.#current(specifier, path.resolve(this.meta.dirname, specifier));
   }
 
-  #current(url, file) {
+  #current(found) {
+    const file = /^file:[^?#]*$/.test(found.url) && fileURLToPath(found.url);
+    if (!file || !isOwn(file, this.meta.dirname)) return found;
     if (!this.#imported.has(file)) this.#imported.set(file, versionOf(file));
-    return this.#generation ? `${url}?${this.#generation}` : url;
+    return this.#generation ? { ...found, url: `${found.url}?${this.#generation}` } : found;
   }
 
-  /** Does the same for the files that those import in turn. */
   #followImports() {
-    if (this.#isHooked || !Module.registerHooks) return;
+    if (this.#isHooked) return;
     this.#isHooked = true;
     const resolve = (specifier, context, next) => {
       const found = next(specifier, context);
-      const isImport = [...context.conditions].includes('import') && /^file:[^?#]*$/.test(found.url);
-      const file = isImport && fileURLToPath(found.url);
-      return file && isOwn(file, this.meta.dirname) ? { ...found, url: this.#current(found.url, file) } : found;
+      return [...context.conditions].includes('import') ? this.#current(found) : found;
     };
-    Module.registerHooks({ resolve });
+    if (Module.registerHooks) Module.registerHooks({ resolve });
+    else afterResolving((found) => this.#current(found));
   }
 
   #checked(load) {

@@ -17,7 +17,7 @@ from kernelexec import (
     RemoteCodeExecutor,
     Share,
 )
-from servers.serving import new_session, running_server
+from servers.serving import new_session, run, running_server
 from support import begun, printed, wait_until
 
 pytestmark = pytest.mark.slow
@@ -61,6 +61,21 @@ def test_a_client_mounts_only_what_is_shared(remote, server, folder):
     with server.client() as client:
         reply = client.post(f"{new_session(client)}/configure", json={"options": {"mounts": [{"path": str(folder)}]}})
         assert reply.status_code == 400 and "cannot name a path" in reply.text
+
+
+def test_a_saved_session_loses_what_the_server_no_longer_allows(folder, tmp_path):
+    state = [f"--state-dir={tmp_path}", "--allow-host=localhost:1", f"--share=users={folder}/users:rw"]
+    mounts = [{"name": "users", "folder": "bob", "target": "/kept"}, {"name": "public", "target": "/gone"}]
+    options = {"mounts": mounts, "network": ["localhost:1", "localhost:2"], "timeout": 200, "max_memory": 900}
+    wider = [f"--share=public={folder}/public", "--allow-host=localhost:2", "--max-session-memory=900"]
+    with running_server(*state, *wider) as earlier, earlier.client() as client:
+        session = new_session(client)
+        client.post(f"{session}/configure", json={"options": options}).raise_for_status()
+    with running_server(*state, "--max-timeout=100") as later, later.client() as client:
+        code = "import os; print(os.path.exists('/kept/name'), os.path.exists('/gone/name'))"
+        assert run(client, session, code)["output"] == "True False\n"
+    (saved,) = (json.loads(file.read_text()) for file in tmp_path.glob("sessions/*/options.json"))
+    assert (saved["network"], saved["timeout"], saved["max_memory"]) == (["localhost:1"], 100, 512)
 
 
 def test_a_link_that_takes_a_mounts_place_is_not_followed(remote, folder):

@@ -1,16 +1,26 @@
 """Holds a client's requests to what the operator allows."""
 
+import json
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from kernelexec.errors import LimitError, OptionError, PathError
 from kernelexec.network.rules import AllowList
 from kernelexec.operations import Operation, files, jobs, processes, state
-from kernelexec.platforms.sandbox_options import Mount, SessionOptions, Share
+from kernelexec.platforms.folders import Layout
+from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SessionOptions, Share
 from kernelexec.remote.http.protocol import NO_HOST_PATHS
 from kernelexec.servers.capacity import Capacity
+from kernelexec.servers.tokens import scoped_session_id
+from kernelexec.state.manifest import Manifest
+from kernelexec.state.store import Store
+from kernelexec.state.writing import write_file
 from kernelexec.workspace import names
+
+logger = logging.getLogger("kernelexec")
 
 
 class Allowance:
@@ -56,6 +66,44 @@ class Allowance:
                 f"The file {names.quote(path)} is over this server's limit of {limit:g} MB (--max-transfer)."
             )
 
+    def narrow_saved_sessions(self, state_dir: Path, scopes: Collection[str]) -> None:
+        """Takes from saved sessions whatever an earlier server allowed them, and this one does not."""
+        prefixes = tuple(scoped_session_id(scope, "") for scope in scopes)
+        for folder, manifest in Store(state_dir).survey().items():
+            # A session whose manifest is damaged can be restarted, and would then have its options.
+            if isinstance(manifest, Manifest) and not manifest.session_id.startswith(prefixes):
+                continue
+            file = Layout(folder, None).options
+            try:
+                saved = KeptOptions.model_validate(json.loads(file.read_bytes()))
+            except (FileNotFoundError, ValueError):  # It has none, or cannot be opened with these.
+                continue
+            if (narrowed := self._narrow(saved)) != saved:
+                write_file(file, json.dumps(narrowed.model_dump(exclude={"secrets"}), default=str).encode(), sync=True)
+                taken = ", ".join(name for name, value in saved if value != getattr(narrowed, name))
+                logger.warning("A saved session's options were cut to what this server allows: %s", taken)
+
+    def _narrow(self, saved: KeptOptions) -> KeptOptions:
+        allowed = {
+            "mounts": saved.mounts and list(filter(self._is_shared, saved.mounts)),
+            "network": self._allowed_part(saved.network),
+            "timeout": saved.timeout and min(saved.timeout, self._capacity.max_timeout),
+            "max_memory": saved.max_memory and min(saved.max_memory, self.max_memory or saved.max_memory),
+        }
+        return saved.model_copy(update=allowed)
+
+    def _is_shared(self, mount: Mount | Share) -> bool:
+        offers = (each for each in self.shares.values() if each.writable or not mount.writable)
+        return isinstance(mount, Mount) and any(mount.path.is_relative_to(each.path) for each in offers)
+
+    def _allowed_part(self, wanted: bool | list[str] | None) -> bool | list[str] | None:
+        if not wanted or self._network is True:
+            return wanted
+        if wanted is True:
+            return self._network
+        allowed = AllowList(self._network or ())
+        return [str(rule) for rule in AllowList(wanted).rules if allowed.covers(rule)] or False
+
     def _check_options(self, options: SessionOptions) -> SessionOptions:
         self.check_timeouts(options.timeout)
         self._check_network(options.network)
@@ -65,16 +113,10 @@ class Allowance:
         return options.model_copy(update={"mounts": options.mounts and list(map(self._resolve, options.mounts))})
 
     def _check_network(self, wanted: bool | list[str] | None) -> None:
-        if not wanted or self._network is True:
-            return
-        allowed = AllowList(self._network or ())
-        beyond = (
-            [str(rule) for rule in AllowList(wanted).rules if not allowed.covers(rule)]
-            if wanted is not True
-            else ["all"]
-        )
-        if beyond:
-            offered = ", ".join(allowed.entries) or "no network"
+        if wanted and (allowed := self._allowed_part(wanted)) != wanted:
+            kept = allowed if isinstance(allowed, list) else []
+            beyond = ["all"] if wanted is True else [host for host in wanted if host not in kept]
+            offered = ", ".join(self._network) if isinstance(self._network, list) else "no network"
             raise OptionError(
                 f"Invalid network: {', '.join(beyond):.500} is beyond what this server allows, which is {offered}"
             )

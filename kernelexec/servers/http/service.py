@@ -120,6 +120,8 @@ class Service:
         self.metrics = Metrics()
         self.pool.pool.auditor.listeners.append(self.metrics.count)
         self.allowance = Allowance(capacity, self.settings.max_memory, self.settings.network, shares or {})
+        if state_dir:
+            self.allowance.narrow_saved_sessions(state_dir, tokens.scopes)
         self.tokens = tokens
         self.capacity = capacity
         self.leases = Leases(state_dir, capacity.max_sessions_per_token)

@@ -19,6 +19,11 @@ def sandbox(native_server):
         yield made
 
 
+def test_a_large_listing_is_whole(sandbox):
+    sandbox.run_code("for n in range(10_050): open(f'{n}.txt', 'w').close()")
+    assert len(sandbox.files.list("~")) == 10_050
+
+
 def test_listing(sandbox):
     files = sandbox.files
     assert (files.list("/home/user"), files.exists("~"), files.exists("d")) == ([], True, False)

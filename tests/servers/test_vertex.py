@@ -80,6 +80,12 @@ def test_a_file_past_the_limit_is_named_without_failing_the_cell(client, sandbox
     execute(client.sandboxes, sandbox, "import os; os.remove('huge')")
 
 
+def test_files_that_a_response_leaves_out_are_mentioned(client, engine):
+    code = "for n in range(10_050): open(f'{n}.txt', 'w').close()"
+    report, files = execute(client.sandboxes, create(client.sandboxes, engine).name, code)
+    assert len(files) == 1000 and "more than 10,000 entries" in report["msg_out"]
+
+
 def test_charts_come_as_files(client, sandbox):
     _, files = execute(client.sandboxes, sandbox, "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()")
     assert [(name[-4:], content[:4]) for name, content in files.items()] == [(".png", b"\x89PNG")]

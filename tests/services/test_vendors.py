@@ -153,6 +153,13 @@ def test_files(executor):
         session.write_file("../out", "")
 
 
+def test_a_listing_is_whole_or_says_what_it_lacks(executor):
+    with executor.session("many") as session:
+        result = session.run("import os; os.mkdir('d')\nfor n in range(10_050): open(f'd/{n}', 'w').close()")
+        assert "first 10,000 files" in " ".join(result.notices) and "cut short" in " ".join(result.notices)
+        assert len(session.list_files()) == 10_050
+
+
 def test_a_chart_is_one_image(session):
     result = session.run("import matplotlib.pyplot as plt\nplt.bar(['a', 'b'], [1, 2])\nplt.show()")
     assert ([image.mime_type for image in result.images], result.files) == (["image/png"], [])

@@ -122,6 +122,9 @@ class CellRun:
         self._take(response, set(response.files))
         written = sorted(response.files.items())[: tracker.MAX_REPORTED_FILES]
         self._take_files(GuestFile(path=path, size=len(content), content=content) for path, content in written)
+        if len(written) < len(response.files):
+            notice = f"{len(response.files):,} files changed; the list was cut short at {len(written):,}."
+            self.transcript.notices[notice] = None
         return Reply(started=True, exit_code=int(bool(response.exit_code)))
 
     def _take_files(self, files: Iterable[GuestFile]) -> None:

@@ -9,7 +9,7 @@ import stat
 from kernelexec_kernel.guest import PREFIX, REQUEST
 from kernelexec_kernel.wire import Message
 
-MOST_FILES = 10_000
+MOST_WATCHED = 10_000
 # A vendor's workspace is a home folder, where libraries keep their caches.
 _CLUTTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".git", "node_modules", ".cache", ".config", ".local"})
 
@@ -44,8 +44,8 @@ class Workspace:
                 with contextlib.suppress(OSError):
                     os.remove(self.locate(name))
 
-    def scan(self) -> Scan:
-        """Returns each regular file's size and times."""
+    def scan(self, most: int | None = MOST_WATCHED) -> Scan:
+        """Returns the size and times of each regular file, or of the first `most`."""
         found: Scan = {}
         for folder, folders, names in os.walk(self._root):
             folders[:] = sorted(set(folders) - _CLUTTER)
@@ -55,7 +55,7 @@ class Workspace:
                     status = os.lstat(self.locate(path))
                     if stat.S_ISREG(status.st_mode) and not path.startswith(PREFIX):
                         found[path] = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                if len(found) == MOST_FILES:
+                if len(found) == most:
                     return found
         return found
 
@@ -64,8 +64,8 @@ class Workspace:
         now, notices = self.scan(), []
         changed = [path for path in now if now[path] != before.get(path)]
         changed += [path for path in before if path not in now and not os.path.lexists(self.locate(path))]
-        if len(now) == MOST_FILES:
-            notices.append(f"Only the first {MOST_FILES:,} files of the workspace are watched for changes.")
+        if len(now) == MOST_WATCHED:
+            notices.append(f"Only the first {MOST_WATCHED:,} files of the workspace are watched for changes.")
         if len(changed) > most:
             notices.append(f"{len(changed):,} files changed; the list was cut short at {most:,}.")
         files: list[Message] = []

@@ -95,7 +95,8 @@ class _Guest:
             return {"refusal": error.strerror}
 
     def list_files(self, request: Message) -> Message:
-        return {"files": [{"path": path, "size": status[0]} for path, status in sorted(self._workspace.scan().items())]}
+        found = self._workspace.scan(most=None)
+        return {"files": [{"path": path, "size": status[0]} for path, status in sorted(found.items())]}
 
     def _take_values(self, request: Message) -> Message:
         for name, packed in request.get("values", ()):

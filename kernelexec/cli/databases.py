@@ -93,6 +93,7 @@ def copy_back(old: int, new: int, name: str, expected: State | None) -> bool:
         _alone_with(new, name, os.O_CREAT) as original,
     ):
         if state_of(new, name) in (expected, {}):
+            _make_room(original, os.fstat(copy.fileno()).st_size)
             _remove_companions(new, name)
             if existing is None:
                 os.fchmod(original, os.fstat(copy.fileno()).st_mode & 0o777)
@@ -115,6 +116,17 @@ def remove(fd: int, name: str, expected: State | None) -> None:
         if state_of(fd, name) == expected:
             os.unlink(name, dir_fd=fd)
             _remove_companions(fd, name)
+
+
+def _make_room(file: int, size: int) -> None:
+    """Lengthens a file with blocks of its own, so that a full disk shows while it is still whole."""
+    before = os.fstat(file).st_size
+    try:
+        while (end := os.fstat(file).st_size) < size:
+            os.pwrite(file, bytes(min(size - end, 2**20)), end)
+    except OSError:
+        os.ftruncate(file, before)
+        raise
 
 
 def _look_for_file(fd: int, name: str) -> os.stat_result | None:

@@ -10,6 +10,7 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import stat
 import sys
 from collections.abc import Collection, Iterator
@@ -96,7 +97,7 @@ class StandIn:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._locks:
+        with self._locks, _signals_held():
             try:
                 self.hand_back(has_ended=True)
             finally:
@@ -365,6 +366,21 @@ def _noting(failures: list[Exception]) -> Iterator[None]:
         yield
     except (OSError, RecursionError) as error:
         failures.append(error)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Puts off requests to end, which would leave a database half written."""
+    held: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {each: signal.signal(each, lambda number, _: held.append(number)) for each in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in held:
+            signal.raise_signal(number)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import resource
+import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +13,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from kernelexec import WorkspaceError
 from kernelexec.cli import main, stand_in
 from kernelexec.cli.stand_in import StandIn
 
@@ -130,6 +134,29 @@ def test_a_run_in_a_nested_folder(folder, capsys, exists):
         with StandIn(folder / "inner", "b", [], []) as inner:
             rows(inner.path / "a.db", "CREATE TABLE IF NOT EXISTS t (a INT)", insert(2))
     assert (rows("inner/a.db"), rows(aside(capsys) / "inner/a.db")) == ([2], [1])
+
+
+def test_a_database_that_cannot_grow_stays_whole(folder, capsys):
+    create("a.db")
+    original, limits = Path("a.db").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with contextlib.ExitStack() as stack, pytest.raises(WorkspaceError), StandIn(folder, "a", [], []) as place:
+        rows(place.path / "a.db", insert(2), "CREATE TABLE large AS SELECT zeroblob(300000)")
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    assert Path("a.db").read_bytes() == original and rows(aside(capsys) / "a.db") == [1, 2]
+
+
+def test_ctrl_c_waits_until_a_database_is_written_back(folder, monkeypatch):
+    def copy_with_ctrl_c(source, target):
+        target.write(source.read(4096))
+        signal.raise_signal(signal.SIGINT)
+        target.write(source.read())
+
+    create("a.db")
+    with pytest.raises(KeyboardInterrupt), StandIn(folder, "a", [], []) as place:
+        rows(place.path / "a.db", insert(2))
+        monkeypatch.setattr(shutil, "copyfileobj", copy_with_ctrl_c)
+    assert rows("a.db") == [1, 2]
 
 
 def test_a_database_can_be_moved_or_take_a_files_place(folder):

@@ -21,6 +21,7 @@ from kernelexec.errors import KernelExecError, OptionError, UnsupportedError
 from kernelexec.extras import requiring
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models import FileChange
+from kernelexec.models.base import from_base64
 from kernelexec.models.presenting.providers import MAX_IMAGES
 from kernelexec.models.presenting.text import MAX_CHARS
 
@@ -36,7 +37,7 @@ with requiring("adk", "google-adk"):
 __all__ = ["CodeExecutor", "code_tool"]
 
 MAX_ARTIFACT_BYTES = 100_000_000
-_MAX_REMEMBERED_INPUTS = 100_000
+_MAX_REMEMBERED = 100_000
 
 
 def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
@@ -59,6 +60,7 @@ class _Binding:
             executor = _default_executor(os.environ.get("SANDBOX_ENV"))
         self.tool = CodeTool(executor() if callable(executor) else executor, **options)
         self._digests: dict[tuple[str, str], bytes] = {}
+        self._artifact_paths: dict[tuple[str, str], str] = {}
         self._lock = threading.Lock()
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -84,8 +86,21 @@ class _Binding:
         digests = {(session_id, name): hashlib.sha256(content).digest() for name, content in files.items()}
         with self._lock:
             self._digests.update(digests)
-            while len(self._digests) > _MAX_REMEMBERED_INPUTS:
-                del self._digests[next(iter(self._digests))]
+            _forget_oldest(self._digests)
+
+    def name_artifact(self, session_id: str, path: str) -> str:
+        """Returns a name that no other path of the session has had, or ADK would take this for a new version."""
+        name = _artifact_name(path)
+        with self._lock:
+            while self._artifact_paths.setdefault((session_id, name), path) != path:
+                name = f"_{name}"
+            _forget_oldest(self._artifact_paths)
+        return name
+
+
+def _forget_oldest(remembered: dict[Any, Any]) -> None:
+    while len(remembered) > _MAX_REMEMBERED:
+        del remembered[next(iter(remembered))]
 
 
 class _FunctionTool(BaseTool):
@@ -191,9 +206,7 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
         artifacts: dict[str, File] = {}
 
         def add(path: str, content: bytes, mime_type: str) -> None:
-            name = _artifact_name(path)
-            while name in artifacts:
-                name = f"_{name}"
+            name = self._binding.name_artifact(session_id, path)
             artifacts[name] = File(name, content, mime_type)
 
         room, left_out = MAX_ARTIFACT_BYTES, 0
@@ -236,7 +249,7 @@ def _decode(file: File) -> bytes:
     if isinstance(file.content, bytes):
         return file.content
     try:
-        return base64.b64decode("".join(file.content.split()), validate=True)
+        return from_base64(file.content)
     except ValueError:
         raise OptionError(f"The content of the input file {file.name!r} should be bytes or base64") from None
 

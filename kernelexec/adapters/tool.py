@@ -48,7 +48,7 @@ class ToolReply:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ModelRequest:
     code: str = ""
     language: str = PYTHON
     timeout: float | None = None
@@ -183,7 +183,7 @@ class CodeTool:
         except KernelExecError as error:
             return error
 
-    def _read(self, arguments: object) -> _Call:
+    def _read(self, arguments: object) -> _ModelRequest:
         expected = 'The arguments should be a JSON object such as {"language": "python", "code": "print(1)"}'
         if isinstance(arguments, str | bytes):
             try:
@@ -200,14 +200,14 @@ class CodeTool:
         if action != "run":
             if arguments.get("code") or arguments.get("timeout"):
                 raise OptionError(f'The action "{action}" takes no code or timeout. Nothing was done')
-            return _Call(action=action)
+            return _ModelRequest(action=action)
         timeout, most = arguments.get("timeout"), self.definition.max_timeout or 0
         if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout <= most):
             raise OptionError(f"The timeout should be a number of seconds, above 0 and up to {most:g}")
         language, offered = canonical(arguments.get("language") or PYTHON), self.definition.languages
         if language not in offered:
             raise UnsupportedLanguageError(f"The language {language[:50]!r} is not available. Use {', '.join(offered)}")
-        return _Call(arguments["code"], language, timeout)
+        return _ModelRequest(arguments["code"], language, timeout)
 
     def _reply(self, outcome: _Outcome, **limits: int) -> ToolReply:
         if isinstance(outcome, StillRunning):

@@ -6,7 +6,6 @@ jupytext is not used: it takes any title with `[raw]` in it for prose, cuts a fu
 comments such as `# rm -rf old` into commands. nbformat passes a cell of an unknown type, and names no bad cell.
 """
 
-import codecs
 import io
 import json
 import os
@@ -28,12 +27,6 @@ _LANGUAGES = {
     ".sql": "sql",
     ".r": "r",
     ".jl": "julia",
-}
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8": (codecs.BOM_UTF8,),
 }
 # `# %%time` is a cell magic that was commented out. Editors also write a title with no space, as in `#%%load`.
 _COMMENTED_MAGIC = (
@@ -110,15 +103,14 @@ def load(file: BinaryIO, name: str, suffix: str, language: str | None) -> Progra
 
 
 def _decode(content: bytes, name: str) -> str:
-    encoding = next((each for each, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks)), None)
-    if encoding is None and b"\0" in content:
+    encoding = json.detect_encoding(content)  # This reads any byte order mark.
+    if b"\0" in content and encoding not in ("utf-16", "utf-32"):
         raise OptionError(
             f"{name} has a NUL byte on line {_line_at(content, content.index(0))}: "
             "it may be binary, or UTF-16 with no byte order mark. Save it as UTF-8."
         )
     try:
-        encoding = encoding or _declared_encoding(content)
-        return content.decode(encoding).lstrip("\ufeff")
+        return content.decode(_declared_encoding(content) if encoding == "utf-8" else encoding)
     except UnicodeDecodeError as error:
         line = _line_at(error.object, error.start)
         raise OptionError(

@@ -8,9 +8,14 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Wit
 _LONGEST_IN_REPR = 60
 
 
+def from_base64(text: str) -> bytes:
+    """Decodes base64 whose lines may be wrapped. Any other stray character is a `ValueError`."""
+    return base64.b64decode("".join(text.split()), validate=True)
+
+
 def _to_bytes(value: object) -> bytes:
     if isinstance(value, str):
-        return base64.b64decode("".join(value.split()), validate=True)
+        return from_base64(value)
     if not isinstance(value, bytes | bytearray | memoryview):
         raise ValueError("it should be bytes")
     return bytes(value)

@@ -116,6 +116,8 @@ def test_any_written_file_becomes_an_artifact_of_this_conversation(executor, tmp
     )
     sizes = {name: len(content) for name, content in chat.artifacts().items()}
     assert sizes == {"out_a": 1, "_out_a": 1, "user_b": 1, "_metadata.json": 1, "_": 1, "empty": 0, "large": 6_000_000}
+    chat.block("open('out_a', 'w').write('later')")
+    assert [chat.artifacts()[name] for name in ("out_a", "_out_a")] == [b"1", b"later"]
 
 
 def test_output_files_need_no_artifact_service(executor):

@@ -1,4 +1,4 @@
-"""File tools that cannot leave their directory. The model reads each `Operation`'s docstring."""
+"""File tools that cannot leave their directory. The model reads each `FileCall`'s docstring."""
 
 import asyncio
 import inspect
@@ -28,16 +28,16 @@ MAX_ENTRIES = 1000
 MAX_MATCH_CHARS = 300
 
 
-class Operation(Arguments):
+class FileCall(Arguments):
     @abstractmethod
     def apply(self, folder: Folder) -> dict[str, Any]: ...
 
 
-class _OnFile(Operation):
+class _OnFile(FileCall):
     path: str = Field(description="Relative to the working directory.")
 
 
-class _OnFiles(Operation):
+class _OnFiles(FileCall):
     path: str = Field(".", description="A directory or a file, relative to the working directory.")
     glob: str = Field("*", max_length=1000, description="A pattern for names or paths, such as *.py.")
 
@@ -56,7 +56,7 @@ class ReadFile(_OnFile):
     offset: int = Field(0, ge=0, description="How many characters to skip.")
 
     def apply(self, folder: Folder) -> dict[str, Any]:
-        text, end = _read_text(folder, self.path).removeprefix("\ufeff"), self.offset + MAX_READ_CHARS
+        text, end = _read_text(folder, self.path), self.offset + MAX_READ_CHARS
         return {"path": self.path, "content": text[self.offset : end], "next_offset": end if end < len(text) else None}
 
 
@@ -78,7 +78,8 @@ class EditFile(_OnFile):
     replace_all: bool = False
 
     def apply(self, folder: Folder) -> dict[str, Any]:
-        text, old, new = _read_text(folder, self.path), self.old_text, self.new_text
+        # An edit keeps any byte order mark.
+        text, old, new = _read_text(folder, self.path, "utf-8"), self.old_text, self.new_text
         if text.count("\r\n") == text.count("\n") > 0:  # Models write LF whatever the file has.
             old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
         count = text.count(old)
@@ -123,7 +124,7 @@ class SearchFiles(_OnFiles):
                 return found
             room -= min(file.size, MAX_TEXT_BYTES)
             try:
-                text = _read_text(folder, file.path).removeprefix("\ufeff")
+                text = _read_text(folder, file.path)
             except (WorkspaceError, LimitError):
                 found["skipped"] = skipped = skipped + 1
                 continue
@@ -135,7 +136,7 @@ class SearchFiles(_OnFiles):
         return found | {"truncated": False}
 
 
-OPERATIONS: dict[str, type[Operation]] = {
+FILE_CALLS: dict[str, type[FileCall]] = {
     "read_file": ReadFile,
     "write_file": WriteFile,
     "edit_file": EditFile,
@@ -145,14 +146,14 @@ OPERATIONS: dict[str, type[Operation]] = {
 }
 
 
-def _read_text(folder: Folder, path: str) -> str:
+def _read_text(folder: Folder, path: str, encoding: str = "utf-8-sig") -> str:
     with folder.open_read(path) as file:
         size = file.seek(0, io.SEEK_END)
         if size > MAX_TEXT_BYTES:
             raise LimitError(f"The file {quote(path)} has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}. Use code.")
         file.seek(0)
         try:
-            return file.read(size).decode()
+            return file.read(size).decode(encoding)
         except UnicodeDecodeError:
             raise WorkspaceError(f"The file {quote(path)} is not UTF-8 text. Open it with code.") from None
 
@@ -175,12 +176,12 @@ class FileTool:
     """One of a `FilesystemToolkit`'s tools."""
 
     def __init__(self, name: str, folder: Folder, lock: threading.Lock) -> None:
-        self._operation = OPERATIONS[name]
+        self._call = FILE_CALLS[name]
         self._folder = folder
         self._lock = lock
         self.name = name
-        self.description = inspect.getdoc(self._operation)
-        self.schema = self._operation.model_json_schema()
+        self.description = inspect.getdoc(self._call)
+        self.schema = self._call.model_json_schema()
 
     async def execute(self, arguments: Mapping[str, Any] | str) -> ToolResult[dict[str, Any]]:
         """Serves a model's call, given as a mapping or as JSON. Whatever is wrong with it is a failed result."""
@@ -191,20 +192,20 @@ class FileTool:
 
     invoke = execute
 
-    def _read(self, arguments: object) -> Operation:
+    def _read(self, arguments: object) -> FileCall:
         if isinstance(arguments, str):
             try:
                 arguments = json.loads(arguments, strict=False)
             except (ValueError, RecursionError) as error:
                 raise OptionError(f"The arguments are not valid JSON: {error}") from None
-        names = self._operation.model_fields
+        names = self._call.model_fields
         if not isinstance(arguments, Mapping) or any(name not in names for name in arguments):
             raise OptionError(f"The arguments should be a JSON object with no keys but {', '.join(names)}")
-        return self._operation.check(**{name: value for name, value in arguments.items() if value is not None})
+        return self._call.check(**{name: value for name, value in arguments.items() if value is not None})
 
-    def _apply(self, operation: Operation) -> dict[str, Any]:
+    def _apply(self, call: FileCall) -> dict[str, Any]:
         with self._lock:  # Or one of two parallel edits to a file would be lost.
-            return operation.apply(self._folder)
+            return call.apply(self._folder)
 
 
 class FilesystemToolkit:
@@ -220,7 +221,7 @@ class FilesystemToolkit:
             raise OptionError(f"Invalid working_directory: {error}") from None
         self.name = name
         lock = threading.Lock()
-        self._tools = [FileTool(tool_name, folder, lock) for tool_name in OPERATIONS]
+        self._tools = [FileTool(tool_name, folder, lock) for tool_name in FILE_CALLS]
 
     def get_tools(self) -> list[FileTool]:
         """Returns the tools that read, write, edit, delete, list and search files."""

@@ -11,6 +11,7 @@ from kernelexec.adapters.tool import ToolReply
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import LimitError, OptionError
 from kernelexec.models import Image
+from kernelexec.models.base import from_base64
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments, CheckpointName
@@ -124,7 +125,7 @@ class ReadFile(SessionTool):
 
     def _decode(self, content: bytes) -> str:
         try:
-            text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+            text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = None
         if text is None or "\0" in text:
@@ -156,10 +157,7 @@ class WriteFile(SessionTool):
 
     async def serve(self, session: AsyncSession) -> ToolReply:
         try:
-            if self.encoding == "text":
-                content = self.content.encode()
-            else:
-                content = base64.b64decode("".join(self.content.split()), validate=True)
+            content = self.content.encode() if self.encoding == "text" else from_base64(self.content)
         except ValueError as error:
             raise OptionError(f"The content is not valid {self.encoding}: {error}") from None
         if len(content) > MAX_FILE_BYTES:

@@ -14,7 +14,7 @@ from kernelexec.models import CommandResult
 from kernelexec.models.processes import ProcessInfo
 from kernelexec.operations import processes
 from kernelexec.servers.http.e2b import sandboxes
-from kernelexec.servers.http.e2b.connect import Call, Message, Methods, Replies, Reply
+from kernelexec.servers.http.e2b.connect import Message, Methods, Replies, Reply, SandboxCall
 from kernelexec.servers.http.e2b.paths import HOME, in_code, in_session
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -99,7 +99,7 @@ def make_router(service: Service) -> APIRouter:
     return methods.router
 
 
-async def _start(call: Call, wanted: _Start) -> Replies:
+async def _start(call: SandboxCall, wanted: _Start) -> Replies:
     config, sandbox = wanted.process, call.sandbox
     spawn = processes.Spawn.check(
         command=config.command,
@@ -123,14 +123,14 @@ async def _start(call: Call, wanted: _Start) -> Replies:
         yield {"event": event}
 
 
-async def _connect(call: Call, wanted: _OnProcess) -> Replies:
+async def _connect(call: SandboxCall, wanted: _OnProcess) -> Replies:
     process = await _find(call, wanted)
     earlier = await call.perform(processes.ReadProcess(process_id=process.id))
     async for event in _events(call, process, earlier.stdout_end, earlier.stderr_end):
         yield {"event": event}
 
 
-async def _events(call: Call, process: ProcessInfo, stdout_from: int, stderr_from: int) -> Replies:
+async def _events(call: SandboxCall, process: ProcessInfo, stdout_from: int, stderr_from: int) -> Replies:
     yield {"start": {"pid": process.pid}}
     out, err = ("pty", "pty") if process.pty else ("stdout", "stderr")
     while True:
@@ -165,7 +165,7 @@ def _end(result: CommandResult) -> Reply:
     return {"end": {"exitCode": result.exit_code, "exited": True, "status": status, **error}}
 
 
-async def _list(call: Call, _: Message) -> Reply:
+async def _list(call: SandboxCall, _: Message) -> Reply:
     def describe(process: ProcessInfo) -> Reply:
         # One that was started through our own API has no config.
         cmd, *args = ["bash", "-c", process.command] if isinstance(process.command, str) else process.command
@@ -175,12 +175,12 @@ async def _list(call: Call, _: Message) -> Reply:
     return {"processes": list(map(describe, await call.perform(processes.ListProcesses())))}
 
 
-async def _update(call: Call, wanted: _Update) -> Reply:
+async def _update(call: SandboxCall, wanted: _Update) -> Reply:
     await _resize(call, await _find(call, wanted), wanted.pty.size)
     return {}
 
 
-async def _send_signal(call: Call, wanted: _Signal) -> Reply:
+async def _send_signal(call: SandboxCall, wanted: _Signal) -> Reply:
     process = await _find(call, wanted)
     await call.perform(processes.KillProcess(process_id=process.id, signal=int(_SIGNALS[wanted.signal])))
     if wanted.signal == "SIGNAL_SIGKILL":  # So that a list right afterwards no longer has it.
@@ -188,17 +188,17 @@ async def _send_signal(call: Call, wanted: _Signal) -> Reply:
     return {}
 
 
-async def _send_input(call: Call, wanted: _SendInput) -> Reply:
+async def _send_input(call: SandboxCall, wanted: _SendInput) -> Reply:
     await _write(call, await _find(call, wanted), wanted.input)
     return {}
 
 
-async def _close_stdin(call: Call, wanted: _OnProcess) -> Reply:
+async def _close_stdin(call: SandboxCall, wanted: _OnProcess) -> Reply:
     await call.perform(processes.WriteProcess(process_id=(await _find(call, wanted)).id, close=True))
     return {}
 
 
-async def _stream_input(call: Call, messages: AsyncIterator[bytes]) -> None:
+async def _stream_input(call: SandboxCall, messages: AsyncIterator[bytes]) -> None:
     process = None
     async for content in messages:
         message = _StreamInput.parse(content)
@@ -210,16 +210,16 @@ async def _stream_input(call: Call, messages: AsyncIterator[bytes]) -> None:
             await _write(call, process, message.data.input)
 
 
-async def _find(call: Call, wanted: _OnProcess) -> ProcessInfo:
+async def _find(call: SandboxCall, wanted: _OnProcess) -> ProcessInfo:
     for process in await call.perform(processes.ListProcesses()):
         if process.pid == wanted.process.pid:
             return process
     raise Refusal(404, f"No command with the pid {wanted.process.pid} is running.")
 
 
-async def _write(call: Call, process: ProcessInfo, given: _Input) -> None:
+async def _write(call: SandboxCall, process: ProcessInfo, given: _Input) -> None:
     await call.perform(processes.WriteProcess.check(process_id=process.id, data=given.stdin or given.pty))
 
 
-async def _resize(call: Call, process: ProcessInfo, size: _Size) -> None:
+async def _resize(call: SandboxCall, process: ProcessInfo, size: _Size) -> None:
     await call.perform(processes.ResizeProcess.check(process_id=process.id, rows=size.rows, columns=size.cols))

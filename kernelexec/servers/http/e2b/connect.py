@@ -53,7 +53,7 @@ class Message(BaseModel):
 
 
 @dataclass(frozen=True)
-class Call:
+class SandboxCall:
     """One call to a sandbox."""
 
     service: Service
@@ -90,17 +90,19 @@ class Methods:
         self.router = APIRouter(prefix=f"/{name}")
         self._service = service
 
-    def unary(self, name: str, kind: type[Message], handler: Callable[[Call, Any], Awaitable[Reply]]) -> None:
+    def unary(self, name: str, kind: type[Message], handler: Callable[[SandboxCall, Any], Awaitable[Reply]]) -> None:
         @self.router.post(f"/{name}")
         async def answer(request: Request) -> Response:
             try:
                 with self._service.admit():
-                    return JSONResponse(await handler(Call(self._service, request), kind.parse(await request.body())))
+                    return JSONResponse(
+                        await handler(SandboxCall(self._service, request), kind.parse(await request.body()))
+                    )
             except (Refusal, KernelExecError) as error:
                 refusal = _as_refusal(error, request)
                 return JSONResponse(_error(refusal), refusal.status, refusal.headers)
 
-    def streaming(self, name: str, kind: type[Message], handler: Callable[[Call, Any], Replies]) -> None:
+    def streaming(self, name: str, kind: type[Message], handler: Callable[[SandboxCall, Any], Replies]) -> None:
         """Adds a method that takes one message and replies with several."""
 
         @self.router.post(f"/{name}")
@@ -108,16 +110,16 @@ class Methods:
             sent = [content async for content in _messages(request)]
             if len(sent) != 1:
                 raise Refusal(400, f"{name} takes one message.")
-            return _Stream(self._service, handler(Call(self._service, request), kind.parse(sent[0])))
+            return _Stream(self._service, handler(SandboxCall(self._service, request), kind.parse(sent[0])))
 
-    def collecting(self, name: str, handler: Callable[[Call, AsyncIterator[bytes]], Awaitable[None]]) -> None:
+    def collecting(self, name: str, handler: Callable[[SandboxCall, AsyncIterator[bytes]], Awaitable[None]]) -> None:
         """Adds a method that takes several messages and replies with an empty one."""
 
         @self.router.post(f"/{name}")
         async def answer(request: Request) -> Response:
             try:
                 with self._service.admit():
-                    await handler(Call(self._service, request), _messages(request))
+                    await handler(SandboxCall(self._service, request), _messages(request))
                 body = _enveloped({}) + _enveloped({}, _LAST)
             except (Refusal, KernelExecError) as error:
                 body = _enveloped({"error": _error(_as_refusal(error, request))}, _LAST)

@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt
 from kernelexec.errors import WorkspaceFileExistsError, WorkspaceFileNotFoundError
 from kernelexec.models.files import DirectoryEntry
 from kernelexec.operations import files
-from kernelexec.servers.http.e2b.connect import Call, Message, Methods, Replies, Reply
+from kernelexec.servers.http.e2b.connect import Message, Methods, Replies, Reply, SandboxCall
 from kernelexec.servers.http.e2b.paths import absolute, in_session
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -63,17 +63,17 @@ def make_router(service: Service) -> APIRouter:
     return methods.router
 
 
-async def _stat(call: Call, wanted: _OnPath) -> Reply:
+async def _stat(call: SandboxCall, wanted: _OnPath) -> Reply:
     (entry,) = await _entries(call, wanted.path, 0)
     return {"entry": _describe(wanted.path, entry)}
 
 
-async def _list(call: Call, wanted: _Listing) -> Reply:
+async def _list(call: SandboxCall, wanted: _Listing) -> Reply:
     entries = await _entries(call, wanted.path, min(wanted.depth or 1, files.MAX_LISTED_DEPTH))
     return {"entries": [_describe(wanted.path, entry) for entry in entries]}
 
 
-async def _make(call: Call, wanted: _OnPath) -> Reply:
+async def _make(call: SandboxCall, wanted: _OnPath) -> Reply:
     try:
         (entry,) = await _entries(call, wanted.path, 0)
     except WorkspaceFileNotFoundError:
@@ -84,18 +84,18 @@ async def _make(call: Call, wanted: _OnPath) -> Reply:
     raise Refusal(400, "The path exists, and is not a directory.")
 
 
-async def _move(call: Call, wanted: _Move) -> Reply:
+async def _move(call: SandboxCall, wanted: _Move) -> Reply:
     await call.perform(files.MoveFile.check(path=in_session(wanted.source), new_path=in_session(wanted.destination)))
     return await _stat(call, _OnPath(path=wanted.destination))
 
 
-async def _remove(call: Call, wanted: _OnPath) -> Reply:
+async def _remove(call: SandboxCall, wanted: _OnPath) -> Reply:
     with contextlib.suppress(WorkspaceFileNotFoundError):
         await call.perform(files.DeleteFile.check(path=in_session(wanted.path), recursive=True))
     return {}
 
 
-async def _entries(call: Call, path: str, depth: int) -> list[DirectoryEntry]:
+async def _entries(call: SandboxCall, path: str, depth: int) -> list[DirectoryEntry]:
     return await call.perform(files.ListDirectory.check(path=in_session(path), depth=depth))
 
 
@@ -128,7 +128,7 @@ class _Watcher:
     wanted: _Watch
     seen: dict[str, DirectoryEntry] = field(default_factory=dict)
 
-    async def new_events(self, call: Call) -> list[Reply]:
+    async def new_events(self, call: SandboxCall) -> list[Reply]:
         entries = await _entries(call, self.wanted.path, files.MAX_LISTED_DEPTH if self.wanted.recursive else 1)
         before, self.seen = self.seen, {entry.path: entry for entry in entries}
         return [self._event(name, kind) for name, kind in _changes(before, self.seen)]
@@ -154,7 +154,7 @@ def _changes(before: dict[str, DirectoryEntry], after: dict[str, DirectoryEntry]
             yield name, "CHMOD"
 
 
-async def _watch(call: Call, wanted: _Watch) -> Replies:
+async def _watch(call: SandboxCall, wanted: _Watch) -> Replies:
     watcher = _Watcher(wanted)
     await watcher.new_events(call)
     yield {"start": {}}
@@ -167,7 +167,7 @@ async def _watch(call: Call, wanted: _Watch) -> Replies:
         await asyncio.sleep(max(_WATCH_SECONDS, 10 * (time.monotonic() - began)))  # A large tree is listed less often.
 
 
-async def _create_watcher(call: Call, wanted: _Watch) -> Reply:
+async def _create_watcher(call: SandboxCall, wanted: _Watch) -> Reply:
     watcher, watcher_id = _Watcher(wanted), secrets.token_hex(8)
     await watcher.new_events(call)
     if len(_watchers(call)) >= MAX_WATCHERS:
@@ -176,22 +176,22 @@ async def _create_watcher(call: Call, wanted: _Watch) -> Reply:
     return {"watcherId": watcher_id}
 
 
-async def _get_events(call: Call, wanted: _OnWatcher) -> Reply:
+async def _get_events(call: SandboxCall, wanted: _OnWatcher) -> Reply:
     return {"events": await _find(call, wanted).new_events(call)}
 
 
-async def _remove_watcher(call: Call, wanted: _OnWatcher) -> Reply:
+async def _remove_watcher(call: SandboxCall, wanted: _OnWatcher) -> Reply:
     _find(call, wanted)
     del _watchers(call)[wanted.watcher_id]
     return {}
 
 
-def _find(call: Call, wanted: _OnWatcher) -> _Watcher:
+def _find(call: SandboxCall, wanted: _OnWatcher) -> _Watcher:
     if watcher := _watchers(call).get(wanted.watcher_id):
         return watcher
     raise Refusal(404, "The sandbox has no such watcher. It was stopped, or the server has restarted.")
 
 
-def _watchers(call: Call) -> dict[str, _Watcher]:
+def _watchers(call: SandboxCall) -> dict[str, _Watcher]:
     watchers: dict[str, _Watcher] = call.sandbox.memory.setdefault("watchers", {})
     return watchers

@@ -41,7 +41,7 @@ def _serve(shell: Shell, channel: Channel, request: Message) -> None:
 
 
 def _execute(shell: Shell, request: Message) -> Message:
-    code = request["code"].removeprefix("\ufeff").replace("\r\n", "\n")
+    code = request["code"]
     if "\0" in code:
         return {"refusal": "bash code cannot contain a NUL character"}
     for reason in filter(None, map(variables.why_not_assignable, request["env"])):

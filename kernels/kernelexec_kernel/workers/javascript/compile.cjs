@@ -178,7 +178,7 @@ class Rewriter {
 
 /** `protect` runs the TypeScript stripper, whose WebAssembly fails for good once a call to it has been terminated. */
 function compile(source, language, protect) {
-  const plain = source.replace(/^\uFEFF?(#!.*)?/, '');
+  const plain = source.replace(/^#!.*/, '');
   const [code, tree] = parse(language === 'typescript' ? protect(() => stripTypes(plain)) : plain);
   const rewriter = new Rewriter(code);
   const body = rewriter.program(tree);

@@ -26,7 +26,6 @@ class Statement(NamedTuple):
 
 
 def split(code: str) -> Iterator[Statement]:
-    code = code.lstrip("\ufeff")
     line, counted = 1, 0
     for start, end in _spans(code):
         line, counted = line + code.count("\n", counted, start), start

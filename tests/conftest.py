@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import signal
@@ -44,6 +45,8 @@ EXECUTORS = {
 # The Python worker does all of this, and is the same with no sandbox, in a container and on Ray.
 ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
 
+MOST_WORKERS = 6  # Each takes up to 3 GB, with its kernels.
+
 
 def pytest_configure(config):
     # A shell's background job ignores these, and so would the programs to which tests send them.
@@ -52,10 +55,29 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "not_in_container(reason): a part of the contract that is not run there")
     config.addinivalue_line("markers", "executors(*names): a costly test that runs on these executors alone")
     config.addinivalue_line("markers", "also_remote: a part of the contract that is run through a server too")
+    config.addinivalue_line("markers", "preloaded: the executors that it makes preload pandas and Matplotlib")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
     config.addinivalue_line("markers", "isolated: it is deselected except under scripts/without-network")
     config.addinivalue_line("markers", "linux(reason): a part of the contract that is deselected on other systems")
     config.addinivalue_line("markers", "not_on_cluster(reason): a part of the contract that cannot apply to Ray")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Tests that were asked for by name run in this process. A whole run has a spare worker, since tests often wait."""
+    if config.args_source == config.ArgsSource.ARGS:
+        return 0
+    return min(os.cpu_count() + 1, MOST_WORKERS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # The frameworks bring millions of lasting objects, which each collection of garbage would visit again.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -88,6 +110,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
 
 
+def pytest_itemcollected(item):
+    """Gives one worker all the tests that share an executor or a file, so that their fixtures are made once."""
+    kind = item.callspec.params.get("make_executor") if hasattr(item, "callspec") else None
+    item.add_marker(pytest.mark.xdist_group(item.path if kind in (None, "namespaces") else kind))
+
+
 def pytest_collection_modifyitems(config, items):
     # Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
     has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
@@ -113,6 +141,14 @@ def analysis_preloading():
 
     with preloading(()):
         yield preloading
+
+
+@pytest.fixture(autouse=True)
+def _bare_templates(request):
+    """An executor that is made for one test preloads nothing, so each of its sessions is like any executor's first."""
+    modules = forking.DATA_MODULES if request.node.get_closest_marker("preloaded") else ()
+    with mock.patch.object(forking, "DATA_MODULES", modules):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.isolation import is_in_gvisor
 from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import KeptOptions, SandboxOptions
-from kernelexec.platforms.template import ANALYSIS_MODULES, ENTRY_POINT, Template, Templates
+from kernelexec.platforms.template import ANALYSIS_MODULES, DATA_MODULES, ENTRY_POINT, Template, Templates
 from kernelexec_kernel.wire import Message
 
 KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
@@ -50,6 +50,7 @@ class ForkingProvisioner(Provisioner):
             machine = replace(machine, restricts_modules=options.allowed_modules is not None, cells_write_in=writable)
         self.languages = Languages(machine)
         self._machine = machine
+        self._data_modules = DATA_MODULES if kernel is None else ()
         self._options = options
         self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Templates] = {}
@@ -113,7 +114,7 @@ class ForkingProvisioner(Provisioner):
             return old
         worker, extensions = (None, []) if self.is_cold else (self.python_worker, self._extensions())
         new = self._templates[key] = Templates(
-            self.python, env, self._scratch.new_folder("template"), worker, extensions
+            self.python, env, self._scratch.new_folder("template"), worker, self._data_modules, extensions
         )
         if old:
             await old.close()

@@ -21,6 +21,18 @@ ENTRY_POINT = Path(kernelexec_kernel.__file__).with_name("__main__.py")
 STEADY_HASHES = {"PYTHONHASHSEED": "0"}
 """With this in their environment, kernels agree on `hash()`, so that a session can go on in another one."""
 
+DATA_MODULES = (
+    "numpy",
+    "numpy.random",
+    "pyarrow",
+    "pandas",
+    "matplotlib",
+    "matplotlib.figure",
+    "matplotlib.pyplot",
+    "cloudpickle",
+)
+"""These are always preloaded. Each is a small step, since a session that arrives meanwhile waits for it."""
+
 ANALYSIS_MODULES = (
     [
         "scipy.stats",
@@ -135,9 +147,15 @@ class Templates:
     """
 
     def __init__(
-        self, python: str, env: Mapping[str, str], folder: Path, worker: str | None, extensions: Sequence[Message]
+        self,
+        python: str,
+        env: Mapping[str, str],
+        folder: Path,
+        worker: str | None,
+        modules: Sequence[str],
+        extensions: Sequence[Message],
     ) -> None:
-        """Starts the small template. Each of the `extensions` makes a larger one in the background.
+        """Starts the small template, with the `modules`. Each of the `extensions` makes a larger one in the background.
 
         Without a `worker` to prepare for, the template imports nothing.
         """
@@ -160,7 +178,7 @@ class Templates:
             ours.close()
             raise KernelStartError(f"The interpreter {python} could not be started: {error}") from error
         self.small = self._large = self._newest = Template(ours)
-        self.small.send({"type": "prepare", "worker": worker})
+        self.small.send({"type": "prepare", "worker": worker, "modules": modules})
         self._extending = background.start(self._extend(extensions))
 
     @property

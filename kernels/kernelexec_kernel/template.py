@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import importlib
 import os
 import select
 import signal
@@ -34,8 +35,10 @@ def main(descriptor: int) -> None:
     # A collection writes to every object it visits, and a fork would have to copy those pages.
     gc.disable()
     with contextlib.suppress(EOFError, ConnectionError):
-        worker = host.receive()["worker"]  # For kernels that start cold there is none, and nothing is imported.
-        _serve(host, [*workers.prepare(worker), *_LAST_STEPS] if worker else [_list_fonts])
+        request = host.receive()
+        worker = request["worker"]  # For kernels that start cold there is none, and nothing is imported.
+        imports = [functools.partial(importlib.import_module, name) for name in request["modules"]]
+        _serve(host, [*imports, *workers.prepare(worker), *_LAST_STEPS] if worker else [_list_fonts])
     os._exit(0)
 
 

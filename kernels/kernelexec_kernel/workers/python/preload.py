@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import io
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import Any
@@ -33,17 +33,6 @@ from kernelexec_kernel.workers.python.compat import (
 )
 from kernelexec_kernel.workers.python.shell import get_shell
 
-# In small steps, since a session that arrives meanwhile waits for the current one.
-_MODULES = (
-    "numpy",
-    "numpy.random",
-    "pyarrow",
-    "pandas",
-    "matplotlib",
-    "matplotlib.figure",
-    "matplotlib.pyplot",
-    "cloudpickle",
-)
 _TOP_LEVEL_MODULE = re.compile(r"(?!(?:tests?|docs?|examples?|setup)\b)([A-Za-z]\w*)(?:/__init__)?\.py")
 
 
@@ -62,7 +51,7 @@ def prepare() -> list[Callable[[], object]]:
         exit_handlers,
     ):
         patch.install()
-    return [*(functools.partial(importlib.import_module, name) for name in _MODULES), _rehearse]
+    return [_rehearse]
 
 
 def extend_template(request: Message) -> Message:
@@ -123,6 +112,8 @@ def _modules_of(package: str) -> list[str]:
 
 def _rehearse() -> None:
     """Goes through the usual first steps, for the modules and caches that they load on first use."""
+    if "pandas" not in sys.modules:
+        return
     import matplotlib.pyplot as plt
     import pandas as pd
 

@@ -1,6 +1,7 @@
 """A host that meets a fault at one step of an operation on the store. `test_faults.py` runs it."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -13,7 +14,7 @@ from soak import disk
 LOOK = "import os; print(version, {open(name).read()[:3] for name in ('a', 'd/b', 'large')}, sorted(os.listdir()))"
 BEFORE, AFTER = "old {'old'} ['a', 'd', 'large', 'old']\n", "new {'new'} ['a', 'd', 'large', 'new']\n"
 _CHANGES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.truncate"}
-_armed = []
+_at_each_step = []
 
 
 def prepare(executor):
@@ -32,12 +33,13 @@ def prepare(executor):
     session.hibernate()
 
 
-def operate(executor, operation, step, fault):
-    """Returns whether the operation had that many steps. A step is a call of the store's that changes the disk."""
+def operate(executor, operation, before_step):
+    """Calls `before_step` with the number of each step, which is a call of the store's that changes the disk."""
     session = executor.session("s")
     if operation == "save":
         session.run("data = os.urandom(100_000); saved = True")
-    _armed[:] = [step, fault]
+    numbers = itertools.count()
+    _at_each_step.append(lambda: before_step(next(numbers)))
     try:
         {
             "save": session.hibernate,
@@ -45,31 +47,34 @@ def operate(executor, operation, step, fault):
             "fork": lambda: session.fork("fork", at="old"),
             "delete": lambda: executor.manager.delete("s"),
         }[operation]()
-        return not _armed
     finally:
-        _armed.clear()
+        _at_each_step.clear()
 
 
-def _count(event, arguments):
-    if _armed and (event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))):
+def _watch(event, arguments):
+    if _at_each_step and (event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))):
         frame = sys._getframe()
         while frame and "/kernelexec/state/" not in frame.f_code.co_filename:
             frame = frame.f_back
         if frame:
-            _armed[0] -= 1
-            if _armed[0] < 0:
-                fault = _armed[1]
-                _armed.clear()
-                fault()
+            _at_each_step[0]()
 
 
-def kill(state, operation, step):
-    executor = BuiltInCodeExecutor(state_dir=state, preload=[])
-    operate(executor, operation, int(step), lambda: os.kill(os.getpid(), signal.SIGKILL))
+def stop(state, operation):
+    """Stops before each step, with all its threads, so that the disk is as a kill would leave it."""
+    with BuiltInCodeExecutor(state_dir=state, preload=[]) as executor:
+        operate(executor, operation, lambda _: signal.raise_signal(signal.SIGSTOP))
 
 
 def fill(prepared, operation, results):
     """Tries each step in turn on a small file system, and copies out what is there after each."""
+
+    def fill_at_the_step(number):
+        if number == step:
+            filled.append(step)
+            full.enter_context(small.filled(0))
+
+    filled = []
     Path(results, "disk").mkdir()
     with (
         disk.mounted(Path(results, "disk"), 16) as small,
@@ -79,7 +84,8 @@ def fill(prepared, operation, results):
             shutil.copytree(prepared, small.store.path, dirs_exist_ok=True)
             with contextlib.ExitStack() as full:
                 try:
-                    if not operate(executor, operation, step, lambda: full.enter_context(small.filled(0))):
+                    operate(executor, operation, fill_at_the_step)
+                    if step not in filled:
                         return
                     outcome = "done"
                 except KernelExecError as error:
@@ -91,5 +97,5 @@ def fill(prepared, operation, results):
 
 
 if __name__ == "__main__":
-    sys.addaudithook(_count)
-    {"kill": kill, "fill": fill}[sys.argv[1]](*sys.argv[2:])
+    sys.addaudithook(_watch)
+    {"stop": stop, "fill": fill}[sys.argv[1]](*sys.argv[2:])

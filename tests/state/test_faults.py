@@ -1,6 +1,5 @@
 """After a kill or a full disk at any step, the next process finds one whole state, and no chunk is lost or left."""
 
-import itertools
 import os
 import shutil
 import signal
@@ -34,7 +33,7 @@ def successor(tmp_path_factory):
 
 def host(*arguments):
     paths = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
-    return subprocess.run(
+    return subprocess.Popen(
         [sys.executable, faults.__file__, *map(str, arguments)], env=os.environ | {"PYTHONPATH": paths}
     )
 
@@ -64,16 +63,21 @@ def has_happened(executor, store, operation):
 
 @pytest.mark.timeout(600)
 @operations
-def test_a_kill_at_each_step(successor, operation):
+def test_a_kill_at_each_step(successor, operation, tmp_path):
     executor, store, prepared = successor
+    state, moments = shutil.copytree(prepared, tmp_path / "state"), []
+    with host("stop", state, operation) as process:
+        try:
+            while os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code == os.CLD_STOPPED:
+                moments.append(shutil.copytree(state, tmp_path / str(len(moments))))
+                process.send_signal(signal.SIGCONT)
+        finally:
+            process.kill()
+    assert process.returncode == 0
     outcomes = []
-    for step in itertools.count():
-        replace(store, prepared)
-        exit_code = host("kill", store.path, operation, step).returncode
+    for moment in (*moments, state):
+        replace(store, moment)
         outcomes.append(has_happened(executor, store, operation))
-        if exit_code != -signal.SIGKILL:
-            break
-    assert exit_code == 0
     assert outcomes == sorted(outcomes) and (outcomes[0], outcomes[-1]) == (False, True)
 
 
@@ -81,7 +85,7 @@ def test_a_kill_at_each_step(successor, operation):
 @operations
 def test_a_full_disk_at_each_step(successor, operation, tmp_path):
     executor, store, prepared = successor
-    assert host("fill", prepared, operation, tmp_path).returncode == 0
+    assert host("fill", prepared, operation, tmp_path).wait() == 0
     outcomes = {path: path.name.split()[1] for path in tmp_path.glob("* *")}
     assert len(outcomes) > 3 and ("refused" in outcomes.values()) == (operation != "delete")
     for path, outcome in outcomes.items():

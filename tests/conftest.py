@@ -1,10 +1,10 @@
 """Fixtures for all tests. Starting a template takes a second, so tests share executors where they can."""
 
-import contextlib
 import functools
 import gc
 import hashlib
 import os
+import re
 import signal
 import socket
 import sys
@@ -45,6 +45,7 @@ EXECUTORS = {
 # The Python worker does all of this, and is the same with no sandbox, in a container and on Ray.
 ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
 
+ALL_SLOW = re.compile(r"^pytestmark = .*pytest\.mark\.slow\b", re.MULTILINE)
 MOST_WORKERS = 6  # Each takes up to 3 GB, with its kernels.
 
 
@@ -52,10 +53,9 @@ def pytest_configure(config):
     # A shell's background job ignores these, and so would the programs to which tests send them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    config.addinivalue_line("markers", "not_in_container(reason): a part of the contract that is not run there")
+    config.addinivalue_line("markers", "whole_on(*names): other executors than these get only its first case")
     config.addinivalue_line("markers", "executors(*names): a costly test that runs on these executors alone")
     config.addinivalue_line("markers", "also_remote: a part of the contract that is run through a server too")
-    config.addinivalue_line("markers", "preloaded: the executors that it makes preload pandas and Matplotlib")
     config.addinivalue_line("markers", "cluster: it uses Ray, and is deselected except under scripts/with-cluster")
     config.addinivalue_line("markers", "isolated: it is deselected except under scripts/without-network")
     config.addinivalue_line("markers", "linux(reason): a part of the contract that is deselected on other systems")
@@ -86,37 +86,60 @@ def pytest_ignore_collect(collection_path, config):
         return True  # The rest is about Linux.
     # Importing the frameworks and clients that these files test would take a quick run half a minute.
     is_quick_run = config.option.markexpr == "not slow" and collection_path.match("test_*.py")
-    return (is_quick_run and "\npytestmark = pytest.mark.slow\n" in collection_path.read_text()) or None
+    return True if is_quick_run and ALL_SLOW.search(collection_path.read_text()) else None
+
+
+def kinds_for(test):
+    """Returns the executors that a test runs on. Landlock has the host's real paths, as the local executor does."""
+    if not IS_LINUX:
+        return ["portable"]
+    if chosen := test.get_closest_marker("executors"):
+        return chosen.args
+    kinds = ["namespaces", "landlock"]
+    if test.path.parent.name == "limits":
+        kinds.append("local")
+    if test.path.parent.name == "contract" and test.path.stem not in ONLY_IN_THE_WORKER:
+        kinds += ["local", "container"]
+        if not test.get_closest_marker("not_on_cluster"):
+            kinds.append("ray")
+    if test.get_closest_marker("also_remote"):
+        kinds.append("remote")
+    return kinds
+
+
+def kind_of(item):
+    return item.callspec.params.get("make_executor") if hasattr(item, "callspec") else None
 
 
 def pytest_generate_tests(metafunc):
     if "make_executor" in metafunc.fixturenames:
-        test = metafunc.definition
-        is_contract = test.path.parent.name == "contract"
-        is_everywhere = is_contract and test.path.stem not in ONLY_IN_THE_WORKER
-        # Each executor takes minutes. Landlock has the host's real paths, as the local executor does.
-        slow = ["local", "landlock"] if is_everywhere or test.path.parent.name == "limits" else ["landlock"]
-        if is_everywhere and not test.get_closest_marker("not_in_container"):
-            slow.append("container")
-        kinds = ["namespaces", *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]
-        if is_everywhere and not test.get_closest_marker("not_on_cluster"):
-            kinds.append(pytest.param("ray", marks=pytest.mark.cluster))
-        if test.get_closest_marker("also_remote"):
-            kinds.append(pytest.param("remote", marks=pytest.mark.slow))
-        if chosen := test.get_closest_marker("executors"):
-            kinds = list(chosen.args)
-        if not IS_LINUX:
-            kinds = ["portable"]
+        marks = {"namespaces" if IS_LINUX else "portable": (), "ray": pytest.mark.cluster}
+        kinds = [pytest.param(kind, marks=marks.get(kind, pytest.mark.slow)) for kind in kinds_for(metafunc.definition)]
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
 
 
 def pytest_itemcollected(item):
     """Gives one worker all the tests that share an executor or a file, so that their fixtures are made once."""
-    kind = item.callspec.params.get("make_executor") if hasattr(item, "callspec") else None
-    item.add_marker(pytest.mark.xdist_group(item.path if kind in (None, "namespaces") else kind))
+    kind = kind_of(item)
+    if "analysis_executor" in item.fixturenames:
+        group = f"analysis {kind}"
+    else:
+        group = item.path if kind in (None, "namespaces", "portable") else kind
+    item.add_marker(pytest.mark.xdist_group(group))
+
+
+def repeated_cases(items):
+    """Yields the cases, after the first, of each table that is marked to run whole on other executors only."""
+    begun = set()
+    for item in items:
+        if (whole_on := item.get_closest_marker("whole_on")) and kind_of(item) not in whole_on.args:
+            if (item.function, kind_of(item)) in begun:
+                yield item
+            begun.add((item.function, kind_of(item)))
 
 
 def pytest_collection_modifyitems(config, items):
+    unwanted = set(repeated_cases(items))
     # Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
     has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
     can_run = {
@@ -125,29 +148,23 @@ def pytest_collection_modifyitems(config, items):
     }
     for marker, is_wanted in (can_run | {"linux": IS_LINUX}).items():
         if not is_wanted:
-            marked = {item for item in items if item.get_closest_marker(marker)}
-            config.hook.pytest_deselected(items=list(marked))
-            items[:] = [item for item in items if item not in marked]
+            unwanted |= {item for item in items if item.get_closest_marker(marker)}
+    config.hook.pytest_deselected(items=list(unwanted))
+    items[:] = [item for item in items if item not in unwanted]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def analysis_preloading():
-    """Preloading these takes seconds, so an executor does it only if it starts in a `with analysis_preloading()`."""
-
-    @contextlib.contextmanager
-    def preloading(modules=forking.ANALYSIS_MODULES):
-        with mock.patch.object(forking, "ANALYSIS_MODULES", modules):
-            yield
-
-    with preloading(()):
-        yield preloading
+def analysis_modules():
+    """Only `analysis_executor` preloads these, which takes seconds and doubles the cost of each fork."""
+    modules = forking.ANALYSIS_MODULES
+    with mock.patch.object(forking, "ANALYSIS_MODULES", ()):
+        yield modules
 
 
 @pytest.fixture(autouse=True)
-def _bare_templates(request):
+def bare_templates():
     """An executor that is made for one test preloads nothing, so each of its sessions is like any executor's first."""
-    modules = forking.DATA_MODULES if request.node.get_closest_marker("preloaded") else ()
-    with mock.patch.object(forking, "DATA_MODULES", modules):
+    with mock.patch.object(forking, "DATA_MODULES", ()):
         yield
 
 
@@ -198,9 +215,17 @@ def make_executor(request):
 
 
 @pytest.fixture(scope="session")
-def executor(make_executor, analysis_preloading):
+def executor(make_executor):
     with make_executor(timeout=30) as opened:
-        with analysis_preloading():
+        opened.manager.warm_up()
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def analysis_executor(make_executor, analysis_modules):
+    """An executor that preloads all that it does by default."""
+    with make_executor(timeout=30) as opened:
+        with mock.patch.object(forking, "ANALYSIS_MODULES", analysis_modules):
             opened.manager.warm_up()
         yield opened
 

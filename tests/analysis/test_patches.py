@@ -13,7 +13,6 @@ pytestmark = pytest.mark.slow
 PATCHING = "from kernelexec_kernel.workers.python.compat import patching\n"
 
 
-@pytest.mark.executors("namespaces", "landlock")
 def test_every_patch_fits_its_library(session):
     code = "import importlib\nfor name in set(patching._patches) - {'torch'}: importlib.import_module(name)\n"
     run_ok(session, PATCHING + code, timeout=100)

@@ -23,7 +23,6 @@ def runs_of(session, package, code):
     return int(printed(session, f"{COUNT_RUNS}{code}\nsum('/{package}/' in each for each in ran)"))
 
 
-@pytest.mark.executors("namespaces", pytest.param("landlock", marks=pytest.mark.slow))
 class TestByDefault:
     def test_an_analysis_library_is_there_already(self, session):
         assert runs_of(session, "sklearn", "import seaborn, scipy.stats, sklearn.ensemble") == 0

@@ -11,6 +11,11 @@ df["d"] = pd.date_range("2024-01-01", periods=4)
 """
 
 
+@pytest.fixture(scope="session")
+def executor(analysis_executor):
+    return analysis_executor
+
+
 @pytest.fixture
 def fresh(session):
     run_ok(session, PRELUDE)

@@ -2,7 +2,7 @@ import pytest
 
 from support import cases, picture, run_ok
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
 GROUPED = [("a", "u", 1), ("b", "u", 3), ("a", "v", 2), ("b", "v", 4)]
 WIDE = "df.pivot(index='k', columns='g', values='v')"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from support import run_ok
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
 # Each draws the columns of `t` against its index.
 LINES = [

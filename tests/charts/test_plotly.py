@@ -6,7 +6,7 @@ import pytest
 
 from support import cases, run_ok
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
 BAR = "px.bar(df, x='k', y='v', color='g')"
 LINE = "px.line(df, x='d', y='v')"

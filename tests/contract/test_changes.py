@@ -98,7 +98,6 @@ def test_the_report_is_bounded(session):
     assert max(len(each.summary) for each in result.variables) < 120
 
 
-@pytest.mark.not_in_container(reason="the test image lacks the library")
 def test_tables_of_other_libraries_and_wide_ones(session):
     code = """
 import pandas as pd, polars as pl, pyarrow as pa

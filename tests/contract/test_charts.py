@@ -13,7 +13,7 @@ def draw(top=2):
     figure = plt.figure(figsize=(2, 1.5)); plt.plot([1, top]); return figure
 """
 
-ways_to_draw = pytest.mark.not_in_container(reason="it is the same worker, and each case would import pandas anew")
+pytestmark = pytest.mark.whole_on("namespaces")  # The worker does the drawing.
 
 
 @pytest.fixture
@@ -22,7 +22,6 @@ def charts(session):
     return lambda code: run_ok(session, code).images
 
 
-@ways_to_draw
 @pytest.mark.parametrize(
     "code",
     cases(
@@ -67,7 +66,6 @@ def test_one_chart_is_one_image(charts, code):
     assert charts("pass") == []
 
 
-@ways_to_draw
 @pytest.mark.parametrize(
     "code",
     cases(

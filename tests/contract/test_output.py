@@ -6,7 +6,11 @@ from support import cases, printed, run_ok
 
 PRELUDE = "import ctypes, io, logging, os, subprocess, sys, warnings\nfrom IPython.display import *\n"
 
+# The front reads these outputs, and is the same with no sandbox, in a container and on Ray.
+in_the_front = pytest.mark.whole_on("namespaces", "landlock", "portable")
 
+
+@in_the_front
 @pytest.mark.parametrize(
     "code",
     cases(
@@ -35,6 +39,7 @@ def test_ways_to_print(session, code):
     assert (after.output, after.background_output) == ("next\n", "")
 
 
+@in_the_front
 @pytest.mark.parametrize(
     "code",
     cases(
@@ -50,6 +55,7 @@ def test_stderr_is_apart_and_is_no_failure(session, code):
     assert (result.output, result.errors) == ("", result.stderr)
 
 
+@in_the_front
 @pytest.mark.parametrize(
     "code",
     cases(
@@ -119,6 +125,7 @@ def test_a_display_keeps_its_whole_bundle(session):
     assert display.is_result and "<table" in display.data["text/html"] and "price" in display.data["text/plain"]
 
 
+@in_the_front
 @pytest.mark.parametrize(
     ("code", "output"),
     cases(

@@ -8,6 +8,7 @@ from support import HANG, cases, printed, run_ok, running
 PRELUDE = "import asyncio, concurrent.futures as cf, ctypes, os, re, signal, subprocess, threading, time\nmine = 1"
 
 
+@pytest.mark.whole_on("namespaces", "landlock", "portable")
 @pytest.mark.parametrize(
     "code",
     cases(

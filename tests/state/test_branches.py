@@ -219,7 +219,8 @@ def test_what_cannot_be_shared_is_saved_and_the_rest_is_named(session, code):
             assert (result.output, "`lazy`" in " ".join(result.notices)) == ("7\n", True)
 
 
-def test_libraries_with_threads_work_in_a_branch(session):
+def test_libraries_with_threads_work_in_a_branch(analysis_executor):
+    session = analysis_executor.session(uuid.uuid4().hex)
     work = "frame.to_parquet('a'); len(pd.read_parquet('a')), (square @ square).max().item(), "
     work += "duckdb.sql('select count(*) from frame').fetchall()[0]"
     run_ok(session, f"import duckdb, numpy as np, pandas as pd; square = np.ones((400, 400)); {LAZY}")
@@ -229,6 +230,7 @@ def test_libraries_with_threads_work_in_a_branch(session):
         with branch:
             assert printed(branch, f"next(lazy); {work}") == "(400, 400.0, (400,))"
     assert printed(session, f"next(lazy); {work}") == "(400, 400.0, (400,))"
+    session.close()
 
 
 def test_memory_is_shared_and_each_branch_has_its_own_limit():

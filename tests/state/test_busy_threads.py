@@ -6,7 +6,7 @@ from kernelexec.state.manifest import Manifest
 from kernelexec.state.store import Store
 from support import cases, printed, run_ok, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.whole_on("namespaces")]
 
 SETUP = """
 import os, threading, time, numpy as np

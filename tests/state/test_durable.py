@@ -53,6 +53,7 @@ def host(state, body, **options):
             process.kill()
 
 
+@pytest.mark.whole_on("namespaces")
 @pytest.mark.parametrize("name", cases(empty="", path="../../x", nul="a\0b\n", surrogate="\ud800", long="é" * 5000))
 def test_any_id_wakes_and_no_cell_is_replayed(durable, name):
     executor, _ = durable

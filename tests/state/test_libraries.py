@@ -11,6 +11,11 @@ DATA = "import numpy as np; x = np.random.default_rng(0).random((600, 300)); y =
 COUNT = "db.execute('select count(*) from t').fetchone()[0]"
 
 
+@pytest.fixture(scope="session")
+def executor(analysis_executor):
+    return analysis_executor
+
+
 @pytest.mark.parametrize(
     ("making", "use"),
     cases(

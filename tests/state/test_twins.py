@@ -103,7 +103,6 @@ def compare(durable, dice, names, ways, prelude=""):
         executor.manager.delete(each.session_id)
 
 
-@pytest.mark.executors("namespaces", "landlock")
 def test_every_specimen_in_every_way(durable):
     compare(durable, random.Random(0), list(SPECIMENS), WAYS)
 

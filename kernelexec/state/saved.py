@@ -1,4 +1,4 @@
-"""A session in a `state_dir`, which outlasts its process. docs/state.md describes the format."""
+"""A session in a `state_dir`, which outlasts its process. docs/formats.md describes the format."""
 
 import contextlib
 import fcntl

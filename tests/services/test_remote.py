@@ -244,5 +244,5 @@ def test_the_environment_names_the_server(server, monkeypatch):
 
 
 def test_the_manuals_example(server, capsys):
-    run_manuals_example("remote.md", {"http://127.0.0.1:8700": server.url, "the server's token": server.token})
+    run_manuals_example("deploying.md", {"http://127.0.0.1:8700": server.url, "the server's token": server.token})
     assert capsys.readouterr().out == "7\n\n"

@@ -54,6 +54,6 @@ CONVERSATIONS: list[list[Message]] = [
         {"type": "reply", "chart_files": ["a.png"]},
     ],
     [{"type": "call", "number": 1, "tool": "t", "file": "f"}, {"type": "reply", "exit_code": 3, "error": ERROR}],
-    [{"type": "saved", "reply": {"unsaved": [{"name": "f", "reason": "open"}]}}, {"type": "reply", "died": 139}],
+    [{"type": "missed", "snapshot": 2}, {"type": "reply", "died": 139}],
     [{"type": "reply", "refusal": "No."}],
 ]

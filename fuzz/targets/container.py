@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec.platforms.container.kernel import ContainerKernel, _AttachedProtocol
+from kernelexec.platforms.container.kernel import AttachedLink
 from kernelexec_kernel.text import BoundedText
 
 _STDOUT, _STDERR = 1, 2
@@ -21,14 +21,14 @@ class _Listener:
         self.heard: list[Any] = []
         self.ended = False
 
-    def _on_message(self, message: object) -> None:
-        self.heard.append(message)
+    def enforce(self, violation: object) -> None:
+        self.heard.append(violation)
 
-    def _on_end(self, reason: str) -> None:
+    def add_notice(self, notice: object) -> None:
+        self.heard.append(notice)
+
+    def on_end(self, reason: str) -> None:
         self.ended = True
-
-    def on_memory_kill(self, *, is_cause: bool) -> None:
-        self.heard.append(is_cause)
 
 
 def check(data: bytes) -> bool:
@@ -44,7 +44,8 @@ def check(data: bytes) -> bool:
 
 def _hear(chunks: list[bytes]) -> _Listener:
     async def deliver() -> None:
-        link = _AttachedProtocol(cast(ContainerKernel, listener))
+        link = AttachedLink(cast(Any, None), cast(Any, listener), "limit", cast(Any, None))
+        link.stderr, link._on_message, link._on_end = listener.stderr, listener.heard.append, listener.on_end
         for chunk in chunks:
             link.data_received(chunk)
 

@@ -5,27 +5,33 @@ import json
 from fuzz import mutation, samples
 from fuzz.targets import Target
 from kernelexec.kernel import messages
-from kernelexec.kernel.connection import Answer
 from kernelexec.kernel.outcome import build_result
+from kernelexec.kernel.replies import Answer, CellReply
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import ExecutionResult
 from kernelexec_kernel.text import BoundedText
-from kernelexec_kernel.wire import ProtocolError
+from kernelexec_kernel.wire import Message, ProtocolError
 
 _MAX_OUTPUT = 120
 _MAX_CHARS = 600
 
 
+def _parse(message: Message) -> object:
+    if message["type"] == "reply":
+        return messages.parse_as(messages.adapter(CellReply), message)
+    return messages.parse(message)
+
+
 def check(data: bytes) -> bool:
     try:
-        received = [messages.parse(message) for message in messages.Decoder().feed(data)]
+        received = [_parse(message) for message in messages.Decoder().feed(data)]
     except ProtocolError:
         return False
-    transcript, reply = Transcript(_MAX_OUTPUT, lambda event: json.loads(event.model_dump_json())), messages.Reply()
+    transcript, reply = Transcript(_MAX_OUTPUT, lambda event: json.loads(event.model_dump_json())), CellReply()
     for message in received:
         if isinstance(message, messages.Output):
             transcript.receive(message)
-        elif isinstance(message, messages.Reply):
+        elif isinstance(message, CellReply):
             reply = message
     result = build_result(
         Answer(reply, 0.1),

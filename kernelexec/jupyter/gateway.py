@@ -19,7 +19,8 @@ from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
-from kernelexec.kernel.messages import Reply
+from kernelexec.kernel.replies import CompletionReply, TextReply
+from kernelexec.kernel.requests import Complete, Inspect
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
 from kernelexec.session.session import LocalSession
 
@@ -245,11 +246,11 @@ class JupyterGateway:
     def _complete(self, request: Request) -> None:
         lookup = contents.Lookup.check(**request.content)
 
-        def describe(reply: Reply) -> Content:
+        def describe(reply: CompletionReply) -> Content:
             span = {"cursor_start": reply.start, "cursor_end": lookup.cursor}
             return {"status": "ok", "matches": reply.matches, **span, "metadata": {}}
 
-        query = {"type": "complete", "code": lookup.code, "cursor": lookup.cursor}
+        query = Complete(lookup.code, lookup.cursor)
         self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
 
     def _history(self, request: Request) -> None:
@@ -265,11 +266,11 @@ class JupyterGateway:
     def _inspect(self, request: Request) -> None:
         lookup = contents.Lookup.check(**request.content)
 
-        def describe(reply: Reply) -> Content:
+        def describe(reply: TextReply) -> Content:
             data = {} if reply.missing else {"text/plain": reply.text}
             return {"status": "ok", "found": not reply.missing, "data": data, "metadata": {}}
 
-        query = {"type": "inspect", "code": lookup.code, "cursor": lookup.cursor, "detail": lookup.detail_level}
+        query = Inspect(lookup.code, lookup.cursor, lookup.detail_level)
         self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
 
 

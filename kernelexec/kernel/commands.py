@@ -9,10 +9,10 @@ import time
 
 from kernelexec.background import Signal, get_loop
 from kernelexec.errors import LimitError, ProcessError
-from kernelexec.kernel import messages
+from kernelexec.kernel import messages, requests
 from kernelexec.kernel.connection import LAST_DEADLINE_SECONDS, START_SECONDS, Kernel
+from kernelexec.kernel.replies import KILLED
 from kernelexec.models import CommandResult, ProcessOutput
-from kernelexec_kernel.wire import Message
 
 KEPT_BYTES = 4 * 2**20
 """This much of each of a spawned process's streams is kept."""
@@ -25,7 +25,6 @@ _MARGIN_BYTES = 2 * 2**20
 _READER_SECONDS, _READER_SECONDS_IF_AWAITED = 30, 2
 # Output that nobody reads comes in a piece at a time, so that a flood leaves time for other sessions.
 _FLOOD_PAUSE = 0.02
-_KILLED = 128 + signal.SIGKILL
 _numbers = itertools.count(1)
 
 
@@ -67,17 +66,18 @@ class Command:
     def size(self) -> int:
         return sum(len(stream.kept) for stream in self._streams.values())
 
-    async def start(self, request: Message, timeout: float | None) -> None:
+    async def start(
+        self, command: str | list[str], cwd: str, env: dict[str, str], timeout: float | None, *, pty: bool
+    ) -> None:
         """Returns once the program runs, or raises `ProcessError`."""
         self.kernel.commands[self._number] = self
-        self._tell("start", **request, credit=2 * _PIECE_BYTES, max_output=self._max_output)
-        if self.kernel.meter:
-            self.kernel.meter.rouse()
+        self._tell(requests.StartCommand(self._number, command, cwd, env, pty, 2 * _PIECE_BYTES, self._max_output))
+        self.kernel.guard.rouse()
         if self.kernel.failure:
             self.on_kernel_end(self.kernel.failure)
         await self.changed.wait_for(lambda: bool(self.pid) or self.exit_code is not None, START_SECONDS)
         if not self.pid:
-            self._finish(_KILLED)
+            self._finish(KILLED)
             raise ProcessError(self._reason or f"The kernel did not start the command within {START_SECONDS} s")
         if timeout and self.exit_code is None:
             self._deadline = get_loop().call_later(timeout, self._time_out)
@@ -133,11 +133,11 @@ class Command:
         self._send_input()
 
     def resize(self, rows: int, columns: int) -> None:
-        self._tell("resize", rows=rows, columns=columns)
+        self._tell(requests.ResizeCommand(self._number, rows, columns))
 
     def send_signal(self, number: int) -> None:
         """Signals the command and all that it has started."""
-        self._tell("signal", signal=number)
+        self._tell(requests.SignalCommand(self._number, number))
 
     def result(self, *, with_output: bool) -> CommandResult:
         assert self.exit_code is not None
@@ -163,15 +163,15 @@ class Command:
             self._is_writing, self._has_input_ended = False, not event.value
             self._send_input()
         elif event.event == "failed":
-            self._finish(_KILLED, event.reason)
+            self._finish(KILLED, event.reason)
         else:
-            killed_at, cause = self.kernel.last_kill or (-math.inf, None)
-            is_cause = event.value == _KILLED and killed_at > self._began and not self._timed_out
+            killed_at, cause = self.kernel.activity.last_kill or (-math.inf, None)
+            is_cause = event.value == KILLED and killed_at > self._began and not self._timed_out
             self._finish(event.value, f"It went past the session's {cause.limit}." if cause and is_cause else None)
         self.changed.notify()
 
     def on_kernel_end(self, reason: str) -> None:
-        self._finish(_KILLED, f"The kernel {reason}.")
+        self._finish(KILLED, f"The kernel {reason}.")
 
     def _keep(self, stream: _Stream, data: bytes) -> None:
         self._owed += len(data)
@@ -192,11 +192,11 @@ class Command:
             return
         is_full = not self._max_output and any(each.end - each.read_to > KEPT_BYTES for each in self._streams.values())
         patience = _READER_SECONDS_IF_AWAITED if self._waiters else _READER_SECONDS
-        pause = max(_FLOOD_PAUSE * (not has_paused), self._read_at + patience - time.monotonic())
+        pause = max(0 if has_paused else _FLOOD_PAUSE, self._read_at + patience - time.monotonic())
         if is_full and pause > 0:
             self._retry = get_loop().call_later(pause, lambda: self._give_credit(has_paused=True))
         else:
-            self._tell("more", credit=self._owed)
+            self._tell(requests.MoreCommand(self._number, self._owed))
             self._owed = 0
 
     def _send_input(self) -> None:
@@ -208,12 +208,12 @@ class Command:
             is_last = self._is_input_closed and not self._input
             self._is_writing, self._is_input_closed = True, self._is_input_closed and not is_last
             self._has_input_ended = is_last
-            self._tell("input", data=base64.b64encode(piece).decode(), close=is_last)
+            self._tell(requests.InputCommand(self._number, base64.b64encode(piece).decode(), is_last))
 
     def _time_out(self) -> None:
         self._timed_out = True
         self.send_signal(signal.SIGKILL)
-        self._deadline = get_loop().call_later(LAST_DEADLINE_SECONDS, self._finish, _KILLED)
+        self._deadline = get_loop().call_later(LAST_DEADLINE_SECONDS, self._finish, KILLED)
 
     def _finish(self, exit_code: int, reason: str | None = None) -> None:
         if self.kernel.commands.pop(self._number, None):
@@ -223,6 +223,6 @@ class Command:
                 timer.cancel()
             self.changed.notify()
 
-    def _tell(self, what: str, **fields: object) -> None:
+    def _tell(self, order: requests.CommandOrder) -> None:
         if self.exit_code is None:
-            self.kernel.tell({"type": "command", "do": what, "number": self._number, **fields})
+            self.kernel.tell(order)

@@ -1,17 +1,17 @@
-"""What a kernel may send, checked before anything else looks at it."""
+"""What a kernel may send, checked before anything else looks at it. `replies.py` has the replies."""
 
 import functools
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from kernelexec.models import DisplayEvent, ErrorInfo, ExecutionResult, ResultEvent, VariableChange, VariableInfo
+from kernelexec.models import DisplayEvent, ExecutionResult, ResultEvent
 from kernelexec.models.base import Binary
 from kernelexec_kernel import wire
-from kernelexec_kernel.bytecode import MOST_REPORTED
-from kernelexec_kernel.chunking import CHUNK_BYTES
 from kernelexec_kernel.wire import Message, ProtocolError
+
+T = TypeVar("T")
 
 MAX_VALUES = 4_000_000
 """One message may hold this many values.
@@ -40,7 +40,7 @@ class Decoder(wire.Decoder):
 
     def _count(self, part: bytes) -> None:
         unescaped = (self._open_escape + part).replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self._open_escape = b"\\" * unescaped.endswith(b"\\")
+        self._open_escape = b"\\" if unescaped.endswith(b"\\") else b""
         pieces = unescaped.split(b'"')
         structure = b"".join(pieces[self._in_string :: 2])
         self._in_string ^= len(pieces) % 2 == 0
@@ -71,11 +71,11 @@ Sentence = Annotated[str, Field(max_length=10_000)]
 Texts = Annotated[list[str], Field(fail_fast=True)]
 
 
-class _Message(BaseModel):
+class Checked(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Spawned(_Message):
+class Spawned(Checked):
     """The kernel has started.
 
     This comes before any of the session's code has run, which is why `pid` can be believed.
@@ -85,12 +85,12 @@ class Spawned(_Message):
     pid: int
 
 
-class Failed(_Message):
+class Failed(Checked):
     type: Literal["failed"]
     reason: str
 
 
-class Stream(_Message):
+class Stream(Checked):
     type: Literal["stream"]
     name: Literal["stdout", "stderr", "background"]
     text: str
@@ -107,7 +107,7 @@ OVERWRITTEN = (
 """This is the notice for a stream that `has_guessed`."""
 
 
-class Shown(_Message):
+class Shown(Checked):
     type: Literal["display"]
     data: Bundle
     metadata: Bundle = Field(default_factory=dict)
@@ -118,12 +118,12 @@ class Shown(_Message):
     dropped: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
 
 
-class Clear(_Message):
+class Clear(Checked):
     type: Literal["clear"]
     wait: bool = False
 
 
-class ToolCall(_Message):
+class ToolCall(Checked):
     """A cell calls a host function."""
 
     type: Literal["call"]
@@ -132,88 +132,14 @@ class ToolCall(_Message):
     file: Sentence
 
 
-class Unsaved(_Message):
-    name: Sentence
-    reason: Sentence
-    is_fault: bool = False
-    """This is true if the saver crashed or stalled on the variable, rather than finding that it cannot be pickled."""
-
-
-class VariableNote(_Message):
-    """What the model may be told of a changed variable: a table's shape and new columns, or else a short text."""
-
-    name: Sentence
-    text: Sentence = ""
-    shape: tuple[int, int] | None = None
-    columns: Annotated[list[tuple[Sentence, Sentence]], Field(max_length=100, fail_fast=True)] = Field(
-        default_factory=list
-    )
-    """These are the label and type of each column that the model has not been told of."""
-    unlisted: int = 0
-
-
-SavedPiece = tuple[Annotated[str, Field(max_length=64)], Annotated[int, Field(ge=1, le=CHUNK_BYTES)]]
-
-
-class Reply(_Message):
-    type: Literal["reply"] = "reply"
-    started: bool = False
-    """False means that none of the request's code ran."""
-    stopped: bool = False
-    died: int | None = None
-    """This is the exit code of the worker, if it has ended."""
-    refusal: str | None = None
-    missing: bool = False
-    exit_code: int = 0
-    error: ErrorInfo | None = None
-    exit_text: Literal["", "0"] | None = None
-    """This is the text of a `SystemExit` that ended the cell with success."""
-    notices: Annotated[list[Sentence], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
-    chart_files: Texts = Field(default_factory=list)
-    variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
-    changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
-    variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
-    tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
-    """This has each table that the cell turned into text, with its short form."""
-    matches: Texts = Field(default_factory=list)
-    start: int = 0
-    text: str = ""
-    unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
-    segments: Annotated[int, Field(ge=1, le=10**6)] = 1
-    """This is how many files a save has written, since each may be only as large as the file size limit."""
-    pieces: Annotated[list[SavedPiece], Field(max_length=10**6, fail_fast=True)] = Field(default_factory=list)
-    """These are the chunks that a save has cut. One with a digest is known to the host, and is not in those files."""
-    incomplete: bool = False
-    """This says whether a load has failed to bring back something that the file holds."""
-    unfit: bool = False
-    """The worker comes from a snapshot in which it is not safe to run code."""
-    unloaded: dict[str, str] = Field(default_factory=dict)
-    """This has each module that could not be preloaded, with the reason."""
-    threaded: str | None = None
-    """This is a package that started a thread as it was preloaded."""
-    uncompiled: Annotated[list[Sentence], Field(max_length=MOST_REPORTED, fail_fast=True)] = Field(default_factory=list)
-    """These are installed files that the worker found no bytecode for."""
-    needs_finish: bool = False
-    """The worker has exit handlers or open files, and wants a `finish` request before it is ended."""
-    freezing: bool = False
-    """The worker goes on to take the snapshot that the request asked for."""
-    former_front: Annotated[int, Field(ge=0)] | None = None
-    """This says with which of the kernel's former fronts, counted from the first, a snapshot was left behind."""
-
-
-class Missed(_Message):
+class Missed(Checked):
     """The snapshot that a reply announced was not taken after all. This comes before any later reply."""
 
     type: Literal["missed"]
     snapshot: int
 
 
-class Saved(_Message):
-    type: Literal["saved"]
-    reply: Reply
-
-
-class CommandEvent(_Message):
+class CommandEvent(Checked):
     """Something has happened to a command. `kernelexec_kernel.front.commands` sends these at any time."""
 
     type: Literal["command"]
@@ -225,20 +151,24 @@ class CommandEvent(_Message):
 
 
 Output = Stream | Shown | Clear | ToolCall
-KernelMessage = Spawned | Failed | Output | Reply | Missed | Saved | CommandEvent
+KernelMessage = Spawned | Failed | Output | Missed | CommandEvent
 
 
 @functools.cache
-def _parser() -> TypeAdapter[Any]:
+def _parser() -> TypeAdapter[KernelMessage]:
     return TypeAdapter(Annotated[KernelMessage, Field(discriminator="type")])
 
 
 def parse(message: Message) -> KernelMessage:
+    """Checks any message but a reply, whose type depends on the request."""
+    return parse_as(_parser(), message)
+
+
+def parse_as(kind: TypeAdapter[T], message: Message) -> T:
     try:
-        parsed: KernelMessage = _parser().validate_python(message)
+        return kind.validate_python(message)
     except ValidationError as error:
         raise ProtocolError(f"a {message['type'][:40]!r} message is malformed") from error
-    return parsed
 
 
 @functools.cache

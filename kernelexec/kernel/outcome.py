@@ -1,12 +1,10 @@
 """From what a kernel answered to the result that the caller gets."""
 
 import re
-import signal
 from collections.abc import Sequence
 
 from kernelexec.kernel import images
-from kernelexec.kernel.connection import Answer, StopReason
-from kernelexec.kernel.messages import Reply, VariableNote
+from kernelexec.kernel.replies import Answer, CellReply, StopReason, VariableNote
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image, Usage
 from kernelexec.models.outcome import Condensed
@@ -34,7 +32,7 @@ _MOST_SHORT_NOTES = 8
 
 
 def build_result(
-    answer: Answer,
+    answer: Answer[CellReply],
     transcript: Transcript,
     *,
     timeout: float,
@@ -88,19 +86,7 @@ def build_result(
     )
 
 
-def describe_death(answer: Answer) -> str:
-    """Returns how a worker ended, as in "The kernel ..."."""
-    code = answer.reply.died or 0
-    if answer.violation:
-        return f"was killed for going past the session's {answer.violation.limit}"
-    if answer.failure:
-        return answer.failure
-    if code - 128 in list(signal.Signals):
-        return f"was killed by {signal.Signals(code - 128).name} ({signal.strsignal(code - 128)})"
-    return f"exited with code {code}"
-
-
-def _status_of(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo | None]:
+def _status_of(answer: Answer[CellReply], timeout: float) -> tuple[Status, int, ErrorInfo | None]:
     reply = answer.reply
     if answer.stop_reason:
         status, exit_code, name = _STOPS[answer.stop_reason]
@@ -112,7 +98,7 @@ def _status_of(answer: Answer, timeout: float) -> tuple[Status, int, ErrorInfo |
             why = "on request"
         return status, exit_code, _engine_error(name, f"the cell was stopped {why}", reply.error)
     if reply.died is not None:
-        return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {describe_death(answer)}", None)
+        return "crashed", reply.died or 1, _engine_error("Crash", f"the kernel {answer.death}", None)
     if reply.refusal and not reply.error:
         return "error", 1, _engine_error("Refused", reply.refusal, None)
     if reply.exit_code or reply.error:
@@ -139,7 +125,9 @@ def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: 
     return [*shown, *unique.values()]
 
 
-def _condense(reply: Reply, output: str, displays: Sequence[Display], *, has_images: bool, is_kept: bool) -> Condensed:
+def _condense(
+    reply: CellReply, output: str, displays: Sequence[Display], *, has_images: bool, is_kept: bool
+) -> Condensed:
     """Works out what a model need not read of a cell's output and variables.
 
     `is_kept` is False if the cell's changes to variables were taken back.
@@ -168,6 +156,5 @@ def _describe_table(note: VariableNote, output: str) -> str:
     if not by_type and (is_shown or (output.count("\n") > rows and not note.unlisted)):
         return ""
     columns = "".join(f"; {dtype}: {', '.join(labels)}" for dtype, labels in by_type.items())
-    return f"{note.name}: {rows:,} rows x {width:,} columns{columns}" + f"; {note.unlisted:,} more" * bool(
-        note.unlisted
-    )
+    more = f"; {note.unlisted:,} more" if note.unlisted else ""
+    return f"{note.name}: {rows:,} rows x {width:,} columns{columns}{more}"

@@ -132,7 +132,8 @@ class Transcript:
 
     def _reserve(self, size: int) -> bool:
         fits = self._display_bytes + size <= MAX_DISPLAY_BYTES
-        self._display_bytes += size * fits
+        if fits:
+            self._display_bytes += size
         return fits
 
     def _text_piece(self) -> BoundedText:

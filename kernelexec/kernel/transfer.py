@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 
 from kernelexec.background import offload
 from kernelexec.errors import VariableError, WorkspaceError
-from kernelexec.kernel import messages
 from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.replies import SaveReply
 from kernelexec.workspace import Folder
 from kernelexec_kernel import values
 from kernelexec_kernel.chunking import CHUNK_BYTES
@@ -43,7 +43,7 @@ class Payload:
             return file.read(1000).decode(errors="replace").strip(), time.time() - os.fstat(file.fileno()).st_mtime
         return "", 0
 
-    def saved_chunks(self, reply: messages.Reply) -> Iterator[bytes | tuple[str, int]]:
+    def saved_chunks(self, reply: SaveReply) -> Iterator[bytes | tuple[str, int]]:
         """Yields each chunk of a save: its bytes, or its digest and size if the saver has left it out."""
         # If the reader stops early, as on a full disk, `discard` closes the file and so frees its room.
         file = self._opened.enter_context(io.BufferedReader(_Joined(self._folder, self._segments(reply))))
@@ -51,11 +51,11 @@ class Payload:
             yield (digest, size) if digest else file.read(size)
         yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
-    def saved_pieces(self, reply: messages.Reply) -> list[tuple[str, int, int]]:
+    def saved_pieces(self, reply: SaveReply) -> list[tuple[str, int, int]]:
         """Returns the files of a save that has left nothing out, as a load takes them."""
         return [(f"{self.kernel.exchange_inside}/{name}", 0, size) for name, size in self._segments(reply)]
 
-    def _segments(self, reply: messages.Reply) -> list[tuple[str, int]]:
+    def _segments(self, reply: SaveReply) -> list[tuple[str, int]]:
         names = [self._name, *(f"{self._name}.{number}" for number in range(1, reply.segments))]
         return [(name, self._folder.status(name).size) for name in names]
 
@@ -130,14 +130,10 @@ def _load_json(file: BinaryIO) -> object:
 @contextlib.asynccontextmanager
 async def payload(kernel: Kernel, *, beside_cells: bool = False) -> AsyncIterator[Payload]:
     """Opens a payload, whose copies are not charged to the session. Cells that run beside it get no more memory."""
-    opened, was_copying = Payload(kernel), kernel.is_copying
-    kernel.payloads_opened += 1
-    if not beside_cells:
-        kernel.is_copying = True
-    try:
-        yield opened
-    finally:
-        if not beside_cells:
-            kernel.is_copying = was_copying
-        await offload(opened.discard)
-        kernel.payloads_closed += 1
+    opened = Payload(kernel)
+    with kernel.activity.holding_payload():
+        try:
+            with contextlib.nullcontext() if beside_cells else kernel.activity.copying():
+                yield opened
+        finally:
+            await offload(opened.discard)

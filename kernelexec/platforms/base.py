@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from kernelexec.background import offload
 from kernelexec.errors import OptionError, UnsupportedError
@@ -22,6 +22,9 @@ from kernelexec.platforms.template import STEADY_HASHES
 from kernelexec.requirements import package_name
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.wire import Message
+
+if TYPE_CHECKING:
+    from kernelexec.network.gateway import Gateway
 
 
 class Provisioner(ABC):
@@ -103,12 +106,13 @@ class Provisioner(ABC):
             folders |= {target / code.relative_to(source): None for code in host_code_in(source, self._interpreters())}
         return folders
 
-    async def _add_gateway(self, kernel: Kernel) -> None:
-        """Gives a kernel that has yet to start a gateway, if it has an allow-list."""
-        if isinstance(entries := self._options.allowed_network, list):
-            from kernelexec.network.gateway import Gateway  # Its libraries are slow to import.
+    async def _new_gateway(self, folder: Path) -> "Gateway | None":
+        """Returns the gateway for a kernel that has yet to start in `folder`, if it has an allow-list."""
+        if not isinstance(entries := self._options.allowed_network, list):
+            return None
+        from kernelexec.network.gateway import Gateway  # Its libraries are slow to import.
 
-            kernel.gateway = await offload(Gateway, entries, kernel.folder / "network")
+        return await offload(Gateway, entries, folder / "network")
 
     def _complete_settings(self, kernel: Kernel, layout: Layout, settings: Message) -> Message:
         """Adds what every kind of kernel takes alike: the session's own options, the secrets and the gateway."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -13,13 +14,16 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec.background import offload
-from kernelexec.errors import KernelStartError, OptionError
+from kernelexec.errors import OptionError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import START_SECONDS, Kernel
+from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
+from kernelexec.kernel.link import Link
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
 from kernelexec.platforms.base import Launcher, Provisioner
+from kernelexec.platforms.exposure import INSIDE
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.isolation import is_in_gvisor
 from kernelexec.platforms.machine import machine_memory
@@ -64,6 +68,9 @@ class ForkingProvisioner(Provisioner):
     @abstractmethod
     def _settings(self, kernel: Kernel, layout: Layout) -> Message:
         """Returns what the kernel's keeper needs to set it up."""
+
+    def _note_uncompiled(self, paths: list[str]) -> None:
+        """Does nothing, since a kernel with no sandbox writes its own bytecode."""
 
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
@@ -128,31 +135,39 @@ class ForkingProvisioner(Provisioner):
 
     async def _fork(self, template: Template, layout: Layout) -> Kernel | None:
         kernel, settings = await self._new_kernel(layout)
-        try:
-            if await kernel.connect(template.fork(), settings):
-                await kernel.start_worker(self.python_worker)
-                if kernel.gateway:
-                    await kernel.gateway.open()
-                watch = limits.poll if self.is_cold else limits.watch
-                watch(kernel, self._limits(), await self._disk_guard(kernel, layout))
-                return kernel
-        except (KernelStartError, OSError):
-            await kernel.close()
-            raise
-        await kernel.close()
-        return None
+
+        async def prepare(kernel: Kernel) -> Guard:
+            await kernel.start_worker(self.python_worker)
+            if kernel.gateway:
+                await kernel.gateway.open()
+            disk = await self._disk_guard(kernel, layout)
+            if self.is_cold:
+                return limits.poll(kernel, self._limits(), disk, settings["mark"])
+            return limits.watch(kernel, self._limits(), disk, hides_proc=self.isolation == "landlock")
+
+        return kernel if await kernel.start(Link(template.fork()), settings, prepare) else None
 
     async def _new_kernel(self, layout: Layout) -> tuple[Kernel, Message]:
         """Returns a kernel that is not connected yet, and its settings."""
-        kernel = Kernel(self._scratch.new_folder("kernel"), self._options.max_output)
-        (kernel.folder / "exchange").mkdir()
-        await self._add_gateway(kernel)
+        folder = self._scratch.new_folder("kernel")
+        (folder / "exchange").mkdir()
+        layout.loading.mkdir(exist_ok=True)
+        is_mounted = self.isolation == "namespaces"
+        kernel = Kernel(
+            folder,
+            self._options.max_output,
+            max_memory=self._limits().memory,
+            exchange_inside=INSIDE["exchange"] if is_mounted else None,
+            loading=(layout.loading, INSIDE["loading"] if is_mounted else str(layout.loading)),
+            gateway=await self._new_gateway(folder),
+            on_uncompiled=self._note_uncompiled,
+        )
         tools = [tool.describe() for tool in self._options.tools.values()]
         settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
         if self.is_cold:
-            kernel.keeps_copies = True
-            settings |= {"is_cold": True, "snapshot_bytes": self._limits().snapshot_memory, "mark": kernel.mark}
-            settings["env"]["KERNELEXEC_KERNEL"] = kernel.mark
+            mark = secrets.token_hex(16)  # Its processes are found by this in their environment.
+            settings |= {"is_cold": True, "snapshot_bytes": self._limits().snapshot_memory, "mark": mark}
+            settings["env"]["KERNELEXEC_KERNEL"] = mark
         return kernel, self._complete_settings(kernel, layout, settings)
 
     def _limits(self) -> limits.Limits:
@@ -178,7 +193,14 @@ class ForkingProvisioner(Provisioner):
         # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
         room_for_copies = 8 * min(kernel.max_memory, machine_memory())
         room_for_copies += self._limits().snapshot_memory * self.is_cold
-        return await offload(limits.DiskGuard, kernel, options.max_disk * limits.MEGABYTE, folders, room_for_copies)
+        return await offload(
+            limits.DiskGuard,
+            kernel,
+            options.max_disk * limits.MEGABYTE,
+            folders,
+            room_for_copies,
+            keeps_copies=self.is_cold,
+        )
 
 
 def _find_interpreter(python: str | None) -> str:
@@ -214,8 +236,6 @@ class _LocalProvisioner(ForkingProvisioner):
 
     def _settings(self, kernel: Kernel, layout: Layout) -> Message:
         workspace = layout.workspace
-        layout.loading.mkdir(exist_ok=True)
-        kernel.loading = layout.loading, str(layout.loading)
         return {
             "env": self._environment() | {"PWD": str(workspace)},
             "workspace": str(workspace),

@@ -12,6 +12,8 @@ from pathlib import Path
 from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.guard import Guard
+from kernelexec.kernel.link import Link
 from kernelexec.options import Options, is_startup_variable
 from kernelexec.platforms import system_files
 from kernelexec.platforms.base import Launcher, Provisioner
@@ -118,20 +120,19 @@ class _SandboxProvisioner(ForkingProvisioner):
                 )
 
     async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
-        front = await branching.make_way(parent, snapshot, self._options.max_tasks)
+        front = await branching.make_way(parent, snapshot)
         template = (await self._current_templates()).choose(small=True)
         kernel, settings = await self._new_kernel(layout)
         settings["sandbox"]["parent"] = {"keeper": parent.pid, "front": front}
-        try:
-            if not await kernel.connect(template.fork(), settings):
-                raise KernelStartError("The template has ended")
+
+        async def prepare(kernel: Kernel) -> Guard:
             await branching.move_snapshot(parent, snapshot, kernel, layout.workspace, self._options.max_tasks)
             if kernel.gateway:
                 await kernel.gateway.open()
-            limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout), parent)
-        except BaseException:
-            await kernel.close()
-            raise
+            return limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout), parent)
+
+        if not await kernel.start(Link(template.fork()), settings, prepare):
+            raise KernelStartError("The template has ended")
         return kernel
 
     async def close(self) -> None:
@@ -163,7 +164,7 @@ class _SandboxProvisioner(ForkingProvisioner):
         real, path, writable = bind
         code = host_code_in(real, [self.python]) if writable else []
         if code and not self.mounts_workspace_aliases:
-            kernel.add_notice(
+            kernel.activity.add_notice(
                 f"The working directory is read-only: it holds {code[0].relative_to(real)}, which the host runs and "
                 "this sandbox could not protect. To write files, choose another working directory."
             )
@@ -181,6 +182,9 @@ class _SandboxProvisioner(ForkingProvisioner):
         if self._library_path():
             env["LD_LIBRARY_PATH"] = os.pathsep.join(self._library_path())
         return env | (self._options.env or {})
+
+    def _note_uncompiled(self, paths: list[str]) -> None:
+        self._compiler().add(paths)
 
     def _library_path(self) -> list[str]:
         return library_path() if self.python == sys.executable else []
@@ -218,10 +222,6 @@ class _SandboxProvisioner(ForkingProvisioner):
             shown = original_of(layout.directory) if self.mounts_workspace_aliases else layout.directory
             inside["workspace"] = str(shown)
             exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), shown, True))
-        kernel.exchange_inside = inside["exchange"]
-        kernel.hides_proc = self.isolation == "landlock"
-        kernel.loading = layout.loading, inside["loading"]
-        kernel.on_uncompiled = self._compiler().add
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")
         paths = {

@@ -29,7 +29,7 @@ def advise(cell: Cell, error: str, missing_folders: Collection[str], usable: Col
         text = f"{code}\n{error}"
         for found in _USUAL_FOLDER.finditer(text):
             if found[1] in missing_folders and not text.startswith(tuple(usable), found.start()):
-                temporary = ", or $TMPDIR (tempfile) for scratch files" * (found[1] in _TEMPORARY)
+                temporary = ", or $TMPDIR (tempfile) for scratch files" if found[1] in _TEMPORARY else ""
                 yield f"{found[1]} cannot be used here. Use paths relative to the current directory{temporary}."
                 return
 

@@ -12,10 +12,10 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Digests
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, StateError, WorkspaceError
-from kernelexec.kernel import transfer
-from kernelexec.kernel.connection import Answer
+from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.worker import Worker, describe_unsaved, fault
+from kernelexec.kernel.replies import Answer, LoadReply
+from kernelexec.kernel.worker import Worker, describe_unsaved
 from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.machine import machine_memory
 from kernelexec.session.files import roots_of
@@ -105,7 +105,7 @@ class Archive:
                 await offload(self.stored.set_aside, "before-incomplete-load")
         if answer.failure:
             raise KernelStartError(f"The kernel {answer.failure} while it loaded the saved session, which is intact")
-        if problem := fault(answer):
+        if problem := answer.fault:
             await worker.replace(None)  # It may hold a part of the state.
             raise StateError(
                 f"The saved session in {self.stored.folder} cannot be loaded: {problem}. {RECOVERY_ADVICE}"
@@ -205,7 +205,7 @@ class Archive:
         self._note_all_saved()
         await offload(self.stored.sweep)
 
-    async def _hand_over(self, worker: Worker, language: str, part: Part) -> Answer:
+    async def _hand_over(self, worker: Worker, language: str, part: Part) -> Answer[LoadReply]:
         chunks, kernel = self.stored.chunks, worker.kernel
         problem = "The saved variables cannot be handed to the kernel"
 
@@ -221,13 +221,14 @@ class Archive:
         async with transfer.payload(kernel) as payload:
             if language != PYTHON or not kernel.loading:  # Other languages' workers may change the file that they load.
                 await offload(copy)
-                return await worker.load(payload, [], part.memory)
+                return await worker.load(requests.Load(payload.path_inside, []), part.memory)
             folder, inside = kernel.loading
             try:
-                pieces = [(name and f"{inside}/{name}", *rest) for name, *rest in await offload(link, folder)]
+                pieces = [(name and f"{inside}/{name}", at, size) for name, at, size in await offload(link, folder)]
                 # Side by side, since checking takes about as long as loading.
-                work = worker.load(payload, pieces, part.memory), offload(chunks.check, part.content)  # type: ignore[arg-type]
-                answer, damage = await asyncio.gather(*work, return_exceptions=True)
+                loading = worker.load(requests.Load(payload.path_inside, pieces), part.memory)
+                checking = offload(chunks.check, part.content)
+                answer, damage = await asyncio.gather(loading, checking, return_exceptions=True)
             finally:
                 await offload(_empty, folder)
         if isinstance(damage, BaseException):

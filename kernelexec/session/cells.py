@@ -9,12 +9,14 @@ from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.errors import KernelError, UnsupportedError
-from kernelexec.kernel import messages, outcome, transfer
-from kernelexec.kernel.connection import Answer, Kernel, Meter
+from kernelexec.kernel import messages, outcome, requests, transfer
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.replies import Answer, CellReply
 from kernelexec.kernel.transcript import Transcript
-from kernelexec.kernel.worker import Worker, fault
-from kernelexec.models import ExecutionResult, Usage
+from kernelexec.kernel.worker import Worker
+from kernelexec.models import ExecutionResult
 from kernelexec.platforms.base import Provisioner
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
@@ -25,7 +27,6 @@ from kernelexec.session.link import PoolLink
 from kernelexec.session.runtime import Runtime
 from kernelexec.workspace import Changes
 from kernelexec_kernel.text import BoundedText
-from kernelexec_kernel.wire import Message
 
 
 class CellRunner:
@@ -44,7 +45,7 @@ class CellRunner:
         self._report = report
         self.frames = FrameLender(runtime, report)
         self._running: Kernel | None = None
-        self._meter: Meter | None = None
+        self._guard: Guard | None = None
         self._settling: asyncio.Task[None] | None = None
 
     async def run(self, cell: Cell) -> ExecutionResult:
@@ -57,7 +58,7 @@ class CellRunner:
         if cell.tools and runtime.settings.provisioner.python_worker != "python":
             raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
         timeout = cell.options.timeout or runtime.settings.timeout(cell.default_timeout)
-        self._meter = None
+        self._guard = None
         transcript = Transcript(self._options.max_output, cell.on_event)
         runtime.history.cell_submitted()
         await self.frames.lend(cell)
@@ -71,7 +72,7 @@ class CellRunner:
         ends_here = cell.is_last and not runtime.archive.stored.is_durable
         if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
             report.add(*await runtime.finish(on_output=transcript.receive))
-        usage = await self._take_usage()
+        usage = await self._guard.take_usage() if self._guard else None
         report.add(*await runtime.take_network_notices())
         if names := ", ".join(runtime.settings.missing_secrets):
             report.add(
@@ -122,16 +123,13 @@ class CellRunner:
         if settling:
             await settling
 
-    async def _take_usage(self) -> Usage | None:
-        return await self._meter.take_usage() if self._meter else None
-
     def _find_folders(self, provisioner: Provisioner) -> tuple[list[str], list[str]]:
         """Returns the usual folders that cells cannot use, and the paths in them that they can."""
         layout = self._runtime.files.layout
         return provisioner.missing_folders(layout.directory), [str(layout.workspace), *provisioner.usable_paths()]
 
     async def _report_strays(self, changes: Changes) -> None:
-        strays = self._runtime.kernel.strays if self._runtime.kernel else None
+        strays = self._runtime.files.strays
         if strays and not strays.is_untouched:
             delivered = {posixpath.basename(file.path) for file in changes.files}
             found = await background.offload(strays.find_new)
@@ -149,7 +147,7 @@ class CellRunner:
         if answer:
             await runtime.notice_death(PYTHON, answer)
 
-    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer:
+    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer[CellReply]:
         """Sends a cell to a ready worker, and collects its output until the worker's reply."""
         runtime = self._runtime
         if cell.input_files:
@@ -159,29 +157,22 @@ class CellRunner:
         snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
         await runtime.files.begin_cell()
         if snapshot and snapshot.reply.died is not None:
-            return snapshot
-        if snapshot and cell.options.atomic and (problem := fault(snapshot)):
+            return snapshot.instead(CellReply(**dict(snapshot.reply)))
+        if snapshot and cell.options.atomic and (problem := snapshot.fault):
             raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
         if cell.stop_requested:
-            return Answer(messages.Reply(), 0.0, "interrupted")
-        request = {
-            "type": "execute",
-            "code": cell.code,
-            "number": runtime.history.execution_count + 1,
-            "env": cell.options.env or {},
-        }
-        request |= {
-            "language": cell.language.name,
-            "snapshot": runtime.history.python_cell_sent() if is_python else None,
-        }
-        if cell.table_data:
-            request["table_data"] = True
-        if cell.is_last:
-            request["is_last"] = True
-        if cell.is_last_if_it_exits:
-            request["is_last_if_it_exits"] = True
-        if cell.tools:
-            request["tools"] = [tool.describe() for tool in cell.tools.values()]
+            return Answer(CellReply(), 0.0, "interrupted")
+        request = requests.Execute(
+            cell.code,
+            runtime.history.execution_count + 1,
+            cell.language.name,
+            cell.options.env or {},
+            snapshot=runtime.history.python_cell_sent() if is_python else None,
+            tools=[tool.describe() for tool in cell.tools.values()],
+            table_data=cell.table_data,
+            is_last=cell.is_last,
+            is_last_if_it_exits=cell.is_last_if_it_exits,
+        )
         calls = ToolCalls(self._options.tools, cell, lambda: runtime.settings.scrubber)
 
         def receive(output: messages.Output) -> None:
@@ -190,9 +181,9 @@ class CellRunner:
             else:
                 transcript.receive(output)
 
-        self._running, self._meter = worker.kernel, worker.kernel.meter
-        if self._meter and not worker.kernel.commands:
-            self._meter.restart_peak()
+        self._running, self._guard = worker.kernel, worker.kernel.guard
+        if not worker.kernel.commands:
+            self._guard.restart_peak()
         self._turn.share()
         try:
             answer = await worker.request(request, timeout, receive)
@@ -202,9 +193,10 @@ class CellRunner:
             self._running = None
         if answer.reply.started:
             runtime.history.cell_ran()
+            self._report.add(*worker.kernel.activity.take_notices())
         return answer
 
-    async def _conclude(self, cell: Cell, answer: Answer) -> Changes:
+    async def _conclude(self, cell: Cell, answer: Answer[CellReply]) -> Changes:
         """Keeps or takes back what the cell did, and returns the changes to files that stand."""
         runtime, history = self._runtime, self._runtime.history
         language, cause = cell.language.family, _cause_for_rollback(cell, answer)
@@ -223,7 +215,7 @@ class CellRunner:
         return changes
 
 
-def _cause_for_rollback(cell: Cell, answer: Answer) -> str | None:
+def _cause_for_rollback(cell: Cell, answer: Answer[CellReply]) -> str | None:
     """Returns why a cell has to be rolled back although its worker has survived, if it has to."""
     if answer.stop_reason not in (None, "timeout", "interrupted"):
         return "The cell went past a limit."
@@ -237,5 +229,6 @@ async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.Tool
     raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
     if raised:
         await background.offload(result.discard)
-    answer: Message = {"raised": raised.model_dump()} if raised else {"path": result.path_inside}
-    kernel.tell({"type": "answer", "call": call.number, **answer})
+        kernel.tell(requests.ToolResult(call.number, raised=raised.model_dump()))
+    else:
+        kernel.tell(requests.ToolResult(call.number, path=result.path_inside))

@@ -155,7 +155,7 @@ class SessionFactory:
             return at_most
         if at_most is not None and at_most + growth <= self.options.max_disk * MEGABYTE:
             return at_most + growth + ENTRY_BYTES
-        used = kernel.guard.disk_use() if kernel and kernel.guard else None
+        used = kernel.guard.disk_use() if kernel else None
         used = sum(map(DiskUsage().add_path, layout.charged_folders)) if used is None else used
         if used + growth > self.options.max_disk * MEGABYTE:
             raise LimitError(

@@ -136,9 +136,8 @@ class FileCalls:
         touched = [Touched(at.folder.root, at.relative, at not in made) for at in (*added, *removed, *made)]
         announced = [place.relative for place in added if place.folder is self._files.folder]
         await self._files.change(work, touched, announced)
-        kernel = self._runtime.kernel
-        if kernel and kernel.strays and len(announced) < len(added):
-            await offload(kernel.strays.find_new)  # No cell has left these there by mistake.
+        if (strays := self._runtime.files.strays) and len(announced) < len(added):
+            await offload(strays.find_new)  # No cell has left these there by mistake.
 
     def _locate(self, path: names.AnyPath, *, is_changed: bool = False, is_removed: bool = False) -> _Place:
         """Finds the folder that a path is in. Raises `PathError` for one that a cell could not use in this way."""

@@ -22,7 +22,7 @@ from kernelexec.state.restoration import Restoration
 from kernelexec.state.steps import Step
 from kernelexec.state.stored import StoredSession
 from kernelexec.state.trees import Files, Root
-from kernelexec.workspace import Changes, Folder, Tracker, names
+from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
 
 T = TypeVar("T")
 
@@ -65,6 +65,8 @@ class SessionFiles:
         self.use_aliases(aliases)
         self.sandbox_paths: frozenset[str] = frozenset()
         """The sandbox has made these in the temporary folder."""
+        self.strays: Strays | None = None
+        """This finds the files that cells leave in the temporary folder."""
         self.disk_use: int | None = None
         """The session uses no more disk than this, for as long as only the host changes its files."""
         self._stored = stored
@@ -92,8 +94,11 @@ class SessionFiles:
         self._undone = {
             name: self._roots[name] for name in undone if name == WORKSPACE or self._roots[name].path.exists()
         }
-        self._history.monitor.open_files = kernel.guard.open_files if kernel and kernel.guard else None
-        self._history.processes = kernel.meter if kernel else None
+        guard = kernel.guard if kernel and kernel.guard.sees_processes else None
+        self._history.monitor.open_files = guard.open_files if guard else None
+        self._history.processes = guard
+        if kernel is None:
+            self.strays = None
         self.expect_changes()
 
     async def change(self, work: Callable[[], None], touched: Sequence[Touched], added: Sequence[str]) -> None:
@@ -262,4 +267,4 @@ def announce(added: Sequence[str]) -> list[str]:
 
 def list_paths(paths: Sequence[str]) -> str:
     listed = ", ".join(map(names.quote, paths[:_MOST_LISTED]))
-    return listed + f" and {len(paths) - _MOST_LISTED:,} more" * (len(paths) > _MOST_LISTED)
+    return f"{listed} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else listed

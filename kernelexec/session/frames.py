@@ -4,12 +4,11 @@ from collections.abc import Collection
 
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
-from kernelexec.kernel import transfer
+from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.languages.sql import SQL
-from kernelexec.kernel.worker import fault
+from kernelexec.kernel.replies import NamesReply
 from kernelexec.session.runtime import Runtime
-from kernelexec_kernel.wire import Message
 
 
 class FrameLender:
@@ -35,28 +34,27 @@ class FrameLender:
         if PYTHON not in runtime.history.languages and PYTHON not in runtime.archive.parts:
             if not is_told:
                 self._has_lent = False
-                await self._ask(SQL, {"type": "forget_frames"})
+                await self._ask(SQL, requests.ForgetFrames())
             return
         await runtime.prepare(PYTHON, seeds)
         # The SQL worker knows which names it has been told about in this version of Python's state.
         version = runtime.history.version(PYTHON)
-        names = await self._ask(SQL, {"type": "stale_names", "code": code, "version": version})
+        names = await self._ask(SQL, requests.StaleNames(code, version))
         if not (names and runtime.kernel):
             return
         async with transfer.payload(runtime.kernel) as payload:
-            request = {"names": names, "path": payload.path_inside}
-            written = await self._ask(PYTHON, {"type": "export_frames", **request})
+            written = await self._ask(PYTHON, requests.ExportFrames(names, payload.path_inside))
             if written is None:
-                await self._ask(SQL, {"type": "forget_frames"})
+                await self._ask(SQL, requests.ForgetFrames())
             else:
                 self._has_lent = True
                 seeds = runtime.seeds.sent[SQL]
-                await self._ask(SQL, {"type": "import_frames", "frames": written, "seeds": seeds, **request})
+                await self._ask(SQL, requests.ImportFrames(names, payload.path_inside, written, seeds))
 
-    async def _ask(self, language: str, request: Message) -> list[str] | None:
+    async def _ask(self, language: str, request: requests.Request[NamesReply]) -> list[str] | None:
         """Returns the names in the reply, or None after a failure, which does not keep the cell from running."""
         answer = await self._runtime.ask(language, lambda worker: worker.request(request))
-        if problem := fault(answer):
+        if problem := answer.fault:
             self._report.add(f"Python's DataFrames could not be handed to SQL: {problem}")
             return None
         self._report.add(*answer.reply.notices)

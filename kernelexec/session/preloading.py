@@ -5,9 +5,9 @@ import re
 
 from kernelexec.backends.cell import Cell
 from kernelexec.errors import OptionError, PackageError
+from kernelexec.kernel import requests
 from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.worker import fault
 from kernelexec.session.packages.installer import SharedPackages
 
 _MAY_LEAD_TO_IMPORTS = re.compile(r"import|open\(|^\s*[!%]", re.MULTILINE)
@@ -41,9 +41,8 @@ class Preloader:
                 await self._shared.wait()
         except PackageError:  # A session will report it.
             return True
-        request = {"type": "preload", "worker": "python", "modules": self._modules, "packages": self._packages}
-        answer = await kernel.request(request, START_SECONDS)
-        if problem := fault(answer):
+        answer = await kernel.request(requests.Preload(self._modules, self._packages), "python", START_SECONDS)
+        if problem := answer.fault:
             if self._modules and kernel.failure != "was closed":
                 self._report(f"{', '.join(self._modules)} could not be imported: {problem}")
             self._modules = self._packages = []
@@ -54,8 +53,7 @@ class Preloader:
         if answer.reply.threaded:
             self._packages = [name for name in self._packages if name != answer.reply.threaded]
             return False
-        if kernel.guard:
-            kernel.guard.count_as_fresh()
+        kernel.guard.count_as_fresh()
         return True
 
     def require_success(self) -> None:

@@ -121,13 +121,11 @@ class Processes:
                 f"The session has {MAX_RUNNING} commands and processes running, the limit. End some first."
             )
         kernel = await self._get_kernel()
-        if kernel.meter and not (self._has_cell() or kernel.commands):
-            kernel.meter.restart_peak()
+        if not (self._has_cell() or kernel.commands):
+            kernel.guard.restart_peak()
         self._runtime.files.note_command()
         running = Command(kernel, max_output)
-        await running.start(
-            {"command": command, "cwd": self._inside(cwd or "."), "env": env or {}, "pty": pty}, timeout
-        )
+        await running.start(command, self._inside(cwd or "."), env or {}, timeout, pty=pty)
         info = ProcessInfo(
             id=secrets.token_hex(8), command=command, pid=running.pid, pty=pty, started=datetime.now(UTC)
         )
@@ -145,10 +143,10 @@ class Processes:
         """Returns the fields of a command's result that come from outside the sandbox."""
         await command.changed.wait_for(lambda: command.exit_code is not None, None)
         self._runtime.files.note_command()
-        meter = command.kernel.meter
         if self._has_cell():
             return {}
-        return {"usage": meter and await meter.take_usage(), "notices": await self._runtime.take_network_notices()}
+        usage = await command.kernel.guard.take_usage()
+        return {"usage": usage, "notices": await self._runtime.take_network_notices()}
 
     def _find(self, process_id: str) -> _Process:
         if process := self._known.get(process_id):

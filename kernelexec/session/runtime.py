@@ -7,10 +7,11 @@ from typing import Protocol
 from kernelexec.backends.report import THIS_CELL, Report
 from kernelexec.backends.seeds import Seed, SessionSeeds
 from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
-from kernelexec.kernel import messages, outcome
-from kernelexec.kernel.connection import Answer, Kernel
+from kernelexec.kernel import messages, requests
+from kernelexec.kernel.connection import Kernel, OnOutput
 from kernelexec.kernel.languages import PYTHON, Language
-from kernelexec.kernel.worker import Worker, died_while_idle, fault
+from kernelexec.kernel.replies import Answer, LookupReply, R, Reply
+from kernelexec.kernel.worker import Worker, describe_unsaved
 from kernelexec.options import Options
 from kernelexec.platforms.base import Provisioner
 from kernelexec.platforms.folders import Layout
@@ -31,8 +32,6 @@ from kernelexec.session.journal import Journal
 from kernelexec.session.link import PoolLink
 from kernelexec.session.packages.installer import Installer
 from kernelexec.session.settings import SessionSettings
-
-Ask = Callable[[Worker], Awaitable[Answer]]
 
 WHAT_IS_LEFT = "Variables and imports are gone; the workspace's files and any seeded variables are still there."
 _ATTEMPTS = 3
@@ -108,8 +107,8 @@ class Runtime:
         for action in actions:
             match action:
                 case KeepSnapshots(latest, earlier) if self.kernel:
-                    self.kernel.checkpoints = len(self.history.pinned)
-                    self.kernel.tell({"type": "keep", "latest": latest, "earlier": earlier})
+                    self.kernel.activity.note_checkpoints(len(self.history.pinned))
+                    self.kernel.tell(requests.Keep(latest, earlier))
                 case ReleaseFiles(step):
                     await self.files.release(step)
                 case ScheduleAutosave(language):
@@ -117,12 +116,19 @@ class Runtime:
                 case Notify(text, is_loss):
                     (self._report.lost if is_loss else self._report.add)(text)
 
-    async def ask(self, language: str, ask: Ask, *, new_seeds: Collection[str] = (), is_cell: bool = False) -> Answer:
+    async def ask(
+        self,
+        language: str,
+        ask: Callable[[Worker], Awaitable[Answer[R]]],
+        *,
+        new_seeds: Collection[str] = (),
+        is_cell: bool = False,
+    ) -> Answer[R]:
         """Asks a ready worker. If it turns out to have died while idle, nothing ran, so its successor is asked."""
         for _ in range(_ATTEMPTS):
             answer = await ask(await self.prepare(language, new_seeds))
             await self.notice_death(language, answer, is_cell=is_cell)
-            if not died_while_idle(answer):
+            if not answer.died_while_idle:
                 break
         return answer
 
@@ -158,27 +164,27 @@ class Runtime:
         if reply is None or reply.error or reply.unfit:
             await self.stop()
             return False
-        self._report.add(*reply.notices, *await worker.reseed(seeded_too=reseed))
+        self._report.add(*describe_unsaved(reply), *await worker.reseed(seeded_too=reseed))
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
         self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
         await self.apply(self.history.assigned(PYTHON))
         return True
 
-    async def assign(self, worker: Worker, name: str, value: object) -> Answer:
+    async def assign(self, worker: Worker, name: str, value: object) -> Answer[LookupReply]:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
-        answer = await worker.set_variable(name, value)
-        if answer.reply.incomplete and not (self.history.is_current and await self._restore_latest(is_cell=False)):
+        answer, is_earlier_gone = await worker.set_variable(name, value)
+        if is_earlier_gone and not (self.history.is_current and await self._restore_latest(is_cell=False)):
             self._report.add(f"A value for `{name}` was too large, and its earlier value is gone.")
             await self.apply(self.history.assigned(PYTHON))
         return answer
 
-    async def take_snapshot(self, *, confirmed: bool = False) -> Answer | None:
+    async def take_snapshot(self, *, confirmed: bool = False) -> Answer[Reply] | None:
         """Takes a snapshot of the Python worker, unless the history needs none."""
         number = self.history.snapshot_to_take(confirmed=confirmed)
         if number is None:
             return None
-        answer = await self.worker(PYTHON).request({"type": "snapshot", "snapshot": number}, _SNAPSHOT_SECONDS)
-        if not fault(answer):
+        answer = await self.worker(PYTHON).request(requests.Snapshot(number), _SNAPSHOT_SECONDS)
+        if not answer.fault:
             await self.apply(self.history.snapshot_taken(number, self.seeds.sent[PYTHON]))
         return answer
 
@@ -209,12 +215,12 @@ class Runtime:
             await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
         raise error
 
-    def require_installed(self, answer: Answer) -> None:
-        if problem := fault(answer):
+    def require_installed(self, answer: Answer[Reply]) -> None:
+        if problem := answer.fault:
             raise PackageError(f"The packages could not be installed: {problem}")
         self._report.add(*answer.reply.notices)
 
-    async def notice_death(self, language: str, answer: Answer, *, is_cell: bool = False) -> None:
+    async def notice_death(self, language: str, answer: Answer[Reply], *, is_cell: bool = False) -> None:
         """Recovers the session if an answer says that its worker has died."""
         if answer.reply.died is None:
             return
@@ -223,7 +229,7 @@ class Runtime:
         elif is_cell and answer.reply.started and answer.violation:
             cause = f"The kernel {answer.failure or 'was killed'}."  # The cell's error names the limit.
         else:
-            cause = f"The kernel {outcome.describe_death(answer)}{'' if answer.reply.started else ' while idle'}."
+            cause = f"The kernel {answer.death}{'' if answer.reply.started else ' while idle'}."
         if answer.failure:
             await self.lose_kernel(cause)
         else:
@@ -255,7 +261,7 @@ class Runtime:
         if part and was_unsaved and not self.archive.stored.is_durable:
             self.gone_back.add(language)
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
-        others = " Other languages keep their state." * bool(self.history.languages and alone)
+        others = " Other languages keep their state." if self.history.languages and alone else ""
         self._link.emit_change("lost", f"{language}: {cause}")
         self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
 
@@ -264,9 +270,7 @@ class Runtime:
             await self.lose(language, cause, alone=False)
         await self.stop()
 
-    async def finish(
-        self, *, is_saved: bool = False, on_output: Callable[[messages.Output], None] | None = None
-    ) -> list[str]:
+    async def finish(self, *, is_saved: bool = False, on_output: OnOutput | None = None) -> list[str]:
         """Lets the workers exit as programs do, before their kernel is stopped on purpose. Returns notices."""
         notices = []
         for language in sorted(self.history.languages) if self.kernel and self.kernel.unfinished else ():
@@ -301,7 +305,7 @@ class Runtime:
             kernel.gateway.on_connection = self._connections.note
         self._link.emit_change("started")
         self.files.use_kernel(kernel)
-        kernel.on_missed_snapshot = self.history.snapshot_missed
+        kernel.follow_snapshots(self.history.snapshot_missed)
         return kernel
 
     async def _restore_latest(self, *, is_cell: bool) -> bool:
@@ -325,7 +329,7 @@ class Runtime:
             self._report.add(f"The snapshot could not be restored. {error}")
             return False
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
-        self._report.add(*notices, *reply.notices)
+        self._report.add(*notices, *describe_unsaved(reply))
         return True
 
     async def _forget(self, language: str) -> None:
@@ -354,7 +358,7 @@ class Runtime:
             try:
                 answer = await self.assign(worker, seed.name, seed.value)
                 await self.notice_death(language, answer)
-                if not died_while_idle(answer):
+                if not answer.died_while_idle:
                     require_sent(answer, seed.name)
                     self.seeds.mark_sent(language, seed)
                     await self.apply(self.history.assigned(language))
@@ -383,6 +387,6 @@ def _log_exit_output(output: messages.Output) -> None:
         logging.getLogger("kernelexec.exit").info("%s", output.text + output.tail, extra={"stream": output.name})
 
 
-def require_sent(answer: Answer, name: str) -> None:
-    if problem := fault(answer):
+def require_sent(answer: Answer[Reply], name: str) -> None:
+    if problem := answer.fault:
         raise VariableError(f"The value of {name!r} cannot be sent: {problem}")

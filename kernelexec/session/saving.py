@@ -3,18 +3,17 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 
 from kernelexec import background
 from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, KernelExecError, StateError
-from kernelexec.kernel import transfer
-from kernelexec.kernel.connection import Answer
+from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.messages import Reply
-from kernelexec.kernel.worker import describe_unsaved, fault, save_variables
+from kernelexec.kernel.replies import Answer, SaveReply
+from kernelexec.kernel.worker import describe_unsaved, save_variables
 from kernelexec.session.link import InTurn
 from kernelexec.session.runtime import Runtime
-from kernelexec_kernel.wire import Message
 
 AUTOSAVE_SECONDS = 2.0
 # A large session is saved less often, so that saving takes at most a fifth of the time.
@@ -63,7 +62,7 @@ class Saver:
         self._archive.note_unsaved(self._history.execution_count, changed=[language])
         self._schedule()
 
-    def _note_saved(self, language: str, version: int, reply: Reply) -> None:
+    def _note_saved(self, language: str, version: int, reply: SaveReply) -> None:
         self._history.saved(language, version, [each.name for each in reply.unsaved])
         if version == self._history.version(language):
             self._archive.note_unsaved(self._history.execution_count, saved=[language])
@@ -106,9 +105,12 @@ class Saver:
             try:
                 async with transfer.payload(kernel, beside_cells=True) as payload:
                     memory = await worker.state_size()
-                    request = {"path": payload.path_inside, "known": await archive.known_chunks(PYTHON)}
-                    answer = await kernel.save_snapshot(request, snapshot.number, worker.transfer_seconds)
-                    if fault(answer):
+                    known = await archive.known_chunks(PYTHON)
+                    request = requests.SaveSnapshot(
+                        snapshot.number, payload.path_inside, known, worker.transfer_seconds
+                    )
+                    answer = await kernel.save_snapshot(request)
+                    if answer.fault:
                         return False
                     chunks = payload.saved_chunks(answer.reply)
                     await archive.add_part(chunks, PYTHON, snapshot.cell, snapshot.seeds, memory)
@@ -117,20 +119,20 @@ class Saver:
                 await background.offload(archive.stored.sweep)
             return True
 
-    async def _save_live(self, language: str) -> Reply:
+    async def _save_live(self, language: str) -> SaveReply:
         """Saves from the worker itself. To fail on a name that an earlier save of this state has kept is an error."""
         runtime, history, archive = self._runtime, self._history, self._archive
 
-        async def ask(request: Message) -> Answer:
+        async def ask(request: requests.Save) -> Answer[SaveReply]:
             # With no snapshot to take a crashed worker's place, it saves in a child.
-            request |= {"apart": not history.is_current, "known": await archive.known_chunks(language)}
+            request = replace(request, apart=not history.is_current, known=await archive.known_chunks(language))
             return await runtime.ask(language, lambda worker: worker.request(request))
 
         worker, may_lack = await runtime.prepare(language), history.left_out(language)
         async with transfer.payload(worker.kernel) as payload:
             memory = await worker.state_size()
             answer = await save_variables(payload, ask)
-            problem = fault(answer)
+            problem = answer.fault
             for each in answer.reply.unsaved:
                 if each.is_fault and may_lack is not None and each.name not in may_lack:
                     problem = f"`{each.name}` was saved before, but this time {each.reason}"

@@ -21,10 +21,10 @@ from kernelexec.errors import (
     VariableError,
     VariableNotFoundError,
 )
-from kernelexec.kernel import messages
+from kernelexec.kernel import requests
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.worker import fault
+from kernelexec.kernel.replies import R
 from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.models.presenting.overview import overview
 from kernelexec.models.usage import Gauges
@@ -43,7 +43,6 @@ from kernelexec.session.saving import Saver
 from kernelexec.session.settings import SessionSettings
 from kernelexec.session.states import States
 from kernelexec.workspace import remove_tree
-from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -132,7 +131,7 @@ class LocalSession(SessionBackend):
 
     async def get_gauges(self) -> Gauges:
         kernel = self.runtime.kernel
-        seconds, memory = await kernel.meter.measure() if kernel and kernel.meter else (0, 0)
+        seconds, memory = await kernel.guard.measure() if kernel else (0, 0)
         disk = sum(file.size for file in await self.file_calls.list_files())
         return Gauges(cpu_seconds=seconds, memory=int(memory), disk=disk)
 
@@ -171,7 +170,7 @@ class LocalSession(SessionBackend):
         answer = await self.runtime.ask(
             family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
         )
-        if problem := fault(answer):
+        if problem := answer.fault:
             raise VariableError(f"The value of {name!r} cannot be read: {problem}")
         if not found:
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
@@ -183,7 +182,7 @@ class LocalSession(SessionBackend):
         return found[0]
 
     async def variables(self, language: str) -> list[VariableInfo]:
-        return (await self.query({"type": "variables"}, self.runtime.language(language).family)).variables
+        return (await self.query(requests.Variables(), self.runtime.language(language).family)).variables
 
     async def to_notebook(self) -> "NotebookNode":
         return await offload(self.journal.to_notebook)
@@ -199,10 +198,10 @@ class LocalSession(SessionBackend):
             files = await self.file_calls.list_files()
         return overview(variables, files, max_chars)
 
-    async def query(self, request: Message, language: str = PYTHON) -> messages.Reply:
+    async def query(self, request: requests.Request[R], language: str = PYTHON) -> R:
         """Asks a worker something that changes nothing."""
         answer = await self.runtime.ask(language, lambda worker: worker.request(request))
-        if problem := fault(answer):
+        if problem := answer.fault:
             raise KernelError(f"The kernel could not answer: {problem}")
         return answer.reply
 

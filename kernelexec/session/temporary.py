@@ -29,14 +29,14 @@ async def hand_over(files: SessionFiles, kernel: Kernel) -> None:
     layout, folder = files.layout, files.layout.temporary_of(kernel.folder)
     found = scan(str(folder), MAX_LISTED_ENTRIES, skip_clutter=False, ignored=IN_EVERY_KERNEL)
     files.sandbox_paths = frozenset((*found.files, *found.modes, *os.listdir(folder)))
-    kernel.strays = Strays(folder, layout.home)
+    files.strays = Strays(folder, layout.home)
     if layout.temporary.exists():
         try:
             await offload(_move_in, layout.temporary, folder)
         except (OSError, KernelExecError) as error:
-            kernel.add_notice(f"The files in the temporary folder could not be restored: {error}")
-    if not kernel.strays.is_untouched:
-        await offload(kernel.strays.find_new)  # The model has been told of these.
+            kernel.activity.add_notice(f"The files in the temporary folder could not be restored: {error}")
+    if not files.strays.is_untouched:
+        await offload(files.strays.find_new)  # The model has been told of these.
 
 
 def _has_files(folder: Path) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelexec.kernel import messages
+from kernelexec.kernel import messages, replies
 from kernelexec.kernel.transcript import Transcript
 from kernelexec_kernel.wire import ProtocolError, encode
 from support import cases
@@ -17,14 +17,26 @@ seeded = settings(derandomize=True, deadline=None, max_examples=150, database=No
 texts = st.text('\\",:[{a\n\ud800é', max_size=8)
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | texts
 values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=6)
+
+
+class EveryReply(replies.CellReply, replies.SaveReply, replies.VariablesReply, replies.PreloadReply, replies.TextReply):
+    type: str = "reply"
+
+
 VALID = [
     {"type": "spawned", "pid": 1},
     {"type": "failed", "reason": ""},
     {"type": "stream", "name": "stdout", "text": "a", "omitted": 0, "tail": ""},
     {"type": "display", "data": {"text/plain": "a"}, "metadata": {}, "display_id": "a", "dropped": []},
     {"type": "clear", "wait": True},
-    messages.Reply().model_dump(),
+    {"type": "reply", **EveryReply().model_dump()},
 ]
+
+
+def parse(message):
+    if message["type"] == "reply":
+        return messages.parse_as(messages.adapter(EveryReply), message)
+    return messages.parse(message)
 
 
 def receive(data, size=2**16, **options):
@@ -34,7 +46,7 @@ def receive(data, size=2**16, **options):
 
 def use(data):
     with contextlib.suppress(ProtocolError):
-        for message in map(messages.parse, receive(data)):
+        for message in map(parse, receive(data)):
             json.dumps(message.model_dump(), allow_nan=False, ensure_ascii=False).encode()
             if isinstance(message, messages.Output):
                 Transcript(100, lambda _: None).receive(message)
@@ -49,7 +61,7 @@ def weight(value):
 @seeded
 @given(st.sampled_from(VALID), st.data())
 def test_any_value_in_any_field(message, data):
-    assert messages.parse(message).type == message["type"]
+    assert parse(message).type == message["type"]
     use(encode({**message, data.draw(st.sampled_from(list(message))): data.draw(values)}))
 
 
@@ -79,11 +91,11 @@ def test_values_are_counted_exactly_across_any_split(body, size):
     ),
 )
 def test_a_costly_message_is_refused_in_little_memory(line):
-    messages.parse({"type": "reply"})
+    parse({"type": "reply"})
     tracemalloc.start()
     try:
         with pytest.raises(ProtocolError) as refusal:
-            messages.parse(*receive(line + b"\n"))
+            parse(*receive(line + b"\n"))
         assert tracemalloc.get_traced_memory()[1] < 32 * 2**20
     finally:
         tracemalloc.stop()

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from kernelexec import KernelStartError, UnsafeLocalCodeExecutor, VariableError
+from kernelexec.kernel.requests import Complete, Inspect
 
 pytestmark = pytest.mark.slow
 
@@ -180,12 +181,11 @@ def test_a_failed_start_names_its_cause(install, argv, cause):
 
 
 def test_completion_and_inspection(shared):
-    def query(kind, code):
-        request = {"type": kind, "code": code, "cursor": len(code), "detail": 0}
+    def query(request):
         return shared._handle.submit(lambda core: core.query(request)).result()
 
     shared.run("unusual_name = 1")
-    completed = query("complete", "1 + unusual_")
+    completed = query(Complete("1 + unusual_", 12))
     assert (completed.matches, completed.start) == (["unusual_name"], 4)
-    assert "number of items" in query("inspect", "len").text
-    assert query("inspect", "undefined").missing
+    assert "number of items" in query(Inspect("len", 3, 0)).text
+    assert query(Inspect("undefined", 9, 0)).missing

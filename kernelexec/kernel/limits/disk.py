@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelexec.errors import WorkspaceError
-from kernelexec.kernel.connection import Kernel, Violation
+from kernelexec.kernel.activity import Violation
+from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import MEGABYTE, megabytes
 from kernelexec.kernel.limits.tree import Listing, Process, Tree, open_files
 from kernelexec.workspace import remove_tree
@@ -99,9 +100,12 @@ class Folders:
 
 
 class DiskGuard:
-    def __init__(self, kernel: Kernel, limit: float, folders: Folders, room_for_copies: float) -> None:
+    def __init__(
+        self, kernel: Kernel, limit: float, folders: Folders, room_for_copies: float, *, keeps_copies: bool
+    ) -> None:
         """Walks the folders, so it is not for the engine's loop."""
         self._kernel = kernel
+        self._keeps_copies = keeps_copies
         self._limit = limit
         self._folders = folders
         self._room_for_copies = room_for_copies
@@ -161,7 +165,7 @@ class DiskGuard:
 
     def _walk(self, *, cell_ended: bool) -> None:
         with self._lock:
-            began, phase = time.thread_time(), self._kernel.phase
+            began, phase = time.thread_time(), self._kernel.activity.phase
             level, listing = filesystem_use(self._filesystems), self._tree.listing()
             size, temporary, is_blind = self._measure(listing)
             # What goes on in a folder that cannot be measured is taken to be all that goes on in its filesystem.
@@ -170,7 +174,7 @@ class DiskGuard:
             is_over = self._ceiling is not None and size > self._ceiling
             if is_over:
                 self._report(listing, phase, is_blind)
-            is_quiet = cell_ended or not self._kernel.is_busy
+            is_quiet = cell_ended or not self._kernel.activity.is_busy
             if size > self._limit >= size - temporary and is_quiet and self._ceiling is not None:
                 self._empty_temporary_folders()
                 size, level = size - temporary, filesystem_use(self._filesystems)
@@ -188,9 +192,9 @@ class DiskGuard:
         """Returns the size that is charged, the temporary folders' part of it, and whether anything could not be
         seen.
         """
-        tally, closed = DiskUsage(), self._kernel.payloads_closed
+        tally, closed = DiskUsage(), self._kernel.activity.payloads_closed
         exchange = tally.add_path(self._kernel.exchange.root)
-        if self._kernel.payloads_opened != closed or self._kernel.keeps_copies:
+        if self._kernel.activity.payloads_opened != closed or self._keeps_copies:
             exchange = int(max(0, exchange - self._room_for_copies))
         temporary = sum(map(tally.add_path, self._folders.temporary))
         own = sum(map(tally.add_path, self._folders.own))
@@ -204,10 +208,12 @@ class DiskGuard:
             limit += f", which a folder that is unreadable or over {MAX_DEPTH} levels deep counts as filling"
         # With no cell to interrupt, growth that goes on can only be stopped by ending whatever has been running.
         writers: list[Process] = []
-        if self._breached_at == phase == self._kernel.phase and not self._kernel.is_busy:
+        if self._breached_at == phase == self._kernel.activity.phase and not self._kernel.activity.is_busy:
             writers = [each for each in listing.running if listing.clocks[each.pid] != self._clocks.get(each.pid)]
         self._breached_at = phase
-        self._kernel.enforce(Violation("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None)
+        self._kernel.activity.enforce(
+            Violation("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None
+        )
 
     def _empty_temporary_folders(self) -> None:
         for folder in self._folders.temporary:
@@ -215,4 +221,4 @@ class DiskGuard:
                 for entry in list(folder.iterdir()):
                     if entry not in self._mount_points:
                         remove_tree(entry)
-        self._kernel.add_notice("The temporary folders were emptied to get back under the disk limit.")
+        self._kernel.activity.add_notice("The temporary folders were emptied to get back under the disk limit.")

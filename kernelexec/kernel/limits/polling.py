@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 
 from kernelexec import background
 from kernelexec.background import offload
-from kernelexec.kernel.connection import Kernel, Violation
+from kernelexec.kernel.activity import Violation
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
 from kernelexec.models import Usage
@@ -35,14 +37,14 @@ class _Sample:
     cpu_seconds: float
 
 
-class _Poller:
-    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
+class _Poller(Guard):
+    def __init__(self, kernel: Kernel, limits: Limits, disk: DiskGuard | None, mark: str) -> None:
         from kernelexec_kernel.platforms.portable.tracking import Tracker
 
         self._kernel = kernel
         self._limits = limits
         self._disk = disk
-        self._tracker = Tracker(kernel.pid, kernel.mark)
+        self._tracker = Tracker(kernel.pid, mark)
         self._lock = threading.Lock()
         self._roused = asyncio.Event()
         self._seconds: dict[psutil.Process, float] = {}
@@ -56,15 +58,15 @@ class _Poller:
             while self._kernel.is_alive:
                 self._roused.clear()
                 await offload(self._look)
-                is_active = self._kernel.is_busy or self._kernel.commands
+                is_active = self._kernel.activity.is_busy or self._kernel.commands
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._roused.wait(), _BUSY_SECONDS if is_active else _IDLE_SECONDS)
         except Exception as error:
             _log.exception("A kernel's limits could not be checked")
             self._kernel.abandon(f"was ended because its limits could not be checked ({error})")
 
-    def end_processes(self) -> None:
-        _kill(list(self._sample().sizes))
+    async def close(self) -> None:
+        await offload(lambda: _kill(list(self._sample().sizes)))
 
     def rouse(self) -> None:
         self._roused.set()
@@ -83,7 +85,7 @@ class _Poller:
         return Usage(cpu_seconds=round(used, 4), peak_memory=round(peak / MEGABYTE, 1))
 
     def before_request(self) -> None:
-        """Does nothing, since `rouse` follows."""
+        self.rouse()
 
     async def after_cell(self) -> None:
         await offload(self._look)
@@ -120,10 +122,6 @@ class _Poller:
         """Takes each open file for mapped, since macOS shows no mappings, and Python keeps a mapped file open."""
         return {each.st_ino for each in self._open_files(for_writing=True)}
 
-    def newest_mappings(self) -> str:
-        """Returns none, since a worker that starts cold never comes from a fork."""
-        return ""
-
     def _open_files(self, *, for_writing: bool) -> list[os.stat_result]:
         import psutil
 
@@ -156,28 +154,28 @@ class _Poller:
             return _Sample(sizes, self._ended_seconds + sum(seconds.values()))
 
     def _look(self) -> None:
-        kernel, limits, phase = self._kernel, self._limits, self._kernel.phase
-        is_copying = kernel.is_copying or (kernel.is_busy and not kernel.is_running_cell)
+        kernel, limits, phase = self._kernel, self._limits, self._kernel.activity.phase
+        is_copying = kernel.activity.is_copying or (kernel.activity.is_busy and not kernel.activity.is_running_cell)
         sample = self._sample()
         allowed = self._excused + limits.memory * (1 + _ROOM_FOR_COPIES * is_copying)
         self._peak = self._peak if is_copying else max(self._peak, self._size(sample))
         if len(sample.sizes) > limits.processes:
             newest = sorted(sample.sizes, key=lambda each: each.create_time())[1:]
             limit = f"limit of {limits.processes} processes (max_processes)"
-            kernel.enforce(Violation("too_many_processes", limit), lambda: _kill(newest))
-        elif self._size(sample) > allowed and phase == kernel.phase:
+            kernel.activity.enforce(Violation("too_many_processes", limit), lambda: _kill(newest))
+        elif self._size(sample) > allowed and phase == kernel.activity.phase:
             largest = max(sample.sizes, key=sample.sizes.__getitem__)
             limit = f"memory limit of {megabytes(limits.memory)} (max_memory)"
-            kernel.enforce(Violation("out_of_memory", limit), lambda: _kill([largest]))
+            kernel.activity.enforce(Violation("out_of_memory", limit), lambda: _kill([largest]))
         if self._disk:
             self._disk.look()
 
 
-def poll(kernel: Kernel, limits: Limits, disk: DiskGuard | None) -> None:
+def poll(kernel: Kernel, limits: Limits, disk: DiskGuard | None, mark: str) -> Guard:
     """Holds a fresh kernel to `limits` for the rest of its life."""
-    kernel.guard = kernel.meter = poller = _Poller(kernel, limits, disk)
-    kernel.after_end = poller.end_processes
+    poller = _Poller(kernel, limits, disk, mark)
     background.start(poller.run())
+    return poller
 
 
 def _kill(victims: "list[psutil.Process]") -> None:

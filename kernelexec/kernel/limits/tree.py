@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import signal
 import stat
 import time
@@ -194,3 +195,12 @@ def _children(process: Process) -> list[int]:
     if process.threads == 1 and _LISTS_CHILDREN:
         return [int(pid) for pid in read_proc(f"{process.pid}/task/{process.pid}/children").split()]
     return children(process.pid)
+
+
+def limit_tasks(processes: list[Process], most: int | None) -> None:
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError):
+            ceiling = resource.prlimit(process.pid, resource.RLIMIT_NPROC)[1]
+            is_below_ceiling = most is not None and (ceiling == resource.RLIM_INFINITY or most < ceiling)
+            limit = most if most and is_below_ceiling else ceiling
+            resource.prlimit(process.pid, resource.RLIMIT_NPROC, (limit, ceiling))

@@ -12,7 +12,9 @@ from collections.abc import Callable
 from typing import cast
 
 from kernelexec.background import offload
-from kernelexec.kernel.connection import Kernel, Violation
+from kernelexec.kernel.activity import Violation
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
@@ -42,13 +44,23 @@ _GRACE_SECONDS = 0.25
 _STOPPING_ROUNDS = 20
 
 
-class _Watch:
+class _Watch(Guard):
     def __init__(
-        self, kernel: Kernel, keeper: int, limits: Limits, disk: DiskGuard | None = None, parent: "_Watch | None" = None
+        self,
+        kernel: Kernel,
+        keeper: int,
+        limits: Limits,
+        disk: DiskGuard | None = None,
+        parent: "_Watch | None" = None,
+        *,
+        hides_proc: bool = False,
     ) -> None:
         self.kernel = kernel
         self.share: Share | None = None
         self.disk = disk
+        self._hides_proc = hides_proc
+        self.has_moved = False
+        """This is set once the session has made way for a branch."""
         self.is_awake = False
         self.rested_at = self.looked_at = 0.0
         self.active_at = time.monotonic()
@@ -63,7 +75,7 @@ class _Watch:
         self._excused = 0.0
         """These bytes are not charged, because loading has made the variables larger than they were."""
         self._excused_size = 0
-        self._phase, self._counted_at = kernel.phase, 0.0
+        self._phase, self._counted_at = kernel.activity.phase, 0.0
         self._peak = 0.0
         self._last_alive = self.listing
         self._reported_seconds = self.listing.cpu_seconds
@@ -76,11 +88,12 @@ class _Watch:
 
         Between requests, the pauses grow with the time for which it has been idle.
         """
-        quiet = 0 if self.kernel.is_busy else self.looked_at - self.active_at
+        quiet = 0 if self.kernel.activity.is_busy else self.looked_at - self.active_at
         return now >= max(self.rested_at, self.looked_at + min(quiet, _SWEEP_SECONDS))
 
     def before_request(self) -> None:
         self._request_began = tree.now()
+        self.rouse()
 
     def rouse(self) -> None:
         self.active_at = time.monotonic()
@@ -114,8 +127,8 @@ class _Watch:
             self._excused = max(0, self._excused - max(0, self._excused_size - size))
             self._excused_size = min(self._excused_size, size)
         # Blames the cell that went over, before a snapshot preserves a state that could never run.
-        if not self.kernel.is_copying and await self.is_over_memory():
-            self.kernel.enforce(self._out_of_memory)
+        if not self.kernel.activity.is_copying and await self.is_over_memory():
+            self.kernel.activity.enforce(self._out_of_memory)
 
     async def is_over_memory(self) -> bool:
         if not self._memory.may_be_over(self.listing):
@@ -154,7 +167,14 @@ class _Watch:
         lines = (line.split() for each in self._fresh_listing().running for line in tree.file_mappings(each))
         return {int(words[4]) for words in lines if b"w" in words[1] and words[1].endswith(b"s")}
 
-    def newest_mappings(self) -> str:
+    async def before_start(self) -> str | None:
+        return await offload(self._newest_mappings) if self._hides_proc else None
+
+    async def after_thaw(self) -> None:
+        if self.has_moved:  # The limit was lifted for the snapshots that it left behind.
+            await offload(lambda: tree.limit_tasks(self._fresh_listing().running, int(self._limits.tasks)))
+
+    def _newest_mappings(self) -> str:
         workers = [each for each in self._fresh_listing().running if each.name == tree.WORKER]
         newest = max(workers, key=lambda each: (each.started, each.pid), default=None)
         return os.fsdecode(b"\n".join(tree.file_mappings(newest))) if newest else ""
@@ -167,21 +187,25 @@ class _Watch:
         return self._fresh_tree.listing()
 
     def _margin(self) -> float:
-        return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self.kernel.is_copying else self._excused)
+        return _KILL_MARGIN + (
+            _ROOM_FOR_COPIES * self._limits.memory if self.kernel.activity.is_copying else self._excused
+        )
 
     def _note_peak(self, listing: Listing, phase: int) -> None:
         """Samples the memory, except while the engine has a second copy of the state, as when it replaces a worker."""
-        if self.kernel.is_copying or (self.kernel.is_busy and not self.kernel.is_running_cell):
+        if self.kernel.activity.is_copying or (
+            self.kernel.activity.is_busy and not self.kernel.activity.is_running_cell
+        ):
             return
         size = self._memory.estimate(listing)
-        if phase == self.kernel.phase:  # Otherwise the listing may be from before this call.
+        if phase == self.kernel.activity.phase:  # Otherwise the listing may be from before this call.
             self._peak = max(self._peak, size)
 
     def look(self) -> None:
         if self._is_settled and not self.listing.has_changed():
             return
         self.active_at = time.monotonic()
-        phase, self._phase = self._phase, self.kernel.phase
+        phase, self._phase = self._phase, self.kernel.activity.phase
         if phase != self._phase and self.active_at < self._counted_at + _SHORT_CELLS_SECONDS:
             return
         self._counted_at, margin, phase = self.active_at, self._margin(), self._phase
@@ -194,15 +218,15 @@ class _Watch:
         self._is_settled = len(listing.running) <= self._limits.processes
         if limit := _process_excess(listing, self._limits):
             since = self._request_began
-            self.kernel.enforce(
+            self.kernel.activity.enforce(
                 Violation("too_many_processes", limit),
                 lambda: _end_runaways(self._tree, listing, self._limits, since),
             )
         elif victims := self._memory.offenders(listing, margin):
             if margin >= self._margin():  # Otherwise a copy has begun during this look.
-                self.kernel.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
+                self.kernel.activity.enforce(self._out_of_memory, lambda: self._tree.kill(victims))
         else:
-            self._tree.kill(self._memory.surplus_snapshots(listing, self.kernel.checkpoints))
+            self._tree.kill(self._memory.surplus_snapshots(listing, self.kernel.activity.checkpoints))
 
 
 class _Watcher:
@@ -274,7 +298,9 @@ class _Watcher:
             if watch.disk and watch not in self._unwalked:
                 self._unwalked.add(watch)
                 self._disk_roused.set()
-            if not watch.kernel.is_alive or (now - watch.active_at > _DOZE_AFTER_SECONDS and not watch.kernel.is_busy):
+            if not watch.kernel.is_alive or (
+                now - watch.active_at > _DOZE_AFTER_SECONDS and not watch.kernel.activity.is_busy
+            ):
                 watch.is_awake = False
                 self._awake.discard(watch)
 
@@ -305,18 +331,23 @@ def _guarded(watch: _Watch, look: Callable[[], object]) -> object:
         return None
 
 
-def watch(kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: Kernel | None = None) -> None:
+def watch(
+    kernel: Kernel, limits: Limits, disk: DiskGuard | None, parent: Kernel | None = None, *, hides_proc: bool = False
+) -> Guard:
     """Holds a kernel to `limits` for the rest of its life. It counts as fresh, unless it is a branch of `parent`."""
-    new = _Watch(kernel, kernel.pid, limits, disk, cast("_Watch | None", parent and parent.guard))
-    kernel.guard = kernel.meter = new
+    new = _Watch(
+        kernel, kernel.pid, limits, disk, cast("_Watch | None", parent and parent.guard), hides_proc=hides_proc
+    )
     new.share = Share(kernel.pid)
     _watcher.add(new)
+    return new
 
 
-def measure(kernel: Kernel, keeper: int) -> None:
+def measure(kernel: Kernel, keeper: int) -> Guard:
     """Measures what a kernel uses, where something else holds it to its limits. `keeper` is a pid of the host's."""
-    kernel.meter = new = _Watch(kernel, keeper, Limits(math.inf, math.inf, sys.maxsize))
+    new = _Watch(kernel, keeper, Limits(math.inf, math.inf, sys.maxsize))
     _watcher.add(new)
+    return new
 
 
 def _reset() -> None:

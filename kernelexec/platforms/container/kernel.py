@@ -3,9 +3,9 @@
 import socket
 import struct
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
-from kernelexec.kernel.connection import Kernel, KernelProtocol, Violation
+from kernelexec.kernel.activity import Activity, Violation
+from kernelexec.kernel.link import Link
 from kernelexec_kernel.text import BoundedText
 from kernelexec_kernel.wire import Message
 
@@ -13,39 +13,29 @@ _FRAME = struct.Struct(">BxxxI")
 _STDOUT = 1
 
 
-class ContainerKernel(Kernel):
-    def __init__(self, folder: Path, max_output: int, memory_limit: str) -> None:
-        super().__init__(folder, max_output)
-        self.stderr = BoundedText(4000)
-        """This is the container's own stderr, which says why it could not start."""
-        self.remove_container: Callable[[], Awaitable[None]] | None = None
-        self._out_of_memory = Violation("out_of_memory", memory_limit)
-        self._link = _AttachedProtocol(self)
-
-    async def end(self) -> None:
-        await super().end()
-        remove, self.remove_container = self.remove_container, None
-        if remove:
-            await remove()
-
-    def on_memory_kill(self, *, is_cause: bool) -> None:
-        if is_cause:
-            self.enforce(self._out_of_memory)
-        else:
-            self.add_notice(f"A process was killed for going past the session's {self._out_of_memory.limit}.")
-
-
-class _AttachedProtocol(KernelProtocol):
+class AttachedLink(Link):
     """A connection to a container, whose two outputs the engine sends as frames of one stream."""
 
     lost = "was killed, or its container was stopped or removed"
 
-    def __init__(self, kernel: ContainerKernel) -> None:
-        super().__init__(kernel._on_message, kernel._on_end)
-        self._kernel = kernel
+    def __init__(
+        self, connection: socket.socket, activity: Activity, memory_limit: str, remove: Callable[[], Awaitable[None]]
+    ) -> None:
+        super().__init__(connection)
+        self.stderr = BoundedText(4000)
+        """This is the container's own stderr, which says why it could not start."""
+        self._activity = activity
+        self._memory_limit = memory_limit
+        self._remove: Callable[[], Awaitable[None]] | None = remove
         self._header = b""
         self._stream = self._remaining = 0
         self._held: list[Message] | None = []
+
+    async def wait_closed(self) -> None:
+        await super().wait_closed()
+        remove, self._remove = self._remove, None
+        if remove:
+            await remove()
 
     def send(self, message: Message, attached: socket.socket | None = None) -> None:
         """Sends a message once the container listens.
@@ -67,7 +57,7 @@ class _AttachedProtocol(KernelProtocol):
                 if self._stream == _STDOUT:
                     super().data_received(part)
                 else:
-                    self._kernel.stderr.extend(part.decode(errors="replace"), 0, "")
+                    self.stderr.extend(part.decode(errors="replace"), 0, "")
             elif len(data) - at >= _FRAME.size:
                 self._stream, self._remaining = _FRAME.unpack_from(data, at)
                 at += _FRAME.size
@@ -80,7 +70,9 @@ class _AttachedProtocol(KernelProtocol):
             held, self._held = self._held, None
             for each in held:
                 self.send(each)
+        elif message["type"] == "out_of_memory" and message.get("is_cause"):
+            self._activity.enforce(Violation("out_of_memory", self._memory_limit))
         elif message["type"] == "out_of_memory":
-            self._kernel.on_memory_kill(is_cause=bool(message.get("is_cause")))
+            self._activity.add_notice(f"A process was killed for going past the session's {self._memory_limit}.")
         else:
             super()._deliver(message)

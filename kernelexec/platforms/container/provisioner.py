@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, OptionError
 from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
 from kernelexec.kernel.limits.budget import megabytes
@@ -19,7 +21,7 @@ from kernelexec.options import is_startup_variable
 from kernelexec.platforms.base import Provisioner
 from kernelexec.platforms.container import images
 from kernelexec.platforms.container.engine import Engine
-from kernelexec.platforms.container.kernel import ContainerKernel
+from kernelexec.platforms.container.kernel import AttachedLink
 from kernelexec.platforms.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
 from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
 from kernelexec.platforms.folders import Layout, Scratch
@@ -139,31 +141,34 @@ class ContainerProvisioner(Provisioner):
         cap, own = self._options.memory_cap or 0, self._options.max_memory
         limit = f"{megabytes(own * MEGABYTE)} (max_memory)" if own else f"{megabytes(cap)} (memory_limit)"
         limit = f"memory limit of {limit}" if cap else "share of the machine's memory"
-        kernel = ContainerKernel(self._scratch.new_folder("kernel"), self._options.max_output, limit)
-        kernel.exchange_inside = INSIDE["exchange"]
+        folder, settings = self._scratch.new_folder("kernel"), self._settings(layout)
+        kernel = Kernel(
+            folder,
+            self._options.max_output,
+            max_memory=(settings["max_memory"] or math.inf) * MEGABYTE,
+            exchange_inside=INSIDE["exchange"],
+            gateway=await self._new_gateway(folder),
+        )
         try:
-            await self._add_gateway(kernel)
             async with self._calls:
                 container, connection = await offload(lambda: self._engine.launch(self._container(kernel, layout)))
         except BaseException:
             await kernel.close()
             raise
-        kernel.remove_container = functools.partial(self._remove, container)
-        try:
-            if await kernel.connect(connection, self._complete_settings(kernel, layout, self._settings(layout))):
-                if kernel.gateway:
-                    async with self._calls:
-                        await offload(self._send_sockets, container, kernel.gateway.folder, kernel.gateway.listeners())
-                    await kernel.gateway.open()
-                await kernel.start_worker(self.python_worker)
-                if keeper := await offload(self._engine.find_keeper, container):
-                    limits.measure(kernel, keeper)
-                return kernel
-        except BaseException:
-            await kernel.close()
-            raise
-        await kernel.close()
-        stderr = kernel.stderr.render().strip()
+
+        async def prepare(kernel: Kernel) -> Guard:
+            if kernel.gateway:
+                async with self._calls:
+                    await offload(self._send_sockets, container, kernel.gateway.folder, kernel.gateway.listeners())
+                await kernel.gateway.open()
+            await kernel.start_worker(self.python_worker)
+            keeper = await offload(self._engine.find_keeper, container)
+            return limits.measure(kernel, keeper) if keeper else Guard()
+
+        link = AttachedLink(connection, kernel.activity, limit, functools.partial(self._remove, container))
+        if await kernel.start(link, self._complete_settings(kernel, layout, settings), prepare):
+            return kernel
+        stderr = link.stderr.render().strip()
         raise KernelStartError(
             f"The kernel could not be started in the image {self._options.container_image!r}. "
             + (f"Its stderr:\n{stderr}" if stderr else f"It {kernel.failure}.")

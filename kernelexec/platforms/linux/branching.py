@@ -1,33 +1,37 @@
 """Moves a copy of a snapshot into a branch's sandbox. The copy is untrusted, so the result is checked from outside."""
 
-import contextlib
-import functools
+import asyncio
 import os
-import resource
 import socket
+import weakref
 from pathlib import Path
+from typing import cast
 
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
+from kernelexec.kernel import requests
 from kernelexec.kernel.connection import START_SECONDS, Kernel
-from kernelexec.kernel.limits.tree import FORMER_FRONT, Process, Tree
+from kernelexec.kernel.limits.tree import FORMER_FRONT, Process, Tree, limit_tasks
+from kernelexec.kernel.limits.watcher import _Watch
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.processes import has_capabilities
 
 _OWN_FOLDERS = [*WORKSPACE_PATHS, *(INSIDE[name] for name in ("tmp", "shm", "packages"))]
+# Branches start side by side, and hold their parent's lock while they ask it for a place.
+_making_way: weakref.WeakKeyDictionary[Kernel, asyncio.Lock] = weakref.WeakKeyDictionary()
 
 
-async def make_way(parent: Kernel, snapshot: int, most_tasks: int) -> int:
+async def make_way(parent: Kernel, snapshot: int) -> int:
     """Has a session move out of a snapshot's namespaces, from where it would see into that snapshot's branches.
 
     Returns the pid of the front that stays there. Raises `KernelStartError` if the session cannot move.
     """
-    async with parent.making_way:
-        answer = await parent.request({"type": "make_way", "worker": "", "snapshot": snapshot}, START_SECONDS)
+    async with _making_way.setdefault(parent, asyncio.Lock()):
+        answer = await parent.request(requests.MakeWay(snapshot), "", START_SECONDS)
         if answer.reply.former_front is None:
             raise KernelStartError("The parent cannot move out of the way of a branch")
-        parent.after_thaw = functools.partial(_limit_running, parent, most_tasks)
+        cast(_Watch, parent.guard).has_moved = True
         return await offload(_make_room, parent, answer.reply.former_front)
 
 
@@ -37,22 +41,17 @@ def _make_room(parent: Kernel, place: int) -> int:
     former = [each.pid for each in listing.other_fronts if each.name == FORMER_FRONT]
     if place >= len(former):
         raise KernelStartError("The parent's former front has ended")
-    _limit_tasks([each for each in listing.frozen if each.parent in former], None)
+    limit_tasks([each for each in listing.frozen if each.parent in former], None)
     return former[place]
-
-
-def _limit_running(kernel: Kernel, most_tasks: int) -> None:
-    _limit_tasks(Tree(kernel.pid).listing().running, most_tasks)
 
 
 async def move_snapshot(parent: Kernel, snapshot: int, branch: Kernel, workspace: Path, most_tasks: int) -> None:
     """Makes a copy of one of the parent's snapshots the branch's Python worker, or raises `KernelStartError`."""
     one, other = socket.socketpair()
     with one, other:
-        parent.tell({"type": "branch", "snapshot": snapshot}, one)
+        parent.tell(requests.Branch(snapshot), one)
         one.close()
-        request = {"type": "adopt", "worker": "python", "folders": _OWN_FOLDERS}
-        answer = await branch.request(request, START_SECONDS, attached=other)
+        answer = await branch.request(requests.Adopt(_OWN_FOLDERS), "python", START_SECONDS, attached=other)
     if answer.failure or answer.reply.missing:
         raise KernelStartError("The snapshot did not move to the branch's sandbox")
     await offload(_verify, parent, branch, workspace, most_tasks)
@@ -71,7 +70,7 @@ def _verify(parent: Kernel, branch: Kernel, workspace: Path, most_tasks: int) ->
     has_own_users = os.path.samefile(f"/proc/{worker.path}/ns/user", f"/proc/{branch.pid}/ns/user")
     if not (has_own_users and os.path.samefile(f"/proc/{worker.path}/root{INSIDE['workspace']}", workspace)):
         raise KernelStartError("The snapshot is not in the branch's namespaces")
-    _limit_tasks(arrived, most_tasks)
+    limit_tasks(arrived, most_tasks)
 
 
 def _is_entering_another(process: Process, branch: Kernel) -> bool:
@@ -80,12 +79,3 @@ def _is_entering_another(process: Process, branch: Kernel) -> bool:
         return not os.path.samefile(f"/proc/{process.path}/ns/user", f"/proc/{branch.pid}/ns/user")
     except OSError:  # Linux gives the same error for one that has just ended as for one that hides.
         return not has_capabilities(process.path)
-
-
-def _limit_tasks(processes: list[Process], most: int | None) -> None:
-    for process in processes:
-        with contextlib.suppress(ProcessLookupError):
-            ceiling = resource.prlimit(process.pid, resource.RLIMIT_NPROC)[1]
-            is_below_ceiling = most is not None and (ceiling == resource.RLIM_INFINITY or most < ceiling)
-            limit = most if most and is_below_ceiling else ceiling
-            resource.prlimit(process.pid, resource.RLIMIT_NPROC, (limit, ceiling))

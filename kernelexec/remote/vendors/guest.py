@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 import kernelexec_kernel
 from kernelexec.background import offload
 from kernelexec.errors import KernelError, LimitError
-from kernelexec.kernel import messages
+from kernelexec.kernel.replies import CellReply, LookupReply, VariablesReply
 from kernelexec.remote.vendors.sandbox import REQUEST_SECONDS, Driver, Response, Sandbox
 from kernelexec_kernel import values
 from kernelexec_kernel.guest import ARCHIVE, PACKAGE, PREFIX, REQUEST
@@ -32,7 +32,7 @@ class GuestFile(BaseModel):
     content: bytes | None = None
 
 
-class Reply(messages.Reply):
+class Reply(CellReply, LookupReply, VariablesReply):
     seconds: FiniteFloat = 0
     timed_out: bool = False
     value: str | None = None

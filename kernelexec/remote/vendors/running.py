@@ -10,7 +10,7 @@ from kernelexec.backends.cell import Cell
 from kernelexec.background import cancel_and_wait
 from kernelexec.errors import KernelError
 from kernelexec.kernel import images, messages
-from kernelexec.kernel.connection import Answer, StopReason
+from kernelexec.kernel.replies import Answer, StopReason
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import FileChange
 from kernelexec.remote.vendors.guest import Guest, GuestFile, NoReplyError, Reply
@@ -58,7 +58,7 @@ class CellRun:
     def interrupt(self) -> None:
         self._stop.set()
 
-    async def perform(self, guest: Guest) -> Answer:
+    async def perform(self, guest: Guest) -> Answer[Reply]:
         if self._stop.is_set() or self.cell.stop_requested:
             return Answer(Reply(), 0, "interrupted")
         began, reply, death = time.monotonic(), None, None
@@ -81,7 +81,9 @@ class CellRun:
         self._take_files(reply.files)
         return Answer(reply, reply.seconds, "timeout" if reply.timed_out else self._reason)
 
-    async def perform_javascript(self, sandbox: Sandbox, env: Mapping[str, str], files: Mapping[str, bytes]) -> Answer:
+    async def perform_javascript(
+        self, sandbox: Sandbox, env: Mapping[str, str], files: Mapping[str, bytes]
+    ) -> Answer[Reply]:
         """Runs the cell as the service does, with no guest. So the time limit is the host's alone."""
         if self._stop.is_set() or self.cell.stop_requested:
             return Answer(Reply(), 0, "interrupted")

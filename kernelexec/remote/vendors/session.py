@@ -24,9 +24,9 @@ from kernelexec.errors import (
     WorkspaceError,
     WorkspaceFileNotFoundError,
 )
-from kernelexec.kernel.connection import Answer
 from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.kernel.outcome import build_result
+from kernelexec.kernel.replies import Answer
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
 from kernelexec.packing import pack_for_kernel, unpack_data
 from kernelexec.remote.service import ServicePool
@@ -99,7 +99,7 @@ class VendorSession(SessionBackend):
         self._report.close(cell, self._count)
         return result
 
-    async def _run_python(self, run: CellRun, timeout: float) -> Answer:
+    async def _run_python(self, run: CellRun, timeout: float) -> Answer[Reply]:
         cell = run.cell
         settings = {"code": cell.code, "env": cell.options.env or {}, "timeout": timeout, "number": self._count + 1}
         settings["max_output"] = self._options.max_output
@@ -113,7 +113,7 @@ class VendorSession(SessionBackend):
             self._lose_variables(_RESTARTED)
         return answer
 
-    async def _run_javascript(self, run: CellRun, timeout: float) -> Answer:
+    async def _run_javascript(self, run: CellRun, timeout: float) -> Answer[Reply]:
         env, files = (self._options.env or {}) | (run.cell.options.env or {}), _check_files(run.cell.input_files)
         for seed in self._seeds.unsent(JAVASCRIPT):
             self._seeds.mark_sent(JAVASCRIPT, seed)
@@ -127,7 +127,7 @@ class VendorSession(SessionBackend):
         await (self._lose_sandbox(_how_lost(answer)) if run.sandbox_is_lost else run.report_files(self._guest))
         return answer
 
-    async def _run_in_own_sandbox(self, run: CellRun, env: dict[str, str], files: dict[str, bytes]) -> Answer:
+    async def _run_in_own_sandbox(self, run: CellRun, env: dict[str, str], files: dict[str, bytes]) -> Answer[Reply]:
         vendor, self._last_used = self._driver.vendor, datetime.now(UTC)
         if env:
             raise UnsupportedError(f"{vendor} cannot give JavaScript environment variables, so leave out env")
@@ -276,7 +276,7 @@ def _require_python(language: str) -> None:
         raise UnsupportedError(f"In a vendor's sandbox only Python's variables can be read and set, not {language}'s")
 
 
-def _how_lost(answer: Answer) -> str:
+def _how_lost(answer: Answer[Reply]) -> str:
     return "was deleted to stop the cell" if answer.stop_reason else "expired or was deleted"
 
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from kernelexec import background
 from kernelexec.errors import PackageError, UnsupportedError, WorkspaceError
-from kernelexec.kernel.connection import Answer, Kernel
-from kernelexec.kernel.worker import fault
+from kernelexec.kernel import requests
+from kernelexec.kernel.connection import Kernel
+from kernelexec.kernel.replies import Answer, Reply
 from kernelexec.session.packages.resolver import Wheel
 from kernelexec.workspace import remove_tree
 
@@ -53,7 +54,7 @@ class SharedPackages:
         try:
             if not self._is_closed:
                 answer = await self._installer.install(kernel, self._requirements, compile=True)
-                if problem := fault(answer):
+                if problem := answer.fault:
                     raise PackageError(f"The packages could not be installed: {problem}")
         finally:
             self._kernel = None
@@ -70,12 +71,12 @@ class Installer:
         self._new_folder = new_folder
         self._waiting: asyncio.Task[Any] | None = None
 
-    async def use_shared(self, kernel: Kernel) -> Answer:
+    async def use_shared(self, kernel: Kernel) -> Answer[Reply]:
         """Waits for the executor's packages, and has the kernel look again, since it may have started before them."""
         assert self._shared
         await self._interruptibly(self._shared.wait())
-        answer = await kernel.request({"type": "install", "wheels": [], "worker": self._worker}, UNPACK_SECONDS)
-        self.lacks_shared = bool(fault(answer))
+        answer = await kernel.request(requests.Install([]), self._worker, UNPACK_SECONDS)
+        self.lacks_shared = bool(answer.fault)
         return answer
 
     async def wait_for_shared(self) -> None:
@@ -83,19 +84,19 @@ class Installer:
         if self._shared:
             await self._shared.wait()
 
-    async def install(self, kernel: Kernel, requirements: list[str], *, compile: bool = False) -> Answer:
+    async def install(self, kernel: Kernel, requirements: list[str], *, compile: bool = False) -> Answer[Reply]:
         if self._worker != "python":
             raise UnsupportedError("Packages cannot be added to a kernel that is started from a kernelspec")
-        answer = await kernel.request({"type": "list_packages", "worker": self._worker}, UNPACK_SECONDS)
-        if fault(answer):
+        answer = await kernel.request(requests.ListPackages(), self._worker, UNPACK_SECONDS)
+        if answer.fault:
             return answer
         folder, copies = self._new_folder("wheels"), {}
         try:
             wheels = await self._interruptibly(_fetch(requirements, answer.reply.text, folder))
             copies = {secrets.token_hex(8): wheel.path for wheel in wheels}
             await background.offload(_hand_over, kernel, copies)
-            request = {"type": "install", "wheels": [f"{kernel.exchange_inside}/{name}" for name in copies]}
-            return await kernel.request(request | {"compile": compile, "worker": self._worker}, UNPACK_SECONDS)
+            request = requests.Install([f"{kernel.exchange_inside}/{name}" for name in copies], compile)
+            return await kernel.request(request, self._worker, UNPACK_SECONDS)
         finally:
             await background.offload(_take_back, kernel, copies)
             await background.offload(remove_tree, folder)

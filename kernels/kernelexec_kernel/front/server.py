@@ -192,9 +192,9 @@ class Front:
             self._send([{"type": "reply", "missing": not self._adopt(message["worker"], message["folders"])}])
         elif kind == "save_snapshot":
             self._snapshots.save(message)
-        elif kind not in ("interrupt", "answer"):
+        elif kind not in ("interrupt", "tool_result"):
             self._begin(message)
-        elif self._job and kind == "answer":
+        elif self._job and kind == "tool_result":
             self._job.answer(message)
         elif self._job:
             self._job.stop()

@@ -115,12 +115,12 @@ class FrozenSnapshots:
             try:
                 messages = saver.read()
             except (EOFError, ProtocolError):
-                messages = [{"type": "reply", "died": 1}]
+                messages = [{"died": 1}]
             if messages:
                 self._reactor.forget(saver.socket.fileno())
                 self._savers.remove(saver)
                 saver.close()
-                self._report({"type": "saved", "reply": messages[0]})
+                self._report({**messages[0], "type": "saved"})
 
         self._savers.add(saver)
         self._reactor.watch(saver.socket.fileno(), read)
@@ -163,7 +163,8 @@ class SavedSnapshots:
         for each in sorted(filter(self.__contains__, self._replies), reverse=True):
             if self._replies[each].get("segments") == 1:
                 room -= os.path.getsize(self.path(each))
-                kept += [each] * (room >= 0 or not kept)
+                if room >= 0 or not kept:
+                    kept.append(each)
         self.keep_only(kept)
 
     def keep_only(self, numbers: Collection[int]) -> None:
@@ -178,5 +179,5 @@ class SavedSnapshots:
             reply = self._replies[request["snapshot"]]
             shutil.copyfile(self.path(request["snapshot"]), request["path"])
         except (KeyError, OSError) as error:
-            reply = {"type": "reply", "refusal": f"the snapshot could not be copied: {error}"}
-        self._report({"type": "saved", "reply": reply})
+            reply = {"refusal": f"the snapshot could not be copied: {error}"}
+        self._report({**reply, "type": "saved"})

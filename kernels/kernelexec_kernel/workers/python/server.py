@@ -149,16 +149,16 @@ class _Server:
 
     def _execute(self, shell: Any, request: Message) -> Message:
         shell.failure, shell.exit_text = {}, None
-        self._tools.offer(shell, request.get("tools", ()))
-        attribution.begin_cell(is_last="is_last" in request)
+        self._tools.offer(shell, request["tools"])
+        attribution.begin_cell(is_last=request["is_last"])
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._cwd, None)
         watch = changes.Watch(shell, request["code"])
         environment = requests.environment(request["env"]) if request["env"] else _AS_IT_IS
-        with environment, table_data.shown_by(shell) if "table_data" in request else _AS_IT_IS:
+        with environment, table_data.shown_by(shell) if request["table_data"] else _AS_IT_IS:
             shell.run(request["code"], request["number"])
-            has_exited = "is_last_if_it_exits" in request and shell.exit_text is not None
-            if ("is_last" in request or has_exited) and not shell.failure:
+            has_exited = request["is_last_if_it_exits"] and shell.exit_text is not None
+            if (request["is_last"] or has_exited) and not shell.failure:
                 attribution.begin_cell(is_last=True)
                 try:
                     exiting.wait_for_threads()

@@ -85,7 +85,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             except values.EncodeError as error:
                 raise TypeError(f"{name}() takes only data: {error}") from None
         answer = _ask({"type": "call", "tool": name, "file": file_name})
-        if "raised" in answer:
+        if answer["raised"]:
             raise _rebuild(**answer["raised"])
         paths.append(answer["path"])
         with open(answer["path"], "rb") as result:

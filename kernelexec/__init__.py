@@ -23,6 +23,7 @@ from kernelexec.api.processes import AsyncProcess
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import (
     CheckpointError,
+    CheckpointNotFoundError,
     ClosedError,
     KernelError,
     KernelExecError,
@@ -37,6 +38,7 @@ from kernelexec.errors import (
     SandboxError,
     SessionExistsError,
     SessionInUseError,
+    SessionNotFoundError,
     StateError,
     UndoError,
     UnsupportedError,
@@ -94,6 +96,7 @@ __all__ = [
     "Chart",
     "CheckpointError",
     "CheckpointInfo",
+    "CheckpointNotFoundError",
     "ClearEvent",
     "ClosedError",
     "CodeExecutorContext",
@@ -142,6 +145,7 @@ __all__ = [
     "SessionInUseError",
     "SessionInfo",
     "SessionManager",
+    "SessionNotFoundError",
     "Share",
     "StateError",
     "TextEvent",

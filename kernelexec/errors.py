@@ -2,6 +2,7 @@
 
 __all__ = [
     "CheckpointError",
+    "CheckpointNotFoundError",
     "ClosedError",
     "KernelError",
     "KernelExecError",
@@ -16,6 +17,7 @@ __all__ = [
     "SandboxError",
     "SessionExistsError",
     "SessionInUseError",
+    "SessionNotFoundError",
     "StateError",
     "UndoError",
     "UnsupportedError",
@@ -61,11 +63,19 @@ class ClosedError(KernelExecError):
     """The executor, manager or session was closed."""
 
 
+class NotFoundError(KernelExecError, LookupError):
+    """There is no such file, variable, checkpoint, job, process or session. Jobs and processes are also forgotten."""
+
+
+class SessionNotFoundError(ClosedError, NotFoundError):
+    """There is no session with that id. It may have been deleted, or have expired."""
+
+
 class VariableError(KernelExecError, ValueError):
     """A variable's name is invalid, or its value cannot cross between the host and the kernel."""
 
 
-class VariableNotFoundError(VariableError, LookupError):
+class VariableNotFoundError(VariableError, NotFoundError):
     """The session has no variable of that name."""
 
 
@@ -77,7 +87,7 @@ class PathError(WorkspaceError, ValueError):
     """A path leaves the folders that a cell may write, or does not name a regular file."""
 
 
-class WorkspaceFileNotFoundError(WorkspaceError, FileNotFoundError):
+class WorkspaceFileNotFoundError(WorkspaceError, NotFoundError, FileNotFoundError):
     """The workspace has no file at that path."""
 
 
@@ -87,10 +97,6 @@ class WorkspaceIsADirectoryError(PathError, IsADirectoryError):
 
 class WorkspaceFileExistsError(WorkspaceError, FileExistsError):
     """A file is at the path where a directory was to be made."""
-
-
-class NotFoundError(KernelExecError, LookupError):
-    """The session has no job or process with that id, or no longer remembers it."""
 
 
 class ProcessError(KernelExecError):
@@ -107,6 +113,10 @@ class UndoError(KernelExecError):
 
 class CheckpointError(KernelExecError):
     """A checkpoint's name is unknown, or is taken. Nothing was changed."""
+
+
+class CheckpointNotFoundError(CheckpointError, NotFoundError):
+    """The session has no checkpoint of that name."""
 
 
 class StateError(KernelExecError):

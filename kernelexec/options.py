@@ -102,8 +102,6 @@ Secrets = Annotated[
 OnAudit = Callable[[Any], object]
 HostTools = Annotated[dict[str, Tool], PlainValidator(check_tools)]
 AbsolutePath = Annotated[Path, BeforeValidator(_to_absolute_path)]
-
-
 CheckpointName = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -122,7 +120,11 @@ class Arguments(BaseModel):
         try:
             return cls.model_validate(arguments, strict=strict)
         except ValidationError as error:
-            raise OptionError("; ".join(cls._explain(fault) for fault in error.errors())) from None
+            raise cls._refusal(error) from None
+
+    @classmethod
+    def _refusal(cls, error: ValidationError) -> OptionError:
+        return OptionError("; ".join(cls._explain(fault) for fault in error.errors()))
 
     @classmethod
     def _known_names(cls) -> list[str]:
@@ -141,6 +143,16 @@ class Arguments(BaseModel):
         return f"Invalid {'.'.join(map(str, fault['loc']))}{shown}: {reason}" if name else reason
 
 
+class PublicArguments(Arguments):
+    """Arguments that users build by calling the class."""
+
+    def __init__(self, /, **arguments: Any) -> None:
+        try:
+            super().__init__(**arguments)
+        except ValidationError as error:
+            raise self._refusal(error) from None
+
+
 class CellOptions(Arguments):
     """The options of one call. HTTP and Ray send whichever fields are here."""
 
@@ -154,6 +166,8 @@ class CellOptions(Arguments):
 
 
 class Options(Arguments):
+    """The options of every pool of kernels. What each means is in api/keywords.py."""
+
     timeout: Seconds = 60
     max_output: OutputLimit = 50_000
     max_memory: Megabytes | None = None
@@ -163,7 +177,6 @@ class Options(Arguments):
     ) = None
     kernel: str | None = None
     preload: Annotated[list[str], BeforeValidator(_check_preload)] | None = None
-    """None means the installed parts of the `analysis` extra, and the executor's `packages`."""
     max_sessions: Count = 1024
     idle_timeout: Seconds | None = 3600
     ttl: Seconds = 14 * 24 * 3600
@@ -171,7 +184,6 @@ class Options(Arguments):
     max_snapshot_memory: Megabytes | None = None
     max_undo_disk: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1024
     undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
-    """None means 1 where the kernel has snapshots, and 0 elsewhere."""
     state_dir: AbsolutePath | None = None
     tools: HostTools = Field(default_factory=dict)
     on_audit: OnAudit | None = None

@@ -64,7 +64,7 @@ class ToolDefinition:
             answer_after=answer_after,
             max_memory=max_memory,
             network=network,
-            secrets=dict(secrets or {}),
+            secrets=dict(secrets) if isinstance(secrets, Mapping) else secrets or {},
             libraries=_as_list(libraries),
             programs=_as_list(programs),
             workspace_path=workspace_path,
@@ -149,7 +149,7 @@ def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
     if settings.programs:
         sentences.append(f"Programs include {', '.join(settings.programs)}.")
     if settings.timeout is not None:
-        unless = ", unless you give a longer timeout" * bool(settings.max_timeout)
+        unless = ", unless you give a longer timeout" if settings.max_timeout else ""
         sentences.append(f"A call is stopped after {settings.timeout:.10g} seconds{unless}.")
     if settings.answer_after:
         sentences.append(

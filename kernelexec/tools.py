@@ -79,7 +79,8 @@ class Tool:
             for each in self._signature.parameters.values()
         ]
         summary = " ".join((self.doc or "").partition("\n\n")[0].split())
-        return f"{self.name}{self._signature.replace(parameters=shown)}{': ' * bool(summary)}{summary}"
+        call = f"{self.name}{self._signature.replace(parameters=shown)}"
+        return f"{call}: {summary}" if summary else call
 
 
 def check_tools(tools: object) -> dict[str, Tool]:

@@ -6,12 +6,13 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.api.blocking.long_cells import LongCells
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.executors import executor_from_env
+from kernelexec.api.keywords import RunKeywords
 from kernelexec.api.long_cells import AsyncLongCells, StillRunning, Told
 from kernelexec.errors import ClosedError, KernelExecError, OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
@@ -54,9 +55,9 @@ class _ModelRequest:
     timeout: float | None = None
     action: str = "run"
 
-    def within(self, options: dict[str, Any]) -> dict[str, Any]:
+    def within(self, options: RunKeywords) -> dict[str, Any]:
         """Returns the host's options, with the timeout that the model has asked for."""
-        return options | ({"timeout": self.timeout} if self.timeout else {})
+        return {**options, "timeout": self.timeout} if self.timeout else dict(options)
 
 
 def check_session_choice(session_id: object) -> None:
@@ -107,7 +108,7 @@ class CodeTool:
         check_count("max_images", max_images, least=0)
         self.executor = executor or executor_from_env()
         times = {"max_timeout": max_timeout, "answer_after": answer_after}
-        given = {option: seconds for option, seconds in times.items() if seconds is not None}
+        given: dict[str, Any] = {option: seconds for option, seconds in times.items() if seconds is not None}
         self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions, **given)
         if answer_after and not isinstance(self.executor, ManagedExecutor):
             raise UnsupportedError(f"answer_after needs jobs, and {type(self.executor).__name__} has no session API")
@@ -129,14 +130,16 @@ class CodeTool:
         """Runs code and returns the text for the model. `run` also gives the images."""
         return self._reply(self._execute({"language": language, "code": code, **more}, None, {}), max_images=0).text
 
-    def run(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
+    def run(self, arguments: object, conversation: str | None = None, **options: Unpack[RunKeywords]) -> ToolReply:
         """Serves a model's call, given as a mapping or as JSON. Whatever is wrong with it is told to the model.
 
         `options` are those of `execute`, and are the host's to give.
         """
         return self._reply(self._execute(arguments, conversation, options))
 
-    async def arun(self, arguments: object, conversation: str | None = None, **options: Any) -> ToolReply:
+    async def arun(
+        self, arguments: object, conversation: str | None = None, **options: Unpack[RunKeywords]
+    ) -> ToolReply:
         """Runs a call from async code. A refused call gives a reply that says why, and raises nothing."""
         context = CodeExecutorContext(self.session_id_for(conversation))
         outcome: _Outcome
@@ -172,7 +175,7 @@ class CodeTool:
             raise OptionError("The conversation's id is empty. Give each conversation its own (see CHANGELOG.md)")
         return self._own_session_id if conversation is None else conversation
 
-    def _execute(self, arguments: object, conversation: str | None, options: dict[str, Any]) -> _Outcome:
+    def _execute(self, arguments: object, conversation: str | None, options: RunKeywords) -> _Outcome:
         context = CodeExecutorContext(self.session_id_for(conversation))
         try:
             call = self._read(arguments)

@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from kernelexec import background
 from kernelexec.api import streaming
@@ -12,6 +12,7 @@ from kernelexec.api.blocking.managers import SessionManager
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context import CodeExecutorContext
 from kernelexec.api.handles import SessionHandle
+from kernelexec.api.keywords import CellKeywords, DefinitionKeywords, NoKeywords, RunKeywords, SessionKeywords
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.streaming import TextCallback
 from kernelexec.backends.cell import Cell, InputFiles
@@ -46,7 +47,11 @@ class BaseCodeExecutor(ABC):
         """
 
     async def aexecute(
-        self, code: str, language: str = "python", context: CodeExecutorContext | None = None, **options: Any
+        self,
+        code: str,
+        language: str = "python",
+        context: CodeExecutorContext | None = None,
+        **options: Unpack[RunKeywords],
     ) -> dict[str, Any]:
         """Runs a cell as `execute` does, without blocking the event loop."""
         return await asyncio.to_thread(self.execute, code, language, context, **options)
@@ -59,7 +64,9 @@ class BaseCodeExecutor(ABC):
         """Tells whether this executor can run `language`, which may be an alias such as `js`, in any letter case."""
         return canonical(language) in self.get_supported_languages()
 
-    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+    def tool_definition(
+        self, languages: str | Iterable[str] | None = None, **details: Unpack[DefinitionKeywords]
+    ) -> ToolDefinition:
         """Returns this executor as a tool for a model, with all of its languages unless told which.
 
         `details` are the keyword arguments of `ToolDefinition`. Raises `UnsupportedLanguageError` for a language that
@@ -76,15 +83,14 @@ class BaseCodeExecutor(ABC):
                 raise UnsupportedLanguageError(f"This executor cannot run {name!r}. Supported: {supported}.")
         return ToolDefinition([canonical(name) for name in names], **details)
 
-    def session(self, session_id: str, **options: Any) -> Session:
+    def session(self, session_id: str, **options: Unpack[SessionKeywords]) -> Session:
         """Returns the typed API of the session that contexts with this id use.
 
-        `options` are the session's own `mounts`, `max_memory`, `timeout`, `env`, `cwd`, `network` and `secrets`.
-        Raises `UnsupportedError` for an executor that has only `execute`.
+        `options` are the session's own. Raises `UnsupportedError` for an executor that has only `execute`.
         """
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
-    def async_session(self, session_id: str, **options: Any) -> AsyncSession:
+    def async_session(self, session_id: str, **options: Unpack[SessionKeywords]) -> AsyncSession:
         """Returns the same session as `session` does, for async code."""
         raise UnsupportedError(f"{type(self).__name__} has no session API")
 
@@ -126,7 +132,7 @@ class ManagedExecutor(BaseCodeExecutor):
         env: Mapping[str, str] | None = None,
         on_stdout: TextCallback | None = None,
         on_stderr: TextCallback | None = None,
-        **unknown: object,
+        **unknown: Unpack[NoKeywords],
     ) -> dict[str, Any]:
         cell = self.manager._handle.cell(
             code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, **unknown
@@ -146,7 +152,7 @@ class ManagedExecutor(BaseCodeExecutor):
         *,
         on_stdout: TextCallback | None = None,
         on_stderr: TextCallback | None = None,
-        **options: Any,
+        **options: Unpack[CellKeywords],
     ) -> dict[str, Any]:
         cell = self.manager._handle.cell(code, language, **options)
         session = self._attach(context, cell)
@@ -166,20 +172,24 @@ class ManagedExecutor(BaseCodeExecutor):
             return False
         return True
 
-    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+    def tool_definition(
+        self, languages: str | Iterable[str] | None = None, **details: Unpack[DefinitionKeywords]
+    ) -> ToolDefinition:
         pool = self.manager._handle.pool
         options = pool.options
         tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
         sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
         limits["secrets"] = {name: secret.hosts for name, secret in getattr(options, "secrets", {}).items()}
-        details = limits | pool.environment().model_dump(exclude={"workspace_paths"}) | details
-        return super().tool_definition(languages, **details, instructions=" ".join(filter(None, sentences)))
+        known = limits | pool.environment().model_dump()
+        known["workspace_path"] = "/mnt/data" if "/mnt/data" in known.pop("workspace_paths") else None
+        given: dict[str, Any] = {**known, **details, "instructions": " ".join(filter(None, sentences))}
+        return super().tool_definition(languages, **given)
 
-    def session(self, session_id: str, **options: Any) -> Session:
+    def session(self, session_id: str, **options: Unpack[SessionKeywords]) -> Session:
         return self.manager.session(session_id, **options)
 
-    def async_session(self, session_id: str, **options: Any) -> AsyncSession:
+    def async_session(self, session_id: str, **options: Unpack[SessionKeywords]) -> AsyncSession:
         return AsyncSession(self.manager._handle.session(session_id, **options))
 
     def close(self) -> None:

@@ -5,13 +5,14 @@ import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context_keywords import check_metadata
 from kernelexec.api.handles import SessionHandle, check_session_id
+from kernelexec.api.keywords import NoKeywords
 from kernelexec.backends.seeds import Seed
-from kernelexec.errors import ClosedError, OptionError, VariableError
+from kernelexec.errors import OptionError, SessionNotFoundError, VariableError
 from kernelexec.options import AbsolutePath, Arguments
 from kernelexec.packing import check_name
 
@@ -26,7 +27,7 @@ class CodeExecutorContext:
     A seed is sent when it is new to the session or differs from what the last context was built with, so neither
     building the same context for every request nor using an old one again wipes newer work. Other keyword arguments
     are the caller's, kept in `metadata`. One that is an option of an executor, a session or a call, or that seems
-    meant for `session_id`, raises `OptionError`.
+    meant for `session_id`, raises `OptionError`. A type checker reports them all, so typed code fills `metadata` itself.
     """
 
     def __init__(
@@ -34,14 +35,14 @@ class CodeExecutorContext:
         session_id: str | None = None,
         variables: Mapping[str, Any] | None = None,
         working_directory: str | os.PathLike[str] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[NoKeywords],
     ) -> None:
         if not isinstance(variables, Mapping | None):
             raise OptionError("Invalid variables: it should map names to values")
         check_metadata(kwargs, has_session_id=session_id is not None)
         self.session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
         self.working_directory: Path | None = _Arguments.check(working_directory=working_directory).working_directory
-        self.metadata = kwargs
+        self.metadata: dict[str, Any] = dict(kwargs)
         seeds = (Seed(name, value) for name, value in (variables or {}).items())
         self._seeds = {seed.name: seed for seed in seeds}
         self._session: SessionHandle | None = None
@@ -66,13 +67,13 @@ class CodeExecutorContext:
     def get_variable(self, name: str, default: Any = None) -> Any:
         """Returns the live value, or the seed before this context's first call.
 
-        Raises `ClosedError` once its session has gone.
+        Raises `SessionNotFoundError` once its session has gone.
         """
         seed = self._seeds.get(check_name(name))
         if self._session and self._session.owner.is_open and self._session.offer({}).result():
             return Session(self._session).get_variable(name, default)
         if self._session and not (seed and seed.forced):
-            raise ClosedError(
+            raise SessionNotFoundError(
                 f"The value of {name!r} cannot be read, because session {self.session_id!r} or its executor has ended. "
                 "Read it earlier, or use context.variables for the seeds (see CHANGELOG.md)."
             )

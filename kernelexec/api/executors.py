@@ -2,9 +2,20 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
+from kernelexec.api.keywords import (
+    BuiltInKeywords,
+    ContainerKeywords,
+    DefinitionKeywords,
+    E2BKeywords,
+    ExecutorKeywords,
+    LocalKeywords,
+    RayKeywords,
+    RemoteKeywords,
+    VertexKeywords,
+)
 from kernelexec.errors import OptionError
 from kernelexec.platforms import ContainerLauncher, LocalLauncher, SandboxLauncher
 from kernelexec.remote.http import RemoteService
@@ -34,7 +45,7 @@ class BuiltInCodeExecutor(ManagedExecutor):
         allowed_modules: Collection[str] | None = None,
         timeout: float = 30,
         max_memory: float | None = 512,
-        **options: Any,
+        **options: Unpack[BuiltInKeywords],
     ) -> None:
         super().__init__(
             SandboxLauncher(), allowed_modules=allowed_modules, timeout=timeout, max_memory=max_memory, **options
@@ -45,7 +56,10 @@ class UnsafeLocalCodeExecutor(ManagedExecutor):
     """Runs code with no isolation: it can read and do whatever this process can. Use it only for trusted code."""
 
     def __init__(
-        self, working_directory: str | os.PathLike[str] | None = None, timeout: float = 60, **options: Any
+        self,
+        working_directory: str | os.PathLike[str] | None = None,
+        timeout: float = 60,
+        **options: Unpack[LocalKeywords],
     ) -> None:
         super().__init__(LocalLauncher(), working_directory=working_directory, timeout=timeout, **options)
 
@@ -57,7 +71,9 @@ class ContainerCodeExecutor(ManagedExecutor):
     `containers.run`. If the image lacks what a kernel needs, this first builds one that has it.
     """
 
-    def __init__(self, container_image: str, docker_config: Mapping[str, Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self, container_image: str, docker_config: Mapping[str, Any] | None = None, **options: Unpack[ContainerKeywords]
+    ) -> None:
         super().__init__(ContainerLauncher(), container_image=container_image, docker_config=docker_config, **options)
 
 
@@ -67,16 +83,18 @@ class RemoteCodeExecutor(ManagedExecutor):
     Closing it leaves named sessions on the server until their `ttl`. It connects on its first call.
     """
 
-    def __init__(self, url: str, token: str | None = None, **options: Any) -> None:
+    def __init__(self, url: str, token: str | None = None, **options: Unpack[RemoteKeywords]) -> None:
         if token is None and not (token := os.environ.get("KERNELEXEC_TOKEN")):
             raise OptionError("A server needs a token: pass token=, or set KERNELEXEC_TOKEN")
         super().__init__(RemoteService(Address.check(url=url, token=token)), **options)
 
-    def tool_definition(self, languages: str | Iterable[str] | None = None, **details: Any) -> ToolDefinition:
+    def tool_definition(
+        self, languages: str | Iterable[str] | None = None, **details: Unpack[DefinitionKeywords]
+    ) -> ToolDefinition:
         pool = cast("HttpPool", self.manager._handle.pool)
         server = pool.server_info()
         timeout = pool.options.timeout or server.limits.timeout
-        limits = {
+        limits: DefinitionKeywords = {
             "timeout": timeout,
             "max_memory": server.limits.max_memory,
             "network": server.allowed_hosts or server.network,
@@ -92,7 +110,7 @@ class RayCodeExecutor(ManagedExecutor):
     None is ever started. It connects on its first call. Closing it leaves named sessions until their `ttl`.
     """
 
-    def __init__(self, address: str | None = None, **options: Any) -> None:
+    def __init__(self, address: str | None = None, **options: Unpack[RayKeywords]) -> None:
         super().__init__(RayService(address), **options)
 
 
@@ -103,7 +121,12 @@ class E2BCodeExecutor(ManagedExecutor):
     """
 
     def __init__(
-        self, api_key: str | None = None, *, api_url: str | None = None, sandbox_url: str | None = None, **options: Any
+        self,
+        api_key: str | None = None,
+        *,
+        api_url: str | None = None,
+        sandbox_url: str | None = None,
+        **options: Unpack[E2BKeywords],
     ) -> None:
         super().__init__(E2BService(api_key, api_url, sandbox_url), **options)
 
@@ -121,7 +144,7 @@ class VertexAiCodeExecutor(ManagedExecutor):
         *,
         credentials: Any = None,
         http_options: Any = None,
-        **options: Any,
+        **options: Unpack[VertexKeywords],
     ) -> None:
         super().__init__(VertexService(project_id, location, credentials, http_options), **options)
 
@@ -160,7 +183,7 @@ ON_THIS_MACHINE = ("builtin", "docker", "local")
 """Every subcommand offers these executors, since its folders, limits and saved sessions are this machine's."""
 
 
-def executor_from_env(**options: Any) -> BaseCodeExecutor:
+def executor_from_env(**options: Unpack[ExecutorKeywords]) -> BaseCodeExecutor:
     """Returns the executor that the environment variable SANDBOX_ENV names: the built-in sandbox unless it is set."""
     given = os.environ.get("SANDBOX_ENV", "")
     name = given.strip().lower() or DEFAULT

@@ -1,8 +1,9 @@
 """The manager that owns a set of sessions."""
 
-from typing import Any, Self
+from typing import Self, Unpack
 
 from kernelexec.api.handles import PoolHandle
+from kernelexec.api.keywords import ManagerKeywords, SessionKeywords
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.waiting import AsyncCaller
 from kernelexec.models import SessionInfo
@@ -13,18 +14,12 @@ from kernelexec.remote.service import Service
 class AsyncSessionManager:
     """Starts a kernel for each session id, and reuses it."""
 
-    def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
-        """Makes a manager.
-
-        `launcher` says how kernels start. The `options` are in docs/executors.md; a bad one raises `OptionError`.
-        """
+    def __init__(self, launcher: Launcher | Service, **options: Unpack[ManagerKeywords]) -> None:
+        """`launcher` says how kernels start. An option that it cannot honour raises `OptionError`."""
         self._handle = PoolHandle(launcher, options)
 
-    def session(self, session_id: str, **options: Any) -> AsyncSession:
-        """Returns the session with this id, which is created on its first call.
-
-        `options` are its own `mounts`, `max_memory`, `timeout`, `env`, `cwd`, `network` and `secrets`.
-        """
+    def session(self, session_id: str, **options: Unpack[SessionKeywords]) -> AsyncSession:
+        """Returns the session with this id, which is created on its first call and keeps its own `options`."""
         return AsyncSession(self._handle.session(session_id, **options))
 
     async def sessions(self) -> list[SessionInfo]:

@@ -205,7 +205,7 @@ class AsyncSession:
     async def restore(self, name: str) -> None:
         """Goes back to the checkpoint `name`, which stays.
 
-        Raises `CheckpointError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
+        Raises `CheckpointNotFoundError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
         """
         await self._caller.perform(state.Restore.check(name=name))
 
@@ -214,7 +214,7 @@ class AsyncSession:
         return await self._caller.perform(state.Checkpoints())
 
     async def drop_checkpoint(self, name: str) -> None:
-        """Removes the checkpoint `name`. Raises `CheckpointError` if there is none."""
+        """Removes the checkpoint `name`. Raises `CheckpointNotFoundError` if there is none."""
         await self._caller.perform(state.DropCheckpoint.check(name=name))
 
     async def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "AsyncSession":
@@ -227,7 +227,7 @@ class AsyncSession:
 
         Raises:
             SessionExistsError: The id is taken.
-            CheckpointError: There is no checkpoint `at`.
+            CheckpointNotFoundError: There is no checkpoint `at`.
             StateError: The variables cannot be saved.
         """
         [fork] = await self.fork_many([check_session_id(new_session_id)], at=at, reseed=reseed)

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from kernelexec.models.outcome import Outcome, State, Status
 from kernelexec.models.presenting import people, providers, text
 from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS
+from kernelexec.options import Arguments
 
 __all__ = ["ExecutionResult", "State", "Status"]
 
@@ -20,8 +23,11 @@ class ExecutionResult(Outcome):
 
     @classmethod
     def from_dict(cls, result: Mapping[str, Any]) -> Self:
-        """Builds a result from what `to_dict` or an executor's `execute` has returned."""
-        return cls.model_validate(result)
+        """Builds a result from what `to_dict` or an executor's `execute` has returned, or raises `OptionError`."""
+        try:
+            return cls.model_validate(result)
+        except ValidationError as error:
+            raise Arguments._refusal(error) from None
 
     def to_text(self, max_chars: int = MAX_CHARS) -> str:
         """Returns the account that a model reads, in at most `max_chars` characters.

@@ -4,14 +4,25 @@ import os
 import posixpath
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from kernelexec.errors import OptionError
-from kernelexec.options import AbsolutePath, Arguments, LateEnvironment, Megabytes, Network, Options, Seconds, Secrets
+from kernelexec.options import (
+    AbsolutePath,
+    Arguments,
+    LateEnvironment,
+    Megabytes,
+    Network,
+    Options,
+    PublicArguments,
+    Seconds,
+    Secrets,
+)
 from kernelexec.requirements import check_module_names, check_requirements
 from kernelexec.workspace import names
+from kernelexec.workspace.names import AnyPath
 
 
 def _check_target(value: object) -> Path:
@@ -24,25 +35,40 @@ def _check_target(value: object) -> Path:
 _Target = Annotated[Path, BeforeValidator(_check_target)]
 
 
-class Mount(Arguments):
+class Mount(PublicArguments):
     """A host file or folder that cells see at `target`, or else at the same path."""
 
     path: AbsolutePath
+    """The host's path."""
     writable: bool = False
+    """Whether cells may change what is there."""
     target: _Target | None = None
+    """The absolute path at which cells see it."""
+
+    if TYPE_CHECKING:  # The fields' types would allow no text for a path.
+
+        def __init__(self, *, path: AnyPath, writable: bool = False, target: AnyPath | None = None) -> None: ...
 
     @property
     def _inside(self) -> Path:
         return self.target or self.path
 
 
-class Share(Arguments):
+class Share(PublicArguments):
     """A folder that a server's operator offers under a name, or a `folder` in it, which cells see at `target`."""
 
     name: str
+    """The name under which the server offers it."""
     folder: str = ""
+    """A relative path in it. The default is all of it."""
     target: _Target
+    """The absolute path at which cells see it."""
     writable: bool = False
+    """Whether cells may change what is there."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, name: str, folder: str = "", target: AnyPath, writable: bool = False) -> None: ...
 
 
 def _to_mounts(value: object) -> object:
@@ -102,7 +128,6 @@ class SessionOptions(Arguments):
     network: Network | None = None
     secrets: Secrets | None = None
     cwd: Annotated[str, BeforeValidator(_check_cwd)] | None = None
-    """This is the directory in which cells start, named as file calls name it. It is made if it is missing."""
 
     def updated(self, other: "SessionOptions") -> Self:
         """Returns these options, with those that `other` gives in their place."""

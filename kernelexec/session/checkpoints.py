@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from kernelexec.background import offload
-from kernelexec.errors import CheckpointError, LimitError, StateError
+from kernelexec.errors import CheckpointError, CheckpointNotFoundError, LimitError, StateError
 from kernelexec.kernel.limits import DiskUsage
 from kernelexec.models import CheckpointInfo
 from kernelexec.session.runtime import Runtime
@@ -99,7 +99,7 @@ class Checkpoints:
         if name not in known:
             latest = ", ".join(map(repr, list(known)[-_MOST_NAMED:]))
             has = f"{'Its latest are' if len(known) > _MOST_NAMED else 'It has'} {latest or 'none'}"
-            raise CheckpointError(f"The session has no checkpoint {name!r}. {has}.")
+            raise CheckpointNotFoundError(f"The session has no checkpoint {name!r}. {has}.")
         return known[name]
 
     async def _require_room(self, known: dict[str, Checkpoint]) -> None:

@@ -204,7 +204,7 @@ class Session:
     def restore(self, name: str) -> None:
         """Goes back to the checkpoint `name`, which stays.
 
-        Raises `CheckpointError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
+        Raises `CheckpointNotFoundError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
         """
         self._caller.perform(state.Restore.check(name=name))
 
@@ -213,7 +213,7 @@ class Session:
         return self._caller.perform(state.Checkpoints())
 
     def drop_checkpoint(self, name: str) -> None:
-        """Removes the checkpoint `name`. Raises `CheckpointError` if there is none."""
+        """Removes the checkpoint `name`. Raises `CheckpointNotFoundError` if there is none."""
         self._caller.perform(state.DropCheckpoint.check(name=name))
 
     def fork(self, new_session_id: str, *, at: str | None = None, reseed: bool = False) -> "Session":
@@ -226,7 +226,7 @@ class Session:
 
         Raises:
             SessionExistsError: The id is taken.
-            CheckpointError: There is no checkpoint `at`.
+            CheckpointNotFoundError: There is no checkpoint `at`.
             StateError: The variables cannot be saved.
         """
         [fork] = self.fork_many([check_session_id(new_session_id)], at=at, reseed=reseed)

@@ -34,14 +34,11 @@ class Address(Arguments):
 
 class RemoteOptions(Arguments):
     timeout: Seconds | None = None
-    """None leaves the timeout to the server."""
     env: Annotated[Environment, AfterValidator(_check_call_environment)] | None = None
     tools: HostTools = Field(default_factory=dict)
     on_audit: OnAudit | None = None
     retry_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
-    """A request is tried again for this many seconds while the server is busy or has gone away."""
     reply_timeout: Seconds = 30
-    """This is how long the server may take over a reply, beyond the time that the work itself is allowed."""
 
     @classmethod
     def _explain(cls, fault: Any) -> str:

@@ -18,11 +18,8 @@ _Name = Annotated[str, Field(pattern=r"^[\w.:/-]{1,200}$")]
 
 class RayOptions(SandboxOptions):
     namespace: _Name = "kernelexec"
-    """Drivers in one Ray namespace share their sessions."""
     node_resource: _Name | None = None
-    """A node must have this custom resource to be given sessions."""
     cluster_timeout: Annotated[Seconds, Field(ge=1)] = 30
-    """This is how long a driver waits for the cluster or for room in it, and a node for a driver that has gone."""
 
     def model_post_init(self, context: Any) -> None:
         """Checks nothing, since mounts are the nodes' paths and are checked there."""

@@ -11,8 +11,6 @@ SERVER_FAILED = "The server failed. Its log says where."
 
 # The first that matches decides.
 _STATUSES: tuple[tuple[type[errors.KernelExecError], int], ...] = (
-    (errors.VariableNotFoundError, 404),
-    (errors.WorkspaceFileNotFoundError, 404),
     (errors.NotFoundError, 404),
     (errors.ProcessError, 409),
     (errors.WorkspaceFileExistsError, 409),

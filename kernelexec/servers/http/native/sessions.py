@@ -97,7 +97,7 @@ class Sessions:
 
 def _unknown(session_id: str) -> Refusal:
     message = f"There is no session {session_id!r:.200}. It may have been deleted, or have expired."
-    return Refusal(404, message, "ClosedError", reason="unknown_session")
+    return Refusal(404, message, "SessionNotFoundError", reason="unknown_session")
 
 
 def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:

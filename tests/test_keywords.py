@@ -34,14 +34,14 @@ EXECUTORS = {
 PROGRAM = """\
 from pathlib import Path
 from kernelexec import *
-from kernelexec.adapters import langchain
+from kernelexec.adapters import pydantic_ai
 
 executor = BuiltInCodeExecutor(network=["pypi.org"], state_dir="state", mounts=["/a", Mount(path="/b", target="/c")])
 UnsafeLocalCodeExecutor(Path("."), tools={"size": len}, secrets={"KEY": Secret("a long value")}, on_audit=print)
 session = executor.session("s", cwd="work", mounts=[Share(name="data", target="/data")], max_memory=None)
 session.run("1", input_files={"a": "text"}, on_stdout=print).output.upper()
 executor.execute("1", context=CodeExecutorContext("s", {"x": 1}), timeout=5)
-langchain.code_tool(executor, session_id=lambda: "s", answer_after=5)
+pydantic_ai.code_tool(executor, session_id=lambda: "s", answer_after=5)
 
 BuiltInCodeExecutor(netwrok=True)  # call-arg
 BuiltInCodeExecutor(state_dir=5)  # arg-type
@@ -61,7 +61,7 @@ session.run("1", timout=5)  # call-arg
 CodeExecutorContext(sesion_id="s")  # call-arg
 CodeTool(executor, max_char=5)  # call-arg
 CodeTool(executor).run({}, atomic="yes")  # arg-type
-langchain.code_tool(executor, max_char=5)  # call-arg
+pydantic_ai.code_tool(executor, max_char=5)  # call-arg
 Mount(path=5)  # arg-type
 
 async def main() -> None:
@@ -127,7 +127,10 @@ def test_keywords_that_are_passed_on_are_those_of_the_function_that_gets_them(de
 
 
 def test_managers_and_the_chosen_executor_take_the_options_of_all_that_they_stand_for():
-    assert get_type_hints(keywords.ManagerKeywords).keys() == {*SandboxOptions.model_fields, *ContainerOptions.model_fields}
+    assert get_type_hints(keywords.ManagerKeywords).keys() == {
+        *SandboxOptions.model_fields,
+        *ContainerOptions.model_fields,
+    }
     everything = {name for executor in EXECUTORS for name in parameters(executor.__init__)}
     assert parameters(kernelexec.executor_from_env).keys() == everything
 

@@ -1,10 +1,11 @@
 """The code tool for the OpenAI Agents SDK."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kernelexec.adapters.conversations import Conversations, Run, clues_from
 from kernelexec.adapters.tool import NEW_SESSION, CodeTool
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.keywords import ToolKeywords
 from kernelexec.extras import requiring
 
 with requiring("openai-agents", "openai-agents"):
@@ -19,7 +20,7 @@ _ADVICE = (
 )
 
 
-def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKeywords]) -> FunctionTool:
     """Returns a tool for `Agent(tools=[...])`. `options` are those of `CodeTool`.
 
     Without a `session_id`, each run gets a session, which a later run continues if its input has this one's calls.

@@ -1,10 +1,11 @@
 """The code tool for pydantic-ai."""
 
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from kernelexec.adapters.conversations import Conversations, Run
 from kernelexec.adapters.tool import CodeTool
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.keywords import ToolKeywords
 from kernelexec.errors import KernelExecError
 from kernelexec.extras import requiring
 
@@ -15,7 +16,7 @@ with requiring("pydantic-ai", "pydantic-ai-slim"):
 __all__ = ["code_tool"]
 
 
-def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> Tool[Any]:
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKeywords]) -> Tool[Any]:
     """Returns a tool for `Agent(tools=[...])`, with a session for each conversation id.
 
     `options` are those of `CodeTool`.

@@ -181,8 +181,9 @@ class ManagedExecutor(BaseCodeExecutor):
         sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
         limits["secrets"] = {name: secret.hosts for name, secret in getattr(options, "secrets", {}).items()}
-        known = limits | pool.environment().model_dump()
-        known["workspace_path"] = "/mnt/data" if "/mnt/data" in known.pop("workspace_paths") else None
+        environment = pool.environment()
+        known = limits | environment.model_dump(exclude={"workspace_paths"})
+        known["workspace_path"] = "/mnt/data" if "/mnt/data" in environment.workspace_paths else None
         given: dict[str, Any] = {**known, **details, "instructions": " ".join(filter(None, sentences))}
         return super().tool_definition(languages, **given)
 

@@ -27,7 +27,7 @@ class CodeExecutorContext:
     A seed is sent when it is new to the session or differs from what the last context was built with, so neither
     building the same context for every request nor using an old one again wipes newer work. Other keyword arguments
     are the caller's, kept in `metadata`. One that is an option of an executor, a session or a call, or that seems
-    meant for `session_id`, raises `OptionError`. A type checker reports them all, so typed code fills `metadata` itself.
+    meant for `session_id`, raises `OptionError`. A type checker reports them all, so typed code fills `metadata`.
     """
 
     def __init__(

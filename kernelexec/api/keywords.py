@@ -181,7 +181,7 @@ class SessionKeywords(TypedDict, total=False):
     """Whether this session can reach the network, or the hosts that it can."""
     secrets: Mapping[str, Secret] | None
     """Keys to add to the executor's."""
-    cwd: str | None
+    cwd: AnyPath | None
     """The directory in which cells start, named as file calls name it. It is made if it is missing."""
 
 

@@ -205,7 +205,7 @@ class AsyncSession:
     async def restore(self, name: str) -> None:
         """Goes back to the checkpoint `name`, which stays.
 
-        Raises `CheckpointNotFoundError` if there is none, and `StateError` if it cannot be restored. Nothing changes then.
+        Raises `CheckpointNotFoundError` if there is none, and `StateError` if that fails. Nothing changes then.
         """
         await self._caller.perform(state.Restore.check(name=name))
 

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
 from soak import cells, leftovers, plan, victims
 from soak.caller import TIMEOUT, Caller, Stage
 from soak.disk import Disk
@@ -33,7 +34,7 @@ class Settings:
 
 async def soak(settings: Settings, disk: Disk) -> Counter[str]:
     """Returns a count of what happened, or raises `Violation`."""
-    processes.adopt_orphans()
+    system.adopt_orphans()
     stage = Stage(await _start_host(settings, disk), disk, settings.slack)
     run = _Run(settings, stage)
     try:

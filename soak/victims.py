@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.tree import Process
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
 from soak.plan import Victim
 from soak.reports import FAMILIES
 
@@ -64,13 +65,13 @@ def freeze(process: Process) -> bool:
 
 def reap_orphans(sparing: int) -> None:
     """Does for adopted processes what init would."""
-    for pid in set(processes.children(os.getpid())) - {sparing}:
+    for pid in set(system.children(os.getpid())) - {sparing}:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
 
 
 def _children(pid: int) -> list[Process]:
-    return [process for each in processes.children(pid) if (process := tree.describe(each)) and not process.is_zombie]
+    return [process for each in system.children(pid) if (process := tree.describe(each)) and not process.is_zombie]
 
 
 def _works_in(process: Process, folder: Path) -> bool:

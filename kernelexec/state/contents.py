@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from kernelexec.state.chunks import Chunks, Content, Piece, piece_of
 from kernelexec_kernel.chunking import CHUNK_BYTES
-from kernelexec_kernel.processes import libc
+from kernelexec_kernel.platforms.linux.syscalls import libc
 
 _SHORTEST_KEPT_CUT = 4096
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2

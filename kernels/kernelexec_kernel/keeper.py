@@ -12,12 +12,12 @@ import os
 import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.front import Front
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.sandbox import Confinement, nesting, portable
 from kernelexec_kernel.wire import Channel, Message
 
@@ -33,8 +33,8 @@ def main(descriptor: int, contained_front: MakeFront | None = None) -> None:
     for number in (signal.SIGCHLD, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # They would also inherit a blocked SIGINT, as in Ray's workers.
-    processes.set_name("kx-keeper")
-    processes.adopt_orphans()
+    system.set_name("kx-keeper")
+    system.adopt_orphans()
     _leave_template(descriptor)
     host = Channel(socket.socket(fileno=descriptor))
     settings = host.receive()
@@ -146,8 +146,7 @@ def _wait_for_end(fronts: nesting.Fronts, link: int, duties: dict[int, Callable[
     events = select.poll()
     for descriptor in (child_ended, *duties):
         events.register(descriptor, select.POLLIN)
-    if sys.platform == "linux":  # Elsewhere the front has to notice the host's end by itself.
-        events.register(link, select.POLLRDHUP)
+    system.watch_for_hang_up(events, link)
     ended = _reap()
     while fronts.present not in ended:
         for descriptor, event in events.poll():

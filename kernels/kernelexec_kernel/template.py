@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kernelexec_kernel import keeper, processes, workers
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import compaction
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import python
@@ -30,7 +31,7 @@ _LAST_STEPS = (gc.collect, compaction.compact)
 
 def main(descriptor: int) -> None:
     host = Channel(socket.socket(fileno=descriptor))
-    processes.set_name("kx-template")
+    system.set_name("kx-template")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Keepers reap themselves.
     # A collection writes to every object it visits, and a fork would have to copy those pages.
     gc.disable()

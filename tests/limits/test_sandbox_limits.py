@@ -5,7 +5,8 @@ import os
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, Mount
-from kernelexec_kernel.processes import descendants, read_proc
+from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.processes import descendants
 from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.slow
@@ -78,7 +79,7 @@ def test_a_background_writer_is_ended(confined):
     run_ok(confined, f"import subprocess; writer = subprocess.Popen({writer!r}, shell=True)")
 
     def is_writing():
-        return any(writer.encode() in read_proc(f"{pid}/cmdline") for pid in descendants(os.getpid()))
+        return any(writer.encode() in proc.read(f"{pid}/cmdline") for pid in descendants(os.getpid()))
 
     wait_until(is_writing)
     confined.write_file("go", "")

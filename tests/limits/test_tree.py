@@ -9,7 +9,7 @@ import pytest
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits
 from kernelexec.kernel.limits.memory import MemoryMeter
-from kernelexec_kernel.processes import children
+from kernelexec_kernel.platforms.linux.proc import children
 from support import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has /proc.")

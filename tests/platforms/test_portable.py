@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, KernelStartError, UndoError, UnsafeLocalCodeExecutor
-from kernelexec_kernel.processes import IS_LINUX
+from kernelexec_kernel.platforms import IS_LINUX
 from servers.serving import new_session, run, running_server
 from support import printed, run_ok, wait_until
 

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.slow
 WITHOUT = """
 import errno, sys
 from kernelexec.cli import main
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox import seccomp
-processes.prctl(38, 1)  # no_new_privs
+syscalls.forbid_new_privileges()
 seccomp.install([seccomp.Rule(call, seccomp.fail(errno.EPERM)) for call in sys.argv[1].split()])
 sys.exit(main(sys.argv[2:]))
 """

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits
 from kernelexec.kernel.limits.tree import Listing, Process
-from kernelexec_kernel.processes import read_proc
+from kernelexec_kernel.platforms.linux.proc import read
 
 # What each preloaded library adds to a worker, by a file that it maps.
 _PRELOADED = {
@@ -79,7 +79,7 @@ class MemoryMeter:
         """
         if self._limits.memory == math.inf:
             return False
-        pages = [read_proc(f"{each.path}/statm").split()[1:2] for each in listing.running]
+        pages = [read(f"{each.path}/statm").split()[1:2] for each in listing.running]
         sizes = [int(each[0]) * mmap.PAGESIZE if each else 0 for each in pages]
         return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > self._limits.memory
 
@@ -148,9 +148,9 @@ class MemoryMeter:
 
         The keeper shows what the template had.
         """
-        inherited = read_proc(f"{self._keeper.path}/maps") if self._keeper else b""
+        inherited = read(f"{self._keeper.path}/maps") if self._keeper else b""
         missing = [marker for marker in _PRELOADED if inherited and marker not in inherited]
-        mapped = read_proc(f"{worker.path}/maps") if missing else b""
+        mapped = read(f"{worker.path}/maps") if missing else b""
         return sum(_PRELOADED[marker] for marker in missing if marker in mapped)
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kernelexec_kernel.processes import children, list_proc, read_proc
+from kernelexec_kernel.platforms.linux.proc import children, numbers_in, read
 
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
 WORKER, FORMER_FRONT = b"kx-worker", b"kx-former"
@@ -68,7 +68,7 @@ def describe(pid: int) -> Process | None:
         return None
     started, threads, ended = int(fields[19]) / _TICKS_A_SECOND, int(fields[17]), fields[0] in b"ZX"
     # If only the first thread has ended, the memory shows under the others.
-    if ended and threads > 1 and (tasks := list_proc(f"{pid}/task")):
+    if ended and threads > 1 and (tasks := numbers_in(f"{pid}/task")):
         path = f"{pid}/task/{tasks[-1]}"
         fields = _stat(path)[1] or fields
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_A_SECOND
@@ -79,13 +79,13 @@ def describe(pid: int) -> Process | None:
 
 def runnable_threads(process: Process) -> list[int]:
     """Returns the ids of a process's threads that are running, or waiting for a core."""
-    threads = list_proc(f"{process.pid}/task")
+    threads = numbers_in(f"{process.pid}/task")
     return [int(each) for each in threads if _stat(f"{process.pid}/task/{each}")[1][:1] == [b"R"]]
 
 
 def sizes(path: str) -> dict[bytes, int]:
     """Returns the lines of a file in /proc that give a size, in bytes."""
-    lines = (line.split() for line in read_proc(path).split(b"\n") if line.endswith(b" kB"))
+    lines = (line.split() for line in read(path).split(b"\n") if line.endswith(b" kB"))
     return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
 
 
@@ -102,7 +102,7 @@ def open_files(process: Process, *, for_writing: bool = False) -> Iterator[os.st
 
 def file_mappings(process: Process) -> list[bytes]:
     """Returns the lines of a process's memory map for what it shares, and for files that it may copy on write."""
-    return re.findall(rb"^\S+ (?:...s|.w.p \S+ \S+ [1-9]\d*) .*", read_proc(f"{process.path}/maps"), re.MULTILINE)
+    return re.findall(rb"^\S+ (?:...s|.w.p \S+ \S+ [1-9]\d*) .*", read(f"{process.path}/maps"), re.MULTILINE)
 
 
 def send(process: Process, number: signal.Signals) -> bool:
@@ -184,7 +184,7 @@ class Tree:
 
 
 def _stat(path: str) -> tuple[bytes, list[bytes]]:
-    head, _, tail = read_proc(f"{path}/stat").rpartition(b")")
+    head, _, tail = read(f"{path}/stat").rpartition(b")")
     return head.partition(b"(")[2], tail.split()
 
 
@@ -193,7 +193,7 @@ _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 def _children(process: Process) -> list[int]:
     if process.threads == 1 and _LISTS_CHILDREN:
-        return [int(pid) for pid in read_proc(f"{process.pid}/task/{process.pid}/children").split()]
+        return [int(pid) for pid in read(f"{process.pid}/task/{process.pid}/children").split()]
     return children(process.pid)
 
 

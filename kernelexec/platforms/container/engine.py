@@ -19,6 +19,7 @@ from kernelexec import background
 from kernelexec.errors import KernelStartError, OptionError, SandboxError
 from kernelexec.platforms.container.options import OWN_KEYS
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
 
 LABEL = "kernelexec"
 """Every container has this label, with its purpose as the value."""
@@ -129,9 +130,9 @@ class Engine:
         """Returns the pid of a container's keeper, if this process can see it. In a virtual machine it cannot."""
         with contextlib.suppress(DockerException, OSError):
             first = self.api.inspect_container(container)["State"]["Pid"]
-            if first and container.encode() in processes.read_proc(f"{first}/cgroup"):
+            if first and container.encode() in proc.read(f"{first}/cgroup"):
                 found = processes.descendants(first)
-                return next((pid for pid in found if processes.read_proc(f"{pid}/comm") == b"kx-keeper\n"), None)
+                return next((pid for pid in found if proc.read(f"{pid}/comm") == b"kx-keeper\n"), None)
         return None
 
     def remove(self, container: str) -> None:

@@ -250,7 +250,7 @@ class ContainerProvisioner(Provisioner):
             "memory": options.memory_cap,
             "snapshot_memory": (options.max_snapshot_memory or 0) * MEGABYTE,
             "max_open_files": options.max_open_files,
-            "max_file": int(options.max_file_size * MEGABYTE),
+            "max_file_bytes": int(options.max_file_size * MEGABYTE),
         }
         config = images.running(self._image.id, self._image.survey.python, "container", json.dumps(plan))
         mounts = [*config["mounts"], *self._all_mounts(kernel, layout), *self._extra_mounts]

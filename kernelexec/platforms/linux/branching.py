@@ -15,7 +15,7 @@ from kernelexec.kernel.limits.tree import FORMER_FRONT, Process, Tree, limit_tas
 from kernelexec.kernel.limits.watcher import _Watch
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.workspace.names import WORKSPACE_PATHS
-from kernelexec_kernel.processes import has_capabilities
+from kernelexec_kernel.platforms.linux.proc import has_capabilities
 
 _OWN_FOLDERS = [*WORKSPACE_PATHS, *(INSIDE[name] for name in ("tmp", "shm", "packages"))]
 # Branches start side by side, and hold their parent's lock while they ask it for a place.

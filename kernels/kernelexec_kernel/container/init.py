@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
-import itertools
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -20,30 +17,26 @@ from pathlib import Path
 from kernelexec_kernel import keeper, processes, workers
 from kernelexec_kernel.container.memory import KillCounter, SnapshotTrimmer, be_killed_first
 from kernelexec_kernel.front import Front
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import syscalls
+from kernelexec_kernel.sandbox.confinement import set_resource_limits
+from kernelexec_kernel.sandbox.namespaces import NEW_USERS, USER_ID
 from kernelexec_kernel.wire import READ_BYTES, Message, encode
 
-_PR_SET_DUMPABLE = 4
 _LOOK_SECONDS, _DOZE_SECONDS, _DOZE_AFTER_SECONDS = 0.01, 0.1, 2
-_USER = 1000
-_CLONE_NEWUSER = 0x10000000
-_PR_CAPBSET_DROP = 24
-_CAPABILITY_VERSION = 0x20080522
 
 
 def main(argument: str) -> None:
     plan: Message = json.loads(argument)
     if plan["leave_root"]:
         _leave_root()
-    for kind, most in ((resource.RLIMIT_NOFILE, plan["max_open_files"]), (resource.RLIMIT_FSIZE, plan["max_file"])):
-        hard = resource.getrlimit(kind)[1]
-        resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    processes.adopt_orphans()
+    set_resource_limits(plan)
+    system.adopt_orphans()
     ours, theirs = socket.socketpair()
     processes.spawn(lambda: _become_keeper(ours, theirs, plan["worker"]))
     theirs.close()
-    processes.set_name("kx-init")
-    processes.prctl(_PR_SET_DUMPABLE, 0)  # So that no cell can hold the lifeline open through /proc.
+    system.set_name("kx-init")
+    syscalls.set_dumpable(False)  # So that no cell can hold the lifeline open through /proc.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         _relay(ours, SnapshotTrimmer(plan["memory"] or float("inf"), plan["snapshot_memory"] or float("inf")))
@@ -97,12 +90,8 @@ def _leave_root() -> None:
 
     Where the engine refuses a user namespace, the id stays 0. The capabilities go either way.
     """
-    if processes.libc.unshare(_CLONE_NEWUSER) == 0:
+    if syscalls.libc.unshare(NEW_USERS) == 0:
         Path("/proc/self/setgroups").write_text("deny")
         for name in ("uid_map", "gid_map"):
-            Path("/proc/self", name).write_text(f"{_USER} 0 1")
-    with contextlib.suppress(OSError):
-        for capability in itertools.count():
-            processes.prctl(_PR_CAPBSET_DROP, capability)
-    if processes.libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()):
-        raise OSError(ctypes.get_errno(), "The capabilities could not be dropped")
+            Path("/proc/self", name).write_text(f"{USER_ID} 0 1")
+    syscalls.drop_capabilities()

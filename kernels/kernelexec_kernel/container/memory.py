@@ -7,10 +7,11 @@ import os
 import signal
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.platforms.process import WORKER, in_order_of_loss
 from kernelexec_kernel.wire import Message
 
 _MEGABYTE = 2**20
-_SNAPSHOT, _AUTOSAVER = b"kx-snapshot", b"kx-autosave"
 # The rest is what a cell can fill between two looks.
 _CROWDED = 0.75
 _KILLED = 128 + signal.SIGKILL
@@ -41,11 +42,10 @@ class SnapshotTrimmer:
     def _trim(self, allowed: float) -> None:
         everyone = processes.descendants(os.getpid())
         self._ended.intersection_update(everyone)
-        stats = {pid: stat for pid in everyone if (stat := _stat(pid))}
-        frozen = [pid for pid, (name, _) in stats.items() if name in (_SNAPSHOT, _AUTOSAVER) and pid not in self._ended]
-        frozen.sort(key=lambda pid: (stats[pid][0] != _AUTOSAVER, stats[pid][1], pid))
-        running = [pid for pid in stats if pid not in frozen]
-        workers = [pid for pid in running if stats[pid][0] == b"kx-worker"]
+        live = [each for each in map(proc.describe, everyone) if each and not each.is_zombie]
+        frozen = [each.pid for each in in_order_of_loss(live) if each.is_frozen and each.pid not in self._ended]
+        running = [each.pid for each in live if each.pid not in frozen]
+        workers = [each.pid for each in live if each.name == WORKER]
         if not (frozen and workers):
             return
         # While the worker dies, a snapshot comes to hold all that is left, and is about to take its place.
@@ -79,7 +79,7 @@ def be_killed_first() -> None:
 def _used(*, with_shared: bool = True) -> int:
     """Returns the memory in use, without cached files, which the system gives up by itself."""
     stat = _numbers("/sys/fs/cgroup/memory.stat") or _numbers("/sys/fs/cgroup/memory/memory.stat")
-    return stat.get(b"anon", stat.get(b"rss", 0)) + with_shared * stat.get(b"shmem", 0)
+    return stat.get(b"anon", stat.get(b"rss", 0)) + (stat.get(b"shmem", 0) if with_shared else 0)
 
 
 def _kills() -> int:
@@ -88,7 +88,7 @@ def _kills() -> int:
 
 
 def _resident(pid: int) -> int:
-    return _numbers(f"/proc/{pid}/status").get(b"RssAnon:", 0)
+    return proc.sizes(f"{pid}/status").get(b"RssAnon", 0)
 
 
 def _held_only_by(frozen: list[int], running: list[int]) -> int:
@@ -97,21 +97,13 @@ def _held_only_by(frozen: list[int], running: list[int]) -> int:
     The maps of running processes are left unread. A reader keeps a killed process's memory from being freed, and the
     system then kills a second process, most likely the snapshot.
     """
-    shares = [_numbers(f"/proc/{pid}/smaps_rollup") for pid in frozen]
-    private = 1024 * sum(each.get(b"Private_Dirty:", 0) for each in shares)
+    private = sum(proc.sizes(f"{pid}/smaps_rollup").get(b"Private_Dirty", 0) for pid in frozen)
     before = _used(with_shared=False)
-    resident = [1024 * _resident(pid) for pid in running]
+    resident = [_resident(pid) for pid in running]
     # One that is ending shows no memory, though the container is still charged for it.
     if len(frozen) == 1 or not all(resident):
         return private
     return max(private, min(before, _used(with_shared=False)) - sum(resident))
-
-
-def _stat(pid: int) -> tuple[bytes, int] | None:
-    """Returns a process's name and when it started, or None if it has ended."""
-    head, _, tail = processes.read_proc(f"{pid}/stat").rpartition(b")")
-    fields = tail.split()
-    return (head.partition(b"(")[2], int(fields[19])) if fields and fields[0] != b"Z" else None
 
 
 def _numbers(path: str) -> dict[bytes, int]:

@@ -8,6 +8,8 @@ import signal
 from typing import NoReturn, Protocol
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.wire import Channel
 
 _ASLEEP = (b"kx-snapshot", b"kx-autosave")
@@ -24,7 +26,7 @@ def has_other_processes(worker: int | None) -> bool:
 
 
 def _is_running(pid: int) -> bool:
-    lines = processes.read_proc(f"{pid}/status").splitlines()
+    lines = proc.read(f"{pid}/status").splitlines()
     status = {name: value.strip() for name, _, value in (line.partition(b":") for line in lines)}
     if not status or status[b"Name"] in _ASLEEP:
         return False
@@ -35,8 +37,8 @@ def _is_running(pid: int) -> bool:
 
 def become_former() -> None:
     """Marks this front as one that the session has left. A branch's keeper has to be able to open its namespaces."""
-    processes.set_name("kx-former")
-    processes.set_dumpable(True)
+    system.set_name("kx-former")
+    syscalls.set_dumpable(True)
 
 
 def only_reap() -> NoReturn:

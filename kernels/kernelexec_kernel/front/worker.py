@@ -14,6 +14,7 @@ from typing import Protocol
 from kernelexec_kernel import processes, wire
 from kernelexec_kernel.front.output import Pipe
 from kernelexec_kernel.front.reactor import Reactor
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 STREAMS = ("stdout", "stderr")
@@ -91,8 +92,7 @@ class Worker:
 
     def kill(self) -> None:
         if self.exit_code is None:
-            # Without /proc, the worker's group is the only way to its children.
-            processes.send_signal([self.pid if processes.IS_LINUX else -self.pid], signal.SIGKILL)
+            processes.send_signal([system.kill_target(self.pid)], signal.SIGKILL)
 
     def disconnect(self) -> None:
         if self._connected:
@@ -150,7 +150,7 @@ class Worker:
 def _become_worker(connection: socket.socket, writers: list[int], main: Callable[[Channel], None]) -> None:
     processes.unwatch_children()
     os.setsid()
-    processes.set_name("kx-worker")
+    system.set_name("kx-worker")
     os.dup2(writers[0], 1)
     os.dup2(writers[1], 2)
     processes.close_descriptors_except([connection.fileno()])

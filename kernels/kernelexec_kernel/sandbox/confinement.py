@@ -7,7 +7,6 @@ import resource
 import signal
 import socket
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from kernelexec_kernel.sandbox.supervisor import Supervisor
 from kernelexec_kernel.sandbox.view import Exposure
 from kernelexec_kernel.wire import Message
 
-_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_PR_SET_PDEATHSIG = 1
 _READABLE_IN_PROC = (
     "/proc/cpuinfo",
     "/proc/meminfo",
@@ -96,13 +95,13 @@ class Confinement:
             self.doors = nesting.Doors(self._fronts_end)
         if not (self._parent or self._is_successor):
             _volunteer_for_oom_kill()
-        processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        syscalls.forbid_new_privileges()
         rules = self._use_namespaces() if self._has_namespaces else self._use_landlock()
         set_resource_limits(self._settings)
         syscalls.drop_capabilities()
         if self._has_namespaces:
-            processes.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        processes.set_dumpable(False)
+            syscalls.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        syscalls.set_dumpable(False)
         listener = seccomp.install(rules)
         with self._to_keeper:
             if listener is not None:
@@ -112,7 +111,7 @@ class Confinement:
             self._to_keeper.recv(1)
 
     def in_worker(self) -> None:
-        processes.set_dumpable(True)  # Lets the host measure its memory closely.
+        syscalls.set_dumpable(True)  # Lets the host measure its memory closely.
         if not self._has_namespaces:
             # The front must read /proc to find the session's processes, but there a cell could read about the host's.
             readable = [
@@ -169,8 +168,6 @@ class Confinement:
 
 def _state_machine_size() -> None:
     """Sets the variables without which DuckDB reads /proc/self/cgroup, and fails when that is refused."""
-    if sys.platform != "linux":
-        raise OSError("this needs Linux")
     megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
     os.environ.setdefault("SLURM_CPUS_ON_NODE", str(len(os.sched_getaffinity(0))))
     os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))

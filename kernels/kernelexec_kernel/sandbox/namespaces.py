@@ -128,7 +128,9 @@ def _detached_copy(exposure: Exposure) -> int:
     source = exposure.open()
     tree = syscalls.call("open_tree", source, b"", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC)
     os.close(source)
-    attributes = _NO_SETUID | (0 if exposure.writable else _READ_ONLY) | (exposure.source not in DEVICES) * _NO_DEVICES
+    attributes = _NO_SETUID if exposure.writable else _NO_SETUID | _READ_ONLY
+    if exposure.source not in DEVICES:
+        attributes |= _NO_DEVICES
     _restrict(tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes)
     return tree
 

@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.platforms.linux import syscalls
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.sandbox import namespaces
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python.forking import clone_as_sibling
@@ -68,7 +69,7 @@ def spawn_nested(
     main: Callable[[], object], others: int, to_keeper: socket.socket, from_front: socket.socket
 ) -> NestedFront:
     """Runs `main` as the first process of new user and PID namespaces, and `others`, inside this keeper's."""
-    processes.set_dumpable(True)
+    syscalls.set_dumpable(True)
     namespaces.enter_users(others)
 
     def start_front() -> None:
@@ -83,7 +84,7 @@ def spawn_nested(
     own_pids = socket.recv_fds(from_front, 1, 1)[1]
     if not own_pids:
         raise OSError("the sandbox's first process could not be started")
-    return NestedFront(processes.children(os.getpid())[-1], own_pids[0])
+    return NestedFront(system.children(os.getpid())[-1], own_pids[0])
 
 
 def enter(namespace: int) -> None:
@@ -94,11 +95,11 @@ def enter(namespace: int) -> None:
 
 def _run_unseen(work: Callable[[], object]) -> None:
     """Runs `work` in a child. It is among a sandbox's processes and has the host's files, so none may look into it."""
-    processes.set_dumpable(False)
+    syscalls.set_dumpable(False)
     try:
         os.waitpid(processes.spawn(work), 0)
     finally:
-        processes.set_dumpable(True)
+        syscalls.set_dumpable(True)
 
 
 class Fronts:
@@ -119,7 +120,7 @@ class Fronts:
             self.present = successor.pid
         elif successor:
             os.close(successor.own_pids)
-            processes.send_signal({successor.pid} & set(processes.children(os.getpid())), signal.SIGKILL)
+            processes.send_signal({successor.pid} & set(system.children(os.getpid())), signal.SIGKILL)
         for predecessor in descriptors:
             with contextlib.suppress(OSError):  # Namespaces nest no deeper. The front sees its socket close.
                 self._successor = spawn_successor(predecessor)
@@ -138,14 +139,14 @@ class Doors:
     def admit(self, newcomer: Channel, *, is_from_parent: bool) -> int:
         """Lets the process at the other end of `newcomer` in, and returns its pid."""
         kinds = namespaces.ALL if is_from_parent else namespaces.ALL_BUT_NETWORK
-        processes.set_dumpable(True)  # `setns` needs this, so the pidfd is of no use afterwards.
+        syscalls.set_dumpable(True)  # `setns` needs this, so the pidfd is of no use afterwards.
         try:
             newcomer.send({"type": "enter", "namespaces": kinds}, [self._front])
             pid: int = newcomer.receive()["pid"]
         finally:
-            processes.set_dumpable(False)
+            syscalls.set_dumpable(False)
             # Entering a user namespace gives capabilities there, which the newcomer has to have dropped.
-            privileged = [int(each) for each in processes.list_proc("") if processes.has_capabilities(each)]
+            privileged = [each for each in proc.numbers_in("") if proc.has_capabilities(each)]
             processes.send_signal(privileged, signal.SIGKILL)
         if privileged:
             raise OSError("the newcomer has kept its capabilities")

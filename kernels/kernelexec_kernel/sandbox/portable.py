@@ -17,12 +17,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import kernelexec_kernel
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox import confinement, policy, seatbelt, seccomp, view
 from kernelexec_kernel.wire import Channel, Message
 
 _ENTRY_POINT = os.path.join(os.path.dirname(kernelexec_kernel.__file__), "__main__.py")
-_PR_SET_NO_NEW_PRIVS = 38
 _LONGEST_SOCKET_PATH = 100
 _READABLE = {
     "Darwin": (
@@ -152,9 +151,9 @@ def _apply_nono(grants: list[tuple[str, bool]], *, network: bool) -> None:
     if not network:
         capabilities.block_network()
     nono_py.apply(capabilities)
-    if os.uname().sysname == "Linux":  # There nono leaves UDP and Unix sockets open.
-        processes.prctl(_PR_SET_NO_NEW_PRIVS, 1)
-        seccomp.install(policy.rules(internet_sockets=network, unix_sockets=False))
+    # nono leaves UDP and Unix sockets open.
+    syscalls.forbid_new_privileges()
+    seccomp.install(policy.rules(internet_sockets=network, unix_sockets=False))
 
 
 def _hand_over(host: Channel, settings: Message, command: list[str], env: dict[str, str] | None = None) -> NoReturn:

@@ -17,7 +17,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.platforms.linux import syscalls
+from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.sandbox.view import is_within
 
 ON_A_PROCESS = (
@@ -82,14 +82,14 @@ class Supervisor:
         if pid > 0:
             ours = pid != self._front and self._is_below_front(pid)
         else:  # A group has no outsiders in it, as the front leads a session of its own.
-            groups = (_stat_field(each, 2) for each in processes.descendants(self._front))
+            groups = (each.group for each in map(proc.describe, processes.descendants(self._front)) if each)
             ours = -pid not in (1, self._front) and -pid in groups
         if not ours:
             raise OSError(errno.ESRCH, "not a process of this session")
 
     def _is_below_front(self, pid: int) -> bool:
         while pid > 1 and pid != self._front:
-            pid = _stat_field(pid, 1)
+            pid = process.parent if (process := proc.describe(pid)) else 0
         return pid == self._front
 
     def _check_writable(self, caller: int, start: int, path: int) -> None:
@@ -97,7 +97,7 @@ class Supervisor:
 
         This guards nothing.
         """
-        if processes.read_proc(f"{caller}/comm") == b"oosplash\n":
+        if proc.read(f"{caller}/comm") == b"oosplash\n":
             return  # LibreOffice's launcher gives up without /tmp, though it never writes there.
         try:
             file = _open_as(caller, _int(start), _read_path(caller, path), follow=True)
@@ -153,7 +153,7 @@ class Supervisor:
 
     def _connect_a_new_socket(self, identity: int, caller: int, number: int, address: bytes) -> None:
         """Puts a connected socket in the place of the caller's, which is out of reach."""
-        details = processes.read_proc(f"{caller}/fdinfo/{number}").partition(b"flags:")[2].split()
+        details = proc.read(f"{caller}/fdinfo/{number}").partition(b"flags:")[2].split()
         if not details:
             raise OSError(errno.EBADF, "no such descriptor")
         flags = int(details[0], 8)
@@ -179,7 +179,7 @@ class Supervisor:
 @contextlib.contextmanager
 def _descriptor_of(caller: int, number: int) -> Iterator[int | None]:
     """Yields a copy of the caller's descriptor, or None where that is refused, as by Docker's default profile."""
-    leader = processes.read_proc(f"{caller}/status").partition(b"\nTgid:")[2].split()[:1]
+    leader = proc.read(f"{caller}/status").partition(b"\nTgid:")[2].split()[:1]
     with contextlib.ExitStack() as stack:
         descriptor = None
         try:
@@ -197,7 +197,7 @@ def _listen(caller: int, number: int, descriptor: int | None, backlog: int) -> b
     """Listens on a socket that is bound to a path. Without its `descriptor`, returns True for the caller to do so."""
     if descriptor is None:
         inode = str(os.stat(f"/proc/{caller}/fd/{number}").st_ino).encode()
-        rows = (line.split(None, 7) for line in processes.read_proc(f"{caller}/net/unix").split(b"\n"))
+        rows = (line.split(None, 7) for line in proc.read(f"{caller}/net/unix").split(b"\n"))
         names = [row[7] for row in rows if len(row) == 8 and row[6] == inode]
         if not names or any(name.startswith(b"@") for name in names):
             raise OSError(errno.EPERM, "not bound to a path")
@@ -236,12 +236,6 @@ def _read(caller: int, address: int, size: int) -> bytes:
         return b""
     with open(f"/proc/{caller}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), size, address)
-
-
-def _stat_field(pid: int, index: int) -> int:
-    """Returns a field of /proc/PID/stat. After the name come the state, the parent and the group."""
-    fields = processes.read_proc(f"{pid}/stat").rpartition(b")")[2].split()
-    return int(fields[index]) if fields else 0
 
 
 def _int(argument: int) -> int:

@@ -61,8 +61,6 @@ class Exposure(NamedTuple):
     writable: bool = False
 
     def open(self) -> int:
-        if sys.platform != "linux":
-            raise OSError("this needs Linux")
         descriptor = os.open(self.source, os.O_PATH)
         # A cell with a shared working directory could have put a link where the source was.
         if os.readlink(f"/proc/self/fd/{descriptor}") != self.source:

@@ -13,7 +13,7 @@ import mmap
 import os
 import re
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc, syscalls
 
 _BLOCK_SIZES = range(16, 513, 16)  # Those of Python's own allocator.
 _MOST_PLUGS = 50_000
@@ -52,10 +52,10 @@ def _use_huge_pages() -> None:
 
     It needs Linux 6.1.
     """
-    for addresses, kilobytes in _ANONYMOUS_MAPPING.findall(processes.read_proc("self/smaps")):
+    for addresses, kilobytes in _ANONYMOUS_MAPPING.findall(proc.read("self/smaps")):
         start, length = _span(addresses)
         if 1024 * int(kilobytes) > _NEARLY_ALL * length.value:
-            processes.libc.madvise(start, length, _MADV_COLLAPSE)
+            syscalls.libc.madvise(start, length, _MADV_COLLAPSE)
 
 
 def _map_library_data_from_a_file() -> None:
@@ -63,8 +63,8 @@ def _map_library_data_from_a_file() -> None:
 
     A fork skips a mapping that nobody has written to, and several hundred of these are never written to again.
     """
-    is_alone = processes.thread_count() == 1  # Another thread could write between the copy and the mapping.
-    found = _CHANGED_LIBRARY_DATA.findall(processes.read_proc("self/smaps"))
+    is_alone = proc.thread_count() == 1  # Another thread could write between the copy and the mapping.
+    found = _CHANGED_LIBRARY_DATA.findall(proc.read("self/smaps"))
     spans = [(*_span(addresses), access == b"rw") for addresses, access in found if is_alone or access != b"rw"]
     with open(os.memfd_create("library data", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC), "wb") as file:
         file.writelines(ctypes.string_at(start.value, length.value) for start, length, _ in spans)
@@ -72,8 +72,8 @@ def _map_library_data_from_a_file() -> None:
         fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
         offset, flags = 0, mmap.MAP_PRIVATE | _MAP_FIXED
         for start, length, is_writable in spans:
-            access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
-            processes.libc.mmap(start, length, access, flags, file.fileno(), ctypes.c_size_t(offset))
+            access = mmap.PROT_READ | mmap.PROT_WRITE if is_writable else mmap.PROT_READ
+            syscalls.libc.mmap(start, length, access, flags, file.fileno(), ctypes.c_size_t(offset))
             offset += length.value
 
 

@@ -6,16 +6,16 @@ import contextlib
 import ctypes
 import itertools
 import os
-import struct
+import signal
 
-from kernelexec_kernel.processes import libc, prctl
+libc = ctypes.CDLL(None, use_errno=True)
 
 MACHINES = ("x86_64", "aarch64")
 MACHINE = os.uname().machine
 HIGHEST_REVIEWED = 456
 """The sandbox refuses newer calls, since nobody has decided yet whether they are safe."""
 
-_PR_CAPBSET_DROP = 24
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _CAPABILITY_VERSION = 0x20080522
 # In the order of MACHINES.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
@@ -24,7 +24,6 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "add_key": (248, 217),
     "adjtimex": (159, 171),
     "bpf": (321, 280),
-    "capset": (126, 91),
     "chmod": (90, None),
     "chown": (92, None),
     "chroot": (161, 51),
@@ -163,10 +162,42 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
+def prctl(option: int, *arguments: int) -> None:
+    padded = [ctypes.c_ulong(argument) for argument in (*arguments, 0, 0, 0, 0)[:4]]
+    if libc.prctl(option, *padded) == -1:
+        raise OSError(ctypes.get_errno(), f"prctl({option}): {os.strerror(ctypes.get_errno())}")
+
+
+def set_dumpable(is_dumpable: bool) -> None:
+    """Says whether the user's other processes may look into this one, through /proc or otherwise."""
+    prctl(_PR_SET_DUMPABLE, is_dumpable)
+
+
+def forbid_new_privileges() -> None:
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
 def drop_capabilities() -> None:
     """Gives up all capabilities for good."""
     # Ends at the last capability, or at once for an ordinary user, whom no_new_privs keeps from gaining any.
     with contextlib.suppress(OSError):
         for capability in itertools.count():
             prctl(_PR_CAPBSET_DROP, capability)
-    call("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24))
+    if libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()):
+        raise OSError(ctypes.get_errno(), "The capabilities could not be dropped")
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def was_killed(child: int) -> bool:
+    """Waits for a child to end, without reaping it, and tells whether SIGKILL ended it."""
+    with contextlib.suppress(ChildProcessError):  # A cell may have children reaped automatically.
+        ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        return bool(ending and ending.si_code == os.CLD_KILLED and ending.si_status == signal.SIGKILL)
+    return False

@@ -9,7 +9,6 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +16,8 @@ from pathlib import Path
 from shlex import quote
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.wire import READ_BYTES
 
 # After a cell, a writer such as the `tee` in `exec > >(tee log)` gets this long to finish. A job costs that much.
@@ -98,11 +99,11 @@ def _make_pipe(path: str) -> tuple[str, int, int]:
     try:
         os.mkfifo(path, 0o600)
     except OSError as error:  # Many FUSE file systems have no named pipes.
-        if sys.platform != "linux":
-            raise OSError(f"bash needs named pipes ({error}). Set TMPDIR to a folder on a local disk") from error
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        return f"/proc/{os.getpid()}/fd/{writer}", reader, writer
+        if other_path := system.path_to_descriptor(writer):
+            return other_path, reader, writer
+        raise OSError(f"bash needs named pipes ({error}). Set TMPDIR to a folder on a local disk") from error
     return path, os.open(path, os.O_RDONLY | os.O_NONBLOCK), os.open(path, os.O_WRONLY)
 
 
@@ -133,7 +134,7 @@ class Shell:
                 env={name: value for name, value in os.environ.items() if name not in READ_AT_START},
                 preexec_fn=os.setpgrp,  # So that `kill 0` spares the worker.
             )
-        self._sees_processes = bool(processes.read_proc(f"{self._process.pid}/stat"))
+        self._sees_processes = proc.describe(self._process.pid) is not None
         settings = f"__kx_folder={quote(self._folder)} __kx_program={quote(program)}"
         self._step(f"{settings}; source {quote(str(_SCRIPT))}")
         self.first_limits = self.limits()
@@ -229,7 +230,7 @@ class Shell:
 
     def _children(self) -> list[int]:
         if self._sees_processes:
-            return processes.children(self._process.pid)
+            return system.children(self._process.pid)
         return self._jobs() if self._had_jobs else []
 
     def _jobs(self) -> list[int]:

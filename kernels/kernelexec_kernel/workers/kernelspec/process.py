@@ -16,6 +16,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.workers.kernelspec import ipython
 
 # A socket's whole path has to fit in about 100 bytes.
@@ -130,7 +131,7 @@ def _start_watchdog(folder: str) -> int:
 
 def _watch(lifeline: int, folder: str) -> None:
     os.setsid()  # The bridge may be killed along with its whole group.
-    processes.set_name("kx-watchdog")
+    system.set_name("kx-watchdog")
     processes.close_descriptors_except([lifeline])
     with open(lifeline, "rb") as pipe, contextlib.suppress(ValueError):
         kernel = int(pipe.read())

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.requests import take_pipes
 
 # A signal of our own, because `os.system` ignores SIGINT while it waits and libraries take it over.
-INTERRUPT_SIGNAL = int(getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 2)) + 2
+INTERRUPT_SIGNAL = system.SPARE_SIGNAL
 
 
 class Link:

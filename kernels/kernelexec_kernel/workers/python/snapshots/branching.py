@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Channel
 from kernelexec_kernel.workers.python import forking
@@ -32,6 +32,6 @@ def become_branch(front: Channel) -> list[mappings.Mapping]:
     """Enters a branch's sandbox as its worker. Returns the mappings that still lead to the parent."""
     memory_map = mappings.read_map()
     enter(front)
-    processes.set_name("kx-worker")
+    system.set_name("kx-worker")
     front.send({"type": "thawed", "pid": os.getpid()})
     return mappings.of_parent(memory_map, front.receive()["folders"])

@@ -12,9 +12,9 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
 
-_REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC | getattr(os, "O_PATH", 0)
+_REOPENING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECTORY | os.O_SYNC
 _MOST_COPIED_BYTES = 4 * 2**20
 _LOCK_QUERY = struct.Struct("hhqqi4x")
 
@@ -79,7 +79,7 @@ def survey(sparing: Collection[int]) -> list[Descriptor]:
 
 
 def _locks(number: int) -> list[Lock]:
-    if details := processes.read_proc(f"self/fdinfo/{number}").decode():
+    if details := proc.read(f"self/fdinfo/{number}").decode():
         lines = [line.split()[2:] for line in details.splitlines() if line.startswith("lock:")]
         return [
             Lock(kind == "FLOCK", access == "WRITE", int(start), 0 if end == "EOF" else int(end) - int(start) + 1)
@@ -203,7 +203,7 @@ def _restore_content(each: Descriptor) -> bool:
 
 def _reopen_file(each: Descriptor, *, must_be_unchanged: bool) -> None:
     # Without blocking, as there may be a FIFO at that path by now.
-    opened = os.open(each.path, each.flags & _REOPENING_FLAGS | os.O_NONBLOCK)
+    opened = os.open(each.path, each.flags & (_REOPENING_FLAGS | os.O_PATH) | os.O_NONBLOCK)
     try:
         now, then = os.fstat(opened), each.status
         if stat.S_IFMT(now.st_mode) != stat.S_IFMT(then.st_mode) or (each.differs_from(now) and must_be_unchanged):

@@ -8,7 +8,7 @@ import mmap
 import os
 from typing import Any, NamedTuple
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.workers.python.snapshots.descriptors import Descriptor
 
 _MAP_FIXED = 0x10
@@ -39,7 +39,7 @@ class Mapping(NamedTuple):
 
 
 def read_map() -> str:
-    return os.fsdecode(processes.read_proc("self/maps"))
+    return os.fsdecode(proc.read("self/maps"))
 
 
 def shared(memory_map: str) -> list[Mapping]:
@@ -131,7 +131,7 @@ def _copy_memory(mapping: Mapping) -> None:
 
 def _call(name: str, *arguments: int) -> int:
     kind = ctypes.c_int if name == "mprotect" else ctypes.c_long
-    result: int = ctypes.CFUNCTYPE(kind, use_errno=True)((name, processes.libc))(*map(ctypes.c_long, arguments))
+    result: int = ctypes.CFUNCTYPE(kind, use_errno=True)((name, syscalls.libc))(*map(ctypes.c_long, arguments))
     if result == -1:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result

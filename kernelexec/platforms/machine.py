@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +24,9 @@ def machine_memory() -> int:
 
 def free_memory(root: Path = Path("/")) -> int:
     """Returns the bytes that they can still take."""
-    if sys.platform != "linux":
-        import psutil
+    import psutil  # Many hosts never ask.
 
-        return psutil.virtual_memory().available
-    sizes = [_field(root / "proc/meminfo", "MemAvailable:") * 1024]
+    sizes = [psutil.virtual_memory().available]
     for limit, use, cache in _groups(root):
         with contextlib.suppress(OSError, ValueError):
             sizes.append(limit - int(use.read_text()) + _field(use.with_name("memory.stat"), *cache))

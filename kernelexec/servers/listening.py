@@ -1,9 +1,9 @@
 """The socket on which a server listens."""
 
 import socket
-import sys
 
 from kernelexec.errors import OptionError
+from kernelexec.system import native
 
 STALL_SECONDS = 60
 """This is how long a client may send nothing of its body, or read nothing of the response."""
@@ -17,8 +17,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise OptionError(f"Cannot listen on {host!r}, port {port}: {error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on sockets of its own.
     # Closing a connection waits for its buffer to drain, which a client that has stopped reading would never allow.
-    if sys.platform == "linux":
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * STALL_SECONDS)
+    native.limit_stalls(listener, STALL_SECONDS)
     return listener
 
 

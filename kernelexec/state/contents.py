@@ -1,15 +1,12 @@
 """An open file's content, to chunks and back. Holes stay holes."""
 
-import contextlib
-import ctypes
 import errno
 import os
-import sys
 from collections.abc import Callable, Iterator
 
 from kernelexec.state.chunks import Chunks, Content, Piece, piece_of
+from kernelexec.system import native
 from kernelexec_kernel.chunking import CHUNK_BYTES
-from kernelexec_kernel.platforms.linux.syscalls import libc
 
 _SHORTEST_KEPT_CUT = 4096
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
@@ -57,7 +54,7 @@ def reserve(file: int, content: Content) -> None:
     """Takes the blocks that `write_content` will need, so that a full disk shows before anything has changed."""
     for start, (name, length) in _with_offsets(content):
         if name and _next_data(file, start, start + length) != (start, start + length):
-            _allocate(file, _KEEP_SIZE, start, length)
+            native.allocate(file, _KEEP_SIZE, start, length)
 
 
 def _with_offsets(content: Content) -> Iterator[tuple[int, Piece]]:
@@ -77,7 +74,7 @@ def _next_data(file: int, position: int, limit: int) -> tuple[int, int]:
 
 
 def _clear(file: int, start: int, end: int) -> None:
-    if start < end and not _allocate(file, _KEEP_SIZE | _PUNCH_HOLE, start, end - start):
+    if start < end and not native.allocate(file, _KEEP_SIZE | _PUNCH_HOLE, start, end - start):
         for position in range(start, end, CHUNK_BYTES):
             if piece_of(data := os.pread(file, min(CHUNK_BYTES, end - position), position))[0]:
                 _write_all(file, bytes(len(data)), position)
@@ -87,13 +84,3 @@ def _write_all(file: int, data: bytes, position: int) -> None:
     done = 0
     while done < len(data):
         done += os.pwrite(file, data[done:], position + done)
-
-
-def _allocate(file: int, mode: int, start: int, length: int) -> bool:
-    """Calls Linux's `fallocate`, of which Python has only the mode that resizes. Returns whether it is supported."""
-    with contextlib.suppress(AttributeError):
-        if sys.platform == "linux" and libc.fallocate(file, mode, ctypes.c_int64(start), ctypes.c_int64(length)) == 0:
-            return True
-        if sys.platform == "linux" and (number := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
-            raise OSError(number, os.strerror(number))
-    return False

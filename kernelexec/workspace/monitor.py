@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 import threading
 import weakref
 from collections import defaultdict
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kernelexec.system import native
 from kernelexec.workspace.scan import Scan, scan
 
 SMALL_ENTRIES = 64
@@ -84,7 +84,7 @@ class Monitor:
         self.open_files: Callable[[], object] | None = None
         """This describes the files that the kernel holds open, since a write through `mmap` raises no event."""
         self._last_open_files: object = None
-        self._has_failed = sys.platform != "linux"
+        self._has_failed = not native.HAS_INOTIFY
         self._is_in_memory = False
         self._closed: set[str] | None = set()
 

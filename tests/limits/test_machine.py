@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from kernelexec.platforms.machine import free_memory
@@ -29,9 +31,9 @@ MB = 2**20
     ],
     ids=["no group", "no limit", "v2", "v1"],
 )
-def test_a_containers_limit_bounds_the_free_memory(tmp_path, files, free):
-    machine = {"proc/meminfo": "MemTotal: 9999999 kB\nMemAvailable: 4194304 kB\n"}
-    for name, content in (machine | {f"sys/fs/cgroup/{name}": each for name, each in files.items()}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(str(content))
+def test_a_containers_limit_bounds_the_free_memory(tmp_path, monkeypatch, files, free):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=4096 * MB))
+    for name, content in files.items():
+        (path := tmp_path / "sys/fs/cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(content))
     assert free_memory(tmp_path) == free * 2**20

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.kernel.languages.language import BUILT_IN, Language, Machine, canonical
+from kernelexec.system import native
 
 _NAME = re.compile(r"[a-z0-9._-]+")
 OWN_MODULE = "kernelexec.jupyter"
@@ -115,11 +116,8 @@ def _folders(machine: Machine) -> dict[str, Path]:
 
 def _data_folders(machine: Machine) -> list[Path]:
     """Returns Jupyter's search path. jupyter_core's own would be for this process's environment and interpreter."""
-    env, home = machine.env, _home(machine)
-    if sys.platform == "darwin":
-        default = home / "Library" / "Jupyter"
-    else:
-        default = Path(env.get("XDG_DATA_HOME") or home / ".local" / "share", "jupyter")
+    env = machine.env
+    default = native.jupyter_folder(_home(machine), env)
     user, own = env.get("JUPYTER_DATA_DIR") or default, _environment_data(machine)
     prefix = own.parent.parent
     is_virtual = os.path.exists(prefix / "pyvenv.cfg") or env.get("CONDA_PREFIX") == str(prefix)

@@ -5,7 +5,6 @@ import difflib
 import logging
 import os
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +19,7 @@ from kernelexec.errors import KernelStartError, OptionError, SandboxError
 from kernelexec.platforms.container.options import OWN_KEYS
 from kernelexec_kernel import processes
 from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.platforms.process import KEEPER
 
 LABEL = "kernelexec"
 """Every container has this label, with its purpose as the value."""
@@ -131,8 +131,8 @@ class Engine:
         with contextlib.suppress(DockerException, OSError):
             first = self.api.inspect_container(container)["State"]["Pid"]
             if first and container.encode() in proc.read(f"{first}/cgroup"):
-                found = processes.descendants(first)
-                return next((pid for pid in found if proc.read(f"{pid}/comm") == b"kx-keeper\n"), None)
+                found = map(proc.describe, processes.descendants(first))
+                return next((each.pid for each in found if each and each.name == KEEPER), None)
         return None
 
     def remove(self, container: str) -> None:
@@ -179,9 +179,7 @@ def _find_socket() -> Path:
         return Path("/", path)
     personal = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
     usual = [Path("/var/run/docker.sock"), personal / "docker.sock", personal / "podman/podman.sock"]
-    usual.append(
-        Path("/run/podman/podman.sock") if sys.platform == "linux" else Path.home() / ".docker/run/docker.sock"
-    )
+    usual += [Path("/run/podman/podman.sock"), Path(os.path.expanduser("~/.docker/run/docker.sock"))]
     present = [path for path in usual if os.path.exists(path)]
     if not present:
         raise SandboxError(f"No container engine was found at {', '.join(map(str, usual))}. {_START_ONE}")

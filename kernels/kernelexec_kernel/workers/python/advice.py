@@ -13,8 +13,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelexec_kernel import libraries
-from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel import libraries, processes
 from kernelexec_kernel.text import quote
 from kernelexec_kernel.workers.python import summaries
 
@@ -43,7 +42,7 @@ def way_around(error: BaseException) -> str:
             return _for_import(error)
         if isinstance(error, OSError) and error.errno == errno.EXDEV:
             return "Use shutil.move, or give both paths relative to the current directory."
-        if _raised_in(error, "psutil._pslinux") and not proc.read("self/statm"):
+        if _raised_in(error, "psutil._pslinux") and not processes.read_proc("self/statm"):
             return "This sandbox hides /proc from psutil. For memory use, try the resource module's getrusage."
         if isinstance(error, PermissionError) and _raised_in(error, "socket") and not has_network:
             return "This sandbox has no network, not even on localhost. Call the code directly, without a server."

@@ -15,7 +15,6 @@ from typing import Any
 from IPython.core.formatters import format_display_data
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import hidden_packages
 from kernelexec_kernel.workers.python.compat import (
@@ -80,7 +79,7 @@ def load(modules: Iterable[str], *, hidden: bool, may_start_threads: bool = Fals
     """
     unloaded = {}
     for name in modules:
-        threads = proc.thread_count()
+        threads = processes.thread_count()
         try:
             with hidden_packages.hiding(name) if hidden else contextlib.nullcontext():
                 importlib.import_module(name)
@@ -89,7 +88,7 @@ def load(modules: Iterable[str], *, hidden: bool, may_start_threads: bool = Fals
         if (
             processes.may_fork
             and not may_start_threads
-            and proc.thread_count() > threads
+            and processes.thread_count() > threads
             and _lasting_threads() > threads
         ):
             return {"unloaded": unloaded, "threaded": name}
@@ -100,7 +99,7 @@ def _lasting_threads() -> int:
     """Counts the threads that are left after a fork. Libraries that handle forks, as OpenBLAS does, stop theirs."""
     with contextlib.suppress(ChildProcessError):  # A template's children are reaped for it.
         os.waitpid(processes.spawn(lambda: None), 0)
-    return proc.thread_count()
+    return processes.thread_count()
 
 
 def _modules_of(package: str) -> list[str]:

@@ -12,7 +12,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from kernelexec_kernel.platforms import system
+from kernelexec_kernel import processes
 from kernelexec_kernel.workers.python import displays
 from kernelexec_kernel.workers.python.charts import cell_end
 from kernelexec_kernel.workers.python.charts.pictures import Picture
@@ -66,7 +66,7 @@ class Figures:
             self._svg_dates.clear()
             files, self._files = self._files, []
             gc.collect(1)  # A closed figure is full of cycles. Older generations may hold any amount of data.
-            system.return_free_memory()
+            processes.return_free_memory()
         return files
 
     def finish_captured(self) -> None:

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import open_files
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
@@ -58,7 +57,7 @@ def load(shell: Any, request: Message) -> Message:
         except Exception as error:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
     open_files.flush()  # This finds the files that are open again.
-    system.return_free_memory()
+    processes.return_free_memory()
     return {**losses.report(), "incomplete": (len(losses.unsaved), len(losses.differences)) != expected}
 
 

@@ -16,8 +16,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelexec_kernel import own_json, processes
-from kernelexec_kernel.platforms import system
-from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, open_files
 from kernelexec_kernel.workers.python.compat import exit_handlers
@@ -123,7 +121,7 @@ def save(shell: Any, request: Message) -> Message:
         os.unlink(path + ".at")
     except OSError as error:
         return {"refusal": f"the session's state could not be written: {error}"}
-    system.return_free_memory()
+    processes.return_free_memory()
     return reply
 
 
@@ -164,7 +162,7 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
 @contextlib.contextmanager
 def _room_for_deep_values() -> Iterator[None]:
     """Lets a long chain of objects be pickled. From Python 3.12, C code has a limit that cannot be raised."""
-    if not system.CAN_GROW_STACK or threading.current_thread() is not threading.main_thread():
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         yield
         return
     depth, (soft, hard) = sys.getrecursionlimit(), resource.getrlimit(resource.RLIMIT_STACK)
@@ -193,7 +191,9 @@ def _variables(shell: Any) -> dict[str, Any]:
 
 
 def _can_save_in_child() -> bool:
-    return processes.may_fork and not any(name in sys.modules for name in _NEED_THIS_PROCESS)
+    return (
+        processes.may_fork and sys.platform == "linux" and not any(name in sys.modules for name in _NEED_THIS_PROCESS)
+    )
 
 
 def _save_in_child(write: Callable[[], Message], path: str, unsaved: dict[str, str], patience: float) -> Message:
@@ -229,12 +229,21 @@ def _answer_of_child(write: Callable[[], Message], path: str, patience: float) -
             while seen != (seen := _progress(path)):
                 if poller.poll(patience * 1000):
                     line = answer.readline()
-                    return line, not line and syscalls.was_killed(child)
+                    return line, not line and _was_killed(child)
             return b"", False
         finally:
             with contextlib.suppress(ChildProcessError):
                 processes.send_signal([child], signal.SIGKILL)
                 os.waitpid(child, 0)
+
+
+def _was_killed(child: int) -> bool:
+    with contextlib.suppress(ChildProcessError):  # A cell may have children reaped automatically.
+        if sys.platform != "linux":
+            raise OSError("this needs Linux")
+        ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        return bool(ending and ending.si_code == os.CLD_KILLED and ending.si_status == signal.SIGKILL)
+    return False
 
 
 def _progress(path: str) -> tuple[str, int]:

@@ -16,8 +16,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
-from kernelexec_kernel.platforms import system
-from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
@@ -84,7 +82,7 @@ class _Snapshot:
     def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
         self._shell = shell
         self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
-        has_native_threads = proc.thread_count() > 1 + len(self._threads)
+        has_native_threads = processes.thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
         self._duck = runtimes.DuckDatabases()
@@ -95,8 +93,8 @@ class _Snapshot:
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
-        self._has_children = syscalls.has_children()
-        self._children = set(system.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
+        self._has_children = processes.has_children()
+        self._children = set(processes.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
         self._helpers = repair.helper_pids()
         self.descriptors = descriptors.survey(sparing)
 
@@ -137,7 +135,7 @@ class _Snapshot:
             self._collecting = gc.isenabled()
             gc.disable()
             self._signal_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS)
-            system.set_name("kx-snapshot")
+            processes.set_name("kx-snapshot")
             os.setsid()
             os.close(closing)
             link.disconnect()
@@ -180,7 +178,7 @@ class _Snapshot:
                 raise Thawed(channel, lambda _: self._recover_as_branch(parents))
         elif (clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
-            system.set_name("kx-worker")
+            processes.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
             front.close()
             raise Thawed(channel, self._recover_in_place)
@@ -196,7 +194,7 @@ class _Snapshot:
         front.send({"type": "thawed", "pid": os.getpid()})
 
     def _save(self, front: Channel, channel: Channel, request: Message) -> None:
-        system.set_name("kx-autosave")
+        processes.set_name("kx-autosave")
         front.close()
         os.nice(10)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])

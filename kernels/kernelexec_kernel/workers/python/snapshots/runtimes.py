@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel import processes
 from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.compat import duckdb_connections
 
@@ -26,8 +26,8 @@ def are_unfit_for_forks() -> bool:
 
 def have_own_threads() -> bool:
     """Tells whether a library has threads that a fork would lose, as ZeroMQ, gRPC and Java do. Those name theirs."""
-    names = {proc.read(f"self/task/{each}/comm") for each in proc.numbers_in("self/task")}
-    return bool(names - _REPLACEABLE_THREADS - {proc.read("self/comm"), b""})
+    names = {processes.read_proc(f"self/task/{each}/comm") for each in processes.list_proc("self/task")}
+    return bool(names - _REPLACEABLE_THREADS - {processes.read_proc("self/comm"), b""})
 
 
 def pause_openmp() -> None:

@@ -45,8 +45,15 @@ EXECUTORS = {
 # The Python worker does all of this, and is the same with no sandbox, in a container and on Ray.
 ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
 
+# Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
+OWN_NETWORKS = ("cluster", "isolated")
 ALL_SLOW = re.compile(r"^pytestmark = .*pytest\.mark\.slow\b", re.MULTILINE)
 MOST_WORKERS = 6  # Each takes up to 3 GB, with its kernels.
+
+
+def is_in_network_for(marker):
+    has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
+    return has_only_loopback and bool(os.environ.get(f"KERNELEXEC_TEST_{marker.upper()}"))
 
 
 def pytest_configure(config):
@@ -63,8 +70,9 @@ def pytest_configure(config):
 
 
 def pytest_xdist_auto_num_workers(config):
-    """Tests that were asked for by name run in this process. A whole run has a spare worker, since tests often wait."""
-    if config.args_source == config.ArgsSource.ARGS:
+    """A whole run has a worker for each core, and one more since tests often wait."""
+    # Tests that were asked for by name need no workers, and those in a network of their own share its nodes and ports.
+    if config.args_source == config.ArgsSource.ARGS or any(map(is_in_network_for, OWN_NETWORKS)):
         return 0
     return min(os.cpu_count() + 1, MOST_WORKERS)
 
@@ -140,15 +148,8 @@ def repeated_cases(items):
 
 def pytest_collection_modifyitems(config, items):
     unwanted = set(repeated_cases(items))
-    # Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
-    has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
-    can_run = {
-        name: has_only_loopback and os.environ.get(f"KERNELEXEC_TEST_{name.upper()}")
-        for name in ("cluster", "isolated")
-    }
-    for marker, is_wanted in (can_run | {"linux": IS_LINUX}).items():
-        if not is_wanted:
-            unwanted |= {item for item in items if item.get_closest_marker(marker)}
+    can_run = {marker: is_in_network_for(marker) for marker in OWN_NETWORKS} | {"linux": IS_LINUX}
+    unwanted |= {item for item in items for mark in item.iter_markers() if not can_run.get(mark.name, True)}
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
 

@@ -6,6 +6,7 @@ import kernelexec as kx
 from support import cases, printed, run_ok
 
 
+@pytest.mark.whole_on("namespaces", "portable", "ray")
 @pytest.mark.parametrize(
     ("misuse", "error", "cause"),
     cases(

@@ -24,6 +24,7 @@ def test_a_library_contributes_only_its_last_frame(session):
     assert len(errors) < 400
 
 
+@pytest.mark.whole_on("namespaces")
 @pytest.mark.parametrize(
     ("code", "name", "mentions"),
     cases(

@@ -10,7 +10,7 @@ from kernelexec.options import Arguments, Megabytes, Seconds
 ACTIONS = ("run", "wait", "stop")
 
 
-class _Settings(Arguments):
+class _Facts(Arguments):
     languages: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
     """The pattern is what all of the providers allow."""
@@ -56,7 +56,7 @@ class ToolDefinition:
         mounts: Iterable[tuple[str, bool]] = (),
         instructions: str = "",
     ) -> None:
-        settings = _Settings.check(
+        facts = _Facts.check(
             languages=_as_list(languages),
             name=name,
             timeout=timeout,
@@ -73,8 +73,8 @@ class ToolDefinition:
         )
         self.name = name
         self.max_timeout, self.answer_after = max_timeout, answer_after
-        self.languages = tuple(dict.fromkeys(language.lower() for language in settings.languages))
-        self.description = _describe(self.languages, settings)
+        self.languages = tuple(dict.fromkeys(language.lower() for language in facts.languages))
+        self.description = _describe(self.languages, facts)
 
     def __repr__(self) -> str:
         return f"ToolDefinition({self.languages!r}, name={self.name!r})"
@@ -132,8 +132,8 @@ def _as_list(value: object) -> object:
     return list(value) if isinstance(value, Iterable) else value
 
 
-def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
-    directory = f" ({settings.workspace_path})" if settings.workspace_path else ""
+def _describe(languages: tuple[str, ...], facts: _Facts) -> str:
+    directory = f" ({facts.workspace_path})" if facts.workspace_path else ""
     sentences = [
         f"Runs code in a persistent session, like a notebook cell. Languages: {', '.join(languages)}.",
         "Variables, imports and files persist between calls, so build on earlier ones.",
@@ -141,29 +141,29 @@ def _describe(languages: tuple[str, ...], settings: _Settings) -> str:
         "Charts and displayed pictures are captured as images, with no need to save them.",
         f"The user's uploads are in the working directory{directory}. Save files for the user there, by relative path.",
     ]
-    if settings.mounts:
-        mounts = (f"{path} ({'writable' if writable else 'read-only'})" for path, writable in settings.mounts)
+    if facts.mounts:
+        mounts = (f"{path} ({'writable' if writable else 'read-only'})" for path, writable in facts.mounts)
         sentences.append(f"More of the user's files are at {', '.join(mounts)}.")
-    if settings.libraries and "python" in languages:
-        sentences.append(f"Python libraries include {', '.join(settings.libraries)}.")
-    if settings.programs:
-        sentences.append(f"Programs include {', '.join(settings.programs)}.")
-    if settings.timeout is not None:
-        unless = ", unless you give a longer timeout" if settings.max_timeout else ""
-        sentences.append(f"A call is stopped after {settings.timeout:.10g} seconds{unless}.")
-    if settings.answer_after:
+    if facts.libraries and "python" in languages:
+        sentences.append(f"Python libraries include {', '.join(facts.libraries)}.")
+    if facts.programs:
+        sentences.append(f"Programs include {', '.join(facts.programs)}.")
+    if facts.timeout is not None:
+        unless = ", unless you give a longer timeout" if facts.max_timeout else ""
+        sentences.append(f"A call is stopped after {facts.timeout:.10g} seconds{unless}.")
+    if facts.answer_after:
         sentences.append(
-            f"If code is still running after {settings.answer_after:.10g} seconds, you get its output so far and it "
+            f"If code is still running after {facts.answer_after:.10g} seconds, you get its output so far and it "
             'runs on. Then call with action "wait" or "stop".'
         )
-    if settings.max_memory is not None:
-        sentences.append(f"Memory is limited to {settings.max_memory:.10g} MB.")
-    if settings.network and isinstance(settings.network, list):
-        sentences.append(f"The code can reach only these hosts: {', '.join(settings.network)}.")
-    elif settings.network is not None:
-        sentences.append("The code can use the network." if settings.network else "There is no network access.")
-    if keys := [f"{name} for {', '.join(hosts)}" for name, hosts in settings.secrets.items() if hosts]:
+    if facts.max_memory is not None:
+        sentences.append(f"Memory is limited to {facts.max_memory:.10g} MB.")
+    if facts.network and isinstance(facts.network, list):
+        sentences.append(f"The code can reach only these hosts: {', '.join(facts.network)}.")
+    elif facts.network is not None:
+        sentences.append("The code can use the network." if facts.network else "There is no network access.")
+    if keys := [f"{name} for {', '.join(hosts)}" for name, hosts in facts.secrets.items() if hosts]:
         sentences.append(
             f"These environment variables hide their values, and work as keys in HTTP requests: {'; '.join(keys)}."
         )
-    return " ".join([*sentences, settings.instructions]).strip()
+    return " ".join([*sentences, facts.instructions]).strip()

@@ -1,4 +1,4 @@
-"""The released API stays as it is. `python tests/test_public_api.py` adds what is new to the listing.
+"""What the docs show changes only on purpose. `python tests/test_public_api.py` writes the listing anew.
 
 Each line of public_api.txt is a name, followed by facts about it on which a user's program may depend.
 """
@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pkgutil
 from pathlib import Path
+from typing import Unpack, get_args, get_origin, get_type_hints
 
 import pytest
 from pydantic import BaseModel
@@ -15,13 +16,6 @@ from pydantic import BaseModel
 import kernelexec
 import kernelexec.adapters
 from kernelexec import cli
-from kernelexec.options import Options
-from kernelexec.platforms.container.options import ContainerOptions
-from kernelexec.platforms.sandbox_options import SandboxOptions
-from kernelexec.remote.http.options import RemoteOptions
-from kernelexec.remote.ray.options import RayOptions
-from kernelexec.remote.vendors.e2b import E2BOptions
-from kernelexec.remote.vendors.vertex import VertexOptions
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http import native
 from kernelexec.servers.http.service import Service
@@ -30,21 +24,13 @@ from kernelexec.servers.tokens import Tokens
 pytestmark = pytest.mark.slow  # The frameworks take long to import.
 
 LISTING = Path(__file__).with_name("public_api.txt")
+REFERENCE = Path(__file__).parent.parent / "docs" / "api.md"
 ADAPTERS = [
     each.name
     for each in pkgutil.iter_modules(kernelexec.adapters.__path__)
     if each.name not in ("conversations", "graph_runs", "tool")
 ]
-MODULES = ["kernelexec", "kernelexec.errors", "kernelexec.jupyter", *(f"kernelexec.adapters.{x}" for x in ADAPTERS)]
-OPTIONS = {
-    "local": Options,
-    "builtin": SandboxOptions,
-    "container": ContainerOptions,
-    "remote": RemoteOptions,
-    "ray": RayOptions,
-    "e2b": E2BOptions,
-    "vertex": VertexOptions,
-}
+MODULES = ["kernelexec", "kernelexec.jupyter", *(f"kernelexec.adapters.{x}" for x in ADAPTERS)]
 
 
 def public_objects():
@@ -55,7 +41,7 @@ def public_objects():
             yield path, value
             for base in value.__mro__ if inspect.isclass(value) else ():
                 for member, each in vars(base).items() if base.__module__.startswith("kernelexec") else ():
-                    is_public = not member.startswith(("_", "model_")) or member in ("__call__", "__enter__")
+                    is_public = not member.startswith(("_", "model_")) or member == "__call__"
                     if is_public and (inspect.isfunction(each) or type(each) in (property, classmethod)):
                         yield f"{path}.{member}", getattr(value, member)
 
@@ -66,16 +52,22 @@ def parameter_facts(function):
     yield f"requires({','.join(each.name for each in named if each.default is each.empty)})"
     for position, each in enumerate(named):
         is_plain = isinstance(each.default, str | int | float | None)
-        yield each.name + f"@{position}" * (each.kind != each.KEYWORD_ONLY) + f"={each.default!r}" * is_plain
+        place = "" if each.kind == each.KEYWORD_ONLY else f"@{position}"
+        yield f"{each.name}{place}={each.default!r}" if is_plain else f"{each.name}{place}"
+    for each in parameters:
+        if get_origin(each.annotation) is Unpack:
+            yield from get_type_hints(*get_args(each.annotation))
 
 
-def facts_of(value):
+def facts_of(value, reference):
     if inspect.isclass(value) and issubclass(value, BaseException):
         return [f"is({base.__name__})" for base in value.__mro__[1:-3]]
     if inspect.isclass(value) and issubclass(value, BaseModel):
         return [f".{name}" for name in value.model_fields]
-    if inspect.isclass(value) or inspect.isroutine(value):
-        return [*parameter_facts(value), *["async"] * inspect.iscoroutinefunction(value)]
+    if inspect.iscoroutinefunction(value):
+        return [*parameter_facts(value), "async"]
+    if inspect.isroutine(value) or (inspect.isclass(value) and f"\n{value.__name__}(" in reference):
+        return list(parameter_facts(value))
     return []
 
 
@@ -96,8 +88,12 @@ def routes():
 
 
 def current_api():
-    entries = [(name, facts_of(value)) for name, value in public_objects()]
-    entries += [(f"options of {name}", list(model.model_fields)) for name, model in OPTIONS.items()]
+    reference = REFERENCE.read_text("utf-8")
+
+    def is_shown(name):
+        return f"`{name.removeprefix('kernelexec.').removeprefix('adapters.')}`" in reference
+
+    entries = [(name, facts_of(value, reference)) for name, value in public_objects() if is_shown(name)]
     entries += [*commands(cli._build_parser()), *routes()]
     return {(name, fact) for name, facts in entries for fact in ("", *facts)}
 
@@ -108,7 +104,9 @@ def listed_api():
 
 
 def test_nothing_that_is_listed_has_gone_or_changed():
-    assert sorted(listed_api() - current_api()) == [], "Programs depend on these. Restore them."
+    assert sorted(listed_api() - current_api()) == [], (
+        "Programs depend on these. Restore them, or give the upgrade step in CHANGELOG.md and write the listing anew."
+    )
 
 
 def test_all_that_is_public_is_listed():
@@ -125,6 +123,6 @@ def test_all_that_is_public_is_documented():
 
 if __name__ == "__main__":
     by_name = {}
-    for name, fact in sorted(listed_api() | current_api()):
+    for name, fact in sorted(current_api()):
         by_name.setdefault(name, []).append(fact)
     LISTING.write_text("".join(f"{name}:{' '.join(facts)}\n" for name, facts in by_name.items()))

@@ -33,11 +33,13 @@ class ToolReply:
     """The text and images that a call gives the model."""
 
     text: str
+    """What the model reads."""
     images: list[Image] = field(default_factory=list)
-    """The images are PNG or JPEG, within every provider's limits."""
+    """PNG or JPEG images, within every provider's limits."""
     result: ExecutionResult | None = None
-    """This is None if the call was refused and nothing ran, or if its cell is still running."""
+    """The cell's result, or None if the call was refused and nothing ran, or if its cell is still running."""
     is_running: bool = False
+    """Whether the cell is still running, which needs `answer_after`."""
 
     @property
     def is_error(self) -> bool:

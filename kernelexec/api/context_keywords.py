@@ -4,10 +4,8 @@ import difflib
 import functools
 from collections.abc import Iterable
 
+from kernelexec.api.keywords import ManagerKeywords, RunKeywords, SessionKeywords
 from kernelexec.errors import OptionError
-from kernelexec.options import CellOptions
-from kernelexec.platforms.container.options import ContainerOptions
-from kernelexec.platforms.sandbox_options import SandboxOptions, SessionOptions
 
 _OWN = {
     "session_id": ("session",),
@@ -40,14 +38,10 @@ def check_metadata(names: Iterable[str], *, has_session_id: bool) -> None:
 
 @functools.lru_cache(1024)
 def _advice_for(name: str) -> str | None:
-    call = [*CellOptions.model_fields, "language", "input_files", "on_stdout", "on_stderr"]
     advice = {
-        **{
-            each: f"Give {each}= to the executor"
-            for each in SandboxOptions.model_fields | ContainerOptions.model_fields
-        },
-        **{each: f"Give {each}= to the executor or to executor.session()" for each in SessionOptions.model_fields},
-        **{each: f"Give {each}= to execute()" for each in call},
+        **{each: f"Give {each}= to the executor" for each in ManagerKeywords.__annotations__},
+        **{each: f"Give {each}= to the executor or to executor.session()" for each in SessionKeywords.__annotations__},
+        **{each: f"Give {each}= to execute()" for each in [*RunKeywords.__annotations__, "language"]},
         **{each: f"The name is {each}=" for each in _OWN},
     }
     meant = {_plain(each): each for each in advice}

@@ -31,11 +31,15 @@ class AuditEvent(Model):
     """Something has happened in a session. There is a subclass for each `kind`."""
 
     kind: str
+    """Which kind of event this is."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    """When the event was made, in UTC."""
     session_id: str
+    """The session in which it happened."""
     seconds: float = 0.0
+    """How long the action took."""
     error: str | None = None
-    """This is the name of the error with which the action failed, if it did."""
+    """The name of the error with which the action failed, if it did."""
 
 
 class CellAuditEvent(AuditEvent):
@@ -43,13 +47,21 @@ class CellAuditEvent(AuditEvent):
 
     kind: Literal["cell"] = "cell"
     code: str
+    """The cell's source."""
     language: str
+    """The cell's language."""
     status: Status | None = None
+    """How the cell ended."""
     state: State | None = None
+    """What became of the session's variables."""
     execution_count: int | None = None
+    """The cell's number in its session."""
     usage: Usage | None = None
+    """The CPU time and memory, as in the cell's result."""
     input_files: list[str] = Field(default_factory=list)
+    """The paths of the files that came with the call."""
     changed_files: list[str] = Field(default_factory=list)
+    """The paths of the files that the cell created, modified or deleted."""
 
 
 class CommandAuditEvent(AuditEvent):
@@ -57,11 +69,17 @@ class CommandAuditEvent(AuditEvent):
 
     kind: Literal["command"] = "command"
     command: str | list[str]
+    """The text for the shell, or the program and its arguments."""
     cwd: str | None = None
+    """The folder that it was told to run in, if any."""
     process_id: str | None = None
+    """The id of its process, if it was started."""
     exit_code: int | None = None
+    """Its exit code, once it has ended."""
     timed_out: bool = False
+    """Whether it was killed at its timeout."""
     usage: Usage | None = None
+    """The CPU time and memory, as in the command's result."""
 
 
 class FileAuditEvent(AuditEvent):
@@ -69,9 +87,13 @@ class FileAuditEvent(AuditEvent):
 
     kind: Literal["file"] = "file"
     action: FileAction
+    """What the call did."""
     path: str
+    """The path that the call named."""
     new_path: str | None = None
+    """Where a move put it."""
     size: int | None = None
+    """The size in bytes of what was written or read, where that is known."""
 
 
 class ToolAuditEvent(AuditEvent):
@@ -79,8 +101,9 @@ class ToolAuditEvent(AuditEvent):
 
     kind: Literal["tool"] = "tool"
     tool: str
+    """The tool's name."""
     arguments: str = ""
-    """This shows the arguments as in a call, shortened."""
+    """The arguments as in a call, shortened."""
 
 
 class InstallAuditEvent(AuditEvent):
@@ -88,6 +111,7 @@ class InstallAuditEvent(AuditEvent):
 
     kind: Literal["install"] = "install"
     packages: list[str]
+    """The packages that were asked for."""
 
 
 class NetworkAuditEvent(AuditEvent):
@@ -95,10 +119,13 @@ class NetworkAuditEvent(AuditEvent):
 
     kind: Literal["network"] = "network"
     host: str
+    """The host's name or address."""
     port: int | None
-    """This is None if the host's name was refused before there was a connection."""
+    """The port, or None if the host's name was refused before there was a connection."""
     allowed: bool
+    """Whether the connection was allowed."""
     reason: str | None = None
+    """Why it was refused."""
     count: int = 1
     """If events come faster than they are taken, one with the host `*` stands for this many."""
 
@@ -108,5 +135,6 @@ class SessionAuditEvent(AuditEvent):
 
     kind: Literal["session"] = "session"
     change: SessionChange
+    """What happened to the session."""
     detail: str = ""
-    """This is the checkpoint's name, the id of a fork's parent, the number of cells undone, or a reason."""
+    """The checkpoint's name, the id of a fork's parent, the number of cells undone, or a reason."""

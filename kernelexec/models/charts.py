@@ -11,27 +11,37 @@ MAX_SUMMARY = 2000
 _LISTED = 12
 
 Value: TypeAlias = FiniteFloat | str | None
-"""This is a number, a category, a date in ISO 8601, a period or a duration, or None for a missing value."""
 Values = Annotated[list[Value], Field(fail_fast=True)]
 
 
 class Axis(Model):
+    """One axis of a chart."""
+
     label: str | None = None
+    """The axis's title."""
     unit: str | None = None
-    """This is what the label ends with in brackets, as in `Time (s)`."""
+    """What the label ends with in brackets, as in `Time (s)`."""
     scale: str = "linear"
-    """This is `datetime`, `categorical`, or Matplotlib's name, such as `linear` or `log`."""
+    """`datetime`, `categorical`, or Matplotlib's name, such as `linear` or `log`."""
     ticks: list[FiniteFloat | str] = Field(default_factory=list, fail_fast=True)
+    """The values at which it has ticks."""
     tick_labels: list[str] = Field(default_factory=list, fail_fast=True)
+    """The text at the ticks."""
 
 
 class Series(Model):
+    """A line or a set of points."""
+
     type: Literal["line", "scatter"]
+    """Whether the points are joined."""
     label: str | None = None
+    """Its name in the legend."""
     x: Values = Field(min_length=1)
+    """Each point's x: a number, a category, a date in ISO 8601, a period or a duration, or None if it is missing."""
     y: Values
+    """Each point's y, likewise."""
     length: int
-    """This is how many points were plotted. `x` and `y` hold fewer if the series was thinned."""
+    """How many points were plotted. `x` and `y` hold fewer if the series was thinned."""
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -41,56 +51,84 @@ class Series(Model):
 
     @property
     def points(self) -> list[tuple[Value, Value]]:
+        """Returns the pairs of x and y."""
         return list(zip(self.x, self.y, strict=True))
 
 
 class Bar(Model):
+    """One bar of a bar chart, or one bin of a histogram."""
+
     label: str
+    """Its category, or its bin as text."""
     group: str | None = None
+    """The name of its set of bars in the legend."""
     value: FiniteFloat | None
-    """This is the bar's own length, also when it is stacked."""
+    """The bar's own length, also when it is stacked."""
     start: Value = None
+    """The lower edge of a histogram's bin."""
     end: Value = None
-    """`start` and `end` are the edges of a histogram's bin."""
+    """The upper edge of a histogram's bin."""
 
 
 class Slice(Model):
+    """One slice of a pie chart."""
+
     label: str | None = None
+    """Its name."""
     value: FiniteFloat | None = None
+    """The number that it stands for, where that is known."""
     angle: FiniteFloat
-    """The angle is in degrees."""
+    """Its angle in degrees."""
     radius: FiniteFloat
+    """Its outer radius."""
 
 
 class Box(Model):
-    """One box of a box plot. `min` and `max` are the ends of the whiskers."""
+    """One box of a box plot."""
 
     label: str
+    """Its category."""
     group: str | None = None
+    """The name of its set of boxes."""
     min: FiniteFloat | None
+    """The end of the lower whisker."""
     first_quartile: FiniteFloat | None
+    """The lower edge of the box."""
     median: FiniteFloat | None
+    """The line in the box."""
     third_quartile: FiniteFloat | None
+    """The upper edge of the box."""
     max: FiniteFloat | None
+    """The end of the upper whisker."""
     outliers: list[FiniteFloat] = Field(default_factory=list, fail_fast=True)
+    """The points beyond the whiskers."""
 
 
 class Chart(Model):
-    """A chart as data. `type` names the main content: a bar chart with a line over it has both `bars` and `series`."""
+    """A chart as data."""
 
     type: Literal["line", "scatter", "bar", "histogram", "pie", "box", "subplots", "unknown"]
+    """The main content: a bar chart with a line over it has both `bars` and `series`."""
     title: str | None = None
+    """The chart's title."""
     x_axis: Axis | None = None
+    """The horizontal axis, if there is one."""
     y_axis: Axis | None = None
+    """The vertical axis, if there is one."""
     horizontal: bool = False
-    """This says whether bars and boxes have their labels on the y axis."""
+    """Whether bars and boxes have their labels on the y axis."""
     series: list[Series] = Field(default_factory=list, fail_fast=True)
+    """The lines and sets of points."""
     bars: list[Bar] = Field(default_factory=list, fail_fast=True)
+    """The bars, or a histogram's bins."""
     slices: list[Slice] = Field(default_factory=list, fail_fast=True)
+    """A pie's slices."""
     boxes: list[Box] = Field(default_factory=list, fail_fast=True)
+    """A box plot's boxes."""
     subplots: list["Chart"] = Field(default_factory=list, fail_fast=True)
+    """The charts of a figure that has several."""
     truncated: bool = False
-    """This says whether data was thinned or left out."""
+    """Whether data was thinned or left out."""
 
     def summary(self) -> str:
         """Returns the chart in at most 2,000 characters."""
@@ -108,7 +146,8 @@ class Chart(Model):
         parts = [kinds.get(self.type, f"{self.type} chart") + (f' "{self.title}"' if self.title else "")]
         for name, axis in (("x", self.x_axis), ("y", self.y_axis)):
             if axis and (axis.label or axis.scale == "log"):
-                parts.append(f"{name}: {axis.label or 'unlabelled'}" + " (log scale)" * (axis.scale == "log"))
+                scale = " (log scale)" if axis.scale == "log" else ""
+                parts.append(f"{name}: {axis.label or 'unlabelled'}{scale}")
         return "; ".join(parts) + (" (some data is left out)" if self.truncated else "")
 
     def _contents(self) -> Iterator[str]:

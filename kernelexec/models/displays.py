@@ -14,12 +14,15 @@ class Image(Model):
     """A chart or a displayed picture."""
 
     mime_type: str
+    """Its format, such as `image/png`."""
     data: str = Field(repr=False)
-    """The content is in base64."""
+    """The content, in base64."""
     width: int
+    """Its width in pixels."""
     height: int
+    """Its height in pixels."""
     chart: Chart | None = None
-    """This is what a Matplotlib chart shows, as data."""
+    """What a Matplotlib chart shows, as data."""
 
     def to_bytes(self) -> bytes:
         """Returns the content of the image's file."""
@@ -44,8 +47,10 @@ class Display(Model):
     """One rich output, with every representation that the kernel gave."""
 
     data: dict[str, Any]
-    """This maps MIME types to content, as in Jupyter. Binary formats are base64."""
+    """The content for each MIME type, as in Jupyter. Binary formats are base64."""
     metadata: dict[str, Any] = Field(default_factory=dict)
+    """Jupyter's metadata for it."""
     is_result: bool = False
-    """This says whether this is the value of the cell's last expression."""
+    """Whether this is the value of the cell's last expression."""
     display_id: str | None = None
+    """The id by which a later display can replace this one."""

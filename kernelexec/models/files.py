@@ -15,8 +15,11 @@ class FileInfo(Model):
     """A file that is in the workspace now."""
 
     path: str
+    """Its path, with `/` between names."""
     size: int
+    """Its size in bytes."""
     mime_type: str
+    """Its MIME type, such as `text/csv`."""
 
 
 class FileStatus(FileInfo):
@@ -25,8 +28,9 @@ class FileStatus(FileInfo):
     kind: Literal["file", "directory", "link", "other"]
     """A link is followed if it is relative and stays in its folder. Any other is reported as a link."""
     modified: datetime
+    """When it was last written."""
     mode: int
-    """These are the permission bits."""
+    """The permission bits."""
     version: str
     """This changes when the file is written or replaced, so it can serve as an HTTP ETag."""
 
@@ -36,17 +40,19 @@ class DirectoryEntry(FileStatus):
 
     link_target: str | None = None
     attributes: dict[str, str] = Field(default_factory=dict)
-    """These are its extended attributes in the `user.` namespace, without that prefix."""
+    """Its extended attributes in the `user.` namespace, without that prefix."""
 
 
 class FileChange(Model):
     """A file that a cell created, modified or deleted."""
 
     path: str
+    """Its path from the workspace, with `/` between names."""
     change: Literal["created", "modified", "deleted"]
+    """What the cell did to it."""
     size: int
+    """Its size in bytes after the cell."""
     mime_type: str
+    """Its MIME type, such as `text/csv`."""
     data: str | None
-    """The content is in base64. It is None when the file is deleted, is not a regular file, or is past the inline
-    cap.
-    """
+    """The content in base64, or None if the file is deleted, is not a regular file, or is past the inline cap."""

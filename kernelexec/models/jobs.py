@@ -13,7 +13,7 @@ from kernelexec.models.results import ExecutionResult
 class JobInfo(Model):
     id: str
     code: str
-    """This is the beginning of the cell's code."""
+    """The beginning of the cell's code."""
     submitted: datetime
     finished: bool
 
@@ -21,7 +21,7 @@ class JobInfo(Model):
 class JobUpdate(Model):
     events: list[Annotated[TextEvent | DisplayEvent | ClearEvent, Field(discriminator="type")]]
     has_more: bool = False
-    """This says whether more events are ready than fit in one reply."""
+    """Whether more events are ready than fit in one reply."""
     result: ExecutionResult | None = None
     """This is set once the cell has ended, and no more events follow these."""
 
@@ -40,7 +40,7 @@ class RaisedError(Model):
 
     name: Annotated[str, Field(pattern=r"^[^\x00]{1,200}$")]
     base: Annotated[str, Field(max_length=200)]
-    """This is its nearest built-in class."""
+    """Its nearest built-in class."""
     message: str
 
 

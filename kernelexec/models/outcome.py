@@ -20,52 +20,63 @@ class ErrorInfo(Model):
     """The error with which a cell failed."""
 
     name: str
+    """The error's class, such as `ValueError`."""
     value: str
+    """Its message."""
     traceback: str
+    """The traceback, as plain text."""
 
 
 class Condensed(Model):
     """How the text for a model is shorter than the result that it is made from."""
 
     replacements: dict[str, str] = Field(default_factory=dict)
-    """This maps parts of `output`, such as padded tables, to what stands in their place."""
+    """Parts of `output`, such as padded tables, and what stands in their place."""
     variables: list[str] = Field(default_factory=list)
-    """This has a line for each changed variable that is worth a model's attention."""
+    """A line for each changed variable that is worth a model's attention."""
 
 
 class Outcome(Model):
     """The fields of an `ExecutionResult`."""
 
     output: str = ""
-    """This is what a reader sees: stdout, text displays and the last expression's value, in order."""
+    """What a reader sees: stdout, text displays and the last expression's value, in order."""
     errors: str = ""
-    """This is stderr, followed by the traceback or the engine's reason."""
+    """Stderr, followed by the traceback or the engine's reason."""
     stdout: str = ""
+    """What the cell wrote to standard output."""
     stderr: str = ""
+    """What the cell wrote to standard error."""
     status: Status = "ok"
-    """This says how the cell ended."""
+    """How the cell ended."""
     exit_code: int = 0
-    """This is 0 for success, and otherwise as a shell would report it, such as 124 for a timeout."""
+    """0 for success, and otherwise as a shell would report it, such as 124 for a timeout."""
     state: State = "kept"
-    """This says whether the session's variables are as the cell left them, as before it, or gone."""
+    """Whether the session's variables are as the cell left them, as before it, or gone."""
     error: ErrorInfo | None = None
+    """The error with which the cell failed, if it did."""
     images: list[Image] = Field(default_factory=list)
+    """The charts and pictures that the cell showed."""
     displays: list[Display] = Field(default_factory=list)
+    """The rich outputs, each in all of its forms."""
     files: list[FileChange] = Field(default_factory=list)
-    """These are the files that the cell created, modified or deleted."""
+    """The files that the cell created, modified or deleted."""
     variables: list[VariableChange] = Field(default_factory=list)
-    """These are the variables that the cell created, modified or deleted."""
+    """The variables that the cell created, modified or deleted."""
     background_output: str = ""
-    """This text comes from threads and processes that an earlier cell started."""
+    """Text from threads and processes that an earlier cell started."""
     truncated: bool = False
-    """This says whether any output was cut to fit a limit."""
+    """Whether any output was cut to fit a limit."""
     notices: list[str] = Field(default_factory=list)
-    """These are short sentences from the engine, meant for the model."""
+    """Short sentences from the engine, meant for the model."""
     execution_time: float = 0.0
+    """The seconds that the cell took."""
     usage: Usage | None = None
-    """This is None where the kernel's processes cannot be seen from outside, as in a vendor's sandbox."""
+    """CPU time and memory, or None where the kernel cannot be seen from outside, as in a vendor's sandbox."""
     execution_count: int = 0
+    """The cell's number in its session."""
     session_id: str = ""
+    """The session in which it ran."""
     condensed: Condensed | None = None
     """Without this, the text for a model has all of `output` and `variables`."""
 

@@ -6,14 +6,18 @@ from kernelexec.models.base import Model
 
 
 class VariableInfo(Model):
-    """A variable's name, the name of its type, and a short summary of its value."""
+    """One of a session's variables."""
 
     name: str
+    """The variable's name."""
     type: str
+    """The name of its type."""
     summary: str
+    """A short account of its value, which may be empty."""
 
 
 class VariableChange(VariableInfo):
     """A variable that a cell created, modified or deleted."""
 
     change: Literal["created", "modified", "deleted"]
+    """What the cell did to it."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelexec import ClosedError, CodeExecutorContext
+from kernelexec import CodeExecutorContext, NotFoundError
 
 pytestmark = pytest.mark.also_remote
 
@@ -47,5 +47,5 @@ def test_a_seed_is_no_answer_once_the_session_has_gone(executor, session, built,
     context = built(rows=[1])
     append(context)
     executor.manager.delete(session.session_id)
-    with pytest.raises(ClosedError, match="has ended"):
+    with pytest.raises(NotFoundError, match="has ended"):
         context.get_variable("rows")

@@ -1,5 +1,6 @@
 import pytest
 
+from kernelexec import NotFoundError
 from support import cases, printed, run_ok
 
 
@@ -66,3 +67,9 @@ def test_a_threads_exception_is_no_failure(session):
 def test_a_huge_message_is_cut(fragile_session):
     result = fragile_session.run("raise ValueError('x' * 10**7)")
     assert result.truncated and max(len(result.errors), len(result.error.value)) <= 2000
+
+
+def test_one_error_catches_whatever_is_missing(session):
+    for call in (session.read_file, session.get_variable, session.restore, session.job, session.process):
+        with pytest.raises(NotFoundError, match="nothing"):
+            call("nothing")

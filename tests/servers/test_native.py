@@ -68,6 +68,7 @@ def test_any_string_is_a_session_id(api, session_id):
     url = f"/v1/sessions/{segment(session_id)}"
     body = {"content": json.dumps({"session_id": session_id}), "headers": {"Content-Type": "application/json"}}
     assert api.get(url).json()["error"]["reason"] == "unknown_session"
+    assert fault(api.get(url)) == (404, "SessionNotFoundError")
     assert api.post("/v1/sessions", **body).status_code == 201
     assert fault(api.post("/v1/sessions", **body)) == (409, "SessionExistsError")
     assert api.get(url).json()["session_id"] == session_id

@@ -85,6 +85,12 @@ def test_checkpoints_and_many_forks(session):
         session.restore("a/b ✓")
 
 
+def test_one_error_catches_whatever_is_missing(session):
+    for call in (session.read_file, session.get_variable, session.restore, session.job, session.process):
+        with pytest.raises(kernelexec.NotFoundError, match="nothing"):
+            call("nothing")
+
+
 def test_errors_are_those_of_a_local_executor(executor, session):
     for kind, call in [
         (kernelexec.VariableNotFoundError, lambda: session.get_variable("nothing")),

@@ -12,7 +12,8 @@ def overview(variables: Mapping[str, Sequence[VariableInfo]], files: Sequence[Fi
     """Returns the variables and files as text for a prompt. `files` is None if there are too many to list."""
     sections = {
         "Variables" if language == "python" else f"Variables in {language}": [
-            f"{each.name} ({each.type}){': ' * bool(each.summary)}{each.summary}" for each in listed
+            f"{each.name} ({each.type}): {each.summary}" if each.summary else f"{each.name} ({each.type})"
+            for each in listed
         ]
         for language, listed in variables.items()
     }

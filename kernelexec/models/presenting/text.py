@@ -125,8 +125,11 @@ def check_count(name: str, value: object, *, least: int) -> None:
 
 def describe_status(result: Outcome) -> str:
     """Returns a line on how the cell ended, which is empty when all went well."""
-    status = "" if result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
-    return f"{status} {_STATES[result.state]}".strip()
+    return f"{_failure(result)} {_STATES[result.state]}".strip()
+
+
+def _failure(result: Outcome) -> str:
+    return "" if result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
 
 
 def describe_variable(variable: VariableChange) -> str:
@@ -166,7 +169,7 @@ def _status(result: Outcome) -> str:
     is_explained = error and (
         result.status != "error" or result.exit_code == 1 or f" {result.exit_code}" in error.value
     )
-    status = "" if is_explained or result.status == "ok" else f"Status: {result.status} (exit code {result.exit_code})."
+    status = "" if is_explained else _failure(result)
     is_told = result.state == "rolled_back" and any("rolled back" in notice for notice in result.notices)
     return f"{status} {'' if is_told else _STATES[result.state]}".strip()
 

@@ -6,13 +6,14 @@ import os
 import uuid
 from typing import Any, ClassVar, Literal, overload
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from kernelexec.api.executors import BuiltInCodeExecutor
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import OptionError
 from kernelexec.extras import requiring
 from kernelexec.models import CommandResult
+from kernelexec.options import PublicArguments
 
 with requiring("inspect", "inspect-ai"):
     from inspect_ai import util
@@ -30,19 +31,27 @@ _APPEND = 'cat >> "$1"'
 _ERRORS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-class Config(BaseModel):
+class Config(PublicArguments):
     """The options of `BuiltInCodeExecutor` that a task can set. Those that are left out have its defaults."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(strict=False)  # A log gives the tuples back as lists.
 
     isolation: str | None = None
+    """The kind of sandbox to require."""
     max_memory: float | None = None
+    """The MB that a sample may use."""
     max_disk: float | None = None
+    """The MB that a sample's files may take."""
     max_processes: int | None = None
+    """The most processes that a sample may have."""
     mounts: tuple[str, ...] | None = None
+    """The host's paths that a sample sees, read-only."""
     network: bool | tuple[str, ...] | None = None
+    """Whether a sample can reach the network, or the hosts that it can."""
     packages: tuple[str, ...] | None = None
+    """Requirements to install for every sample."""
     python: str | None = None
+    """Another interpreter or virtual environment."""
 
 
 @util.sandboxenv(name="kernelexec")

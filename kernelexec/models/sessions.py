@@ -40,9 +40,7 @@ class ExecutionEnvironment(Model):
     libraries: tuple[str, ...] = ()
     """The notable Python libraries that cells can import, and the executor's added packages."""
     programs: tuple[str, ...] = ()
-    workspace_path: str | None = None
-    """An absolute path at which every session finds its working directory, if there is one."""
     workspace_paths: tuple[str, ...] = ()
-    """These are all such paths."""
+    """The absolute paths at which every session finds its working directory."""
     mounts: tuple[tuple[str, bool], ...] = ()
     """This has the path of each mount, and whether it is writable."""

@@ -150,7 +150,6 @@ class Provisioner(ABC):
         return ExecutionEnvironment(
             libraries=tuple(dict.fromkeys(each for each in libraries if allowed is None or each.split()[0] in roots)),
             programs=found.programs,
-            workspace_path="/mnt/data" if "/mnt/data" in aliases else None,
             workspace_paths=aliases,
             mounts=tuple((str(mount._inside), mount.writable) for mount in self._mounts),
         )

@@ -14,6 +14,7 @@ from inspect_ai.tool import bash, python
 from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox import self_check
 
+from kernelexec import OptionError
 from kernelexec.adapters.inspect_ai import Config, SandboxEnvironment
 
 pytestmark = pytest.mark.slow
@@ -56,3 +57,10 @@ def test_an_evaluation_gives_each_sample_its_own_sandbox(tmp_path, monkeypatch):
         listed, greedy = (each.text for each in sample.messages if each.role == "tool")
         assert listed == f"given.txt\nsample {number}" and "memory limit" in greedy
     assert not SandboxEnvironment._executors
+
+
+def test_a_config_comes_back_from_a_log_and_a_bad_one_is_an_option_error():
+    config = Config(mounts=("/data",), network=("pypi.org",))
+    assert Config(**config.model_dump(mode="json")) == config
+    with pytest.raises(OptionError, match="did you mean 'network'"):
+        Config(netwrok=True)

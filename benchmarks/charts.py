@@ -10,7 +10,7 @@ from kernelexec import BuiltInCodeExecutor, Session
 ROUNDS = 30
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
-from kernelexec_kernel.workers.python.charts import reading
+from kernelexec_kernel.libraries.matplotlib import reading
 walk = np.random.default_rng(0).normal(size=100_000).cumsum()
 frame = pd.DataFrame(walk[:3000].reshape(-1, 3), pd.date_range("2020-01-01", periods=1000))
 """

@@ -4,7 +4,7 @@ import duckdb
 
 from fuzz import mutation
 from fuzz.targets import Target
-from kernelexec_kernel.workers.sql import script
+from kernelexec_kernel.libraries.duckdb import script
 
 # Statements are only parsed, but parsing a PRAGMA or an IMPORT may read a file or fetch an extension.
 _OFF = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")

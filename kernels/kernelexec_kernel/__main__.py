@@ -13,7 +13,7 @@ _COMMANDS = {
     "confine": "sandbox.portable:confine",
     "front": "keeper:continue_as_front",
     "gateway": "sandbox.gateway",
-    "libraries": "libraries",
+    "libraries": "installed",
     "compile": "bytecode",
     "container": "container.init",
     "survey": "container.survey",

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec_kernel.workers.python.compat import short_forms
+from kernelexec_kernel.libraries.pandas.cells import of_frame
 from support import run_ok
 
 pytestmark = pytest.mark.slow
@@ -123,4 +123,4 @@ def test_the_short_form_costs_much_less_than_the_table():
 
     formatter = pd.io.formats.format.DataFrameFormatter(pd.DataFrame([range(20)] * 50))
     columns = formatter.get_strcols()
-    assert seconds(lambda: short_forms.of_frame(formatter, columns)) < 0.6 * seconds(formatter.get_strcols)
+    assert seconds(lambda: of_frame(formatter, columns)) < 0.6 * seconds(formatter.get_strcols)

@@ -57,7 +57,7 @@ def test_the_data_is_what_was_plotted(shared, code, data, a, b):
     index = data.draw(indexes.filter(lambda each: code not in NO_PERIODS or "period_range" not in each))
     run_ok(
         shared,
-        "import json; from kernelexec_kernel.workers.python.charts.reading import read_figure\n"
+        "import json; from kernelexec_kernel.libraries.matplotlib.reading import read_figure\n"
         f"t = pd.DataFrame({{'a': {a}, 'b': {b}}}, {index})\n{code}\n"
         "found = json.dumps(read_figure(plt.gcf())); plt.close()",
     )

@@ -16,7 +16,7 @@ def redrawn(shared, code, facts):
     """Returns the value of `facts`, in which `ax` is the first axes of the redrawn figure."""
     run_ok(
         shared,
-        "import json; from kernelexec_kernel.workers.python.charts import redrawing\n"
+        "import json; from kernelexec_kernel.libraries.plotly import redrawing\n"
         f"with redrawing.redrawn(json.loads(({code}).to_json())) as figure:\n"
         f"    figure.draw_without_rendering(); ax = figure.axes[0]; found = json.dumps({facts}, default=float)",
     )

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from kernelexec_kernel.workers.python.charts.rendering import render
+from kernelexec_kernel.libraries.matplotlib.rendering import render
 from support import cases, printed
 
 
@@ -41,7 +41,7 @@ def test_text_far_outside_the_axes_is_cut_off_with_a_notice():
 
 
 def test_a_cell_without_a_chart_leaves_nothing_to_finish(session):
-    pending = "from kernelexec_kernel.workers.python.charts import cell_end; len(cell_end.steps)"
+    pending = "from kernelexec_kernel.workers.python import charts; len(charts.steps)"
     assert printed(session, pending) == "0"
     assert printed(session, f"import matplotlib.pyplot as plt; plt.figure(); {pending}") == "1"
     assert printed(session, pending) == "0"

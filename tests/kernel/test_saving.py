@@ -1,8 +1,10 @@
 """A namespace is saved in one process and loaded in another, in a workspace that has moved."""
 
+import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +13,10 @@ pytestmark = pytest.mark.slow
 DRIVER = """
 import json, os, sys
 from IPython.core.interactiveshell import InteractiveShell
-from kernelexec_kernel.workers.python import saving
+from kernelexec_kernel.workers.python import library, saving
 action, request, before, after = json.loads(sys.argv[1])
 shell = InteractiveShell.instance()
+library.load()
 saving.remember_start({})
 shell.run_cell(before, store_history=True).raise_error()
 reply = saving.HANDLERS[action](shell, request)
@@ -84,6 +87,18 @@ assert [db.execute('select * from t').fetchall() for db in (memory, disk)] == [[
 """
     assert call("save", code, "assert next(gen) == 1") == {"gen", "lock"}
     assert call("load", after=check) == {"gen", "lock"}
+
+
+def test_a_file_that_names_functions_which_have_moved_loads(call, tmp_path):
+    (tmp_path / "state").write_bytes(gzip.decompress(Path(__file__).with_name("moved-names.state.gz").read_bytes()))
+    check = """
+assert (grid.sum(), view[0], things[0], polar['n'][0], frame.s[0]) == (15, 2, [1], 2, 'a')
+assert lite.execute('select * from t').fetchall() == [(3,)] and rng.random() < 1
+query = "SELECT *, getvariable('v'), current_setting('default_order') FROM t, w, temp.frame"
+assert duck.sql(query).fetchall() == [(4, 5, 'a', 6, 'DESC')]
+assert all(map(callable, (tqdm, init_notebook_mode, svg_to_png)))
+"""
+    assert call("load", after=check) == set()
 
 
 def test_data_is_saved_from_a_forked_process(call):

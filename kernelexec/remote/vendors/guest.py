@@ -22,7 +22,12 @@ from kernelexec_kernel.text import clean, shorten
 _LOAD = f"__import__('runpy').run_path({ARCHIVE!r}, run_name='__main__')\n"
 _SERVE = f"__import__('importlib').import_module('{PACKAGE}.guest.server').serve(globals())"
 _OWN_IMPORT = re.compile(r"^( *from )kernelexec_kernel\b", re.MULTILINE)
-_MODULES = ("*.py", "guest/*.py", "values/*.py", "workers/*.py", "workers/python/*.py")
+_MODULES = (
+    *("*.py", "guest/*.py", "platforms/**/*.py", "values/*.py", "workers/*.py", "workers/python/*.py"),
+    # These describe variables, and import the last two.
+    *("libraries/*.py", "libraries/numpy/*.py", "libraries/pandas/*.py"),
+    *("workers/python/compat/*.py", "workers/python/saving/**/*.py"),
+)
 
 
 class GuestFile(BaseModel):

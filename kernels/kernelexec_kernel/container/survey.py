@@ -21,9 +21,9 @@ def main() -> None:
         "kernelspecs": _kernelspecs(),
     }
     if sys.version_info >= (3, 9):  # noqa: UP036
-        from kernelexec_kernel import libraries
+        from kernelexec_kernel import installed
 
-        found.update(libraries.survey())
+        found.update(installed.survey())
     print(json.dumps(found))
 
 

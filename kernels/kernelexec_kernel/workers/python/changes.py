@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import summaries, tracebacks, writes
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
+from kernelexec_kernel.workers.python.introspection import base_among
+from kernelexec_kernel.workers.python.library import Array, Table
 from kernelexec_kernel.workers.python.variables import is_user_variable
 
 MOST_REPORTED = 100
@@ -206,29 +208,23 @@ def _notes_for_the_model(changed: Iterable[tuple[str, Any, summaries.Extent | No
 def _note(value: Any, before: summaries.Extent | None) -> Message | None:
     if (text := summaries.scalar(value, 60)) is not None:
         return None if value is None else {"text": summaries.cut(text, 200)}
-    table = summaries.table(value, _MOST_COLUMNS)
-    if table is None:
-        return _size(value, before)
-    rows, width, labels, dtypes = table
+    found = summaries.outline(value, _MOST_COLUMNS)
+    if isinstance(found, Array):
+        return None if found.dtype == "object" else {"text": f"shape {found.shape}"}
+    if not isinstance(found, Table):
+        extent, unit = summaries.extent(value), found.unit if found else "item"
+        return {"text": summaries.count(extent.length, unit)} if extent and extent != before else None
+    rows, width, labels, dtypes = found
     columns = [(summaries.cut(label, 60), summaries.cut(dtype, 60)) for label, dtype in zip(labels, dtypes)]
     new = [column for column in columns if column not in _told_columns]
     if not new and before and (before.length, len(before.columns or ())) == (rows, width):
         return None
-    return {"shape": [rows, width], "columns": new, "unlisted": (width - len(columns)) * bool(new)}
-
-
-def _size(value: Any, before: summaries.Extent | None) -> Message | None:
-    if base := summaries.library_class(value, "numpy", "ndarray"):
-        return None if base.dtype.__get__(value).hasobject else {"text": f"shape {base.shape.__get__(value)}"}
-    if extent := summaries.extent(value):
-        is_series = summaries.pandas_manager(value) is not None
-        return None if extent == before else {"text": summaries.count(extent.length, "row" if is_series else "item")}
-    return None
+    return {"shape": [rows, width], "columns": new, "unlisted": width - len(columns) if new else 0}
 
 
 def _is_typed_in(name: str, value: Any, note: Message, code: str) -> bool:
     """Tells whether the model can read the value in its own code."""
-    starts = ("[", "{", "(") if summaries.base_among(value, summaries.CONTAINERS) else (note.get("text", "\0"), '"')
+    starts = ("[", "{", "(") if base_among(value, summaries.CONTAINERS) else (note.get("text", "\0"), '"')
     assignments = [f"{name}{equals}{start}" for equals in (" = ", "=") for start in starts]
     return any(each in code for each in assignments) and " for " not in code
 

@@ -17,22 +17,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, open_files, streams, writers
+from kernelexec_kernel.workers.python import attribution, library, open_files, streams, writers
 from kernelexec_kernel.workers.python.compat import exit_handlers
 from kernelexec_kernel.workers.python.saving.losses import explain
 
 _HANDLER_SECONDS = 5  # The host allows twice that, which leaves time for the files.
 _LATE_HANDLER_SECONDS = 0.2
 _MOST_NOTICES = 20
-# What these write at the end is not behind an open descriptor.
-_WRITE_ON_CLOSING = ("dbm.dumb", "xlsxwriter")
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType)
 
 
 def report() -> Message:
     """Returns the field of a reply that has the host ask for `finish`. Most sessions never need that."""
-    is_needed = open_files.are_being_written() or exit_handlers.registered
-    return {"needs_finish": True} if is_needed or not sys.modules.keys().isdisjoint(_WRITE_ON_CLOSING) else {}
+    imported = sys.modules.keys()
+    # What these write at the end is not behind an open descriptor.
+    writes_late = "dbm.dumb" in imported or not imported.isdisjoint(library.known.late_writers)
+    return {"needs_finish": True} if writes_late or open_files.are_being_written() or exit_handlers.registered else {}
 
 
 def wait_for_threads() -> None:

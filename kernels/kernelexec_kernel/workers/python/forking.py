@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.processes import libc
+from kernelexec_kernel.workers.python import library
 
 _RTLD_DI_LINKMAP = 2
 libc_holding_gil = ctypes.PyDLL(None, use_errno=True)
@@ -189,7 +190,8 @@ def fork() -> int:
             pid = _between_hooks(_native_call(bare=bare), condition)
     if pid == 0:
         _has_lost_pools, _has_lost_locks = bare, still.has_interrupted_work()
-        _free_numpy_lock()
+        for module, forks in library.in_use(library.known.forks):
+            forks.free_locks(module)
     return pid
 
 
@@ -224,12 +226,6 @@ def _between_hooks(native_call: Callable[[], int], condition: Iterable[bool]) ->
         python.PyOS_AfterFork_Parent()
         return None
     return _checked(next(pid))
-
-
-def _free_numpy_lock() -> None:
-    """Frees the lock on NumPy's random state, which every save takes. Python does the same for its own modules."""
-    with contextlib.suppress(KeyError, AttributeError):
-        sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
 
 
 def _checked(pid: int) -> int:

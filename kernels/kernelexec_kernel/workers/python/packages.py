@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec_kernel import own_json
+from kernelexec_kernel.installed import PRELOADED
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import search_paths
 
-# Whether the template has got to these yet is a matter of timing.
-_PRELOADED = {"numpy", "pandas", "pyarrow", "matplotlib", "cloudpickle"}
 _TESTS = re.compile(r"/site-packages/.*/tests?/")
 _OFFLINE_ADVICE = (
     "This sandbox has no network, so pip cannot download packages. The application that runs it can add them "
@@ -89,7 +88,8 @@ class SessionPackages:
             for each in metadata.distributions(path=[folder]):
                 fields = each.metadata
                 if fields and fields["Name"] and fields["Version"]:
-                    is_loaded = fields["Name"] in _PRELOADED or _is_imported(each)
+                    # Whether the template has got to a library yet is a matter of timing.
+                    is_loaded = fields["Name"] in PRELOADED or _is_imported(each)
                     installed[fields["Name"]] = {
                         "version": fields["Version"],
                         "requires": fields.get_all("Requires-Dist") or [],

@@ -4,33 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import io
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import Any
 
-from IPython.core.formatters import format_display_data
-
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import hidden_packages
+from kernelexec_kernel.workers.python import charts, hidden_packages, library
 from kernelexec_kernel.workers.python.compat import (
-    arrow_writers,
-    charts,
-    duckdb_connections,
     exit_handlers,
     landlock,
-    plain_text,
     pools,
     random_state,
-    registering_calls,
     sqlite_connections,
     standard_library,
-    tables,
 )
+from kernelexec_kernel.workers.python.saving import registering_calls
 from kernelexec_kernel.workers.python.shell import get_shell
 
 _TOP_LEVEL_MODULE = re.compile(r"(?!(?:tests?|docs?|examples?|setup)\b)([A-Za-z]\w*)(?:/__init__)?\.py")
@@ -38,20 +29,22 @@ _TOP_LEVEL_MODULE = re.compile(r"(?!(?:tests?|docs?|examples?|setup)\b)([A-Za-z]
 
 def prepare() -> list[Callable[[], object]]:
     charts.install(get_shell())
-    for patch in (
+    for patches in (
         standard_library,
-        duckdb_connections,
         sqlite_connections,
         pools,
-        tables,
-        plain_text,
         registering_calls,
         random_state,
-        arrow_writers,
         exit_handlers,
+        library,
     ):
-        patch.install()
+        patches.install()
     return [_rehearse]
+
+
+def _rehearse() -> None:
+    for module, rehearse in library.in_use(library.known.rehearsals):
+        rehearse(module)
 
 
 def extend_template(request: Message) -> Message:
@@ -108,26 +101,3 @@ def _modules_of(package: str) -> list[str]:
     except metadata.PackageNotFoundError:
         return []
     return [found[1] for file in files if (found := _TOP_LEVEL_MODULE.fullmatch(str(file)))]
-
-
-def _rehearse() -> None:
-    """Goes through the usual first steps, for the modules and caches that they load on first use."""
-    if "pandas" not in sys.modules:
-        return
-    import matplotlib.pyplot as plt
-    import pandas as pd
-
-    from kernelexec_kernel import values
-    from kernelexec_kernel.workers.python.charts.rendering import render
-
-    frame = pd.read_csv(io.StringIO("name,value\na,1\nb,2.5\n"))
-    format_display_data(frame.groupby("name").sum().describe())
-    tables.take_short_forms()
-    frame.pivot_table("value", "name", "name").to_dict()
-    buffer = io.BytesIO()
-    values.dump(frame, buffer)
-    buffer.seek(0)
-    values.load(buffer)
-    render(frame.plot.bar(x="name", title="Title").figure)
-    render(frame.plot().figure)
-    plt.close("all")

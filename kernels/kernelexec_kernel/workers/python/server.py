@@ -28,13 +28,14 @@ from kernelexec_kernel.workers.python import (
     open_files,
     preload,
     saving,
+    short_forms,
     snapshots,
     table_data,
     tools,
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.compat import landlock, patching, random_state, tables
+from kernelexec_kernel.workers.python.compat import landlock, patching, random_state
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
@@ -177,7 +178,7 @@ class _Server:
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
         if shell.exit_text is not None:
             reply["exit_text"] = shell.exit_text
-        return {**reply, "tables": tables.take_short_forms(), "notices": reply.get("notices", []) + notices.take()}
+        return {**reply, "tables": short_forms.take(), "notices": reply.get("notices", []) + notices.take()}
 
 
 def _complete(shell: Any, request: Message) -> Message:

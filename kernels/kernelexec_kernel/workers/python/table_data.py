@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter
 
-from kernelexec_kernel.values.plain import to_columns
 from kernelexec_kernel.wire import TABLE_DATA
-from kernelexec_kernel.workers.python import notices
+from kernelexec_kernel.workers.python import library, notices
+from kernelexec_kernel.workers.python.introspection import for_type
 
 MAX_VALUES = 250_000
 
 
 class _Formatter(BaseFormatter):
     def __call__(self, obj: Any) -> dict[str, list[Any]] | None:
-        pandas = sys.modules.get("pandas")
-        if not (pandas and isinstance(obj, pandas.DataFrame)):
+        kind = for_type(library.known.frames, type(obj))
+        if not kind:
             return None
-        if obj.size > MAX_VALUES:
+        if math.prod(obj.shape) > MAX_VALUES:
             notices.add(f"A DataFrame of more than {MAX_VALUES:,} values is shown without its data.")
             return None
-        return to_columns(obj)
+        return kind.to_columns(obj)
 
 
 @contextlib.contextmanager

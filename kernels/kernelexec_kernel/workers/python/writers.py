@@ -9,10 +9,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from kernelexec_kernel.workers.python import open_files
-from kernelexec_kernel.workers.python.compat import arrow_writers
-from kernelexec_kernel.workers.python.saving import workbooks
-from kernelexec_kernel.workers.python.saving.reducers import type_key
+from kernelexec_kernel.workers.python import library
+from kernelexec_kernel.workers.python.introspection import type_key
 
 
 def _writes_through_another(file: Any) -> bool:
@@ -31,32 +29,9 @@ def _is_at_the_end(file: Any) -> bool:
     return os.lseek(number, 0, os.SEEK_CUR) >= os.fstat(number).st_size
 
 
-def _is_open_arrow_writer(writer: Any) -> bool:
-    """Leaves out one whose file has been written anew since, as `_is_at_the_end` does."""
-    sink = arrow_writers.sinks[writer]
-    if isinstance(sink, os.stat_result):
-        numbers = [number for number, inode in open_files.writable_descriptors() if inode == sink.st_ino]
-    else:
-        sink.flush()
-        try:
-            numbers = [sink.fileno()]
-        except (AttributeError, OSError):  # It writes to a stream, or to memory.
-            return True
-    return all(os.lseek(number, 0, os.SEEK_CUR) == os.fstat(number).st_size for number in numbers)
-
-
 _COMPRESSORS = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile", "zipfile._ZipWriteFile")
 # Each kind has a test of whether it is unfinished. One that may write through another comes before it.
 _KINDS: dict[str, Callable[[Any], object]] = {
-    "pandas.ExcelWriter": lambda writer: workbooks.is_unwritten(writer) and writer.sheets,
-    "xlsxwriter.Workbook": lambda book: not book.fileclosed and not os.path.exists(book.filename),
-    "matplotlib.PdfPages": lambda pages: pages._file,
-    "pyarrow.ParquetWriter": lambda writer: writer.is_open,
-    "pyarrow.ORCWriter": lambda writer: writer.is_open,
-    "pyarrow._RecordBatchStreamWriter": _is_open_arrow_writer,  # It is the base of the file writer too.
-    "pandas.HDFStore": lambda store: store.is_open,
-    "tables.File": lambda file: file.isopen,
-    "h5py.File": bool,
     "shelve.Shelf": lambda shelf: True,
     "wave.Wave_write": lambda sound: sound._file,
     "_io.TextIOWrapper": _writes_through_another,
@@ -69,9 +44,10 @@ _KINDS: dict[str, Callable[[Any], object]] = {
 
 def find(*, is_saved: bool) -> list[Any]:
     """Returns the unfinished writers, in the order in which to close them. It looks at every object in the process."""
-    order = {key: at for at, key in enumerate(_KINDS)}
-    if is_saved:  # It has not begun its file, and would not know that it had.
-        del order["xlsxwriter.Workbook"]
+    kinds = library.known.writers | _KINDS
+    # A late writer that has been saved has not begun its file, and would not know that it had.
+    spared = library.known.late_writers if is_saved else ()
+    order = {key: at for at, key in enumerate(kinds) if key.partition(".")[0] not in spared}
     keys: dict[int, str | None] = {}
     found: list[tuple[int, int, Any]] = []
     for each in gc.get_objects():
@@ -80,6 +56,6 @@ def find(*, is_saved: bool) -> list[Any]:
             keys[id(kind)] = next((key for key in map(type_key, kind.__mro__) if key in order), None)
         if key := keys[id(kind)]:
             with contextlib.suppress(Exception):  # It is closed, or was never fully made.
-                if _KINDS[key](each):
+                if kinds[key](each):
                     found.append((order[key], -len(found), each))  # Of one kind, the newer first.
     return [each for _, _, each in sorted(found)]

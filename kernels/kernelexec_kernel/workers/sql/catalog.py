@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelexec_kernel import values
+from kernelexec_kernel.libraries.duckdb import script
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import frames
-from kernelexec_kernel.workers.sql import exporting, script
+from kernelexec_kernel.workers.python import frames, summaries
+from kernelexec_kernel.workers.sql import exporting
 from kernelexec_kernel.workers.sql.precedence import Precedence, Relation, fingerprint
 
 _DEFINITION = re.compile(
@@ -134,7 +135,7 @@ class Catalog:
     def list_variables(self, request: Message) -> Message:
         listed = []
         for name, (_, kind, columns) in self._list_relations():
-            listed.append({"name": name, "type": kind, "summary": f"{columns} column{'s' * (columns != 1)}"})
+            listed.append({"name": name, "type": kind, "summary": summaries.count(columns, "column")})
         return {"variables": listed}
 
     def relations(self) -> dict[str, Relation]:

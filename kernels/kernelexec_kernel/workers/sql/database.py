@@ -10,15 +10,14 @@ import secrets
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import duckdb
 
+from kernelexec_kernel.libraries.duckdb.script import literal
+from kernelexec_kernel.libraries.duckdb.state import ROWS, SCRATCH, ConnectionState, attached
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.sql.catalog import Catalog
-from kernelexec_kernel.workers.sql.connection_state import ConnectionState
-from kernelexec_kernel.workers.sql.script import literal
 
 NO_DOWNLOADS = "DuckDB cannot download extensions or read URLs, because the network is off in this session."
 _SANDBOX_MEGABYTES = 512
@@ -26,7 +25,6 @@ _SANDBOX_MEGABYTES = 512
 _SHARE_OF_MEMORY = 0.5
 _MEGABYTES_PER_THREAD = 125
 _DOWNLOAD = re.compile(r"""(?:(?:force\s+)?install\b|update\s+extensions\b(?!\s+set\b))\s*["']?(\w*)""", re.IGNORECASE)
-_FILE = "kernelexec_saved"
 _NOTES = "kernelexec_notes"
 
 
@@ -90,36 +88,25 @@ def _interrupt_on_signals(connection: Any) -> None:
 
 def save(connection: Any, catalog: Catalog, state: ConnectionState, request: Message) -> Message:
     # Before the file is attached: an open transaction that had seen it would refuse the next save.
-    notes = {"definitions": catalog.definitions, "received": catalog.received, **state.describe()}
+    notes = {"definitions": catalog.definitions, "received": catalog.received, **state.describe(["memory"], "memory")}
     notes.update(older_frames=catalog.precedence.older_frames, undated=sorted(catalog.precedence.undated))
-    with _attached(connection, request["path"], "READ_WRITE") as cursor:
-        cursor.execute(f"COPY FROM DATABASE memory TO {_FILE}")
-        state.copy_rows(notes, _FILE)
-        cursor.execute(f"CREATE TABLE {_FILE}.main.{_NOTES} AS SELECT {literal(json.dumps(notes))} AS notes")
-        cursor.execute(f"CHECKPOINT {_FILE}")
+    with attached(connection, request["path"], "READ_WRITE") as cursor:
+        cursor.execute(f"COPY FROM DATABASE memory TO {SCRATCH}")
+        state.copy_rows(notes)
+        cursor.execute(f"CREATE TABLE {SCRATCH}.main.{_NOTES} AS SELECT {literal(json.dumps(notes))} AS notes")
+        cursor.execute(f"CHECKPOINT {SCRATCH}")
     return {}
 
 
 def load(connection: Any, catalog: Catalog, state: ConnectionState, request: Message) -> Message:
-    with _attached(connection, request["path"], "READ_ONLY") as cursor:
-        cursor.execute(f"COPY FROM DATABASE {_FILE} TO memory")
+    with attached(connection, request["path"], "READ_ONLY") as cursor:
+        cursor.execute(f"COPY FROM DATABASE {SCRATCH} TO memory")
         notes = json.loads(cursor.execute(f"FROM memory.main.{_NOTES}").fetchone()[0])
         cursor.execute(f"DROP TABLE memory.main.{_NOTES}")
     catalog.definitions, catalog.received = notes["definitions"], notes["received"]
     unsaved = state.load(notes)
+    for number in range(len(notes.get("temporary_tables", []))):
+        connection.execute(f"DROP TABLE memory.main.{ROWS}{number}")
     catalog.precedence.older_frames = notes.get("older_frames", {})
     catalog.precedence.undated = set(notes["undated"] if "undated" in notes else catalog.relations())
     return {"unsaved": unsaved}
-
-
-@contextlib.contextmanager
-def _attached(connection: Any, path: str, mode: str) -> Iterator[Any]:
-    """Attaches a file on a cursor of its own, which sees what has been committed and leaves an open transaction
-    alone.
-    """
-    with connection.cursor() as cursor:
-        cursor.execute(f"ATTACH {literal(path)} AS {_FILE} (TYPE duckdb, {mode})")
-        try:
-            yield cursor
-        finally:
-            cursor.execute(f"DETACH {_FILE}")

@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from kernelexec_kernel.libraries.duckdb.script import quote
 from kernelexec_kernel.workers.sql.precedence import Relation
-from kernelexec_kernel.workers.sql.script import quote
 
 _COPY = "temp.main.kernelexec_exported"
 _LONG_INTEGERS = ("hugeint", "uhugeint", "bignum", "varint")

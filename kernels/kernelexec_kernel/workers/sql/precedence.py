@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from kernelexec_kernel.workers.sql import script
+from kernelexec_kernel.libraries.duckdb import script
 
 
 class Relation(NamedTuple):

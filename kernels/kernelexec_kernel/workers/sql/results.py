@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python.compat import short_forms, tables
+from kernelexec_kernel.workers.python import short_forms, summaries
 from kernelexec_kernel.workers.python.frames import distinct
 
 MAX_ROWS = 100
@@ -57,7 +57,7 @@ def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[An
 
 
 def count_rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return summaries.count(count, "row")
 
 
 def _field_type(sql_type: str) -> str:
@@ -99,7 +99,7 @@ def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, 
     else:
         footer = count_rows(shown) if shown == len(rows) else f"first {shown} of {count_rows(len(rows))}"
     text = "\n".join([*lines, f"({footer})"])
-    tables.record(text, f"{short_forms.join(cells[: shown + 1])}\n({footer})")
+    short_forms.record(text, f"{short_forms.join(cells[: shown + 1])}\n({footer})")
     return text
 
 

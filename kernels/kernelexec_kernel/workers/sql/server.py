@@ -10,13 +10,14 @@ from typing import Any
 
 import duckdb
 
+from kernelexec_kernel.libraries.duckdb import script
+from kernelexec_kernel.libraries.duckdb.state import ConnectionState, settings_of
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers import requests
-from kernelexec_kernel.workers.python.compat import tables
+from kernelexec_kernel.workers import folders, requests
+from kernelexec_kernel.workers.python import library, short_forms
 from kernelexec_kernel.workers.python.link import link
-from kernelexec_kernel.workers.sql import database, results, script
+from kernelexec_kernel.workers.sql import database, results
 from kernelexec_kernel.workers.sql.catalog import Catalog
-from kernelexec_kernel.workers.sql.connection_state import ConnectionState
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
@@ -126,8 +127,10 @@ def _print(text: str) -> None:
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
+    folders.remember(settings)
+    library.load("pandas")
     connection = database.connect(settings)
-    catalog, state = Catalog(connection), ConnectionState(connection)
+    catalog, state = Catalog(connection), ConnectionState(connection, settings_of(connection))
     handlers: dict[str, Callable[[Message], Message]] = {
         "start": lambda request: {},
         "execute": Cells(connection, catalog, state, settings).execute,
@@ -153,7 +156,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
             link.disarm()
             database.end_aborted_transaction(connection)
             reply = requests.failure(type(error).__name__, str(error))
-        link.send({**reply, "type": "reply", "tables": tables.take_short_forms()})
+        link.send({**reply, "type": "reply", "tables": short_forms.take()})
 
 
 def _refuse(request: Message) -> Message:

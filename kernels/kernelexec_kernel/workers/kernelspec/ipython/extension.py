@@ -25,23 +25,17 @@ from kernelexec_kernel.workers.python import (
     charts,
     endings,
     exiting,
+    library,
     notices,
     open_files,
     saving,
+    short_forms,
     tracebacks,
     variables,
 )
-from kernelexec_kernel.workers.python.compat import (
-    arrow_writers,
-    exit_handlers,
-    plain_text,
-    random_state,
-    registering_calls,
-    sqlite_connections,
-    tables,
-)
-from kernelexec_kernel.workers.python.compat import charts as chart_patches
+from kernelexec_kernel.workers.python.compat import exit_handlers, random_state, sqlite_connections
 from kernelexec_kernel.workers.python.link import link
+from kernelexec_kernel.workers.python.saving import registering_calls
 
 _run_command = os.system
 _FLUSH_SECONDS = 0.02
@@ -61,14 +55,9 @@ def install() -> None:
     shell.enable_matplotlib = lambda gui=None: (None, "inline")  # Charts are captured with any backend.
     _repair_streams(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
-    chart_patches.install(shell)
-    tables.install()
-    plain_text.install()
-    sqlite_connections.install()
-    registering_calls.install()
-    random_state.install()
-    exit_handlers.install()
-    arrow_writers.install()
+    charts.install(shell)
+    for patches in (sqlite_connections, registering_calls, random_state, exit_handlers, library):
+        patches.install()
     _Requests(shell).install()
     saving.remember_start({})
 
@@ -131,7 +120,7 @@ class _Requests:
             chart_files = self._finish_cell()
         if reply["status"] != "ok":
             reply["evalue"] = ""  # Ours is bounded.
-        extras = {"chart_files": chart_files, "tables": tables.take_short_forms(), "notices": notices.take()}
+        extras = {"chart_files": chart_files, "tables": short_forms.take(), "notices": notices.take()}
         return {**reply, KEY: {**self._failure, **extras, **exiting.report()}}
 
     def _finish_cell(self) -> list[str]:

@@ -47,6 +47,13 @@ def observe(owner: Any, method: str, note: Callable[..., object]) -> None:
     setattr(owner, method, observed)
 
 
+def observe_function(module: Any, name: str, note: Callable[..., object]) -> None:
+    """Does as `observe`, for a function that was defined elsewhere. Pickle would not find it under its old name."""
+    observe(module, name, note)
+    observed = getattr(module, name)
+    observed.__module__, observed.__qualname__ = module.__name__, name
+
+
 def _apply(name: str, module: ModuleType, patches: Sequence[Patch]) -> None:
     for patch in patches:
         try:

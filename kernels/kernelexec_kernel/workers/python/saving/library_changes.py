@@ -16,42 +16,30 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelexec_kernel.workers.python import own_modules
+from kernelexec_kernel.workers.python import library, own_modules
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.losses import Losses
 from kernelexec_kernel.workers.python.saving.mentions import Mention, Place, Reader
 
-Call = Callable[[], object]
-
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
 # These are restored in another way, or belong to the worker.
 _LEFT_ALONE = re.compile(r"sys\.(?:_*std\w+|path\w*|modules)\b|os\.environ\b|warnings\.filters|linecache\.|kernelexec")
-_SAVED_WHOLE = re.compile(r"matplotlib[\w.]*\.rcParams$|logging\.")
 _HAS_THE_WORKERS_ENTRIES = ("sys.meta_path",)
 _SETTER = re.compile(
     r"(?:set|(?:un)?register|enable|disable|use|(?:un)?install|configure|config|(?:de)?activate|patch)(?:[_A-Z]\w*)?"
     r"|set(?!diff|xor|p$|up$|item|attr|default$)[a-z]+|\w*seed|add(?:_search_path|audithook)|simplefilter"
 )
-# A reader in `library_settings` or `registrations` has what these set, or else they set nothing of the library's.
-_KNOWN_SETTERS = re.compile(
-    r"""(?:altair|asyncio|atexit|calendar|csv|decimal|locale|logging|networkx|os|random|reportlab|seaborn|signal
-        |socket|sqlite3|warnings|xml\.etree)\..*
-    |sys\.set(?:recursionlimit|_int_max_str_digits)
-    |duckdb\.(?:un)?register
-    |numpy\.(?:set_printoptions|seterr|random\.(?:seed|set_state))
-    |pandas\.(?:set_option|.*register_\w+_accessor)
-    |matplotlib\.(?:use|.*style\.use|pyplot\.\w+|.*colormaps\.register)
-    |polars\.Config\.\w+
-    |sklearn\.set_config
-    |torch\.(?:\w+\.)?(?:\w*seed|set_rng_state|set_printoptions|use_deterministic_algorithms)""",
-    re.VERBOSE,
+# A reader in `standard_settings` has what these set, or else they set nothing that lasts.
+_SAVED_SETTERS = (
+    r"(?:asyncio|atexit|calendar|csv|decimal|locale|logging|os|random|signal|socket|sqlite3|warnings|xml\.etree)\..*",
+    r"sys\.set(?:recursionlimit|_int_max_str_digits)|mimetypes\.add_type",
 )
 _MOST_NAMED = 6
 
 
-def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Call]:
+def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Callable[[], object]]:
     """Returns the call that makes each change again, by the name of what was changed."""
-    found: dict[str, Call] = {}
+    found: dict[str, Callable[[], object]] = {}
     lost: dict[str, None] = {}
     for mention, is_in_cell in _mentions(namespace).items():
         if _LEFT_ALONE.match(str(mention.place)):
@@ -117,7 +105,7 @@ def _imported(namespace: dict[str, Any]) -> Iterator[tuple[str, Place]]:
             yield name, Place(home.__name__).then(name)
 
 
-def _restorer(mention: Mention, namespace: dict[str, Any]) -> tuple[str, Call] | None:
+def _restorer(mention: Mention, namespace: dict[str, Any]) -> tuple[str, Callable[[], object]] | None:
     verb, place = mention.verb, mention.place
     if verb == "calls":
         return _setting(place) if mention.arguments == 1 and _leaves_a_change(mention) else None
@@ -127,7 +115,7 @@ def _restorer(mention: Mention, namespace: dict[str, Any]) -> tuple[str, Call] |
             return str(place), partial(rebuild.put, *place.owner, is_item, key, place.get())
         verb, place = "changes", place.owner
     value = place.peek() if verb == "reads" else place.get()
-    if not _is_container(value) or str(place) in _HAS_THE_WORKERS_ENTRIES or _SAVED_WHOLE.match(str(place)):
+    if not _is_container(value) or str(place) in _HAS_THE_WORKERS_ENTRIES or _is_saved_whole(place):
         return None
     # One that is only named may have been changed under another name, as by a function that it was given to.
     if verb == "reads" and (".__" in str(place) or not _can_be_copied(value)):
@@ -135,7 +123,7 @@ def _restorer(mention: Mention, namespace: dict[str, Any]) -> tuple[str, Call] |
     return str(place), partial(rebuild.refill, *place, value, namespace)
 
 
-def _setting(setter: Place) -> tuple[str, Call] | None:
+def _setting(setter: Place) -> tuple[str, Callable[[], object]] | None:
     """Saves what a function such as `set_level` has set, if there is a `get_level` or an `is_level` to read it."""
     name = setter.steps[-1][1]
     for getter in (f"get{name[3:]}", f"is{name[3:]}") if name.startswith("set") else ():
@@ -149,11 +137,20 @@ def _leaves_a_change(mention: Mention) -> bool:
     """Tells whether a mention changes a library in a way that no reader of settings saves."""
     place = mention.place
     if mention.verb != "calls":
-        return mention.verb == "changes" and not _SAVED_WHOLE.match(str(place))
-    if not place.steps or own_modules.is_own(place.module) or _KNOWN_SETTERS.fullmatch(str(place)):
+        return mention.verb == "changes" and not _is_saved_whole(place)
+    if not place.steps or own_modules.is_own(place.module):
+        return False
+    if any(re.fullmatch(each, str(place)) for each in (*_SAVED_SETTERS, *library.known.saved_setters)):
         return False
     is_setter = _SETTER.fullmatch(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
     return bool(is_setter) and callable(place.get())
+
+
+def _is_saved_whole(place: Place) -> bool:
+    singletons = (
+        vars(module).get(name) for module, names in library.in_use(library.known.singletons) for name in names
+    )
+    return place.module.startswith("logging") or any(each is place.peek() for each in filter(None, singletons))
 
 
 def _is_container(value: object) -> bool:

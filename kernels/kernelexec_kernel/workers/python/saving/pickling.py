@@ -10,17 +10,10 @@ from typing import Any
 import cloudpickle
 
 from kernelexec_kernel.workers.folders import portable
+from kernelexec_kernel.workers.python import library
+from kernelexec_kernel.workers.python.introspection import package_of, type_key
 from kernelexec_kernel.workers.python.saving import library_changes, rebuild, set_order, statefile
-from kernelexec_kernel.workers.python.saving.reducers import (
-    Reducer,
-    arrays,
-    databases,
-    documents,
-    files,
-    formulas,
-    objects,
-    type_key,
-)
+from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, files, objects, sqlite
 
 _FUNCTION_PARTS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "annotations", "dict")
 _LONGEST_PATH = 4096
@@ -30,16 +23,11 @@ _SINGLETONS = {
     "os": ("environ",),
     "random": ("_inst",),
     "dataclasses": ("MISSING",),
-    "numpy.random.mtrand": ("_rand",),
-    "matplotlib": ("rcParams",),
 }
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles values so that the functions among them use the namespace into which they are loaded."""
-
-    _for_exact_types = documents.EXACT | objects.EXACT
-    _for_subclasses = documents.INHERITED | formulas.INHERITED | objects.INHERITED
 
     def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file, protocol=5)
@@ -47,7 +35,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.seen: dict[Any, Any] = {}
         self._namespace = namespace
         self._reducers: dict[int, Reducer | None] = {}
-        homes = [(sys.modules.get(module), name) for module, names in _SINGLETONS.items() for name in names]
+        self._exact, self._inherited = self._tables()
+        listed = library.in_use(_SINGLETONS | library.known.singletons)
+        homes = [(module, name) for module, names in listed for name in names]
         homes += [(library_changes.library_home(name, value), name) for name, value in list(namespace.items())]
         self._singletons = {
             id(vars(module)[name]): (getattr, (module, name))
@@ -78,11 +68,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return (*reduced[:2], (reduced[5], reduced[2], members), None, None, rebuild.enum_setstate)
         return reduced
 
+    def _tables(self) -> tuple[Reducers, Reducers]:
+        """Returns the reducers for exact types, and those that serve subclasses too."""
+        return objects.EXACT, objects.INHERITED | library.known.plain_reducers
+
     def _find_reducer(self, kind: type) -> Reducer | None:
-        if formulas.refuses_pickling(kind):
-            return formulas.as_it_is
-        inherited = (self._for_subclasses.get(type_key(base)) for base in kind.__mro__)
-        listed = self._for_exact_types.get(type_key(kind)) or next(filter(None, inherited), None)
+        inherited = (self._inherited.get(key(base)) for base in kind.__mro__ for key in (type_key, package_of))
+        listed = self._exact.get(type_key(kind)) or next(filter(None, inherited), None)
         return listed or (objects.forwarding_object if objects.forwards_attributes(kind) else None)
 
     def _function(self, function: Any) -> Any:
@@ -103,16 +95,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class StatePickler(Pickler):
     """Pickles one variable after another into a state file, with one memo for all of them."""
 
-    _for_exact_types = (
-        arrays.EXACT | databases.EXACT | files.EXACT | formulas.EXACT | objects.RANDOMNESS | Pickler._for_exact_types
-    )
-    _for_subclasses = arrays.INHERITED | files.INHERITED | Pickler._for_subclasses
-
     def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:
         super().__init__(file, namespace)
         self.file = file
         self.differences: list[str] = []
         self._variable = ""
+
+    def _tables(self) -> tuple[Reducers, Reducers]:
+        exact, inherited = super()._tables()
+        return (
+            exact | objects.FOR_SAVES | files.EXACT | sqlite.EXACT | library.known.reducers,
+            inherited | files.INHERITED | library.known.inherited_reducers,
+        )
 
     def dump_variable(self, name: str, value: Any) -> None:
         """Writes the next pickle."""

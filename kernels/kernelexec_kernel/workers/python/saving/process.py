@@ -24,7 +24,7 @@ _start: dict[str, Any] = {}
 def remember_start(settings: Message) -> None:
     """Takes the current directory as the workspace, and the process's settings as unchanged."""
     folders.remember(settings)
-    _start.update(path=list(sys.path), environ=dict(os.environ), filters=list(warnings.filters))
+    _start.update(path=list(sys.path), environ=dict(os.environ), filters=list(warnings.filters), cells=())
 
 
 def starting_warning_filters() -> list[Any]:
@@ -37,6 +37,12 @@ def cell_sources() -> dict[str, list[str]]:
     return {
         name: entry[2] for name, entry in list(linecache.cache.items()) if len(entry) == 4 and _CELL_FILE.match(name)
     }
+
+
+def code_run_here() -> str:
+    """Returns the cells that may have run in this process. Of those before a load, only a function can have."""
+    sources = {name: "".join(lines) for name, lines in cell_sources().items()}
+    return "\n".join(source for name, source in sources.items() if name not in _start["cells"] or "def " in source)
 
 
 def describe(values: Iterable[Any]) -> Message:
@@ -70,6 +76,7 @@ def restored(saved: Message, unsaved: dict[str, str]) -> Iterator[None]:
     os.environ.update({name: located(value) for name, value in saved["environ"].items()})
     for name in saved["environ_removed"]:
         os.environ.pop(name, None)
+    _start["cells"] = set(saved["cells"])
     for name, lines in saved["cells"].items():
         linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
     try:

@@ -77,6 +77,8 @@ def _read_values(
             for name in file.index["names"]:
                 value = unpickler.load()
                 changed = unpickler.translator.take_difference(name) if unpickler.translator else []
+                changed += [f"`{name}` {each}." for each in file.differences]
+                file.differences.clear()
                 if isinstance(unpickler, Salvager) and (reason := unpickler.fault(value)):
                     losses.unsaved[name] = f"it failed to load: {reason}"
                     continue
@@ -91,6 +93,7 @@ def _read_values(
                 del namespace[name]
             namespace.update(before)
             values.clear()
+            file.differences.clear()
             failure = explain(error)
         else:
             return values

@@ -1,11 +1,11 @@
 """The functions that saved files call by import path.
 
-They are part of the format: keep this module's path, and each function's name and arguments.
+They are part of the format: keep each function's arguments, and add one that moves or is renamed to `moved`.
 """
 
 from __future__ import annotations
 
-import array as arrays
+import array
 import collections
 import contextlib
 import functools
@@ -14,22 +14,17 @@ import io
 import operator
 import os
 import pickle
-import sys
 import tempfile
 import types
 import warnings
 import weakref
-from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
 
 from kernelexec_kernel.workers.folders import located
 from kernelexec_kernel.workers.python.compat import random_state
-from kernelexec_kernel.workers.python.saving import set_order, statefile, workbooks
+from kernelexec_kernel.workers.python.saving import set_order, statefile
 from kernelexec_kernel.workers.python.saving.mentions import Place
 from kernelexec_kernel.workers.python.saving.statefile import Blob
-
-DUCKDB_SCRATCH = "kernelexec_scratch"
 
 
 def same(value: Any) -> Any:
@@ -42,10 +37,6 @@ def call(module: str, name: str, /, *arguments: Any, **options: Any) -> Any:
 
 def call_shell(name: str, *arguments: Any) -> Any:
     return operator.attrgetter(name)(call("IPython", "get_ipython"))(*arguments)
-
-
-def register_accessor(kind: str, name: str, accessor: Any) -> None:
-    call("pandas.api.extensions", f"register_{kind}_accessor", name)(accessor)
 
 
 def assign(root: Any, path: list[str], key: str, value: Any) -> None:
@@ -93,16 +84,12 @@ def _find(module: str, steps: Any) -> Any:
 
 
 def unseeded_global(module: str) -> None:
-    random_state.mark_global_unseeded(module)
+    random_state.generators()[module].mark_unseeded(importlib.import_module(module))
 
 
 def unseeded_setstate(generator: Any, state: Any) -> None:
     generator.setstate(state)
     random_state.mark_unseeded(generator)
-
-
-def entropy(number: int) -> int:
-    return random_state.Entropy(number)
 
 
 def instance(kind: Any, base: Any) -> Any:
@@ -123,10 +110,10 @@ def container_setstate(target: Any, state: Any) -> None:
 
 
 def unpickled(content: Blob) -> Any:
-    return pickle.loads(_read(content))
+    return pickle.loads(read(content))
 
 
-def _read(content: Blob) -> bytearray:
+def read(content: Blob) -> bytearray:
     buffer = bytearray(statefile.size_of(content))
     statefile.current().fill(buffer, content)
     return buffer
@@ -165,111 +152,12 @@ def cached(wrapped: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(wrapped)
 
 
-def array(kind: Any, dtype: Any, shape: tuple[int, ...], axes: list[int], content: Blob, writeable: bool) -> Any:
-    """Rebuilds an array. `axes` are in the order that they have in memory."""
-    import numpy
-
-    if axes in (sorted(axes), sorted(axes, reverse=True)):
-        result = numpy.zeros(shape, dtype, "C" if axes == sorted(axes) else "F")
-    else:
-        result = numpy.zeros([shape[axis] for axis in axes], dtype).transpose(numpy.argsort(axes))
-    if content:
-        statefile.current().fill(result.transpose(axes).reshape(-1).view("B"), content)
-    result.flags.writeable = writeable
-    return result if kind is numpy.ndarray else result.view(kind)
-
-
-def objects_setstate(target: Any, state: Any) -> None:
-    """Fills an array of objects in place, since a view of it may exist by now."""
-    import numpy
-
-    items, writeable = state
-    in_memory_order(target).reshape(-1)[:] = numpy.fromiter(items, object, len(items))
-    target.flags.writeable = writeable
-
-
-def view(root: Any, offset: int, kind: Any, dtype: Any, shape: Any, strides: Any, writeable: bool) -> Any:
-    import numpy
-
-    memory = in_memory_order(root).reshape(-1) if isinstance(root, numpy.ndarray) else root
-    if dtype.hasobject:
-        result = numpy.lib.stride_tricks.as_strided(memory[offset // dtype.itemsize :], shape, strides)
-    else:
-        memory = memory.view("B") if isinstance(root, numpy.ndarray) else numpy.frombuffer(root, "B")
-        result = numpy.ndarray(shape, dtype, memory, offset, strides)
-    if kind is not numpy.ndarray:
-        result = result.view(kind)
-        if kind is type(root):
-            result.__array_finalize__(root)  # By this a view of a mapped file learns which file it is.
-    if not writeable:
-        result.flags.writeable = False
-    return result
-
-
-def memory_axes(value: Any) -> list[int]:
-    """Returns an array's axes from the longest stride to the shortest."""
-    axes = list(range(value.ndim))
-    if value.flags.c_contiguous or value.flags.f_contiguous:
-        return axes if value.flags.c_contiguous else axes[::-1]
-    return sorted(axes, key=lambda axis: -abs(value.strides[axis]))
-
-
-def in_memory_order(value: Any) -> Any:
-    """Returns a plain view of an array that is C-contiguous if the array has no gaps."""
-    return sys.modules["numpy"].asarray(value).transpose(memory_axes(value))
-
-
-def mapped_array(path: str, mode: str, dtype: Any, offset: int, shape: Any, order: Any) -> Any:
-    import numpy
-
-    result = numpy.memmap(located(path), dtype, "r" if mode == "r" else "r+", offset, shape, order)
-    result.mode = mode
-    return result
-
-
-def masked_array(data: Any, mask: Any, fill_value: Any, is_hard: bool) -> Any:
-    import numpy
-
-    return numpy.ma.MaskedArray(
-        data, mask if mask.shape or mask else numpy.ma.nomask, fill_value=fill_value, hard_mask=is_hard
-    )
-
-
 def typed_array(typecode: Any, content: Blob) -> Any:
-    result = arrays.array(typecode)
+    result = array.array(typecode)
     result.frombytes(bytes(result.itemsize))
     result *= statefile.size_of(content) // result.itemsize
     statefile.current().fill(result, content)
     return result
-
-
-def frame_setstate(frame: Any, saved: Any) -> None:
-    """Marks the blocks that shared their memory, so that pandas copies each before it first writes there."""
-    state, shared = saved
-    if hasattr(frame, "__setstate__"):
-        frame.__setstate__(state)
-    with contextlib.suppress(AttributeError, TypeError, IndexError):
-        for at in shared:
-            frame._mgr.blocks[at].refs.add_reference(_lasting_block())
-        return
-    frame._mgr = frame.copy()._mgr
-
-
-@functools.cache
-def _lasting_block() -> Any:
-    return sys.modules["pandas"].Series([0])._mgr.blocks[0]
-
-
-def arrow_buffer(content: Blob) -> Any:
-    import pyarrow
-
-    return pyarrow.py_buffer(_read(content))
-
-
-def polars_series(name: str, chunks: list[Any], dtype: Any) -> Any:
-    import polars
-
-    return polars.concat([polars.Series(name, chunk).cast(dtype) for chunk in chunks], rechunk=False)
 
 
 def path(kind: Any, text: str) -> Any:
@@ -333,11 +221,6 @@ def csv_writer(file: Any, dialect: dict[str, Any]) -> Any:
     return importlib.import_module("csv").writer(file, **dialect)
 
 
-def unwritten_workbook_setstate(writer: Any, state: dict[str, Any]) -> None:
-    vars(writer).update(state)
-    workbooks.go_on(writer)
-
-
 def log_handler(kind: Any) -> Any:
     handler = kind.__new__(kind)
     importlib.import_module("logging").Handler.__init__(handler)  # It makes the lock, and registers the handler.
@@ -350,116 +233,7 @@ def log_handler_setstate(handler: Any, state: dict[str, Any]) -> None:
         handler.baseFilename = located(state["baseFilename"])
 
 
-def database(path: str, content: bytes | str, foreign_keys: int, options: dict[str, Any] | None = None) -> Any:
-    """Rebuilds a SQLite connection. Without a path it is in memory, and `content` is its image or an SQL script."""
-    import sqlite3
-
-    options = dict(options or {})
-    mode = "ro" if options.pop("read_only", False) else "rw"
-    connection = sqlite3.connect(_sqlite_uri(path, mode), uri=True, **options)
-    if isinstance(content, str):
-        connection.executescript(content)
-    else:
-        image = sqlite3.connect(":memory:")  # A deserialised database cannot grow past 1 GiB, but its copy can.
-        image.deserialize(content)
-        image.backup(connection)
-        image.close()
-    connection.execute(f"PRAGMA foreign_keys = {foreign_keys:d}")
-    return connection
-
-
-def sqlite_setstate(connection: Any, state: dict[str, Any]) -> None:
-    """Gives a SQLite connection its other databases, each a path or an image, then its temporary objects."""
-    for name, source in state["attached"]:
-        connection.execute(f"ATTACH ? AS {sql_name(name)}", [_sqlite_uri(source if isinstance(source, str) else "")])
-        if isinstance(source, bytes):
-            connection.deserialize(source, name=name)
-    with connection:
-        connection.execute("BEGIN")
-        connection.execute("PRAGMA defer_foreign_keys = ON")
-        for statement, rows in state["temporary"]:
-            if rows is None:
-                connection.execute(statement)
-            else:
-                connection.executemany(statement, rows)
-    for name, value in state["pragmas"].items():
-        connection.execute(f"PRAGMA {name} = {value:d}")
-    setstate(connection, state["attributes"])
-
-
-def _sqlite_uri(path: str, mode: str = "rw") -> str:
-    return f"file:{quote(located(path))}?mode={mode}" if path else ":memory:"
-
-
 def closed_database(module: str) -> Any:
     connection = importlib.import_module(module).connect(":memory:")
     connection.close()
     return connection
-
-
-def sqlite_cursor(connection: Any) -> Any:
-    with contextlib.suppress(sys.modules["sqlite3"].ProgrammingError):
-        return connection.cursor()
-    with contextlib.closing(type(connection)(":memory:")) as stand_in:  # The connection has been closed.
-        return stand_in.cursor()
-
-
-def duckdb_default() -> Any:
-    default = importlib.import_module("duckdb").default_connection
-    return default() if callable(default) else default  # It became a function in DuckDB 1.2.
-
-
-def duckdb_connection(path: str, read_only: bool, is_default: bool) -> Any:
-    duckdb = importlib.import_module("duckdb")
-    connection = duckdb.connect(located(path), read_only)
-    if is_default:
-        duckdb.set_default_connection(connection)
-    return connection
-
-
-def duckdb_setstate(connection: Any, state: dict[str, Any]) -> None:
-    """Attaches a DuckDB connection's databases. Each has its path, or its file as a blob if it was in memory."""
-    present = {name for (name,) in connection.execute("SELECT database_name FROM duckdb_databases()").fetchall()}
-    for name, content, read_only, kind in state["databases"]:
-        if name not in present:
-            path = located(content) if isinstance(content, str) else ":memory:"
-            mode = "READ_ONLY" if read_only else "READ_WRITE"
-            connection.execute(f"ATTACH {sql_text(path)} AS {sql_name(name)} (TYPE {sql_name(kind)}, {mode})")
-        if content and not isinstance(content, str):
-            with _attached(connection, content):
-                connection.execute(f"COPY FROM DATABASE {DUCKDB_SCRATCH} TO {sql_name(name)}")
-    if "schema" not in state:
-        return
-    connection.execute(f"USE {'.'.join(map(sql_name, state['schema']))}")
-    if state["temporary_tables"]:
-        with _attached(connection, state["temporary_rows"]):
-            for name, definition in ((sql_name(name), sql) for name, sql in state["temporary_tables"]):
-                connection.execute(definition or f"CREATE TEMP TABLE {name} AS FROM {DUCKDB_SCRATCH}.{name} LIMIT 0")
-                connection.execute(f"INSERT INTO temp.{name} FROM {DUCKDB_SCRATCH}.{name}")
-    for name, value in state["variables"]:
-        connection.execute(f"SET VARIABLE {sql_name(name)} = ?", [value])
-    for definition in state["temporary_views"]:
-        connection.execute(definition)
-    for name, value in sorted(state["settings"], key=lambda each: each[0] == "lock_configuration"):
-        connection.execute(f"SET {sql_name(name)} = {sql_text(value)}")
-
-
-@contextlib.contextmanager
-def _attached(connection: Any, content: Blob) -> Iterator[None]:
-    path = f"{statefile.current().scratch}.duckdb"
-    with open(path, "wb") as file:
-        statefile.current().copy(content, file)
-    try:
-        connection.execute(f"ATTACH {sql_text(path)} AS {DUCKDB_SCRATCH} (TYPE duckdb, READ_ONLY)")
-        yield
-        connection.execute(f"DETACH {DUCKDB_SCRATCH}")
-    finally:
-        os.unlink(path)
-
-
-def sql_name(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
-
-
-def sql_text(text: str) -> str:
-    return "'{}'".format(text.replace("'", "''"))

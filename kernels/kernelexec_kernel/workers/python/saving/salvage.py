@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Collection
 from typing import Any
 
+from kernelexec_kernel.workers.python.saving import moved
 from kernelexec_kernel.workers.python.saving.losses import explain
 from kernelexec_kernel.workers.python.saving.other_python import Translator
 
@@ -29,7 +30,7 @@ class Globals:
         return self.namespace
 
     def find_class(self, module: str, name: str, /) -> Any:
-        found = super().find_class(module, name)  # type: ignore[misc]
+        found = super().find_class(*moved.present_name(module, name))  # type: ignore[misc]
         return self.translator.replace(module, name, found) if self.translator else found
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from kernelexec_kernel.workers.python import own_modules
-from kernelexec_kernel.workers.python.saving import library_changes, library_settings, registrations
-from kernelexec_kernel.workers.python.saving.library_settings import Calls
+from kernelexec_kernel.workers.python import library, own_modules
+from kernelexec_kernel.workers.python.library import Calls
+from kernelexec_kernel.workers.python.saving import library_changes, moved, standard_settings
 from kernelexec_kernel.workers.python.saving.losses import Losses, explain
 
 
@@ -23,7 +23,8 @@ def is_setting(name: str) -> bool:
 def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Calls]:
     """Returns the calls for each setting. A setting that cannot be read joins `losses`."""
     found = {}
-    for name, (module, read) in {**registrations.READERS, **library_settings.READERS}.items():
+    readers = standard_settings.BEFORE_LIBRARIES | library.known.settings | standard_settings.AFTER_LIBRARIES
+    for name, (module, read) in readers.items():
         try:
             if module in sys.modules and (calls := read(sys.modules[module])):
                 found[name] = calls
@@ -37,7 +38,7 @@ def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Calls]:
 def apply(name: str, saved: Any, version: int) -> None:
     """Makes a saved setting again."""
     if version == 1:
-        module, write = _VERSION_1[name]
+        module, write = moved.VERSION_1_SETTINGS[name]
         write(importlib.import_module(module), saved)
     else:
         for call in saved:
@@ -56,12 +57,3 @@ def _own_module_data(losses: Losses) -> Iterator[tuple[str, Callable[[], object]
         for key, value in list(vars(module).items()):
             if not (key.startswith("__") or callable(value) or isinstance(value, types.ModuleType)):
                 yield f"{name}.{key}", partial(setattr, module, key, value)
-
-
-# Format version 1 holds each setting's value, and not the calls.
-_VERSION_1: dict[str, tuple[str, Callable[[Any, Any], object]]] = {
-    "<random state>": ("random", lambda module, state: module.setstate(state)),
-    "<NumPy random state>": ("numpy.random", lambda module, state: module.set_state(state)),
-    "<matplotlib settings>": ("matplotlib", lambda module, changed: module.rcParams.update(changed)),
-    "<pandas options>": ("pandas", lambda module, options: [module.set_option(*each) for each in options.items()]),
-}

@@ -140,6 +140,8 @@ class Reader:
         self.file = file
         self.scratch = scratch
         """Temporary files get this path and a suffix."""
+        self.differences: list[str] = []
+        """A function that a pickle calls adds how the variable that is loading has come back changed."""
         header, line_break, _ = bytes(file.read(0, min(64, file.size))).partition(b"\n")
         version = header.removeprefix(_MAGIC)
         if not (header.startswith(_MAGIC) and version.isdigit() and line_break):

@@ -17,7 +17,7 @@ from typing import Any
 
 from kernelexec_kernel import own_json, processes
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import forking, open_files
+from kernelexec_kernel.workers.python import forking, library, open_files
 from kernelexec_kernel.workers.python.compat import exit_handlers
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
@@ -29,8 +29,6 @@ _INTERPRETER_NAMES = {"__name__", "__doc__", "__package__", "__loader__", "__spe
 _STACK_BYTES = 100 * 2**20
 _DEEPEST_NESTING = 100_000
 _MOST_ATTEMPTS = 10
-# Their values may be on a device, or behind threads, that a child does not have.
-_NEED_THIS_PROCESS = ("jax", "tensorflow", "torch", "cupy")
 
 
 class _Stalled(BaseException):
@@ -113,8 +111,7 @@ def save(shell: Any, request: Message) -> Message:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             write = functools.partial(_write_what_can_be, request, shell.user_ns, values, losses, _Watch(marker))
-            # Reading DuckDB's catalog would discard the rows that a connection has yet to hand over.
-            if (request.get("apart") or "duckdb" in sys.modules) and _can_save_in_child():
+            if _needs_a_child(request):
                 reply = _save_in_child(write, path, losses.unsaved, STALL_SECONDS + 5)
             else:
                 reply = write()
@@ -190,10 +187,10 @@ def _variables(shell: Any) -> dict[str, Any]:
     }
 
 
-def _can_save_in_child() -> bool:
-    return (
-        processes.may_fork and sys.platform == "linux" and not any(name in sys.modules for name in _NEED_THIS_PROCESS)
-    )
+def _needs_a_child(request: Message) -> bool:
+    places = {forks.is_saved_in for _, forks in library.in_use(library.known.forks)}
+    is_possible = processes.may_fork and sys.platform == "linux" and "the worker" not in places
+    return is_possible and bool(request.get("apart") or "a child" in places)
 
 
 def _save_in_child(write: Callable[[], Message], path: str, unsaved: dict[str, str], patience: float) -> Message:

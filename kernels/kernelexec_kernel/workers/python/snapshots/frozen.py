@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers.python import awaiting, forking, open_files, saving, variables
+from kernelexec_kernel.workers.python import awaiting, forking, library, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import branching, descriptors, mappings, repair, runtimes, sqlite_files
 
@@ -85,8 +85,8 @@ class _Snapshot:
         has_native_threads = processes.thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
-        self._duck = runtimes.DuckDatabases()
-        self._unfit = runtimes.are_unfit_for_forks() or not self._duck.are_paused
+        self._pause = library.pause()
+        self._unfit = library.are_unfit_for_forks() or not self._pause.is_complete
         self._has_threads = bool(self._threads) or has_native_threads
         self._owes_a_fork = False
         self._random_state = random.getstate() if self._has_threads else None
@@ -104,7 +104,7 @@ class _Snapshot:
             pid = self._clone_beside_threads() if self._has_threads else _clone_quietly()
         finally:
             if pid != 0:
-                self._duck.resume()
+                self._pause.resume()
         return pid
 
     def _clone_beside_threads(self) -> int | None:
@@ -225,7 +225,7 @@ class _Snapshot:
         main_thread._native_id = os.getpid()
         dead = {each.number for each in self.descriptors if not (each.is_file or each.is_held)}
         unfinished = sqlite_files.in_transactions(self.descriptors)
-        lost = descriptors.reopen(self.descriptors, only_if_unchanged={*self._duck.files, *unfinished})
+        lost = descriptors.reopen(self.descriptors, only_if_unchanged={*self._pause.files, *unfinished})
         lost += mappings.follow_files(shared, self.descriptors) + mappings.changed_private(memory_map, self.descriptors)
         replaced = sqlite_files.replaced(self.descriptors)
         named, mended = variables.user_variables(self._shell), repair.Repair(self._helpers)
@@ -237,7 +237,7 @@ class _Snapshot:
         lost += self._lost_threads(named) + self._lost_unnamed(lost, dead, mended)
         if self._has_children:
             repair.end_children()
-        self._duck.resume()
+        self._pause.resume()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
         if self._collecting:
             gc.enable()

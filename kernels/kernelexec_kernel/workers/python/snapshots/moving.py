@@ -17,7 +17,7 @@ from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Channel
-from kernelexec_kernel.workers.python import forking
+from kernelexec_kernel.workers.python import forking, library
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import branching, descriptors, frozen, runtimes
 
@@ -52,7 +52,7 @@ def _can_move(shell: Any) -> bool:
     return not (
         len(sys._current_frames()) > 1 + monitors
         or any(signal.getitimer(each)[0] for each in _TIMERS)
-        or runtimes.are_unfit_for_forks()
+        or library.are_unfit_for_forks()
         or runtimes.have_own_threads()
     )
 
@@ -74,10 +74,10 @@ def _start_copy(closing: int) -> int:
     """Returns the socket on which a copy of this process waits to be let in."""
     directory, random_state = os.getcwd(), random.getstate()
     runtimes.pause_openmp()
-    duck = runtimes.DuckDatabases()
+    pause = library.pause()
     try:
-        if not duck.are_paused:
-            raise OSError("DuckDB's threads cannot be stopped")
+        if not pause.is_complete:
+            raise OSError("a library's threads cannot be stopped")
         held = descriptors.survey(sparing=(closing, *link.descriptors()))
         ours, theirs = _socket.socketpair()
         with contextlib.closing(ours), contextlib.closing(theirs):
@@ -94,7 +94,7 @@ def _start_copy(closing: int) -> int:
                 raise OSError("the copy of the worker has ended")
             return ours.detach()
     finally:
-        duck.resume()
+        pause.resume()
 
 
 def _arrive(front: Channel, held: list[descriptors.Descriptor], directory: str) -> None:

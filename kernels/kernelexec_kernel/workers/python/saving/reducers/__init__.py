@@ -1,6 +1,6 @@
 """Reducers for the values that pickle refuses, copies at twice their size, or brings back changed.
 
-Each module here has an `EXACT` table of reducers by `type_key`, and may have an `INHERITED` table whose reducers serve
+Those here are for the standard library. `EXACT` has reducers by `type_key`, and those in `INHERITED` serve
 subclasses too. A reducer returns what `__reduce__` would, or `NotImplemented` to leave the value to pickle.
 """
 
@@ -24,9 +24,6 @@ class Saver(Protocol):
 
 
 Reducer = Callable[[Saver, Any], Any]
-Table = dict[str, Reducer]
 
 
-def type_key(kind: type) -> str:
-    """Returns a type's package and name, such as `numpy.ndarray`, so that no table has to import a library."""
-    return f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}"
+Reducers = dict[str, Reducer]

@@ -13,8 +13,8 @@ from typing import Any
 
 from kernelexec_kernel.workers.folders import portable
 from kernelexec_kernel.workers.python import forking
-from kernelexec_kernel.workers.python.saving import rebuild, workbooks
-from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
+from kernelexec_kernel.workers.python.saving import rebuild
+from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, Saver
 from kernelexec_kernel.workers.python.saving.statefile import CHUNK_BYTES
 
 _DIALECT = (
@@ -123,14 +123,12 @@ def _log_handler(saver: Saver, handler: Any) -> Any:
     return rebuild.log_handler, (type(handler),), state, None, None, rebuild.log_handler_setstate
 
 
-def _excel_writer(saver: Saver, writer: Any) -> Any:
-    """Reduces an `ExcelWriter`, whose `__new__` takes a path that pickle does not give it."""
-    state = {name: value for name, value in vars(writer).items() if name != "_save"}
-    restore = rebuild.unwritten_workbook_setstate if workbooks.is_unwritten(writer) else rebuild.plain_setstate
-    return rebuild.instance, (type(writer), object), state, None, None, restore
+def _process_connection(saver: Saver, connection: Any) -> Any:
+    raise pickle.PicklingError("a connection to another process cannot be saved")
 
 
-EXACT: Table = {
+EXACT: Reducers = {
+    "multiprocessing.Connection": _process_connection,
     "_io.FileIO": _unless_closed(_raw_file),
     **{f"_io.Buffered{kind}": _unless_closed(_buffered_file) for kind in ("Reader", "Writer", "Random")},
     "_io.TextIOWrapper": _unless_closed(_text_file),
@@ -140,8 +138,7 @@ EXACT: Table = {
     "pathlib.PosixPath": _path,
     "_csv.writer": _csv_writer,
 }
-INHERITED: Table = {
+INHERITED: Reducers = {
     "_io._IOBase": _unless_closed(_other_file),
     "logging.Handler": _log_handler,
-    "pandas.ExcelWriter": _excel_writer,
 }

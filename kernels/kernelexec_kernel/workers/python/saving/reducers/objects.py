@@ -19,7 +19,7 @@ from typing import Any
 
 from kernelexec_kernel.workers.python.compat import random_state
 from kernelexec_kernel.workers.python.saving import rebuild
-from kernelexec_kernel.workers.python.saving.reducers import Reducer, Saver, Table
+from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, Saver
 
 _CONTAINERS = (collections.defaultdict, collections.OrderedDict, collections.deque, dict, list, set)
 _PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
@@ -123,12 +123,23 @@ def _generator(saver: Saver, generator: Any) -> Any:
     return random.Random, (), generator.getstate(), None, None, rebuild.unseeded_setstate
 
 
-RANDOMNESS: Table = {
-    "random.Random": _generator,
-    "kernelexec_kernel.Entropy": lambda saver, number: (rebuild.entropy, (int(number),)),
-}
-"""These keep the knowledge that no cell has seeded a generator, which only a saved session needs."""
-EXACT: Table = {
+def _typed_array(saver: Saver, value: Any) -> Any:
+    return rebuild.typed_array, (value.typecode, saver.file.add_blob([value], len(value) * value.itemsize))
+
+
+def self_contained(saver: Saver, value: Any) -> Any:
+    """Pickles apart a value that copies its state, which the shared memo would otherwise keep beside it."""
+    try:
+        content = pickle.dumps(value, 5)
+    except (pickle.PicklingError, AttributeError, TypeError):  # A cell has hung something of its own on it.
+        return NotImplemented
+    return rebuild.unpickled, (saver.file.add_blob([content], len(content)),)
+
+
+FOR_SAVES: Reducers = {"random.Random": _generator, "array.array": _typed_array}
+"""These need a state file, or keep what only a saved session needs."""
+
+EXACT: Reducers = {
     "builtins.cell": _cell,
     # cloudpickle would drop the file name, by which tracebacks find the cell.
     "builtins.code": lambda saver, code: (marshal.loads, (marshal.dumps(code),)),
@@ -141,7 +152,7 @@ EXACT: Table = {
     "re.Match": _match,
     "weakref.WeakKeyDictionary": lambda saver, it: (type(it), (), None, None, iter(list(it.items()))),
 }
-INHERITED: Table = {
+INHERITED: Reducers = {
     **dict.fromkeys(("builtins.dict", "builtins.list", "builtins.set", "collections.deque"), _container),
     "builtins.BaseException": _exception,
     "threading.Thread": _unless_running(lambda thread: True, "a thread"),

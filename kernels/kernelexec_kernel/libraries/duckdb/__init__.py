@@ -1,0 +1,104 @@
+"""DuckDB, as Python's cells use it. The SQL worker shares `script` and `state`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import weakref
+from functools import partial
+from typing import Any
+
+from kernelexec_kernel.libraries.duckdb import script
+from kernelexec_kernel.workers.python import forking
+from kernelexec_kernel.workers.python.library import Calls, Forks, Library, Pause
+from kernelexec_kernel.workers.python.saving import process, rebuild
+from kernelexec_kernel.workers.python.saving.reducers import Saver
+
+# For each of DuckDB's pools, the setting that leaves it no thread. Older versions have only the first.
+_AT_REST = {"threads": 1, "async_threads": 0}
+
+_opened: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _is_duckdb(module: Any) -> bool:
+    """Tells the library from a user's own module of that name."""
+    return hasattr(module, "DuckDBPyConnection")
+
+
+def _track_connections(duckdb: Any) -> None:
+    """Lists the connections, whose threads a snapshot has to pause. A search of all objects would be slow."""
+    if not _is_duckdb(duckdb):
+        return
+    original = duckdb.connect
+
+    @functools.wraps(original, assigned=("__doc__",), updated=())
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        connection = original(*args, **kwargs)
+        _opened.add(connection)
+        return connection
+
+    connect.__module__, connect.__qualname__ = "duckdb", "connect"
+    duckdb.connect = connect
+
+
+def _pause(duckdb: Any, pause: Pause) -> None:
+    """Stops DuckDB's threads. Closing a database that has lost them would crash."""
+    if not _is_duckdb(duckdb):
+        return
+    if forking.threads_are_at_work():  # One may be in a query, and a pause would wait for its end.
+        pause.is_complete = False
+        return
+    for connection in [*_opened, duckdb]:
+        with contextlib.suppress(Exception):  # It is closed.
+            _pause_database(connection.cursor(), pause)  # A cursor of our own leaves the user's pending rows alone.
+
+
+def _pause_database(cursor: Any, pause: Pause) -> None:
+    paths = [os.path.realpath(path) for _, _, path in cursor.execute("PRAGMA database_list").fetchall() if path]
+    pause.files.update(path + suffix for path in paths for suffix in ("", ".wal"))
+    for setting, at_rest in _AT_REST.items():
+        (threads,) = cursor.execute(f"SELECT current_setting('{setting}')").fetchone()
+        if int(threads) > at_rest:
+            try:
+                _set_threads(cursor, setting, at_rest)
+                pause.undoing.append(partial(_set_threads, cursor, setting, int(threads)))
+            except Exception:  # Its configuration is locked.
+                pause.is_complete = False
+
+
+def _set_threads(cursor: Any, setting: str, count: int) -> None:
+    cursor.execute(f"SET {setting} = {count}")
+    cursor.execute("SELECT 1").fetchall()  # The setting takes effect with the next query.
+
+
+def _reduce_connection(saver: Saver, connection: Any) -> Any:
+    from kernelexec_kernel.libraries.duckdb import saving
+
+    return saving.reduce_connection(saver, connection)
+
+
+def _default_connection(duckdb: Any) -> Calls:
+    """Saves the default connection, for which it is enough to pickle it."""
+    if not _is_duckdb(duckdb):
+        return []
+    from kernelexec_kernel.libraries.duckdb import saving
+
+    return [partial(rebuild.same, saving.default_connection())]
+
+
+def _seed(duckdb: Any) -> Calls:
+    """Names a seed as lost. DuckDB cannot read a generator's state, or tell which connection was seeded."""
+    if script.sets_seed(process.code_run_here()):
+        raise ValueError(script.NO_LONGER_SEEDED)
+    return []
+
+
+LIBRARY = Library(
+    patches={"duckdb": [_track_connections]},
+    reducers={"duckdb.DuckDBPyConnection": _reduce_connection, "_duckdb.DuckDBPyConnection": _reduce_connection},
+    settings={"<DuckDB's default connection>": ("duckdb", _default_connection), "<setseed>": ("duckdb", _seed)},
+    saved_setters={r"duckdb\.(?:un)?register"},
+    # Reading its catalog would discard the rows that a connection has yet to hand over.
+    forks={"duckdb": Forks(pause=_pause, is_saved_in="a child")},
+)

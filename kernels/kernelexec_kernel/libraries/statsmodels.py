@@ -1,0 +1,36 @@
+"""statsmodels, and patsy, which reads its formulas.
+
+statsmodels drops what a formula has learnt, such as a column's mean or its categories, and learns it again on loading
+from the frame and the variables as they are by then. It does so because patsy refuses to be pickled.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from kernelexec_kernel.workers.python.library import Library
+from kernelexec_kernel.workers.python.saving import rebuild
+from kernelexec_kernel.workers.python.saving.reducers import Saver
+
+
+def _as_it_is(saver: Saver, value: Any) -> Any:
+    """Reduces an object to its attributes, past its own hooks."""
+    return rebuild.instance, (type(value), object), vars(value), None, None, rebuild.plain_setstate
+
+
+def _design_matrix(saver: Saver, matrix: Any) -> Any:
+    view = sys.modules["numpy"].ndarray.view
+    return view, (matrix.__array__(), type(matrix)), vars(matrix), None, None, rebuild.setstate
+
+
+def _past_refusal(saver: Saver, value: Any) -> Any:
+    """Reduces one of patsy's objects that refuse to be pickled, and are plain for all that."""
+    refuses = str(getattr(getattr(type(value), "__getstate__", None), "__module__", "")).startswith("patsy.")
+    return _as_it_is(saver, value) if refuses else NotImplemented
+
+
+LIBRARY = Library(
+    reducers={"patsy.DesignMatrix": _design_matrix},
+    plain_reducers={"statsmodels.ModelData": _as_it_is, "patsy": _past_refusal},
+)

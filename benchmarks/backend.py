@@ -14,7 +14,7 @@ from benchmarks.measuring import expect, in_turns, milliseconds, settle
 from benchmarks.report import print_table
 from benchmarks.service import serving
 from kernelexec import BuiltInCodeExecutor, RemoteCodeExecutor
-from kernelexec.kernel.limits import fairness
+from kernelexec.platforms.linux import fairness
 
 WORK = "sum(range(10**7))"
 FILE_BYTES = 2 * 2**30
@@ -22,7 +22,7 @@ FILE_BYTES = 2 * 2**30
 
 def main() -> None:
     ways: dict[str, contextlib.AbstractContextManager[object]] = {
-        "left alone": mock.patch.object(fairness.Share, "look"),
+        "left alone": mock.patch.object(fairness.ProcessorShare, "look"),
         "priorities": mock.patch.object(fairness, "_delegated_group", lambda: None),
     }
     if fairness._delegated_group():

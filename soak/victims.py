@@ -5,10 +5,11 @@ import os
 import signal
 from pathlib import Path
 
-from kernelexec.kernel.limits import tree
-from kernelexec.kernel.limits.tree import Process
+from kernelexec.platforms.linux.sampler import send
 from kernelexec_kernel import processes
 from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.platforms.process import Process
 from soak.plan import Victim
 from soak.reports import FAMILIES
 
@@ -16,7 +17,7 @@ _TEMPLATE, _KEEPER, _FRONT = b"kx-template", b"kx-keeper", b"kx-front"
 
 
 def below(pid: int) -> list[Process]:
-    return [process for each in processes.descendants(pid) if (process := tree.describe(each))]
+    return [process for each in processes.descendants(pid) if (process := proc.describe(each))]
 
 
 def templates(host: int) -> list[Process]:
@@ -49,18 +50,18 @@ def families_at_stake(process: Process, victim: Victim) -> tuple[str, ...]:
 
 
 def kill(process: Process) -> bool:
-    return tree.send(process, signal.SIGKILL)
+    return send(process, signal.SIGKILL)
 
 
 def kill_template(process: Process) -> None:
     """Spares a keeper that had just been forked when it was listed, and so still had its template's name."""
     if freeze(process):
-        now = tree.describe(process.pid)
-        tree.send(process, signal.SIGKILL if now and now.name == _TEMPLATE else signal.SIGCONT)
+        now = proc.describe(process.pid)
+        send(process, signal.SIGKILL if now and now.name == _TEMPLATE else signal.SIGCONT)
 
 
 def freeze(process: Process) -> bool:
-    return tree.send(process, signal.SIGSTOP)
+    return send(process, signal.SIGSTOP)
 
 
 def reap_orphans(sparing: int) -> None:
@@ -71,7 +72,7 @@ def reap_orphans(sparing: int) -> None:
 
 
 def _children(pid: int) -> list[Process]:
-    return [process for each in system.children(pid) if (process := tree.describe(each)) and not process.is_zombie]
+    return [process for each in system.children(pid) if (process := proc.describe(each)) and not process.is_zombie]
 
 
 def _works_in(process: Process, folder: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from fuzz import chunking, mutation, samples
 from fuzz.targets import Target
-from kernelexec.platforms.container.kernel import AttachedLink
+from kernelexec.platforms.container.link import AttachedLink
 from kernelexec_kernel.text import BoundedText
 
 _STDOUT, _STDERR = 1, 2

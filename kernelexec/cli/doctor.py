@@ -12,8 +12,8 @@ from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import BuiltInCodeExecutor
 from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
-from kernelexec.kernel.limits import fairness
 from kernelexec.platforms import isolation
+from kernelexec.platforms.linux import fairness
 from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import SandboxOptions
 

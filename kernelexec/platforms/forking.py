@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import os
-import secrets
 import shutil
 import subprocess
 import sys
@@ -15,17 +14,19 @@ from typing import Any
 
 from kernelexec.background import offload
 from kernelexec.errors import OptionError
-from kernelexec.kernel import limits
 from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
+from kernelexec.kernel.limits import watcher
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, Limits
+from kernelexec.kernel.limits.policy import Policy
 from kernelexec.kernel.link import Link
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
 from kernelexec.platforms.base import Launcher, Provisioner
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.platforms.folders import Layout, Scratch
-from kernelexec.platforms.isolation import is_in_gvisor
+from kernelexec.platforms.isolation import choose_platform
 from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import KeptOptions, SandboxOptions
 from kernelexec.platforms.template import ANALYSIS_MODULES, DATA_MODULES, ENTRY_POINT, Template, Templates
@@ -38,14 +39,11 @@ _PASSING_SNAPSHOTS = 8
 
 
 class ForkingProvisioner(Provisioner):
-    def __init__(self, options: Options, scratch: Scratch) -> None:
+    def __init__(self, options: Options, scratch: Scratch, isolation: str) -> None:
         self.python = _find_interpreter(options.python)
         kernel = options.kernel or None
-        self.is_cold = sys.platform != "linux" or is_in_gvisor() or getattr(options, "isolation", None) == "portable"
-        """This says whether each worker imports its own libraries, and then never forks.
-
-        Apple's libraries crash in a fork, and gVisor does not tell which memory forks share.
-        """
+        self.isolation = isolation
+        self._platform = choose_platform(isolation)
         self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
         machine = Machine(self.python, self.python_worker, {**os.environ, **(options.env or {})})
         if isinstance(options, SandboxOptions):
@@ -59,7 +57,7 @@ class ForkingProvisioner(Provisioner):
         self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Templates] = {}
         self._starts = asyncio.Semaphore(_CONCURRENT_STARTS)
-        self.has_small_kernels = kernel is None and options.preload is None and not self.is_cold
+        self.has_small_kernels = kernel is None and options.preload is None and self._platform.forks_workers
 
     @abstractmethod
     def _environment(self) -> dict[str, str]:
@@ -119,7 +117,7 @@ class ForkingProvisioner(Provisioner):
         old = self._templates.get(key)
         if old and old.is_alive:
             return old
-        worker, extensions = (None, []) if self.is_cold else (self.python_worker, self._extensions())
+        worker, extensions = (self.python_worker, self._extensions()) if self._platform.forks_workers else (None, [])
         new = self._templates[key] = Templates(
             self.python, env, self._scratch.new_folder("template"), worker, self._data_modules, extensions
         )
@@ -138,12 +136,7 @@ class ForkingProvisioner(Provisioner):
 
         async def prepare(kernel: Kernel) -> Guard:
             await kernel.start_worker(self.python_worker)
-            if kernel.gateway:
-                await kernel.gateway.open()
-            disk = await self._disk_guard(kernel, layout)
-            if self.is_cold:
-                return limits.poll(kernel, self._limits(), disk, settings["mark"])
-            return limits.watch(kernel, self._limits(), disk, hides_proc=self.isolation == "landlock")
+            return watcher.watch(await self._guard(kernel, layout, settings))
 
         return kernel if await kernel.start(Link(template.fork()), settings, prepare) else None
 
@@ -164,43 +157,27 @@ class ForkingProvisioner(Provisioner):
         )
         tools = [tool.describe() for tool in self._options.tools.values()]
         settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
-        if self.is_cold:
-            mark = secrets.token_hex(16)  # Its processes are found by this in their environment.
-            settings |= {"is_cold": True, "snapshot_bytes": self._limits().snapshot_memory, "mark": mark}
-            settings["env"]["KERNELEXEC_KERNEL"] = mark
+        self._platform.add_settings(kernel, settings, self._limits())
         return kernel, self._complete_settings(kernel, layout, settings)
 
-    def _limits(self) -> limits.Limits:
+    async def _guard(self, kernel: Kernel, layout: Layout, settings: Message) -> Policy:
+        """Opens the gateway of a kernel whose first worker has started, and returns its guard."""
+        if kernel.gateway:
+            await kernel.gateway.open()
+        limits = replace(self._limits(), disk=self._disk_limit(kernel, layout))
+        return await offload(self._platform.guard, kernel, settings, limits)
+
+    def _limits(self) -> Limits:
         options = self._options
-        memory = (options.max_memory or math.inf) * limits.MEGABYTE
+        memory = (options.max_memory or math.inf) * MEGABYTE
         if options.max_snapshot_memory:
-            snapshot_memory = options.max_snapshot_memory * limits.MEGABYTE
+            snapshot_memory = options.max_snapshot_memory * MEGABYTE
         else:
             snapshot_memory = 2 * memory if options.max_memory else machine_memory() / 4
-        counts = (options.max_processes, options.max_tasks) if isinstance(options, SandboxOptions) else ()
-        return limits.Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS, *counts)
+        return Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS)
 
-    async def _disk_guard(self, kernel: Kernel, layout: Layout) -> limits.DiskGuard | None:
-        options = self._options
-        if not isinstance(options, SandboxOptions):
-            return None
-        shared = [layout.directory, *(bind.source for bind in self._binds() if bind.writable)]
-        folders = limits.Folders(
-            own=[*layout.charged_folders, kernel.folder],
-            temporary=[kernel.folder / "tmp", kernel.folder / "shm", layout.home],
-            shared=[path.resolve() for path in shared if path],
-        )
-        # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
-        room_for_copies = 8 * min(kernel.max_memory, machine_memory())
-        room_for_copies += self._limits().snapshot_memory * self.is_cold
-        return await offload(
-            limits.DiskGuard,
-            kernel,
-            options.max_disk * limits.MEGABYTE,
-            folders,
-            room_for_copies,
-            keeps_copies=self.is_cold,
-        )
+    def _disk_limit(self, kernel: Kernel, layout: Layout) -> DiskLimit | None:
+        return None
 
 
 def _find_interpreter(python: str | None) -> str:
@@ -218,12 +195,10 @@ class LocalLauncher(Launcher):
     """Runs kernels with no isolation. They inherit the host's environment."""
 
     def _provision(self, options: Options, scratch: Scratch) -> Provisioner:
-        return _LocalProvisioner(options, scratch)
+        return _LocalProvisioner(options, scratch, "none")
 
 
 class _LocalProvisioner(ForkingProvisioner):
-    isolation = "none"
-
     def _environment(self) -> dict[str, str]:
         env = {**os.environ, **KERNEL_DEFAULTS}
         # Libraries, ipykernel among them, behave differently when they see this.

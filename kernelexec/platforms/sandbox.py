@@ -7,12 +7,15 @@ import shlex
 import shutil
 import site as python_site
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
-from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
+from kernelexec.kernel.limits import watcher
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, Limits
 from kernelexec.kernel.link import Link
 from kernelexec.options import Options, is_startup_variable
 from kernelexec.platforms import system_files
@@ -29,8 +32,11 @@ from kernelexec.platforms.exposure import (
 )
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.forking import KERNEL_DEFAULTS, ForkingProvisioner
-from kernelexec.platforms.isolation import ISOLATION_FIXES, choose_isolation, library_path
+from kernelexec.platforms.isolation import ISOLATION_FIXES, choose_isolation
 from kernelexec.platforms.linux import branching
+from kernelexec.platforms.linux.guard import LinuxGuard
+from kernelexec.platforms.linux.launcher import library_path
+from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SandboxOptions
 from kernelexec_kernel.wire import Message
 
@@ -61,10 +67,9 @@ class _SandboxProvisioner(ForkingProvisioner):
     _options: SandboxOptions
 
     def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
-        super().__init__(options, scratch)
         if options.kernel is not None and (options.packages or options.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
-        self.isolation = choose_isolation(options.isolation)
+        super().__init__(options, scratch, choose_isolation(options.isolation))
         self.mounts_workspace_aliases = self.isolation == "namespaces"
         self._check_network()
         scratch.keep_out_of([*(mount.path for mount in self._mounts), *filter(None, [options.working_directory])])
@@ -120,20 +125,38 @@ class _SandboxProvisioner(ForkingProvisioner):
                 )
 
     async def branch(self, layout: Layout, parent: Kernel, snapshot: int) -> Kernel:
-        front = await branching.make_way(parent, snapshot)
+        parents = cast(LinuxGuard, parent.guard)  # Only Linux has namespaces.
+        front = await branching.make_way(parents, snapshot)
         template = (await self._current_templates()).choose(small=True)
         kernel, settings = await self._new_kernel(layout)
         settings["sandbox"]["parent"] = {"keeper": parent.pid, "front": front}
 
         async def prepare(kernel: Kernel) -> Guard:
-            await branching.move_snapshot(parent, snapshot, kernel, layout.workspace, self._options.max_tasks)
-            if kernel.gateway:
-                await kernel.gateway.open()
-            return limits.watch(kernel, self._limits(), await self._disk_guard(kernel, layout), parent)
+            await branching.move_snapshot(parents, snapshot, kernel, layout.workspace)
+            guard = cast(LinuxGuard, await self._guard(kernel, layout, settings))
+            guard.count_from(parents)
+            return watcher.watch(guard)
 
         if not await kernel.start(Link(template.fork()), settings, prepare):
             raise KernelStartError("The template has ended")
         return kernel
+
+    def _limits(self) -> Limits:
+        return replace(super()._limits(), processes=self._options.max_processes, tasks=self._options.max_tasks)
+
+    def _disk_limit(self, kernel: Kernel, layout: Layout) -> DiskLimit:
+        shared = [layout.directory, *(bind.source for bind in self._binds() if bind.writable)]
+        keeps_copies = not self._platform.forks_workers
+        # A save holds all that fits in memory, and is on the disk twice while it moves to a fresh worker.
+        room = 8 * min(kernel.max_memory, machine_memory())
+        return DiskLimit(
+            self._options.max_disk * MEGABYTE,
+            own=[*layout.charged_folders, kernel.folder],
+            temporary=[kernel.folder / "tmp", kernel.folder / "shm", layout.home],
+            shared=[path.resolve() for path in shared if path],
+            room_for_copies=room + self._limits().snapshot_memory if keeps_copies else room,
+            keeps_copies=keeps_copies,
+        )
 
     async def close(self) -> None:
         if self._templates:
@@ -232,10 +255,6 @@ class _SandboxProvisioner(ForkingProvisioner):
         }
         if not self.mounts_workspace_aliases:
             paths |= _own_paths_environment(inside["tmp"], inside["shm"], home)
-        portable = {}
-        if self.isolation == "portable":
-            (kernel.folder / "probe").mkdir()
-            portable = {"probe_folder": str(kernel.folder / "probe"), "host_python": sys.executable}
         return {
             "env": paths | parallel_jobs(self._options.max_memory) | self._environment(),
             "workspace": inside["workspace"],
@@ -245,7 +264,6 @@ class _SandboxProvisioner(ForkingProvisioner):
             "allowed_modules": self._options.allowed_modules,
             "sandbox": {
                 "isolation": self.isolation,
-                **portable,
                 "network": self._options.network is True,
                 "may_have_branches": self.can_branch,
                 "exposures": exposures,
@@ -255,7 +273,7 @@ class _SandboxProvisioner(ForkingProvisioner):
                 "home": home,
                 "max_tasks": self._options.max_tasks,
                 "max_open_files": self._options.max_open_files,
-                "max_file_bytes": int(self._options.max_file_size * 2**20),
+                "max_file_bytes": int(self._options.max_file_size * MEGABYTE),
             },
         }
 

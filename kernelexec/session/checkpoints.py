@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from kernelexec.background import offload
 from kernelexec.errors import CheckpointError, CheckpointNotFoundError, LimitError, StateError
-from kernelexec.kernel.limits import DiskUsage
+from kernelexec.kernel.limits.disk import DiskUsage
 from kernelexec.models import CheckpointInfo
 from kernelexec.session.runtime import Runtime
 from kernelexec.session.states import Capture, States

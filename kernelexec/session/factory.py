@@ -9,8 +9,8 @@ from kernelexec.background import offload
 from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelStartError, LimitError, UnsupportedError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits import MEGABYTE, DiskUsage
-from kernelexec.kernel.limits.disk import ENTRY_BYTES
+from kernelexec.kernel.limits.budget import MEGABYTE
+from kernelexec.kernel.limits.disk import ENTRY_BYTES, DiskUsage
 from kernelexec.options import Options
 from kernelexec.platforms import Launcher
 from kernelexec.platforms.base import Provisioner

@@ -8,7 +8,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor
 from kernelexec.kernel import connection
-from kernelexec.kernel.limits import fairness
+from kernelexec.platforms.linux import fairness
 from support import begun, wait_until
 
 pytestmark = pytest.mark.slow

@@ -6,16 +6,16 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
 from kernelexec.errors import WorkspaceError
 from kernelexec.kernel.activity import Violation
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import MEGABYTE, megabytes
-from kernelexec.kernel.limits.tree import Listing, Process, Tree, open_files
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, megabytes
+from kernelexec.kernel.limits.sampler import Listing, Sampler
 from kernelexec.workspace import remove_tree
+from kernelexec_kernel.platforms.process import Process
 
 # An empty file takes no block, but a million of them still fill a disk.
 ENTRY_BYTES = 4096
@@ -44,10 +44,10 @@ class DiskUsage:
         self._add_entry(None, str(path), 0)
         return self.size - before
 
-    def add_deleted_files(self, process: Process) -> int:
-        """Adds the deleted files that `process` still keeps on the disk, and returns their bytes."""
+    def add_deleted_files(self, open_files: Iterable[os.stat_result]) -> int:
+        """Adds those of the open files that have been deleted and are still on the disk, and returns their bytes."""
         before = self.size
-        for status in open_files(process):
+        for status in open_files:
             if not status.st_nlink and self._is_new(status):
                 self.size += status.st_blocks * 512
         return self.size - before
@@ -56,7 +56,7 @@ class DiskUsage:
         try:
             status = os.lstat(name, dir_fd=parent)
             is_new = self._is_new(status)
-            self.size += max(ENTRY_BYTES, status.st_blocks * 512 * is_new)
+            self.size += max(ENTRY_BYTES, status.st_blocks * 512 if is_new else 0)
             if is_new and stat.S_ISDIR(status.st_mode):
                 self._add_folder(parent, name, depth)
         except OSError as error:
@@ -89,33 +89,19 @@ def filesystem_use(paths: Iterable[Path]) -> int:
     return used
 
 
-@dataclass(frozen=True)
-class Folders:
-    own: Sequence[Path]
-    """These folders are made by the engine, and charged in full."""
-    temporary: Sequence[Path]
-    """These folders are inside `own`, and may be emptied."""
-    shared: Sequence[Path]
-    """These folders are the caller's, and are charged by how much they grow."""
-
-
 class DiskGuard:
-    def __init__(
-        self, kernel: Kernel, limit: float, folders: Folders, room_for_copies: float, *, keeps_copies: bool
-    ) -> None:
+    def __init__(self, kernel: Kernel, sampler: Sampler, limit: DiskLimit) -> None:
         """Walks the folders, so it is not for the engine's loop."""
-        self._kernel = kernel
-        self._keeps_copies = keeps_copies
+        self._activity = kernel.activity
+        self._exchange = kernel.exchange.root
+        self._sampler = sampler
         self._limit = limit
-        self._folders = folders
-        self._room_for_copies = room_for_copies
-        self._tree = Tree(kernel.pid)
         self._lock = threading.Lock()
         self._filesystems = list(
-            {os.stat(path).st_dev: path for path in (*folders.own, *folders.shared) if path.exists()}.values()
+            {os.stat(path).st_dev: path for path in (*limit.own, *limit.shared) if path.exists()}.values()
         )
         self._shared_at_start = DiskUsage()
-        for path in folders.shared:
+        for path in limit.shared:
             self._shared_at_start.add_path(path)
         self._ceiling: float | None = None
         """This is None until the first walk, since the workspace may have been filled under an earlier kernel."""
@@ -138,10 +124,8 @@ class DiskGuard:
         return self._is_unsettled or self._headroom < 0
 
     def is_worth_settling(self, cell_seconds: float) -> bool:
-        """Tells whether to measure after a cell: if the session is or may be over, or the walk is short next to the
-        cell.
-        """
-        is_over = (self._ceiling or 0) > self._limit
+        """Tells whether to measure after a cell: if the session may be over, or a walk is short next to the cell."""
+        is_over = (self._ceiling or 0) > self._limit.size
         return (
             is_over or self.is_suspect() or cell_seconds > max(_SHORT_CELL_SECONDS, _REST_FACTOR * self._walk_seconds)
         )
@@ -161,25 +145,25 @@ class DiskGuard:
 
     def measure(self) -> int:
         """Returns the bytes that are charged now."""
-        return self._measure(Tree(self._kernel.pid).listing())[0]
+        return self._measure(self._sampler.listing())[0]
 
     def _walk(self, *, cell_ended: bool) -> None:
         with self._lock:
-            began, phase = time.thread_time(), self._kernel.activity.phase
-            level, listing = filesystem_use(self._filesystems), self._tree.listing()
+            began, phase = time.thread_time(), self._activity.phase
+            level, listing = filesystem_use(self._filesystems), self._sampler.listing()
             size, temporary, is_blind = self._measure(listing)
             # What goes on in a folder that cannot be measured is taken to be all that goes on in its filesystem.
             self._unseen_growth = max(0, self._unseen_growth + level - self._level) if is_blind else 0
-            size += int(self._limit + self._unseen_growth) if is_blind else 0
+            size += int(self._limit.size + self._unseen_growth) if is_blind else 0
             is_over = self._ceiling is not None and size > self._ceiling
             if is_over:
                 self._report(listing, phase, is_blind)
-            is_quiet = cell_ended or not self._kernel.activity.is_busy
-            if size > self._limit >= size - temporary and is_quiet and self._ceiling is not None:
+            is_quiet = cell_ended or not self._activity.is_busy
+            if size > self._limit.size >= size - temporary and is_quiet and self._ceiling is not None:
                 self._empty_temporary_folders()
                 size, level = size - temporary, filesystem_use(self._filesystems)
             self._is_unsettled = (self._is_unsettled or is_over) and not is_quiet
-            allowed = size + _SLACK if size > self._limit else self._limit
+            allowed = size + _SLACK if size > self._limit.size else self._limit.size
             self._ceiling = allowed if is_over or self._ceiling is None else min(self._ceiling, allowed)
             self._level = self._glanced_level = level
             self._headroom = self._ceiling - size
@@ -189,36 +173,34 @@ class DiskGuard:
             self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _ROUTINE_REST_FACTOR * self._walk_seconds)
 
     def _measure(self, listing: Listing) -> tuple[int, int, bool]:
-        """Returns the size that is charged, the temporary folders' part of it, and whether anything could not be
-        seen.
-        """
-        tally, closed = DiskUsage(), self._kernel.activity.payloads_closed
-        exchange = tally.add_path(self._kernel.exchange.root)
-        if self._kernel.activity.payloads_opened != closed or self._keeps_copies:
-            exchange = int(max(0, exchange - self._room_for_copies))
-        temporary = sum(map(tally.add_path, self._folders.temporary))
-        own = sum(map(tally.add_path, self._folders.own))
-        grown = max(0, sum(map(tally.add_path, self._folders.shared)) - self._shared_at_start.size)
-        deleted = sum(map(tally.add_deleted_files, listing.running + listing.frozen))
+        """Returns the size that is charged, the temporary folders' part of it, and whether anything was hidden."""
+        tally, closed = DiskUsage(), self._activity.payloads_closed
+        exchange = tally.add_path(self._exchange)
+        if self._activity.payloads_opened != closed or self._limit.keeps_copies:
+            exchange = int(max(0, exchange - self._limit.room_for_copies))
+        temporary = sum(map(tally.add_path, self._limit.temporary))
+        own = sum(map(tally.add_path, self._limit.own))
+        grown = max(0, sum(map(tally.add_path, self._limit.shared)) - self._shared_at_start.size)
+        deleted = sum(map(tally.add_deleted_files, map(self._sampler.open_files, listing.running + listing.frozen)))
         return exchange + temporary + own + grown + deleted, temporary, tally.hidden > self._shared_at_start.hidden
 
     def _report(self, listing: Listing, phase: int, is_blind: bool) -> None:
-        limit = f"disk limit of {megabytes(self._limit)} (max_disk)"
+        limit = f"disk limit of {megabytes(self._limit.size)} (max_disk)"
         if is_blind:
             limit += f", which a folder that is unreadable or over {MAX_DEPTH} levels deep counts as filling"
         # With no cell to interrupt, growth that goes on can only be stopped by ending whatever has been running.
         writers: list[Process] = []
-        if self._breached_at == phase == self._kernel.activity.phase and not self._kernel.activity.is_busy:
+        if self._breached_at == phase == self._activity.phase and not self._activity.is_busy:
             writers = [each for each in listing.running if listing.clocks[each.pid] != self._clocks.get(each.pid)]
         self._breached_at = phase
-        self._kernel.activity.enforce(
-            Violation("out_of_disk", limit), (lambda: self._tree.kill(writers)) if writers else None
+        self._activity.enforce(
+            Violation("out_of_disk", limit), (lambda: self._sampler.kill(writers)) if writers else None
         )
 
     def _empty_temporary_folders(self) -> None:
-        for folder in self._folders.temporary:
+        for folder in self._limit.temporary:
             with contextlib.suppress(OSError, WorkspaceError):
                 for entry in list(folder.iterdir()):
                     if entry not in self._mount_points:
                         remove_tree(entry)
-        self._kernel.activity.add_notice("The temporary folders were emptied to get back under the disk limit.")
+        self._activity.add_notice("The temporary folders were emptied to get back under the disk limit.")

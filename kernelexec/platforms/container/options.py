@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from kernelexec.kernel.limits.budget import MEGABYTE
 from kernelexec.options import Megabytes
 from kernelexec.platforms.sandbox_options import ConfinedOptions
 
-MEGABYTE = 2**20
 ENGINE_MEGABYTES = 160
 """The container's cap leaves this much beside `max_memory`, for the kernel's own processes and the data stack."""
 OWN_KEYS = ("memory_limit", "cpu_limit")

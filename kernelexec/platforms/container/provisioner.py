@@ -10,22 +10,24 @@ from typing import Any
 
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, OptionError
-from kernelexec.kernel import limits
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
-from kernelexec.kernel.limits.budget import megabytes
+from kernelexec.kernel.limits import watcher
+from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
+from kernelexec.kernel.limits.policy import Policy
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
 from kernelexec.platforms.base import Provisioner
 from kernelexec.platforms.container import images
 from kernelexec.platforms.container.engine import Engine
-from kernelexec.platforms.container.kernel import AttachedLink
-from kernelexec.platforms.container.options import ENGINE_MEGABYTES, MEGABYTE, ContainerOptions
+from kernelexec.platforms.container.link import AttachedLink
+from kernelexec.platforms.container.options import ENGINE_MEGABYTES, ContainerOptions
 from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.forking import KERNEL_DEFAULTS
+from kernelexec.platforms.linux.sampler import ProcSampler
 from kernelexec.platforms.sandbox_options import KeptOptions
 from kernelexec.platforms.template import STEADY_HASHES
 from kernelexec_kernel.text import BoundedText
@@ -74,7 +76,7 @@ class ContainerProvisioner(Provisioner):
         self._config = self._confinement() | config | {"labels": _as_dict(config, "labels")}
         if isinstance(extra := config.get("security_opt"), list):
             is_decided = any(str(each).startswith("no-new-privileges") for each in extra)
-            self._config["security_opt"] = extra + ["no-new-privileges"] * (not is_decided)
+            self._config["security_opt"] = extra if is_decided else [*extra, "no-new-privileges"]
         search = {name: value for name, value in given_env.items() if name in _SEARCH_PATHS}
         for_survey = self._confinement() | {key: config[key] for key in config.keys() & {"runtime", "security_opt"}}
         for_survey["network_mode"] = "none"
@@ -163,7 +165,8 @@ class ContainerProvisioner(Provisioner):
                 await kernel.gateway.open()
             await kernel.start_worker(self.python_worker)
             keeper = await offload(self._engine.find_keeper, container)
-            return limits.measure(kernel, keeper) if keeper else Guard()
+            # The engine holds the container to its limits, so the host only measures it.
+            return watcher.watch(Policy(kernel, ProcSampler(keeper), Limits())) if keeper else Guard()
 
         link = AttachedLink(connection, kernel.activity, limit, functools.partial(self._remove, container))
         if await kernel.start(link, self._complete_settings(kernel, layout, settings), prepare):

@@ -1,64 +1,58 @@
 """Moves a copy of a snapshot into a branch's sandbox. The copy is untrusted, so the result is checked from outside."""
 
-import asyncio
 import os
 import socket
-import weakref
 from pathlib import Path
-from typing import cast
 
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError
 from kernelexec.kernel import requests
 from kernelexec.kernel.connection import START_SECONDS, Kernel
-from kernelexec.kernel.limits.tree import FORMER_FRONT, Process, Tree, limit_tasks
-from kernelexec.kernel.limits.watcher import _Watch
 from kernelexec.platforms.exposure import INSIDE
+from kernelexec.platforms.linux.guard import LinuxGuard
+from kernelexec.platforms.linux.sampler import ProcSampler
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.platforms.linux.proc import has_capabilities
+from kernelexec_kernel.platforms.process import FORMER_FRONT, Process
 
 _OWN_FOLDERS = [*WORKSPACE_PATHS, *(INSIDE[name] for name in ("tmp", "shm", "packages"))]
-# Branches start side by side, and hold their parent's lock while they ask it for a place.
-_making_way: weakref.WeakKeyDictionary[Kernel, asyncio.Lock] = weakref.WeakKeyDictionary()
 
 
-async def make_way(parent: Kernel, snapshot: int) -> int:
+async def make_way(parent: LinuxGuard, snapshot: int) -> int:
     """Has a session move out of a snapshot's namespaces, from where it would see into that snapshot's branches.
 
     Returns the pid of the front that stays there. Raises `KernelStartError` if the session cannot move.
     """
-    async with _making_way.setdefault(parent, asyncio.Lock()):
-        answer = await parent.request(requests.MakeWay(snapshot), "", START_SECONDS)
+    async with parent.making_way:
+        answer = await parent.kernel.request(requests.MakeWay(snapshot), "", START_SECONDS)
         if answer.reply.former_front is None:
             raise KernelStartError("The parent cannot move out of the way of a branch")
-        cast(_Watch, parent.guard).has_moved = True
         return await offload(_make_room, parent, answer.reply.former_front)
 
 
-def _make_room(parent: Kernel, place: int) -> int:
-    """Lifts the limit on tasks for snapshots that were left behind, since Linux counts all that is nested there."""
-    listing = Tree(parent.pid).listing()
+def _make_room(parent: LinuxGuard, place: int) -> int:
+    listing = parent.sampler.listing()
     former = [each.pid for each in listing.other_fronts if each.name == FORMER_FRONT]
+    parent.lift_task_limit([each for each in listing.frozen if each.parent in former])
     if place >= len(former):
         raise KernelStartError("The parent's former front has ended")
-    limit_tasks([each for each in listing.frozen if each.parent in former], None)
     return former[place]
 
 
-async def move_snapshot(parent: Kernel, snapshot: int, branch: Kernel, workspace: Path, most_tasks: int) -> None:
+async def move_snapshot(parent: LinuxGuard, snapshot: int, branch: Kernel, workspace: Path) -> None:
     """Makes a copy of one of the parent's snapshots the branch's Python worker, or raises `KernelStartError`."""
     one, other = socket.socketpair()
     with one, other:
-        parent.tell(requests.Branch(snapshot), one)
+        parent.kernel.tell(requests.Branch(snapshot), one)
         one.close()
         answer = await branch.request(requests.Adopt(_OWN_FOLDERS), "python", START_SECONDS, attached=other)
     if answer.failure or answer.reply.missing:
         raise KernelStartError("The snapshot did not move to the branch's sandbox")
-    await offload(_verify, parent, branch, workspace, most_tasks)
+    await offload(_verify, parent, branch, workspace)
 
 
-def _verify(parent: Kernel, branch: Kernel, workspace: Path, most_tasks: int) -> None:
-    outer, inner = Tree(parent.pid), Tree(branch.pid).listing()
+def _verify(parent: LinuxGuard, branch: Kernel, workspace: Path) -> None:
+    outer, inner = parent.sampler, ProcSampler(branch.pid).listing()
     left_behind, arrived = outer.listing(), inner.running + inner.frozen
     # Entering a user namespace gives capabilities there, and each copy has to have dropped them.
     suspects = [each for each in (*left_behind.running, *left_behind.frozen, *arrived) if has_capabilities(each.path)]
@@ -70,7 +64,7 @@ def _verify(parent: Kernel, branch: Kernel, workspace: Path, most_tasks: int) ->
     has_own_users = os.path.samefile(f"/proc/{worker.path}/ns/user", f"/proc/{branch.pid}/ns/user")
     if not (has_own_users and os.path.samefile(f"/proc/{worker.path}/root{INSIDE['workspace']}", workspace)):
         raise KernelStartError("The snapshot is not in the branch's namespaces")
-    limit_tasks(arrived, most_tasks)
+    parent.limit_tasks(arrived)
 
 
 def _is_entering_another(process: Process, branch: Kernel) -> bool:

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from kernelexec.kernel.limits import tree
-from kernelexec.kernel.limits.budget import MEGABYTE, Limits
-from kernelexec.kernel.limits.memory import MemoryMeter
-from kernelexec_kernel.platforms.linux.proc import children
+from kernelexec.kernel.limits.budget import MEGABYTE
+from kernelexec.kernel.limits.sampler import Listing
+from kernelexec.platforms.linux.memory import MemoryMeter
+from kernelexec_kernel.platforms.linux.proc import children, describe
 from support import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has /proc.")
@@ -34,10 +34,10 @@ else:
 
 def test_a_process_whose_last_thread_ends_while_it_is_described(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", FIRST_THREAD_ENDS], stdin=subprocess.PIPE) as child:
-        wait_until(lambda: "/task/" in tree.describe(child.pid).path)
+        wait_until(lambda: "/task/" in describe(child.pid).path)
         with monkeypatch.context() as patch:
             patch.setattr(os, "listdir", lambda path: [])
-            assert tree.describe(child.pid).path == str(child.pid)
+            assert describe(child.pid).path == str(child.pid)
 
 
 @pytest.mark.parametrize(("name", "is_blamed"), [("kx-snapshot", False), ("python", True)])
@@ -45,9 +45,9 @@ def test_a_fork_that_becomes_a_snapshot_after_it_was_listed_is_not_charged(name,
     command = [sys.executable, "-uc", FORK_GROWS]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
         assert worker.stdout.readline() == "forked\n"
-        running = [tree.describe(pid) for pid in (worker.pid, *children(worker.pid))]
-        listing = tree.Listing(None, running, frozen=[], zombies=[], clocks={})
-        meter = MemoryMeter(Limits(30 * MEGABYTE, 100 * MEGABYTE, 4), None, listing)
+        running = [describe(pid) for pid in (worker.pid, *children(worker.pid))]
+        listing = Listing(None, running)
+        meter = MemoryMeter(None, listing)
         print(name, file=worker.stdin, flush=True)
         assert worker.stdout.readline() == "grown\n"
-        assert meter.offenders(listing, margin=0) == running[1:] * is_blamed
+        assert (sum(meter.charges(listing, 30 * MEGABYTE).values()) > 30 * MEGABYTE) == is_blamed

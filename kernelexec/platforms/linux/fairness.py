@@ -9,14 +9,14 @@ import os
 import time
 from pathlib import Path
 
-from kernelexec.kernel.limits import tree
-from kernelexec.kernel.limits.tree import Listing
+from kernelexec.kernel.limits.sampler import Listing
+from kernelexec.platforms.linux.sampler import runnable_threads
+from kernelexec_kernel.platforms.process import WORKER
 
 _LOOK_SECONDS = 0.25
 # Linux gives a thread this many times the share of one that is a step nicer.
 _WEIGHT_STEP = 1.25
 _PREFIX = "kernelexec-"
-_WORKER = b"kx-worker"
 _log = logging.getLogger("kernelexec")
 
 
@@ -47,7 +47,7 @@ def _is_delegated_with_cpu(group: Path) -> bool:
     return False
 
 
-class Share:
+class ProcessorShare:
     """One kernel's share. Nothing is done until it keeps several threads busy, since joining a group is slow."""
 
     def __init__(self, keeper: int) -> None:
@@ -63,7 +63,7 @@ class Share:
         self._due = time.monotonic() + _LOOK_SECONDS
         has_several = sum(each.threads for each in listing.running) > 1
         earlier = self._busy
-        self._busy = {thread for each in listing.running if has_several for thread in tree.runnable_threads(each)}
+        self._busy = {thread for each in listing.running if has_several for thread in runnable_threads(each)}
         if len(self._busy) < 2 or len(earlier) < 2:
             return
         if self._parent:
@@ -102,7 +102,7 @@ class Share:
         nice = os.getpriority(os.PRIO_PROCESS, 0) + round(math.log(len(self._busy), _WEIGHT_STEP))
         front = listing.front.pid if listing.front else 0
         for thread in self._busy - {
-            each.pid for each in listing.running if (each.name, each.parent) == (_WORKER, front)
+            each.pid for each in listing.running if (each.name, each.parent) == (WORKER, front)
         }:
             with contextlib.suppress(OSError):
                 if os.getpriority(os.PRIO_PROCESS, thread) < nice:

@@ -4,14 +4,14 @@ Forks of the template share pages with it, with other sessions and with snapshot
 little. The largest of them, the anchor, is charged all that it has resident, and the others what they hold beyond that.
 """
 
-import math
 import mmap
+import time
 from dataclasses import dataclass, replace
 
-from kernelexec.kernel.limits import tree
 from kernelexec.kernel.limits.budget import MEGABYTE, Limits
-from kernelexec.kernel.limits.tree import Listing, Process
-from kernelexec_kernel.platforms.linux.proc import read
+from kernelexec.kernel.limits.sampler import Charges, Listing, Meter
+from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.platforms.process import Process
 
 # What each preloaded library adds to a worker, by a file that it maps.
 _PRELOADED = {
@@ -24,11 +24,9 @@ _PRELOADED = {
 }
 _LONGEST_VFORK_SECONDS = 1
 
-Charges = dict[Process, float]
-
 
 @dataclass(frozen=True)
-class _Share:
+class _Pages:
     """A process's memory that no file backs."""
 
     resident: int
@@ -36,9 +34,8 @@ class _Share:
     private: int
 
 
-class MemoryMeter:
-    def __init__(self, limits: Limits, keeper: Process | None, fresh: Listing) -> None:
-        self._limits = limits
+class MemoryMeter(Meter):
+    def __init__(self, keeper: Process | None, fresh: Listing) -> None:
         self._keeper = keeper
         self._lineage = fresh.running[0].lineage if fresh.running else 0
         forks, programs = self._split(_resident(fresh.running))
@@ -50,10 +47,9 @@ class MemoryMeter:
         """Charges a branch's worker for all that its parent's was charged for."""
         self._keeper, self._fresh_worker = parent._keeper, parent._fresh_worker
 
-    def state_size(self, listing: Listing, *, with_snapshots: bool = True) -> int:
-        """Returns what the largest worker or snapshot holds beyond a fresh worker."""
-        forks = self._split(_resident(listing.running + listing.frozen * with_snapshots))[0]
-        return int(max(0, max(forks.values(), default=0) - self._fresh_worker))
+    def state_size(self, processes: list[Process]) -> float:
+        forks = self._split(_resident(processes))[0]
+        return max(0, max(forks.values(), default=0) - self._fresh_worker)
 
     def estimate(self, listing: Listing) -> float:
         """Returns roughly what the kernel is charged, without a look at any page.
@@ -72,52 +68,30 @@ class MemoryMeter:
         grown = sum(max(0, size - origin(each)) for each, size in forks.items())
         return grown + max(0, sum(programs.values()) - self._fresh_programs)
 
-    def may_be_over(self, listing: Listing) -> bool:
-        """Tells cheaply whether the kernel may be over its limit.
-
-        It also says yes if the process list is out of date.
-        """
-        if self._limits.memory == math.inf:
-            return False
-        pages = [read(f"{each.path}/statm").split()[1:2] for each in listing.running]
+    def may_exceed(self, listing: Listing, limit: float) -> bool:
+        pages = [proc.read(f"{each.path}/statm").split()[1:2] for each in listing.running]
         sizes = [int(each[0]) * mmap.PAGESIZE if each else 0 for each in pages]
-        return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > self._limits.memory
+        return not (sizes and all(sizes)) or sum(sizes) - self._fresh_worker > limit
 
-    def offenders(self, listing: Listing, margin: float) -> list[Process]:
-        """Returns the largest processes, as many as have to go for the rest to fit the limit."""
-        if self._limits.memory == math.inf:
-            return []
+    def charges(self, listing: Listing, limit: float) -> Charges:
         # Processes that fork or end during a count distort it, so a close count has to fail twice.
         for closely in (False, True, True):
-            charges = self._charges(listing, self._limits.memory + margin, closely=closely)
-            excess = sum(charges.values()) - self._limits.memory - margin
-            if excess <= 0:
-                return []
-            if closely and len(listing.running) == 1:
+            charges = self._charges(listing, limit, closely=closely)
+            if sum(charges.values()) <= limit or (closely and len(listing.running) == 1):
                 break
             # A snapshot that was listed before it had its name has a budget of its own.
             listing = replace(listing, running=[each for each in listing.running if not _has_frozen(each)])
-        victims = []
-        for process in sorted(charges, key=charges.__getitem__, reverse=True):
-            if excess > 0:
-                victims.append(process)
-                excess -= charges[process]
-        return victims
+        return charges
 
-    def surplus_snapshots(self, listing: Listing, checkpoints: int) -> list[Process]:
-        """Returns the snapshots that have to end next: autosaves first, then the oldest."""
-        frozen = sorted(listing.frozen, key=lambda each: (each.name != tree.AUTOSAVER, each.started, each.pid))
-        if len(frozen) > (most := self._limits.snapshots + checkpoints):
-            return frozen[:-most]
-        resident = _resident(frozen)
-        budget = self._limits.snapshot_memory
+    def snapshots_exceed(self, listing: Listing, limits: Limits) -> bool:
+        resident, budget = _resident(listing.frozen), limits.snapshot_memory
         if sum(resident.values()) <= budget:
-            return []
+            return False
         if forks := self._split(_resident(listing.running))[0]:
-            anchor = _share(max(forks, key=forks.__getitem__))
+            anchor = _pages(max(forks, key=forks.__getitem__))
         else:  # The worker has died, and a snapshot is about to take its place.
-            anchor, budget = _Share(0, 0, 0), budget + self._limits.memory + self._fresh_worker
-        return frozen[:1] if sum(_beyond(anchor, list(resident)).values()) > budget else []
+            anchor, budget = _Pages(0, 0, 0), budget + limits.memory + self._fresh_worker
+        return sum(_beyond(anchor, list(resident)).values()) > budget
 
     def _charges(self, listing: Listing, limit: float, *, closely: bool) -> Charges:
         """Returns what each process is charged. Without `closely`, that is a cheap upper bound."""
@@ -126,12 +100,12 @@ class MemoryMeter:
             anchor = max(forks, key=forks.__getitem__)
             own = forks.pop(anchor) - self._fresh_worker - (self._library_credit(anchor) if closely else 0)
             if closely and forks and own <= limit:
-                forks = _beyond(_share(anchor), list(forks))
+                forks = _beyond(_pages(anchor), list(forks))
             elif closely:
                 forks = {}
             forks[anchor] = max(0, own)
         if closely:
-            programs = {each: _share(each).proportional for each in programs}
+            programs = {each: _pages(each).proportional for each in programs}
         if total := sum(programs.values()):
             charged = max(0, 1 - self._fresh_programs / total)
             programs = {each: size * charged for each, size in programs.items()}
@@ -148,20 +122,25 @@ class MemoryMeter:
 
         The keeper shows what the template had.
         """
-        inherited = read(f"{self._keeper.path}/maps") if self._keeper else b""
+        inherited = proc.read(f"{self._keeper.path}/maps") if self._keeper else b""
         missing = [marker for marker in _PRELOADED if inherited and marker not in inherited]
-        mapped = read(f"{worker.path}/maps") if missing else b""
+        mapped = proc.read(f"{worker.path}/maps") if missing else b""
         return sum(_PRELOADED[marker] for marker in missing if marker in mapped)
 
 
+def now() -> float:
+    """Returns the time on the clock by which Linux dates a process's start."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 def _has_frozen(process: Process) -> bool:
-    current = tree.describe(process.pid)
+    current = proc.describe(process.pid)
     return bool(current and current.is_frozen)
 
 
 def _resident(processes: list[Process]) -> Charges:
-    statuses = {each.pid: tree.sizes(f"{each.path}/status") for each in processes}
-    young = tree.now() - _LONGEST_VFORK_SECONDS
+    statuses = {each.pid: proc.sizes(f"{each.path}/status") for each in processes}
+    young = now() - _LONGEST_VFORK_SECONDS
     return {
         each: _unbacked(status)
         for each in processes
@@ -174,18 +153,18 @@ def _unbacked(status: dict[bytes, int]) -> int:
     return sum(status.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
 
 
-def _share(process: Process) -> _Share:
-    rollup = tree.sizes(f"{process.path}/smaps_rollup")
-    resident = _unbacked(tree.sizes(f"{process.path}/status"))
+def _pages(process: Process) -> _Pages:
+    rollup = proc.sizes(f"{process.path}/smaps_rollup")
+    resident = _unbacked(proc.sizes(f"{process.path}/status"))
     if b"Pss_Anon" not in rollup:  # It hides its pages, so all of them count.
-        return _Share(resident, resident, resident)
+        return _Pages(resident, resident, resident)
     proportional = min(resident, rollup[b"Pss_Anon"] + rollup[b"Pss_Shmem"] + rollup[b"SwapPss"])
-    return _Share(resident, proportional, min(proportional, rollup[b"Private_Dirty"]))
+    return _Pages(resident, proportional, min(proportional, rollup[b"Private_Dirty"]))
 
 
-def _beyond(anchor: _Share, others: list[Process]) -> Charges:
+def _beyond(anchor: _Pages, others: list[Process]) -> Charges:
     """Returns what `others` hold that the anchor does not, whether each for itself or among themselves."""
-    shares = {each: _share(each) for each in others}
+    shares = {each: _pages(each) for each in others}
     # Nobody's part of the anchor's shared pages is larger than the anchor's own part of them,
     part = anchor.proportional - anchor.private
     charges: Charges = {each: max(share.private, share.proportional - part) for each, share in shares.items()}

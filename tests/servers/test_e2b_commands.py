@@ -1,6 +1,7 @@
 """E2B's `commands` and `pty`, through its client."""
 
 import asyncio
+import json
 
 import e2b
 import pytest
@@ -87,7 +88,8 @@ def test_the_async_client_runs_a_command_beside_a_cell(native_server, sandbox):
 @pytest.mark.parametrize("body", [b"", b"\0\0\0\0\x09{}", b"\0\0\0\0\x02{}", b"\1\0\0\0\x02{}"])
 def test_a_malformed_message_is_refused(api, sandbox, body):
     headers = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": sandbox._envd_access_token}
-    assert api.post("/process.Process/Start", content=body, headers=headers).status_code == 400
-    assert (
-        api.post("/process.Process/Start", content=body, headers=headers | {"X-Access-Token": "x"}).status_code == 401
-    )
+    headers["Content-Type"] = "application/connect+json"
+    ending = json.loads(api.post("/process.Process/Start", content=body, headers=headers).content[5:])
+    assert ending["error"]["message"]
+    wrong = headers | {"X-Access-Token": "x"}
+    assert api.post("/process.Process/Start", content=body, headers=wrong).status_code == 401

@@ -7,8 +7,8 @@ from collections.abc import Awaitable
 from http import HTTPStatus
 from typing import TypeVar
 
-from fastapi import Request
-from starlette.types import Message, Receive, Scope, Send
+from fastapi import Request, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.listening import STALL_SECONDS
@@ -80,6 +80,17 @@ class Exchange:
         self._received += len(message.get("body", b""))
         self._is_complete, self._is_held_back = not message.get("more_body"), False
         return message
+
+
+class AppResponse(Response):
+    """A response that an application sends, so that it can hold a place or a kernel until its last byte."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__()
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
 
 def is_streamed(scope: Scope) -> bool:

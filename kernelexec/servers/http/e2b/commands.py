@@ -14,7 +14,7 @@ from kernelexec.models import CommandResult
 from kernelexec.models.processes import ProcessInfo
 from kernelexec.operations import processes
 from kernelexec.servers.http.e2b import sandboxes
-from kernelexec.servers.http.e2b.connect import Message, Methods, Replies, Reply, SandboxCall
+from kernelexec.servers.http.e2b.connect import ConnectMessage, Methods, Replies, Reply, SandboxCall
 from kernelexec.servers.http.e2b.paths import HOME, in_code, in_session
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -24,7 +24,7 @@ _PIECE_BYTES = 2**18
 _SIGNALS = {"SIGNAL_SIGKILL": signal.SIGKILL, "SIGNAL_SIGTERM": signal.SIGTERM}
 
 
-class _Config(Message):
+class _CommandConfig(ConnectMessage):
     cmd: str
     args: list[str] = Field(default_factory=list)
     envs: dict[str, str] = Field(default_factory=dict)
@@ -34,72 +34,72 @@ class _Config(Message):
     def command(self) -> list[str]:
         # The machine's /etc/profile would take the session's Python and packages off PATH.
         is_login = self.cmd == "/bin/bash" and "-l" in self.args[:2]
-        return [self.cmd, *["--noprofile"] * is_login, *self.args]
+        return [self.cmd, "--noprofile", *self.args] if is_login else [self.cmd, *self.args]
 
 
-class _Size(Message):
+class _Size(ConnectMessage):
     rows: int
     cols: int
 
 
-class _Terminal(Message):
+class _Terminal(ConnectMessage):
     size: _Size
 
 
-class _Start(Message):
-    process: _Config
+class _StartRequest(ConnectMessage):
+    process: _CommandConfig
     pty: _Terminal | None = None
     stdin: bool = True
 
 
-class _Selector(Message):
+class _Selector(ConnectMessage):
     pid: int
 
 
-class _OnProcess(Message):
+class _OnCommand(ConnectMessage):
     process: _Selector
 
 
-class _Update(_OnProcess):
+class _Resize(_OnCommand):
     pty: _Terminal
 
 
-class _Signal(_OnProcess):
+class _SendSignal(_OnCommand):
     signal: Literal["SIGNAL_SIGKILL", "SIGNAL_SIGTERM"]
 
 
-class _Input(Message):
+class _Input(ConnectMessage):
     stdin: bytes = b""
     pty: bytes = b""
 
 
-class _Data(Message):
+class _Data(ConnectMessage):
     input: _Input
 
 
-class _SendInput(_OnProcess, _Data):
+class _SendInput(_OnCommand, _Data):
     pass
 
 
-class _StreamInput(Message):
-    start: _OnProcess | None = None
+class _StreamInput(ConnectMessage):
+    start: _OnCommand | None = None
     data: _Data | None = None
 
 
 def make_router(service: Service) -> APIRouter:
     methods = Methods(service, "process.Process")
-    methods.streaming("Start", _Start, _start)
-    methods.streaming("Connect", _OnProcess, _connect)
-    methods.unary("List", Message, _list)
-    methods.unary("Update", _Update, _update)
-    methods.unary("SendSignal", _Signal, _send_signal)
+    methods.streaming("Start", _StartRequest, _start)
+    methods.streaming("Connect", _OnCommand, _connect)
+    methods.unary("List", ConnectMessage, _list)
+    methods.unary("Update", _Resize, _update)
+    methods.unary("SendSignal", _SendSignal, _send_signal)
     methods.unary("SendInput", _SendInput, _send_input)
-    methods.unary("CloseStdin", _OnProcess, _close_stdin)
-    methods.collecting("StreamInput", _stream_input)
+    methods.unary("CloseStdin", _OnCommand, _close_stdin)
+    methods.collecting("StreamInput", _StreamInput, _stream_input)
     return methods.router
 
 
-async def _start(call: SandboxCall, wanted: _Start) -> Replies:
+async def _start(call: SandboxCall, wanted: _StartRequest) -> Replies:
     config, sandbox = wanted.process, call.sandbox
     spawn = processes.Spawn.check(
         command=config.command,
@@ -123,7 +123,7 @@ async def _start(call: SandboxCall, wanted: _Start) -> Replies:
         yield {"event": event}
 
 
-async def _connect(call: SandboxCall, wanted: _OnProcess) -> Replies:
+async def _connect(call: SandboxCall, wanted: _OnCommand) -> Replies:
     process = await _find(call, wanted)
     earlier = await call.perform(processes.ReadProcess(process_id=process.id))
     async for event in _events(call, process, earlier.stdout_end, earlier.stderr_end):
@@ -138,7 +138,7 @@ async def _events(call: SandboxCall, process: ProcessInfo, stdout_from: int, std
         positions = {"stdout_from": stdout_from, "stderr_from": stderr_from}
         output = await call.perform(processes.ReadProcess(process_id=process.id, seconds=_POLL_SECONDS, **positions))
         stdout_from, stderr_from = output.stdout_end, output.stderr_end
-        gap = f"[{output.missed:,} bytes of output were dropped, since nobody was reading.]\n" * bool(output.missed)
+        gap = f"[{output.missed:,} bytes of output were dropped, since nobody was reading.]\n" if output.missed else ""
         for event in [*_data(err, gap.encode()), *_data(out, output.stdout), *_data(err, output.stderr)]:
             yield event
         if output.exit_code is not None:
@@ -165,22 +165,22 @@ def _end(result: CommandResult) -> Reply:
     return {"end": {"exitCode": result.exit_code, "exited": True, "status": status, **error}}
 
 
-async def _list(call: SandboxCall, _: Message) -> Reply:
+async def _list(call: SandboxCall, _: ConnectMessage) -> Reply:
     def describe(process: ProcessInfo) -> Reply:
         # One that was started through our own API has no config.
         cmd, *args = ["bash", "-c", process.command] if isinstance(process.command, str) else process.command
-        config = call.sandbox.memory.get("commands", {}).get(process.id) or _Config(cmd=cmd, args=args)
+        config = call.sandbox.memory.get("commands", {}).get(process.id) or _CommandConfig(cmd=cmd, args=args)
         return {"pid": process.pid, "config": config.model_dump(exclude_none=True)}
 
     return {"processes": list(map(describe, await call.perform(processes.ListProcesses())))}
 
 
-async def _update(call: SandboxCall, wanted: _Update) -> Reply:
+async def _update(call: SandboxCall, wanted: _Resize) -> Reply:
     await _resize(call, await _find(call, wanted), wanted.pty.size)
     return {}
 
 
-async def _send_signal(call: SandboxCall, wanted: _Signal) -> Reply:
+async def _send_signal(call: SandboxCall, wanted: _SendSignal) -> Reply:
     process = await _find(call, wanted)
     await call.perform(processes.KillProcess(process_id=process.id, signal=int(_SIGNALS[wanted.signal])))
     if wanted.signal == "SIGNAL_SIGKILL":  # So that a list right afterwards no longer has it.
@@ -193,24 +193,24 @@ async def _send_input(call: SandboxCall, wanted: _SendInput) -> Reply:
     return {}
 
 
-async def _close_stdin(call: SandboxCall, wanted: _OnProcess) -> Reply:
+async def _close_stdin(call: SandboxCall, wanted: _OnCommand) -> Reply:
     await call.perform(processes.WriteProcess(process_id=(await _find(call, wanted)).id, close=True))
     return {}
 
 
-async def _stream_input(call: SandboxCall, messages: AsyncIterator[bytes]) -> None:
+async def _stream_input(call: SandboxCall, messages: AsyncIterator[_StreamInput]) -> Reply:
     process = None
-    async for content in messages:
-        message = _StreamInput.parse(content)
+    async for message in messages:
         if message.start:
             process = await _find(call, message.start)
         elif not process:
             raise Refusal(400, "The first message has to name the process.")
         elif message.data:
             await _write(call, process, message.data.input)
+    return {}
 
 
-async def _find(call: SandboxCall, wanted: _OnProcess) -> ProcessInfo:
+async def _find(call: SandboxCall, wanted: _OnCommand) -> ProcessInfo:
     for process in await call.perform(processes.ListProcesses()):
         if process.pid == wanted.process.pid:
             return process

@@ -1,21 +1,23 @@
-"""The Connect protocol with JSON messages, in which E2B's clients call `commands`, `pty` and most of `files`."""
+"""The Connect methods, in which E2B's clients call `commands`, `pty` and most of `files`."""
 
 import contextlib
 import json
-import struct
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+from connectrpc.method import IdempotencyLevel, MethodInfo
+from connectrpc.server import ConnectASGIApplication, Endpoint
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
-from starlette.types import Receive, Scope, Send
 
 from kernelexec.errors import KernelExecError
 from kernelexec.operations import Operation
-from kernelexec.servers.http.connections import while_connected
+from kernelexec.servers.http.connections import AppResponse
 from kernelexec.servers.http.e2b import access
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
@@ -24,32 +26,43 @@ from kernelexec.servers.http.service import Service
 R = TypeVar("R")
 Reply = dict[str, Any]
 Replies = AsyncGenerator[Reply, None]
-_STREAM = b"application/connect+json"
-_ENVELOPE = struct.Struct(">BI")
-_LAST = 2
 _CODES = {
-    400: "invalid_argument",
-    404: "not_found",
-    409: "failed_precondition",
-    413: "invalid_argument",
-    429: "resource_exhausted",
-    499: "canceled",
-    502: "unavailable",
-    503: "unavailable",
-    504: "deadline_exceeded",
+    400: Code.INVALID_ARGUMENT,
+    404: Code.NOT_FOUND,
+    409: Code.FAILED_PRECONDITION,
+    413: Code.INVALID_ARGUMENT,
+    429: Code.RESOURCE_EXHAUSTED,
+    499: Code.CANCELED,
+    502: Code.UNAVAILABLE,
+    503: Code.UNAVAILABLE,
+    504: Code.DEADLINE_EXCEEDED,
 }
 
 
-class Message(BaseModel):
+class ConnectMessage(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, val_json_bytes="base64")
 
-    @classmethod
-    def parse(cls, content: bytes) -> Self:
+
+class _JsonCodec:
+    """Reads messages as our own models, so that E2B's protobuf definitions are not needed."""
+
+    def name(self) -> str:
+        return "json"
+
+    def encode(self, message: Reply) -> bytes:
+        return json.dumps(message).encode()
+
+    def decode(self, data: bytes | bytearray, message_class: type[ConnectMessage]) -> ConnectMessage:
         try:
-            return cls.model_validate_json(content)
+            return message_class.model_validate_json(data)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise Refusal(400, f"The message is malformed. {fault['loc']!s:.200}: {fault['msg']}") from None
+            problem = f"The message is malformed. {fault['loc']!s:.200}: {fault['msg']}"
+            raise ConnectError(Code.INVALID_ARGUMENT, problem) from None
+
+
+class _MethodApp(ConnectASGIApplication[None]):
+    path = "/"
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,21 @@ class SandboxCall:
         if self.service.is_stopping:
             raise Refusal(503, "The server is shutting down.")
 
+    @contextlib.contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Counts the call against the server's limit, and gives whatever refuses it Connect's form."""
+        try:
+            with self.service.admit():
+                yield
+        except (Refusal, KernelExecError) as error:
+            refusal = error if isinstance(error, Refusal) else Refusal.of(error, self.request.state.scope)
+            exists = refusal.kind == "WorkspaceFileExistsError"
+            code = Code.ALREADY_EXISTS if exists else _CODES.get(refusal.status, Code.INTERNAL)
+            raise ConnectError(code, refusal.message) from None
+
+
+Handler = Callable[[SandboxCall, Any], R]
+
 
 class Methods:
     """The methods of one Connect service, each a route. A handler gets the call and its checked message."""
@@ -89,92 +117,41 @@ class Methods:
     def __init__(self, service: Service, name: str) -> None:
         self.router = APIRouter(prefix=f"/{name}")
         self._service = service
+        self._name = name
 
-    def unary(self, name: str, kind: type[Message], handler: Callable[[SandboxCall, Any], Awaitable[Reply]]) -> None:
-        @self.router.post(f"/{name}")
-        async def answer(request: Request) -> Response:
-            try:
-                with self._service.admit():
-                    return JSONResponse(
-                        await handler(SandboxCall(self._service, request), kind.parse(await request.body()))
-                    )
-            except (Refusal, KernelExecError) as error:
-                refusal = _as_refusal(error, request)
-                return JSONResponse(_error(refusal), refusal.status, refusal.headers)
+    def unary(self, name: str, kind: type[ConnectMessage], handler: Handler[Awaitable[Reply]]) -> None:
+        self._add(name, kind, Endpoint.unary, partial(_reply_once, handler))
 
-    def streaming(self, name: str, kind: type[Message], handler: Callable[[SandboxCall, Any], Replies]) -> None:
-        """Adds a method that takes one message and replies with several."""
+    def collecting(self, name: str, kind: type[ConnectMessage], handler: Handler[Awaitable[Reply]]) -> None:
+        """Adds a method that takes several messages."""
+        self._add(name, kind, Endpoint.client_stream, partial(_reply_once, handler))
 
-        @self.router.post(f"/{name}")
-        async def answer(request: Request) -> Response:
-            sent = [content async for content in _messages(request)]
-            if len(sent) != 1:
-                raise Refusal(400, f"{name} takes one message.")
-            return _Stream(self._service, handler(SandboxCall(self._service, request), kind.parse(sent[0])))
+    def streaming(self, name: str, kind: type[ConnectMessage], handler: Handler[Replies]) -> None:
+        """Adds a method that replies with several messages."""
+        self._add(name, kind, Endpoint.server_stream, partial(_reply_often, handler))
 
-    def collecting(self, name: str, handler: Callable[[SandboxCall, AsyncIterator[bytes]], Awaitable[None]]) -> None:
-        """Adds a method that takes several messages and replies with an empty one."""
+    def _add(self, name: str, kind: type[ConnectMessage], make: Callable[..., Any], serve: Callable[..., Any]) -> None:
+        method = MethodInfo(
+            name=name, service_name=self._name, input=kind, output=dict, idempotency_level=IdempotencyLevel.UNKNOWN
+        )
 
         @self.router.post(f"/{name}")
         async def answer(request: Request) -> Response:
-            try:
-                with self._service.admit():
-                    await handler(SandboxCall(self._service, request), _messages(request))
-                body = _enveloped({}) + _enveloped({}, _LAST)
-            except (Refusal, KernelExecError) as error:
-                body = _enveloped({"error": _error(_as_refusal(error, request))}, _LAST)
-            return Response(body, media_type=_STREAM.decode())
+            endpoints = {request.scope["path"]: make(method, partial(serve, SandboxCall(self._service, request)))}
+            # With no compression, the server's limit on a body is also the limit on its messages.
+            app = _MethodApp(
+                service=None, endpoints=lambda _: endpoints, codecs=[_JsonCodec()], compressions=(), read_max_bytes=None
+            )
+            return AppResponse(app)
 
 
-class _Stream(Response):
-    def __init__(self, service: Service, replies: Replies) -> None:
-        super().__init__()
-        self._service = service
-        self._replies = replies
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        with self._service.admit(), contextlib.suppress(Refusal):  # The client has gone.
-            await while_connected(request, self._send_all(request, send))
-
-    async def _send_all(self, request: Request, send: Send) -> None:
-        headers = [(b"content-type", _STREAM), (b"x-accel-buffering", b"no")]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        ending: Reply = {}
-        try:
-            async with contextlib.aclosing(self._replies):
-                async for reply in self._replies:
-                    await send({"type": "http.response.body", "body": _enveloped(reply), "more_body": True})
-        except (Refusal, KernelExecError) as error:
-            ending = {"error": _error(_as_refusal(error, request))}
-        await send({"type": "http.response.body", "body": _enveloped(ending, _LAST)})
+async def _reply_once(handler: Handler[Awaitable[Reply]], call: SandboxCall, sent: object, _: object) -> Reply:
+    with call.admitted():
+        return await handler(call, sent)
 
 
-async def _messages(request: Request) -> AsyncIterator[bytes]:
-    pending = bytearray()
-    async for piece in request.stream():
-        pending += piece
-        while len(pending) >= _ENVELOPE.size:
-            flags, size = _ENVELOPE.unpack_from(pending)
-            if flags:
-                raise Refusal(400, "Messages have to be JSON, without compression.")
-            if len(pending) < (end := _ENVELOPE.size + size):
-                break
-            yield bytes(pending[_ENVELOPE.size : end])
-            del pending[:end]
-    if pending:
-        raise Refusal(400, "The last message is cut short.")
-
-
-def _enveloped(reply: Reply, flags: int = 0) -> bytes:
-    content = json.dumps(reply).encode()
-    return _ENVELOPE.pack(flags, len(content)) + content
-
-
-def _as_refusal(error: Refusal | KernelExecError, request: Request) -> Refusal:
-    return error if isinstance(error, Refusal) else Refusal.of(error, request.state.scope)
-
-
-def _error(refusal: Refusal) -> Reply:
-    code = "already_exists" if refusal.kind == "WorkspaceFileExistsError" else _CODES.get(refusal.status, "internal")
-    return {"code": code, "message": refusal.message}
+async def _reply_often(handler: Handler[Replies], call: SandboxCall, sent: object, _: object) -> Replies:
+    with call.admitted():
+        async with contextlib.aclosing(handler(call, sent)) as replies:
+            async for reply in replies:
+                yield reply

@@ -29,7 +29,7 @@ class _NewContext(BaseModel):
     cwd: str | None = None
 
 
-class _Context(BaseModel):
+class _CodeContext(BaseModel):
     id: str
     language: str
     cwd: str
@@ -59,7 +59,7 @@ def make_router(service: Service) -> APIRouter:
             service.leases.save(sandbox)
 
     @router.post("")
-    async def create(request: Request, wanted: _NewContext) -> _Context:
+    async def create(request: Request, wanted: _NewContext) -> _CodeContext:
         language = service.pool.languages.get(wanted.language or "python").name
         cwd = absolute(in_session(wanted.cwd or HOME))
         sandbox, context_id = access.addressed(service, request), secrets.token_hex(16)
@@ -77,15 +77,16 @@ def make_router(service: Service) -> APIRouter:
             except BaseException:
                 await discard(sandbox, context_id)
                 raise
-        return _Context(id=context_id, language=language, cwd=cwd)
+        return _CodeContext(id=context_id, language=language, cwd=cwd)
 
     @router.get("")
-    async def list_all(request: Request) -> list[_Context]:
+    async def list_all(request: Request) -> list[_CodeContext]:
         sandbox = access.addressed(service, request)
         served = await asyncio.to_thread(service.executor.get_supported_languages)
         languages = {each: name for each, name in _BUILT_IN.items() if name in served} | sandbox.details["contexts"]
         return [
-            _Context(id=each, language=name, cwd=sandboxes.cwd_of(sandbox, each)) for each, name in languages.items()
+            _CodeContext(id=each, language=name, cwd=sandboxes.cwd_of(sandbox, each))
+            for each, name in languages.items()
         ]
 
     @router.post("/{context_id}/restart", status_code=204)

@@ -14,7 +14,6 @@ from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
 DEFAULT_TIMEOUT = 300
-MAX_PAGE_SIZE = 100
 MAX_FORKS = 100
 _ALL_TRAFFIC = "0.0.0.0/0"
 
@@ -34,7 +33,7 @@ class _Partial(BaseModel):
             raise Refusal(400, f"kernelexec does not serve these settings of a sandbox: {', '.join(unserved)[:300]}")
 
 
-class _Settings(_Partial):
+class _Timed(_Partial):
     timeout: Seconds = DEFAULT_TIMEOUT
 
 
@@ -48,15 +47,15 @@ class _Pause(_Partial):
     memory: bool = True
 
 
-class _Resume(_Settings, _Pause):
+class _Resume(_Timed, _Pause):
     pass
 
 
-class _Forks(_Settings):
+class _ForkRequest(_Timed):
     count: int = Field(1, gt=0, le=MAX_FORKS)
 
 
-class _NewSandbox(_Settings):
+class _SandboxRequest(_Timed):
     template: str = Field(_TEMPLATES[0], alias="templateID")
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict, alias="envVars")
@@ -68,13 +67,13 @@ class _Timeout(BaseModel):
     timeout: Seconds
 
 
-class _Listing(BaseModel):
+class _SandboxQuery(BaseModel):
     metadata: str = ""
     state: str = "running,paused"
     template: str | None = None
     started_after: AwareDatetime | None = Field(None, alias="startedAfter")
     order: Literal["asc", "desc"] = "desc"
-    limit: int = Field(MAX_PAGE_SIZE, gt=0)
+    limit: int = Field(sandboxes.MAX_PAGE_SIZE, gt=0)
     last_seen: float | None = Field(None, alias="nextToken")
 
     def select(self, leases: list[Lease]) -> list[Lease]:
@@ -99,7 +98,7 @@ def make_router(service: Service) -> APIRouter:
     @router.post("/sandboxes", status_code=201)
     @router.post("/v2/sandboxes", status_code=201)
     async def create(
-        request: Request, wanted: _NewSandbox, idempotency_key: Annotated[str | None, Header()] = None
+        request: Request, wanted: _SandboxRequest, idempotency_key: Annotated[str | None, Header()] = None
     ) -> dict[str, Any]:
         wanted.refuse_the_rest()
         Configure.check(options={"env": wanted.env})
@@ -150,7 +149,7 @@ def make_router(service: Service) -> APIRouter:
         service.leases.save(sandbox)
 
     @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
-    async def fork(request: Request, sandbox_id: str, wanted: _Forks) -> list[dict[str, Any]]:
+    async def fork(request: Request, sandbox_id: str, wanted: _ForkRequest) -> list[dict[str, Any]]:
         wanted.refuse_the_rest()
         parent = sandboxes.running(service, request, sandbox_id)
         details = parent.details | {"idempotency_key": None}
@@ -168,18 +167,15 @@ def make_router(service: Service) -> APIRouter:
 
     @router.get("/v2/sandboxes")
     async def list_all(
-        request: Request, response: Response, listing: Annotated[_Listing, Query()]
+        request: Request, response: Response, listing: Annotated[_SandboxQuery, Query()]
     ) -> list[dict[str, Any]]:
         remaining = listing.select(service.leases.of(request.state.scope, access.KIND))
-        shown = remaining[: min(listing.limit, MAX_PAGE_SIZE)]
-        if len(remaining) > len(shown):
-            response.headers["X-Next-Token"] = repr(shown[-1].created)
-        return [_describe(service, sandbox) for sandbox in shown]
+        return [_describe(service, sandbox) for sandbox in sandboxes.first_page(remaining, listing.limit, response)]
 
     return router
 
 
-async def _start_from_snapshot(service: Service, sandbox: Lease, wanted: _NewSandbox) -> None:
+async def _start_from_snapshot(service: Service, sandbox: Lease, wanted: _SandboxRequest) -> None:
     snapshot = snapshots.find(service, sandbox.scope, wanted.template)
     if snapshot is None:
         advice = "Leave the template out, to use the server's packages."
@@ -203,7 +199,7 @@ def _check_pause(wanted: _Pause) -> None:
         raise Refusal(400, "kernelexec does not serve a pause without memory. Restart the code context instead.")
 
 
-def _network(service: Service, wanted: _NewSandbox) -> bool | list[str] | None:
+def _network(service: Service, wanted: _SandboxRequest) -> bool | list[str] | None:
     """Returns the sandbox's own `network`, or None for the server's. It can only narrow what the server allows."""
     network = wanted.network or _Network.model_validate({})
     network.refuse_the_rest()
@@ -216,7 +212,7 @@ def _network(service: Service, wanted: _NewSandbox) -> bool | list[str] | None:
     own = _ALL_TRAFFIC in network.allowed or network.allowed or False
     service.allowance.check(Configure.check(options={"network": own}))
     is_narrowed = network.denied or wanted.allow_internet_access is False
-    return own if is_narrowed and service.settings.network else None
+    return own if is_narrowed else None
 
 
 def _state(sandbox: Lease) -> str:

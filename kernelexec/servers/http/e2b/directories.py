@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt
 from kernelexec.errors import WorkspaceFileExistsError, WorkspaceFileNotFoundError
 from kernelexec.models.files import DirectoryEntry
 from kernelexec.operations import files
-from kernelexec.servers.http.e2b.connect import Message, Methods, Replies, Reply, SandboxCall
+from kernelexec.servers.http.e2b.connect import ConnectMessage, Methods, Replies, Reply, SandboxCall
 from kernelexec.servers.http.e2b.paths import absolute, in_session
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -27,53 +27,53 @@ _WATCH_SECONDS = 0.2
 _TYPES = {"directory": ("FILE_TYPE_DIRECTORY", stat.S_IFDIR), "link": ("FILE_TYPE_SYMLINK", stat.S_IFLNK)}
 
 
-class _OnPath(Message):
+class _PathRequest(ConnectMessage):
     path: str = ""
 
 
-class _Listing(_OnPath):
+class _ListDir(_PathRequest):
     depth: NonNegativeInt = 1
 
 
-class _Move(Message):
+class _Move(ConnectMessage):
     source: str
     destination: str
 
 
-class _Watch(_OnPath):
+class _WatchRequest(_PathRequest):
     recursive: bool = False
     include_entry: bool = False
 
 
-class _OnWatcher(Message):
+class _OnWatcher(ConnectMessage):
     watcher_id: str
 
 
 def make_router(service: Service) -> APIRouter:
     methods = Methods(service, "filesystem.Filesystem")
-    methods.unary("Stat", _OnPath, _stat)
-    methods.unary("ListDir", _Listing, _list)
-    methods.unary("MakeDir", _OnPath, _make)
+    methods.unary("Stat", _PathRequest, _stat)
+    methods.unary("ListDir", _ListDir, _list)
+    methods.unary("MakeDir", _PathRequest, _make)
     methods.unary("Move", _Move, _move)
-    methods.unary("Remove", _OnPath, _remove)
-    methods.streaming("WatchDir", _Watch, _watch)
-    methods.unary("CreateWatcher", _Watch, _create_watcher)
+    methods.unary("Remove", _PathRequest, _remove)
+    methods.streaming("WatchDir", _WatchRequest, _watch)
+    methods.unary("CreateWatcher", _WatchRequest, _create_watcher)
     methods.unary("GetWatcherEvents", _OnWatcher, _get_events)
     methods.unary("RemoveWatcher", _OnWatcher, _remove_watcher)
     return methods.router
 
 
-async def _stat(call: SandboxCall, wanted: _OnPath) -> Reply:
+async def _stat(call: SandboxCall, wanted: _PathRequest) -> Reply:
     (entry,) = await _entries(call, wanted.path, 0)
     return {"entry": _describe(wanted.path, entry)}
 
 
-async def _list(call: SandboxCall, wanted: _Listing) -> Reply:
+async def _list(call: SandboxCall, wanted: _ListDir) -> Reply:
     entries = await _entries(call, wanted.path, min(wanted.depth or 1, files.MAX_LISTED_DEPTH))
     return {"entries": [_describe(wanted.path, entry) for entry in entries]}
 
 
-async def _make(call: SandboxCall, wanted: _OnPath) -> Reply:
+async def _make(call: SandboxCall, wanted: _PathRequest) -> Reply:
     try:
         (entry,) = await _entries(call, wanted.path, 0)
     except WorkspaceFileNotFoundError:
@@ -86,10 +86,10 @@ async def _make(call: SandboxCall, wanted: _OnPath) -> Reply:
 
 async def _move(call: SandboxCall, wanted: _Move) -> Reply:
     await call.perform(files.MoveFile.check(path=in_session(wanted.source), new_path=in_session(wanted.destination)))
-    return await _stat(call, _OnPath(path=wanted.destination))
+    return await _stat(call, _PathRequest(path=wanted.destination))
 
 
-async def _remove(call: SandboxCall, wanted: _OnPath) -> Reply:
+async def _remove(call: SandboxCall, wanted: _PathRequest) -> Reply:
     with contextlib.suppress(WorkspaceFileNotFoundError):
         await call.perform(files.DeleteFile.check(path=in_session(wanted.path), recursive=True))
     return {}
@@ -122,10 +122,10 @@ def _describe(folder: str, entry: DirectoryEntry) -> Reply:
 
 
 @dataclass
-class _Watcher:
+class _DirectoryWatcher:
     """Compares one listing with the next, which works wherever the session's files are."""
 
-    wanted: _Watch
+    wanted: _WatchRequest
     seen: dict[str, DirectoryEntry] = field(default_factory=dict)
 
     async def new_events(self, call: SandboxCall) -> list[Reply]:
@@ -154,8 +154,8 @@ def _changes(before: dict[str, DirectoryEntry], after: dict[str, DirectoryEntry]
             yield name, "CHMOD"
 
 
-async def _watch(call: SandboxCall, wanted: _Watch) -> Replies:
-    watcher = _Watcher(wanted)
+async def _watch(call: SandboxCall, wanted: _WatchRequest) -> Replies:
+    watcher = _DirectoryWatcher(wanted)
     await watcher.new_events(call)
     yield {"start": {}}
     while True:
@@ -167,8 +167,8 @@ async def _watch(call: SandboxCall, wanted: _Watch) -> Replies:
         await asyncio.sleep(max(_WATCH_SECONDS, 10 * (time.monotonic() - began)))  # A large tree is listed less often.
 
 
-async def _create_watcher(call: SandboxCall, wanted: _Watch) -> Reply:
-    watcher, watcher_id = _Watcher(wanted), secrets.token_hex(8)
+async def _create_watcher(call: SandboxCall, wanted: _WatchRequest) -> Reply:
+    watcher, watcher_id = _DirectoryWatcher(wanted), secrets.token_hex(8)
     await watcher.new_events(call)
     if len(_watchers(call)) >= MAX_WATCHERS:
         raise Refusal(400, f"A sandbox can have {MAX_WATCHERS} watchers. Stop one first.")
@@ -186,12 +186,12 @@ async def _remove_watcher(call: SandboxCall, wanted: _OnWatcher) -> Reply:
     return {}
 
 
-def _find(call: SandboxCall, wanted: _OnWatcher) -> _Watcher:
+def _find(call: SandboxCall, wanted: _OnWatcher) -> _DirectoryWatcher:
     if watcher := _watchers(call).get(wanted.watcher_id):
         return watcher
     raise Refusal(404, "The sandbox has no such watcher. It was stopped, or the server has restarted.")
 
 
-def _watchers(call: SandboxCall) -> dict[str, _Watcher]:
-    watchers: dict[str, _Watcher] = call.sandbox.memory.setdefault("watchers", {})
+def _watchers(call: SandboxCall) -> dict[str, _DirectoryWatcher]:
+    watchers: dict[str, _DirectoryWatcher] = call.sandbox.memory.setdefault("watchers", {})
     return watchers

@@ -55,7 +55,8 @@ def make_router(service: Service) -> APIRouter:
 
 def _file_path(path: str) -> str:
     inside = in_session(path)
-    return "/" * inside.startswith("/") + "/".join(names.split(inside, names.ANY_ROOT))
+    relative = "/".join(names.split(inside, names.ANY_ROOT))
+    return f"/{relative}" if inside.startswith("/") else relative
 
 
 async def _uploads(request: Request, path: str | None) -> list[tuple[str, bytes]]:

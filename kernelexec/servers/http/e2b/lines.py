@@ -28,7 +28,7 @@ _FORMATS = {
 _BOX_FIELDS = {"min", "first_quartile", "median", "third_quartile", "max", "outliers"}
 
 
-class Translator:
+class LineMaker:
     """Turns events into E2B's lines.
 
     A result cannot be amended once sent, and chart data comes only when the cell ends.

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from fastapi import Request
+from fastapi import Request, Response
 
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.operations.state import Configure
@@ -15,6 +15,7 @@ from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
+MAX_PAGE_SIZE = 100
 _FORK_SECONDS = 3600
 
 
@@ -31,6 +32,14 @@ def running(service: Service, request: Request, sandbox_id: str) -> Lease:
     if access.is_paused(sandbox := access.owned(service, request, sandbox_id)):
         raise Refusal(409, "The sandbox is paused. Connect to it, which resumes it.")
     return sandbox
+
+
+def first_page(leases: list[Lease], limit: int, response: Response) -> list[Lease]:
+    """Returns the leases that fit in a response, and tells the client where to go on."""
+    shown = leases[: min(limit, MAX_PAGE_SIZE)]
+    if len(leases) > len(shown):
+        response.headers["X-Next-Token"] = repr(shown[-1].created)
+    return shown
 
 
 def cwd_of(sandbox: Lease, session_id: str) -> str:

@@ -12,7 +12,6 @@ from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
 KIND = "e2b-snapshot"
-MAX_PAGE_SIZE = 100
 _DEFAULT_TAG = ":default"
 
 
@@ -23,10 +22,10 @@ class _NewSnapshot(BaseModel):
     memory: bool = True
 
 
-class _Listing(BaseModel):
+class _SnapshotQuery(BaseModel):
     sandbox_id: str | None = Field(None, alias="sandboxID")
     name: str | None = None
-    limit: int = Field(MAX_PAGE_SIZE, gt=0)
+    limit: int = Field(sandboxes.MAX_PAGE_SIZE, gt=0)
     last_seen: float = Field(0, alias="nextToken")
 
 
@@ -63,7 +62,7 @@ def make_router(service: Service) -> APIRouter:
 
     @router.get("/snapshots")
     async def list_all(
-        request: Request, response: Response, listing: Annotated[_Listing, Query()]
+        request: Request, response: Response, listing: Annotated[_SnapshotQuery, Query()]
     ) -> list[dict[str, Any]]:
         remaining = [
             each
@@ -73,10 +72,7 @@ def make_router(service: Service) -> APIRouter:
             and listing.name in (None, each.details["name"], each.details["name"].partition(":")[0])
             and each.created > listing.last_seen
         ]
-        shown = remaining[: min(listing.limit, MAX_PAGE_SIZE)]
-        if len(remaining) > len(shown):
-            response.headers["X-Next-Token"] = repr(shown[-1].created)
-        return list(map(_describe, shown))
+        return list(map(_describe, sandboxes.first_page(remaining, listing.limit, response)))
 
     @router.delete("/templates/{name:path}", status_code=204)
     async def delete(request: Request, name: str) -> None:

@@ -10,7 +10,7 @@ from kernelexec.cli.workplace import Workplace
 from kernelexec.errors import OptionError
 from kernelexec.kernel.images import RASTER_TYPES
 from kernelexec.models import Display, ExecutionResult
-from kernelexec.workspace.descriptors import look, open_directory, step
+from kernelexec.workspace.descriptors import opened
 from kernelexec.workspace.folder import create_new
 
 _SVG = "image/svg+xml"
@@ -45,8 +45,8 @@ class ChartFolder:
     def _write(self, content: bytes, mime_type: str) -> Path:
         suffix = mimetypes.guess_extension(mime_type) or f".{mime_type.partition('/')[2]}"
         try:
-            fd = self._open()
-            try:
+            self._root.mkdir(parents=True, exist_ok=True)
+            with opened(self._root, self._names, make=True) as fd:
                 while True:
                     self._number += 1
                     name = f"chart-{self._number}{suffix}"
@@ -55,8 +55,6 @@ class ChartFolder:
                     with contextlib.suppress(FileExistsError), create_new(fd, name) as file:
                         file.write(content)
                         return self._directory / name
-            finally:
-                os.close(fd)
         except OSError as error:
             reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
             if any(map(os.path.islink, (self._directory, *self._directory.parents))):
@@ -64,19 +62,6 @@ class ChartFolder:
             raise OptionError(
                 f"Cannot save a chart in {str(self._directory)!r}: {reason}. Choose another --output-dir."
             ) from None
-
-    def _open(self) -> int:
-        self._root.mkdir(parents=True, exist_ok=True)
-        fd = open_directory(str(self._root))
-        try:
-            for name in self._names:
-                if not look(fd, name):
-                    os.mkdir(name, dir_fd=fd)
-                fd = step(fd, name)
-        except BaseException:
-            os.close(fd)
-            raise
-        return fd
 
 
 def _follow_own_links(path: Path, exposed: Collection[Path]) -> Path:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from kernelexec.errors import WorkspaceError
 from kernelexec.workspace.descriptors import look
-from kernelexec.workspace.folder import create_new, open_regular
+from kernelexec.workspace.folder import copy_regular, open_regular
 
 _SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".gpkg", ".duckdb", ".ddb")
 _LOGS = ("-wal", "-journal", ".wal", ".wal.checkpoint", ".wal.recovery")
@@ -102,9 +102,7 @@ def copy_back(old: int, new: int, name: str, expected: State | None) -> bool:
                 shutil.copyfileobj(copy, file)
                 file.truncate()
             for log in (name + ending for ending in state_of(old, name) if ending):
-                with open(open_regular(old, log, log), "rb") as content, create_new(new, log) as file:
-                    os.fchmod(file.fileno(), os.fstat(original).st_mode & 0o777)
-                    shutil.copyfileobj(content, file)
+                copy_regular(old, log, new, log, os.fstat(original).st_mode)
             os.fsync(original)
             return True
     return False

@@ -51,7 +51,7 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = Fals
         choices=(*ON_THIS_MACHINE, "ray") if with_ray else ON_THIS_MACHINE,
         default="builtin",
         help="builtin is the sandbox and the default; docker uses Docker or Podman; local has no sandbox"
-        + "; ray uses the cluster at $RAY_ADDRESS" * with_ray,
+        + ("; ray uses the cluster at $RAY_ADDRESS" if with_ray else ""),
     )
     group.add_argument("--image", help=f"for --executor docker (default: $KERNELEXEC_IMAGE, or {DEFAULT_IMAGE})")
     add("timeout", "time limit for each cell", metavar="SECONDS", type=float)

@@ -37,7 +37,6 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="%(prog)s [options]",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     flags.add_session_flags(parser)
     slow = parser.add_argument_group("slow cells")

@@ -15,7 +15,7 @@ from kernelexec.api.blocking.sessions import Session
 from kernelexec.backends.cell import Cell
 from kernelexec.cli import exit_codes, exit_output, flags, sources
 from kernelexec.cli.charts import ChartFolder
-from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, Report
+from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, RunReport
 from kernelexec.cli.sources import Program
 from kernelexec.cli.stand_in import HAND_OVER
 from kernelexec.cli.workplace import open_workplace
@@ -52,7 +52,6 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="%(prog)s [options] [FILE | -c CODE]",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("file", nargs="?", metavar="FILE", help="a script or a notebook; - or none for standard input")
@@ -73,7 +72,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _handle(arguments: argparse.Namespace) -> int:
-    report: Report = JsonReport() if arguments.json else LiveReport()
+    report: RunReport = JsonReport() if arguments.json else LiveReport()
     try:
         with _ending_in_order(), exit_output.forwarded_to(report.show_exit_output):
             status, exit_code = _run_program(_read_program(arguments), arguments, report)
@@ -96,7 +95,7 @@ def _read_program(arguments: argparse.Namespace) -> Program:
     return sources.from_file(arguments.file, arguments.language)
 
 
-def _run_program(program: Program, arguments: argparse.Namespace, report: Report) -> tuple[str, int]:
+def _run_program(program: Program, arguments: argparse.Namespace, report: RunReport) -> tuple[str, int]:
     """Returns the run's status and exit code."""
     for notice in program.notices:
         print(f"kernelexec: {notice}", file=sys.stderr)
@@ -168,7 +167,7 @@ def _ending_in_order() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _run_cell(session: Session, cell: Cell, report: Report) -> ExecutionResult:
+def _run_cell(session: Session, cell: Cell, report: RunReport) -> ExecutionResult:
     with contextlib.closing(streaming.stream(session._handle, cell)) as events:
         for event in events:
             report.show_event(event)

@@ -34,7 +34,6 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="%(prog)s [options]",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     flags.add_http_flags(parser, _PORT)
     flags.add_session_flags(parser)
@@ -54,7 +53,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
             type=kind,
             metavar="N" if kind is int else unit,
             default=owner.model_fields[name].default,
-            help=text + " (default: %(default)s)" * (owner.model_fields[name].default is not None),
+            help=text if owner.model_fields[name].default is None else f"{text} (default: %(default)s)",
         )
 
     add(Capacity, "max_calls", int, "calls that may run or wait at a time")

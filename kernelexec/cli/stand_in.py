@@ -8,7 +8,6 @@ import contextlib
 import fcntl
 import itertools
 import os
-import re
 import shutil
 import signal
 import stat
@@ -18,29 +17,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelexec.cli import databases
+from kernelexec.cli.private_files import PathNames, PrivateFiles
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.platforms.exposure import STAND_IN_PREFIX
 from kernelexec.workspace import remove_tree
-from kernelexec.workspace.descriptors import draft_name, look, open_directory, replacing
-from kernelexec.workspace.folder import create_new, open_regular
+from kernelexec.workspace.descriptors import draft_name, look, opened, replacing
+from kernelexec.workspace.folder import copy_regular
 
 MAX_ENTRIES = 200_000
 MAX_COPIED_BYTES = 2**30
 """This is for databases, and for files that cannot be linked, as across file systems."""
 HAND_OVER = "--working-directory . hands over the folder itself, with all that is in it (see CHANGELOG.md)"
 
-_PRIVATE = re.compile(
-    r"\..*|.*\.(env|git|pem|key|p12|pfx|ppk|kdbx|tfstate|tfvars)|id_(rsa|dsa|ecdsa|ed25519)(_.*)?"
-    r"|(credentials|secrets?)\.(json|toml|ya?ml)",
-    re.IGNORECASE | re.DOTALL,
-)
-# Programs keep their settings and cookies in these.
-_PRIVATE_AT_HOME = ("Library", "snap")
 _GITIGNORE = "# This keeps a running `kernelexec run` out of Git. It is not the project's own file.\n*\n"
 _UNREADABLE = (FileNotFoundError, PermissionError)
 _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
-
-_Names = tuple[str, ...]
 
 
 class _Pair(NamedTuple):
@@ -62,11 +53,6 @@ class _Loan(NamedTuple):
     there: databases.State | None
 
 
-def has_private_files(folder: Path) -> bool:
-    """Tells whether anything beneath a folder is not for the code to have unasked."""
-    return any(_PRIVATE.fullmatch(name) for _, folders, files in os.walk(folder) for name in (*folders, *files))
-
-
 class StandIn:
     """Is made inside the real folder, since a hard link cannot leave its file system."""
 
@@ -75,11 +61,9 @@ class StandIn:
         self.folder = folder
         self.path = folder / f"{STAND_IN_PREFIX}{name}"
         self._mounts = [each for each in mounts if folder in each.parents]
-        self._left_out: set[str] = set()
-        for path in (*host_code, *self._mounts, *(Path.home() / each for each in _PRIVATE_AT_HOME)):
-            self._leave_out(path)
-        self._shared: dict[_Names, _Pair] = {}
-        self._loans: dict[_Names, _Loan] = {}
+        self._private = PrivateFiles(folder, [*host_code, *self._mounts])
+        self._shared: dict[PathNames, _Pair] = {}
+        self._loans: dict[PathNames, _Loan] = {}
         self._locks = contextlib.ExitStack()
         self._copied_bytes = 0
 
@@ -116,7 +100,7 @@ class StandIn:
 
     def place_of(self, path: Path) -> Path:
         """Returns where to write a file that is to be at a real path, so that the code sees it too."""
-        if path.is_relative_to(self.folder) and not self._is_private(names := path.relative_to(self.folder).parts):
+        if path.is_relative_to(self.folder) and (names := path.relative_to(self.folder).parts) not in self._private:
             return self.path.joinpath(*names)
         return path
 
@@ -127,7 +111,7 @@ class StandIn:
         """
         failures: list[Exception] = []
         with _noting(failures):
-            found = {names: status for names, status in self._entries() if not self._is_private(names)}
+            found = {names: status for names, status in self._entries() if names not in self._private}
             for names, status in found.items():
                 if not self._is_shared(names, status):
                     with _noting(failures), contextlib.suppress(FileNotFoundError):
@@ -151,17 +135,9 @@ class StandIn:
         if failures:
             raise WorkspaceError(f"The code's changes could not all be made in {self.folder}: {failures[0]}")
 
-    def _leave_out(self, path: Path) -> None:
-        if self.folder in path.parents:
-            self._left_out.add("/".join(path.relative_to(self.folder).parts).casefold())
-
-    def _is_private(self, names: _Names) -> bool:
-        paths = ("/".join(names[: depth + 1]).casefold() for depth in range(len(names)))
-        return any(map(_PRIVATE.fullmatch, names)) or not self._left_out.isdisjoint(paths)
-
     def _clear_killed_runs(self) -> None:
         for path in self.folder.glob(f"{STAND_IN_PREFIX}*"):
-            with contextlib.suppress(OSError), _opened(path) as fd:  # It is in use, or another user's.
+            with contextlib.suppress(OSError), opened(path) as fd:  # It is in use, or another user's.
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 killed = StandIn(self.folder, path.name.removeprefix(STAND_IN_PREFIX), (), ())
                 killed._find_links()
@@ -174,7 +150,9 @@ class StandIn:
                     self._shared[names] = _Pair(status, status)
 
     def _fill(self) -> None:
-        wanted = self._find_originals()
+        wanted = list(itertools.islice(self._private.find_the_rest(), MAX_ENTRIES + 1))
+        if len(wanted) > MAX_ENTRIES:
+            raise LimitError(f"it has more than {MAX_ENTRIES:,} other files")
         # It gets its name once it is full and locked, or another run could take it for that of a killed one.
         draft = self.folder / draft_name()
         draft.mkdir()
@@ -182,10 +160,10 @@ class StandIn:
             (draft / ".gitignore").write_text(_GITIGNORE)
             draft.chmod(self.folder.stat().st_mode & 0o777 | stat.S_IRWXU)
             with contextlib.suppress(OSError):  # NFS has no locks for folders.
-                fcntl.flock(self._locks.enter_context(_opened(draft)), fcntl.LOCK_EX)
+                fcntl.flock(self._locks.enter_context(opened(draft)), fcntl.LOCK_EX)
             for above, group in itertools.groupby(wanted, key=lambda names: names[:-1]):
-                with contextlib.suppress(*_UNREADABLE), _opened(self.folder, above) as fd:
-                    for names in itertools.filterfalse(self._is_private, group):
+                with contextlib.suppress(*_UNREADABLE), opened(self.folder, above) as fd:
+                    for names in (each for each in group if each not in self._private):
                         with contextlib.suppress(*_UNREADABLE):
                             self._add(fd, names, draft)
             draft.rename(self.path)
@@ -194,21 +172,7 @@ class StandIn:
                 remove_tree(draft)
             raise
 
-    def _find_originals(self) -> list[_Names]:
-        found: list[_Names] = []
-        for parent, folders, files in os.walk(self.folder):
-            above = Path(parent).relative_to(self.folder).parts
-            for name in (*folders, *files):
-                if not self._is_private((*above, name)):
-                    found.append((*above, name))
-                elif _PRIVATE.fullmatch(name):  # It may be a link to a plain name, as dotfile managers make.
-                    self._leave_out(Path(os.path.realpath(os.path.join(parent, name))))
-            folders[:] = [name for name in folders if not self._is_private((*above, name))]
-            if len(found) > MAX_ENTRIES:
-                raise LimitError(f"it has more than {MAX_ENTRIES:,} other files")
-        return found
-
-    def _add(self, fd: int, names: _Names, root: Path) -> None:
+    def _add(self, fd: int, names: PathNames, root: Path) -> None:
         source, target = os.path.join(self.folder, *names), os.path.join(root, *names)
         status = os.lstat(source)
         if stat.S_ISDIR(status.st_mode):
@@ -233,7 +197,7 @@ class StandIn:
                 _copy_status(source, target)
         self._shared[names] = _Pair(os.lstat(target), status)
 
-    def _lend(self, fd: int, names: _Names, root: Path) -> None:
+    def _lend(self, fd: int, names: PathNames, root: Path) -> None:
         source, target = self.folder.joinpath(*names), root.joinpath(*names)
         size = sum(size for size, *_ in databases.state_of(fd, names[-1]).values())
         fits = self._copied_bytes + size <= MAX_COPIED_BYTES
@@ -248,31 +212,31 @@ class StandIn:
         else:
             self._copied_bytes += size
             _copy_status(source, target)
-        with _opened(root, names[:-1]) as here:
+        with opened(root, names[:-1]) as here:
             self._loans[names] = _Loan(databases.state_of(here, names[-1]), state)
 
-    def _note_if_database(self, names: _Names, status: os.stat_result) -> None:
+    def _note_if_database(self, names: PathNames, status: os.stat_result) -> None:
         pair, original = self._shared.get(names), self.folder.joinpath(*names)
         if names in self._loans or (pair and os.path.samestat(status, pair.there)):
             return
-        with _opened(self.path, names[:-1]) as fd:
+        with opened(self.path, names[:-1]) as fd:
             if databases.is_database(fd, names[-1]):
                 self._loans[names] = _Loan(None, None)
                 if pair and not stat.S_ISDIR(pair.there.st_mode) and _version(pair.there) == _version(original.lstat()):
                     self._remove_original(names)  # It replaces this file, which nobody else has written.
 
-    def _remove_database(self, names: _Names) -> None:
+    def _remove_database(self, names: PathNames) -> None:
         expected, self._loans[names] = self._loans[names].there, _Loan(None, None)
         if expected is not None:
-            with contextlib.suppress(FileNotFoundError), _opened(self.folder, names[:-1]) as fd:
+            with contextlib.suppress(FileNotFoundError), opened(self.folder, names[:-1]) as fd:
                 databases.remove(fd, names[-1], expected)
 
-    def _carry_database(self, names: _Names) -> None:
+    def _carry_database(self, names: PathNames) -> None:
         above, name, loan = names[:-1], names[-1], self._loans[names]
-        with _opened(self.path, above) as old:
+        with opened(self.path, above) as old:
             if databases.state_of(old, name) != loan.here:
                 self._carry_folder(above)
-                with _opened(self.folder, above) as new:
+                with opened(self.folder, above) as new:
                     if not databases.copy_back(old, new, name, loan.there):
                         return
             for each in (names, *_companions(names)):
@@ -280,7 +244,7 @@ class StandIn:
                     status = os.lstat(each[-1], dir_fd=old)
                     self._shared[each] = _Pair(status, status)
 
-    def _entries(self) -> Iterator[tuple[_Names, os.stat_result]]:
+    def _entries(self) -> Iterator[tuple[PathNames, os.stat_result]]:
         """Yields the folders, files and links here. It follows no link, even one that a cell makes meanwhile."""
 
         def fail(error: OSError) -> None:
@@ -293,20 +257,20 @@ class StandIn:
                 if (status := look(fd, name)) and stat.S_IFMT(status.st_mode) in _KINDS:
                     yield (*above, name), status
 
-    def _remove_original(self, names: _Names) -> None:
+    def _remove_original(self, names: PathNames) -> None:
         pair = self._shared.pop(names)
-        with contextlib.suppress(FileNotFoundError), _opened(self.folder, names[:-1]) as fd:
+        with contextlib.suppress(FileNotFoundError), opened(self.folder, names[:-1]) as fd:
             if stat.S_ISDIR(pair.there.st_mode):
                 with contextlib.suppress(OSError):  # It still has what the code could not see.
                     os.rmdir(names[-1], dir_fd=fd)
             elif pair.covers(os.lstat(names[-1], dir_fd=fd)):
                 os.unlink(names[-1], dir_fd=fd)
 
-    def _carry(self, names: _Names) -> None:
+    def _carry(self, names: PathNames) -> None:
         """Puts an entry in the real folder, following no link. It stays here if it would replace another's work."""
         above, name, pair = names[:-1], names[-1], self._shared.pop(names, None)
         self._carry_folder(above)
-        with _opened(self.path, above) as old, _opened(self.folder, above) as new:
+        with opened(self.path, above) as old, opened(self.folder, above) as new:
             status, existing = os.lstat(name, dir_fd=old), look(new, name)
             if stat.S_ISDIR(status.st_mode):
                 if existing is None:
@@ -317,11 +281,11 @@ class StandIn:
                 return
             self._shared[names] = _Pair(status, os.lstat(name, dir_fd=new))
 
-    def _carry_folder(self, names: _Names) -> None:
+    def _carry_folder(self, names: PathNames) -> None:
         if names and not os.path.lexists(self.folder.joinpath(*names)):
             self._carry(names)
 
-    def _is_shared(self, names: _Names, status: os.stat_result) -> bool:
+    def _is_shared(self, names: PathNames, status: os.stat_result) -> bool:
         return names in self._shared and _version(self._shared[names].here) == _version(status)
 
     def _clear(self, reason: str) -> None:
@@ -345,7 +309,7 @@ class StandIn:
                 with contextlib.suppress(OSError):
                     path.rmdir()
             # The sandbox leaves an empty file where it has mounted one.
-            elif self._is_shared(names, status) or names in mounts or (self._is_private(names) and not status.st_size):
+            elif self._is_shared(names, status) or names in mounts or (names in self._private and not status.st_size):
                 with contextlib.suppress(OSError):
                     path.unlink()
             elif names == (".gitignore",) and _is_our_gitignore(path, status):
@@ -383,16 +347,7 @@ def _signals_held() -> Iterator[None]:
             signal.raise_signal(number)
 
 
-@contextlib.contextmanager
-def _opened(root: Path, names: _Names = ()) -> Iterator[int]:
-    fd = open_directory(str(root), names)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-def _companions(names: _Names) -> list[_Names]:
+def _companions(names: PathNames) -> list[PathNames]:
     return [(*names[:-1], names[-1] + ending) for ending in databases.COMPANIONS]
 
 
@@ -416,15 +371,8 @@ def _can_replace(new: os.stat_result, original: os.stat_result, pair: _Pair) -> 
 def _duplicate(old: int, new: int, name: str, status: os.stat_result) -> None:
     with replacing(new, name) as draft:
         if stat.S_ISLNK(status.st_mode):
-            os.symlink(os.readlink(name, dir_fd=old), draft, dir_fd=new)
-        else:
-            _link_or_copy(old, name, new, draft)
-
-
-def _link_or_copy(old: int, name: str, new: int, new_name: str) -> None:
-    try:
-        os.link(name, new_name, src_dir_fd=old, dst_dir_fd=new, follow_symlinks=False)
-    except OSError:
-        with open(open_regular(old, name, name), "rb") as content, create_new(new, new_name) as file:
-            shutil.copyfileobj(content, file)
-            os.fchmod(file.fileno(), os.fstat(content.fileno()).st_mode & 0o777)
+            return os.symlink(os.readlink(name, dir_fd=old), draft, dir_fd=new)
+        try:
+            os.link(name, draft, src_dir_fd=old, dst_dir_fd=new, follow_symlinks=False)
+        except OSError:
+            copy_regular(old, name, new, draft, status.st_mode)

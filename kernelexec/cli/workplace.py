@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelexec.cli import flags
-from kernelexec.cli.stand_in import StandIn, has_private_files
+from kernelexec.cli.private_files import has_private_files
+from kernelexec.cli.stand_in import StandIn
 from kernelexec.errors import OptionError
 from kernelexec.platforms.exposure import host_code_in, original_of
 from kernelexec.platforms.isolation import choose_isolation

@@ -39,7 +39,7 @@ class DamageError(StateError):
     """A chunk is missing, or is not as it was written."""
 
 
-class Place(NamedTuple):
+class ChunkPlace(NamedTuple):
     file: str
     offset: int
 
@@ -58,7 +58,7 @@ class Chunks:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, ChunkPlace] = {}
         self._packs: dict[str, list[Piece]] = {}
         self._synced: set[str] = set()
         self._lock = threading.RLock()
@@ -69,7 +69,7 @@ class Chunks:
         """Finds the chunks that are in the folder already."""
         for path in self.folder.glob("*"):
             if re.fullmatch(DIGEST, path.name):
-                self._places[path.name] = Place(path.name, 0)
+                self._places[path.name] = ChunkPlace(path.name, 0)
             elif not path.suffix:  # Any other is a draft.
                 with contextlib.suppress(ValueError, TypeError), path.open("rb") as pack:
                     self._note_pack(path.name, [(name, size) for name, size in json.loads(pack.readline())])
@@ -101,7 +101,7 @@ class Chunks:
     def link(self, content: Content, folder: Path) -> list[tuple[str, int, int]]:
         """Gives the files that hold `content` names in a folder. Returns the name, offset and size of each piece."""
         with self._lock:
-            places = [self._find(name) if name else Place("", 0) for name, _ in content]
+            places = [self._find(name) if name else ChunkPlace("", 0) for name, _ in content]
             for file in {place.file for place in places} - {""}:
                 share_file(self.folder / file, folder / file)
         return [(*place, size) for place, (_, size) in zip(places, content, strict=True)]
@@ -124,7 +124,7 @@ class Chunks:
                 if pack:
                     self._note_pack(file, pack)
                 else:
-                    self._places[file] = Place(file, 0)
+                    self._places[file] = ChunkPlace(file, 0)
 
     def sync(self, digests: Iterable[str]) -> None:
         """Makes these chunks outlast a loss of power."""
@@ -181,7 +181,7 @@ class Chunks:
         self._synced.discard(file)
         (self.folder / file).unlink(missing_ok=True)
 
-    def _find(self, name: str) -> Place:
+    def _find(self, name: str) -> ChunkPlace:
         if name not in self._places:
             raise DamageError(f"The saved session is damaged: chunk {name} in {self.folder} is missing.")
         return self._places[name]
@@ -210,7 +210,7 @@ class Chunks:
         with self._lock, drafted(self.folder / name, sync=False) as file:
             file.write(data)
         self._synced.discard(name)
-        self._places[name] = Place(name, 0)
+        self._places[name] = ChunkPlace(name, 0)
 
     def _write_pack(self, chunks: dict[Piece, bytes], *, sync: bool) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -225,7 +225,7 @@ class Chunks:
     def _note_pack(self, file: str, pieces: list[Piece]) -> None:
         self._packs[file], offset = pieces, len(_header(pieces))
         for name, size in pieces:
-            self._places[name] = Place(file, offset)
+            self._places[name] = ChunkPlace(file, offset)
             offset += size
 
 

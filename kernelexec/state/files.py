@@ -32,7 +32,7 @@ _IN_USE = "left as it is, since a running process has it open for writing"
 _CHANGED_SINCE = "left as it is, since it was changed again after the cell"
 
 
-class Processes(Protocol):
+class FileUsers(Protocol):
     """Tells which inodes the processes that work in the folders are using."""
 
     def open_files(self) -> list[tuple[int, int]]: ...
@@ -45,7 +45,7 @@ class FileHistory:
 
     def __init__(self, chunks: Chunks) -> None:
         self.monitor = Monitor()
-        self.processes: Processes | None = None
+        self.processes: FileUsers | None = None
         self.has_captured = False
         self._chunks = chunks
         self._folders: dict[str, TrackedFolder] = {}
@@ -145,7 +145,7 @@ class FileHistory:
         """Gives up the chance to undo a step. Returns about how many bytes of copies that may have freed."""
         if step in self._steps:
             self._steps.remove(step)
-        return sum(each.size for tree in step.before.values() for each in tree.entries.values())
+        return sum(each.status.size for tree in step.before.values() for each in tree.entries.values())
 
     # Restoring
 
@@ -226,7 +226,7 @@ class FileHistory:
         left = {path: _IN_USE for path in wanted if path in folder.present and folder.present[path].inode in written}
         uncopied = {path: each.problem for path, each in wanted.items() if each and not has_copy(each, self._chunks)}
         left = _with_whole_databases(left | dict.fromkeys(later, _CHANGED_SINCE), uncopied, wanted)
-        coming_back = {each.inode for path, each in wanted.items() if each and path not in left}
+        coming_back = {each.status.inode for path, each in wanted.items() if each and path not in left}
         for path, now in ((path, folder.present.get(path)) for path, each in wanted.items() if each is None):
             if now and now.size in self._irreplaceable and now.inode not in coming_back:
                 left[path] = MAYBE_MOVED
@@ -248,7 +248,7 @@ class FileHistory:
             }:
                 present = self._survey({name: roots[name]}, MAX_TRACKED_ENTRIES)[name].present
                 self._irreplaceable |= {
-                    each.size for path, each in uncopied.items() if each.size and path not in present
+                    each.status.size for path, each in uncopied.items() if each.status.size and path not in present
                 }
 
     # Looking

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from kernelexec.errors import KernelExecError, WorkspaceError
 from kernelexec.state.chunks import Chunks, Content
 from kernelexec.state.contents import reserve, write_content
-from kernelexec.state.trees import DISK_FULL, Entry, FileId, TrackedFolder, Tree, has_copy, is_same, reason
+from kernelexec.state.trees import DISK_FULL, FileVersion, TrackedFolder, Tree, has_copy, is_same, reason
 from kernelexec.workspace import attributes
 from kernelexec.workspace.descriptors import (
     CAN_PIN,
@@ -17,15 +17,16 @@ from kernelexec.workspace.descriptors import (
     draft_name,
     look,
     open_directory,
+    opened,
     pinned,
     replacing,
     step,
 )
 from kernelexec.workspace.folder import open_regular
 from kernelexec.workspace.removal import remove_entry, remove_tree, unlock
-from kernelexec.workspace.scan import Signature, signature_of
+from kernelexec.workspace.scan import FileId, Signature, signature_of
 
-Wanted = Mapping[str, Entry | None]
+Wanted = Mapping[str, FileVersion | None]
 
 STAGING = "staging-"
 MAYBE_MOVED = "left in place, since it may be a moved file that has no copy"
@@ -58,13 +59,15 @@ class Restoration:
         """Does all that needs room on the disk, and changes no file. If it raises, call `discard`."""
         self._is_prepared = True
         for path, entry in wanted.items():
-            if not (entry and entry.is_regular and entry.content is not None) or entry.file in self._staged:
+            if entry is None or entry.content is None:
+                continue
+            if not entry.status.is_regular or entry.status.file in self._staged:
                 continue
             present = self.folder.present.get(path)
             if present and _can_be_rewritten(present, entry) and self._reserve(path, present, entry.content):
                 continue
             self._staging.mkdir(exist_ok=True)
-            self._staged[entry.file] = spot = str(self._staging / draft_name())
+            self._staged[entry.status.file] = spot = str(self._staging / draft_name())
             self._fill(_create(None, spot), entry)
 
     def run(self, wanted: Wanted, present: Tree, *, spare_before_ns: int = 0, remove_contents: bool = True) -> None:
@@ -74,11 +77,11 @@ class Restoration:
         `remove_contents`, an unwanted directory goes even if it holds paths that are not listed.
         """
         paths = sorted(wanted)
-        files = {each.inode: each for each in wanted.values() if each and each.is_regular}
+        files = {each.status.inode: each for each in wanted.values() if each and each.status.is_regular}
         self._names = {
-            each.file: path
+            each.status.file: path
             for path, each in present.entries.items()
-            if each.links > 1 and path not in wanted and is_same(each, files.get(each.inode))
+            if each.status.links > 1 and path not in wanted and is_same(each, files.get(each.status.inode))
         }
         whole = remove_contents and not spare_before_ns and all(map(self._has_copy, files.values()))
         for path in reversed(paths):
@@ -92,7 +95,7 @@ class Restoration:
                     made[path] = entry
         for path, entry in made.items():  # Only now, since each further name changes a file's status.
             with suppress(OSError), self._parent(path) as (fd, name):
-                if not entry.is_directory:
+                if not entry.status.is_directory:
                     self.folder.note_restored(path, signature_of(os.lstat(name, dir_fd=fd)), entry)
         for spot in self._moved.values():
             self.failures[spot] = "a moved file that could not be moved back"
@@ -107,7 +110,7 @@ class Restoration:
             with (
                 self._noting(path),
                 suppress(FileNotFoundError, NotADirectoryError),
-                closing(open_directory(self._root, path.split("/"))) as fd,
+                opened(self._root, path.split("/")) as fd,
             ):
                 os.fchmod(fd, stat.S_IMODE(modes[path]))
 
@@ -125,7 +128,7 @@ class Restoration:
         return True
 
     def _clear(
-        self, path: str, entry: Entry | None, files: dict[int, Entry], spare_before_ns: int, whole: bool
+        self, path: str, entry: FileVersion | None, files: dict[int, FileVersion], spare_before_ns: int, whole: bool
     ) -> None:
         """Takes away what is at the path, unless the wanted version can be made from it or cannot be made."""
         with self._parent(path) as (fd, name):
@@ -133,62 +136,64 @@ class Restoration:
                 _drop_bytecode(fd, name)
             present = signature_of(os.lstat(name, dir_fd=fd))
             moved = files.get(present.inode) if present.is_regular and present.links == 1 else None
+            is_unwritten = moved and present.looks_like(moved.status)
             if present.is_directory:
-                if not (entry and entry.is_directory):
+                if not (entry and entry.status.is_directory):
                     _remove_directory(fd, name, whole, may_stay=entry is None and not whole)
-            elif entry and entry.inode == present.inode and not entry.is_directory:
+            elif entry and entry.status.inode == present.inode and not entry.status.is_directory:
                 return
-            elif moved and not self._has_copy(moved) and not _looks_like(present, moved):
+            elif moved and not self._has_copy(moved) and not is_unwritten:
                 raise WorkspaceError(MAYBE_MOVED)
-            elif moved and moved.file not in self._moved and (_looks_like(present, moved) or not self._is_prepared):
+            elif moved and moved.status.file not in self._moved and (is_unwritten or not self._is_prepared):
                 # Moving it back needs no copy, and keeps it the same file for those who have it open.
-                with closing(open_directory(self._root)) as top:
+                with opened(self._root) as top:
                     os.rename(name, spot := draft_name(), src_dir_fd=fd, dst_dir_fd=top)
-                self._moved[moved.file] = spot
+                self._moved[moved.status.file] = spot
             elif entry is None and 0 < spare_before_ns > present.mtime_ns:
                 raise WorkspaceError(MAYBE_MOVED)
-            elif entry is None or entry.is_directory:
+            elif entry is None or entry.status.is_directory:
                 os.unlink(name, dir_fd=fd)
 
-    def _put(self, path: str, entry: Entry) -> None:
+    def _put(self, path: str, entry: FileVersion) -> None:
         with self._parent(path) as (fd, name):
-            if entry.is_directory:
+            if entry.status.is_directory:
                 with suppress(FileExistsError):
                     os.mkdir(name, 0o700, dir_fd=fd)
-                self._modes[path] = entry.mode
-            elif entry.is_regular:
+                self._modes[path] = entry.status.mode
+            elif entry.status.is_regular:
                 self._put_file(fd, name, entry, self.folder.present.get(path))
-                if entry.links > 1:
-                    self._names.setdefault(entry.file, path)
-            elif stat.S_ISLNK(entry.mode) and entry.content is not None:
+                if entry.status.links > 1:
+                    self._names.setdefault(entry.status.file, path)
+            elif stat.S_ISLNK(entry.status.mode) and entry.content is not None:
                 with replacing(fd, name) as draft:
                     os.symlink(entry.target, draft, dir_fd=fd)
-            elif stat.S_ISFIFO(entry.mode):
+            elif stat.S_ISFIFO(entry.status.mode):
                 with replacing(fd, name) as draft:
-                    os.mkfifo(draft, entry.mode & 0o777, dir_fd=fd)
-            elif not stat.S_ISSOCK(entry.mode):  # A socket is of no use without the process that made it.
+                    os.mkfifo(draft, entry.status.mode & 0o777, dir_fd=fd)
+            elif not stat.S_ISSOCK(entry.status.mode):  # A socket is of no use without the process that made it.
                 raise WorkspaceError(entry.problem)
 
-    def _put_file(self, fd: int, name: str, entry: Entry, surveyed: Signature | None) -> None:
-        if first := self._names.get(entry.file):
+    def _put_file(self, fd: int, name: str, entry: FileVersion, surveyed: Signature | None) -> None:
+        if first := self._names.get(entry.status.file):
             with self._parent(first) as (first_fd, first_name):
                 status = look(fd, name)
                 if not (status and os.path.samestat(status, os.lstat(first_name, dir_fd=first_fd))):
                     with replacing(fd, name) as draft:
                         os.link(first_name, draft, src_dir_fd=first_fd, dst_dir_fd=fd, follow_symlinks=False)
             return
-        if spot := self._moved.get(entry.file):
-            with closing(open_directory(self._root)) as top:
+        if spot := self._moved.get(entry.status.file):
+            with opened(self._root) as top:
                 os.rename(spot, name, src_dir_fd=top, dst_dir_fd=fd)
-            del self._moved[entry.file]
-        elif staged := self._staged.pop(entry.file, None):
+            del self._moved[entry.status.file]
+        elif staged := self._staged.pop(entry.status.file, None):
             os.rename(staged, name, dst_dir_fd=fd)
             return
         present = signature_of(status) if (status := look(fd, name)) else None
         if not self._has_copy(entry):
             # With no move, chmod or link to explain its new status, it was written and its mtime did not move.
-            is_explained = spot or (surveyed and (surveyed.mode, surveyed.links) != (entry.mode, entry.links))
-            if not (is_explained and present and present.inode == entry.inode and _looks_like(present, entry)):
+            wanted = entry.status
+            is_explained = spot or (surveyed and (surveyed.mode, surveyed.links) != (wanted.mode, wanted.links))
+            if not (is_explained and present and present.file == wanted.file):
                 raise WorkspaceError(entry.problem if entry.content is None else DISK_FULL)
             with closing(_open_for_writing(fd, name)) as file:
                 _set_status(file, entry)
@@ -196,7 +201,7 @@ class Restoration:
             with replacing(fd, name) as draft:
                 self._fill(_create(fd, draft), entry)
 
-    def _rewrite(self, fd: int, name: str, present: Signature, entry: Entry) -> bool:
+    def _rewrite(self, fd: int, name: str, present: Signature, entry: FileVersion) -> bool:
         """Writes a version over the present file. Returns False, with nothing changed, if that cannot be done."""
         assert entry.content is not None
         if not _can_be_rewritten(present, entry) or present.inode in self._rewritten:
@@ -210,7 +215,7 @@ class Restoration:
         self._fill(file, entry, in_place=True)
         return True
 
-    def _fill(self, file: int, entry: Entry, *, in_place: bool = False) -> None:
+    def _fill(self, file: int, entry: FileVersion, *, in_place: bool = False) -> None:
         """Writes a version to an open file, and closes that."""
         assert entry.content is not None
         with closing(file):
@@ -219,7 +224,7 @@ class Restoration:
             write_content(file, entry.content, self._chunks)
             _set_status(file, entry)
 
-    def _has_copy(self, entry: Entry) -> bool:
+    def _has_copy(self, entry: FileVersion) -> bool:
         return has_copy(entry, self._chunks)
 
     @contextmanager
@@ -252,13 +257,9 @@ class Restoration:
             self.failures.setdefault(path, reason(error))
 
 
-def _can_be_rewritten(present: Signature, entry: Entry) -> bool:
+def _can_be_rewritten(present: Signature, entry: FileVersion) -> bool:
     """Tells whether writing to a file would change no other than the one that `entry` is a version of."""
-    return present.is_regular and (present.inode == entry.inode or present.links == 1)
-
-
-def _looks_like(present: Signature, entry: Entry) -> bool:
-    return (present.size, present.mtime_ns) == (entry.size, entry.mtime_ns)
+    return present.is_regular and (present.inode == entry.status.inode or present.links == 1)
 
 
 def _remove_directory(fd: int, name: str, whole: bool, *, may_stay: bool) -> None:
@@ -275,11 +276,11 @@ def _create(fd: int | None, name: str) -> int:
     return os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
 
 
-def _set_status(file: int, entry: Entry) -> None:
+def _set_status(file: int, entry: FileVersion) -> None:
     with suppress(OSError):  # The content matters more, and not every file system has attributes.
         attributes.replace(file, dict(entry.attributes))
-    os.fchmod(file, entry.mode & 0o777)  # The host makes no set-user-ID file for untrusted code.
-    _keep_time(file, entry.mtime_ns)
+    os.fchmod(file, entry.status.mode & 0o777)  # The host makes no set-user-ID file for untrusted code.
+    _keep_time(file, entry.status.mtime_ns)
 
 
 def _keep_time(file: int, mtime_ns: int) -> None:

@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from kernelexec.state.chunks import DIGEST, Chunks, Content, digests_of
-from kernelexec.state.trees import Entry, Files, Tree, contents_of
+from kernelexec.state.trees import Files, FileVersion, Tree, contents_of
+from kernelexec.workspace.scan import Signature
 
 CheckedContent = tuple[tuple[Annotated[str, Field(pattern=f"^({DIGEST})?$")], Annotated[int, Field(ge=0)]], ...]
 
@@ -57,11 +58,7 @@ class State:
     def write(self, chunks: Chunks) -> Content:
         """Stores the state itself, as a document that shares its unchanged parts with those of other states."""
         fields = {
-            # An entry's last field says why it has no copy, and here each has one.
-            "files": {
-                name: [[path, *it[:-1]] for path, it in sorted(tree.entries.items())]
-                for name, tree in self.files.items()
-            },
+            "files": {name: list(map(_to_row, sorted(tree.entries.items()))) for name, tree in self.files.items()},
             "parts": {language: part.model_dump() for language, part in self.parts.items()},
             "execution_count": self.execution_count,
             "notices": self.notices,
@@ -72,14 +69,18 @@ class State:
     @classmethod
     def read(cls, chunks: Chunks, document: Content) -> Self:
         fields = json.loads(chunks.read_document(document))
-        files = {
-            name: Tree({path: _entry(Entry(*rest)) for path, *rest in rows}) for name, rows in fields["files"].items()
-        }
+        files = {name: Tree(dict(map(_from_row, rows))) for name, rows in fields["files"].items()}
         parts = {language: Part.model_validate(part) for language, part in fields["parts"].items()}
         return cls(fields["execution_count"], parts, files, fields["notices"])
 
 
-def _entry(read: Entry) -> Entry:
-    """Gives an entry tuples in place of JSON's lists."""
-    attributes = tuple((name, value) for name, value in read.attributes)
-    return read._replace(attributes=attributes, content=tuple((name, size) for name, size in read.content or ()))
+def _to_row(item: tuple[str, FileVersion]) -> list[Any]:
+    """Returns a file as it is saved. Each has a copy, so none has a `problem`."""
+    path, ((inode, size, mtime_ns, _, mode, links), target, attributes, content, stamp, _) = item
+    return [path, mode, size, mtime_ns, links, target, attributes, content, inode, stamp]
+
+
+def _from_row(row: list[Any]) -> tuple[str, FileVersion]:
+    path, mode, size, mtime_ns, links, target, attributes, content, inode, stamp = row
+    status = Signature(inode, size, mtime_ns, 0, mode, links)
+    return path, FileVersion(status, target, tuple(map(tuple, attributes)), tuple(map(tuple, content or ())), stamp)

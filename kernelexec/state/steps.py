@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from kernelexec.state.restoration import Wanted
-from kernelexec.state.trees import Entry, Files, Tree, contents_of, is_same
+from kernelexec.state.trees import Files, FileVersion, Tree, contents_of, is_same
 
 
 @dataclass(eq=False)
@@ -22,7 +22,7 @@ class Step:
         for name in earlier.keys() & later.keys():
             back = later[name].changes_to(earlier[name])
             if back or earlier[name].unseen:
-                versions: dict[str, Entry] = {path: each for path, each in back.items() if each}
+                versions: dict[str, FileVersion] = {path: each for path, each in back.items() if each}
                 step.before[name] = Tree(versions, earlier[name].unseen, earlier[name].taken_ns)
                 step.after[name] = {path: later[name].entries.get(path) for path in back}
         return step if step.after else None
@@ -43,7 +43,7 @@ def trim(steps: Sequence[Step], present: Files, budget: int) -> None:
     for step in reversed(steps):
         for name, tree in step.before.items():
             entries = dict(tree.entries)
-            for path, entry in sorted(entries.items(), key=lambda each: each[1].size):
+            for path, entry in sorted(entries.items(), key=lambda each: each[1].status.size):
                 own = set(entry.content or ()) - counted
                 if (size := sum(length for digest, length in own if digest)) > budget:
                     entries[path] = entry._replace(content=None)

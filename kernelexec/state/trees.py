@@ -24,52 +24,36 @@ PAST_BUDGET = "past the size budget for copies"
 DISK_FULL = "no copy could be made: the disk was full"
 _QUICK_TO_READ_BYTES = 2**20
 
-FileId = tuple[int, int, int]
 
-
-class Entry(NamedTuple):
+class FileVersion(NamedTuple):
     """One version of a file, a link or a directory."""
 
-    mode: int
-    size: int = 0
-    mtime_ns: int = 0
-    links: int = 0
+    status: Signature
+    """Its `ctime_ns` is 0, since no restore can bring that back. Only a regular file has a size, a time and links."""
     target: str = ""
     attributes: tuple[tuple[str, str], ...] = ()
     content: Content | None = ()
     """This is None if there is no copy, and `problem` then says why."""
-    inode: int = 0
     stamp: int = 0
     """This tells apart versions that have no copy."""
     problem: str = PAST_BUDGET
 
-    @property
-    def file(self) -> "FileId":
-        """Returns what the several names of one file have in common."""
-        return self.inode, self.size, self.mtime_ns
 
-    @property
-    def is_regular(self) -> bool:
-        return stat.S_ISREG(self.mode)
-
-    @property
-    def is_directory(self) -> bool:
-        return stat.S_ISDIR(self.mode)
-
-
-def is_same(one: Entry | None, other: Entry | None) -> bool:
+def is_same(one: FileVersion | None, other: FileVersion | None) -> bool:
     """Tells whether a path certainly held the same at two moments. None is absence."""
     if one is other or one is None or other is None:
         return one is other
     has_copies = one.content is not None and other.content is not None
-    return one[:6] == other[:6] and (one.content == other.content if has_copies else one.stamp == other.stamp)
+    is_alike = one.status[1:] == other.status[1:]  # In all but the inode, which a restore may change.
+    is_alike = is_alike and (one.target, one.attributes) == (other.target, other.attributes)
+    return is_alike and (one.content == other.content if has_copies else one.stamp == other.stamp)
 
 
 @dataclass(frozen=True)
 class Tree:
     """Everything in one folder, by relative path."""
 
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, FileVersion] = field(default_factory=dict)
     unseen: frozenset[str] = frozenset()
     """These directories may hold more than is listed. The empty path is the folder itself."""
     taken_ns: int = 0
@@ -82,9 +66,9 @@ class Tree:
             pass
         return path not in self.unseen
 
-    def changes_to(self, goal: "Tree") -> dict[str, Entry | None]:
+    def changes_to(self, goal: "Tree") -> dict[str, FileVersion | None]:
         """Returns what each path has to hold, or None if it has to go, for these files to become `goal`."""
-        wanted: dict[str, Entry | None] = dict.fromkeys(filter(goal.lacks, self.entries))
+        wanted: dict[str, FileVersion | None] = dict.fromkeys(filter(goal.lacks, self.entries))
         return wanted | {path: each for path, each in goal.entries.items() if not is_same(each, self.entries.get(path))}
 
 
@@ -122,7 +106,7 @@ class TrackedFolder:
         self._scanner = Scanner(str(root.path), monitor)
         self._scan = Scan()
         self._mapped: set[str] = set()
-        self._known: dict[str, tuple[Signature, Entry]] = {}
+        self._known: dict[str, tuple[Signature, FileVersion]] = {}
 
     @property
     def unseen(self) -> frozenset[str]:
@@ -134,7 +118,7 @@ class TrackedFolder:
         found = look(limit, skip_clutter=False, ignored=self.root.ignored)
         if found is not self._scan:
             self._scan = found
-            self.present = found.files | {path: Signature(0, 0, 0, 0, mode, 0) for path, mode in found.modes.items()}
+            self.present = found.files | {path: Signature(mode=mode) for path, mode in found.modes.items()}
             self.has_content = any(each.size for each in found.files.values())
             for path in self._known.keys() - self.present.keys():
                 del self._known[path]
@@ -176,7 +160,9 @@ class TrackedFolder:
         entries = {path: self.read_entry(path, batch, path in copied, earlier.get(path)) for path in self.present}
         return Tree(entries, self.unseen, self._scan.started_ns)
 
-    def read_entry(self, path: str, batch: Batch | None, is_copied: bool, like: Entry | None = None) -> Entry:
+    def read_entry(
+        self, path: str, batch: Batch | None, is_copied: bool, like: FileVersion | None = None
+    ) -> FileVersion:
         signature = self.present[path]
         old = self._known[path][1] if path in self._known else like
         if old and path not in self.stale and (not is_copied or has_copy(old, self._chunks)):
@@ -191,18 +177,18 @@ class TrackedFolder:
         (self.stale.add if is_in_doubt else self.stale.discard)(path)
         return entry
 
-    def note_restored(self, path: str, signature: Signature, entry: Entry) -> None:
+    def note_restored(self, path: str, signature: Signature, entry: FileVersion) -> None:
         """Remembers what the host has just put at a path."""
         if entry.content is None or signature.size > _QUICK_TO_READ_BYTES:
             _let_settle(signature)
-        self._known[path] = signature, entry._replace(inode=signature.inode)
+        self._known[path] = signature, entry._replace(status=entry.status._replace(inode=signature.inode))
         (self.stale.add if signature.is_recent(time.time_ns()) else self.stale.discard)(path)
 
-    def _read(self, path: str, signature: Signature, batch: Batch | None, old: Entry | None) -> Entry:
+    def _read(self, path: str, signature: Signature, batch: Batch | None, old: FileVersion | None) -> FileVersion:
         if signature.is_directory:
-            return Entry(signature.mode)
-        inode, size, mtime_ns, _, mode, links = signature
-        entry = Entry(mode, size, mtime_ns, links, inode=inode) if signature.is_regular else Entry(mode, inode=inode)
+            return FileVersion(signature)
+        inode, size, _, _, mode, _ = signature
+        entry = FileVersion(signature._replace(ctime_ns=0) if signature.is_regular else Signature(inode, mode=mode))
         uncopied = entry._replace(content=None, stamp=time.time_ns())
         try:
             with parent_of(str(self.root.path), path) as (fd, name):
@@ -213,7 +199,7 @@ class TrackedFolder:
                 with closing(open_regular(fd, name, path)) as file:
                     extended = tuple(sorted(attributes.read(file).items()))
                     # With no copy to make, hashing is of use only to show that nothing has changed.
-                    if size and not batch and not (old and old.content and old[1:3] == (size, mtime_ns)):
+                    if size and not batch and not (old and old.content and old.status.looks_like(signature)):
                         return uncopied._replace(attributes=extended)
                     earlier = (old and old.content) or ()
                     if batch and not earlier and size > _QUICK_TO_READ_BYTES:
@@ -225,7 +211,7 @@ class TrackedFolder:
             return uncopied._replace(problem=DISK_FULL if is_full else f"no copy could be made: {reason(error)}")
 
 
-def has_copy(entry: Entry, chunks: Chunks) -> bool:
+def has_copy(entry: FileVersion, chunks: Chunks) -> bool:
     return entry.content is not None and chunks.has(entry.content)
 
 

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -10,11 +11,13 @@ _O_PATH: int = getattr(os, "O_PATH", 0)
 CAN_PIN = bool(_O_PATH) and os.path.isdir("/proc/self/fd")
 
 
-def open_directory(root: str, names: Iterable[str] = ()) -> int:
-    """Opens a directory beneath `root`. A link on the way is an OSError."""
+def open_directory(root: str | Path, names: Iterable[str] = (), *, make: bool = False) -> int:
+    """Opens a directory beneath `root`, and with `make` creates what is missing. A link on the way is an OSError."""
     fd = os.open(root, _DIRECTORY)
     try:
         for name in names:
+            if make and not look(fd, name):
+                os.mkdir(name, dir_fd=fd)
             fd = step(fd, name)
     except BaseException:
         os.close(fd)
@@ -42,11 +45,16 @@ def closing(fd: int) -> Iterator[int]:
         os.close(fd)
 
 
+def opened(root: str | Path, names: Iterable[str] = (), *, make: bool = False) -> AbstractContextManager[int]:
+    """Has a directory open during a block, as `open_directory` opens it."""
+    return closing(open_directory(root, names, make=make))
+
+
 @contextmanager
 def parent_of(root: str, path: str) -> Iterator[tuple[int, str]]:
     """Yields the open directory that holds a scanned path, and its last name."""
     *above, name = path.split("/")
-    with closing(open_directory(root, above)) as fd:
+    with opened(root, above) as fd:
         yield fd, name
 
 

@@ -159,11 +159,8 @@ class Folder:
                     if not stat.S_ISREG(status.st_mode):
                         problem = "Only a file can be moved to another file system. Use a command with mv."
                         raise WorkspaceError(f"Cannot move {quote(path)}. {problem}") from None
-                    with (
-                        open(open_regular(fd, name, path), "rb") as content,
-                        _drafted(new_fd, new_name, status.st_mode & 0o777) as file,
-                    ):
-                        shutil.copyfileobj(content, file)
+                    with replacing(new_fd, new_name) as draft:
+                        copy_regular(fd, name, new_fd, draft, status.st_mode)
                     os.unlink(name, dir_fd=fd)
 
     def make_directory(self, path: AnyPath) -> None:
@@ -349,6 +346,13 @@ def open_regular(fd: int, name: str, path: AnyPath, access: int = os.O_RDONLY) -
 
 def create_new(fd: int, name: str) -> BinaryIO:
     return open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=fd), "wb")
+
+
+def copy_regular(fd: int, name: str, new_fd: int, new_name: str, mode: int) -> None:
+    """Copies an entry that is itself a regular file to a new one, which gets the permissions in `mode`."""
+    with open(open_regular(fd, name, name), "rb") as content, create_new(new_fd, new_name) as file:
+        os.fchmod(file.fileno(), mode & 0o777)
+        shutil.copyfileobj(content, file)
 
 
 def _require_regular(path: AnyPath, status: os.stat_result) -> None:

@@ -18,6 +18,7 @@ SECOND_NS = 1_000_000_000
 _CLUTTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".git", "node_modules"})
 _ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
 
+FileId = tuple[int, int, int]
 # The directories at one depth, each behind its sort key.
 _Level = list[tuple[int, int, str]]
 
@@ -25,12 +26,17 @@ _Level = list[tuple[int, int, str]]
 class Signature(NamedTuple):
     """What the status says of a file. Code can set `mtime_ns` as it likes, but not `ctime_ns`."""
 
-    inode: int
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    mode: int
-    links: int
+    inode: int = 0
+    size: int = 0
+    mtime_ns: int = 0
+    ctime_ns: int = 0
+    mode: int = 0
+    links: int = 0
+
+    @property
+    def file(self) -> FileId:
+        """Returns what the several names of one file have in common, until it is written."""
+        return self.inode, self.size, self.mtime_ns
 
     @property
     def is_regular(self) -> bool:
@@ -39,6 +45,9 @@ class Signature(NamedTuple):
     @property
     def is_directory(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+    def looks_like(self, other: "Signature") -> bool:
+        return (self.size, self.mtime_ns) == (other.size, other.mtime_ns)
 
     def is_recent(self, now_ns: int) -> bool:
         """Tells whether one more write could leave the file's times as they are."""

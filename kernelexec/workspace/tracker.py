@@ -90,13 +90,8 @@ class Tracker:
         self._baseline = replace(self._baseline, files=files)
         self._digests = {path: each for path, each in self._digests.items() if not is_chosen(path)}
 
-    def changes(self) -> Changes:
-        """Returns what changed since the baseline. The present state becomes the baseline."""
-        diff = self.diff()
-        return self.describe(diff) if diff else Changes()
-
     def diff(self) -> Diff:
-        """Does the first half of `changes`, which reads no file, and moves the baseline."""
+        """Returns what has changed since the baseline, and makes the present state the baseline. It reads no file."""
         before, after, digests = self._baseline, self._scan(), self._digests
         diff = Diff(after, {}, {}, _scan_notices(before, after))
         if after is before:
@@ -109,7 +104,7 @@ class Tracker:
             if old is None:
                 if before.covers(path):
                     diff.changed[path] = "created"
-            elif (old.inode, old.size, old.mtime_ns) != (new.inode, new.size, new.mtime_ns):
+            elif old != new and old.file != new.file:
                 diff.changed[path] = "modified"
             elif path in digests:
                 diff.doubtful[path] = digests[path]
@@ -123,7 +118,7 @@ class Tracker:
         return diff
 
     def describe(self, diff: Diff) -> Changes:
-        """Does the second half of `changes`, which reads the files."""
+        """Reads the files that have changed, or may have."""
         changed, notices = dict(diff.changed), list(diff.notices)
         for path, digest in diff.doubtful.items():
             if self._digest(path) not in (digest, None):

@@ -10,8 +10,12 @@ from kernelexec.workspace import scan as scanning
 from kernelexec.workspace import tracker as tracking
 
 
+def changes_of(tracker):
+    return tracker.describe(tracker.diff())
+
+
 def changed(tracker):
-    return {file.path: file.change for file in tracker.changes().files}
+    return {file.path: file.change for file in changes_of(tracker).files}
 
 
 def fill(directory, count):
@@ -40,12 +44,12 @@ def test_created_modified_deleted(folder, tracker):
     folder.write("edited", "newer")
     folder.write("a/new.txt", "")
     folder.remove("dir/gone")
-    assert [tuple(file.model_dump().values()) for file in tracker.changes().files] == [
+    assert [tuple(file.model_dump().values()) for file in changes_of(tracker).files] == [
         ("a/new.txt", "created", 0, "text/plain", ""),
         ("dir/gone", "deleted", 0, "application/octet-stream", None),
         ("edited", "modified", 5, "application/octet-stream", base64.b64encode(b"newer").decode()),
     ]
-    assert tracker.changes() == Changes()
+    assert changes_of(tracker) == Changes()
 
 
 def test_a_rewrite_inside_one_tick_is_seen(root, tracker, monkeypatch):
@@ -90,19 +94,23 @@ def test_links_and_fifos_have_no_data(root, outside, tracker):
     (root / "file").symlink_to(outside / "secret")
     (root / "dir").symlink_to(outside)
     os.mkfifo(root / "fifo")
-    assert {file.path: file.data for file in tracker.changes().files} == {"dir": None, "fifo": None, "file": None}
+    assert {file.path: file.data for file in changes_of(tracker).files} == {
+        "dir": None,
+        "fifo": None,
+        "file": None,
+    }
 
 
 def test_a_name_that_is_not_utf8(folder, tracker):
     folder.write(os.fsdecode(b"\xff"), "x")
-    assert [(file.path, file.data) for file in tracker.changes().files] == [(r"\xff", "eA==")]
+    assert [(file.path, file.data) for file in changes_of(tracker).files] == [(r"\xff", "eA==")]
 
 
 def test_inline_caps_favour_images(folder, tracker):
     for name in ("a", "b", "c", "d", "z.png"):
         folder.write(name, bytes(5 << 20))
     folder.write("big.png", bytes((5 << 20) + 1))
-    files = tracker.changes().files
+    files = changes_of(tracker).files
     assert [file.path for file in files if file.data is None] == ["big.png", "d"]
     assert all(file.size >= 5 << 20 for file in files)
 
@@ -111,7 +119,7 @@ def test_a_long_list_is_cut_and_keeps_images(root, tracker):
     assert tracker.is_small
     fill(root, 1001)
     (root / "z.png").touch()
-    changes = tracker.changes()
+    changes = changes_of(tracker)
     assert (len(changes.files), changes.files[-1].path) == (1000, "z.png")
     assert changes.notices == ["1,002 files changed; the list was cut short at 1,000."]
     assert not tracker.is_small
@@ -127,7 +135,7 @@ def test_a_big_tree_still_shows_results_near_the_top(root, folder, low_limits, d
         tracker.refresh()
         folder.write(f"top{cell}", "")
         folder.write(f"out/{cell}", "")
-        changes = tracker.changes()
+        changes = changes_of(tracker)
         assert [file.path for file in changes.files] == [f"out/{cell}", f"top{cell}"]
         assert "cut short" in changes.notices[0]
 
@@ -152,16 +160,16 @@ def test_full_tracking_returns_when_the_tree_shrinks(root, tracker, low_limits):
     fill(root / "kept/inner", 50)
     tracker.refresh()
     shutil.rmtree(root / "big")
-    tracker.changes()
+    changes_of(tracker)
     tracker.refresh()
     shutil.rmtree(root / "kept")
-    changes = tracker.changes()
+    changes = changes_of(tracker)
     assert (len(changes.files), changes.notices) == (50, [])
 
 
 def test_a_very_deep_tree(folder, tracker, deep_tree):
     folder.write("deep/a", "")
-    changes = tracker.changes()
+    changes = changes_of(tracker)
     assert [file.path for file in changes.files] == [file.path for file in folder.list()] == ["deep/a"]
     assert "nested more than 64 deep" in changes.notices[0]
 

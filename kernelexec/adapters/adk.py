@@ -45,7 +45,7 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseT
 
     `options` are those of `CodeTool`.
     """
-    return _FunctionTool(executor, options)
+    return _AdkTool(executor, options)
 
 
 class _Binding:
@@ -103,7 +103,7 @@ def _forget_oldest(remembered: dict[Any, Any]) -> None:
         del remembered[next(iter(remembered))]
 
 
-class _FunctionTool(BaseTool):
+class _AdkTool(BaseTool):
     def __init__(self, executor: BaseCodeExecutor | None, options: dict[str, Any]) -> None:
         self._binding = _Binding(executor, options)
         super().__init__(name=self._binding.tool.name, description=self._binding.tool.description)

@@ -34,10 +34,10 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> Funct
 
     `options` are those of `CodeTool`.
     """
-    return _FunctionTool(CodeTool(executor, **options))
+    return _Ag2Tool(CodeTool(executor, **options))
 
 
-class _FunctionTool(FunctionTool):
+class _Ag2Tool(FunctionTool):
     """Takes a call's arguments unparsed, so that a mistake earns the model advice and not the host's traceback."""
 
     def __init__(self, tool: CodeTool) -> None:

@@ -42,7 +42,7 @@ class Run:
 
 
 @dataclass
-class _Session:
+class _Kept:
     runs: weakref.WeakSet[Run] = field(default_factory=weakref.WeakSet)
     can_go_on: bool = False
     last_used: float = 0
@@ -62,7 +62,7 @@ class Conversations:
 
     def __init__(self, manager: SessionManager | None = None) -> None:
         self._manager = weakref.ref(manager) if manager else lambda: None
-        self._sessions: OrderedDict[str, _Session] = OrderedDict()
+        self._sessions: OrderedDict[str, _Kept] = OrderedDict()
         self._clues: OrderedDict[Hashable, tuple[str, int] | None] = OrderedDict()
         self._advised: set[str] = set()
         self._lock = threading.Lock()
@@ -87,7 +87,7 @@ class Conversations:
                 run.session_id = self._find(partner, known)
             is_new = run.session_id is None
             session_id = run.session_id = run.session_id or uuid.uuid4().hex
-            session = self._sessions.setdefault(session_id, _Session())
+            session = self._sessions.setdefault(session_id, _Kept())
             session.runs.add(run)
             session.last_used = time.monotonic()
             self._sessions.move_to_end(session_id)

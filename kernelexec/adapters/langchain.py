@@ -71,12 +71,12 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseT
                 await asyncio.wait(running)
             return _answer((await tool.arun(arguments, conversation))._with_note(note), tool.name, call_id)
 
-    return _Tool(
+    return _LangChainTool(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=execute, coroutine=aexecute
     )
 
 
-class _Tool(StructuredTool):
+class _LangChainTool(StructuredTool):
     def _parse_input(self, tool_input: str | dict[str, Any], tool_call_id: str | None) -> dict[str, Any]:
         """Keeps the model's arguments in one piece: as keywords, `config` or `self` would clash with LangChain's."""
         runtime = None
@@ -87,7 +87,7 @@ class _Tool(StructuredTool):
 
 
 @dataclass
-class _Call:
+class _CallProgress:
     arrived: Future[None] = field(default_factory=Future)
     ended: Future[None] = field(default_factory=Future)
 
@@ -98,16 +98,16 @@ class _Order:
     def __init__(self, tool_name: str) -> None:
         self._tool_name = tool_name
         self._lock = threading.Lock()
-        self._call = functools.lru_cache(_REMEMBERED_CALLS)(lambda *_: _Call())
+        self._call = functools.lru_cache(_REMEMBERED_CALLS)(lambda *_: _CallProgress())
 
     @contextlib.contextmanager
-    def join(self, conversation: str | None, runtime: Any) -> Iterator[list[_Call]]:
+    def join(self, conversation: str | None, runtime: Any) -> Iterator[list[_CallProgress]]:
         """Goes around a call, and gives the calls that should end before it starts."""
         message_id, call_ids = self._calls_up_to(runtime)
         with self._lock:
-            *earlier, own = [self._call(conversation, message_id, call_id) for call_id in call_ids] or [_Call()]
+            *earlier, own = [self._call(conversation, message_id, call_id) for call_id in call_ids] or [_CallProgress()]
             if own.arrived.done():  # A retry, whose place is taken.
-                own = _Call()
+                own = _CallProgress()
             own.arrived.set_result(None)
         try:
             yield earlier

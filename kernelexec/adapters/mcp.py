@@ -19,7 +19,7 @@ with requiring("mcp", "mcp"):
 __all__ = ["host_tools"]
 
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
-_Call = Callable[[dict[str, Any]], types.CallToolResult]
+_Invoke = Callable[[dict[str, Any]], types.CallToolResult]
 
 
 @contextlib.contextmanager
@@ -71,7 +71,7 @@ def _identifier(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _function(tool: types.Tool, call: _Call) -> Callable[..., Any]:
+def _function(tool: types.Tool, call: _Invoke) -> Callable[..., Any]:
     properties, required = tool.input_schema.get("properties", {}), tool.input_schema.get("required", ())
     originals: dict[str, str] = {}
     parameters, notes, none_means_absent = [], [], set()

@@ -1,4 +1,8 @@
-"""Finds a display's image, by its header alone, and what the kernel said about it. The host decodes no pixels here."""
+"""Finds a display's image, by its header alone, and what the kernel said about it. The host decodes no pixels here.
+
+Pillow is not used, since this runs on the engine's loop for whatever a cell displays. `Image.open` reads and inflates
+all that comes before the pixels, which took 2.5 s for a PNG of 1 MB, and it refuses to measure a very large picture.
+"""
 
 import base64
 import binascii

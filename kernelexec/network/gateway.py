@@ -95,7 +95,9 @@ class Gateway:
         for port, addresses in by_port.items():
             ipv4 = {each for each in addresses if ":" not in each}
             is_any = "0.0.0.0" in ipv4 or len(ipv4) > _ADDRESSES_PER_PORT
-            found += [(each, port) for each in [*(["0.0.0.0"] if is_any else ipv4), *["::"] * (ipv4 != addresses)]]
+            found += [(each, port) for each in (["0.0.0.0"] if is_any else ipv4)]
+            if ipv4 != addresses:
+                found.append(("::", port))
         return found
 
     def use_secrets(self, secrets: Mapping[str, Secret], scrubber: Scrubber) -> None:
@@ -141,10 +143,12 @@ class Gateway:
         refused, problems = list(self._refused), list(self._problems)
         self._refused.clear()
         self._problems.clear()
+        if not refused:
+            return problems
         entries = self._allowed.entries
-        more = f" and {len(entries) - _MOST_SHOWN:,} more" * (len(entries) > _MOST_SHOWN)
+        more = f" and {len(entries) - _MOST_SHOWN:,} more" if len(entries) > _MOST_SHOWN else ""
         allowed = f"Only these hosts can be reached: {', '.join(entries[:_MOST_SHOWN])}{more}."
-        return [f"Network access to {', '.join(refused)} was refused. {allowed}"] * bool(refused) + problems
+        return [f"Network access to {', '.join(refused)} was refused. {allowed}", *problems]
 
     async def _close(self) -> None:
         while self._sockets:

@@ -48,7 +48,8 @@ def is_public(address: Address) -> bool:
 
 def endpoint(host: str, port: int | None) -> str:
     """Returns a host and a port as a list spells them."""
-    return (f"[{host}]" if ":" in host else host) + f":{port}" * (port is not None)
+    name = f"[{host}]" if ":" in host else host
+    return name if port is None else f"{name}:{port}"
 
 
 def _in_ascii(host: str) -> str:

@@ -74,7 +74,7 @@ async def serve(connection: socket.socket, outbound: OutboundConnection, *, is_s
         )
     except OSError:
         raise Unreachable("the client did not accept the sandbox's certificate, which is in $SSL_CERT_FILE") from None
-    exchange = _Exchange(
+    exchange = _HttpRelay(
         _Peer(h11.SERVER, reader, asyncio.StreamWriter(transport, protocol, reader, loop)), outbound, is_secure
     )
     try:
@@ -84,7 +84,7 @@ async def serve(connection: socket.socket, outbound: OutboundConnection, *, is_s
         transport.abort()
 
 
-class _Exchange:
+class _HttpRelay:
     def __init__(self, client: _Peer, outbound: OutboundConnection, is_secure: bool) -> None:
         self._is_secure = is_secure
         self._proxy = outbound.proxy("https" if is_secure else "http")
@@ -169,7 +169,8 @@ class _Exchange:
             raise Blocked(f"the method {request.method.decode()} is not carried")
         # A length beside chunks could be read in two ways.
         dropped = _FOR_ONE_HOP | ({b"content-length"} if b"transfer-encoding" in given else set())
-        return without(request.headers.raw_items(), dropped) + [(b"Host", named.encode())] * (b"host" not in given)
+        headers = without(request.headers.raw_items(), dropped)
+        return headers if b"host" in given else [*headers, (b"Host", named.encode())]
 
     async def _connect(self) -> _Peer:
         outbound, connection = self._outbound, await self._outbound.connect(self._proxy, tunnel=self._is_secure)

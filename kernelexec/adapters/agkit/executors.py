@@ -18,14 +18,14 @@ MAX_LINE_CHARS = 1_000_000
 LineCallback = Callable[[OutputMessage], object]
 
 
-class _Settings(Arguments):
+class _KitSettings(Arguments):
     timeout_ms: Seconds | None
     envs: Environment | None
     on_stdout: LineCallback | None
     on_stderr: LineCallback | None
 
 
-class _CodeExecutor:
+class _ExecutorTool:
     _make_executor: ClassVar[Callable[..., BaseCodeExecutor]]
 
     def __init__(
@@ -43,7 +43,7 @@ class _CodeExecutor:
 
         The callbacks may be plain or async functions. `options` go to the kernelexec executor.
         """
-        _Settings.check(timeout_ms=timeout_ms, envs=envs, on_stdout=on_stdout, on_stderr=on_stderr)
+        _KitSettings.check(timeout_ms=timeout_ms, envs=envs, on_stdout=on_stdout, on_stderr=on_stderr)
         for given, name, value in (("timeout_ms", "timeout", timeout_ms and timeout_ms / 1000), ("envs", "env", envs)):
             if value is not None:
                 if name in options:
@@ -89,13 +89,13 @@ def _sandboxed(api_key: str | None = None, **options: Any) -> BaseCodeExecutor:
     return executors.BuiltInCodeExecutor(**options)
 
 
-class BuiltInCodeExecutor(_CodeExecutor):
+class BuiltInCodeExecutor(_ExecutorTool):
     """Runs code in a sandbox on this machine, or given an `api_key` (and `api_url`, `sandbox_url`) in E2B's."""
 
     _make_executor = _sandboxed
 
 
-class UnsafeLocalCodeExecutor(_CodeExecutor):
+class UnsafeLocalCodeExecutor(_ExecutorTool):
     """Runs code with no isolation. Use it only for trusted code."""
 
     _make_executor = executors.UnsafeLocalCodeExecutor

@@ -50,7 +50,7 @@ class _OnFiles(FileCall):
         return [file for file in files if fnmatchcase(file.path, glob) or fnmatchcase(file.path, f"*/{glob}")]
 
 
-class ReadFile(_OnFile):
+class ReadFileCall(_OnFile):
     """Reads a text file. If next_offset is not null, there is more to read from there."""
 
     offset: int = Field(0, ge=0, description="How many characters to skip.")
@@ -60,7 +60,7 @@ class ReadFile(_OnFile):
         return {"path": self.path, "content": text[self.offset : end], "next_offset": end if end < len(text) else None}
 
 
-class WriteFile(_OnFile):
+class WriteFileCall(_OnFile):
     """Makes or replaces a text file, and any directories that it needs."""
 
     content: str
@@ -70,7 +70,7 @@ class WriteFile(_OnFile):
         return {"path": self.path, "size": len(self.content.encode())}
 
 
-class EditFile(_OnFile):
+class EditFileCall(_OnFile):
     """Replaces exact text in a file. The text must occur once, unless replace_all is true."""
 
     old_text: str = Field(min_length=1)
@@ -93,7 +93,7 @@ class EditFile(_OnFile):
         return {"path": self.path, "replacements": count}
 
 
-class DeleteFile(_OnFile):
+class DeleteFileCall(_OnFile):
     """Removes a file, if it is there."""
 
     def apply(self, folder: Folder) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class DeleteFile(_OnFile):
         return {"path": self.path}
 
 
-class ListFiles(_OnFiles):
+class ListFilesCall(_OnFiles):
     """Lists files at any depth, with their sizes in bytes."""
 
     def apply(self, folder: Folder) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class ListFiles(_OnFiles):
         return {"files": listed, "truncated": len(files) > MAX_ENTRIES}
 
 
-class SearchFiles(_OnFiles):
+class SearchFilesCall(_OnFiles):
     """Finds the lines of text files that hold some text, in any letter case."""
 
     text: str = Field(min_length=1, description="Plain text, not a regular expression.")
@@ -137,12 +137,12 @@ class SearchFiles(_OnFiles):
 
 
 FILE_CALLS: dict[str, type[FileCall]] = {
-    "read_file": ReadFile,
-    "write_file": WriteFile,
-    "edit_file": EditFile,
-    "delete_file": DeleteFile,
-    "list_files": ListFiles,
-    "search_files": SearchFiles,
+    "read_file": ReadFileCall,
+    "write_file": WriteFileCall,
+    "edit_file": EditFileCall,
+    "delete_file": DeleteFileCall,
+    "list_files": ListFilesCall,
+    "search_files": SearchFilesCall,
 }
 
 
@@ -167,7 +167,7 @@ class LocalFileOperator:
         return Folder(directory)
 
 
-class _Context(Arguments):
+class _ToolkitContext(Arguments):
     working_directory: AbsolutePath
     fs_operator: LocalFileOperator = Field(default_factory=LocalFileOperator)
 
@@ -214,7 +214,7 @@ class FilesystemToolkit:
     def __init__(self, name: str = "filesystem", *, context: Mapping[str, Any]) -> None:
         if not isinstance(context, Mapping):
             raise OptionError("Invalid context: it should be a mapping with a working_directory")
-        checked = _Context.check(**context)
+        checked = _ToolkitContext.check(**context)
         try:
             folder = checked.fs_operator.open(checked.working_directory)
         except OSError as error:

@@ -56,8 +56,11 @@ class Execution:
     stderr: str = ""
     results: list[Result] = field(default_factory=list)
     images: list[Image] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    """These say what the output leaves out, and what became of the session's state."""
 
     @classmethod
     def of(cls, result: ExecutionResult) -> Self:
         """Returns a kernelexec result in AG-Kit's form."""
-        return cls(result.stdout, result.stderr, [Result.of(display) for display in result.displays], result.images)
+        results = list(map(Result.of, result.displays))
+        return cls(result.stdout, result.stderr, results, result.images, result.notices)

@@ -66,7 +66,7 @@ class Application:
             self._metrics.record(view.name, scope, status, time.perf_counter() - began)
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         yield  # Uvicorn would stop listening at once, and then die of the signal.
@@ -92,7 +92,7 @@ async def _serve(service: Service, listener: socket.socket) -> None:
         timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
         h11_max_incomplete_event_size=4 * MAX_ID_BYTES,
     )
-    server, signals = _Server(config), _catch_signals()
+    server, signals = _Uvicorn(config), _catch_signals()
 
     async def stop_when_told() -> None:
         await signals.get()

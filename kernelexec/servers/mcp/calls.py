@@ -48,7 +48,7 @@ class SessionTool(Arguments):
     async def serve(self, session: AsyncSession) -> ToolReply: ...
 
 
-class Undo(SessionTool):
+class UndoTool(SessionTool):
     """Takes back the session's last cells, so that its Python variables are as they were before them.
     Effects outside the session, such as changes to the user's folders, stay."""
 
@@ -59,7 +59,7 @@ class Undo(SessionTool):
         return ToolReply("Undid the last cell." if self.steps == 1 else f"Undid the last {self.steps} cells.")
 
 
-class Checkpoint(SessionTool):
+class CheckpointTool(SessionTool):
     """Keeps the session's variables and files under a name. Use it after slow loading, or before a risky change."""
 
     name: CheckpointName
@@ -70,7 +70,7 @@ class Checkpoint(SessionTool):
         return ToolReply(f"Made checkpoint {self.name!r}.{lacks}")
 
 
-class Restore(SessionTool):
+class RestoreTool(SessionTool):
     """Takes the session's variables back to a checkpoint, which can be restored again later. Effects outside the
     session, such as changes to the user's folders, stay."""
 
@@ -81,7 +81,7 @@ class Restore(SessionTool):
         return ToolReply(f"Restored checkpoint {self.name!r}.")
 
 
-class Restart(SessionTool):
+class RestartTool(SessionTool):
     """Stops any running cell and clears the session's variables and imports. Its files stay."""
 
     async def serve(self, session: AsyncSession) -> ToolReply:
@@ -89,7 +89,7 @@ class Restart(SessionTool):
         return ToolReply("The session was restarted. Its variables are gone, and its files are kept.")
 
 
-class Describe(SessionTool):
+class DescribeTool(SessionTool):
     """Summarizes what the session holds now: its variables and its files."""
 
     read_only = True
@@ -98,7 +98,7 @@ class Describe(SessionTool):
         return ToolReply(await session.describe())
 
 
-class ReadFile(SessionTool):
+class ReadFileTool(SessionTool):
     __doc__ = f"""Reads a file of up to {_LIMIT} from the session's working directory. A PNG, JPEG, GIF or WebP comes
     back as an image, and UTF-8 text {MAX_CHARS:,} characters at a time. Read other files with code."""
 
@@ -148,7 +148,7 @@ class ReadFile(SessionTool):
         return ToolReply(f"{self.path} is attached as an image.", [image])
 
 
-class WriteFile(SessionTool):
+class WriteFileTool(SessionTool):
     __doc__ = f"Creates or replaces a file of up to {_LIMIT} in the session's working directory, with its folders."
 
     path: _Path
@@ -167,11 +167,11 @@ class WriteFile(SessionTool):
 
 
 CALLS: dict[str, type[SessionTool]] = {
-    "undo": Undo,
-    "checkpoint": Checkpoint,
-    "restore": Restore,
-    "restart": Restart,
-    "describe_session": Describe,
-    "read_file": ReadFile,
-    "write_file": WriteFile,
+    "undo": UndoTool,
+    "checkpoint": CheckpointTool,
+    "restore": RestoreTool,
+    "restart": RestartTool,
+    "describe_session": DescribeTool,
+    "read_file": ReadFileTool,
+    "write_file": WriteFileTool,
 }

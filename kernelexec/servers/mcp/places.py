@@ -16,7 +16,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE
 
 
 @dataclass(frozen=True)
-class Place:
+class SessionChoice:
     session_id: str
     """This is the executor's id for the session."""
     note: str = ""
@@ -32,29 +32,29 @@ def session_id_schema(request: Any) -> dict[str, Any]:
     return schema | {"description": text}
 
 
-def find_place(request: Any, name: object) -> Place:
+def find_place(request: Any, name: object) -> SessionChoice:
     """Returns the place of a call whose `session_id` is `name`, which is None if it was left out."""
     if not (name is None or (isinstance(name, str) and 0 < len(name) <= _MAX_CHARS)):
         raise OptionError(f"Invalid session_id: it should be a string of 1 to {_MAX_CHARS} characters")
     if request is None:  # stdio, whose one client started this process
-        return Place(name or _DEFAULT)
+        return SessionChoice(name or _DEFAULT)
     scope = request.user.access_token.client_id
     if conversation := _conversation(request):
         own = conversation if name in (None, _DEFAULT) else json.dumps([conversation, name])
-        return Place(scoped_session_id(scope, own))
+        return SessionChoice(scoped_session_id(scope, own))
     if name is None:
         made = uuid.uuid4().hex
         note = (
             f'This call started a new session. To keep its variables and files, pass session_id="{made}" from now on.'
         )
-        return Place(scoped_session_id(scope, made), note)
+        return SessionChoice(scoped_session_id(scope, made), note)
     if not _UUID.fullmatch(name):
         raise OptionError(
             f"Another conversation could pick the session_id {name!r} too, so nothing was done. Pass the id that an "
             "earlier reply gave, or leave it out to get one. A program can name its session with a random UUID, or "
             f"in the header {HEADER} (see CHANGELOG.md)"
         )
-    return Place(scoped_session_id(scope, name))
+    return SessionChoice(scoped_session_id(scope, name))
 
 
 def _conversation(request: Any) -> str:

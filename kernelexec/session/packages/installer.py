@@ -1,4 +1,8 @@
-"""Takes requirements to wheels unpacked by a kernel: for one session, or once for all of an executor's."""
+"""Takes requirements to wheels unpacked by a kernel: for one session, or once for all of an executor's.
+
+Wheels are unpacked in the sandbox and within its limits, by an interpreter that may be Python 3.9 and lack PyPA's
+`installer`. That also leaves an older version's files in place, and its scripts fail if Python's path has a space.
+"""
 
 import asyncio
 import contextlib

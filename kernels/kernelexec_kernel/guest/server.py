@@ -18,7 +18,7 @@ from kernelexec_kernel.workers.python import variables
 from kernelexec_kernel.workers.python.changes import Watch
 
 
-class _Guest:
+class _GuestServer:
     def __init__(self, namespace: dict[str, Any]) -> None:
         namespace.update(exit=sys.exit, quit=sys.exit)  # IPython's would end the kernel.
         namespace.setdefault("__name__", "__main__")
@@ -124,10 +124,10 @@ def _printable(value: Any) -> Any:
     return value.encode("utf-8", "backslashreplace").decode() if isinstance(value, str) else value
 
 
-_guest: _Guest | None = None
+_guest: _GuestServer | None = None
 
 
 def serve(namespace: dict[str, Any]) -> None:
     global _guest
-    _guest = _guest or _Guest(namespace)
+    _guest = _guest or _GuestServer(namespace)
     _guest.serve()

@@ -165,6 +165,7 @@ class KeyLog:
     """Keeps keys in a file. A line is `[time, key, fingerprint]`, and a null fingerprint frees the key.
 
     It is not synced, which would slow every call: it outlasts the process, though perhaps not the machine.
+    SQLite is no quicker unsynced, and then needs its write-ahead log, which fails on a `state_dir` in shared storage.
     """
 
     def __init__(self, file: Path, max_lines: int) -> None:

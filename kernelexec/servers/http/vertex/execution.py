@@ -54,7 +54,7 @@ async def execute(session: AsyncSession, inputs: Inputs, language: str, timeout:
     # The client has sent those files, and tells its model of them itself.
     notices = notices_without_added_files(result)
     if left_out:
-        listed = ", ".join(left_out[:_MOST_NAMED_FILES]) + ", ..." * (len(left_out) > _MOST_NAMED_FILES)
+        listed = ", ".join(left_out[:_MOST_NAMED_FILES]) + (", ..." if len(left_out) > _MOST_NAMED_FILES else "")
         limit = f"A response holds regular files of {MAX_FILE_BYTES >> 20} MB in all"
         notices.append(f"{limit}, so these stay in the sandbox: {listed}")
     return [_report(result, notices), *files]

@@ -12,7 +12,7 @@ from kernelexec.servers.http.leases import MAX_LEASE_SECONDS
 from kernelexec.servers.http.refusals import Refusal
 
 
-class Message(BaseModel):
+class GoogleMessage(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, val_json_bytes="base64", extra="forbid")
 
     @classmethod
@@ -24,30 +24,30 @@ class Message(BaseModel):
             raise RequestValidationError(error.errors(include_input=False)) from None
 
 
-class NewEngine(Message):
+class NewEngine(GoogleMessage):
     display_name: str | None = None
     description: str | None = None
     labels: dict[str, str] | None = None
     spec: dict[str, Any] | None = None
 
 
-class EngineDeletion(Message):
+class EngineDeletion(GoogleMessage):
     force: bool = False
 
 
-class CodeEnvironment(Message):
+class CodeSpec(GoogleMessage):
     code_language: Literal["LANGUAGE_UNSPECIFIED", "LANGUAGE_PYTHON", "LANGUAGE_JAVASCRIPT"] = "LANGUAGE_PYTHON"
     machine_config: Literal["MACHINE_CONFIG_UNSPECIFIED", "MACHINE_CONFIG_VCPU4_RAM4GIB"] | None = None
 
 
-class Spec(Message):
-    code_execution_environment: CodeEnvironment = CodeEnvironment()
+class SandboxSpec(GoogleMessage):
+    code_execution_environment: CodeSpec = CodeSpec()
 
 
-class NewSandbox(Message):
+class NewSandbox(GoogleMessage):
     display_name: str | None = None
     description: str | None = None
-    spec: Spec = Spec()
+    spec: SandboxSpec = SandboxSpec()
     ttl: Annotated[str, Field(pattern=r"^[0-9]{1,20}(\.[0-9]{1,9})?s$")] | None = None
     expire_time: AwareDatetime | None = None
 
@@ -67,11 +67,11 @@ class NewSandbox(Message):
         return seconds
 
 
-class Metadata(Message):
+class Metadata(GoogleMessage):
     attributes: dict[str, bytes] = Field(default_factory=dict)
 
 
-class Chunk(Message):
+class Chunk(GoogleMessage):
     data: bytes = b""
     mime_type: str | None = None
     metadata: Metadata | None = None
@@ -82,7 +82,7 @@ class Chunk(Message):
         return attributes.get("file_name", attributes.get("fileName"))
 
 
-class Execution(Message):
+class ExecuteRequest(GoogleMessage):
     inputs: list[Chunk] = Field(default_factory=list, fail_fast=True, max_length=10_000)
 
 

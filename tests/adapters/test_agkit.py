@@ -62,6 +62,11 @@ def test_callbacks_get_whole_lines(run, lines):
     assert result.data.stderr == "careful\n"
 
 
+def test_a_result_says_what_its_output_leaves_out(run):
+    data = run("print('\\r10%\\r20%')").data
+    assert data.stdout == "20%\n" and "progress display" in data.notices[0]
+
+
 def test_failures_are_results(run):
     for result, word in ((run("1/0"), "ZeroDivisionError"), (run("1", "cobol"), "cobol"), (run(None), "code")):
         assert not result.success

@@ -249,6 +249,16 @@ def test_a_sandbox_can_narrow_the_servers_network():
                     Sandbox.create(network=network, **at(server))
 
 
+def test_a_sandbox_without_internet_stays_so_when_the_server_gets_some(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host, port = listener.getsockname()
+        with running_server("--state-dir", tmp_path) as server:
+            sandbox_id = Sandbox.create(allow_internet_access=False, **at(server)).sandbox_id
+        with running_server("--state-dir", tmp_path, "--allow-host", f"{host}:{port}") as server:
+            code = f"import socket; socket.socket().connect_ex({(host, port)}) == 0"
+            assert Sandbox.connect(sandbox_id, **at(server)).run_code(code).text == "False"
+
+
 def test_tokens(native_server, api, sandbox):
     with pytest.raises(e2b.AuthenticationException):
         Sandbox.create(**at(native_server, "wrong"))

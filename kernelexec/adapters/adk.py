@@ -10,13 +10,14 @@ import pickle
 import re
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
-from pydantic import ConfigDict, Field, PrivateAttr
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from kernelexec.adapters.tool import CodeTool, SessionId, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import executor_from_env
+from kernelexec.api.keywords import ToolKeywords
 from kernelexec.errors import KernelExecError, OptionError, UnsupportedError
 from kernelexec.extras import requiring
 from kernelexec.kernel.languages import PYTHON
@@ -40,7 +41,7 @@ MAX_ARTIFACT_BYTES = 100_000_000
 _MAX_REMEMBERED = 100_000
 
 
-def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKeywords]) -> BaseTool:
     """Returns a tool for `LlmAgent(tools=[...])` that shows the model text and charts.
 
     `options` are those of `CodeTool`.
@@ -54,7 +55,7 @@ class _Binding:
     ADK copies and pickles agents: a copy shares this, a pickle rebuilds it.
     """
 
-    def __init__(self, executor: BaseCodeExecutor | Callable[[], BaseCodeExecutor] | None, options: dict[str, Any]):
+    def __init__(self, executor: BaseCodeExecutor | Callable[[], BaseCodeExecutor] | None, options: ToolKeywords):
         self._recipe = executor, options
         if executor is None:
             executor = _default_executor(os.environ.get("SANDBOX_ENV"))
@@ -104,7 +105,7 @@ def _forget_oldest(remembered: dict[Any, Any]) -> None:
 
 
 class _AdkTool(BaseTool):
-    def __init__(self, executor: BaseCodeExecutor | None, options: dict[str, Any]) -> None:
+    def __init__(self, executor: BaseCodeExecutor | None, options: ToolKeywords) -> None:
         self._binding = _Binding(executor, options)
         super().__init__(name=self._binding.tool.name, description=self._binding.tool.description)
 
@@ -128,7 +129,9 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
     model_config = ConfigDict(extra="forbid")
 
     stateful: Literal[True] = True
+    """Variables always last from one block to the next."""
     timeout_seconds: int | None = Field(default=None, gt=0)
+    """The seconds that a block may take. The default is the executor's."""
     _binding: _Binding = PrivateAttr()
 
     def __init__(
@@ -140,8 +143,18 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
         max_images: int = MAX_IMAGES,
         **fields: Any,
     ) -> None:
-        super().__init__(**fields)
-        options = {"session_id": session_id, "languages": PYTHON, "max_chars": max_chars, "max_images": max_images}
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise OptionError(
+                "; ".join(f"Invalid {each['loc'][0]}: {each['msg']}" for each in error.errors())
+            ) from None
+        options: ToolKeywords = {
+            "session_id": session_id,
+            "languages": PYTHON,
+            "max_chars": max_chars,
+            "max_images": max_images,
+        }
         self._binding = _Binding(executor, options)
 
     @property
@@ -158,7 +171,7 @@ class CodeExecutor(code_executors.BaseCodeExecutor):
             files = self._files_to_send(invocation_context.session, session_id, code_execution_input.input_files)
         except OptionError as error:
             return CodeExecutionResult(stderr=f"Error: {error}", exit_code=1)
-        options = {"timeout": self.timeout_seconds, "input_files": files}
+        options: dict[str, Any] = {"timeout": self.timeout_seconds, "input_files": files}
         reply = self._binding.tool.run(
             {"code": code_execution_input.code}, conversation, **{key: value for key, value in options.items() if value}
         )

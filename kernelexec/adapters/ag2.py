@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack
-from typing import Any, Self, cast, get_args
+from typing import Any, Self, Unpack, cast, get_args
 
 from kernelexec.adapters.conversations import Conversations, Run
 from kernelexec.adapters.tool import ONE_CALL, CodeTool, SessionId
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.executors import executor_from_env
+from kernelexec.api.keywords import ToolKeywords
 from kernelexec.errors import UnsupportedLanguageError
 from kernelexec.extras import requiring
 from kernelexec.models.presenting.text import MAX_CHARS
@@ -29,7 +30,7 @@ _ADVICE = (
 )
 
 
-def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> FunctionTool:
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKeywords]) -> FunctionTool:
     """Returns a tool for `Agent(tools=[...])` that shows the model text and charts.
 
     `options` are those of `CodeTool`.

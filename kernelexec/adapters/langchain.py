@@ -7,12 +7,13 @@ import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 from kernelexec.adapters.conversations import Conversations, Run
 from kernelexec.adapters.graph_runs import is_in_graph, join_run, thread_of
 from kernelexec.adapters.tool import NEW_SESSION, ONE_CALL, CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.keywords import ToolKeywords
 from kernelexec.extras import requiring
 
 with requiring("langchain", "langchain-core"):
@@ -34,7 +35,7 @@ _Runtime = Annotated[Any, InjectedToolArg]
 """LangGraph gives its `ToolRuntime` to a parameter named `runtime`."""
 
 
-def code_tool(executor: BaseCodeExecutor | None = None, **options: Any) -> BaseTool:
+def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKeywords]) -> BaseTool:
     """Returns a tool for `create_agent` or `ToolNode`, with a session for each `thread_id`.
 
     A run without one gets a session that goes on with its messages. `options` are `CodeTool`'s.

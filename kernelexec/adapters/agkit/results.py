@@ -13,8 +13,11 @@ class ToolResult(Generic[Data]):
     """What one of AG-Kit's tools returns."""
 
     success: bool
+    """Whether the call did what was asked."""
     data: Data
+    """What the tool gives back."""
     error: str | None = None
+    """Why it failed, if it did."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,9 @@ class OutputMessage:
     """A line of output, without its line break."""
 
     line: str
+    """The text."""
     error: bool = False
-    """This is true if the line came from stderr."""
+    """Whether the line came from stderr."""
 
     def __str__(self) -> str:
         return self.line
@@ -31,14 +35,20 @@ class OutputMessage:
 
 @dataclass(frozen=True)
 class Result:
-    """A chart, a display or the value of the last expression. `png` and `jpeg` are base64."""
+    """A chart, a display or the value of the last expression."""
 
     text: str | None = None
+    """Its plain text."""
     html: str | None = field(default=None, repr=False)
+    """Its HTML."""
     png: str | None = field(default=None, repr=False)
+    """Its picture as PNG, in base64."""
     jpeg: str | None = field(default=None, repr=False)
+    """Its picture as JPEG, in base64."""
     svg: str | None = field(default=None, repr=False)
+    """Its picture as SVG."""
     is_main_result: bool = False
+    """Whether it is the value of the last expression."""
 
     @classmethod
     def of(cls, display: Display) -> Self:
@@ -53,9 +63,13 @@ class Execution:
     """The output of one cell. It is empty if the call was refused."""
 
     stdout: str = ""
+    """What the cell wrote to standard output."""
     stderr: str = ""
+    """What the cell wrote to standard error."""
     results: list[Result] = field(default_factory=list)
+    """The rich outputs."""
     images: list[Image] = field(default_factory=list)
+    """The charts and pictures."""
     notices: list[str] = field(default_factory=list)
     """These say what the output leaves out, and what became of the session's state."""
 

@@ -116,6 +116,11 @@ class Arguments(BaseModel):
         return cls._build(arguments)
 
     @classmethod
+    def from_json(cls, arguments: dict[str, Any]) -> Self:
+        """Builds the model from JSON data, in which a tuple is a list and a date is text."""
+        return cls._build(arguments, strict=False)
+
+    @classmethod
     def _build(cls, arguments: dict[str, Any], *, strict: bool | None = None) -> Self:
         try:
             return cls.model_validate(arguments, strict=strict)

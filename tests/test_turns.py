@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from kernelexec import background
+from kernelexec.backends.targets import Target
 from kernelexec.backends.turns import Turn
 from kernelexec.remote import service
 from support import PATIENCE
@@ -40,10 +41,10 @@ def test_guests_pass_only_a_holder_that_shares_and_no_barrier():
 
 
 class Client(service.ServicePool):
-    runs_beside_cells = True
-    exists = describe = delete = close = None
+    keeps_sessions = True
+    describe = close = None
 
-    def _make_session(self, session_id, *, durable):
+    def _make_session(self, session_id):
         return object()
 
 
@@ -58,7 +59,9 @@ def test_a_clients_file_call_passes_a_long_call_unless_that_is_a_barrier(monkeyp
         ended.append("write")
 
     async def main():
-        await asyncio.gather(client.use("s", long, access=access), client.use("s", write, access="beside_cell"))
+        await asyncio.gather(
+            client.use(Target("s"), long, access=access), client.use(Target("s"), write, access="beside_cell")
+        )
 
     monkeypatch.setattr(service, "_ARRIVAL_SECONDS", 0)
     client, ended = Client(None), []

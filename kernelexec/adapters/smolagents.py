@@ -1,5 +1,6 @@
 """A session as the Python executor of smolagents' `CodeAgent`."""
 
+import dataclasses
 import inspect
 import io
 import weakref
@@ -10,8 +11,8 @@ from typing import Any
 from PIL import Image
 
 from kernelexec.adapters.conversations import AdapterSessions, Conversations, Run
-from kernelexec.api import streaming
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.blocking import streaming
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
 from kernelexec.extras import requiring
@@ -118,11 +119,10 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
             call.__doc__ = getattr(work.tools[name], "description", None)
             return call
 
-        handle = work.session._handle
-        cell = handle.owner.cell(code_action, "python")
-        cell.tools = check_tools({name: as_host_tool(name) for name in work.tools})
+        cell = work.session._handle.owner.cell(code_action, "python")
+        cell = dataclasses.replace(cell, tools=check_tools({name: as_host_tool(name) for name in work.tools}))
         work.result = None
-        result = work.result = streaming.run(handle, cell, None, None)
+        result = work.result = streaming.run(work.session._caller, cell)
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
         printed = [result.stdout, result.stderr, result.background_output]

@@ -1,13 +1,14 @@
 """The interface of every executor, and its implementation on top of a session manager."""
 
 import asyncio
+import dataclasses
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
-from kernelexec import background
 from kernelexec.api import streaming
+from kernelexec.api.blocking import streaming as blocking_streaming
 from kernelexec.api.blocking.managers import SessionManager
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.context import CodeExecutorContext
@@ -15,7 +16,9 @@ from kernelexec.api.handles import SessionHandle
 from kernelexec.api.keywords import CellKeywords, DefinitionKeywords, NoKeywords, RunKeywords, SessionKeywords
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.streaming import TextCallback
+from kernelexec.api.waiting import AsyncCaller, Caller
 from kernelexec.backends.cell import Cell, InputFiles
+from kernelexec.backends.targets import Target
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.platforms import Launcher
@@ -137,12 +140,8 @@ class ManagedExecutor(BaseCodeExecutor):
         cell = self.manager._handle.cell(
             code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, **unknown
         )
-        session = self._attach(context, cell)
-        try:
-            return streaming.run(session, cell, on_stdout, on_stderr).to_dict()
-        finally:
-            if context is None:
-                session.close().result()
+        session, cell = self._attach(context, cell)
+        return blocking_streaming.run(Caller(session), cell, on_stdout, on_stderr).to_dict()
 
     async def aexecute(
         self,
@@ -155,12 +154,8 @@ class ManagedExecutor(BaseCodeExecutor):
         **options: Unpack[CellKeywords],
     ) -> dict[str, Any]:
         cell = self.manager._handle.cell(code, language, **options)
-        session = self._attach(context, cell)
-        try:
-            return (await streaming.run_async(session, cell, on_stdout, on_stderr)).to_dict()
-        finally:
-            if context is None:
-                await background.wait(session.close())
+        session, cell = self._attach(context, cell)
+        return (await streaming.run(AsyncCaller(session), cell, on_stdout, on_stderr)).to_dict()
 
     def get_supported_languages(self) -> list[str]:
         return self.manager._handle.languages.names()
@@ -196,11 +191,11 @@ class ManagedExecutor(BaseCodeExecutor):
     def close(self) -> None:
         self.manager.close()
 
-    def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> SessionHandle:
+    def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> tuple[SessionHandle, Cell]:
+        """Returns the context's session, and the cell with the context's seeds."""
         if context is None:
-            return SessionHandle(self.manager._handle, uuid.uuid4().hex, durable=False)
+            return SessionHandle(self.manager._handle, Target(uuid.uuid4().hex, is_one_off=True)), cell
         if not isinstance(context, CodeExecutorContext):
             raise OptionError(f"Invalid context: it should be a CodeExecutorContext, not {type(context).__name__}")
-        cell.seeds = context._seeds
-        context._session = SessionHandle(self.manager._handle, context.session_id, context.working_directory)
-        return context._session
+        context._session = SessionHandle(self.manager._handle, Target(context.session_id, context.working_directory))
+        return context._session, dataclasses.replace(cell, seeds=context._seeds)

@@ -13,6 +13,7 @@ from kernelexec.api.handles import SessionHandle, check_session_id
 from kernelexec.api.keywords import NoKeywords
 from kernelexec.backends.seeds import Seed
 from kernelexec.errors import OptionError, SessionNotFoundError, VariableError
+from kernelexec.operations.sessions import OfferSeeds
 from kernelexec.options import AbsolutePath, Arguments
 from kernelexec.packing import check_name
 
@@ -62,7 +63,7 @@ class CodeExecutorContext:
         # Replaced, not changed, since a call in progress may be reading it.
         self._seeds = self._seeds | {seed.name: seed}
         if self._session and self._session.owner.is_open:
-            self._session.offer({seed.name: seed})
+            self._session.perform(OfferSeeds(seeds={seed.name: seed}))
 
     def get_variable(self, name: str, default: Any = None) -> Any:
         """Returns the live value, or the seed before this context's first call.
@@ -70,7 +71,7 @@ class CodeExecutorContext:
         Raises `SessionNotFoundError` once its session has gone.
         """
         seed = self._seeds.get(check_name(name))
-        if self._session and self._session.owner.is_open and self._session.offer({}).result():
+        if self._session and self._session.owner.is_open and self._session.perform(OfferSeeds(seeds={})).result():
             return Session(self._session).get_variable(name, default)
         if self._session and not (seed and seed.forced):
             raise SessionNotFoundError(

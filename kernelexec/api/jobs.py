@@ -1,5 +1,6 @@
 """A cell that runs whether or not anyone waits for it."""
 
+import dataclasses
 from collections.abc import AsyncGenerator
 from typing import Self
 
@@ -22,8 +23,7 @@ class AsyncJob:
 
     @classmethod
     async def _submit(cls, caller: AsyncCaller, cell: Cell) -> Self:
-        cell.loop = caller.loop
-        job = await caller.wait(caller.session.submit_job(cell))
+        job = await caller.wait(caller.session.submit_job(dataclasses.replace(cell, loop=caller.loop)))
         return cls(caller, job.id)
 
     @property

@@ -14,7 +14,7 @@ from kernelexec.backends.cell import InputFiles
 from kernelexec.errors import VariableNotFoundError
 from kernelexec.models import CheckpointInfo, CommandResult, Event, ExecutionResult, FileInfo, FileStatus, VariableInfo
 from kernelexec.operations import files as file_operations
-from kernelexec.operations import state
+from kernelexec.operations import sessions, state
 from kernelexec.operations.jobs import ListJobs, unknown_job
 from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
 from kernelexec.workspace.names import AnyPath
@@ -75,7 +75,7 @@ class AsyncSession:
             LimitError: The code or an input file is too large.
         """
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
-        return await streaming.run_async(self._handle, cell, on_stdout, on_stderr)
+        return await streaming.run(self._caller, cell, on_stdout, on_stderr)
 
     def stream(
         self,
@@ -92,7 +92,7 @@ class AsyncSession:
         Closing the generator early interrupts the cell.
         """
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
-        return streaming.stream_async(self._handle, cell)
+        return streaming.stream(self._caller, cell)
 
     async def submit(
         self,
@@ -181,7 +181,7 @@ class AsyncSession:
 
     async def interrupt(self) -> bool:
         """Stops the running cell, and returns whether there was one."""
-        return await self._caller.wait(self._handle.interrupt())
+        return await self._caller.perform(sessions.Interrupt())
 
     async def restart(self) -> None:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
@@ -237,7 +237,9 @@ class AsyncSession:
         self, session_ids: Iterable[str], *, at: str | None = None, reseed: bool = False
     ) -> "list[AsyncSession]":
         """Returns a fork for each id, or raises as `fork` does and makes none."""
-        return [AsyncSession(handle) for handle in await self._caller.wait(self._handle.fork(session_ids, at, reseed))]
+        fork = sessions.Fork.of(session_ids, at, reseed)
+        await self._caller.perform(fork)
+        return [AsyncSession(self._handle.owner.session(each)) for each in fork.session_ids]
 
     async def hibernate(self) -> list[str]:
         """Saves the session and ends its kernel. Its next call wakes it: with a `state_dir`, in any process.
@@ -245,7 +247,7 @@ class AsyncSession:
         Returns notices that name what could not be saved, such as a generator. If something that can be saved was
         not, this raises `StateError`, and the session stays live.
         """
-        return await self._caller.wait(self._handle.hibernate())
+        return await self._caller.perform(sessions.Hibernate())
 
     async def install(self, packages: str | Collection[str]) -> None:
         """Adds `packages`, such as `"scipy>=1.12"`, to this session alone. Raises `PackageError` if that fails."""

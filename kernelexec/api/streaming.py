@@ -1,12 +1,10 @@
-"""Runs a cell for a blocking or an async caller, and delivers its events in the caller's own thread or loop."""
+"""Runs a cell for a caller that waits, and delivers its events in the caller's own thread or loop."""
 
-import asyncio
 import contextlib
-import inspect
-import queue
-from collections.abc import AsyncGenerator, Callable, Generator
+import dataclasses
+from collections.abc import AsyncGenerator, Callable
 
-from kernelexec.api.handles import SessionHandle
+from kernelexec.api.waiting import AsyncCaller
 from kernelexec.backends.cell import Cell
 from kernelexec.errors import OptionError
 from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
@@ -14,67 +12,29 @@ from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
 TextCallback = Callable[[str], object]
 
 
-def run(
-    session: SessionHandle, cell: Cell, on_stdout: TextCallback | None, on_stderr: TextCallback | None
+async def run(
+    caller: AsyncCaller, cell: Cell, on_stdout: TextCallback | None = None, on_stderr: TextCallback | None = None
 ) -> ExecutionResult:
     """Runs a cell to its end, and passes its output to the callbacks."""
     callbacks = _check_callbacks(on_stdout, on_stderr)
-    with contextlib.closing(stream(session, cell, live=bool(callbacks))) as events:
-        for event in events:
-            if isinstance(event, TextEvent) and event.type in callbacks:
-                callbacks[event.type](event.text)
-    assert isinstance(event, ResultEvent)
-    return event.result
-
-
-def stream(session: SessionHandle, cell: Cell, *, live: bool = True) -> Generator[Event, None, None]:
-    """Yields a cell's events if `live`, and then its result. Closing the generator early stops the cell."""
-    events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-    cell.on_event = events.put if live else None
-    result = session.run(cell)
-    try:
-        result.add_done_callback(lambda _: events.put(None))
-        yield from iter(events.get, None)
-    except BaseException:
-        session.abandon(cell, result)
-        raise
-    yield ResultEvent(result=result.result())
-
-
-async def run_async(
-    session: SessionHandle, cell: Cell, on_stdout: TextCallback | None, on_stderr: TextCallback | None
-) -> ExecutionResult:
-    """Runs a cell to its end, and passes its output to the callbacks, which may be async."""
-    callbacks = _check_callbacks(on_stdout, on_stderr)
-    async with contextlib.aclosing(stream_async(session, cell, live=bool(callbacks))) as events:
+    async with contextlib.aclosing(stream(caller, cell, live=bool(callbacks))) as events:
         async for event in events:
             if isinstance(event, TextEvent) and event.type in callbacks:
-                returned = callbacks[event.type](event.text)
-                if inspect.isawaitable(returned):
-                    await returned
+                await caller.notify(callbacks[event.type], event.text)
     assert isinstance(event, ResultEvent)
     return event.result
 
 
-async def stream_async(session: SessionHandle, cell: Cell, *, live: bool = True) -> AsyncGenerator[Event, None]:
-    """Yields a cell's events if `live`, and then its result. Closing or cancelling it early stops the cell."""
-    loop = asyncio.get_running_loop()
-    events: asyncio.Queue[Event | None] = asyncio.Queue()
-
-    def deliver(event: Event | None) -> None:
-        with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
-            loop.call_soon_threadsafe(events.put_nowait, event)
-
-    cell.on_event, cell.loop = deliver if live else None, loop
-    result = session.run(cell)
+async def stream(caller: AsyncCaller, cell: Cell, *, live: bool = True) -> AsyncGenerator[Event, None]:
+    """Yields a cell's events if `live`, and then its result. Leaving before the result stops the cell."""
+    execution = caller.session.start(dataclasses.replace(cell, streams=live, loop=caller.loop))
     try:
-        result.add_done_callback(lambda _: deliver(None))
-        while event := await events.get():
+        async for event in caller.follow(execution):
             yield event
     except BaseException:
-        session.abandon(cell, result)
+        execution.cancel(abandon=True)
         raise
-    yield ResultEvent(result=result.result())
+    yield ResultEvent(result=execution.result())
 
 
 def _check_callbacks(on_stdout: TextCallback | None, on_stderr: TextCallback | None) -> dict[str, TextCallback]:

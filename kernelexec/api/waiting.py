@@ -5,7 +5,7 @@ import inspect
 import math
 import os
 import time
-from collections.abc import AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Annotated, Any, BinaryIO, TypeVar
 
@@ -13,7 +13,9 @@ from pydantic import Field
 
 from kernelexec import background
 from kernelexec.api.handles import SessionHandle
+from kernelexec.backends.execution import Execution
 from kernelexec.errors import OptionError
+from kernelexec.models import Event
 from kernelexec.operations import Operation
 from kernelexec.operations.base import MAX_POLL_SECONDS
 from kernelexec.options import Arguments
@@ -43,6 +45,9 @@ class AsyncCaller:
     async def wait(future: Future[T]) -> T:
         return await background.wait(future)
 
+    def follow(self, execution: Execution) -> AsyncIterator[Event]:
+        return execution.follow()
+
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a function that may block, or may be async, as the `read` of a web framework's upload is."""
         returned = await asyncio.to_thread(function, *arguments)
@@ -71,6 +76,9 @@ class Caller:
     @staticmethod
     def wait(future: Future[T]) -> T:
         return future.result()
+
+    def follow(self, execution: Execution) -> Iterator[Event]:
+        return execution.follow_blocking()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         returned = function(*arguments)

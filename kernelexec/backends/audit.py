@@ -32,6 +32,7 @@ from kernelexec.operations.base import MAX_POLL_SECONDS
 from kernelexec.operations.files import ReadPart, UploadPart
 from kernelexec.operations.jobs import FollowJob
 from kernelexec.operations.processes import Spawn, WaitProcess
+from kernelexec.operations.sessions import Delete, Fork
 
 T = TypeVar("T")
 
@@ -90,11 +91,6 @@ class Auditor:
         if self.is_on:
             self.emit(SessionAuditEvent(session_id=session_id, change=change, detail=detail))
 
-    async def emit_change_and_wait(self, session_id: str, change: SessionChange, detail: str = "") -> None:
-        """Does as `emit_change`, and waits for the delivery."""
-        self.emit_change(session_id, change, detail)
-        await self.flush()
-
     async def flush(self) -> None:
         """Returns once all events so far have been delivered."""
         if self._latest and not self._latest.done():
@@ -119,6 +115,13 @@ class Auditor:
             self.follow(result.id, record, poll, perform)
         elif record:
             await record.end(result)
+        elif isinstance(operation, Fork):
+            for fork_id in operation.session_ids:
+                self.emit_change(fork_id, "forked", session_id)
+            await self.flush()
+        elif isinstance(operation, Delete) and result:
+            self.emit_change(session_id, "deleted")
+            await self.flush()
         elif isinstance(operation, FollowJob) and isinstance(result, JobUpdate):
             await self._end_followed(operation.job_id, result.result)
         elif isinstance(operation, WaitProcess):
@@ -242,13 +245,9 @@ def _scrubbed(value: Any, scrubber: Scrubber) -> Any:
         return {name: _scrubbed(each, scrubber) for name, each in value.items()}
     if isinstance(value, list):
         return [_scrubbed(each, scrubber) for each in value]
-    return (
-        scrubber.scrub_text(value)
-        if isinstance(value, str)
-        else scrubber.scrub(value)
-        if isinstance(value, bytes)
-        else value
-    )
+    if isinstance(value, str):
+        return scrubber.scrub_text(value)
+    return scrubber.scrub(value) if isinstance(value, bytes) else value
 
 
 def _outcome(result: object) -> dict[str, Any]:

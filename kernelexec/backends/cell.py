@@ -1,20 +1,22 @@
-"""One call to run code, with its checked arguments and the flags that stop it."""
+"""One call to run code, with its checked arguments."""
 
 import asyncio
 import contextvars
+import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from kernelexec.backends.audit import Record
-from kernelexec.backends.seeds import Seed
+from kernelexec.backends.seeds import Seed, SeedOffer
 from kernelexec.errors import LimitError, OptionError
-from kernelexec.kernel.languages import Language
-from kernelexec.models import ErrorInfo, Event, ExecutionResult
+from kernelexec.kernel.languages import Language, LanguageSet
+from kernelexec.operations.files import check_path
+from kernelexec.operations.jobs import Submit
 from kernelexec.options import CellOptions, is_startup_variable
-from kernelexec.tools import Tool
+from kernelexec.tools import Tool, ToolDescription
+from kernelexec.workspace.folder import file_content
 
 MAX_CODE_CHARACTERS = 5_000_000
 
@@ -24,22 +26,23 @@ _OPENING_FENCE = re.compile(r"(?P<fence>`{3,}|~{3,})[^`\n]*\n")
 _INLINE_FENCE = re.compile(r"```(?:(?:python3?|py) +)?([^\n]+?)```", re.IGNORECASE)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Cell:
-    """A cell on its way from the caller to a kernel."""
+    """What a caller wants run, and how. An `Execution` has all that changes on the way."""
 
     code: str
     language: Language
     options: CellOptions
-    input_files: Mapping[Any, bytes | str]
-    seeds: Mapping[str, Seed] = field(default_factory=dict)
-    on_event: Callable[[Event], None] | None = None
+    input_files: Mapping[str, bytes]
+    seeds: Mapping[str, Seed | SeedOffer] = field(default_factory=dict)
+    streams: bool = False
+    """Without this, only the result is wanted, and no events are made."""
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """These are the caller's context variables, which host tools see."""
     loop: asyncio.AbstractEventLoop | None = None
     """This is the event loop of an async caller, on which async host tools run."""
     tools: Mapping[str, Tool] = field(default_factory=dict)
-    """These are a client's functions, which this cell can call beside the executor's own."""
+    """These are functions that this cell can call beside the executor's own."""
     default_timeout: float | None = None
     """This is a client's timeout, for a cell and a session that have none of their own."""
     table_data: bool = False
@@ -48,41 +51,39 @@ class Cell:
     """With this, the cell ends as a program does: it waits for its threads, and an unsaved session's worker exits."""
     is_last_if_it_exits: bool = False
     """With this, a cell that calls `sys.exit` waits for its threads too."""
-    awaits_seeds: bool = False
-    """This is set on a server, which learns the `seeds` only in the cell's turn."""
-    record: Record | None = None
-    exit_text: str | None = None
-    """This is set once `sys.exit` has ended the cell with success, which a notebook treats as an error."""
-    stop_requested: bool = False
-    abandoned: bool = False
-    """This is set if nobody will read the result, so its notices must be repeated in the next one."""
-    on_abandoned: Callable[[], None] | None = None
-    """This repeats them if the result has been made already."""
-
-    def abandon(self) -> None:
-        """Notes that nobody will read the result. Call it on the engine's loop."""
-        self.abandoned = self.stop_requested = True
-        carry_over, self.on_abandoned = self.on_abandoned, None
-        if carry_over:
-            carry_over()
+    is_counted: bool = True
+    """Without this, the next cell gets this one's number again, as after a silent request to a Jupyter kernel."""
+    repeats_notices: bool = False
+    """This is for a guest's cell, whose notices the session's owner has to hear too."""
 
     @classmethod
-    def check(cls, code: str, language: Language, input_files: InputFiles | None = None, **options: Any) -> "Cell":
-        """Builds a cell from a caller's arguments. Raises `OptionError` or `LimitError` for bad ones."""
+    def check(cls, code: str, language: Language, input_files: InputFiles | None = None, **options: Any) -> Self:
+        """Builds a cell from a caller's arguments, or raises the `KernelExecError` for a bad one."""
         checked = CellOptions.check(**options)
         if not isinstance(input_files, Mapping | None):
             raise OptionError("Invalid input_files: it should map paths to bytes or text")
         for name in filter(is_startup_variable, checked.env or ()):
             raise OptionError(f"{name} is read when a kernel starts, so it belongs in the executor's env, not a call's")
-        files: dict[Any, bytes | str] = dict(input_files or {})
+        files = {check_path(path): file_content(path, content) for path, content in (input_files or {}).items()}
         return cls(tidy_source(code), language, checked, files)
 
+    @classmethod
+    def from_request(cls, request: Submit, languages: LanguageSet, **details: Any) -> Self:
+        """Builds a cell that another process has sent. `details` are further fields. Finding its language may block."""
+        options = {name: getattr(request, name) for name in CellOptions.model_fields}
+        cell = cls.check(request.code, languages.get(request.language), request.input_files, **options)
+        return dataclasses.replace(cell, default_timeout=request.default_timeout, **details)
 
-def never_started(session_id: str) -> ExecutionResult:
-    """Returns the result of a cell that was interrupted while it waited."""
-    reason = "The cell was interrupted before it started."
-    error = ErrorInfo(name="Interrupted", value=reason, traceback=reason)
-    return ExecutionResult(status="interrupted", exit_code=130, errors=reason, error=error, session_id=session_id)
+    def to_request(self, tools: Mapping[str, Tool], timeout: float | None) -> Submit:
+        """Returns the cell as another process takes it. `tools` and `timeout` are those of this one's executor."""
+        return Submit(
+            code=self.code,
+            language=self.language.name,
+            input_files=dict(self.input_files),
+            default_timeout=self.default_timeout or timeout,
+            tools=[ToolDescription(**tool.describe()) for tool in {**tools, **self.tools}.values()],
+            **dict(self.options),
+        )
 
 
 def tidy_source(code: str) -> str:

@@ -1,27 +1,26 @@
-"""Cells that run whether or not anyone waits for them. Their events and results are kept in memory for a while."""
+"""Executions that go on whether or not anyone waits for them, and are kept in memory for a while afterwards."""
 
 import asyncio
+import dataclasses
 import time
-import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 from kernelexec import background
-from kernelexec.backends.cell import Cell, never_started
-from kernelexec.backends.relay import Relay
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
+from kernelexec.backends.targets import Target
 from kernelexec.errors import KernelExecError, LimitError
 from kernelexec.kernel.languages import LanguageSet
-from kernelexec.models import DisplayEvent, Event, ExecutionResult, ResultEvent, TextEvent
+from kernelexec.models import DisplayEvent, Event, ExecutionResult
 from kernelexec.models.jobs import JobInfo, JobUpdate, ToolAnswer, ToolCall
-from kernelexec.operations.jobs import unknown_job
+from kernelexec.operations.jobs import Submit, unknown_job
 from kernelexec.tools import ToolDescription
 from kernelexec_kernel.wire import weight
 
 MAX_UNFINISHED = 1000
 """A session can have this many jobs that are running or waiting."""
-MAX_DISPLAY_BYTES = 32 * 2**20
-"""Beyond this, a job's oldest display events give way to a line of text."""
 KEPT_SECONDS = 3600
 MAX_KEPT_BYTES = 512 * 2**20
 """Beyond this, a pool forgets its oldest finished jobs early."""
@@ -31,88 +30,46 @@ _EVENT_BYTES = 500
 _SHOWN_CHARACTERS = 1000
 # A client that serves tools asks for calls at least every 20 s.
 _CLIENT_SILENCE_SECONDS = 60
-_DROPPED = TextEvent(type="stderr", text="[An earlier display is no longer kept]\n")
 
 
+@dataclasses.dataclass(eq=False)
 class _Job:
-    def __init__(self, session_id: str, cell: Cell, tools: list[ToolDescription] | None) -> None:
-        self.session_id = session_id
-        self.cell: Cell | None = cell
-        """This is None once the job has ended."""
-        self.info = JobInfo(
-            id=uuid.uuid4().hex, code=cell.code[:_SHOWN_CHARACTERS], submitted=datetime.now(UTC), finished=False
+    execution: Execution
+    code: str
+    submitted: datetime = dataclasses.field(default_factory=lambda: datetime.now(UTC))
+    client_seen_at: float = dataclasses.field(default_factory=time.monotonic)
+
+    @property
+    def info(self) -> JobInfo:
+        return JobInfo(
+            id=self.execution.id, code=self.code, submitted=self.submitted, finished=self.execution.has_ended
         )
-        self.changed = background.Signal()
-        self.relay = Relay(cell, tools, self._on_tool_call) if tools else None
-        self.client_seen_at = time.monotonic()
-        self.has_started = False
-        self.outcome: ExecutionResult | KernelExecError | None = None
-        self.size = _SHOWN_CHARACTERS + _EVENT_BYTES
-        self.events: list[tuple[Any, int]] = []
-        self._displays: dict[int, int] = {}
-        self._display_bytes = 0
-        cell.on_event = self._keep
-
-    def finish(self, outcome: ExecutionResult | KernelExecError) -> None:
-        self.outcome, self.cell, self.info = outcome, None, self.info.model_copy(update={"finished": True})
-        self.size += _size_of(outcome) if isinstance(outcome, ExecutionResult) else 0
-        self.changed.notify()
-
-    def _keep(self, event: Event) -> None:
-        assert not isinstance(event, ResultEvent)
-        size = _EVENT_BYTES + len(getattr(event, "text", ""))
-        if isinstance(event, DisplayEvent):
-            self._displays[len(self.events)] = size = size + weight(event.display.data)
-            self._display_bytes += size
-        self.events.append((event, size))
-        self.size += size
-        # An event is replaced rather than removed, so that the positions of the others hold.
-        while self._display_bytes > MAX_DISPLAY_BYTES and len(self._displays) > 1:
-            oldest = next(iter(self._displays))
-            freed, self.events[oldest] = self._displays.pop(oldest), (_DROPPED, _EVENT_BYTES)
-            self._display_bytes, self.size = self._display_bytes - freed, self.size - freed
-        self.changed.notify()
-
-    def _on_tool_call(self, call: ToolCall) -> None:
-        self.changed.notify()
-        self._check_client(call.number)
-
-    def _check_client(self, number: int) -> None:
-        if self.relay and number in self.relay.unanswered:
-            if (left := self.client_seen_at + _CLIENT_SILENCE_SECONDS - time.monotonic()) > 0:
-                background.get_loop().call_later(left, self._check_client, number)
-            else:
-                self.relay.give_up("the program that submitted this cell has gone, and its tools with it")
 
 
 class Jobs:
     """One pool's jobs. It has a method for each operation in `operations/jobs.py`."""
 
-    def __init__(
-        self,
-        languages: Callable[[], LanguageSet],
-        run: Callable[[str, Cell, Callable[[], bool]], Awaitable[ExecutionResult]],
-        interrupt: Callable[[str, Cell], Awaitable[bool]],
-    ) -> None:
-        """Makes an empty set. `run` calls its last argument in the cell's turn, and runs the cell if that is true."""
+    def __init__(self, languages: Callable[[], LanguageSet], run: Callable[[Execution], Awaitable[None]]) -> None:
         self._languages = languages
         self._run = run
-        self._interrupt = interrupt
         self._sessions: dict[str, dict[str, _Job]] = {}
-        self._finished: dict[_Job, asyncio.TimerHandle] = {}
+        self._finished: dict[_Job, tuple[asyncio.TimerHandle, int]] = {}
+        """This has when each will be forgotten, and its size."""
         self._kept_bytes = 0
 
     def has_any(self, session_id: str) -> bool:
         return session_id in self._sessions
 
-    def start(self, session_id: str, cell: Cell, tools: list[ToolDescription] | None = None) -> JobInfo:
+    def start(self, target: Target, cell: Cell, tools: Iterable[ToolDescription] = ()) -> JobInfo:
         """Queues a cell. `tools` are a client's."""
-        known = self._sessions.get(session_id, {})
-        if len(known) >= MAX_UNFINISHED and sum(not each.info.finished for each in known.values()) >= MAX_UNFINISHED:
+        known = self._sessions.get(target.session_id, {}).values()
+        if len(known) >= MAX_UNFINISHED and sum(not each.execution.has_ended for each in known) >= MAX_UNFINISHED:
             raise LimitError(f"The session has {MAX_UNFINISHED:,} unfinished jobs, the limit. Wait for some to end.")
-        job = _Job(session_id, cell, tools)
-        self._sessions.setdefault(session_id, {})[job.info.id] = job
-        background.start(self._carry_out(job, cell))
+        job = _Job(Execution(target, dataclasses.replace(cell, streams=True), tools), cell.code[:_SHOWN_CHARACTERS])
+        self._sessions.setdefault(target.session_id, {})[job.execution.id] = job
+        background.start(self._carry_out(job))
+        if tools:
+            background.start(_watch_client(job))
         return job.info
 
     def forget(self, session_id: str) -> None:
@@ -120,105 +77,106 @@ class Jobs:
         for job in list(self._sessions.get(session_id, {}).values()):
             self._forget(job)
 
-    async def cancel_all(self, session_id: str) -> None:
-        for job_id in list(self._sessions.get(session_id, ())):
-            await self.cancel_job(session_id, job_id)
+    def cancel_all(self, session_id: str) -> None:
+        for job in self._sessions.get(session_id, {}).values():
+            job.execution.cancel()
 
     def close(self) -> None:
         for session_id in list(self._sessions):
             self.forget(session_id)
 
-    async def submit(
-        self,
-        session_id: str,
-        code: str,
-        language: str,
-        default_timeout: float | None,
-        tools: list[ToolDescription],
-        **options: Any,
-    ) -> JobInfo:
-        cell = Cell.check(code, await background.offload(self._languages().get, language), **options)
-        cell.default_timeout = default_timeout
-        return self.start(session_id, cell, tools)
+    async def submit(self, target: Target, **fields: Any) -> JobInfo:
+        request = Submit(**fields)
+        cell = await background.offload(Cell.from_request, request, self._languages())
+        return self.start(target, cell, request.tools)
 
-    async def list_jobs(self, session_id: str) -> list[JobInfo]:
-        return [job.info for job in self._sessions.get(session_id, {}).values()]
+    async def list_jobs(self, target: Target) -> list[JobInfo]:
+        return [job.info for job in self._sessions.get(target.session_id, {}).values()]
 
-    async def follow_job(self, session_id: str, job_id: str, after: int | None, seconds: float) -> JobUpdate:
-        job = self._find(session_id, job_id)
-        await job.changed.wait_for(lambda: job.outcome or (after is not None and len(job.events) > after), seconds)
+    async def follow_job(self, target: Target, job_id: str, after: int | None, seconds: float) -> JobUpdate:
+        execution = self._find(target, job_id).execution
+        await execution.wait_until(lambda: after is not None and len(execution.events) > after, seconds)
         events: list[Any] = []
         room = _UPDATE_BYTES
-        for event, size in job.events[after:] if after is not None else ():
+        for event in execution.events[after:] if after is not None else ():
             if room <= 0:
                 return JobUpdate(events=events, has_more=True)
             events.append(event)
-            room -= size
-        if not isinstance(job.outcome, KernelExecError):
-            return JobUpdate(events=events, result=job.outcome)
-        if not events:
-            raise job.outcome.with_traceback(None)
-        return JobUpdate(events=events, has_more=True)
+            room -= _size_of_event(event)
+        error = execution.outcome
+        if not isinstance(error, BaseException):
+            return JobUpdate(events=events, result=error)
+        if events:
+            return JobUpdate(events=events, has_more=True)
+        if isinstance(error, KernelExecError):
+            raise error.with_traceback(None)
+        raise KernelExecError(f"The job met an unexpected {type(error).__name__}: {error}")
 
-    async def cancel_job(self, session_id: str, job_id: str) -> bool:
-        job = self._find(session_id, job_id)
-        if (cell := job.cell) is None:
+    async def cancel_job(self, target: Target, job_id: str) -> bool:
+        execution = self._find(target, job_id).execution
+        if execution.has_ended:
             return False
-        cell.stop_requested = True
-        if job.has_started:
-            await self._interrupt(session_id, cell)
-        else:
-            self._finish(job, never_started(session_id))
+        execution.cancel()
         return True
 
-    async def get_tool_calls(self, session_id: str, job_id: str, after: int, seconds: float) -> list[ToolCall] | None:
-        job = self._find(session_id, job_id)
-        unanswered, job.client_seen_at = job.relay.unanswered if job.relay else {}, time.monotonic()
-        await job.changed.wait_for(lambda: job.outcome or max(unanswered, default=0) > after, seconds)
+    async def get_tool_calls(self, target: Target, job_id: str, after: int, seconds: float) -> list[ToolCall] | None:
+        job = self._find(target, job_id)
+        execution, job.client_seen_at = job.execution, time.monotonic()
+        await execution.wait_until(lambda: execution.relay.calls_after(after), seconds)
         # One at a time, since each may be large.
-        return None if job.outcome else [call for number, call in unanswered.items() if number > after][:1]
+        return None if execution.has_ended else execution.relay.calls_after(after)[:1]
 
-    async def answer_tool_call(self, session_id: str, job_id: str, answer: ToolAnswer) -> None:
-        if relay := self._find(session_id, job_id).relay:
-            relay.answer(answer)
+    async def answer_tool_call(self, target: Target, job_id: str, answer: ToolAnswer) -> None:
+        self._find(target, job_id).execution.relay.answer(answer)
 
-    def _find(self, session_id: str, job_id: str) -> _Job:
-        if job := self._sessions.get(session_id, {}).get(job_id):
+    def _find(self, target: Target, job_id: str) -> _Job:
+        if job := self._sessions.get(target.session_id, {}).get(job_id):
             return job
         raise unknown_job(job_id)
 
-    async def _carry_out(self, job: _Job, cell: Cell) -> None:
-        def begin() -> bool:
-            job.has_started = not cell.stop_requested
-            return job.has_started
-
-        try:
-            self._finish(job, await self._run(job.session_id, cell, begin))
-        except KernelExecError as error:
-            self._finish(job, error.with_traceback(None))
-        except Exception as error:
-            self._finish(job, KernelExecError(f"The job met an unexpected {type(error).__name__}: {error}"))
-
-    def _finish(self, job: _Job, outcome: ExecutionResult | KernelExecError) -> None:
-        if job.outcome:
-            return
-        job.finish(outcome)
-        if job.info.id in self._sessions.get(job.session_id, {}):
-            self._finished[job] = background.get_loop().call_later(KEPT_SECONDS, self._forget, job)
-            self._kept_bytes += job.size
+    async def _carry_out(self, job: _Job) -> None:
+        execution = job.execution
+        await self._run(execution)
+        if execution.id in self._sessions.get(execution.target.session_id, {}):
+            size = _size_of(execution)
+            self._finished[job] = background.get_loop().call_later(KEPT_SECONDS, self._forget, job), size
+            self._kept_bytes += size
         while self._kept_bytes > MAX_KEPT_BYTES and len(self._finished) > 1:
             self._forget(next(iter(self._finished)))
 
     def _forget(self, job: _Job) -> None:
-        if timer := self._finished.pop(job, None):
+        if job in self._finished:
+            timer, size = self._finished.pop(job)
             timer.cancel()
-            self._kept_bytes -= job.size
-        del self._sessions[job.session_id][job.info.id]
-        if not self._sessions[job.session_id]:
-            del self._sessions[job.session_id]
+            self._kept_bytes -= size
+        session_id = job.execution.target.session_id
+        del self._sessions[session_id][job.execution.id]
+        if not self._sessions[session_id]:
+            del self._sessions[session_id]
 
 
-def _size_of(result: ExecutionResult) -> int:
-    """Returns roughly what a result takes beyond its events, which share its displays."""
-    texts = (result.output, result.errors, result.stdout, result.stderr, *(file.data for file in result.files))
-    return sum(len(text or "") for text in (*texts, *(image.data for image in result.images)))
+async def _watch_client(job: _Job) -> None:
+    """Fails a job's calls to its client's tools once that client has gone."""
+    execution, relay = job.execution, job.execution.relay
+    while not execution.has_ended:
+        await execution.wait_until(lambda: relay.unanswered)
+        left = job.client_seen_at + _CLIENT_SILENCE_SECONDS - time.monotonic()
+        if left <= 0:
+            relay.give_up("the program that submitted this cell has gone, and its tools with it")
+        await execution.wait_until(seconds=max(left, 0.01))
+
+
+def _size_of_event(event: Event) -> int:
+    if isinstance(event, DisplayEvent):
+        return _EVENT_BYTES + weight(event.display.data)
+    return _EVENT_BYTES + len(getattr(event, "text", ""))
+
+
+def _size_of(execution: Execution) -> int:
+    """Returns roughly the memory that one which has ended takes. Its result shares its events' displays."""
+    cell, result = execution.cell, execution.outcome
+    contents: list[bytes | str | None] = [cell.code, *cell.input_files.values()]
+    if isinstance(result, ExecutionResult):
+        contents += [result.output, result.errors, result.stdout, result.stderr]
+        contents += [file.data for file in result.files] + [image.data for image in result.images]
+    return _EVENT_BYTES + sum(len(each or "") for each in contents) + sum(map(_size_of_event, execution.events))

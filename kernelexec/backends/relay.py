@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import dataclasses
 import functools
 import io
 import itertools
@@ -22,21 +23,25 @@ MAX_ARGUMENT_BYTES = 100 * 2**20
 class Relay:
     """Gives one cell a client's tools, and holds its calls until they are answered."""
 
-    def __init__(
-        self, cell: Cell, descriptions: Iterable[ToolDescription], on_call: Callable[[ToolCall], None]
-    ) -> None:
+    def __init__(self, descriptions: Iterable[ToolDescription], on_call: Callable[[], None]) -> None:
         self.unanswered: dict[int, ToolCall] = {}
         self._answers: dict[int, asyncio.Future[ToolAnswer]] = {}
         self._numbers = itertools.count(1)
         self._on_call = on_call
         try:
-            cell.tools = {
+            self._tools = {
                 each.name: _RelayedTool(each, functools.partial(self._call, each.name)) for each in descriptions
             }
         except ValueError as error:
             raise OptionError(f"Invalid tools: {error!s:.500}") from None
-        if cell.tools:
-            cell.loop = background.get_loop()
+
+    def lend_to(self, cell: Cell) -> Cell:
+        """Returns the cell with the client's tools."""
+        return dataclasses.replace(cell, tools=self._tools, loop=background.get_loop()) if self._tools else cell
+
+    def calls_after(self, number: int) -> list[ToolCall]:
+        """Returns the unanswered calls with a higher number, in order. Any thread may call this."""
+        return [call for call in list(self.unanswered.values()) if call.number > number]
 
     def answer(self, answer: ToolAnswer) -> None:
         """Takes an answer, on the engine's loop. A repeated or late one is ignored."""
@@ -57,7 +62,7 @@ class Relay:
         call = ToolCall(number=next(self._numbers), tool=tool, arguments=arguments.getvalue())
         self.unanswered[call.number], self._answers[call.number] = call, asyncio.Future()
         try:
-            self._on_call(call)
+            self._on_call()
             answer = await self._answers[call.number]
         finally:
             del self.unanswered[call.number], self._answers[call.number]

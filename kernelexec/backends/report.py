@@ -1,6 +1,6 @@
 """What a session's next result has to tell, gathered as it happens."""
 
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.models.results import State
 
 THIS_CELL = "this cell"
@@ -35,7 +35,7 @@ class Report:
         if self.state != "lost":
             self.state = "rolled_back"
 
-    def close(self, cell: Cell, number: int) -> None:
+    def close(self, execution: Execution, number: int) -> None:
         """Ends the report of one cell. If its caller gives up, even later, the next result tells the same."""
         notices, was_lost = carried_over(self.notices, number), self.state == "lost"
         self.notices, self.state = [], "kept"
@@ -44,7 +44,4 @@ class Report:
             later, self.notices = self.notices, notices
             (self.lost if was_lost else self.add)(*later)
 
-        if cell.abandoned:
-            carry_over()
-        else:
-            cell.on_abandoned = carry_over
+        execution.when_abandoned(carry_over)

@@ -1,7 +1,10 @@
 """Seeds: a context's variables, sent only when they are new to a session or have changed."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from kernelexec.errors import VariableError
 from kernelexec.packing import check_name
@@ -32,6 +35,53 @@ class Seed:
             except values.EncodeError as error:
                 raise VariableError(f"The value of {self.name!r} cannot be sent: {error}") from error
         return self.digest
+
+
+@dataclass(frozen=True)
+class SeedOffer:
+    """Another process's seed: its digest, with its value only if the sender thinks that this one lacks it."""
+
+    digest: str
+    forced: bool
+    value: Any = None
+    """On the way this is in the transport's own form. `OfferedSeeds` needs it as a `Seed`."""
+    replaces: str | None = None
+    repeated: bool = False
+
+
+Offers = dict[str, SeedOffer]
+
+
+class MissingSeedsError(VariableError):
+    """The server did nothing, because it was offered seeds whose values it does not have."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f"Send the request again with the values of these seeds: {', '.join(names):.2000}")
+        self.names = names
+
+
+class OfferedSeeds:
+    """The values that other processes last sent as one session's seeds."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Seed] = {}
+
+    def accept(self, seeds: Mapping[str, Seed | SeedOffer]) -> dict[str, Seed]:
+        """Returns the seeds with their values, or raises `MissingSeedsError`.
+
+        Call it in the session's turn, so that no other client's seeds come in between.
+        """
+        offers = {name: each for name, each in seeds.items() if isinstance(each, SeedOffer)}
+        held = {
+            name: seed for name, seed in self._latest.items() if name in offers and seed.digest == offers[name].digest
+        }
+        if missing := [name for name, offer in offers.items() if name not in held and offer.value is None]:
+            raise MissingSeedsError(missing)
+        for name, offer in offers.items():
+            seed = self._latest[name] = copy.copy(held.get(name) or offer.value)
+            seed.digest, seed.forced = offer.digest, offer.forced
+            seed.replaces, seed.repeated = offer.replaces, offer.repeated
+        return {name: each if isinstance(each, Seed) else self._latest[name] for name, each in seeds.items()}
 
 
 class SessionSeeds:

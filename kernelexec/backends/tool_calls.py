@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from kernelexec import background
 from kernelexec.backends.audit import Record
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, LimitError
 from kernelexec.models.jobs import RaisedError, ToolAnswer, ToolCall
@@ -33,13 +33,13 @@ class ToolCalls:
     """The calls that one cell makes to host functions."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], cell: Cell, scrubber: Callable[[], Scrubber | None] = lambda: None
+        self, tools: Mapping[str, Tool], execution: Execution, scrubber: Callable[[], Scrubber | None] = lambda: None
     ) -> None:
         """Begins with no calls. `scrubber` returns one where results enter the sandbox."""
         self._scrubber = scrubber
-        self._tools = {**tools, **cell.tools}
+        self._tools = {**tools, **execution.cell.tools}
         self._served: set[int] = set()
-        self._cell = cell
+        self._execution = execution
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -59,7 +59,7 @@ class ToolCalls:
 
     async def call(self, name: str, open_arguments: Opener, open_result: Opener) -> RaisedError | None:
         """Reads a tool's arguments, runs it, and writes its result. Returns the error for the cell, if there is one."""
-        context = self._cell.context.copy()
+        context = self._execution.cell.context.copy()
 
         async def call(record: Record | None) -> None:
             if name not in self._tools:
@@ -74,7 +74,7 @@ class ToolCalls:
 
         try:
             async with self._slots:
-                if record := self._cell.record and self._cell.record.begin_tool(name[:200], context):
+                if record := self._execution.record and self._execution.record.begin_tool(name[:200], context):
                     await record.unless_it_fails(call(record))
                     await record.end()
                 else:
@@ -106,7 +106,7 @@ class ToolCalls:
         if not inspect.isawaitable(result):
             return result
         # An async caller's clients and locks are bound to its own loop.
-        loop = self._cell.loop or background.get_loop("tools")
+        loop = self._execution.cell.loop or background.get_loop("tools")
         return await context.copy().run(background.run_on, loop, _wait(result))
 
 

@@ -1,9 +1,12 @@
-"""The order in which a session's calls run."""
+"""The queue of a session's calls, and the order in which they run."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
 
+from kernelexec import background
+from kernelexec.errors import ClosedError
 from kernelexec.operations.base import Access
 
 
@@ -54,3 +57,37 @@ class Turn:
                 return
             if access == "barrier":
                 return
+
+
+@dataclass(eq=False)
+class Queue:
+    """The calls that one session has in a pool, whether the session is in this process or in another."""
+
+    session_id: str
+    turn: Turn = field(default_factory=Turn, kw_only=True)
+    callers: int = field(default=0, kw_only=True)
+    closed: bool = field(default=False, kw_only=True)
+    """This is set once the session has left its pool. The calls that still wait are refused."""
+    _timer: asyncio.TimerHandle | None = field(default=None, init=False)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Counts a caller during the block."""
+        self.callers += 1
+        try:
+            yield
+        finally:
+            self.callers -= 1
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"Session {self.session_id!r} was closed")
+
+    def set_timer(self, seconds: float, callback: Callable[[], object]) -> None:
+        """Has `callback` called later, in place of any earlier one."""
+        self.cancel_timer()
+        self._timer = background.get_loop().call_later(seconds, callback)
+
+    def cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import re
 import signal
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kernelexec.api import streaming
+from kernelexec.api.blocking import streaming
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.backends.cell import Cell
 from kernelexec.cli import exit_codes, exit_output, flags, sources
@@ -112,7 +113,9 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: RunRep
         folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
         for number, source in enumerate(program.cells, 1):
             call = session._handle.owner.cell(source.code, program.language)
-            call.is_last, call.is_last_if_it_exits = number == len(program.cells), not source.may_raise
+            call = dataclasses.replace(
+                call, is_last=number == len(program.cells), is_last_if_it_exits=not source.may_raise
+            )
             with _forwarding_interrupts(session) as interrupted:
                 cell = FinishedCell(number, source, _run_cell(session, call, report))
             try:
@@ -168,7 +171,7 @@ def _ending_in_order() -> Iterator[None]:
 
 
 def _run_cell(session: Session, cell: Cell, report: RunReport) -> ExecutionResult:
-    with contextlib.closing(streaming.stream(session._handle, cell)) as events:
+    with contextlib.closing(streaming.stream(session._caller, cell)) as events:
         for event in events:
             report.show_event(event)
     assert isinstance(event, ResultEvent)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.jupyter.channels import Content
-from kernelexec.models import ClearEvent, DisplayEvent, ExecutionResult, TextEvent
+from kernelexec.models import ClearEvent, DisplayEvent, TextEvent
 from kernelexec.options import Arguments
 
 
@@ -109,19 +109,21 @@ def error(name: str, value: str, traceback: str | None = None) -> Content:
     return {"ename": name, "evalue": value, "traceback": (traceback or f"{name}: {value}").split("\n")}
 
 
-def cell_error(cell: Cell, result: ExecutionResult) -> Content | None:
+def cell_error(execution: Execution) -> Content | None:
     """Returns why a cell failed, as a notebook sees it."""
+    result = execution.result()
     if result.status == "ok":
-        return None if cell.exit_text is None else error("SystemExit", cell.exit_text)
+        return None if execution.exit_text is None else error("SystemExit", execution.exit_text)
     if result.error is None:
         return error("SystemExit", str(result.exit_code))
     # A notebook goes on after a failed `!command`, though not after a failed `%%bash`.
-    if result.error.name == "CommandFailed" and not cell.code.lstrip().startswith("%%"):
+    if result.error.name == "CommandFailed" and not execution.cell.code.lstrip().startswith("%%"):
         return None
     name = "KeyboardInterrupt" if result.status == "interrupted" else result.error.name
     return error(name, result.error.value, result.error.traceback)
 
 
-def refused_expressions(execute: Execute) -> Content:
+def success(execute: Execute, number: int) -> Content:
     refusal = error("UnsupportedError", "user_expressions are not evaluated; run the expression as a cell")
-    return {name: {"status": "error", **refusal} for name in execute.user_expressions or ()}
+    expressions = {name: {"status": "error", **refusal} for name in execute.user_expressions or ()}
+    return {"status": "ok", "execution_count": number, "payload": [], "user_expressions": expressions}

@@ -1,6 +1,7 @@
 """Answers Jupyter requests from a session, on one thread that never waits for the session."""
 
 import contextlib
+import dataclasses
 import logging
 import socket
 import threading
@@ -12,8 +13,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import zmq
 
+from kernelexec import background
 from kernelexec.api.handles import SessionHandle
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import carried_over
 from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError
@@ -21,7 +23,7 @@ from kernelexec.jupyter import contents
 from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.kernel.replies import CompletionReply, TextReply
 from kernelexec.kernel.requests import Complete, Inspect
-from kernelexec.models import Event, ExecutionResult, ResultEvent, TextEvent
+from kernelexec.models import Event, ResultEvent, TextEvent
 from kernelexec.session.session import LocalSession
 
 P = ParamSpec("P")
@@ -72,7 +74,7 @@ class JupyterGateway:
         self._mailbox = Mailbox()
         self._waiting: deque[Request] = deque()
         self._active: Request | None = None
-        self._running: tuple[Cell, Future[ExecutionResult]] | None = None
+        self._running: Execution | None = None
         self._execution_count = 0
         self._already_told: list[str] = []
         self._serving = True
@@ -174,7 +176,7 @@ class JupyterGateway:
 
     def _stop_cell(self) -> None:
         if self._running:
-            self._session.abandon(*self._running)
+            self._running.cancel(abandon=True)
 
     def _shutdown(self, request: Request) -> Content:
         if self._on_shutdown:
@@ -186,26 +188,33 @@ class JupyterGateway:
             return {"status": "aborted"}
         execute = contents.Execute.check(**request.content)
         cell = self._session.owner.cell(execute.code, "python")
+        if not cell.code.strip():  # How consoles ask for the prompt's number.
+            self._settle_later(request, self._submit(_count_cells), partial(self._answer_blank, request, execute))
+            return None
         # A guest must not use up the news that the session lost its state: the owner has to hear it too.
-        cell.abandoned = self._on_shutdown is None
-        if not execute.silent:
-            cell.on_event = lambda event: self._mailbox.post(self._show, request, event)
-        counts = execute.store_history and not execute.silent and bool(cell.code.strip())
-
-        async def run(session: LocalSession) -> ExecutionResult:
-            before = session.runtime.history.execution_count
-            self._mailbox.post(self._begin_cell, request, execute, before + counts)
-            if not cell.code.strip():  # How consoles ask for the prompt's number.
-                return ExecutionResult()
-            result = await session.run(cell)
-            if not counts:
-                session.runtime.history.cell_not_counted(before)
-            return result
-
-        future = self._session.run(cell, lambda backend: run(cast(LocalSession, backend)))
-        self._running = cell, future
-        self._settle_later(request, future, partial(self._end_cell, request, execute, cell))
+        cell = dataclasses.replace(
+            cell,
+            streams=True,
+            is_counted=execute.store_history and not execute.silent,
+            repeats_notices=self._on_shutdown is None,
+        )
+        self._running = self._session.start(cell)
+        background.submit(self._follow(request, execute, self._running))
         return None
+
+    async def _follow(self, request: Request, execute: contents.Execute, execution: Execution) -> None:
+        """Posts what happens to a cell to the gateway's thread."""
+        await execution.wait_until(lambda: execution.count_before is not None)
+        if execution.count_before is not None:
+            self._mailbox.post(self._begin_cell, request, execute, execution.count_before + execution.cell.is_counted)
+        async for event in execution.follow():
+            if not execute.silent:
+                self._mailbox.post(self._show, request, event)
+        self._mailbox.post(self._settle, request, partial(self._end_cell, request, execute, execution))
+
+    def _answer_blank(self, request: Request, execute: contents.Execute, count: int) -> Content:
+        self._begin_cell(request, execute, count)
+        return contents.success(execute, count)
 
     def _submit(self, work: Callable[[LocalSession], Awaitable[T]]) -> Future[T]:
         return self._session.submit(lambda backend: work(cast(LocalSession, backend)))
@@ -219,19 +228,19 @@ class JupyterGateway:
         if not isinstance(event, ResultEvent):
             self._channels.publish(*contents.output(event, self._execution_count), request)
 
-    def _end_cell(self, request: Request, execute: contents.Execute, cell: Cell, result: ExecutionResult) -> Content:
+    def _end_cell(self, request: Request, execute: contents.Execute, execution: Execution) -> Content:
+        result = execution.result()
         if not execute.silent:
             if result.background_output:
                 self._show(request, TextEvent(type="stdout", text=result.background_output))
             for notice in result.notices:
                 if notice not in self._already_told:
                     self._show(request, TextEvent(type="stderr", text=notice + "\n"))
-            self._already_told = carried_over(result.notices, result.execution_count) if cell.abandoned else []
-        reply = {"execution_count": self._execution_count}
-        if error := contents.cell_error(cell, result):
+            self._already_told = carried_over(result.notices, result.execution_count) if execution.is_abandoned else []
+        if error := contents.cell_error(execution):
             self._fail_cell(request, error)
-            return {"status": "error", **reply, **error}
-        return {"status": "ok", **reply, "payload": [], "user_expressions": contents.refused_expressions(execute)}
+            return {"status": "error", "execution_count": self._execution_count, **error}
+        return contents.success(execute, self._execution_count)
 
     def _fail_cell(self, request: Request, error: Content) -> None:
         if request.content.get("silent"):
@@ -272,6 +281,10 @@ class JupyterGateway:
 
         query = Inspect(lookup.code, lookup.cursor, lookup.detail_level)
         self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
+
+
+async def _count_cells(session: LocalSession) -> int:
+    return session.runtime.history.execution_count
 
 
 def _survive(call: Callable[[], object]) -> None:

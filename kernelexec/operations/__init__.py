@@ -1,10 +1,10 @@
-"""The table of operations: each request that a caller can make of a session, other than to run a cell.
+"""The table of operations: each request that a caller can make of a session.
 
 An operation is a class whose fields are its arguments and whose type argument is its result. The blocking and async
 APIs, the HTTP route and the call on Ray all follow from it. docs/architecture.md shows how to add one.
 """
 
-from kernelexec.operations import files, jobs, processes, state
+from kernelexec.operations import files, jobs, processes, sessions, state
 from kernelexec.operations.base import OPERATIONS, Operation
 
-__all__ = ["OPERATIONS", "Operation", "files", "jobs", "processes", "state"]
+__all__ = ["OPERATIONS", "Operation", "files", "jobs", "processes", "sessions", "state"]

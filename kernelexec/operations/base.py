@@ -38,10 +38,10 @@ OPERATIONS: "dict[str, type[Operation[Any]]]" = {}
 class Route:
     """Where the HTTP service offers an operation, below `/v1/sessions/{session}`.
 
-    A POST takes the arguments as JSON. A GET or a PUT takes them in the path and the query.
+    A POST takes the arguments as JSON. The others take them in the path and the query.
     """
 
-    verb: Literal["GET", "PUT", "POST"]
+    verb: Literal["GET", "PUT", "POST", "DELETE"]
     path: str
     result_key: str | None = "result"
     """This is the key of the reply that holds the result, or None if the result is the whole reply."""
@@ -68,8 +68,12 @@ class Operation(Arguments, Generic[R]):
     """By default this is a POST to `/{method}`."""
     result_type: ClassVar[Any]
     access: ClassVar[Access] = "in_turn"
-    is_of_jobs: ClassVar[bool] = False
-    """If true, `method` is that of the pool's `Jobs`, which also takes the session's id."""
+    performer: ClassVar[Literal["session", "pool", "jobs"]] = "session"
+    """This says whose `method` it is. That of the pool or of its `Jobs` also takes the `Target`."""
+    takes_options: ClassVar[bool] = True
+    """If false, the session's own options do not go with it, so it works even when they would be refused."""
+    ends_session: ClassVar[bool] = False
+    """If true, the options and secrets that the session was given are forgotten."""
     needs_kernel: ClassVar[bool] = True
     """If false, a server does not wait for room to start a kernel."""
     creates_session: ClassVar[bool] = True
@@ -77,13 +81,15 @@ class Operation(Arguments, Generic[R]):
     is_idempotent: ClassVar[bool] = False
     """If false, the HTTP client sends a key, so that a retry does not repeat the work."""
     stops_cell: ClassVar[bool] = False
-    """If true, a running cell is interrupted first."""
+    """If true, a running cell is interrupted first, and the session takes options that need a new kernel."""
     is_interruptible: ClassVar[bool] = False
     failure: ClassVar[type[KernelExecError]] = KernelError
     """This is the error for a call that is interrupted before it starts."""
     binary_field: ClassVar[str | None] = None
     """This is the argument that is sent as bytes, through `encode_binary` and `decode_binary`."""
     has_binary_result: ClassVar[bool] = False
+    has_empty_reply: ClassVar[bool] = False
+    """If true, an HTTP reply has no body. That is so for every operation whose result is None."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -92,15 +98,11 @@ class Operation(Arguments, Generic[R]):
             return
         if cls.__name__.startswith("_"):  # It is only a base for others.
             return
+        cls.has_empty_reply |= cls.result_type is None
         cls.method = re.sub(r"(?<=.)([A-Z])", r"_\1", cls.__name__).lower()
         cls.public_name = vars(cls).get("public_name") or cls.method
         cls.route = vars(cls).get("route") or Route("POST", f"/{cls.method}")
         OPERATIONS[cls.method] = cls
-
-    @classmethod
-    def from_json(cls, arguments: dict[str, Any]) -> Self:
-        """Builds the operation from JSON data, in which a tuple is a list and a date is text."""
-        return cls._build(arguments, strict=False)
 
     @property
     def counts_as_use(self) -> bool:

@@ -17,8 +17,9 @@ ToolDescriptions = Annotated[list[ToolDescription], Field(max_length=1000)]
 
 class _OfJobs(Operation[R], Generic[R]):
     access = "at_once"
-    is_of_jobs = is_idempotent = True
-    needs_kernel = creates_session = False
+    performer = "jobs"
+    is_idempotent = True
+    needs_kernel = creates_session = takes_options = False
 
 
 class Submit(_OfJobs[JobInfo], CellOptions):
@@ -26,7 +27,7 @@ class Submit(_OfJobs[JobInfo], CellOptions):
 
     route = Route("POST", "/jobs", None)
     is_idempotent = False
-    needs_kernel = creates_session = True
+    needs_kernel = creates_session = takes_options = True
 
     code: str
     language: str = "python"

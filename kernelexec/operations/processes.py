@@ -84,7 +84,7 @@ class ListProcesses(Operation[list[ProcessInfo]]):
     route = Route("GET", "/processes", "processes")
     access = "at_once"
     is_idempotent = True
-    needs_kernel = creates_session = False
+    needs_kernel = creates_session = takes_options = False
 
     def result_without_session(self, session_id: str) -> list[ProcessInfo]:
         return []
@@ -93,7 +93,7 @@ class ListProcesses(Operation[list[ProcessInfo]]):
 class _OnProcess(Operation[R], Generic[R]):
     access = "at_once"
     is_idempotent = True
-    needs_kernel = creates_session = False
+    needs_kernel = creates_session = takes_options = False
 
     process_id: Id
 

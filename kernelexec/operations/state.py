@@ -3,7 +3,7 @@
 import io
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
-from pydantic import SkipValidation
+from pydantic import Field, SkipValidation
 
 from kernelexec import packing
 from kernelexec.errors import (
@@ -27,13 +27,14 @@ else:
 
 
 class Configure(Operation[None]):
-    """Gives the session options of its own. Those that are left out stay as they are."""
+    """Opens the session, and gives it options of its own. Those that are left out stay as they are."""
 
+    performer = "pool"
     access = "beside_cell"
     is_idempotent = True
     needs_kernel = False
 
-    options: SessionOptions
+    options: SessionOptions = Field(default_factory=SessionOptions)
     before_restart: bool = False
     """Without this, an option that a running kernel cannot take is refused."""
 

@@ -6,6 +6,7 @@ import posixpath
 
 from kernelexec import background
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import Report
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.errors import KernelError, UnsupportedError
@@ -48,9 +49,9 @@ class CellRunner:
         self._guard: Guard | None = None
         self._settling: asyncio.Task[None] | None = None
 
-    async def run(self, cell: Cell) -> ExecutionResult:
+    async def run(self, execution: Execution) -> ExecutionResult:
         """Runs a cell, keeps or rolls back its effects, and returns its result."""
-        runtime, report = self._runtime, self._report
+        runtime, report, cell = self._runtime, self._report, execution.cell
         if cell.options.atomic and not runtime.history.depth:
             raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
         if cell.options.atomic and cell.language.family != PYTHON:
@@ -59,16 +60,16 @@ class CellRunner:
             raise UnsupportedError("tools need the built-in Python kernel, and cannot be called from a kernelspec's")
         timeout = cell.options.timeout or runtime.settings.timeout(cell.default_timeout)
         self._guard = None
-        transcript = Transcript(self._options.max_output, cell.on_event)
+        transcript = Transcript(self._options.max_output, execution.on_event)
         runtime.history.cell_submitted()
         await self.frames.lend(cell)
         answer = await runtime.ask(
             cell.language.family,
-            lambda worker: self._execute(worker, cell, timeout, transcript),
-            new_seeds=cell.seeds,
+            lambda worker: self._execute(worker, execution, timeout, transcript),
+            new_seeds=execution.seeds,
             is_cell=True,
         )
-        cell.exit_text = answer.reply.exit_text
+        execution.exit_text = answer.reply.exit_text
         ends_here = cell.is_last and not runtime.archive.stored.is_durable
         if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
             report.add(*await runtime.finish(on_output=transcript.receive))
@@ -97,7 +98,7 @@ class CellRunner:
             advice=list(advise(cell, error, *self._folders(runtime.settings.provisioner))),
             usage=usage,
         )
-        report.close(cell, runtime.history.execution_count)
+        report.close(execution, runtime.history.execution_count)
         if answer.reply.started:
             await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result
@@ -147,9 +148,11 @@ class CellRunner:
         if answer:
             await runtime.notice_death(PYTHON, answer)
 
-    async def _execute(self, worker: Worker, cell: Cell, timeout: float, transcript: Transcript) -> Answer[CellReply]:
+    async def _execute(
+        self, worker: Worker, execution: Execution, timeout: float, transcript: Transcript
+    ) -> Answer[CellReply]:
         """Sends a cell to a ready worker, and collects its output until the worker's reply."""
-        runtime = self._runtime
+        runtime, cell = self._runtime, execution.cell
         if cell.input_files:
             await self._file_calls.write_all(cell.input_files)
         # Seeds came with this call, and a rollback must not take them back.
@@ -160,7 +163,7 @@ class CellRunner:
             return snapshot.instead(CellReply(**dict(snapshot.reply)))
         if snapshot and cell.options.atomic and (problem := snapshot.fault):
             raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
-        if cell.stop_requested:
+        if execution.is_cancelled:
             return Answer(CellReply(), 0.0, "interrupted")
         request = requests.Execute(
             cell.code,
@@ -173,7 +176,7 @@ class CellRunner:
             is_last=cell.is_last,
             is_last_if_it_exits=cell.is_last_if_it_exits,
         )
-        calls = ToolCalls(self._options.tools, cell, lambda: runtime.settings.scrubber)
+        calls = ToolCalls(self._options.tools, execution, lambda: runtime.settings.scrubber)
 
         def receive(output: messages.Output) -> None:
             if isinstance(output, messages.ToolCall):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from kernelexec.backends.audit import Auditor
-from kernelexec.backends.turns import Turn
+from kernelexec.backends.turns import Queue, Turn
 from kernelexec.errors import ClosedError, KernelExecError
 from kernelexec.platforms import machine
 from kernelexec.session.factory import SessionFactory
@@ -25,19 +25,14 @@ logger = logging.getLogger("kernelexec")
 
 
 @dataclass(eq=False)
-class Entry:
+class Entry(Queue):
     """A session's place in its pool."""
 
-    session_id: str
     session: LocalSession | None = None
     """This is None before the first call, and while the session is only in the `state_dir`."""
-    turn: Turn = field(default_factory=Turn)
     options_turn: Turn = field(default_factory=Turn)
-    """Options go ahead of calls, so they keep their order even where they do not take the `turn`."""
-    callers: int = 0
+    """Options are taken as their requests arrive, so they keep their order even where they need no `turn`."""
     last_used: float = field(default_factory=time.time)
-    timer: asyncio.TimerHandle | None = None
-    closed: bool = False
     failed_to_save_at: float = 0
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
+from kernelexec.backends.targets import Target
 from kernelexec.background import offload
 from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelStartError, LimitError, UnsupportedError, WorkspaceError
@@ -68,15 +69,11 @@ class SessionFactory:
         if options.working_directory:
             _require_directory(options.working_directory)
 
-    async def open(
-        self, link: PoolLink, report: Report, directory: Path | None, cell: Cell | None, *, durable: bool
-    ) -> LocalSession:
-        """Opens or creates a session, for `cell` if that is its first call.
-
-        Only a `durable` session is kept in the `state_dir`.
-        """
+    async def open(self, link: PoolLink, report: Report, target: Target, cell: Cell | None) -> LocalSession:
+        """Opens or creates a session, for `cell` if that is its first call."""
+        directory = target.directory
         small = self.provisioner.has_small_kernels and cell is not None and is_plain(cell)
-        if self.store and durable:
+        if self.store and not target.is_one_off:
             directory = directory or self.options.working_directory
             session = await self._open_saved(self.store, link, report, directory)
         else:

@@ -7,18 +7,17 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from kernelexec import background
-from kernelexec.backends.base import Forks, PoolBackend
+from kernelexec.backends.base import PoolBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
-from kernelexec.errors import ClosedError, SessionExistsError
+from kernelexec.backends.targets import RefusedOptionsError, Target
+from kernelexec.errors import ClosedError, OptionError, SessionExistsError
 from kernelexec.models import AuditEvent, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
-from kernelexec.operations.state import Configure
 from kernelexec.options import Options
 from kernelexec.platforms import Launcher
 from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
@@ -58,46 +57,53 @@ class Pool(PoolBackend):
 
     async def use(
         self,
-        session_id: str,
+        target: Target,
         work: Callable[[LocalSession], Awaitable[T]],
-        directory: Path | None = None,
         *,
-        durable: bool = True,
         cell: Cell | None = None,
         access: Access = "in_turn",
     ) -> T:
-        entry = self._entry(session_id)
+        entry = self._entry(target.session_id)
         async with self._turn(entry, is_use=True, access=access):
             if entry.session is None:
-                report = self._first_report(session_id)
-                entry.session = await self.factory.open(self._link(entry), report, directory, cell, durable=durable)
-            if directory:
-                entry.session.require_directory(directory)
+                report = self._first_report(target.session_id)
+                entry.session = await self.factory.open(self._link(entry), report, target, cell)
+            if target.directory:
+                entry.session.require_directory(target.directory)
             await entry.session.states.finish_restore()
             return await work(entry.session)
 
-    async def _perform(self, session_id: str, operation: Operation[T], directory: Path | None, durable: bool) -> T:
-        if isinstance(operation, Configure):
-            await self._configure(session_id, operation, directory, durable)
-            return cast(T, None)
-        if operation.access != "at_once" or operation.is_of_jobs:
-            return await super()._perform(session_id, operation, directory, durable)
-        entry = self._entries.get(session_id)
+    async def _perform_on_session(self, target: Target, operation: Operation[T]) -> T:
+        if operation.access != "at_once":
+            return await super()._perform_on_session(target, operation)
+        entry = self._entries.get(target.session_id)
         if not (entry and entry.session):
-            return operation.result_without_session(session_id)
+            return operation.result_without_session(target.session_id)
         if operation.counts_as_use:
             entry.last_used = time.time()
         return await entry.session.perform(operation)
 
-    async def _configure(self, session_id: str, operation: Configure, directory: Path | None, durable: bool) -> None:
+    async def _take_options(self, target: Target, *, before_restart: bool = False) -> None:
+        with self.given_options.delivering(target) as options:
+            if options is not None:
+                await self.configure(target, options, before_restart)
+
+    async def configure(self, target: Target, options: SessionOptions, before_restart: bool) -> None:
         """Waits for the session's turn only if there is something to change."""
-        entry = self._entry(session_id)
+
+        async def configure(session: LocalSession) -> None:
+            try:
+                await session.configure(options, before_restart)
+            except OptionError as error:
+                raise RefusedOptionsError(str(error)) from None
+
+        entry = self._entry(target.session_id)
         with self._calling(entry, is_use=True):
             async with entry.options_turn.take():
                 self._require_open(entry)
-                if not (entry.session and entry.session.settings.has(operation.options)):
-                    await super()._perform(session_id, operation, directory, durable)
-                    await self._update_secrets(self.secrets.heirs(session_id))
+                if not (entry.session and entry.session.settings.has(options)):
+                    await self.use(target, configure, access="beside_cell")
+                    await self._update_secrets(self.secrets.heirs(target.session_id))
 
     async def _update_secrets(self, session_ids: Iterable[str]) -> None:
         """Puts forks' inherited secrets in force without waiting for their turns, since a cell may be using one."""
@@ -109,9 +115,8 @@ class Pool(PoolBackend):
         session = self.find(session_id)
         return session.settings.session_options if session else KeptOptions()
 
-    def check_session_options(self, session_id: str, options: SessionOptions) -> SessionOptions:
+    def check_session_options(self, session_id: str, options: SessionOptions) -> None:
         self.factory.provisioner.for_session(self._session_options(session_id).updated(options), None)
-        return options
 
     def environment(self) -> ExecutionEnvironment:
         return self.factory.provisioner.environment
@@ -120,11 +125,11 @@ class Pool(PoolBackend):
         entry = self._entries.get(session_id)
         return entry.session if entry else None
 
-    async def interrupt(self, session_id: str, only: Cell | None = None) -> bool:
-        session = self.find(session_id)
-        return session is not None and session.interrupt(only)
+    async def interrupt(self, target: Target) -> bool:
+        session = self.find(target.session_id)
+        return session is not None and session.interrupt()
 
-    async def exists(self, session_id: str) -> bool:
+    def has(self, session_id: str) -> bool:
         is_open = session_id in self._entries or self.jobs.has_any(session_id)
         return is_open or bool(self.factory.store and self.factory.store.has(session_id))
 
@@ -149,32 +154,34 @@ class Pool(PoolBackend):
         self._require_open()
         warming.result()
 
-    async def fork(self, source_id: str, forks: Forks) -> None:
+    async def fork(self, target: Target, session_ids: list[str], at: str | None, reseed: bool) -> None:
         async def copy(session: LocalSession) -> None:
-            async with ForkSource.of(session, forks.at, can_branch=session.settings.provisioner.can_branch) as source:
+            async with ForkSource.of(session, at, can_branch=session.settings.provisioner.can_branch) as source:
                 await make(source)
 
-        if source_id in forks.session_ids:
-            raise SessionExistsError(f"There is already a session {source_id!r}")
-        async with self.reserving(forks) as make:
-            await self.use(source_id, copy, access="barrier")
+        if target.session_id in session_ids:
+            raise SessionExistsError(f"There is already a session {target.session_id!r}")
+        async with self.reserving(session_ids, reseed=reseed) as make:
+            await self.use(target, copy, access="barrier")
 
     @contextlib.asynccontextmanager
-    async def reserving(self, forks: Forks) -> AsyncIterator[Callable[[ForkSource], Awaitable[None]]]:
+    async def reserving(
+        self, session_ids: list[str], *, reseed: bool
+    ) -> AsyncIterator[Callable[[ForkSource], Awaitable[None]]]:
         """Takes the forks' ids, or raises `SessionExistsError`. Yields the function that makes the forks."""
-        for session_id in forks.session_ids:
-            if await self.exists(session_id):
+        for session_id in session_ids:
+            if self.has(session_id):
                 raise SessionExistsError(f"There is already a session {session_id!r}")
-        entries = [self._entry(session_id) for session_id in forks.session_ids]
+        entries = [self._entry(session_id) for session_id in session_ids]
 
         async def make(source: ForkSource) -> None:
             if source.session:
-                for session_id in forks.session_ids:
+                for session_id in session_ids:
                     self.secrets.copy(source.session.session_id, session_id)
             try:
-                made = await make_forks(self.factory, source, list(map(self._link, entries)), reseed=forks.reseed)
+                made = await make_forks(self.factory, source, list(map(self._link, entries)), reseed=reseed)
             except BaseException:
-                for session_id in forks.session_ids:
+                for session_id in session_ids:
                     self.secrets.forget(session_id)
                 raise
             for entry in entries:
@@ -186,17 +193,17 @@ class Pool(PoolBackend):
                 await held.enter_async_context(self._turn(entry, is_use=True))
             yield make
 
-    async def release(self, session_id: str) -> None:
+    async def release(self, target: Target) -> None:
         if self.factory.store is None:
-            await self.delete(session_id)
+            await self.delete(target)
         else:
-            await self.jobs.cancel_all(session_id)
-            await self.interrupt(session_id)
-            await self.hibernate(session_id)
-            self.secrets.forget(session_id)
+            self.jobs.cancel_all(target.session_id)
+            await self.interrupt(target)
+            await self.hibernate(target)
+            self.secrets.forget(target.session_id)
 
-    async def hibernate(self, session_id: str) -> list[str]:
-        if entry := self._entries.get(session_id):
+    async def hibernate(self, target: Target) -> list[str]:
+        if entry := self._entries.get(target.session_id):
             async with self._turn(entry):
                 if entry.session:
                     left_behind = await entry.session.save()
@@ -204,7 +211,8 @@ class Pool(PoolBackend):
                     return left_behind
         return []
 
-    async def delete(self, session_id: str) -> bool:
+    async def delete(self, target: Target) -> bool:
+        session_id = target.session_id
         self.jobs.forget(session_id)
         if entry := self._entries.pop(session_id, None):
             entry.closed = True
@@ -270,11 +278,10 @@ class Pool(PoolBackend):
     @contextlib.contextmanager
     def _calling(self, entry: Entry, *, is_use: bool) -> Iterator[None]:
         """Keeps an entry from being evicted or dropped during the block."""
-        entry.callers += 1
         try:
-            yield
+            with entry.calling():
+                yield
         finally:
-            entry.callers -= 1
             self._evictor.room.set()
             if is_use:
                 entry.last_used = time.time()
@@ -292,16 +299,15 @@ class Pool(PoolBackend):
     def _require_open(self, entry: Entry | None = None) -> None:
         if self.is_closed:
             raise ClosedError("The executor or session manager is closed")
-        if entry and entry.closed:
-            raise ClosedError(f"Session {entry.session_id!r} was closed")
+        if entry:
+            entry.require_open()
 
     def _set_timer(self, entry: Entry) -> None:
-        if entry.timer:
-            entry.timer.cancel()
+        entry.cancel_timer()
         if entry.session and not (entry.closed or entry.callers):
             idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
             due = min(entry.last_used + self.options.ttl, entry.evictable_at(idle_timeout))
-            entry.timer = background.get_loop().call_later(due - time.time(), lambda: self._track(self._age(entry)))
+            entry.set_timer(due - time.time(), lambda: self._track(self._age(entry)))
 
     async def _age(self, entry: Entry) -> None:
         if entry.closed or entry.callers:
@@ -312,9 +318,9 @@ class Pool(PoolBackend):
             if len(self._expired) > _REMEMBERED_EXPIRIES:
                 del self._expired[next(iter(self._expired))]
             self.auditor.emit_change(entry.session_id, "expired")
-            await self.delete(entry.session_id)
+            await self.delete(Target(entry.session_id))
         elif idle_timeout and unused >= idle_timeout and not entry.is_idle:
-            entry.timer = background.get_loop().call_later(LOOK_SECONDS, lambda: self._track(self._age(entry)))
+            entry.set_timer(LOOK_SECONDS, lambda: self._track(self._age(entry)))
         elif idle_timeout and unused >= idle_timeout:
             await self._evictor.evict(entry, f"after {idle_timeout:g} s without use")
         else:

@@ -16,7 +16,7 @@ _log = logging.getLogger("kernelexec")
 
 def is_plain(cell: Cell) -> bool:
     """Tells whether a cell is Python that neither imports nor reads data, so that no analysis is likely to follow."""
-    has_data = cell.input_files or cell.seeds or cell.awaits_seeds
+    has_data = cell.input_files or cell.seeds
     return cell.language.family == PYTHON and not has_data and not _MAY_LEAD_TO_IMPORTS.search(cell.code)
 
 

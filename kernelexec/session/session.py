@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelexec.backends.base import SessionBackend
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
 from kernelexec.background import offload
@@ -63,9 +63,9 @@ class LocalSession(SessionBackend):
         self._kernels = kernels
         self._archive = archive
         self.report = report
-        self._cell: Cell | None = None
+        self._execution: Execution | None = None
         self.file_calls = FileCalls(self.runtime, kernels)
-        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._cell is not None)
+        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._execution is not None)
         self._cells = CellRunner(link, self.runtime, self.file_calls, report, self.journal)
         self._saver = Saver(self.runtime, report, link.in_turn)
         self.states = States(self.runtime, self._saver, report)
@@ -95,29 +95,28 @@ class LocalSession(SessionBackend):
         if directory.resolve() != self.files.layout.workspace.resolve():
             raise OptionError(f"Session {self.session_id!r} already has a workspace, and cannot move to {directory}")
 
-    async def run(self, cell: Cell) -> ExecutionResult:
-        self._cell = cell
+    async def run(self, execution: Execution) -> ExecutionResult:
+        self._execution = execution
+        count = execution.count_before = self.runtime.history.execution_count
         try:
-            await self.offer(cell.seeds)
-            result = await self._cells.run(cell)
+            await self.offer_seeds(execution.seeds)
+            result = await self._cells.run(execution)
             self.runtime.gone_back.clear()
-            self._archive.note_unsaved(
-                result.execution_count
-            )  # Even a cell that changed nothing has used up its number.
+            # Even a cell that changed nothing has used up its number.
+            self._archive.note_unsaved(result.execution_count)
+            if not execution.cell.is_counted:
+                self.runtime.history.cell_not_counted(count)
             return result
         finally:
-            self._cell = None
+            self._execution = None
 
-    def interrupt(self, only: Cell | None = None) -> bool:
-        """Stops the call in progress, or with `only` just that one. Returns whether there was any."""
-        if only and only is not self._cell:
-            return False
-        if self._cell:
-            self._cell.stop_requested = True
+    def interrupt(self) -> bool:
+        if self._execution:
+            self._execution.is_cancelled = True
             self._cells.interrupt()
-        return self.runtime.installer.interrupt() or self._cell is not None
+        return self.runtime.installer.interrupt() or self._execution is not None
 
-    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+    async def offer_seeds(self, seeds: Mapping[str, Seed]) -> None:
         """Takes seeds, which reach the kernel before its next request."""
         if any(seed.digest is None for seed in seeds.values()):
             await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
@@ -125,7 +124,7 @@ class LocalSession(SessionBackend):
 
     async def configure(self, options: SessionOptions, before_restart: bool) -> None:
         if not self.settings.has(options):
-            keeps_kernel = bool(self.runtime.kernel or self._cell) and not before_restart
+            keeps_kernel = bool(self.runtime.kernel or self._execution) and not before_restart
             await self.settings.update(options, keeps_kernel=keeps_kernel, sync=self.is_durable)
             await self.runtime.update_secrets()
 
@@ -137,7 +136,7 @@ class LocalSession(SessionBackend):
 
     async def _kernel_for_command(self) -> Kernel:
         runtime = self.runtime
-        if self._cell:  # The cell's own call sees to a kernel that has died.
+        if self._execution:  # The cell's own call sees to a kernel that has died.
             if runtime.kernel is None:
                 raise ProcessError("The kernel has just ended. Send the command again.")
             return runtime.kernel

@@ -12,6 +12,7 @@ import pytest
 from cluster.clusters import eventually, homes
 from kernelexec import (
     CodeExecutorContext,
+    OptionError,
     RayCodeExecutor,
     RemoteCodeExecutor,
     SessionExistsError,
@@ -156,3 +157,15 @@ def test_the_service_runs_on_the_cluster(ray, executor):
         assert client.execute("echo hi", "bash")["output"] == "hi\n"
         assert [each.session_id for each in client.manager.sessions()] == ["served"]
         assert client.manager.delete("served") and not client.manager.delete("served")
+
+
+def test_a_session_that_reaches_more_than_an_executor_allows_is_refused_to_it(open_executor, tmp_path):
+    with open_executor(mounts=[tmp_path]) as wide, open_executor() as narrow:
+        name = uuid.uuid4().hex
+        assert wide.session(name).run("x = 1").status == "ok"
+        for _ in range(2):
+            with pytest.raises(OptionError, match="other mounts"):
+                narrow.session(name).run("x")
+        narrow.session(name).close()
+        assert narrow.session(name).run("x").error.name == "NameError"
+        narrow.session(name).close()

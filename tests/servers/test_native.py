@@ -13,6 +13,10 @@ import httpx
 import pytest
 from fastapi import Request
 
+from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
+from kernelexec.backends.targets import Target
+from kernelexec.kernel.languages import Language
 from kernelexec.remote.http.protocol import segment
 from kernelexec.servers.http import connections
 from kernelexec.servers.http.native import calls
@@ -175,7 +179,7 @@ def test_a_stream_can_be_interrupted(api, url):
 
 
 def test_an_error_after_the_start_ends_the_stream(api, url):
-    response = api.post(f"{url}/execute", json={"code": "1", "input_files": {"../a": ""}, "stream": True})
+    response = api.post(f"{url}/execute", json={"code": "1", "input_files": {"/etc/passwd": ""}, "stream": True})
     started, error = map(json.loads, response.iter_lines())
     assert (started["type"], error["type"], error["error"]["kind"]) == ("started", "error", "PathError")
 
@@ -218,24 +222,43 @@ def test_a_key_is_free_again_if_nothing_ran(api):
 
 def test_a_client_that_stops_reading_is_dropped_and_its_cell_stopped(monkeypatch):
     monkeypatch.setattr(connections, "STALL_SECONDS", 0.01)
-    call, stops = calls.Call(has_key=False), []
-    call.stop = stops.append
+    call = calls.Call(has_key=False)
+    call.execution = Execution(Target("s"), Cell.check("1", Language("python", "python")))
+    call.execution.has_started = True
 
     async def never(*_):
         await asyncio.Event().wait()
 
     async def stall():
-        stream = calls.EventStream(Request({"type": "http"}, never), call)
-        asyncio.get_running_loop().call_soon(call.publish, b"{}")
+        stream = calls.EventStream(Request({"type": "http"}, never), call, None)
         await stream({}, never, connections.unless_stalled(never))
 
     with pytest.raises(connections.Stalled):
         asyncio.run(stall())
-    assert stops == [False]
+    assert call.execution.is_cancelled and call.execution.is_abandoned
 
 
-def test_unread_events_are_bounded():
-    backlog = calls.Backlog()
-    for _ in range(40):
-        backlog.add(bytes(2**20 - 1))
-    assert len(backlog.take()) == calls.MAX_BACKLOG_BYTES
+def test_a_retried_stream_goes_on_after_the_events_that_the_client_has(api):
+    url, key = new_session(api), new_key()
+    code = "import os, time\nprint('a', flush=True); display('b')\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    body = {"code": code, "stream": True}
+
+    def kinds(lines):
+        return (json.loads(line)["type"] for line in lines)
+
+    with api.stream("POST", f"{url}/execute", json=body, headers=key) as first:
+        assert "display" in kinds(first.iter_lines())
+    with api.stream("POST", f"{url}/execute?after=1", json=body, headers=key) as second:
+        events = kinds(second.iter_lines())
+        assert [next(events), next(events)] == ["started", "display"]
+        api.put(f"{url}/files/content?path=go").raise_for_status()
+        assert list(events)[-1] == "result"
+
+
+def test_options_in_a_header_take_effect_before_the_request(api):
+    url = new_session(api)
+    options = {"Session-Options": json.dumps({"env": {"WHO": "ada"}})}
+    assert api.post(f"{url}/execute", json={"code": "!echo $WHO"}, headers=options).json()["output"] == "ada\n"
+    for header in ('{"max_memory": 99}', "{", "[1]"):
+        refused = api.post(f"{url}/execute", json={"code": "1"}, headers={"Session-Options": header})
+        assert (refused.status_code, refused.json()["error"]["reason"]) == (400, "refused_options")

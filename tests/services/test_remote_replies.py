@@ -9,14 +9,29 @@ import threading
 
 import pytest
 
-from kernelexec import KernelError, KernelExecError, LimitError, OptionError, RemoteCodeExecutor, VariableError
+from kernelexec import (
+    KernelError,
+    KernelExecError,
+    LimitError,
+    OptionError,
+    RemoteCodeExecutor,
+    UnsupportedError,
+    VariableError,
+)
 from kernelexec.remote.http import protocol, replies
 from kernelexec_kernel import values
 
 pytestmark = pytest.mark.slow
 
 LIMITS = dict.fromkeys(protocol.Limits.model_fields, 10_000)
-INFO = {"version": "1", "languages": ["python"], "limits": LIMITS, "network": False, "durable": False}
+INFO = {
+    "version": "1",
+    "protocol": protocol.PROTOCOL,
+    "languages": ["python"],
+    "limits": LIMITS,
+    "network": False,
+    "durable": False,
+}
 
 
 def reply(body=b"", status=200, kind="application/json", **headers):
@@ -59,7 +74,7 @@ def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
             self.rfile.read(int(self.headers.get("content-length", 0)))
             if self.path in ("/v1/server", "/health"):
                 return greeting(self)
-            asked.append(self.path.split("/")[2])
+            asked.append(self.path.partition("?")[0].split("/")[2])
             return script[min(len(asked), len(script)) - 1](self)
 
         do_GET = do_POST = answer
@@ -215,3 +230,19 @@ def test_an_interrupt_does_not_wait_behind_many_cells():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(OptionError, match=message):
         RemoteCodeExecutor(**{"url": "http://127.0.0.1:1", "token": "token"} | arguments)
+
+
+@pytest.mark.parametrize(("greeting", "newer"), [({"revision": 2}, "client"), ({"protocol": 99}, "server")])
+def test_a_server_of_another_release_gets_no_code_and_is_named(greeting, newer):
+    with stub(result(), greeting=reply({"version": "7.1", **greeting})) as (executor, asked):
+        with pytest.raises(UnsupportedError, match=rf"kernelexec 7\.1.*Install the {newer}'s release"):
+            executor.execute("1")
+        assert asked == []
+
+
+@pytest.mark.parametrize(("size", "requests"), [(10, 5), (5000, 10)])
+def test_a_sessions_options_go_with_each_cell_unless_they_are_too_large(size, requests):
+    script = [result()] if requests == 5 else [reply(status=204), result()] * 5
+    with stub(*script) as (executor, asked):
+        session = executor.session("s", env={"A": "a" * size})
+        assert [session.run("1").status for _ in range(5)] == ["ok"] * 5 and len(asked) == requests

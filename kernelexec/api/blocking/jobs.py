@@ -1,5 +1,6 @@
 """Generated from kernelexec/api/jobs.py by scripts/build-blocking-api. Edit that, not this."""
 
+import dataclasses
 from collections.abc import Generator
 from typing import Self
 
@@ -22,8 +23,7 @@ class Job:
 
     @classmethod
     def _submit(cls, caller: Caller, cell: Cell) -> Self:
-        cell.loop = caller.loop
-        job = caller.wait(caller.session.submit_job(cell))
+        job = caller.wait(caller.session.submit_job(dataclasses.replace(cell, loop=caller.loop)))
         return cls(caller, job.id)
 
     @property

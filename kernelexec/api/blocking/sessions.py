@@ -3,8 +3,7 @@
 from collections.abc import Collection, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from kernelexec.api import streaming
-from kernelexec.api.blocking import files
+from kernelexec.api.blocking import files, streaming
 from kernelexec.api.blocking.jobs import Job
 from kernelexec.api.blocking.processes import Process, run_command
 from kernelexec.api.files import Destination
@@ -16,7 +15,7 @@ from kernelexec.backends.cell import InputFiles
 from kernelexec.errors import VariableNotFoundError
 from kernelexec.models import CheckpointInfo, CommandResult, Event, ExecutionResult, FileInfo, FileStatus, VariableInfo
 from kernelexec.operations import files as file_operations
-from kernelexec.operations import state
+from kernelexec.operations import sessions, state
 from kernelexec.operations.jobs import ListJobs, unknown_job
 from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
 from kernelexec.workspace.names import AnyPath
@@ -74,7 +73,7 @@ class Session:
             LimitError: The code or an input file is too large.
         """
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
-        return streaming.run(self._handle, cell, on_stdout, on_stderr)
+        return streaming.run(self._caller, cell, on_stdout, on_stderr)
 
     def stream(
         self,
@@ -91,7 +90,7 @@ class Session:
         Closing the generator early interrupts the cell.
         """
         cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
-        return streaming.stream(self._handle, cell)
+        return streaming.stream(self._caller, cell)
 
     def submit(
         self,
@@ -180,7 +179,7 @@ class Session:
 
     def interrupt(self) -> bool:
         """Stops the running cell, and returns whether there was one."""
-        return self._caller.wait(self._handle.interrupt())
+        return self._caller.perform(sessions.Interrupt())
 
     def restart(self) -> None:
         """Stops the running cell and replaces the kernel. Files stay, and seeds are applied again."""
@@ -234,7 +233,9 @@ class Session:
 
     def fork_many(self, session_ids: Iterable[str], *, at: str | None = None, reseed: bool = False) -> "list[Session]":
         """Returns a fork for each id, or raises as `fork` does and makes none."""
-        return [Session(handle) for handle in self._caller.wait(self._handle.fork(session_ids, at, reseed))]
+        fork = sessions.Fork.of(session_ids, at, reseed)
+        self._caller.perform(fork)
+        return [Session(self._handle.owner.session(each)) for each in fork.session_ids]
 
     def hibernate(self) -> list[str]:
         """Saves the session and ends its kernel. Its next call wakes it: with a `state_dir`, in any process.
@@ -242,7 +243,7 @@ class Session:
         Returns notices that name what could not be saved, such as a generator. If something that can be saved was
         not, this raises `StateError`, and the session stays live.
         """
-        return self._caller.wait(self._handle.hibernate())
+        return self._caller.perform(sessions.Hibernate())
 
     def install(self, packages: str | Collection[str]) -> None:
         """Adds `packages`, such as `"scipy>=1.12"`, to this session alone. Raises `PackageError` if that fails."""

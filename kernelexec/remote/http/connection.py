@@ -5,18 +5,20 @@ import functools
 import ipaddress
 import random
 import time
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import httpx
 
-from kernelexec.errors import ClosedError, KernelError, KernelExecError, LimitError, OptionError
+from kernelexec.errors import ClosedError, KernelError, KernelExecError, LimitError, OptionError, UnsupportedError
+from kernelexec.kernel import messages
 from kernelexec.remote.http import protocol, replies
 from kernelexec.remote.http.options import Address, RemoteOptions
-from kernelexec.remote.rpc import Fault, NotStarted
+from kernelexec.remote.messages import Fault
+from kernelexec.remote.rpc import NotStarted
 from kernelexec_kernel.wire import ProtocolError
 
 T = TypeVar("T")
@@ -30,6 +32,7 @@ _IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 4
 """This is less than servers and proxies allow, so that none closes a connection just as it is reused."""
 _LONGEST_PAUSE = 5
+_DOUBT = " The call may or may not have been carried out."
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Request:
     query: Mapping[str, object] = field(default_factory=dict)
     body: bytes | None = None
     content_type: str = "application/json"
+    headers: Mapping[str, str] = field(default_factory=dict)
     key: str | None = None
     """Work that must not be done twice has a key. A request without one has to be harmless to repeat."""
     work_seconds: float = MAX_WORK_SECONDS
@@ -60,10 +64,6 @@ class _RetryableError(Exception):
         self.error = error
         self.may_have_begun = may_have_begun
         self.pause = pause
-
-
-def new_key() -> str:
-    return uuid.uuid4().hex
 
 
 class Connection:
@@ -89,9 +89,8 @@ class Connection:
         """Comes before all else, so that no code or data goes to a server that is not ours."""
         if self.info is None:
             if self._greeting is None or self._greeting.done():
-                read = functools.partial(replies.document, protocol.ServerInfo, limit=replies.MAX_FAULT_BYTES)
                 request = Request("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
-                self._greeting = asyncio.create_task(self._send_with_retries(request, read))
+                self._greeting = asyncio.create_task(self._send_with_retries(request, self._read_greeting))
             self.info = await asyncio.shield(self._greeting)
         return self.info
 
@@ -106,6 +105,19 @@ class Connection:
         for attempt in self._attempts:
             attempt.cancel()
         await self._client.aclose()
+
+    async def _read_greeting(self, response: httpx.Response) -> protocol.ServerInfo:
+        greeting = await replies.document(dict, response, replies.MAX_FAULT_BYTES)
+        release = messages.validate(protocol.Release, greeting)
+        if release.protocol != protocol.PROTOCOL:
+            newer = "server" if release.protocol > protocol.PROTOCOL else "client"
+            raise UnsupportedError(
+                f"The server at {self._url} (kernelexec {release.version:.50}, protocol {release.protocol}) "
+                f"cannot work with this client (kernelexec {version('kernelexec')}, protocol {protocol.PROTOCOL}). "
+                f"Install the {newer}'s release on both sides (see CHANGELOG.md)."
+            )
+        info: protocol.ServerInfo = messages.validate(protocol.ServerInfo, greeting)
+        return info
 
     async def _send_with_retries(self, request: Request, read: Reader[T], expect: str | None = None) -> T:
         may_have_begun, deadline, pause = False, None, 0.05
@@ -127,8 +139,8 @@ class Connection:
                 # A server that has never answered is more likely mistyped than restarting.
                 is_absent = self.info is None and not retryable.pause and not retryable.may_have_begun
                 if now >= deadline or is_absent:
-                    tried = f" It was tried for {patience:g} s (retry_timeout)." * bool(patience and not is_absent)
-                    doubt = " The call may or may not have been carried out." * bool(may_have_begun and request.key)
+                    tried = f" It was tried for {patience:g} s (retry_timeout)." if patience and not is_absent else ""
+                    doubt = _DOUBT if may_have_begun and request.key else ""
                     raise type(retryable.error)(f"{retryable.error}{tried}{doubt}") from None
                 wait = max(pause, retryable.pause) * random.uniform(1, 1.25)
                 await asyncio.sleep(min(wait, _LONGEST_PAUSE, deadline - now))
@@ -170,7 +182,7 @@ class Connection:
             self._attempts.discard(attempt)
 
     def _stall(self, request: Request, how: str) -> KernelError:
-        doubt = " The call may or may not have been carried out." * bool(request.key)
+        doubt = _DOUBT if request.key else ""
         return KernelError(f"The server at {self._url} {how} (reply_timeout).{doubt}")
 
     async def _is_stalled(self) -> bool:
@@ -183,10 +195,12 @@ class Connection:
             return False  # One that is shutting down takes no new connections, but still finishes its cells.
 
     async def _attempt(self, request: Request, read: Reader[T], expect: str | None) -> T:
-        headers = {"Content-Type": request.content_type} if request.body is not None else {}
+        headers = dict(request.headers)
+        if request.body is not None:
+            headers["Content-Type"] = request.content_type
         if request.key:
             headers[protocol.IDEMPOTENCY_HEADER] = request.key
-        target = request.path + f"?{urlencode(request.query)}" * bool(request.query)
+        target = f"{request.path}?{urlencode(request.query)}" if request.query else request.path
         timeout = httpx.Timeout(None, connect=self._options.reply_timeout / 2, read=request.max_silence)
         try:
             async with self._client.stream(

@@ -8,10 +8,7 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
     POST   /v1/sessions           NewSession           -> 201 SessionInfo
     GET    /v1/sessions                                -> SessionList
     GET    S                                           -> SessionInfo
-    DELETE S                                           -> 204
     POST   S/execute              ExecuteRequest       -> ExecutionResult, or with `stream` a StreamEvent on each line
-    POST   S/interrupt                                 -> Interrupted
-    POST   S/hibernate?notices=                        -> 204, or with `notices=true` Notices
     POST   S/fork                 NewFork              -> 201 SessionInfo
     POST   S/fork_many            NewForks             -> 201 SessionList
     POST   S/seeds                SeedsRequest         -> 204
@@ -24,7 +21,8 @@ All but `/health` need `Authorization: Bearer TOKEN`. S is `/v1/sessions/{segmen
 Each operation in `kernelexec/operations` has a route below S too.
 
 An unknown session is a 404 with the reason `unknown_session`. With `?create=true`, the routes below S make it
-instead, apart from interrupt and hibernate. Every error's body is an `ErrorReply`.
+instead. A request may have the session's own options as JSON in a `Session-Options` header, which take effect first.
+Every error's body is an `ErrorReply`.
 
 Execute, fork, create and the operations that are not idempotent take an `Idempotency-Key`. A cell without one is
 interrupted when its client leaves. With one it runs on for the retry to collect, and the routes below `/v1/calls`
@@ -47,13 +45,15 @@ from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.operations.jobs import ToolDescriptions
 from kernelexec.options import CellOptions, CheckpointName, Seconds
-from kernelexec.remote.rpc import Fault
+from kernelexec.remote.messages import Fault
 
 NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
 IDEMPOTENCY_HEADER = "Idempotency-Key"
+OPTIONS_HEADER = "Session-Options"
 KEEP_ALIVE_SECONDS = 10
-REVISION = 3
+PROTOCOL = 2
+"""A client works only with a server that has the same number. Raise it with any change that the other would misread."""
 NO_HOST_PATHS = (
     "A client cannot name a path of the server. Mount a Share(name=..., target=...) "
     "that its operator offers with `kernelexec serve --share`."
@@ -190,10 +190,6 @@ class Interrupted(Model):
     interrupted: bool
 
 
-class Notices(Model):
-    notices: list[str]
-
-
 class CallInfo(Model):
     finished: bool
 
@@ -216,13 +212,14 @@ class Limits(Model):
     max_session_memory: float | None = None
 
 
-class ServerInfo(Model):
-    version: str
-    revision: int = 1
-    """From 2 on, the server has jobs, commands, uploads in parts, sessions' own options and clients' tools.
+class Release(Model):
+    """What a server of any release says of itself, so that a client can tell whether they fit."""
 
-    From 3 on, it takes a seed's `replaces` and `repeated`.
-    """
+    version: str
+    protocol: int = 1
+
+
+class ServerInfo(Release):
     languages: list[str]
     limits: Limits
     network: bool
@@ -232,7 +229,7 @@ class ServerInfo(Model):
     secrets: dict[str, list[str]] = Field(default_factory=dict)
     """This has the name and the hosts of each of the operator's secrets."""
     durable: bool
-    """This says whether the server has a state directory, without which a session cannot hibernate."""
+    """This says whether the server has a state directory, in which a closed session is kept."""
     shared_workspace: bool = False
     """This says whether all sessions work in one directory, so that a new session already has files."""
     environment: ExecutionEnvironment = ExecutionEnvironment()

@@ -9,7 +9,7 @@ import httpx
 from kernelexec.kernel import messages
 from kernelexec.kernel.messages import Decoder
 from kernelexec.remote.http import protocol
-from kernelexec.remote.rpc import Fault
+from kernelexec.remote.messages import Fault
 from kernelexec.workspace.folder import MAX_FILE_BYTES
 from kernelexec_kernel.wire import ProtocolError
 
@@ -27,9 +27,13 @@ class _Decoder(Decoder):
 
 
 async def nothing(response: httpx.Response) -> None:
-    if response.status_code != 204:
+    """Reads a reply that says only that the work was done, or describes what the client has just had made."""
+    if response.status_code == 201:
+        await document(dict, response)
+    elif response.status_code == 204:
+        await response.aread()
+    else:
         raise ProtocolError(f"the status is {response.status_code}, not 204")
-    await response.aread()
 
 
 async def binary(response: httpx.Response) -> bytes:

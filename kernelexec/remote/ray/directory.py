@@ -153,7 +153,7 @@ class Directory:
         ticket, status = reply
         self._registry.update(host, status)
         if ticket is not None:
-            self._registry.assign(request.session_id, host, ticket, durable=request.durable)
+            self._registry.assign(request.session_id, host, ticket, is_one_off=request.is_one_off)
         return ticket is not None
 
     async def _nodes(self, request: PlacementRequest) -> list[Node]:

@@ -1,29 +1,28 @@
 """How a host serves a driver's calls: the calls in progress, and a handler for each."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any
 
 from kernelexec import background
-from kernelexec.backends.base import Forks, SessionBackend
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.relay import Relay
+from kernelexec.backends.execution import Execution
+from kernelexec.backends.seeds import Offers
 from kernelexec.background import offload
 from kernelexec.models import AuditEvent, Event, ExecutionResult, SessionInfo
 from kernelexec.models.jobs import ToolCall
 from kernelexec.models.sessions import ExecutionEnvironment
-from kernelexec.operations import Operation
-from kernelexec.remote import rpc
+from kernelexec.operations.jobs import Submit
+from kernelexec.operations.sessions import Fork
+from kernelexec.remote.messages import EncodedOperation
 from kernelexec.remote.ray import state_archive
 from kernelexec.remote.ray.hosted import HostedSessions, HostPool
-from kernelexec.remote.ray.messages import CellRequest, Request, Update, poll_seconds
+from kernelexec.remote.ray.messages import Request, Update, poll_seconds
 from kernelexec.remote.ray.seeds import SeedCache
 from kernelexec.session.forks import ForkSource
 from kernelexec.session.session import LocalSession
 from kernelexec.workspace import remove_tree
-
-T = TypeVar("T")
 
 
 class HostCall:
@@ -33,63 +32,50 @@ class HostCall:
         self, request: Request, forget: Callable[[], object], take_audit: Callable[[], list[AuditEvent]]
     ) -> None:
         self.request = request
-        self.cell: Cell | None = None
-        self.relay: Relay | None = None
-        self.session: SessionBackend | None = None
-        """This is set while the call has its session's turn."""
-        self.stop_requested = False
+        self.target = request.target
+        self.execution: Execution | None = None
+        self.changed = background.Signal()
         self._forget = forget
         self._take_audit = take_audit
         self._audit: list[AuditEvent] = []
-        self._events: list[Event | ToolCall] = []
+        self._events_sent = self._calls_sent = 0
         self._outcome: tuple[object] | None = None
-        self._changed = asyncio.Event()
         self._lease: asyncio.TimerHandle | None = None
-
-    def publish(self, item: Event | ToolCall) -> None:
-        self._events.append(item)
-        self._changed.set()
 
     def finish(self, value: object) -> None:
         self._outcome = (value,)
         self._audit += self._take_audit()
-        self._changed.set()
+        self.changed.notify()
 
     async def update(self) -> Update:
         if self._lease:
             self._lease.cancel()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(poll_seconds(self.request.timeout)):
-                await self._changed.wait()
-        self._changed.clear()
-        events, self._events = self._events, []
+        await self.changed.wait_for(lambda: self._outcome or any(self._unsent()), poll_seconds(self.request.timeout))
+        events, calls = self._unsent()
+        self._events_sent += len(events)
+        self._calls_sent = calls[-1].number if calls else self._calls_sent
         if self._outcome:
             self._forget()
-            return Update(events, True, *self._outcome, audit=self._audit)
+            return Update([*events, *calls], True, *self._outcome, audit=self._audit)
         self._await_driver()
-        return Update(events, audit=self._take_audit())
+        return Update([*events, *calls], audit=self._take_audit())
 
-    def stop(self, *, abandoned: bool) -> None:
-        self.stop_requested = True
-        if self.cell:
-            self.cell.stop_requested = True
-            self.cell.abandoned |= abandoned
-        if self.session:
-            self.session.interrupt()
+    def _unsent(self) -> tuple[list[Event], list[ToolCall]]:
+        if self.execution is None:
+            return [], []
+        return self.execution.events[self._events_sent :], self.execution.relay.calls_after(self._calls_sent)
 
-    def _await_driver(self) -> None:
-        self._lease = background.get_loop().call_later(self.request.timeout, self._lose_driver)
+    def _await_driver(self, *, was_silent: bool = False) -> None:
+        self._lease = background.get_loop().call_later(self.request.timeout, self._lose_driver, was_silent)
 
-    def _lose_driver(self) -> None:
-        """Stops the call of a silent driver.
-
-        The outcome is kept a while longer, in case the driver was only stalled.
-        """
-        if self._outcome and self.stop_requested:
+    def _lose_driver(self, was_silent: bool) -> None:
+        """Stops the cell of a silent driver. The outcome is kept a while longer, in case it was only stalled."""
+        if self._outcome and was_silent:
             self._forget()
-        else:
-            self.stop(abandoned=True)
-            self._await_driver()
+            return
+        if self.execution:
+            self.execution.cancel(abandon=True)
+        self._await_driver(was_silent=True)
 
 
 class Handlers:
@@ -100,56 +86,23 @@ class Handlers:
         self._sessions = sessions
         self._seeds = SeedCache()
 
-    async def run(self, call: HostCall, request: CellRequest, offers: rpc.Offers) -> ExecutionResult:
-        cell = call.cell = Cell(
-            request.code,
-            self._pool.languages.get(request.language),
-            request.options,
-            request.input_files,
-            on_event=call.publish if request.streams else None,
-            default_timeout=request.default_timeout,
-            table_data=request.table_data,
-            is_last=not call.request.durable,
-            awaits_seeds=bool(offers),
-            stop_requested=request.stop_requested or call.stop_requested,
-            abandoned=request.abandoned,
-        )
-        call.relay = Relay(cell, request.tools, call.publish)
+    async def run(self, call: HostCall, request: Submit, offers: Offers, details: dict[str, Any]) -> ExecutionResult:
+        cell = Cell.from_request(request, self._pool.languages, seeds=await self._seeds.unpack(offers), **details)
+        execution = call.execution = Execution(call.target, cell, request.tools)
+        with execution.watched_by(call.changed.notify):
+            background.start(self._pool.run(execution))
+            await execution.wait_until()
+        return execution.result()
 
-        async def run(session: SessionBackend) -> ExecutionResult:
-            cell.seeds = rpc.accept_seeds(session, offers)
-            result = await session.run(cell)
-            return result if call.request.durable else await self._pool.last_result(session, result)
+    async def perform(self, call: HostCall, encoded: EncodedOperation) -> object:
+        return await encoded.dispatch(functools.partial(self._pool.perform, call.target))
 
-        try:
-            offers = await self._seeds.unpack(offers)
-            return await self._in_turn(call, run, cell)
-        finally:
-            call.cell = None
-            if not call.request.durable:  # The host does this, since the driver may have died.
-                await self._pool.delete(call.request.session_id)
+    async def offer(self, call: HostCall, offers: Offers) -> bool:
+        return await self._pool.offer_seeds(call.target, await self._seeds.unpack(offers))
 
-    async def perform(self, call: HostCall, encoded: rpc.EncodedOperation) -> object:
-        async def perform(operation: Operation[T]) -> T:
-            async def unless_stopped(session: SessionBackend) -> T:
-                if call.stop_requested:
-                    raise rpc.not_started(operation)
-                return await session.perform(operation)
-
-            request = call.request
-            if operation.is_interruptible:
-                return await self._in_turn(call, unless_stopped)
-            return await self._pool.perform(request.session_id, operation, request.directory, durable=request.durable)
-
-        return await rpc.dispatch(encoded, perform)
-
-    async def offer(self, call: HostCall, offers: rpc.Offers) -> None:
-        offers = await self._seeds.unpack(offers)
-        await self._in_turn(call, lambda session: session.offer(rpc.accept_seeds(session, offers)))
-
-    async def fork(self, call: HostCall, forks: Forks, tickets: list[int]) -> None:
-        with self._sessions.entered(forks.session_ids, tickets):
-            await self._pool.fork(call.request.session_id, forks)
+    async def fork(self, call: HostCall, fork: Fork, tickets: list[int]) -> None:
+        with self._sessions.entered(fork.session_ids, tickets):
+            await self._pool.perform(call.target, fork)
 
     async def export(self, call: HostCall, at: str | None) -> list[Any]:
         """Returns a state of the session as the pieces of an archive, for `fork_from`."""
@@ -163,34 +116,18 @@ class Handlers:
             finally:
                 await offload(remove_tree, folder)
 
-        return await self._pool.use(call.request.session_id, pack, access="barrier")
+        return await self._pool.use(call.target, pack, access="barrier")
 
-    async def fork_from(self, call: HostCall, pieces: list[Any], forks: Forks, tickets: list[int]) -> None:
+    async def fork_from(self, call: HostCall, pieces: list[Any], fork: Fork, tickets: list[int]) -> None:
         """Makes forks of a session that is on another node."""
-        with self._sessions.entered(forks.session_ids, tickets):
+        with self._sessions.entered(fork.session_ids, tickets):
             folder = self._pool.factory.scratch.new_folder("state")
             try:
                 await offload(state_archive.unpack, pieces, folder)
-                async with self._pool.reserving(forks) as make:
+                async with self._pool.reserving(fork.session_ids, reseed=fork.reseed) as make:
                     await make(await offload(ForkSource.read, folder))
             finally:
                 await offload(remove_tree, folder)
-
-    async def hibernate(self, call: HostCall) -> list[str]:
-        return await self._pool.hibernate(call.request.session_id)
-
-    async def release(self, call: HostCall) -> None:
-        await self._pool.release(call.request.session_id)
-
-    async def delete(self, call: HostCall) -> bool:
-        self._pool.take_losses(call.request.session_id)
-        return await self._pool.delete(call.request.session_id)
-
-    async def interrupt(self, call: HostCall) -> bool:
-        return await self._pool.interrupt(call.request.session_id)
-
-    async def exists(self, call: HostCall) -> bool:
-        return await self._pool.exists(call.request.session_id)
 
     async def saved_sessions(self, call: HostCall) -> list[SessionInfo]:
         return [info for info in await self._pool.describe() if info.status == "saved"]
@@ -204,16 +141,3 @@ class Handlers:
 
     async def environment(self, call: HostCall) -> ExecutionEnvironment:
         return await offload(self._pool.environment)
-
-    async def _in_turn(
-        self, call: HostCall, work: Callable[[SessionBackend], Awaitable[T]], cell: Cell | None = None
-    ) -> T:
-        async def operate(session: SessionBackend) -> T:
-            call.session = session
-            try:
-                return await work(session)
-            finally:
-                call.session = None
-
-        request = call.request
-        return await self._pool.use(request.session_id, operate, request.directory, durable=request.durable, cell=cell)

@@ -9,10 +9,12 @@ from typing import Any, ParamSpec, TypeVar
 import ray
 
 from kernelexec import background
+from kernelexec.backends.execution import Execution
 from kernelexec.errors import KernelError, KernelExecError
 from kernelexec.models import SessionInfo
 from kernelexec.models.jobs import ToolAnswer
 from kernelexec.platforms.sandbox_options import SandboxOptions
+from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray.handlers import Handlers, HostCall
 from kernelexec.remote.ray.hosted import HostedSession, HostedSessions, HostPool
 from kernelexec.remote.ray.messages import (
@@ -24,7 +26,6 @@ from kernelexec.remote.ray.messages import (
     as_fault,
     poll_seconds,
 )
-from kernelexec.remote.rpc import Fault
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -87,7 +88,9 @@ class Host:
     @_on_engine_loop
     async def start(self, request: Request) -> Update:
         call = self._calls[request.call_id] = HostCall(
-            request, lambda: self._calls.pop(request.call_id, None), lambda: self._pool.take_audit(request.session_id)
+            request,
+            lambda: self._calls.pop(request.call_id, None),
+            lambda: self._pool.take_audit(request.target.session_id),
         )
         background.start(self._serve(call))
         return await call.update()
@@ -101,15 +104,16 @@ class Host:
 
     @_on_engine_loop
     async def stop(self, call_id: str, abandoned: bool) -> bool:
-        """Stops a call, and returns whether it is known here."""
-        if call := self._calls.get(call_id):
-            call.stop(abandoned=abandoned)
-        return call is not None
+        """Stops a cell, and returns whether it is known here yet."""
+        execution = self._execution(call_id)
+        if execution:
+            execution.cancel(abandon=abandoned)
+        return execution is not None
 
     @_on_engine_loop
     async def answer(self, call_id: str, answer: ToolAnswer) -> None:
-        if (call := self._calls.get(call_id)) and call.relay:
-            call.relay.answer(answer)
+        if execution := self._execution(call_id):
+            execution.relay.answer(answer)
 
     @_on_engine_loop
     async def sessions(self) -> list[SessionInfo]:
@@ -134,10 +138,13 @@ class Host:
         self._watchers -= 1
         self._needed_at = time.monotonic()
 
+    def _execution(self, call_id: str) -> Execution | None:
+        return self._calls[call_id].execution if call_id in self._calls else None
+
     async def _serve(self, call: HostCall) -> None:
         request = call.request
         try:
-            hosted = self._sessions.enter(request.session_id, request.ticket)
+            hosted = self._sessions.enter(request.target.session_id, request.ticket)
             try:
                 call.finish(await getattr(self._handlers, request.handler)(call, *request.arguments))
             finally:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelexec.backends.report import Report
+from kernelexec.backends.targets import Target
 from kernelexec.kernel.limits.budget import MEGABYTE
 from kernelexec.models import AuditEvent
 from kernelexec.options import Options
@@ -48,6 +49,10 @@ class HostPool(Pool):
     def is_busy(self, session_id: str) -> bool:
         """Tells whether a session has a call, which for a job no driver need be following."""
         return bool((entry := self._entries.get(session_id)) and entry.callers)
+
+    async def delete(self, target: Target) -> bool:
+        self.take_losses(target.session_id)
+        return await super().delete(target)
 
     def take_losses(self, session_id: str) -> list[str]:
         return self._first_report(session_id).notices

@@ -8,18 +8,16 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from kernelexec.backends.targets import Target
 from kernelexec.errors import KernelExecError
 from kernelexec.models import AuditEvent, Event
 from kernelexec.models.jobs import ToolCall
 from kernelexec.network.secrets import Secret, to_json
-from kernelexec.options import CellOptions
 from kernelexec.platforms.sandbox_options import SandboxOptions
+from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray.options import RayOptions
-from kernelexec.remote.rpc import Fault
-from kernelexec.tools import ToolDescription
 
 DIRECTORY_NAME = "kernelexec-directory"
 HOST_PREFIX = "kernelexec-host-"
@@ -74,7 +72,7 @@ class PlacementRequest:
     setup: Setup
     node_resource: str | None
     timeout: float
-    durable: bool = True
+    is_one_off: bool = False
     needs_room: bool = True
     """This is false for a request that starts no kernel."""
     beside: str | None = None
@@ -126,29 +124,11 @@ class Request:
     """A driver's call to one of the public methods of `handlers.Handlers`."""
 
     call_id: str
-    session_id: str
+    target: Target
     ticket: int
     handler: str
     arguments: tuple[Any, ...]
-    directory: Path | None
-    durable: bool
     timeout: float
-
-
-@dataclass(frozen=True)
-class CellRequest:
-    """The parts of a `Cell` that a host needs to run it."""
-
-    code: str
-    language: str
-    options: CellOptions
-    input_files: dict[str, bytes]
-    streams: bool
-    stop_requested: bool
-    abandoned: bool
-    default_timeout: float
-    tools: list[ToolDescription]
-    table_data: bool
 
 
 @dataclass(frozen=True)

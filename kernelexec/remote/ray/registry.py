@@ -57,12 +57,12 @@ class Registry:
     def is_empty(self) -> bool:
         return not (self.hosts or (self._losses and time.monotonic() < self._losses_matter_until))
 
-    def assign(self, session_id: str, host: HostRecord, ticket: int, *, durable: bool = True) -> None:
+    def assign(self, session_id: str, host: HostRecord, ticket: int, *, is_one_off: bool = False) -> None:
         if earlier := self.host_of.get(session_id):
             del earlier.tickets[session_id]
         self.host_of[session_id], host.tickets[session_id] = host, ticket
         self._losses.pop(session_id, None)
-        if not durable:
+        if is_one_off:
             host.one_offs.add(session_id)
 
     def update(self, host: HostRecord, status: HostStatus) -> None:

@@ -12,11 +12,10 @@ from typing import Any
 import ray
 
 from kernelexec import background, packing
-from kernelexec.backends.seeds import Seed
+from kernelexec.backends.seeds import Offers, Seed
 from kernelexec.background import offload
 from kernelexec.errors import VariableError
 from kernelexec.remote.ray.messages import SILENCE_SECONDS, PackedValue
-from kernelexec.remote.rpc import Offers
 
 _INLINE_BYTES = 64 * 1024
 
@@ -63,7 +62,7 @@ class SeedCache:
         self._by_hash: weakref.WeakValueDictionary[str, asyncio.Task[object]] = weakref.WeakValueDictionary()
 
     async def unpack(self, offers: Offers) -> Offers:
-        """Returns the offers in the form that `rpc.accept_seeds` takes."""
+        """Returns the offers in the form that `OfferedSeeds` takes."""
         return {
             name: dataclasses.replace(offer, value=offer.value and await self._seed(name, offer.value))
             for name, offer in offers.items()

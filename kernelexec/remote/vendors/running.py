@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import TypeVar
 
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.background import cancel_and_wait
 from kernelexec.errors import KernelError
 from kernelexec.kernel import images, messages
@@ -43,9 +43,9 @@ _LIMITS = {
 
 
 class CellRun:
-    def __init__(self, cell: Cell, timeout: float, max_output: int) -> None:
-        self.cell = cell
-        self.transcript = Transcript(max_output, cell.on_event)
+    def __init__(self, execution: Execution, timeout: float, max_output: int) -> None:
+        self.cell = execution.cell
+        self.transcript = Transcript(max_output, execution.on_event)
         self.files: list[FileChange] = []
         self.sandbox_is_lost = False
         """This is true if the sandbox is gone, or is busy with a cell that only deleting it can stop."""
@@ -59,7 +59,7 @@ class CellRun:
         self._stop.set()
 
     async def perform(self, guest: Guest) -> Answer[Reply]:
-        if self._stop.is_set() or self.cell.stop_requested:
+        if self._stop.is_set():
             return Answer(Reply(), 0, "interrupted")
         began, reply, death = time.monotonic(), None, None
         try:
@@ -85,7 +85,7 @@ class CellRun:
         self, sandbox: Sandbox, env: Mapping[str, str], files: Mapping[str, bytes]
     ) -> Answer[Reply]:
         """Runs the cell as the service does, with no guest. So the time limit is the host's alone."""
-        if self._stop.is_set() or self.cell.stop_requested:
+        if self._stop.is_set():
             return Answer(Reply(), 0, "interrupted")
         began, reply, death = time.monotonic(), None, None
         try:

@@ -9,9 +9,10 @@ from typing import Any
 
 from kernelexec import background
 from kernelexec.backends.base import SessionBackend, refuse
-from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed, SessionSeeds
+from kernelexec.backends.targets import Target
 from kernelexec.background import offload
 from kernelexec.errors import (
     KernelError,
@@ -72,15 +73,16 @@ class VendorSession(SessionBackend):
             last_used=self._last_used,
         )
 
-    async def run(self, cell: Cell) -> ExecutionResult:
+    async def run(self, execution: Execution) -> ExecutionResult:
+        cell = execution.cell
         timeout, max_output = cell.options.timeout or self._options.timeout, self._options.max_output
         if cell.options.atomic:
             refuse("atomic=True")
         if timeout > (longest := self._driver.max_timeout):
             raise UnsupportedError(f"{self._driver.vendor} allows a timeout of at most {longest:g} s, not {timeout:g}")
-        run = self._run = CellRun(cell, timeout, max_output)
+        run = self._run = CellRun(execution, timeout, max_output)
         try:
-            await self.offer(cell.seeds)
+            await self.offer_seeds(execution.seeds)
             answer = await (self._run_python if cell.language.name == PYTHON else self._run_javascript)(run, timeout)
         finally:
             self._run = None
@@ -96,7 +98,7 @@ class VendorSession(SessionBackend):
             execution_count=self._count,
             session_id=self._id,
         )
-        self._report.close(cell, self._count)
+        self._report.close(execution, self._count)
         return result
 
     async def _run_python(self, run: CellRun, timeout: float) -> Answer[Reply]:
@@ -142,13 +144,13 @@ class VendorSession(SessionBackend):
             await _delete(sandbox)
         return answer
 
-    def interrupt(self, only: Cell | None = None) -> bool:
-        if self._run is None or (only is not None and only is not self._run.cell):
+    def interrupt(self) -> bool:
+        if self._run is None:
             return False
         self._run.interrupt()
         return True
 
-    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+    async def offer_seeds(self, seeds: Mapping[str, Seed]) -> None:
         for seed in seeds.values():
             if seed.digest is None:
                 await offload(seed.compute_digest)
@@ -314,17 +316,17 @@ class VendorPool(ServicePool[VendorSession]):
         self._deletions: set[asyncio.Task[bool]] = set()
         self._closing = asyncio.Lock()
 
-    def _make_session(self, session_id: str, *, durable: bool) -> VendorSession:
+    def _make_session(self, session_id: str) -> VendorSession:
         return VendorSession(session_id, self._driver, self.options)
-
-    async def exists(self, session_id: str) -> bool:
-        return session_id in self.open_sessions
 
     async def describe(self) -> list[SessionInfo]:
         return [session.info() for session in self.open_sessions.values()]
 
-    async def delete(self, session_id: str) -> bool:
-        deletion = background.start(self._delete(session_id))
+    async def release(self, target: Target) -> None:
+        await self.delete(target)
+
+    async def delete(self, target: Target) -> bool:
+        deletion = background.start(self._delete(target.session_id))
         self._deletions.add(deletion)
         deletion.add_done_callback(self._deletions.discard)
         return await deletion

@@ -38,7 +38,7 @@ class Allowance:
         """Returns an operation as the executor takes it, or raises if it is not allowed."""
         match operation:
             case state.Configure(options=options):
-                return operation.model_copy(update={"options": self._check_options(options)})
+                return operation.model_copy(update={"options": self.check_options(options)})
             case jobs.Submit() | processes.StartCommand():
                 self.check_timeouts(operation.timeout, operation.default_timeout)
                 self.check_files(getattr(operation, "input_files", {}))
@@ -104,7 +104,7 @@ class Allowance:
         allowed = AllowList(self._network or ())
         return [str(rule) for rule in AllowList(wanted).rules if allowed.covers(rule)] or False
 
-    def _check_options(self, options: SessionOptions) -> SessionOptions:
+    def check_options(self, options: SessionOptions) -> SessionOptions:
         self.check_timeouts(options.timeout)
         self._check_network(options.network)
         if options.max_memory and self.max_memory and options.max_memory > self.max_memory:

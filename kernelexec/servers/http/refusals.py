@@ -3,7 +3,8 @@
 from typing import Any
 
 from kernelexec import errors
-from kernelexec.remote.rpc import Fault, MissingSeedsError
+from kernelexec.backends.seeds import MissingSeedsError
+from kernelexec.remote.messages import Fault
 from kernelexec.servers.tokens import without_scope
 
 RETRY_AFTER_SECONDS = 2

@@ -16,6 +16,7 @@ from kernelexec.api.jobs import AsyncJob
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.api.waiting import AsyncCaller
 from kernelexec.backends.base import PoolBackend
+from kernelexec.backends.targets import OwnOptions, Target
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
 from kernelexec.operations import Operation
@@ -136,8 +137,10 @@ class Service:
             raise Refusal(401, "The token is missing, or is not one that this server accepts.")
         return scope
 
-    def handle(self, scope: str, session_id: str, directory: Path | None = None, durable: bool = True) -> SessionHandle:
-        return SessionHandle(self.pool, scoped_session_id(scope, session_id), directory, durable=durable)
+    def handle(
+        self, scope: str, session_id: str, directory: Path | None = None, options: OwnOptions | None = None
+    ) -> SessionHandle:
+        return SessionHandle(self.pool, Target(scoped_session_id(scope, session_id), directory, options=options))
 
     def session(self, scope: str, session_id: str) -> AsyncSession:
         return AsyncSession(self.handle(scope, session_id))

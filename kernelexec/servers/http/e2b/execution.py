@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 from collections.abc import AsyncGenerator
 
@@ -9,7 +10,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
-from kernelexec.api.streaming import stream_async
+from kernelexec.api import streaming
+from kernelexec.api.waiting import AsyncCaller
 from kernelexec.errors import KernelExecError
 from kernelexec.models import ErrorInfo, Event
 from kernelexec.remote.http.protocol import KEEP_ALIVE_SECONDS, NDJSON
@@ -45,8 +47,8 @@ def make_router(service: Service) -> APIRouter:
             with service.admit():
                 async with sandboxes.kernel_of(service, sandbox, session_id):
                     cell = service.pool.cell(wanted.code, wanted.language or language, **options)
-                    cell.table_data = True
-                    events = stream_async(service.handle(sandbox.scope, session_id), cell)
+                    caller = AsyncCaller(service.handle(sandbox.scope, session_id))
+                    events = streaming.stream(caller, dataclasses.replace(cell, table_data=True))
                     headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
                     await send({"type": "http.response.start", "status": 200, "headers": headers})
                     with contextlib.suppress(Refusal):  # The client has gone.

@@ -17,8 +17,9 @@ from kernelexec.models.jobs import JobUpdate
 from kernelexec.operations import OPERATIONS, Operation
 from kernelexec.operations.files import ReadFile, WriteFile, check_path
 from kernelexec.operations.jobs import Submit
-from kernelexec.remote import rpc
+from kernelexec.operations.sessions import Fork, OfferSeeds
 from kernelexec.remote.http import protocol
+from kernelexec.remote.messages import EncodedOperation
 from kernelexec.servers.http.downloads import Download
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
@@ -35,7 +36,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
     async def read_file(
         request: Request, session: Segment, path: str, create: Create = False, max_bytes: int | None = None
     ) -> Response:
-        handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
+        handle = await sessions.find(request, session, create)
         return Download(service, handle, path, max_bytes)
 
     async def write_file(request: Request, session: Segment, path: str, create: Create = False) -> None:
@@ -43,11 +44,13 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         size = int(declared) if declared.isdecimal() else None
         service.allowance.check_size(check_path(path), size or 0)
         with service.admit():
-            handle = await sessions.find(request.state.scope, protocol.from_segment(session), create=create)
+            handle = await sessions.find(request, session, create)
             await transfers.upload(functools.partial(service.perform, handle), path, request.stream(), size)
 
     special: dict[object, Any] = {ReadFile: read_file, WriteFile: write_file}
     for kind in OPERATIONS.values():
+        if kind in (Fork, OfferSeeds):  # Their routes turn a client's ids and values into ours.
+            continue
         endpoint = special.get(kind) or _endpoint(kind, service, sessions, calls)
         app.add_api_route(SESSION + kind.route.path, endpoint, methods=[kind.route.verb], **_documentation(kind))
 
@@ -68,14 +71,12 @@ def _endpoint(kind: type[Operation[Any]], service: Service, sessions: Sessions, 
 
         async def work() -> bytes:
             async with sessions.using(request, session, create, needs_kernel=kind.needs_kernel) as handle:
-                encoded = rpc.EncodedOperation(
-                    kind.method, arguments, await request.body() if kind.binary_field else None
+                encoded = EncodedOperation(kind.method, arguments, await request.body() if kind.binary_field else None)
+                result: Any = await encoded.dispatch(
+                    functools.partial(_perform, service, handle, protocol.from_segment(session))
                 )
-                result: Any = await rpc.dispatch(
-                    encoded, functools.partial(_perform, service, handle, protocol.from_segment(session))
-                )
-            if kind.result_type is None or kind.has_binary_result:
-                return result or b""
+            if kind.has_empty_reply or kind.has_binary_result:
+                return b"" if kind.has_empty_reply else bytes(result)
             document = {kind.route.result_key: result} if kind.route.result_key else result
             return (await asyncio.to_thread(json.dumps, document, separators=(",", ":"))).encode()
 
@@ -85,7 +86,7 @@ def _endpoint(kind: type[Operation[Any]], service: Service, sessions: Sessions, 
                 body = await work()
         else:
             body = await calls.once(request, key, work)
-        if kind.result_type is None:
+        if kind.has_empty_reply:
             return Response(status_code=204)
         return Response(body, media_type=protocol.BINARY) if kind.has_binary_result else reply(body)
 
@@ -119,7 +120,7 @@ def _documentation(kind: type[Operation[Any]]) -> dict[str, Any]:
     details: dict[str, Any] = {"name": kind.route.name or kind.method, "description": kind.__doc__}
     if kind.binary_field:
         details["openapi_extra"] = {"requestBody": _BYTES}
-    if kind.result_type is None:
+    if kind.has_empty_reply:
         details["status_code"] = 204
     elif kind.has_binary_result:
         details |= {"response_class": Response, "responses": {200: _BYTES}}

@@ -6,7 +6,7 @@ from fastapi import Header, Path, Query, Response
 from pydantic import BaseModel
 
 from kernelexec.remote.http import protocol
-from kernelexec.remote.rpc import Fault
+from kernelexec.remote.messages import Fault
 from kernelexec.servers.http.refusals import Refusal
 
 SESSION = "/v1/sessions/{session}"

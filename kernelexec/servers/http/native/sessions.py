@@ -1,7 +1,8 @@
-"""Each token's sessions, and the routes that create, list, fork, hibernate and delete them."""
+"""Each token's sessions, and the routes that create, list and fork them."""
 
 import asyncio
 import contextlib
+import json
 import uuid
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
@@ -9,9 +10,13 @@ from datetime import UTC, datetime
 from fastapi import FastAPI, Request, Response
 
 from kernelexec.api.handles import SessionHandle
-from kernelexec.backends.base import Forks
+from kernelexec.backends.targets import OwnOptions, RefusedOptionsError
 from kernelexec.background import wait
+from kernelexec.errors import OptionError
 from kernelexec.models import SessionInfo
+from kernelexec.operations.sessions import Exists, Fork
+from kernelexec.operations.state import Configure
+from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.keys import Calls
 from kernelexec.servers.http.native.replies import SESSION, Create, Key, Segment, reply
@@ -34,21 +39,34 @@ class Sessions:
         self._counting = asyncio.Lock()
 
     async def exists(self, scope: str, session_id: str) -> bool:
-        return await wait(self._service.pool.submit(lambda pool: pool.exists(scoped_session_id(scope, session_id))))
+        return await wait(self._service.handle(scope, session_id).perform(Exists()))
 
-    async def find(self, scope: str, session_id: str, *, create: bool = False) -> SessionHandle:
+    def handle(self, request: Request, segment: str) -> SessionHandle:
+        """Returns the session that a URL names, with the options in the request's header."""
+        options = None
+        if header := request.headers.get(protocol.OPTIONS_HEADER):
+            try:
+                given = SessionOptions.from_json(json.loads(header))
+                options = OwnOptions(self._service.allowance.check_options(given))
+            except (OptionError, json.JSONDecodeError, RecursionError) as error:
+                raise RefusedOptionsError(str(error)) from None
+        return self._service.handle(request.state.scope, protocol.from_segment(segment), options=options)
+
+    async def find(self, request: Request, segment: str, create: bool = False) -> SessionHandle:
+        """Does as `handle`, but refuses a session that does not exist or, with `create`, is one too many."""
+        handle, session_id = self.handle(request, segment), protocol.from_segment(segment)
         if create:
-            await self.reserve(scope, session_id)
-        elif not await self.exists(scope, session_id):
+            await self.reserve(request.state.scope, session_id)
+        elif not await self.exists(request.state.scope, session_id):
             raise _unknown(session_id)
-        return self._service.handle(scope, session_id)
+        return handle
 
     @contextlib.asynccontextmanager
     async def using(
         self, request: Request, segment: str, create: bool, *, needs_kernel: bool = True
     ) -> AsyncIterator[SessionHandle]:
-        """Finds the session that a URL names. With `needs_kernel`, waits until there is room for its kernel."""
-        handle = await self.find(request.state.scope, protocol.from_segment(segment), create=create)
+        """Does as `find`. With `needs_kernel`, it waits until there is room for the session's kernel."""
+        handle = await self.find(request, segment, create)
         async with self._service.occupancy.occupy(handle.session_id) if needs_kernel else contextlib.nullcontext():
             yield handle
 
@@ -75,11 +93,6 @@ class Sessions:
                 raise Refusal(429, f"A token can hold {limit:,} sessions. Delete some, or let them expire.")
             counted |= new
 
-    async def delete(self, scope: str, session_id: str) -> None:
-        self._counted.get(scope, set()).discard(session_id)
-        if not await wait(self._service.pool.delete(scoped_session_id(scope, session_id))):
-            raise _unknown(session_id)
-
     async def of(self, scope: str) -> list[SessionInfo]:
         prefix = scoped_session_id(scope, "")
         return [
@@ -103,9 +116,11 @@ def _unknown(session_id: str) -> Refusal:
 def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls) -> None:
     @app.post("/v1/sessions", status_code=201, response_model=SessionInfo)
     async def create_session(request: Request, body: protocol.NewSession = _ANY_ID, key: Key = None) -> Response:
+        """Makes a session, which starts its kernel on its first cell."""
+
         async def work() -> bytes:
             session_id = await sessions.reserve_new(request.state.scope, body.session_id)
-            await wait(service.handle(request.state.scope, session_id).submit(lambda session: session.offer({})))
+            await wait(service.handle(request.state.scope, session_id).perform(Configure()))
             info = SessionInfo(session_id=session_id, status="stopped", execution_count=0, last_used=datetime.now(UTC))
             return protocol.encode(info)
 
@@ -113,33 +128,20 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
 
     @app.get("/v1/sessions", response_model=protocol.SessionList)
     async def list_sessions(request: Request) -> Response:
+        """Lists the token's live and saved sessions."""
         return reply(protocol.SessionList(sessions=await sessions.of(request.state.scope)))
 
     @app.get(SESSION, response_model=SessionInfo)
     async def get_session(request: Request, session: Segment) -> Response:
+        """Tells a session's status."""
         return reply(await sessions.info(request.state.scope, protocol.from_segment(session)))
 
-    @app.delete(SESSION, status_code=204)
-    async def delete_session(request: Request, session: Segment) -> None:
-        """Interrupts its cell, and removes its variables and files."""
-        await sessions.delete(request.state.scope, protocol.from_segment(session))
-
-    @app.post(f"{SESSION}/hibernate", status_code=204, responses={200: {"model": protocol.Notices}})
-    async def hibernate(request: Request, session: Segment, notices: bool = False) -> Response:
-        """Saves the session and ends its kernel. With `notices`, the reply says what could not be saved."""
-        with service.admit():
-            handle = await sessions.find(request.state.scope, protocol.from_segment(session))
-            left_behind = await wait(handle.hibernate())
-        return reply(protocol.Notices(notices=left_behind)) if notices else Response(status_code=204)
-
-    async def make_forks(request: Request, session: str, create: bool, forks: Forks) -> list[SessionInfo]:
+    async def make_forks(request: Request, session: str, create: bool, forks: Fork) -> list[SessionInfo]:
         scope = request.state.scope
-        handle = await sessions.find(scope, protocol.from_segment(session), create=create)
-        await sessions.reserve_all(scope, forks.session_ids)
-        async with service.occupancy.occupy(handle.session_id):
-            await wait(
-                handle.fork([scoped_session_id(scope, each) for each in forks.session_ids], forks.at, forks.reseed)
-            )
+        async with sessions.using(request, session, create) as handle:
+            await sessions.reserve_all(scope, forks.session_ids)
+            scoped = [scoped_session_id(scope, each) for each in forks.session_ids]
+            await wait(handle.perform(forks.model_copy(update={"session_ids": scoped})))
         infos = {info.session_id: info for info in await sessions.of(scope)}
         if missing := [each for each in forks.session_ids if each not in infos]:  # Another call has deleted it.
             raise _unknown(missing[0])
@@ -153,7 +155,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
 
         async def work() -> bytes:
             new_id = uuid.uuid4().hex if body.session_id is None else body.session_id
-            (made,) = await make_forks(request, session, create, Forks.of([new_id], body.at, body.reseed))
+            (made,) = await make_forks(request, session, create, Fork.of([new_id], body.at, body.reseed))
             return protocol.encode(made)
 
         return reply(await calls.once(request, key, work), 201)
@@ -165,7 +167,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         """Copies the variables and files into several new sessions, or else into none."""
 
         async def work() -> bytes:
-            forks = Forks.of(body.session_ids, body.at, body.reseed)
+            forks = Fork.of(body.session_ids, body.at, body.reseed)
             return protocol.encode(protocol.SessionList(sessions=await make_forks(request, session, create, forks)))
 
         return reply(await calls.once(request, key, work), 201)

@@ -48,7 +48,7 @@ def _describe(service: Service) -> protocol.ServerInfo:
     network = service.settings.network
     return protocol.ServerInfo(
         version=version("kernelexec"),
-        revision=protocol.REVISION,
+        protocol=protocol.PROTOCOL,
         shares={name: share.writable for name, share in service.allowance.shares.items()},
         languages=service.executor.get_supported_languages(),
         limits=protocol.Limits.model_validate(limits),

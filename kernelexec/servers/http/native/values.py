@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from fastapi import FastAPI, Request, Response
 
-from kernelexec.backends.seeds import Seed
+from kernelexec.backends.seeds import Offers, Seed, SeedOffer
 from kernelexec.background import wait
 from kernelexec.errors import LimitError, OptionError, VariableError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.transfer import MAX_JSON_BYTES
-from kernelexec.operations.state import GetVariable, SetVariable
+from kernelexec.operations.sessions import OfferSeeds
+from kernelexec.operations.state import Configure, GetVariable, SetVariable
 from kernelexec.packing import check_name, unpack_for_kernel
-from kernelexec.remote import rpc
 from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.replies import SESSION, Create, Segment, reply
 from kernelexec.servers.http.native.sessions import Sessions
@@ -59,13 +59,15 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions) -> None:
         with service.admit():
             async with sessions.using(request, session, create, needs_kernel=False) as handle:
                 offers = await asyncio.to_thread(read_offers, body.seeds)
-                await wait(handle.submit(lambda backend: backend.offer(rpc.accept_seeds(backend, offers))))
+                if create:
+                    await wait(handle.perform(Configure()))
+                await wait(handle.perform(OfferSeeds(seeds=offers)))
 
 
-def read_offers(given: Mapping[str, protocol.SeedOffer]) -> rpc.Offers:
-    """Returns a request's seeds in the form that `rpc.accept_seeds` takes."""
+def read_offers(given: Mapping[str, protocol.SeedOffer]) -> Offers:
+    """Returns a request's seeds in the form that `OfferedSeeds` takes."""
     return {
-        check_name(name): rpc.SeedOffer(each.digest, each.forced, _read_seed(name, each), each.replaces, each.repeated)
+        check_name(name): SeedOffer(each.digest, each.forced, _read_seed(name, each), each.replaces, each.repeated)
         for name, each in given.items()
     }
 

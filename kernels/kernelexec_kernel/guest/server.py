@@ -14,12 +14,13 @@ from kernelexec_kernel.guest import REQUEST
 from kernelexec_kernel.guest.cells import GuestCell
 from kernelexec_kernel.guest.files import Scan, Workspace
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import variables
+from kernelexec_kernel.workers.python import library, variables
 from kernelexec_kernel.workers.python.changes import Watch
 
 
 class _GuestServer:
     def __init__(self, namespace: dict[str, Any]) -> None:
+        library.load("numpy", "pandas", "polars", "pyarrow")
         namespace.update(exit=sys.exit, quit=sys.exit)  # IPython's would end the kernel.
         namespace.setdefault("__name__", "__main__")
         warnings.filterwarnings("ignore", "To exit: use")

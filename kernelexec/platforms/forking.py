@@ -18,7 +18,7 @@ from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.limits import watcher
-from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, Limits
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.kernel.link import Link
 from kernelexec.models.sessions import ExecutionEnvironment
@@ -167,14 +167,14 @@ class ForkingProvisioner(Provisioner):
         limits = replace(self._limits(), disk=self._disk_limit(kernel, layout))
         return await offload(self._platform.guard, kernel, settings, limits)
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> KernelLimits:
         options = self._options
         memory = (options.max_memory or math.inf) * MEGABYTE
         if options.max_snapshot_memory:
             snapshot_memory = options.max_snapshot_memory * MEGABYTE
         else:
             snapshot_memory = 2 * memory if options.max_memory else machine_memory() / 4
-        return Limits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS)
+        return KernelLimits(memory, snapshot_memory, (options.undo_depth or 1) + _PASSING_SNAPSHOTS)
 
     def _disk_limit(self, kernel: Kernel, layout: Layout) -> DiskLimit | None:
         return None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Literal
 
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import Limits
+from kernelexec.kernel.limits.budget import KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec_kernel.wire import Message
 
@@ -19,9 +19,9 @@ class Platform(ABC):
     def isolation_faults(self) -> dict[Isolation, str | None]:
         """Returns why each of its sandboxes does not work here, or None if it does. The best comes first."""
 
-    def add_settings(self, kernel: Kernel, settings: Message, limits: Limits) -> None:  # noqa: B027
+    def add_settings(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> None:  # noqa: B027
         """Adds its own to the settings of a kernel that has yet to start."""
 
     @abstractmethod
-    def guard(self, kernel: Kernel, settings: Message, limits: Limits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
         """Blocks. Returns the guard of a kernel whose first worker has started."""

@@ -15,7 +15,7 @@ from kernelexec.errors import KernelStartError, OptionError, UnsupportedError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.limits import watcher
-from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, Limits
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
 from kernelexec.kernel.link import Link
 from kernelexec.options import Options, is_startup_variable
 from kernelexec.platforms import system_files
@@ -67,8 +67,6 @@ class _SandboxProvisioner(ForkingProvisioner):
     _options: SandboxOptions
 
     def __init__(self, options: SandboxOptions, scratch: Scratch) -> None:
-        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
-            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         super().__init__(options, scratch, choose_isolation(options.isolation))
         self.mounts_workspace_aliases = self.isolation == "namespaces"
         self._check_network()
@@ -141,7 +139,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             raise KernelStartError("The template has ended")
         return kernel
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> KernelLimits:
         return replace(super()._limits(), processes=self._options.max_processes, tasks=self._options.max_tasks)
 
     def _disk_limit(self, kernel: Kernel, layout: Layout) -> DiskLimit:

@@ -102,6 +102,8 @@ class ConfinedOptions(Options):
         return 4 * self.max_processes + 8 * (os.cpu_count() or 1) + 32
 
     def model_post_init(self, context: Any) -> None:
+        if self.kernel is not None and (self.packages or self.allowed_modules is not None):
+            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         for mount in self.mounts or ():
             if not mount.path.exists():
                 raise OptionError(f"Invalid mounts: {mount.path} does not exist")

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from kernelexec.system import native
+
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
-_O_PATH: int = getattr(os, "O_PATH", 0)
-CAN_PIN = bool(_O_PATH) and os.path.isdir("/proc/self/fd")
+CAN_PIN = bool(native.PATH_ONLY)
 
 
 def open_directory(root: str | Path, names: Iterable[str] = (), *, make: bool = False) -> int:
@@ -69,7 +70,7 @@ def look(fd: int, name: str) -> os.stat_result | None:
 @contextmanager
 def pinned(fd: int | None, name: str) -> Iterator[str]:
     """Yields a path that keeps meaning the entry's present inode, which is not opened. Needs `CAN_PIN`."""
-    pin = os.open(name, _O_PATH | os.O_NOFOLLOW, dir_fd=fd)
+    pin = os.open(name, native.PATH_ONLY | os.O_NOFOLLOW, dir_fd=fd)
     try:
         yield f"/proc/self/fd/{pin}"
     finally:

@@ -8,13 +8,13 @@ import pytest
 
 from kernelexec.background import get_loop
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, Limits
+from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.kernel.limits.sampler import Listing, Meter, Sampler
-from kernelexec_kernel.platforms.process import AUTOSAVER, SNAPSHOT, Process
+from kernelexec_kernel.platforms.process import AUTOSAVER, SNAPSHOT, ProcessRecord
 
-FRONT = Process(1, 0, started=0)
-MEMORY = Limits(memory=100 * MEGABYTE)
+FRONT = ProcessRecord(1, 0, started=0)
+MEMORY = KernelLimits(memory=100 * MEGABYTE)
 
 
 def run(coroutine):
@@ -33,7 +33,7 @@ class Script(Sampler, Meter):
 
     def start(self, megabytes=0, **fields):
         self.time += 0.001
-        process = Process(len(self.sizes) + 2, FRONT.pid, self.time, **fields)
+        process = ProcessRecord(len(self.sizes) + 2, FRONT.pid, self.time, **fields)
         self.grow(process, megabytes)
         return process
 
@@ -83,7 +83,7 @@ class Script(Sampler, Meter):
         return sum(self.sizes[each] for each in listing.frozen) > limits.snapshot_memory
 
 
-class Watched:
+class Scene:
     """A policy over a script with one worker, and a kernel that is never connected."""
 
     def __init__(self, folder, limits):
@@ -116,7 +116,7 @@ class Watched:
 @pytest.fixture
 def watch(tmp_path):
     (tmp_path / "tmp").mkdir()
-    return lambda limits: Watched(tmp_path, limits)
+    return lambda limits: Scene(tmp_path, limits)
 
 
 def test_the_largest_processes_go_until_the_rest_fit_and_are_blamed_once(watch):
@@ -172,7 +172,7 @@ def test_growth_from_loading_is_excused_until_it_is_freed(watch):
 
 
 def test_a_cells_runaways_are_all_stopped_before_any_is_killed(watch):
-    it = watch(Limits(processes=3))
+    it = watch(KernelLimits(processes=3))
     it.script.start()
     with it.request():
         new = {it.script.start() for _ in range(4)}
@@ -182,7 +182,7 @@ def test_a_cells_runaways_are_all_stopped_before_any_is_killed(watch):
 
 
 def test_a_small_excess_of_processes_has_to_last(watch):
-    it = watch(Limits(processes=1))
+    it = watch(KernelLimits(processes=1))
     child = it.script.start()
     it.look()
     assert it.script.signals == []
@@ -192,7 +192,7 @@ def test_a_small_excess_of_processes_has_to_last(watch):
 
 
 def test_the_process_with_most_threads_goes_first(watch):
-    it = watch(Limits(tasks=50))
+    it = watch(KernelLimits(tasks=50))
     many, _ = it.script.start(threads=45), it.script.start(threads=10)
     with it.request():
         it.look()
@@ -201,7 +201,11 @@ def test_the_process_with_most_threads_goes_first(watch):
 
 @pytest.mark.parametrize(
     ("limits", "checkpoints", "ended"),
-    [(Limits(snapshots=2), 0, 2), (Limits(snapshots=2), 1, 1), (Limits(snapshot_memory=35 * MEGABYTE), 0, 1)],
+    [
+        (KernelLimits(snapshots=2), 0, 2),
+        (KernelLimits(snapshots=2), 1, 1),
+        (KernelLimits(snapshot_memory=35 * MEGABYTE), 0, 1),
+    ],
 )
 def test_autosaves_make_room_first_and_then_the_oldest_snapshots(watch, limits, checkpoints, ended):
     it = watch(limits)
@@ -212,7 +216,7 @@ def test_autosaves_make_room_first_and_then_the_oldest_snapshots(watch, limits, 
 
 
 def test_usage_has_the_peak_and_the_time_since_the_last(watch):
-    it = watch(Limits())
+    it = watch(KernelLimits())
     with it.request():
         for size in (80, 5):
             it.script.grow(it.worker, size)
@@ -230,7 +234,7 @@ def test_a_killed_process_that_waits_for_a_core_earns_time(watch):
 
 
 def test_growth_on_disk_between_cells_ends_only_what_has_been_running(watch, tmp_path):
-    it = watch(Limits(disk=DiskLimit(MEGABYTE, [tmp_path], [], [], room_for_copies=0, keeps_copies=False)))
+    it = watch(KernelLimits(disk=DiskLimit(MEGABYTE, [tmp_path], [], [], room_for_copies=0, keeps_copies=False)))
     writer = it.script.start()
     for name, killed in (("first", set()), ("second", {writer})):
         (tmp_path / name).write_bytes(b"x" * 2 * MEGABYTE)
@@ -240,6 +244,6 @@ def test_growth_on_disk_between_cells_ends_only_what_has_been_running(watch, tmp
 
 
 def test_what_outlives_a_kernel_is_ended(watch):
-    it = watch(Limits())
+    it = watch(KernelLimits())
     run(it.policy.close())
     assert it.script.sent() == {it.worker}

@@ -19,7 +19,7 @@ from kernelexec.cli import main
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox import seccomp
 syscalls.forbid_new_privileges()
-seccomp.install([seccomp.Rule(call, seccomp.fail(errno.EPERM)) for call in sys.argv[1].split()])
+seccomp.install([seccomp.CallRule(call, seccomp.fail(errno.EPERM)) for call in sys.argv[1].split()])
 sys.exit(main(sys.argv[2:]))
 """
 NEITHER = "unshare landlock_create_ruleset"
@@ -104,7 +104,9 @@ for attempt in (lambda own: own.connect({hosts.getsockname()!r}), listen_on_an_a
 
 def test_a_listener_that_is_taken_is_explained(tmp_path):
     """WSL2's mirrored networking supervises `bind`, and a process can have only one supervisor."""
-    supervised = WITHOUT.replace("sys.exit(", "seccomp.install([seccomp.Rule('acct', seccomp.SUPERVISE)])\nsys.exit(")
+    supervised = WITHOUT.replace(
+        "sys.exit(", "seccomp.install([seccomp.CallRule('acct', seccomp.SUPERVISE)])\nsys.exit("
+    )
     done = subprocess.run([sys.executable, "-c", supervised, "unshare", "doctor"], capture_output=True, text=True)
     assert done.returncode == 1 and "networkingMode=NAT" in done.stdout
 

@@ -25,7 +25,7 @@ class DiskLimit:
 
 
 @dataclass(frozen=True)
-class Limits:
+class KernelLimits:
     """Sizes are in bytes, and infinity means no limit."""
 
     memory: float = math.inf

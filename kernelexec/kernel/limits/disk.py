@@ -15,7 +15,7 @@ from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, megabytes
 from kernelexec.kernel.limits.sampler import Listing, Sampler
 from kernelexec.workspace import remove_tree
-from kernelexec_kernel.platforms.process import Process
+from kernelexec_kernel.platforms.process import ProcessRecord
 
 # An empty file takes no block, but a million of them still fill a disk.
 ENTRY_BYTES = 4096
@@ -189,7 +189,7 @@ class DiskGuard:
         if is_blind:
             limit += f", which a folder that is unreadable or over {MAX_DEPTH} levels deep counts as filling"
         # With no cell to interrupt, growth that goes on can only be stopped by ending whatever has been running.
-        writers: list[Process] = []
+        writers: list[ProcessRecord] = []
         if self._breached_at == phase == self._activity.phase and not self._activity.is_busy:
             writers = [each for each in listing.running if listing.clocks[each.pid] != self._clocks.get(each.pid)]
         self._breached_at = phase

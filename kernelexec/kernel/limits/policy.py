@@ -12,11 +12,11 @@ from kernelexec.kernel.activity import Violation
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.limits import watcher
-from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
+from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
 from kernelexec.kernel.limits.sampler import Listing, Sampler
 from kernelexec.models import Usage
-from kernelexec_kernel.platforms.process import Process, in_order_of_loss
+from kernelexec_kernel.platforms.process import ProcessRecord, in_order_of_loss
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _STOPPING_ROUNDS = 20
 class Policy(Guard):
     """Holds a kernel to its limits, and counts it as fresh now. `watcher.watch` has it look at the kernel."""
 
-    def __init__(self, kernel: Kernel, sampler: Sampler, limits: Limits) -> None:
+    def __init__(self, kernel: Kernel, sampler: Sampler, limits: KernelLimits) -> None:
         """Blocks if there is a limit on disk."""
         self.kernel = kernel
         self.sampler = sampler
@@ -186,7 +186,7 @@ class Policy(Guard):
             if self._phase == self._activity.phase:  # Otherwise the listing may be from before this call.
                 self._peak = max(self._peak, size)
 
-    def _offenders(self, listing: Listing, margin: float) -> list[Process]:
+    def _offenders(self, listing: Listing, margin: float) -> list[ProcessRecord]:
         """Returns the largest processes, as many as have to go for the rest to fit the limit."""
         allowed = self._limits.memory + margin
         charges = self._meter.charges(listing, allowed) if allowed < math.inf else {}
@@ -197,7 +197,7 @@ class Policy(Guard):
                 held -= charges[process]
         return victims
 
-    def _surplus_snapshots(self, listing: Listing) -> list[Process]:
+    def _surplus_snapshots(self, listing: Listing) -> list[ProcessRecord]:
         """Returns the snapshots that have to end next."""
         frozen, most = in_order_of_loss(listing.frozen), self._limits.snapshots + self._activity.checkpoints
         if len(frozen) > most:
@@ -216,7 +216,7 @@ class Policy(Guard):
 
     def _end_runaways(self, listing: Listing, since: float) -> None:
         """Kills what was started after `since`, and as much more as it takes to fit the limits."""
-        victims: dict[int, Process] = {}
+        victims: dict[int, ProcessRecord] = {}
         try:
             # Stopped first, or each that dies would only make room for the others' children.
             for _ in range(_STOPPING_ROUNDS):
@@ -231,7 +231,7 @@ class Policy(Guard):
             self.sampler.kill(victims.values())
 
 
-def _runaways(listing: Listing, limits: Limits, since: float) -> list[Process]:
+def _runaways(listing: Listing, limits: KernelLimits, since: float) -> list[ProcessRecord]:
     by_age = sorted(listing.running, key=lambda each: (each.started, each.pid))
     kept = [each for rank, each in enumerate(by_age) if each.started <= since and rank < limits.processes]
     tasks = _tasks(listing)

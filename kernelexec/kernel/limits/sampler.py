@@ -6,24 +6,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from kernelexec.kernel.limits.budget import Limits
-from kernelexec_kernel.platforms.process import Process
+from kernelexec.kernel.limits.budget import KernelLimits
+from kernelexec_kernel.platforms.process import ProcessRecord
 
-Charges = dict[Process, float]
+Charges = dict[ProcessRecord, float]
 
 
 @dataclass(frozen=True)
 class Listing:
     """A kernel's processes at one moment."""
 
-    front: Process | None
-    running: list[Process]
+    front: ProcessRecord | None
+    running: list[ProcessRecord]
     """These are the workers and all that they started."""
-    frozen: list[Process] = field(default_factory=list)
-    zombies: list[Process] = field(default_factory=list)
-    other_fronts: list[Process] = field(default_factory=list)
+    frozen: list[ProcessRecord] = field(default_factory=list)
+    zombies: list[ProcessRecord] = field(default_factory=list)
+    other_fronts: list[ProcessRecord] = field(default_factory=list)
     """These are the fronts that the session has moved on from, oldest first, and any that it is moving to."""
-    killed: list[Process] = field(default_factory=list)
+    killed: list[ProcessRecord] = field(default_factory=list)
     clocks: dict[int, int] = field(default_factory=dict)
     """This has each process's own CPU time, in nanoseconds."""
     cpu_seconds: float = 0
@@ -42,14 +42,14 @@ class Meter(ABC):
         """Returns what each process is charged. While the sum is within `limit`, an upper bound will do."""
 
     @abstractmethod
-    def state_size(self, processes: list[Process]) -> float:
+    def state_size(self, processes: list[ProcessRecord]) -> float:
         """Returns the size of the variables that these workers or snapshots hold."""
 
     def may_exceed(self, listing: Listing, limit: float) -> bool:
         """Tells at once, from a listing that may be out of date, whether it is worth asking for the charges."""
         return True
 
-    def snapshots_exceed(self, listing: Listing, limits: Limits) -> bool:
+    def snapshots_exceed(self, listing: Listing, limits: KernelLimits) -> bool:
         """Tells whether frozen processes hold more for themselves than their budget."""
         return False
 
@@ -71,7 +71,7 @@ class Sampler(ABC):
         frozen = [each for each in listing.frozen if each not in killed]
         return replace(listing, running=running, frozen=frozen, killed=list(killed))
 
-    def kill(self, victims: Iterable[Process]) -> None:
+    def kill(self, victims: Iterable[ProcessRecord]) -> None:
         self._killed |= {each.identity for each in victims if self.send(each, signal.SIGKILL)}
 
     def has_changed(self, listing: Listing) -> bool:
@@ -87,21 +87,21 @@ class Sampler(ABC):
 
     @abstractmethod
     def now(self) -> float:
-        """Returns the time on the clock of `Process.started`."""
+        """Returns the time on the clock of `ProcessRecord.started`."""
 
     @abstractmethod
     def meter(self, fresh: Listing) -> Meter: ...
 
     @abstractmethod
-    def send(self, process: Process, number: signal.Signals) -> bool:
+    def send(self, process: ProcessRecord, number: signal.Signals) -> bool:
         """Signals a process, unless its id has gone to another. Returns whether it did."""
 
     @abstractmethod
-    def is_runnable(self, process: Process) -> bool:
+    def is_runnable(self, process: ProcessRecord) -> bool:
         """Tells whether a process is running, or waiting for a core."""
 
     @abstractmethod
-    def open_files(self, process: Process) -> list[os.stat_result]:
+    def open_files(self, process: ProcessRecord) -> list[os.stat_result]:
         """Returns the status of each regular file that a process holds open."""
 
     @abstractmethod

@@ -20,7 +20,7 @@ _LOOK_REST, _SWEEP_REST = 4, 200
 _log = logging.getLogger("kernelexec")
 
 
-class Watch(Protocol):
+class Watched(Protocol):
     """What the threads use of a kernel's `Policy`."""
 
     kernel: Kernel
@@ -32,7 +32,7 @@ class Watch(Protocol):
     def release(self) -> bool: ...
 
 
-W = TypeVar("W", bound=Watch)
+W = TypeVar("W", bound=Watched)
 
 
 @dataclass
@@ -40,7 +40,7 @@ class _Pace:
     looked_at: float = 0
     rested_at: float = 0
 
-    def is_due(self, watch: Watch) -> bool:
+    def is_due(self, watch: Watched) -> bool:
         """Between requests, the pauses grow with the time for which the kernel has been idle."""
         quiet = 0 if watch.kernel.activity.is_busy else self.looked_at - watch.active_at
         return time.monotonic() >= max(self.rested_at, self.looked_at + min(quiet, _SWEEP_SECONDS))
@@ -51,13 +51,13 @@ class _Watcher:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._watches: dict[Watch, _Pace] = {}
-        self._awake: set[Watch] = set()
-        self._unwalked: set[Watch] = set()
+        self._watches: dict[Watched, _Pace] = {}
+        self._awake: set[Watched] = set()
+        self._unwalked: set[Watched] = set()
         self._roused, self._disk_roused = threading.Event(), threading.Event()
         self._threads: set[str] = set()
 
-    def add(self, watch: Watch) -> None:
+    def add(self, watch: Watched) -> None:
         with self._lock:
             self._watches[watch] = _Pace()
             self._start("kernelexec-limits", self._watch_processes)
@@ -65,7 +65,7 @@ class _Watcher:
                 self._start("kernelexec-disk", self._watch_disks)
         self.rouse(watch)
 
-    def rouse(self, watch: Watch) -> None:
+    def rouse(self, watch: Watched) -> None:
         if watch in self._awake:
             return
         with self._lock:
@@ -106,7 +106,7 @@ class _Watcher:
                     del self._watches[watch]
                     self._awake.discard(watch)
 
-    def _look(self, watch: Watch, pace: _Pace) -> None:
+    def _look(self, watch: Watched, pace: _Pace) -> None:
         began = time.thread_time()
         _guarded(watch, watch.look)
         now = pace.looked_at = time.monotonic()
@@ -134,7 +134,7 @@ class _Watcher:
             time.sleep(2 * _LOOK_SECONDS)
 
 
-def _guarded(watch: Watch, check: Callable[[], object]) -> object:
+def _guarded(watch: Watched, check: Callable[[], object]) -> object:
     """Runs a check. If it fails, the kernel is ended: it must not run on unwatched, nor stop the thread."""
     try:
         return watch.kernel.is_alive and check()
@@ -150,7 +150,7 @@ def watch(new: W) -> W:
     return new
 
 
-def rouse(watch: Watch) -> None:
+def rouse(watch: Watched) -> None:
     _watcher.rouse(watch)
 
 

@@ -38,7 +38,7 @@ _surveys: dict[str, Survey] = {}
 
 
 @dataclass(frozen=True)
-class Image:
+class PreparedImage:
     id: str
     env: dict[str, str]
     survey: Survey
@@ -60,7 +60,9 @@ def bind(source: Path, target: str | Path, *, writable: bool) -> Mount:
     return Mount(str(target), str(source), type="bind", read_only=not writable)
 
 
-def prepare(engine: Engine, name: str, python: str | None, env: dict[str, str], confinement: dict[str, Any]) -> Image:
+def prepare(
+    engine: Engine, name: str, python: str | None, env: dict[str, str], confinement: dict[str, Any]
+) -> PreparedImage:
     """Returns an image that can run a kernel, building it from the named one if need be.
 
     `env` holds what decides where programs are found.
@@ -78,15 +80,15 @@ def prepare(engine: Engine, name: str, python: str | None, env: dict[str, str], 
         raise OptionError(
             f"The image {name!r} has Python {version}. Use one with 3.9 or later, such as python:3.12-slim"
         )
-    needed = [*_NEEDED, *["pyarrow"] * ("pandas" in survey.modules)]
+    needed = [*_NEEDED, "pyarrow"] if "pandas" in survey.modules else _NEEDED
     if set(needed) <= set(survey.modules):
-        return Image(base["Id"], image_env, survey)
+        return PreparedImage(base["Id"], image_env, survey)
     tag = _digest(base["Id"], survey.python)
     with _building:
         derived = engine.describe_image(f"{DERIVED_REPOSITORY}:{tag}")
         derived_id = derived["Id"] if derived else _derive(engine, name, base["Id"], survey, tag)
     survey = _survey(engine, name, derived_id, survey.python, confinement | {"environment": env})
-    return Image(derived_id, image_env, survey)
+    return PreparedImage(derived_id, image_env, survey)
 
 
 def _digest(*parts: object) -> str:

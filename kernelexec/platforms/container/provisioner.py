@@ -15,7 +15,7 @@ from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
 from kernelexec.kernel.limits import watcher
-from kernelexec.kernel.limits.budget import MEGABYTE, Limits, megabytes
+from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits, megabytes
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
@@ -53,8 +53,6 @@ class ContainerProvisioner(Provisioner):
         self._calls = asyncio.Semaphore(_CONCURRENT_ENGINE_CALLS)
         self._starting: set[asyncio.Future[None]] = set()
         self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
-        if options.kernel is not None and (options.packages or options.allowed_modules is not None):
-            raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
         self._pinned = {mount: mount.path.resolve() for mount in self._mounts}
         self._engine = Engine()
         try:
@@ -166,7 +164,7 @@ class ContainerProvisioner(Provisioner):
             await kernel.start_worker(self.python_worker)
             keeper = await offload(self._engine.find_keeper, container)
             # The engine holds the container to its limits, so the host only measures it.
-            return watcher.watch(Policy(kernel, ProcSampler(keeper), Limits())) if keeper else Guard()
+            return watcher.watch(Policy(kernel, ProcSampler(keeper), KernelLimits())) if keeper else Guard()
 
         link = AttachedLink(connection, kernel.activity, limit, functools.partial(self._remove, container))
         if await kernel.start(link, self._complete_settings(kernel, layout, settings), prepare):
@@ -220,9 +218,7 @@ class ContainerProvisioner(Provisioner):
 
     @property
     def _leaves_root(self) -> bool:
-        """Tells whether only the container's root can own the host user's files, so that the kernel has to start as
-        it.
-        """
+        """Tells whether the kernel has to start as the container's root, which alone owns the host user's files."""
         is_root = self._engine.is_rootless and not self._engine.is_podman if os.getuid() else True
         return is_root and not self._options.docker_config.keys() & _OWN_IDENTITY
 

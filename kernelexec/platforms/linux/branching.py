@@ -13,7 +13,7 @@ from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.linux.sampler import ProcSampler
 from kernelexec.workspace.names import WORKSPACE_PATHS
 from kernelexec_kernel.platforms.linux.proc import has_capabilities
-from kernelexec_kernel.platforms.process import FORMER_FRONT, Process
+from kernelexec_kernel.platforms.process import FORMER_FRONT, ProcessRecord
 
 _OWN_FOLDERS = [*WORKSPACE_PATHS, *(INSIDE[name] for name in ("tmp", "shm", "packages"))]
 
@@ -67,7 +67,7 @@ def _verify(parent: LinuxGuard, branch: Kernel, workspace: Path) -> None:
     parent.limit_tasks(arrived)
 
 
-def _is_entering_another(process: Process, branch: Kernel) -> bool:
+def _is_entering_another(process: ProcessRecord, branch: Kernel) -> bool:
     """Tells whether a process is on its way to a sibling of `branch`, whose own check will see to it."""
     try:
         return not os.path.samefile(f"/proc/{process.path}/ns/user", f"/proc/{branch.pid}/ns/user")

@@ -8,18 +8,18 @@ import resource
 
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import Limits
+from kernelexec.kernel.limits.budget import KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.platforms.linux.fairness import ProcessorShare
 from kernelexec.platforms.linux.memory import MemoryMeter
 from kernelexec.platforms.linux.sampler import ProcSampler, file_mappings
-from kernelexec_kernel.platforms.process import WORKER, Process
+from kernelexec_kernel.platforms.process import WORKER, ProcessRecord
 
 
 class LinuxGuard(Policy):
     _meter: MemoryMeter
 
-    def __init__(self, kernel: Kernel, limits: Limits, *, hides_proc: bool) -> None:
+    def __init__(self, kernel: Kernel, limits: KernelLimits, *, hides_proc: bool) -> None:
         """With `hides_proc`, the kernel's processes cannot read their own files in /proc."""
         super().__init__(kernel, ProcSampler(kernel.pid), limits)
         self.making_way = asyncio.Lock()
@@ -49,12 +49,12 @@ class LinuxGuard(Policy):
         self._meter.count_from(parent._meter)
         self._excused, self._excused_size = parent._excused, parent._excused_size
 
-    def lift_task_limit(self, snapshots: list[Process]) -> None:
+    def lift_task_limit(self, snapshots: list[ProcessRecord]) -> None:
         """Makes room below snapshots that were left behind, since Linux counts all that is nested there."""
         self._has_lifted_limits = True
         _set_task_limit(snapshots, math.inf)
 
-    def limit_tasks(self, processes: list[Process]) -> None:
+    def limit_tasks(self, processes: list[ProcessRecord]) -> None:
         """Puts the limit back on copies of such snapshots."""
         _set_task_limit(processes, self._limits.tasks)
 
@@ -64,7 +64,7 @@ class LinuxGuard(Policy):
         return os.fsdecode(b"\n".join(file_mappings(newest))) if newest else ""
 
 
-def _set_task_limit(processes: list[Process], most: float) -> None:
+def _set_task_limit(processes: list[ProcessRecord], most: float) -> None:
     for process in processes:
         with contextlib.suppress(ProcessLookupError):
             ceiling = resource.prlimit(process.pid, resource.RLIMIT_NPROC)[1]

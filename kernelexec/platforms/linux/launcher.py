@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelexec.errors import SandboxError
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import Limits
+from kernelexec.kernel.limits.budget import KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.platform import Isolation, Platform
@@ -36,7 +36,7 @@ class Linux(Platform):
             raise SandboxError(f"The check of this machine's sandbox support failed to run: {error}") from error
         return found
 
-    def guard(self, kernel: Kernel, settings: Message, limits: Limits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
         return LinuxGuard(kernel, limits, hides_proc=settings.get("sandbox", {}).get("isolation") == "landlock")
 
 

@@ -8,10 +8,10 @@ import mmap
 import time
 from dataclasses import dataclass, replace
 
-from kernelexec.kernel.limits.budget import MEGABYTE, Limits
+from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits
 from kernelexec.kernel.limits.sampler import Charges, Listing, Meter
 from kernelexec_kernel.platforms.linux import proc
-from kernelexec_kernel.platforms.process import Process
+from kernelexec_kernel.platforms.process import ProcessRecord
 
 # What each preloaded library adds to a worker, by a file that it maps.
 _PRELOADED = {
@@ -35,7 +35,7 @@ class _Pages:
 
 
 class MemoryMeter(Meter):
-    def __init__(self, keeper: Process | None, fresh: Listing) -> None:
+    def __init__(self, keeper: ProcessRecord | None, fresh: Listing) -> None:
         self._keeper = keeper
         self._lineage = fresh.running[0].lineage if fresh.running else 0
         forks, programs = self._split(_resident(fresh.running))
@@ -47,7 +47,7 @@ class MemoryMeter(Meter):
         """Charges a branch's worker for all that its parent's was charged for."""
         self._keeper, self._fresh_worker = parent._keeper, parent._fresh_worker
 
-    def state_size(self, processes: list[Process]) -> float:
+    def state_size(self, processes: list[ProcessRecord]) -> float:
         forks = self._split(_resident(processes))[0]
         return max(0, max(forks.values(), default=0) - self._fresh_worker)
 
@@ -60,7 +60,7 @@ class MemoryMeter(Meter):
         forks, programs = self._split(_resident([each for each in listing.running if not each.is_dying]))
         by_pid = {each.pid: size for each, size in forks.items()}
 
-        def origin(fork: Process) -> float:
+        def origin(fork: ProcessRecord) -> float:
             # A snapshot is the front's child, and until it has its name, only its session shows whose copy it is.
             relatives = (pid for pid in (fork.parent, fork.session) if pid != fork.pid and pid in by_pid)
             return next((by_pid[pid] for pid in relatives), self._fresh_worker)
@@ -83,7 +83,7 @@ class MemoryMeter(Meter):
             listing = replace(listing, running=[each for each in listing.running if not _has_frozen(each)])
         return charges
 
-    def snapshots_exceed(self, listing: Listing, limits: Limits) -> bool:
+    def snapshots_exceed(self, listing: Listing, limits: KernelLimits) -> bool:
         resident, budget = _resident(listing.frozen), limits.snapshot_memory
         if sum(resident.values()) <= budget:
             return False
@@ -117,7 +117,7 @@ class MemoryMeter(Meter):
         forks = {each: size for each, size in sizes.items() if each.lineage in (self._lineage, 0)}
         return forks, {each: size for each, size in sizes.items() if each not in forks}
 
-    def _library_credit(self, worker: Process) -> int:
+    def _library_credit(self, worker: ProcessRecord) -> int:
         """Returns the allowance for libraries that the worker had to import itself.
 
         The keeper shows what the template had.
@@ -133,12 +133,12 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def _has_frozen(process: Process) -> bool:
+def _has_frozen(process: ProcessRecord) -> bool:
     current = proc.describe(process.pid)
     return bool(current and current.is_frozen)
 
 
-def _resident(processes: list[Process]) -> Charges:
+def _resident(processes: list[ProcessRecord]) -> Charges:
     statuses = {each.pid: proc.sizes(f"{each.path}/status") for each in processes}
     young = now() - _LONGEST_VFORK_SECONDS
     return {
@@ -153,7 +153,7 @@ def _unbacked(status: dict[bytes, int]) -> int:
     return sum(status.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
 
 
-def _pages(process: Process) -> _Pages:
+def _pages(process: ProcessRecord) -> _Pages:
     rollup = proc.sizes(f"{process.path}/smaps_rollup")
     resident = _unbacked(proc.sizes(f"{process.path}/status"))
     if b"Pss_Anon" not in rollup:  # It hides its pages, so all of them count.
@@ -162,7 +162,7 @@ def _pages(process: Process) -> _Pages:
     return _Pages(resident, proportional, min(proportional, rollup[b"Private_Dirty"]))
 
 
-def _beyond(anchor: _Pages, others: list[Process]) -> Charges:
+def _beyond(anchor: _Pages, others: list[ProcessRecord]) -> Charges:
     """Returns what `others` hold that the anchor does not, whether each for itself or among themselves."""
     shares = {each: _pages(each) for each in others}
     # Nobody's part of the anchor's shared pages is larger than the anchor's own part of them,

@@ -10,7 +10,7 @@ import time
 from kernelexec.kernel.limits.sampler import Listing, Sampler
 from kernelexec.platforms.linux.memory import MemoryMeter, now
 from kernelexec_kernel.platforms.linux import proc
-from kernelexec_kernel.platforms.process import FORMER_FRONT, Process
+from kernelexec_kernel.platforms.process import FORMER_FRONT, ProcessRecord
 
 _FEW_PROCESSES = 12
 
@@ -29,7 +29,7 @@ class ProcSampler(Sampler):
         return MemoryMeter(self._keeper, fresh)
 
     def _list(self) -> Listing:
-        found: dict[int, Process] = {}
+        found: dict[int, ProcessRecord] = {}
         clocks: dict[int, int] = {}
         keeper = self._keeper and _present(self._keeper)
         if not keeper:
@@ -64,13 +64,13 @@ class ProcSampler(Sampler):
     def is_quick(self, listing: Listing) -> bool:
         return len(listing.clocks) <= _FEW_PROCESSES
 
-    def send(self, process: Process, number: signal.Signals) -> bool:
+    def send(self, process: ProcessRecord, number: signal.Signals) -> bool:
         return send(process, number)
 
-    def is_runnable(self, process: Process) -> bool:
+    def is_runnable(self, process: ProcessRecord) -> bool:
         return bool(runnable_threads(process))
 
-    def open_files(self, process: Process, *, for_writing: bool = False) -> list[os.stat_result]:
+    def open_files(self, process: ProcessRecord, *, for_writing: bool = False) -> list[os.stat_result]:
         found = []
         with contextlib.suppress(OSError), os.scandir(f"/proc/{process.path}/fd") as descriptors:
             for descriptor in descriptors:
@@ -90,17 +90,17 @@ class ProcSampler(Sampler):
         return {int(words[4]) for words in lines if b"w" in words[1] and words[1].endswith(b"s")}
 
 
-def runnable_threads(process: Process) -> list[int]:
+def runnable_threads(process: ProcessRecord) -> list[int]:
     """Returns the ids of a process's threads that are running, or waiting for a core."""
     return [thread.pid for thread in proc.threads(process.pid) if thread.state == b"R"]
 
 
-def file_mappings(process: Process) -> list[bytes]:
+def file_mappings(process: ProcessRecord) -> list[bytes]:
     """Returns the lines of a process's memory map for what it shares, and for files that it may copy on write."""
     return re.findall(rb"^\S+ (?:...s|.w.p \S+ \S+ [1-9]\d*) .*", proc.read(f"{process.path}/maps"), re.MULTILINE)
 
 
-def send(process: Process, number: signal.Signals) -> bool:
+def send(process: ProcessRecord, number: signal.Signals) -> bool:
     """Signals `process`, unless its id has gone to another, or it was a snapshot and has been woken."""
     with contextlib.ExitStack() as stack, contextlib.suppress(ProcessLookupError, PermissionError):
         handle = None
@@ -116,7 +116,7 @@ def send(process: Process, number: signal.Signals) -> bool:
     return False
 
 
-def _present(process: Process) -> Process | None:
+def _present(process: ProcessRecord) -> ProcessRecord | None:
     """Returns a process as it is now, if its id is still its own."""
     current = proc.describe(process.pid)
     return current if current and current.identity == process.identity else None

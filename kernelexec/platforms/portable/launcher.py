@@ -6,7 +6,7 @@ import sys
 
 from kernelexec.extras import requiring
 from kernelexec.kernel.connection import Kernel
-from kernelexec.kernel.limits.budget import Limits
+from kernelexec.kernel.limits.budget import KernelLimits
 from kernelexec.kernel.limits.policy import Policy
 from kernelexec.platforms.platform import Isolation, Platform
 from kernelexec_kernel.wire import Message
@@ -24,7 +24,7 @@ class Portable(Platform):
         support = nono_py.support_info()
         return {"portable": None if support.is_supported else support.details}
 
-    def add_settings(self, kernel: Kernel, settings: Message, limits: Limits) -> None:
+    def add_settings(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> None:
         mark = secrets.token_hex(16)  # Its processes are found by this in their environment.
         settings |= {"is_cold": True, "snapshot_bytes": limits.snapshot_memory, "mark": mark}
         settings["env"]["KERNELEXEC_KERNEL"] = mark
@@ -32,7 +32,7 @@ class Portable(Platform):
             (kernel.folder / "probe").mkdir()
             settings["sandbox"] |= {"probe_folder": str(kernel.folder / "probe"), "host_python": sys.executable}
 
-    def guard(self, kernel: Kernel, settings: Message, limits: Limits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
         from kernelexec.platforms.portable.sampler import PsutilSampler  # Other platforms need not import psutil.
 
         return Policy(kernel, PsutilSampler(kernel.pid, settings["mark"]), limits)

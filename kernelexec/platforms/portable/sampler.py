@@ -10,8 +10,8 @@ from collections.abc import Callable
 import psutil
 
 from kernelexec.kernel.limits.sampler import Charges, Listing, Meter, Sampler
-from kernelexec_kernel.platforms.portable.tracking import Tracker
-from kernelexec_kernel.platforms.process import Process
+from kernelexec_kernel.platforms.portable.tracking import Descendants
+from kernelexec_kernel.platforms.process import ProcessRecord
 
 _DYING_SECONDS = 0.02
 
@@ -19,7 +19,7 @@ _DYING_SECONDS = 0.02
 class PsutilSampler(Sampler):
     def __init__(self, keeper: int, mark: str) -> None:
         super().__init__()
-        self._tracker = Tracker(keeper, mark)
+        self._tracker = Descendants(keeper, mark)
         self._lock = threading.Lock()
         self._handles: dict[tuple[int, float], psutil.Process] = {}
         self._clocks: dict[int, int] = {}
@@ -38,7 +38,7 @@ class PsutilSampler(Sampler):
         with self._lock:
             for handle, parent in self._tracker.scan().items():
                 with contextlib.suppress(psutil.Error), handle.oneshot():
-                    process = Process(handle.pid, parent, handle.create_time(), handle.num_threads())
+                    process = ProcessRecord(handle.pid, parent, handle.create_time(), handle.num_threads())
                     clocks[handle.pid], handles[process.identity] = int(1e9 * sum(handle.cpu_times()[:2])), handle
                     if handle == self._front:
                         front = process
@@ -48,17 +48,17 @@ class PsutilSampler(Sampler):
             self._clocks, self._handles = clocks, handles
             return Listing(front, running, clocks=clocks, cpu_seconds=(self._ended_time + sum(clocks.values())) / 1e9)
 
-    def send(self, process: Process, number: signal.Signals) -> bool:
+    def send(self, process: ProcessRecord, number: signal.Signals) -> bool:
         with contextlib.suppress(KeyError, psutil.Error):
             self._handles[process.identity].send_signal(number)  # psutil checks that the id has not gone to another.
             return True
         return False
 
-    def is_runnable(self, process: Process) -> bool:
+    def is_runnable(self, process: ProcessRecord) -> bool:
         """Says no, since macOS shows a process as running even while all its threads wait."""
         return False
 
-    def open_files(self, process: Process, *, for_writing: bool = False) -> list[os.stat_result]:
+    def open_files(self, process: ProcessRecord, *, for_writing: bool = False) -> list[os.stat_result]:
         with contextlib.suppress(KeyError, OSError, psutil.Error):
             files = self._handles[process.identity].open_files()
             # macOS does not say how a file was opened.
@@ -76,7 +76,7 @@ class PsutilSampler(Sampler):
         """Takes each open file for mapped, since macOS shows no mappings, and Python keeps a mapped file open."""
         return {file.st_ino for each in self.listing().running for file in self.open_files(each, for_writing=True)}
 
-    def _resident(self, process: Process) -> int:
+    def _resident(self, process: ProcessRecord) -> int:
         with contextlib.suppress(KeyError, psutil.Error):
             return self._handles[process.identity].memory_info().rss
         return 0
@@ -85,7 +85,7 @@ class PsutilSampler(Sampler):
 class _ResidentMeter(Meter):
     """Adds up resident sizes, since a kernel that has started cold shares no memory with others."""
 
-    def __init__(self, resident: Callable[[Process], int], fresh: Listing) -> None:
+    def __init__(self, resident: Callable[[ProcessRecord], int], fresh: Listing) -> None:
         self._resident = resident
         self._fresh = sum(map(resident, fresh.running))
 
@@ -97,5 +97,5 @@ class _ResidentMeter(Meter):
         total = sum(sizes.values())
         return {each: size * (1 - self._fresh / total) for each, size in sizes.items()} if total > self._fresh else {}
 
-    def state_size(self, processes: list[Process]) -> float:
+    def state_size(self, processes: list[ProcessRecord]) -> float:
         return max(0, sum(map(self._resident, processes)) - self._fresh)

@@ -16,6 +16,7 @@ from kernelexec_kernel.front.output import Stream
 from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.front.snapshots import AT_MOVE, GONE, THAW_SECONDS, FrozenSnapshots, SavedSnapshots, channel_on
 from kernelexec_kernel.front.worker import STREAMS, Worker
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 _FREEZE_SECONDS = 30
@@ -52,8 +53,8 @@ class Front:
         report_kills: Callable[[Message], list[Message]] = lambda reply: [],
         doors: moving.Doors | None = None,
     ) -> None:
-        processes.set_name("kx-front")
-        processes.adopt_orphans(settings.get("mark"))
+        system.set_name("kx-front")
+        system.adopt_orphans(settings.get("mark"))
         # A cell can signal its parent. With no handler, these would end the session.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
@@ -301,7 +302,7 @@ class Front:
             self._frozen.reuse_for(request["snapshot"])
         worker.drain_output()
         own = {each.pid for each in self._workers.values()}
-        others = {*processes.children(os.getpid()), *processes.children(worker.pid)} - own
+        others = {*system.children(os.getpid()), *system.children(worker.pid)} - own
         earlier = (others | own) - {worker.pid}
         self._commands.forget_ended()
 

@@ -6,7 +6,7 @@ import os
 from functools import partial
 from typing import Any
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.workers.python import advice
 from kernelexec_kernel.workers.python.library import Calls, Forks, Library
 from kernelexec_kernel.workers.python.saving.reducers import Saver, objects
@@ -34,7 +34,7 @@ def _yaml_tables(yaml: Any) -> Calls:
 
 
 def _without_proc(error: BaseException) -> str:
-    if advice.raised_in(error, "psutil._pslinux") and not processes.read_proc("self/statm"):
+    if advice.raised_in(error, "psutil._pslinux") and not proc.read("self/statm"):
         return "This sandbox hides /proc from psutil. For memory use, try the resource module's getrusage."
     return ""
 

@@ -7,7 +7,7 @@ KEEPER, FORMER_FRONT, WORKER = b"kx-keeper", b"kx-former", b"kx-worker"
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
 
 
-class Process(NamedTuple):
+class ProcessRecord(NamedTuple):
     pid: int
     parent: int
     started: float
@@ -39,6 +39,6 @@ class Process(NamedTuple):
         return self.state in b"ZX" and self.threads <= 1
 
 
-def in_order_of_loss(snapshots: list[Process]) -> list[Process]:
+def in_order_of_loss(snapshots: list[ProcessRecord]) -> list[ProcessRecord]:
     """Returns snapshots in the order in which they make room: autosaves first, then the oldest."""
     return sorted(snapshots, key=lambda each: (each.name != AUTOSAVER, each.started, each.pid))

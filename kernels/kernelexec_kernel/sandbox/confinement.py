@@ -49,7 +49,7 @@ class Confinement:
         """On this socket the keeper hears of a front's wish for a successor."""
         if self._may_have_branches:
             self._fronts_end, self.requests = socket.socketpair()
-        self.doors: nesting.Doors | None = None
+        self.doors: nesting.SandboxDoors | None = None
         """A front has these if its session may have branches."""
 
     def spawn_front(self, main: Callable[[], object]) -> int:
@@ -92,7 +92,7 @@ class Confinement:
             self.requests.close()
             os.dup2(1, 0)  # In place of the pipe for leases.
             processes.close_descriptors_except([*keeping, self._to_keeper.fileno(), self._fronts_end.fileno()])
-            self.doors = nesting.Doors(self._fronts_end)
+            self.doors = nesting.SandboxDoors(self._fronts_end)
         if not (self._parent or self._is_successor):
             _volunteer_for_oom_kill()
         syscalls.forbid_new_privileges()
@@ -120,7 +120,7 @@ class Confinement:
             self._restrict_files([*readable, (Exposure("/proc", "/proc"), landlock.READ_FOLDER)])
             _state_machine_size()
 
-    def _use_namespaces(self) -> list[seccomp.Rule]:
+    def _use_namespaces(self) -> list[seccomp.CallRule]:
         most_tasks = self._settings["max_tasks"]
         has_new_network = not (self._network or self._is_successor)
         if has_new_network:
@@ -143,7 +143,7 @@ class Confinement:
         for_branching = policy.rules_for_branching() if self._may_have_branches else []
         return for_branching + policy.rules(internet_sockets=True, unix_sockets=scoped or not self._network)
 
-    def _use_landlock(self) -> list[seccomp.Rule]:
+    def _use_landlock(self) -> list[seccomp.CallRule]:
         # The front opens terminals for commands. Workers and commands give this up, so the host's stay out of reach.
         terminals = [(Exposure(os.path.realpath(path), path), landlock.USE_DEVICE) for path in _TERMINALS]
         self._restrict_files([(Exposure("/proc", "/proc"), landlock.READ_FILE | landlock.READ_FOLDER), *terminals])

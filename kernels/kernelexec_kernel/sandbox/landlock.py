@@ -38,7 +38,7 @@ def restrict(grants: Iterable[tuple[Exposure, int]], abi: int) -> None:
         raise OSError("Landlock is off, or older than that of Linux 6.2")
     handled = 2 * _TRUNCATE - 1
     handled |= _DEVICE_IOCTL * (abi >= WITH_DEVICE_IOCTL) | _CONNECT_UNIX * (abi >= WITH_UNIX_PATHS)
-    ruleset = _create(handled, (_SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS) * (abi >= WITH_SCOPES))
+    ruleset = _create(handled, _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS if abi >= WITH_SCOPES else 0)
     for exposure, rights in grants:
         place = exposure.open()
         allowed = rights & handled & (-1 if os.path.isdir(place) else _FILE_RIGHTS)

@@ -129,7 +129,7 @@ class Fronts:
             syscalls.drop_capabilities()
 
 
-class Doors:
+class SandboxDoors:
     """A front's ways into and out of its sandbox. The front makes this before its filter forbids that."""
 
     def __init__(self, keeper: socket.socket) -> None:

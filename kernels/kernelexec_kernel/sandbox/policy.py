@@ -10,7 +10,7 @@ import stat
 
 from kernelexec_kernel.sandbox import namespaces as ns
 from kernelexec_kernel.sandbox import supervisor
-from kernelexec_kernel.sandbox.seccomp import ALLOW, SUPERVISE, Argument, Rule, fail
+from kernelexec_kernel.sandbox.seccomp import ALLOW, SUPERVISE, Argument, CallRule, fail
 
 _DENY = fail(errno.EPERM)
 _ABSENT = fail(errno.ENOSYS)  # Makes libraries fall back to an older way.
@@ -55,57 +55,57 @@ _SOCKET_TYPE_MASK = 0xF
 _AF_NETLINK, _NETLINK_ROUTE = 16, 0
 
 
-def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[Rule]:
+def rules(*, internet_sockets: bool, unix_sockets: bool) -> list[CallRule]:
     denied = f"{_CHANGE_THE_SANDBOX} {_REACH_INTO_PROCESSES} {_RUN_THE_MACHINE} {_OFTEN_EXPLOITED}"
     return [
         *_each(denied, _DENY),
         *_each(f"{_HIDE_THEIR_ARGUMENTS} {_UNCOUNTED_MEMORY}", _ABSENT),
-        Rule("clone", ALLOW, (Argument(0, 0, ns.ALL),)),
-        Rule("clone", _DENY),
-        *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in _TERMINAL_INPUT),
-        *(Rule(call, _DENY, (Argument(at, stat.S_ISUID, stat.S_ISUID),)) for call, at in _MODE_POSITIONS.items()),
+        CallRule("clone", ALLOW, (Argument(0, 0, ns.ALL),)),
+        CallRule("clone", _DENY),
+        *(CallRule("ioctl", _DENY, (Argument(1, request),)) for request in _TERMINAL_INPUT),
+        *(CallRule(call, _DENY, (Argument(at, stat.S_ISUID, stat.S_ISUID),)) for call, at in _MODE_POSITIONS.items()),
         *_socket_rules(internet_sockets, unix_sockets),
     ]
 
 
-def rules_for_branching() -> list[Rule]:
+def rules_for_branching() -> list[CallRule]:
     """Returns the rules that let a copy of a snapshot enter a nested sandbox, and that give cells nothing.
 
     `setns` takes several namespaces only with a pidfd, and no cell can open that of another sandbox's process.
     """
     only_reads = (Argument(2, 0), Argument(2, 0, is_upper_half=True))
     return [
-        *(Rule("setns", ALLOW, (Argument(1, kinds),)) for kinds in (ns.ALL, ns.ALL_BUT_NETWORK)),
-        Rule("pidfd_open", _ABSENT),
-        Rule("prlimit64", ALLOW, only_reads),
-        Rule("prlimit64", _DENY, (Argument(1, resource.RLIMIT_NPROC),)),
-        Rule("setrlimit", _DENY, (Argument(0, resource.RLIMIT_NPROC),)),
+        *(CallRule("setns", ALLOW, (Argument(1, kinds),)) for kinds in (ns.ALL, ns.ALL_BUT_NETWORK)),
+        CallRule("pidfd_open", _ABSENT),
+        CallRule("prlimit64", ALLOW, only_reads),
+        CallRule("prlimit64", _DENY, (Argument(1, resource.RLIMIT_NPROC),)),
+        CallRule("setrlimit", _DENY, (Argument(0, resource.RLIMIT_NPROC),)),
     ]
 
 
-def rules_without_namespaces() -> list[Rule]:
+def rules_without_namespaces() -> list[CallRule]:
     """Returns the rules for what Landlock leaves open on the host's files and processes."""
     return [
         *_each(f"{_OLD_WAYS_TO_CHANGE_TIMES} ioprio_set", _DENY),
         *_each(_EXTENDED_ATTRIBUTES, fail(errno.ENOTSUP)),
         *_each("fchmodat2 inotify_add_watch pidfd_open pidfd_send_signal", _ABSENT),
-        *(Rule("ioctl", _DENY, (Argument(1, request),)) for request in (*_SET_FILE_FLAGS, *_SET_OWNER_IOCTLS)),
-        *(Rule("fcntl", _DENY, (Argument(1, command),)) for command in _SET_OWNER_FCNTLS),
-        Rule("setpriority", ALLOW, (Argument(0, 0), Argument(1, 0))),
-        Rule("setpriority", _DENY),
-        *(Rule(call, ALLOW, (Argument(0, 0),)) for call in supervisor.ON_A_PROCESS),  # 0 is the caller itself.
-        *(Rule(call, SUPERVISE) for call in (*supervisor.ON_A_PROCESS, *supervisor.ON_A_FILE)),
-        *(Rule(call, SUPERVISE, (Argument(at, os.W_OK, os.W_OK),)) for call, at in supervisor.ACCESS_MODES.items()),
+        *(CallRule("ioctl", _DENY, (Argument(1, request),)) for request in (*_SET_FILE_FLAGS, *_SET_OWNER_IOCTLS)),
+        *(CallRule("fcntl", _DENY, (Argument(1, command),)) for command in _SET_OWNER_FCNTLS),
+        CallRule("setpriority", ALLOW, (Argument(0, 0), Argument(1, 0))),
+        CallRule("setpriority", _DENY),
+        *(CallRule(call, ALLOW, (Argument(0, 0),)) for call in supervisor.ON_A_PROCESS),  # 0 is the caller itself.
+        *(CallRule(call, SUPERVISE) for call in (*supervisor.ON_A_PROCESS, *supervisor.ON_A_FILE)),
+        *(CallRule(call, SUPERVISE, (Argument(at, os.W_OK, os.W_OK),)) for call, at in supervisor.ACCESS_MODES.items()),
     ]
 
 
-def supervised_unix_sockets() -> list[Rule]:
+def supervised_unix_sockets() -> list[CallRule]:
     """Returns rules for a Landlock that cannot limit Unix sockets. They allow only streams, and supervise two calls."""
     stream = (Argument(0, socket.AF_UNIX), Argument(1, socket.SOCK_STREAM, _SOCKET_TYPE_MASK))
-    return [Rule("socket", ALLOW, stream), *(Rule(call, SUPERVISE) for call in supervisor.ON_A_SOCKET)]
+    return [CallRule("socket", ALLOW, stream), *(CallRule(call, SUPERVISE) for call in supervisor.ON_A_SOCKET)]
 
 
-def _socket_rules(internet: bool, unix: bool) -> list[Rule]:
+def _socket_rules(internet: bool, unix: bool) -> list[CallRule]:
     allowed: list[tuple[Argument, ...]] = [(Argument(0, socket.AF_UNIX),)] if unix else []
     if internet:
         allowed += [(Argument(0, socket.AF_INET),), (Argument(0, socket.AF_INET6),)]
@@ -113,16 +113,16 @@ def _socket_rules(internet: bool, unix: bool) -> list[Rule]:
     # Unlike the other kinds, one of a pair of datagram sockets can send to any address.
     kinds = [socket.SOCK_STREAM, socket.SOCK_SEQPACKET, *([socket.SOCK_DGRAM] if unix else [])]
     return [
-        *(Rule("socket", ALLOW, conditions) for conditions in allowed),
+        *(CallRule("socket", ALLOW, conditions) for conditions in allowed),
         *(
-            Rule("socketpair", ALLOW, (Argument(0, socket.AF_UNIX), Argument(1, kind, _SOCKET_TYPE_MASK)))
+            CallRule("socketpair", ALLOW, (Argument(0, socket.AF_UNIX), Argument(1, kind, _SOCKET_TYPE_MASK)))
             for kind in kinds
         ),
         # ZeroMQ aborts on most other errors when it lists the interfaces.
-        Rule("socket", fail(errno.EOPNOTSUPP), (Argument(0, _AF_NETLINK),)),
+        CallRule("socket", fail(errno.EOPNOTSUPP), (Argument(0, _AF_NETLINK),)),
         *_each("socket socketpair", _DENY),
     ]
 
 
-def _each(calls: str, action: int) -> list[Rule]:
-    return [Rule(call, action) for call in calls.split()]
+def _each(calls: str, action: int) -> list[CallRule]:
+    return [CallRule(call, action) for call in calls.split()]

@@ -37,13 +37,13 @@ class Argument(NamedTuple):
     """This tests the other 32 bits instead, which a pointer has too."""
 
 
-class Rule(NamedTuple):
+class CallRule(NamedTuple):
     call: str
     action: int
     conditions: tuple[Argument, ...] = ()
 
 
-def install(rules: list[Rule]) -> int | None:
+def install(rules: list[CallRule]) -> int | None:
     """Installs a filter, whose first matching rule decides.
 
     Returns the descriptor on which any supervised calls wait.
@@ -56,7 +56,7 @@ def install(rules: list[Rule]) -> int | None:
     return listener if supervised else None
 
 
-def _compile(rules: list[Rule]) -> Iterable[tuple[int, int, int, int]]:
+def _compile(rules: list[CallRule]) -> Iterable[tuple[int, int, int, int]]:
     # Another architecture's calls, such as 32-bit ones, have other numbers and would slip past.
     yield _LOAD, 0, 0, _ARCHITECTURE_AT
     yield _JUMP_IF_EQUAL, 1, 0, _ARCHITECTURES[syscalls.MACHINE]

@@ -14,9 +14,9 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from kernelexec_kernel import processes
 from kernelexec_kernel.libraries.matplotlib.rendering import Display, describe, render
 from kernelexec_kernel.libraries.pillow import Picture
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.workers.python import charts, displays
 from kernelexec_kernel.workers.python.link import link
 
@@ -65,7 +65,7 @@ class Figures:
             self._copies.clear()
             self._svg_dates.clear()
             gc.collect(1)  # A closed figure is full of cycles. Older generations may hold any amount of data.
-            processes.return_free_memory()
+            system.return_free_memory()
 
     def finish_captured(self) -> None:
         """Gives `%%capture` the charts of its body, which is run as a cell within the cell."""

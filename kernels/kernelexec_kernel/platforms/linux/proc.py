@@ -6,7 +6,7 @@ import os
 import re
 import signal
 
-from kernelexec_kernel.platforms.process import Process
+from kernelexec_kernel.platforms.process import ProcessRecord
 
 _CAPABILITIES = re.compile(rb"^Cap(?:Inh|Prm|Eff):\s+0*[1-9a-f]", re.MULTILINE)
 _EXITING = 4
@@ -37,13 +37,13 @@ def sizes(path: str) -> dict[bytes, int]:
     return {words[0][:-1]: 1024 * int(words[1]) for words in lines if len(words) == 3 and words[1].isdigit()}
 
 
-def parse_stat(content: bytes, path: str = "") -> Process | None:
+def parse_stat(content: bytes, path: str = "") -> ProcessRecord | None:
     """Parses the `stat` file of a process or a thread. psutil leaves out its flags, signals and stack."""
     head, _, tail = content.rpartition(b")")
     if not (fields := tail.split()):
         return None
     pid, _, name = head.partition(b" (")
-    return Process(
+    return ProcessRecord(
         pid=int(pid),
         parent=int(fields[1]),
         started=int(fields[19]) / _TICKS_A_SECOND,
@@ -59,7 +59,7 @@ def parse_stat(content: bytes, path: str = "") -> Process | None:
     )
 
 
-def describe(pid: int) -> Process | None:
+def describe(pid: int) -> ProcessRecord | None:
     """Returns a process, whose start is on CLOCK_BOOTTIME and rounded down to a tick, or None if it has gone."""
     process = parse_stat(read(f"{pid}/stat"), str(pid))
     # If only the first thread has ended, the memory shows under the others.
@@ -68,7 +68,7 @@ def describe(pid: int) -> Process | None:
     return process
 
 
-def threads(pid: int) -> list[Process]:
+def threads(pid: int) -> list[ProcessRecord]:
     paths = (f"{pid}/task/{each}" for each in numbers_in(f"{pid}/task"))
     return [thread for path in paths if (thread := parse_stat(read(f"{path}/stat"), path))]
 

@@ -9,7 +9,7 @@ import signal
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelexec_kernel.platforms.portable.tracking import Tracker
+    from kernelexec_kernel.platforms.portable.tracking import Descendants
 
 CAN_FORK_A_WORKER = False  # Some of Apple's libraries crash in a fork.
 CAN_GROW_STACK = False
@@ -17,10 +17,10 @@ SPARE_SIGNAL = int(signal.SIGUSR2)
 
 
 @functools.lru_cache(maxsize=1)
-def _tracker(own_pid: int) -> Tracker:
-    from kernelexec_kernel.platforms.portable.tracking import Tracker  # Most importers have no need of psutil.
+def _tracker(own_pid: int) -> Descendants:
+    from kernelexec_kernel.platforms.portable.tracking import Descendants  # Most importers have no need of psutil.
 
-    return Tracker(own_pid)
+    return Descendants(own_pid)
 
 
 def children(pid: int) -> list[int]:

@@ -8,7 +8,7 @@ import os
 import psutil
 
 
-class Tracker:
+class Descendants:
     """Follows the descendants of one process.
 
     A process is known by its parent, by its process session, or by a `mark` among its environment's values. One that

@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from kernelexec_kernel.platforms.linux import syscalls
-from kernelexec_kernel.processes import libc
+from kernelexec_kernel.platforms.linux import proc, syscalls
+from kernelexec_kernel.platforms.linux.syscalls import libc
 from kernelexec_kernel.workers.python import library
 
 _RTLD_DI_LINKMAP = 2
@@ -152,20 +152,21 @@ def _describe(native_id: int | None, frame: FrameType) -> _Thread:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     if package in _PLUMBING and frame.f_code.co_name not in _JOB_CALLERS:
         return _Thread(is_asleep=True, is_waiting=True)
-    is_asleep = _read(native_id, "stat").rpartition(b") ")[2].startswith(b"S")
+    thread = proc.parse_stat(_read(native_id, "stat"))
+    is_asleep = thread is not None and thread.state == b"S"
     call = _read(native_id, "syscall").partition(b" ")[0]
     return _Thread(is_asleep, is_waiting=is_asleep and call.isdigit() and int(call) != _FUTEX)
 
 
 def _read(native_id: int, name: str) -> bytes:
-    """Reads the start of a thread's file in /proc, or nothing under Landlock. Python's `open` would release the GIL."""
+    """Reads a thread's file in /proc, or nothing under Landlock. Python's `open` would release the GIL."""
     file = libc_holding_gil.open(f"/proc/self/task/{native_id}/{name}".encode(), os.O_RDONLY)
     if file == -1:
         return b""
-    content = ctypes.create_string_buffer(64)
+    content = ctypes.create_string_buffer(2048)
     libc_holding_gil.read(file, content, ctypes.c_size_t(len(content)))
     libc_holding_gil.close(file)
-    return content.raw
+    return content.value
 
 
 def is_unfit() -> bool:

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import Any
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import charts, hidden_packages, library
 from kernelexec_kernel.workers.python.compat import (
@@ -72,7 +73,7 @@ def load(modules: Iterable[str], *, hidden: bool, may_start_threads: bool = Fals
     """
     unloaded = {}
     for name in modules:
-        threads = processes.thread_count()
+        threads = proc.thread_count()
         try:
             with hidden_packages.hiding(name) if hidden else contextlib.nullcontext():
                 importlib.import_module(name)
@@ -81,7 +82,7 @@ def load(modules: Iterable[str], *, hidden: bool, may_start_threads: bool = Fals
         if (
             processes.may_fork
             and not may_start_threads
-            and processes.thread_count() > threads
+            and proc.thread_count() > threads
             and _lasting_threads() > threads
         ):
             return {"unloaded": unloaded, "threaded": name}
@@ -92,7 +93,7 @@ def _lasting_threads() -> int:
     """Counts the threads that are left after a fork. Libraries that handle forks, as OpenBLAS does, stop theirs."""
     with contextlib.suppress(ChildProcessError):  # A template's children are reaped for it.
         os.waitpid(processes.spawn(lambda: None), 0)
-    return processes.thread_count()
+    return proc.thread_count()
 
 
 def _modules_of(package: str) -> list[str]:

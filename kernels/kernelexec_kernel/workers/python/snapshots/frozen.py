@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import proc, syscalls
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.python import awaiting, forking, library, open_files, saving, variables
 from kernelexec_kernel.workers.python.link import link
@@ -82,7 +84,7 @@ class _Snapshot:
     def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
         self._shell = shell
         self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
-        has_native_threads = processes.thread_count() > 1 + len(self._threads)
+        has_native_threads = proc.thread_count() > 1 + len(self._threads)
         if has_native_threads:
             runtimes.pause_openmp()
         self._pause = library.pause()
@@ -93,8 +95,8 @@ class _Snapshot:
         self._directory = "."
         with contextlib.suppress(OSError):
             self._directory = os.getcwd()
-        self._has_children = processes.has_children()
-        self._children = set(processes.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
+        self._has_children = syscalls.has_children()
+        self._children = set(system.children(os.getpid()) if self._has_children else ())  # Landlock hides them.
         self._helpers = repair.helper_pids()
         self.descriptors = descriptors.survey(sparing)
 
@@ -135,7 +137,7 @@ class _Snapshot:
             self._collecting = gc.isenabled()
             gc.disable()
             self._signal_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS)
-            processes.set_name("kx-snapshot")
+            system.set_name("kx-snapshot")
             os.setsid()
             os.close(closing)
             link.disconnect()
@@ -178,7 +180,7 @@ class _Snapshot:
                 raise Thawed(channel, lambda _: self._recover_as_branch(parents))
         elif (clone_by_fork() if self._owes_a_fork else _clone_quietly()) == 0:
             os.setsid()
-            processes.set_name("kx-worker")
+            system.set_name("kx-worker")
             front.send({"type": "thawed", "pid": os.getpid()})
             front.close()
             raise Thawed(channel, self._recover_in_place)
@@ -194,7 +196,7 @@ class _Snapshot:
         front.send({"type": "thawed", "pid": os.getpid()})
 
     def _save(self, front: Channel, channel: Channel, request: Message) -> None:
-        processes.set_name("kx-autosave")
+        system.set_name("kx-autosave")
         front.close()
         os.nice(10)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
@@ -241,7 +243,9 @@ class _Snapshot:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
         if self._collecting:
             gc.enable()
-        listed = ", ".join(lost[:_MOST_NAMED]) + f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
+        listed = ", ".join(lost[:_MOST_NAMED])
+        if len(lost) > _MOST_NAMED:
+            listed += f" and {len(lost) - _MOST_NAMED} more"
         notices = [f"These did not survive: {listed[:5000]}."] if lost else []
         notices += mappings.describe_anonymous(shared, named)
         if replaced & unfinished:  # A fresh worker would connect again, but would lose the transaction.
@@ -264,12 +268,12 @@ class _Snapshot:
         connections = [each for each in self.descriptors if each.number in dead - mended.descriptors]
         has_children = bool(self._children - mended.helpers or (self._has_children and not mended.helpers))
         has_pipes = any(each.path.startswith("pipe:") or each.is_terminal for each in connections)
-        kinds = {
-            "child process": "child processes" * has_children,
-            "socket": "open sockets" * any(each.path.startswith("socket:") for each in connections),
-            "pipe": "open pipes" * (has_pipes and not mended.helpers),  # A pool's cannot be told from others.
-        }
-        return [text for kind, text in kinds.items() if text and not any(kind in each for each in lost)]
+        kinds = (
+            ("child process", "child processes", has_children),
+            ("socket", "open sockets", any(each.path.startswith("socket:") for each in connections)),
+            ("pipe", "open pipes", has_pipes and not mended.helpers),  # A pool's cannot be told from others.
+        )
+        return [text for kind, text, is_lost in kinds if is_lost and not any(kind in each for each in lost)]
 
 
 def _origin(thread: Any) -> str:

@@ -15,7 +15,8 @@ import sys
 import threading
 from typing import Any
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Channel
 from kernelexec_kernel.workers.python import forking, library
 from kernelexec_kernel.workers.python.link import link
@@ -44,7 +45,7 @@ def _close_all(sockets: list[int]) -> None:
 
 
 def _can_move(shell: Any) -> bool:
-    if processes.has_children():
+    if syscalls.has_children():
         return False
     _stop_script_loop(shell)
     # tqdm starts its monitor again by itself.
@@ -100,7 +101,7 @@ def _start_copy(closing: int) -> int:
 def _arrive(front: Channel, held: list[descriptors.Descriptor], directory: str) -> None:
     """Returns in the new sandbox, once the worker that this is a copy of has ended. Otherwise this process ends."""
     try:
-        processes.set_name("kx-snapshot")
+        system.set_name("kx-snapshot")
         link.disconnect()
         if forking.is_unfit():
             os._exit(0)
@@ -110,7 +111,7 @@ def _arrive(front: Channel, held: list[descriptors.Descriptor], directory: str) 
         descriptors.reopen_folders(held)
         front.send({"type": "thawed", "pid": os.getpid()})
         front.receive()
-        processes.set_name("kx-worker")
+        system.set_name("kx-worker")
         descriptors.take_locks(held)
         main_thread: Any = threading.main_thread()
         main_thread._native_id = os.getpid()

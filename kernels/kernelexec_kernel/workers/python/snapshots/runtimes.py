@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from kernelexec_kernel import processes
+from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.workers.python import forking
 
 _OMP_PAUSE_SOFT = 1
@@ -13,8 +13,8 @@ _REPLACEABLE_THREADS = {b"jemalloc_bg_thd\n", b"tqdm_monitor\n"}
 
 def have_own_threads() -> bool:
     """Tells whether a library has threads that a fork would lose, as ZeroMQ, gRPC and Java do. Those name theirs."""
-    names = {processes.read_proc(f"self/task/{each}/comm") for each in processes.list_proc("self/task")}
-    return bool(names - _REPLACEABLE_THREADS - {processes.read_proc("self/comm"), b""})
+    names = {proc.read(f"self/task/{each}/comm") for each in proc.numbers_in("self/task")}
+    return bool(names - _REPLACEABLE_THREADS - {proc.read("self/comm"), b""})
 
 
 def pause_openmp() -> None:

@@ -7,10 +7,10 @@ import io
 import os
 import pickle
 import stat
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.workers.folders import portable
 from kernelexec_kernel.workers.python import forking
 from kernelexec_kernel.workers.python.saving import rebuild
@@ -47,7 +47,7 @@ def _raw_file(saver: Saver, file: Any) -> Any:
     if not status.st_nlink:
         pieces = (os.pread(number, CHUNK_BYTES, start) for start in range(0, status.st_size, CHUNK_BYTES))
         return rebuild.nameless_file, (saver.file.add_blob(pieces, status.st_size), file.tell())
-    path = os.readlink(f"/proc/self/fd/{number}") if sys.platform == "linux" else os.path.abspath(file.name)
+    path = system.path_of(file)
     name = portable(file.name) if isinstance(file.name, str) else file.name
     return rebuild.raw_file, (portable(path), name, file.mode, file.tell())
 

@@ -11,9 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kernelexec.api.blocking import streaming
 from kernelexec.api.blocking.sessions import Session
-from kernelexec.backends.cell import Cell
 from kernelexec.cli import exit_codes, exit_output, flags, sources
 from kernelexec.cli.charts import ChartFolder
 from kernelexec.cli.reports import FinishedCell, JsonReport, LiveReport, RunReport
@@ -23,7 +21,7 @@ from kernelexec.cli.workplace import open_workplace
 from kernelexec.errors import ClosedError, KernelExecError, LimitError, OptionError
 from kernelexec.kernel.languages import canonical
 from kernelexec.kernel.transcript import MAX_DISPLAYS
-from kernelexec.models import ExecutionResult, ResultEvent
+from kernelexec.models import ExecutionResult
 
 # The engine's default suits a model's context. A terminal or a pipe can take the most that it allows.
 _MAX_OUTPUT = 100_000_000
@@ -113,11 +111,13 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: RunRep
         folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
         for number, source in enumerate(program.cells, 1):
             call = session._handle.owner.cell(source.code, program.language)
-            call = dataclasses.replace(
-                call, is_last=number == len(program.cells), is_last_if_it_exits=not source.may_raise
-            )
+            is_last = number == len(program.cells)
+            call = dataclasses.replace(call, streams=True, is_last=is_last, is_last_if_it_exits=not source.may_raise)
             with _forwarding_interrupts(session) as interrupted:
-                cell = FinishedCell(number, source, _run_cell(session, call, report))
+                execution = session._handle.start(call)
+                for event in execution.follow_blocking():
+                    report.show_event(event)
+                cell = FinishedCell(number, source, execution.result())
             try:
                 cell.charts = folder.save(cell.result)
                 if workplace.stand_in:
@@ -130,7 +130,7 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: RunRep
             if cell.stops_the_run:
                 return cell.result.status, exit_codes.for_shell(cell.result.exit_code)
             was_cut |= cell.result.truncated
-            if call.exit_text is not None and call.is_last_if_it_exits and not call.is_last:
+            if execution.exit_text is not None and not (source.may_raise or is_last):
                 print(f"kernelexec: sys.exit() in cell {number} ended the run (see CHANGELOG.md).", file=sys.stderr)
                 break
     if was_cut and not may_be_cut:
@@ -168,14 +168,6 @@ def _ending_in_order() -> Iterator[None]:
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
-
-
-def _run_cell(session: Session, cell: Cell, report: RunReport) -> ExecutionResult:
-    with contextlib.closing(streaming.stream(session._caller, cell)) as events:
-        for event in events:
-            report.show_event(event)
-    assert isinstance(event, ResultEvent)
-    return event.result
 
 
 @contextlib.contextmanager

@@ -57,7 +57,7 @@ class HttpSession(RpcSession):
         server, is_one_off = await self._connection.greet(), call.target.is_one_off
 
         def encode() -> bytes:
-            fields = dict(request) | {"env": self._with_env(request.env), "seeds": _as_json(offers)}
+            fields: dict[str, Any] = dict(request) | {"env": self._with_env(request.env), "seeds": _as_json(offers)}
             fields["input_files"] = {
                 names.escape(path): base64.b64encode(content).decode() for path, content in request.input_files.items()
             }

@@ -19,6 +19,7 @@ from kernelexec.background import offload
 from kernelexec.errors import ClosedError, KernelError, KernelExecError, OptionError
 from kernelexec.models import AuditEvent, Event
 from kernelexec.models.jobs import ToolCall
+from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray import nodes
 from kernelexec.remote.ray.directory import Directory
 from kernelexec.remote.ray.messages import (
@@ -35,7 +36,6 @@ from kernelexec.remote.ray.messages import (
     Update,
 )
 from kernelexec.remote.ray.options import AUTO, RayOptions, split_address
-from kernelexec.remote.rpc import Fault
 
 # How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])

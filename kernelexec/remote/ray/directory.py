@@ -10,11 +10,11 @@ from collections.abc import AsyncIterator
 import ray
 
 from kernelexec.errors import KernelError, KernelExecError, LimitError
+from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray import hosted
 from kernelexec.remote.ray.messages import SILENCE_SECONDS, HostInfo, Placement, PlacementRequest
 from kernelexec.remote.ray.nodes import VERSION, Node
 from kernelexec.remote.ray.registry import POLL_SECONDS, HostRecord, HostSupervisor, Registry, node_loss
-from kernelexec.remote.rpc import Fault
 
 _LEAST_IDLE_SECONDS = 5
 

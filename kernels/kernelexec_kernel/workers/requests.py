@@ -12,6 +12,8 @@ from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, Message, weight
 
 MAX_DISPLAY_BYTES = 16 * 2**20
+# A longer list would not fit in a message. `javascript/variables.cjs` has the same limits.
+_MOST_VARIABLES, _MOST_LISTED_BYTES = 200_000, 48 * 2**20
 _LONGEST_DISPLAYED_TEXT = 2**20
 _ONLY_A_NAME = re.compile(r"<[\w.]+ (object|at 0x\w+)( at 0x\w+)?>|")
 _NEEDS_A_BROWSER = (
@@ -56,6 +58,14 @@ def failure(name: str, value: str, traceback: str = "", exit_code: int = 1) -> M
     """Returns the fields of a reply that failed."""
     error = {"name": name, "value": value, "traceback": traceback or f"{name}: {value}"}
     return {"exit_code": exit_code, "error": error}
+
+
+def listing(variables: list[Message]) -> Message:
+    """Returns the fields of the reply that lists all variables, or a refusal if it cannot."""
+    if len(variables) <= _MOST_VARIABLES and weight(variables) <= _MOST_LISTED_BYTES:
+        return {"variables": variables}
+    limit = f"{_MOST_VARIABLES:,} names and {_MOST_LISTED_BYTES >> 20} MB"
+    return {"refusal": f"there are {len(variables):,} variables, and a list is limited to {limit}. Delete some first"}
 
 
 def fit_display(data: Message, metadata: Message) -> Message:
@@ -103,7 +113,8 @@ class _Reader(HTMLParser):
             self._begin_cell(dict(attrs))
         elif _BLOCK.fullmatch(tag):
             self._break(tag)
-            self.parts.append("- " * (tag == "li"))
+            if tag == "li":
+                self.parts.append("- ")
 
     def handle_endtag(self, tag: str) -> None:
         self._unseen -= tag in _UNSEEN and self._unseen > 0

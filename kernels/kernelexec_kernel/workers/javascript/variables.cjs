@@ -4,7 +4,9 @@ const { readFileSync, writeFileSync } = require('node:fs');
 const { types } = require('node:util');
 const { Array, JSON, Number, Object, Set, String, TypeError } = globalThis;
 
-const MOST_LISTED = 10_000;
+// A longer list would not fit in a message. `requests.py` has the same limits.
+const MOST_VARIABLES = 200_000;
+const MOST_LISTED_MEGABYTES = 48;
 const builtIn = new Set(Object.getOwnPropertyNames(globalThis));
 const declared = new Set();
 /** A cell's own `class Map` or `class Event`. As globals, these would break Node's libraries and this worker. */
@@ -100,7 +102,12 @@ const handlers = {
   variables() {
     const names = ownNames().filter((name) => !name.startsWith('_'));
     const describe = (name) => ({ name, type: typeOf(read(name)), summary: summarize(read(name)) });
-    return { variables: names.slice(0, MOST_LISTED).map(describe) };
+    const variables = names.map(describe);
+    // The front escapes all but ASCII, which takes at most three times the bytes.
+    const megabytes = (3 * Buffer.byteLength(JSON.stringify(variables))) / 2 ** 20;
+    if (names.length <= MOST_VARIABLES && megabytes <= MOST_LISTED_MEGABYTES) return { variables };
+    const limit = `${MOST_VARIABLES.toLocaleString('en')} names and ${MOST_LISTED_MEGABYTES} MB`;
+    return { refusal: `there are ${names.length} variables, and a list is limited to ${limit}. Delete some first` };
   },
 };
 

@@ -9,8 +9,7 @@ from typing import Any
 from kernelexec_kernel import processes, values
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
-
-_MOST_LISTED = 10_000
+from kernelexec_kernel.workers.requests import listing
 
 
 def set_variable(shell: Any, request: Message) -> Message:
@@ -42,8 +41,8 @@ def get_variable(shell: Any, request: Message) -> Message:
 
 
 def list_variables(shell: Any, request: Message) -> Message:
-    listed = list(user_variables(shell).items())[:_MOST_LISTED]
-    return {"variables": [{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in listed]}
+    found = user_variables(shell).items()
+    return listing([{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in found])
 
 
 def export_frames(shell: Any, request: Message) -> Message:

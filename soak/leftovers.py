@@ -53,8 +53,9 @@ def files(folder: Path, pattern: str = "*") -> list[str]:
 
 
 def parcels(temporary: Path) -> list[str]:
-    """The files in which values have crossed. The folders beside them are workers' own."""
-    return [each for each in files(temporary, "*/kernel-*/exchange/*") if (temporary / each).is_file()]
+    """The files and folders in which values have crossed. The other folders beside them are workers' own."""
+    found = files(temporary, "*/kernel-*/exchange/*")
+    return [each for each in found if (temporary / each).is_file() or Path(each).name.startswith("payload-")]
 
 
 def saved_files(store: Store, session_ids: Collection[str]) -> list[str]:

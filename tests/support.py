@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -31,11 +32,26 @@ def printed(session, code, **options):
     return run_ok(session, code, **options).output.strip()
 
 
+def kinds(result):
+    """The kind of each of a result's notices. Tests look at these, and at the names and numbers in the text."""
+    fields = dict(result)
+    return [fields["notice_kinds"][text] for text in fields["notices"]]
+
+
+def told(result, kind):
+    """A result's notices of one kind, as one text."""
+    return " ".join(text for text, its in zip(dict(result)["notices"], kinds(result), strict=True) if its == kind)
+
+
+def numbers(text):
+    return [int(each.replace(",", "")) for each in re.findall(r"\d+(?:,\d{3})*", text)]
+
+
 def crash(session, code=""):
-    """Runs a cell that crashes and is rolled back, and returns the notices as one text."""
+    """Runs a cell that crashes and is rolled back, and returns its other notices as one text."""
     result = session.run(f"{code}\nimport os; os._exit(77)")
     assert (result.exit_code, result.state) == (77, "rolled_back"), (result.errors, result.notices)
-    return " ".join(result.notices)
+    return " ".join(text for text in result.notices if result.notice_kinds[text] != "rolled_back")
 
 
 def wait_until(condition):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError
 from kernelexec.models import ExecutionResult
+from kernelexec.models.notices import with_notice
 from kernelexec.workspace import names
 
 # In base64 this fits a reply that a server keeps for retries.
@@ -30,8 +31,9 @@ async def with_files(result: ExecutionResult, read: Callable[[str], Awaitable[by
         else:
             data = await offload(base64.b64encode, content)
             files[file.path] = file.model_copy(update={"size": len(content), "data": data.decode()})
-    notices = [*result.notices, _describe_loss(lost)] if lost else result.notices
-    return result.model_copy(update={"files": list(files.values()), "notices": notices}) if wanted else result
+    if lost:
+        result = with_notice(result, "files", _describe_loss(lost))
+    return result.model_copy(update={"files": list(files.values())}) if wanted else result
 
 
 def _describe_loss(quoted: list[str]) -> str:

@@ -1,35 +1,43 @@
 """What a session's next result has to tell, gathered as it happens."""
 
 from kernelexec.backends.execution import Execution
+from kernelexec.models.notices import Notice
 from kernelexec.models.results import State
 
-THIS_CELL = "this cell"
 _MOST_NOTICES = 50
 
 
-def carried_over(notices: list[str], cell: int) -> list[str]:
-    """Returns a cell's notices, as a later result gives them."""
-    return [each.replace(THIS_CELL, f"cell {cell}") for each in notices]
+def carried_over(notices: list[Notice], cell: int) -> list[Notice]:
+    """Returns a cell's notices as a later result gives them, where a rollback must not seem to be the later cell's."""
+    return [
+        Notice("earlier_rollback", f"About cell {cell}: {each.text}") if each.kind == "rolled_back" else each
+        for each in notices
+    ]
 
 
 class Report:
     """Collects the notices and the `state` for a session's next result."""
 
     def __init__(self) -> None:
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self.state: State = "kept"
 
-    def add(self, *notices: str) -> None:
+    @property
+    def texts(self) -> list[str]:
+        return [each.text for each in self.notices]
+
+    def add(self, *notices: Notice, is_loss: bool = False) -> None:
         """Adds notices. One that is repeated moves to the end, since a later notice overrides an earlier one."""
         earlier = [each for each in self.notices if each not in notices]
         self.notices = [*earlier, *dict.fromkeys(notices)][-_MOST_NOTICES:]
+        if is_loss:
+            self.state = "lost"
 
-    def lost(self, *notices: str) -> None:
-        self.state = "lost"
-        self.add(*notices)
+    def lost(self, text: str) -> None:
+        self.add(Notice("lost", text), is_loss=True)
 
     def inherit(self, other: "Report") -> None:
-        (self.lost if other.state == "lost" else self.add)(*other.notices)
+        self.add(*other.notices, is_loss=other.state == "lost")
 
     def rolled_back(self) -> None:
         if self.state != "lost":
@@ -42,6 +50,6 @@ class Report:
 
         def carry_over() -> None:
             later, self.notices = self.notices, notices
-            (self.lost if was_lost else self.add)(*later)
+            self.add(*later, is_loss=was_lost)
 
         execution.when_abandoned(carry_over)

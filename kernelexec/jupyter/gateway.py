@@ -24,6 +24,7 @@ from kernelexec.jupyter.channels import Channels, Content, Request
 from kernelexec.kernel.replies import CompletionReply, TextReply
 from kernelexec.kernel.requests import Complete, Inspect
 from kernelexec.models import Event, ResultEvent, TextEvent
+from kernelexec.models.notices import notices_of
 from kernelexec.session.session import LocalSession
 
 P = ParamSpec("P")
@@ -236,7 +237,8 @@ class JupyterGateway:
             for notice in result.notices:
                 if notice not in self._already_told:
                     self._show(request, TextEvent(type="stderr", text=notice + "\n"))
-            self._already_told = carried_over(result.notices, result.execution_count) if execution.is_abandoned else []
+            repeated = carried_over(notices_of(result), result.execution_count) if execution.is_abandoned else []
+            self._already_told = [each.text for each in repeated]
         if error := contents.cell_error(execution):
             self._fail_cell(request, error)
             return {"status": "error", "execution_count": self._execution_count, **error}

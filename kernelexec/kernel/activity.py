@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from kernelexec.kernel.replies import Answer, R, StopReason
 from kernelexec.kernel.replies import Violation as Violation
+from kernelexec.models.notices import Kind, Notice
 
 
 class Activity:
@@ -35,7 +36,7 @@ class Activity:
         self._violation: Violation | None = None
         self._kills: dict[str, Violation] = {}
         """This holds, for each worker, a kill that may turn out to have hit it."""
-        self._notices: dict[str, None] = {}
+        self._notices: dict[Notice, None] = {}
 
     @property
     def is_busy(self) -> bool:
@@ -54,12 +55,12 @@ class Activity:
             else:
                 self.add_notice(_idle_notice(violation, killed=kill is not None))
 
-    def add_notice(self, notice: str) -> None:
+    def add_notice(self, text: str, kind: Kind = "limit") -> None:
         """Adds a notice to the next result. Any thread may call this."""
         with self._lock:
-            self._notices[notice] = None
+            self._notices[Notice(kind, text)] = None
 
-    def take_notices(self) -> list[str]:
+    def take_notices(self) -> list[Notice]:
         with self._lock:
             notices, self._notices = self._notices, {}
         return list(notices)
@@ -106,7 +107,7 @@ class Activity:
         if reply.died is not None and not reply.started and (cause := during or before):
             # None of the request ran, so it is not to blame. The report of the death replaces the notice.
             with self._lock:
-                self._notices.pop(_idle_notice(cause, killed=True), None)
+                self._notices.pop(Notice("limit", _idle_notice(cause, killed=True)), None)
             return replace(answer, violation=cause, stop_reason=None if during else answer.stop_reason)
         if during and (self.is_running_cell or reply.error or reply.died is not None):
             # Even if it ended before the interrupt came, as a cell does whose child was killed.

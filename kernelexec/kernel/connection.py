@@ -4,7 +4,7 @@ import asyncio
 import math
 import socket
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -65,9 +65,8 @@ class Kernel:
         loading: tuple[Path, str] | None = None,
         gateway: "Gateway | None" = None,
         on_uncompiled: Callable[[list[str]], None] | None = None,
-        notices: Iterable[str] = (),
     ) -> None:
-        """`folder` is the kernel's own, and is removed with it. `notices` are for the result of its first cell."""
+        """`folder` is the kernel's own, and is removed with it."""
         self.folder = folder
         self.exchange = Folder(folder / "exchange")
         """Values cross in files here, so that large ones need not pass through the front."""
@@ -95,8 +94,6 @@ class Kernel:
         self._pending: _Pending | None = None
         self._saving: asyncio.Future[SaveReply] | None = None
         self._loop = asyncio.get_running_loop()
-        for notice in notices:
-            self.activity.add_notice(notice)
 
     @property
     def is_alive(self) -> bool:
@@ -270,7 +267,7 @@ class Kernel:
         elif isinstance(message, messages.Stream) and (message.name == "background" or not self._pending.on_output):
             self._background.extend(message.text, message.omitted, message.tail)
             if message.has_guessed:
-                self.activity.add_notice(messages.OVERWRITTEN)
+                self.activity.add_notice(messages.OVERWRITTEN, "output")
         elif self._pending.on_output:
             self._pending.on_output(message)
         return True

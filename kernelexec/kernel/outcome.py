@@ -7,6 +7,7 @@ from kernelexec.kernel import images
 from kernelexec.kernel.replies import Answer, CellReply, StopReason, VariableNote
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image, Usage
+from kernelexec.models.notices import Notice, as_fields, of_kind
 from kernelexec.models.outcome import Condensed
 from kernelexec.models.results import State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
@@ -39,7 +40,7 @@ def build_result(
     max_output: int,
     background: BoundedText,
     files: list[FileChange],
-    notices: Sequence[str],
+    notices: Sequence[Notice],
     state: State,
     execution_count: int,
     session_id: str,
@@ -77,7 +78,9 @@ def build_result(
         variables=answer.reply.changed if is_kept else [],
         background_output=background.render(),
         truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
-        notices=list(dict.fromkeys([*notices, *answer.reply.notices, *transcript.notices, *advice])),
+        **as_fields(
+            [*notices, *of_kind("cell", answer.reply.notices), *transcript.notices, *of_kind("advice", advice)]
+        ),
         execution_time=answer.seconds,
         usage=usage,
         execution_count=execution_count,

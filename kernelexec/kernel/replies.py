@@ -62,7 +62,7 @@ class CellReply(Reply):
     """The worker goes on to take the snapshot that the request asked for."""
 
 
-class Unsaved(Checked):
+class UnsavedVariable(Checked):
     name: Sentence
     reason: Sentence
     is_fault: bool = False
@@ -72,7 +72,7 @@ class Unsaved(Checked):
 class StateReply(Reply):
     """A reply to a request that writes or reads saved variables."""
 
-    unsaved: Annotated[list[Unsaved], Field(fail_fast=True)] = Field(default_factory=list)
+    unsaved: Annotated[list[UnsavedVariable], Field(fail_fast=True)] = Field(default_factory=list)
 
 
 class StartReply(StateReply):

@@ -62,11 +62,11 @@ class Interrupt(Order):
 
 
 class ToolResult(Order):
-    """Answers a cell's call of a host function, with the file that has the value or with what was raised."""
+    """Answers a cell's call of a host function, with the file that has the value unless something was raised."""
 
     call: int
-    path: str | None = None
-    raised: Message | None = None
+    path: str
+    raised: Message | None
 
 
 class Finish(Request[Reply]):

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelexec.kernel import images, messages
 from kernelexec.models import ClearEvent, Display, DisplayEvent, Event, Image, TextEvent
+from kernelexec.models.notices import Kind, Notice, of_kind
 from kernelexec_kernel.text import BoundedText, clean, omission, shorten
 from kernelexec_kernel.wire import weight
 
@@ -34,7 +35,7 @@ class Transcript:
         self.stdout = BoundedText(max_output)
         self.stderr = BoundedText(max_output)
         self.truncated = False
-        self.notices: dict[str, None] = {}
+        self.notices: dict[Notice, None] = {}
         self._max_output = max_output
         self._on_event = on_event
         self._event_bytes = 0
@@ -50,6 +51,9 @@ class Transcript:
     @property
     def images(self) -> list[Image]:
         return [piece.image for piece in self._pieces if isinstance(piece, _Shown) and piece.image]
+
+    def note(self, kind: Kind, *texts: str) -> None:
+        self.notices.update(dict.fromkeys(of_kind(kind, texts)))
 
     def in_order(self) -> list[str | Display]:
         return [piece.display if isinstance(piece, _Shown) else piece.render() for piece in self._pieces]
@@ -83,7 +87,7 @@ class Transcript:
         else:
             self.stderr.extend(*parts)
         if message.has_guessed:
-            self.notices[messages.OVERWRITTEN] = None
+            self.note("output", messages.OVERWRITTEN)
         if self._on_event:
             text = message.text + (omission(message.omitted) if message.omitted else "") + message.tail
             self._emit(TextEvent(type="stdout" if message.name == "stdout" else "stderr", text=text), len(text))
@@ -107,7 +111,7 @@ class Transcript:
                 self._text_piece().add_lines(shown.text)
                 self.truncated = True
                 limits = f"{MAX_DISPLAYS} displays and {MAX_DISPLAY_BYTES >> 20} MB"
-                self.notices[f"A cell returns at most {limits}; of the rest only the text was kept."] = None
+                self.note("output", f"A cell returns at most {limits}; of the rest only the text was kept.")
                 return
         self._emit(DisplayEvent(display=shown.display, update=message.update), shown.size)
 
@@ -120,8 +124,8 @@ class Transcript:
             data["text/plain"] = shorten(plain, self._max_output)
         if message.dropped:
             self.truncated = True
-            self.notices["A display was too large or too deeply nested to return in all of its formats."] = None
-        self.notices.update(dict.fromkeys(images.notices(message.metadata)))
+            self.note("output", "A display was too large or too deeply nested to return in all of its formats.")
+        self.note("display", *images.notices(message.metadata))
         image = images.from_display(data, message.metadata)
         metadata = images.without_extras(message.metadata)
         display = Display(data=data, metadata=metadata, is_result=message.is_result, display_id=message.display_id)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import secrets
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, BinaryIO
@@ -13,26 +14,46 @@ from kernelexec.background import offload
 from kernelexec.errors import VariableError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.replies import SaveReply
-from kernelexec.workspace import Folder
+from kernelexec.workspace import Folder, remove_tree
 from kernelexec_kernel import values
 from kernelexec_kernel.chunking import CHUNK_BYTES
 
 MAX_JSON_BYTES = 64 * 2**20
+_MAIN = "value"
 _PROGRESS = ".at"
 
 
 class Payload:
-    """A file that both sides can reach, for the length of one request."""
+    """Files that both sides can reach, for the length of one request.
+
+    They have a folder of their own. Once that has gone, a saver that outlives its request can leave nothing behind.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._folder = kernel.exchange
-        self._name = secrets.token_hex(8)
+        self._directory = f"payload-{secrets.token_hex(8)}"
+        self._name = f"{self._directory}/{_MAIN}"
         self._opened = contextlib.ExitStack()
-        self.path_inside = f"{kernel.exchange_inside}/{self._name}"
+        self._lock = threading.Lock()
+        self._has_directory = self._is_discarded = False
+        self.path_inside = self.inside(_MAIN)
 
-    def create(self) -> BinaryIO:
-        return self._folder.create(self._name)
+    def inside(self, name: str) -> str:
+        """Returns the path at which the kernel finds one of the files."""
+        return f"{self.kernel.exchange_inside}/{self._directory}/{name}"
+
+    def make_directory(self) -> None:
+        self._has_directory = True
+        with contextlib.suppress(WorkspaceError):  # Whatever goes on to use the folder will say what is wrong.
+            self._folder.make_directory(self._directory)
+
+    def create(self, name: str = _MAIN) -> BinaryIO:
+        with self._lock:
+            if self._is_discarded:
+                raise WorkspaceError("The request that this file was for has ended.")
+            self._has_directory = True
+            return self._folder.create(f"{self._directory}/{name}")
 
     def open(self) -> BinaryIO:
         return self._folder.open_read(self._name)
@@ -78,13 +99,16 @@ class Payload:
         except (values.DecodeError, WorkspaceError, OSError, ValueError, RecursionError) as error:
             raise VariableError(f"The value of {name!r} cannot be read: {error}") from error
 
-    def discard(self) -> None:
-        """Removes the file, and whatever a saver has put beside it under a longer name."""
+    async def discard(self) -> None:
+        with self._lock:
+            self._is_discarded = True
+        if self._has_directory:
+            await offload(self._remove)
+
+    def _remove(self) -> None:
         self._opened.close()
-        with contextlib.suppress(OSError):
-            for name in [each for each in os.listdir(self._folder.root) if each.startswith(self._name)]:
-                with contextlib.suppress(WorkspaceError):
-                    self._folder.remove(name)
+        with contextlib.suppress(WorkspaceError):
+            remove_tree(self._folder.root / self._directory)
 
 
 class _Joined(io.RawIOBase):
@@ -133,7 +157,8 @@ async def payload(kernel: Kernel, *, beside_cells: bool = False) -> AsyncIterato
     opened = Payload(kernel)
     with kernel.activity.holding_payload():
         try:
+            opened.make_directory()
             with contextlib.nullcontext() if beside_cells else kernel.activity.copying():
                 yield opened
         finally:
-            await offload(opened.discard)
+            await opened.discard()

@@ -12,6 +12,7 @@ from kernelexec.kernel.connection import Kernel, OnOutput
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.replies import KILLED, Answer, LoadReply, LookupReply, R, SaveReply, StartReply, StateReply
 from kernelexec.kernel.transfer import Payload
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec_kernel.text import shorten
 
 # A cell's timeout may be far shorter than a large value needs.
@@ -86,12 +87,12 @@ class Worker:
             return answer.instead(LoadReply(refusal=limit))
         return answer
 
-    async def reseed(self, *, seeded_too: bool) -> list[str]:
+    async def reseed(self, *, seeded_too: bool) -> list[Notice]:
         """Seeds anew the random number generators that no cell seeded, or all. Returns a notice if that failed."""
         problem = (await self.request(requests.Reseed(seeded_too))).fault
-        return [f"The random number generators could not be reseeded: {problem}"] if problem else []
+        return [Notice("other", f"The random number generators could not be reseeded: {problem}")] if problem else []
 
-    async def finish(self, unsaved: Collection[str] | None, on_output: OnOutput) -> list[str]:
+    async def finish(self, unsaved: Collection[str] | None, on_output: OnOutput) -> list[Notice]:
         """Has the worker run its exit handlers and close its files, after which it is of no use. Returns notices.
 
         If the session is to go on from a save, `unsaved` are the variables that this lacks.
@@ -101,12 +102,11 @@ class Worker:
         request = requests.Finish(None if unsaved is None else sorted(unsaved))
         answer = await self.request(request, _FINISH_SECONDS, on_output)
         if problem := answer.fault:
-            return [
-                f"As the {self.language.name} kernel ended, it did not finish its files or exit handlers: {problem}"
-            ]
-        return answer.reply.notices
+            text = f"As the {self.language.name} kernel ended, it did not finish its files or exit handlers: {problem}"
+            return [Notice("exit", text)]
+        return of_kind("exit", answer.reply.notices)
 
-    async def move_to_fresh_process(self, snapshot: int | None) -> list[str]:
+    async def move_to_fresh_process(self, snapshot: int | None) -> list[Notice]:
         """Moves the variables out of a snapshot that holds a library which cannot run in a fork. Returns notices."""
 
         async def ask(request: requests.Save) -> Answer[SaveReply]:
@@ -130,10 +130,11 @@ class Worker:
                 await self.replace(None)
                 raise KernelStartError(problem)
             await self.start()
-        return [
+        text = (
             f"The variables are back, but could not be moved to a fresh process: {problem}. Libraries with threads of "
             "their own, such as Polars, may hang until the session is restarted."
-        ]
+        )
+        return [Notice("left_out", text)]
 
 
 async def save_variables(
@@ -156,11 +157,11 @@ async def save_variables(
     return answer
 
 
-def describe_unsaved(reply: StateReply, verb: str = "restored") -> list[str]:
+def describe_unsaved(reply: StateReply, verb: str = "restored") -> list[Notice]:
     """Returns notices of what a save or a load has left out or changed."""
     if not reply.unsaved:
-        return reply.notices
+        return of_kind("left_out", reply.notices)
     listed = "; ".join(f"`{each.name}` ({each.reason[:100]})" for each in reply.unsaved[:_MOST_NAMED])
     if rest := ", ".join(f"`{each.name}`" for each in reply.unsaved[_MOST_NAMED:]):
         listed += f"; also {rest}"
-    return [shorten(f"These variables could not be {verb}: {listed}.", 4000), *reply.notices]
+    return of_kind("left_out", [shorten(f"These variables could not be {verb}: {listed}.", 4000), *reply.notices])

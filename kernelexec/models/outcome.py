@@ -12,8 +12,6 @@ from kernelexec.models.variables import VariableChange
 
 Status = Literal["ok", "error", "timeout", "interrupted", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
-ADDED_FILES = "New in the working directory: "
-"""This begins the notice that tells a model of files from the host."""
 
 
 class ErrorInfo(Model):
@@ -69,6 +67,8 @@ class Outcome(Model):
     """Whether any output was cut to fit a limit."""
     notices: list[str] = Field(default_factory=list)
     """Short sentences from the engine, meant for the model."""
+    notice_kinds: dict[str, str] = Field(default_factory=dict)
+    """The kind of each notice, for the engine's own use. The kinds may change in any release."""
     execution_time: float = 0.0
     """The seconds that the cell took."""
     usage: Usage | None = None
@@ -83,4 +83,4 @@ class Outcome(Model):
 
 def notices_without_added_files(result: Outcome) -> list[str]:
     """Returns the notices for a reader who has added the files, and need not be told of them."""
-    return [notice for notice in result.notices if not notice.startswith(ADDED_FILES)]
+    return [notice for notice in result.notices if result.notice_kinds.get(notice) != "added_files"]

@@ -22,6 +22,7 @@ from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
 from kernelexec.models import ExecutionResult
 from kernelexec.models.jobs import JobInfo, ToolAnswer
+from kernelexec.models.notices import as_fields, notices_of
 from kernelexec.network.secrets import Secret
 from kernelexec.operations import Operation, jobs
 from kernelexec.operations.base import MAX_POLL_SECONDS
@@ -186,10 +187,10 @@ class RpcSession(SessionBackend):
         """Adds the notices of results that nobody read. The server cannot know of a caller that gives up so late."""
         untold = self._untold
         has_earlier = bool(untold.notices)
-        (untold.lost if result.state == "lost" else untold.add)(*result.notices)
+        untold.add(*notices_of(result), is_loss=result.state == "lost")
         if has_earlier:
             state = "lost" if untold.state == "lost" else result.state
-            result = result.model_copy(update={"notices": untold.notices, "state": state})
+            result = result.model_copy(update=as_fields(untold.notices) | {"state": state})
         untold.close(execution, result.execution_count)
         return result
 

@@ -16,9 +16,11 @@ from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import Answer, LoadReply
 from kernelexec.kernel.worker import Worker, describe_unsaved
+from kernelexec.models.notices import Notice, as_fields, notices_of, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.machine import machine_memory
 from kernelexec.session.files import roots_of
+from kernelexec.session.unsaved import UnsavedChanges
 from kernelexec.state import upgrade
 from kernelexec.state.chunks import Content, DamageError, Piece
 from kernelexec.state.manifest import FORMAT, LAST_TIME, RECOVERY_ADVICE, Manifest
@@ -40,6 +42,7 @@ class Archive:
 
     def __init__(self, stored: StoredSession, session_id: str, isolation: str, ttl: float, report: Report) -> None:
         self.stored = stored
+        self.unsaved = UnsavedChanges(stored)
         self.last_used = time.time()
         self.execution_count = 0
         """This is the count that the session had when it was opened."""
@@ -50,8 +53,6 @@ class Archive:
         self._isolation = isolation
         self._ttl = ttl
         self._report = report
-        self._unsaved: set[str] = set()
-        """These languages have changed since they were last saved."""
 
     @classmethod
     def open(cls, store: Store, session_id: str, isolation: str, ttl: float, report: Report) -> "Archive":
@@ -115,11 +116,6 @@ class Archive:
             self._report.add(*await worker.reseed(seeded_too=part.reseed))
         return part
 
-    def note_unsaved(self, cell: int, changed: Collection[str] = (), saved: Collection[str] = ()) -> None:
-        """Leaves word of how far the session has got, in case this process is killed."""
-        self._unsaved = self._unsaved.union(changed).difference(saved)
-        self.stored.note_unsaved(cell, self._unsaved)
-
     async def known_chunks(self, language: str) -> list[str]:
         """Returns the chunks that a save need not write again."""
         content = self.parts[language].content if language in self.parts else ()
@@ -162,7 +158,7 @@ class Archive:
             if self.stored.manifest is None:  # One that was saved before can still be read from a full disk.
                 raise
 
-    async def begin_restore(self, state: State, execution_count: int, checkpoint: str | None, *notices: str) -> None:
+    async def begin_restore(self, state: State, execution_count: int, checkpoint: str | None, *notices: Notice) -> None:
         """Makes a state the current one in one step. A later process finishes its files, unless `end_restore` comes."""
 
         def begin() -> None:
@@ -171,21 +167,23 @@ class Archive:
                 languages=[],
                 execution_count=execution_count,
                 checkpoint=checkpoint,
-                notices=[*self._report.notices, *notices],
+                **as_fields([*self._report.notices, *notices]),
             )
             self.stored.begin_restore(manifest, state)
-            self._note_all_saved()
 
         await offload(begin)
+        self.unsaved.clear()
 
-    async def finish(self, execution_count: int, languages: Collection[str], notices: list[str]) -> None:
+    async def finish(self, execution_count: int, languages: Collection[str], notices: list[Notice]) -> None:
         """Records that everything has been saved, with further `notices` for the next result."""
         if not self.damage:
-            notices = [*self._report.notices, *notices]
-            await self.commit(execution_count=execution_count, languages=sorted(languages), notices=notices)
-            self._note_all_saved()
+            untold = as_fields([*self._report.notices, *notices])
+            await self.commit(execution_count=execution_count, languages=sorted(languages), **untold)
+            self.unsaved.clear()
 
-    async def start_afresh(self, directory: Path | None, execution_count: int, notice: str, *, keep_old: bool) -> None:
+    async def start_afresh(
+        self, directory: Path | None, execution_count: int, notice: Notice, *, keep_old: bool
+    ) -> None:
         """Drops the saved variables, or with `keep_old` sets them aside. `notice` is saved for the next result."""
         name = f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         if keep_old:
@@ -196,13 +194,13 @@ class Archive:
                 execution_count=execution_count,
                 parts={},
                 languages=[],
-                notices=[*self._report.notices, notice],
+                **as_fields([*self._report.notices, notice]),
             )
         except StateError:
             await offload(remove_tree, self.stored.folder / name)
             raise
         self.damage = None
-        self._note_all_saved()
+        self.unsaved.clear()
         await offload(self.stored.sweep)
 
     async def _hand_over(self, worker: Worker, language: str, part: Part) -> Answer[LoadReply]:
@@ -242,7 +240,7 @@ class Archive:
         saved.chunks.read_index()
         unsaved = saved.unsaved()
         if not unsaved:
-            saved.note_unsaved(None, set())  # Takes the room for later notes.
+            self.unsaved.clear()  # Takes the room for later notes.
         self.execution_count = max(
             unsaved.cell if unsaved else 0, saved.manifest.execution_count if saved.manifest else 0
         )
@@ -255,13 +253,13 @@ class Archive:
             saved.manifest, self.damage = None, StateError(f"{error} {RECOVERY_ADVICE}")
             return
         saved.remove_leftovers()
-        (self._report.lost if saved.manifest.lost else self._report.add)(*saved.manifest.notices)
+        self._report.add(*notices_of(saved.manifest), is_loss=saved.manifest.lost)
         self.report_dropped(saved.manifest.languages)
         if outcome:
-            self._report.add(*outcome.notices)
-            self._note_all_saved()
+            self._report.add(*of_kind("files", outcome.notices))
+            self.unsaved.clear()
         elif unsaved:
-            self._unsaved = set(unsaved.languages)
+            self.unsaved.languages.update(unsaved.languages)
             self._report_unsaved(unsaved.cell)
 
     def report_dropped(self, languages: Collection[str]) -> None:
@@ -276,13 +274,9 @@ class Archive:
             notice = f"{cause} Its {language} variables came back as they were after cell {part.cell}"
             if last_cell > part.cell:
                 notice += f", out of {last_cell} that had run; the workspace is as the last of them left it"
-            (self._report.lost if language in self._unsaved else self._report.add)(f"{notice}.")
-        if gone := sorted(self._unsaved - self.parts.keys()):
+            self._report.add(Notice("not_saved", f"{notice}."), is_loss=language in self.unsaved.languages)
+        if gone := sorted(self.unsaved.languages - self.parts.keys()):
             self._report.lost(f"{cause} The state of {', '.join(gone)} is gone; its files are still there.")
-
-    def _note_all_saved(self) -> None:
-        self._unsaved.clear()
-        self.stored.note_unsaved(None, set())
 
     def _commit(self, **changes: object) -> None:
         self.stored.commit(self._next_manifest(**changes))
@@ -291,7 +285,7 @@ class Archive:
         fields = dict(self.stored.manifest or {"session_id": self._session_id, "working_directory": None})
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         # A state is never on disk without the account of what it lacks.
-        untold = {"notices": self._report.notices, "lost": self._report.state == "lost"}
+        untold = as_fields(self._report.notices) | {"lost": self._report.state == "lost"}
         own = {"isolation": self._isolation, "format": FORMAT}
         return Manifest.model_validate(fields | times | untold | own | changes)
 

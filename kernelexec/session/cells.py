@@ -18,6 +18,7 @@ from kernelexec.kernel.replies import Answer, CellReply
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.kernel.worker import Worker
 from kernelexec.models import ExecutionResult
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.base import Provisioner
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
@@ -74,10 +75,13 @@ class CellRunner:
         if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
             report.add(*await runtime.finish(on_output=transcript.receive))
         usage = await self._guard.take_usage() if self._guard else None
-        report.add(*await runtime.take_network_notices())
+        report.add(*of_kind("network", await runtime.take_network_notices()))
         if names := ", ".join(runtime.settings.missing_secrets):
             report.add(
-                f"The session's secrets ({names}) are not saved, and the application has yet to give them again."
+                Notice(
+                    "secrets",
+                    f"The session's secrets ({names}) are not saved, and the application has yet to give them again.",
+                )
             )
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
         if answer.reply.started:
@@ -91,7 +95,7 @@ class CellRunner:
             max_output=self._options.max_output,
             background=runtime.kernel.take_background() if runtime.kernel else BoundedText(1),
             files=changes.files,
-            notices=report.notices + changes.notices,
+            notices=report.notices + of_kind("files", changes.notices),
             state=report.state,
             execution_count=runtime.history.execution_count,
             session_id=self._session_id,
@@ -136,8 +140,11 @@ class CellRunner:
             found = await background.offload(strays.find_new)
             if paths := [path for path in found if posixpath.basename(path) not in delivered]:
                 self._report.add(
-                    f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
-                    "Move what is meant for them to the working directory."
+                    Notice(
+                        "stray_files",
+                        f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
+                        "Move what is meant for them to the working directory.",
+                    )
                 )
 
     async def _settle(self, after_cell: bool) -> None:
@@ -177,10 +184,11 @@ class CellRunner:
             is_last_if_it_exits=cell.is_last_if_it_exits,
         )
         calls = ToolCalls(self._options.tools, execution, lambda: runtime.settings.scrubber)
+        results = transfer.Payload(worker.kernel)
 
         def receive(output: messages.Output) -> None:
             if isinstance(output, messages.ToolCall):
-                calls.start(_serve_tool_call(calls, worker.kernel, output))
+                calls.start(_serve_tool_call(calls, results, output))
             else:
                 transcript.receive(output)
 
@@ -194,6 +202,7 @@ class CellRunner:
             self._turn.share(False)
             calls.abandon()
             self._running = None
+            await results.discard()
         if answer.reply.started:
             runtime.history.cell_ran()
             self._report.add(*worker.kernel.activity.take_notices())
@@ -226,12 +235,8 @@ def _cause_for_rollback(cell: Cell, answer: Answer[CellReply]) -> str | None:
     return "The cell was atomic, and failed." if cell.options.atomic and failed else None
 
 
-async def _serve_tool_call(calls: ToolCalls, kernel: Kernel, call: messages.ToolCall) -> None:
+async def _serve_tool_call(calls: ToolCalls, results: transfer.Payload, call: messages.ToolCall) -> None:
     """Runs a host function, whose arguments and result are files in the kernel's exchange folder."""
-    result = transfer.Payload(kernel)
-    raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), result.create)
-    if raised:
-        await background.offload(result.discard)
-        kernel.tell(requests.ToolResult(call.number, raised=raised.model_dump()))
-    else:
-        kernel.tell(requests.ToolResult(call.number, path=result.path_inside))
+    kernel, name = results.kernel, str(call.number)
+    raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), lambda: results.create(name))
+    kernel.tell(requests.ToolResult(call.number, results.inside(name), raised.model_dump() if raised else None))

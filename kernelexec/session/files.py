@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Kernel
-from kernelexec.models.outcome import ADDED_FILES
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.journal import Journal
 from kernelexec.state.files import HOME, JOURNAL, PACKAGES, SHARED, TEMPORARY, WORKSPACE
@@ -181,17 +181,17 @@ class SessionFiles:
         if step is not None:
             await self._run(functools.partial(self._stored.release, step))
 
-    async def roll_back(self) -> list[str]:
+    async def roll_back(self) -> list[Notice]:
         """Returns notices of what could not be restored, as does `undo`."""
         outcome = await self._go_back(functools.partial(self._history.roll_back, self._undone))
         if self._has_company and outcome.changed:
             notice = (
                 f"A command ran beside the cell, and its writes to these went back too: {list_paths(outcome.changed)}."
             )
-            return [*self._notices(outcome), notice]
+            return [*self._notices(outcome), Notice("files", notice)]
         return self._notices(outcome)
 
-    async def undo(self, step: Step | None) -> list[str]:
+    async def undo(self, step: Step | None) -> list[Notice]:
         return self._notices(await self._go_back(lambda: self._history.undo(self._undone, step) if step else Outcome()))
 
     async def capture(self, like: Files, *, with_directory: bool) -> tuple[Files, list[str]]:
@@ -230,8 +230,8 @@ class SessionFiles:
         with self._stored.chunks.in_use():
             return await self._run(work)
 
-    def _notices(self, outcome: Outcome) -> list[str]:
-        return [FILES_STAYED, *outcome.notices] if self.layout.directory else outcome.notices
+    def _notices(self, outcome: Outcome) -> list[Notice]:
+        return of_kind("files", [FILES_STAYED, *outcome.notices] if self.layout.directory else outcome.notices)
 
     def _adopt(self, root: Path, is_chosen: Callable[[str], bool]) -> None:
         if root == self.folder.root:
@@ -254,15 +254,15 @@ def _chooser(touched: Sequence[Touched]) -> Callable[[str], bool]:
     return lambda path: path in above or path.startswith(below)
 
 
-def describe_shared_memory(paths: Iterable[str]) -> list[str]:
+def describe_shared_memory(paths: Iterable[str]) -> list[Notice]:
     """Returns the notice that these files in /dev/shm, which is one kernel's own, have stayed behind."""
     own = sorted(names.escape(path) for path in paths if not _OF_LIBRARIES.match(path))
-    return [f"These files in /dev/shm were not carried over: {list_paths(own)}."] if own else []
+    return [Notice("files", f"These files in /dev/shm were not carried over: {list_paths(own)}.")] if own else []
 
 
-def announce(added: Sequence[str]) -> list[str]:
+def announce(added: Sequence[str]) -> list[Notice]:
     """Returns the notice that tells the model of files from the host, if there are any."""
-    return [f"{ADDED_FILES}{list_paths(added)}."] if added else []
+    return [Notice("added_files", f"New in the working directory: {list_paths(added)}.")] if added else []
 
 
 def list_paths(paths: Sequence[str]) -> str:

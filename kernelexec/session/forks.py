@@ -12,6 +12,7 @@ from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.errors import StateError
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.archive import Archive
 from kernelexec.session.factory import SessionFactory
@@ -73,7 +74,8 @@ class ForkSource:
                 if at is not None and layout.directory:
                     state.files[WORKSPACE] = (await session.files.capture({}, with_directory=True))[0][WORKSPACE]
                     state.notices.append(_DIRECTORY_AS_IT_IS)
-                report.add(*state.notices, *describe_shared_memory(capture.state.files.get(SHARED, Tree()).entries))
+                report.add(*of_kind("left_out", state.notices))
+                report.add(*describe_shared_memory(capture.state.files.get(SHARED, Tree()).entries))
                 snapshot = capture.snapshot if can_branch and capture.snapshot and capture.snapshot.number else None
                 options = await offload(_read_options, layout)
                 is_only_in_memory = at is None and snapshot is not None and PYTHON not in state.parts
@@ -86,7 +88,7 @@ class ForkSource:
         """Blocks. Returns the source that `export` has written."""
         fields, chunks, report = json.loads((folder / _EXPORTED).read_bytes()), Chunks(folder / "chunks"), Report()
         chunks.read_index()
-        report.notices, report.state = fields["notices"], fields["state"]
+        report.notices, report.state = [Notice(*each) for each in fields["notices"]], fields["state"]
         return cls(State.read(chunks, tuple(map(tuple, fields["document"]))), chunks, fields["options"], report)
 
     def export(self, folder: Path) -> None:

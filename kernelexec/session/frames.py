@@ -8,6 +8,7 @@ from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.languages.sql import SQL
 from kernelexec.kernel.replies import NamesReply
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.session.runtime import Runtime
 
 
@@ -38,7 +39,7 @@ class FrameLender:
             return
         await runtime.prepare(PYTHON, seeds)
         # The SQL worker knows which names it has been told about in this version of Python's state.
-        version = runtime.history.version(PYTHON)
+        version = runtime.archive.unsaved.version(PYTHON)
         names = await self._ask(SQL, requests.StaleNames(code, version))
         if not (names and runtime.kernel):
             return
@@ -55,7 +56,7 @@ class FrameLender:
         """Returns the names in the reply, or None after a failure, which does not keep the cell from running."""
         answer = await self._runtime.ask(language, lambda worker: worker.request(request))
         if problem := answer.fault:
-            self._report.add(f"Python's DataFrames could not be handed to SQL: {problem}")
+            self._report.add(Notice("left_out", f"Python's DataFrames could not be handed to SQL: {problem}"))
             return None
-        self._report.add(*answer.reply.notices)
+        self._report.add(*of_kind("cell", answer.reply.notices))
         return answer.reply.matches

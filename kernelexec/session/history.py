@@ -1,17 +1,16 @@
-"""A session's history: its snapshots, what a rollback or an undo returns to, and what has yet to be saved.
+"""A session's history: the line of cells that can be undone, and the snapshots that a rollback or an undo returns to.
 
 Nothing here does I/O. Each method under "Events" is told what has happened, and returns the actions that follow from
 it. `runtime.py` carries those out.
 """
 
 import itertools
-from collections import Counter
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from kernelexec.backends.seeds import Digests
 from kernelexec.errors import UndoError
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.state.steps import Step
 
 MOST_PINNED = 32
@@ -32,29 +31,27 @@ class Snapshot:
 
 
 @dataclass(eq=False)
-class Node:
-    """The state that one Python cell led to, with the values that the host has set since.
+class Moment:
+    """The state that one Python cell led to, with the values that the host has set since."""
 
-    Nodes form a tree through `parent`. An undo goes to an ancestor, and the next cell makes a new child of it.
-    """
-
-    parent: "Node | None" = None
-    """This is None for the oldest state that an undo can reach."""
     cell: int = 0
     snapshot: Snapshot | None = None
     """This is an exact copy of this state, if there is one."""
     files: Step | None = None
-    """This is what it takes to put the files back as they were in the parent."""
+    """This is what it takes to put the files back as they were before the cell."""
     assigned: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class UndoPlan:
-    """The cells that an undo takes back, newest first, and the state that it returns to."""
+    """The cells that an undo takes back, oldest first, and the snapshot from before them."""
 
-    nodes: list[Node]
-    target: Node
+    moments: list[Moment]
     snapshot: Snapshot
+
+    @property
+    def cells(self) -> list[int]:
+        return [each.cell for each in self.moments]
 
 
 @dataclass(frozen=True)
@@ -73,21 +70,13 @@ class ReleaseFiles:
 
 
 @dataclass(frozen=True)
-class ScheduleAutosave:
-    """Notes on disk that a language has unsaved changes, and saves them soon."""
+class Changed:
+    """Notes that a language's variables now differ from any that are saved."""
 
     language: str
 
 
-@dataclass(frozen=True)
-class Notify:
-    """Adds a notice to the session's next result."""
-
-    text: str
-    is_loss: bool = False
-
-
-Action = KeepSnapshots | ReleaseFiles | ScheduleAutosave | Notify
+Action = KeepSnapshots | ReleaseFiles | Changed | Notice
 
 
 class History:
@@ -96,8 +85,6 @@ class History:
     def __init__(self, depth: int, execution_count: int = 0) -> None:
         self.depth = depth
         self.execution_count = execution_count
-        self.head = Node()
-        """This is the state that the Python worker is in."""
         self.latest: Snapshot | None = None
         """This is the snapshot that a rollback returns to.
 
@@ -111,39 +98,24 @@ class History:
         """This is true once all the effects of the current cell have been taken back."""
         self.pinned: dict[str, Snapshot] = {}
         """These snapshots belong to checkpoints, by name. The one that was used last comes last."""
+        self._line = [Moment()]
+        """This runs from the oldest state that an undo can reach to the present one."""
         self._previous: Snapshot | None = None
         self._planned: int | None = None
         self._numbers = itertools.count(1)
         self._undo_limit = "no cell has run since the kernel started"
-        self._savable: set[str] = set()
-        self._versions: Counter[str] = Counter()
-        self._saves: dict[str, tuple[int, set[str]]] = {}
 
     # Questions
+
+    @property
+    def head(self) -> Moment:
+        """Returns the state that the Python worker is in."""
+        return self._line[-1]
 
     @property
     def is_current(self) -> bool:
         """Tells whether the Python worker is still as it was at the latest snapshot."""
         return self.head.snapshot is not None
-
-    @property
-    def savable_languages(self) -> set[str]:
-        """Returns the changed languages whose state can be saved."""
-        return self.changed_languages & self._savable
-
-    @property
-    def unsaved_languages(self) -> set[str]:
-        """Returns the languages that an autosave has to save."""
-        return {language for language in self.savable_languages if self.left_out(language) is None}
-
-    def version(self, language: str) -> int:
-        """Returns a number that goes up whenever a language's state changes or is lost."""
-        return self._versions[language]
-
-    def left_out(self, language: str) -> set[str] | None:
-        """Returns the names that the save of a language's present state lacks, or None if it has not been saved."""
-        version, names = self._saves.get(language, (None, None))
-        return names if version == self._versions[language] else None
 
     def snapshot_to_take(self, *, confirmed: bool = False) -> int | None:
         """Returns the number of the snapshot to ask for, or None if the present state needs none.
@@ -158,22 +130,19 @@ class History:
         """Returns what it takes to undo the latest cells, or raises `UndoError`. Nothing changes."""
         if PYTHON not in self.languages:
             raise UndoError("There is nothing to undo: no Python cell has run since the kernel started")
-        nodes = list(self._undoable())
-        if count > len(nodes):
+        if count > (undoable := len(self._line) - 1):
             reason = f"undo_depth is {self.depth}" if count > self.depth else self._undo_limit
-            raise UndoError(f"{count} cell(s) cannot be undone, only {len(nodes)}: {reason}")
-        target = nodes[count - 1].parent
-        if target is None or target.snapshot is None:
+            raise UndoError(f"{count} cell(s) cannot be undone, only {undoable}: {reason}")
+        target, *undone = self._line[-count - 1 :]
+        if target.snapshot is None:
             raise snapshot_is_gone()
-        return UndoPlan(nodes[:count], target, target.snapshot)
+        return UndoPlan(undone, target.snapshot)
 
     # Events
 
-    def worker_started(self, language: str, *, can_save: bool, is_fresh: bool) -> None:
+    def worker_started(self, language: str, *, is_fresh: bool) -> None:
         """A language's worker has started, either fresh or with saved variables."""
         self.languages.add(language)
-        if can_save:
-            self._savable.add(language)
         if language == PYTHON and is_fresh and self.depth:
             self.latest = self.head.snapshot = Snapshot(None, self.execution_count, {})
 
@@ -181,7 +150,6 @@ class History:
         """A language's worker has ended, and no snapshot takes its place."""
         self.languages.discard(language)
         self.changed_languages.discard(language)
-        self._versions[language] += 1
         if language != PYTHON:
             return []
         self.latest = self._previous = self.head.snapshot = None
@@ -191,7 +159,7 @@ class History:
         """The host has set a variable. An undo that takes it back mentions it by `name`, if that is given."""
         if language == PYTHON:
             self.head.snapshot = None
-            if name and self.head.parent:
+            if name:
                 self.head.assigned[name] = None
         return self._change(language)
 
@@ -218,7 +186,9 @@ class History:
         actions = self._change(language)
         if language != PYTHON or PYTHON not in self.languages:
             return actions + self._end_undo(f"undo cannot pass the {name} cell {self.execution_count}")
-        self.head = Node(self.head if self.depth else None, self.execution_count)
+        self._line.append(Moment(self.execution_count))
+        if not self.depth:
+            actions += self._cut(0)
         if is_freezing and planned:
             self._previous = self.latest
             actions += self._move_to(Snapshot(planned, self.execution_count, dict(seeds), is_confirmed=False))
@@ -226,11 +196,8 @@ class History:
 
     def files_recorded(self, step: Step | None) -> list[Action]:
         """The latest cell's changes to files are known. This follows `cell_kept`, once the result is on its way."""
-        if self.head.parent is None:
-            return [ReleaseFiles(step)] if step else []
         self.head.files = step
-        oldest = next(itertools.islice(self._undoable(), self.depth, None), None)
-        return self._cut(oldest) if oldest else []
+        return self._cut(self.depth)
 
     def snapshot_taken(self, number: int, seeds: Digests) -> list[Action]:
         """The kernel has confirmed a snapshot of the present state."""
@@ -251,22 +218,23 @@ class History:
             self.is_cell_rolled_back |= is_cell
             return actions
         notice = f"The variables are as they were after cell {snapshot.cell}; later changes are gone."
-        return [*actions, *self._end_undo(_RESTARTED), Notify(notice, is_loss=True), *self._change(PYTHON)]
+        return [*actions, *self._end_undo(_RESTARTED), Notice("lost", notice), *self._change(PYTHON)]
 
     def undone(self, plan: UndoPlan) -> list[Action]:
         """The variables and the files have gone back as planned."""
         self._take_back(plan)
         plan.snapshot.is_confirmed = True
-        cells = ", ".join(str(node.cell) for node in reversed(plan.nodes))
-        notices = [f"Cell {cells} was undone." if len(plan.nodes) == 1 else f"Cells {cells} were undone."]
-        if names := dict.fromkeys(f"`{name}`" for node in reversed(plan.nodes) for name in node.assigned):
+        cells = ", ".join(map(str, plan.cells))
+        notices = [f"Cell {cells} was undone." if len(plan.cells) == 1 else f"Cells {cells} were undone."]
+        if names := dict.fromkeys(f"`{name}`" for each in plan.moments for name in each.assigned):
             notices.append(f"That also took back the values set since for {', '.join(list(names)[:50])}.")
-        return [*self._move_to(plan.snapshot), *map(Notify, notices), *self._change(PYTHON)]
+        return [*self._move_to(plan.snapshot), *of_kind("undone", notices), *self._change(PYTHON)]
 
     def only_files_undone(self, plan: UndoPlan) -> None:
         """The files have gone back as planned, but the snapshot did not start. A rollback has to follow."""
-        plan.target.snapshot = self.head.snapshot
+        snapshot = self.head.snapshot
         self._take_back(plan)
+        self.head.snapshot = snapshot
 
     def snapshot_outdated(self) -> None:
         """The present state needs a new snapshot, although no cell has run since the latest."""
@@ -297,48 +265,36 @@ class History:
         """The kernel has ended, and all of its snapshots with it."""
         self.pinned.clear()
 
-    def saved(self, language: str, version: int, left_out: Collection[str]) -> None:
-        """A language's state has been saved as it was at `version`, without the variables in `left_out`."""
-        self._saves[language] = (version, set(left_out))
-
     def _change(self, language: str) -> list[Action]:
         if language in self.languages:
             self.changed_languages.add(language)
-        self._versions[language] += 1
-        return [ScheduleAutosave(language)]
+        return [Changed(language)]
 
     def _move_to(self, snapshot: Snapshot) -> list[Action]:
         self.latest = self.head.snapshot = snapshot
         return [self._keep()]
 
     def _keep(self) -> KeepSnapshots:
-        parents = [node.parent for node in itertools.islice(self._undoable(), self.depth)]
-        earlier = [node.snapshot.number for node in reversed(parents) if node and node.snapshot]
+        earlier = [each.snapshot.number for each in self._line[-self.depth - 1 : -1] if each.snapshot]
         return KeepSnapshots(
             self.latest.number if self.latest else None, earlier + [each.number for each in self.pinned.values()]
         )
 
     def _take_back(self, plan: UndoPlan) -> None:
-        self.head = plan.target
+        del self._line[-len(plan.moments) :]
         self._undo_limit = "the cells before have been undone, or are past undo_depth"
 
     def _end_undo(self, reason: str) -> list[Action]:
         self._undo_limit = reason
-        return self._cut(self.head)
+        return self._cut(0)
 
-    def _cut(self, root: Node) -> list[Action]:
-        """Makes a node the oldest state that an undo can reach."""
-        actions: list[Action] = [ReleaseFiles(node.files) for node in self._undoable(root) if node.files]
-        root.parent = root.files = None
-        root.assigned.clear()
+    def _cut(self, cells: int) -> list[Action]:
+        """Leaves at most this many cells to be undone."""
+        gone, self._line = self._line[: -cells - 1], self._line[-cells - 1 :]
+        oldest = self._line[0]
+        actions: list[Action] = [ReleaseFiles(each.files) for each in (oldest, *reversed(gone)) if each.files]
+        oldest.files = None
         return actions
-
-    def _undoable(self, start: Node | None = None) -> Iterator[Node]:
-        """Yields the nodes whose cells can be undone, newest first."""
-        node = start or self.head
-        while node.parent:
-            yield node
-            node = node.parent
 
 
 def snapshot_is_gone() -> UndoError:

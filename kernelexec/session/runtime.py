@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
-from kernelexec.backends.report import THIS_CELL, Report
+from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed, SessionSeeds
 from kernelexec.errors import KernelError, KernelExecError, KernelStartError, PackageError, VariableError
 from kernelexec.kernel import messages, requests
@@ -12,6 +12,7 @@ from kernelexec.kernel.connection import Kernel, OnOutput
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.replies import Answer, LookupReply, R, Reply
 from kernelexec.kernel.worker import Worker, describe_unsaved
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.options import Options
 from kernelexec.platforms.base import Provisioner
 from kernelexec.platforms.folders import Layout
@@ -20,11 +21,10 @@ from kernelexec.session.connections import ConnectionAudit
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.history import (
     Action,
+    Changed,
     History,
     KeepSnapshots,
-    Notify,
     ReleaseFiles,
-    ScheduleAutosave,
     Snapshot,
     snapshot_is_gone,
 )
@@ -75,7 +75,7 @@ class Runtime:
         self.archive = archive
         self.history = History(kernels.undo_depth, archive.execution_count)
         self.installer = kernels.new_installer()
-        self.schedule_autosave: Callable[[str], None] = lambda language: None
+        self._on_change: Callable[[], None] = lambda: None
         self._kernels = kernels
         self._report = report
         self._journal = journal
@@ -83,6 +83,20 @@ class Runtime:
         self.settings = settings
         self._link = link
         self._connections = ConnectionAudit(link.session_id, link.emit)
+
+    @property
+    def savable_languages(self) -> set[str]:
+        """Returns the changed languages whose state can be saved."""
+        return {each for each in self.history.changed_languages if self.language(each).can_save}
+
+    @property
+    def due_languages(self) -> set[str]:
+        """Returns the languages that an autosave has to save."""
+        return self.savable_languages & self.archive.unsaved.languages
+
+    def follow_changes(self, on_change: Callable[[], None]) -> None:
+        """Has `on_change` called whenever a language's variables have changed."""
+        self._on_change = on_change
 
     async def update_secrets(self) -> None:
         """Puts the session's present secrets in force, also for the clients that are connected already."""
@@ -111,10 +125,11 @@ class Runtime:
                     self.kernel.tell(requests.Keep(latest, earlier))
                 case ReleaseFiles(step):
                     await self.files.release(step)
-                case ScheduleAutosave(language):
-                    self.schedule_autosave(language)
-                case Notify(text, is_loss):
-                    (self._report.lost if is_loss else self._report.add)(text)
+                case Changed(language):
+                    self.archive.unsaved.changed(language, self.history.execution_count)
+                    self._on_change()
+                case Notice(kind):
+                    self._report.add(action, is_loss=kind == "lost")
 
     async def ask(
         self,
@@ -166,7 +181,7 @@ class Runtime:
             return False
         self._report.add(*describe_unsaved(reply), *await worker.reseed(seeded_too=reseed))
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
-        self.history.worker_started(PYTHON, can_save=True, is_fresh=False)
+        self.history.worker_started(PYTHON, is_fresh=False)
         await self.apply(self.history.assigned(PYTHON))
         return True
 
@@ -174,7 +189,7 @@ class Runtime:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
         answer, is_earlier_gone = await worker.set_variable(name, value)
         if is_earlier_gone and not (self.history.is_current and await self._restore_latest(is_cell=False)):
-            self._report.add(f"A value for `{name}` was too large, and its earlier value is gone.")
+            self._report.add(Notice("left_out", f"A value for `{name}` was too large, and its earlier value is gone."))
             await self.apply(self.history.assigned(PYTHON))
         return answer
 
@@ -203,13 +218,13 @@ class Runtime:
         worker = self.worker(PYTHON)
         error: KernelExecError = snapshot_is_gone()
         if await worker.replace(plan.snapshot.number):
-            notices = [notice for node in plan.nodes for notice in await self.files.undo(node.files)]
+            notices = [notice for each in plan.moments[::-1] for notice in await self.files.undo(each.files)]
             if await self.start_from(worker, plan.snapshot, notices):
                 await self.apply(self.history.undone(plan))
-                return [node.cell for node in reversed(plan.nodes)]
+                return plan.cells
             self.history.only_files_undone(plan)
-            problem = f"The kernel died during an undo. Only the files went back to before cell {plan.nodes[-1].cell}."
-            self._report.add(problem)
+            problem = f"The kernel died during an undo. Only the files went back to before cell {plan.cells[0]}."
+            self._report.add(Notice("undone", problem))
             error = KernelError(problem)
         if worker.kernel.is_alive and not worker.is_running:
             await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
@@ -218,7 +233,7 @@ class Runtime:
     def require_installed(self, answer: Answer[Reply]) -> None:
         if problem := answer.fault:
             raise PackageError(f"The packages could not be installed: {problem}")
-        self._report.add(*answer.reply.notices)
+        self._report.add(*of_kind("packages", answer.reply.notices))
 
     async def notice_death(self, language: str, answer: Answer[Reply], *, is_cell: bool = False) -> None:
         """Recovers the session if an answer says that its worker has died."""
@@ -241,18 +256,22 @@ class Runtime:
         if language == PYTHON and await self._restore_latest(is_cell=is_cell):
             if is_cell:
                 self._report.rolled_back()
-            result = f"rolled back to before {THIS_CELL}" if is_cell and exact else "restored from a snapshot"
-            self._report.add(f"{cause} The session was {result}.")
+            if is_cell and exact:
+                self._report.add(Notice("rolled_back", f"{cause} The session was rolled back to before this cell."))
+            else:
+                self._report.add(Notice("restored", f"{cause} The session was restored from a snapshot."))
         elif not worker.kernel.is_alive:
             await self.lose_kernel(f"{cause} The kernel then {worker.kernel.failure}.")
         elif worker.is_running:
-            self._report.add(f"{cause} There was no snapshot to roll back to, so its effects stand.")
+            self._report.add(
+                Notice("not_rolled_back", f"{cause} There was no snapshot to roll back to, so its effects stand.")
+            )
         else:
             await self.lose(language, cause)
 
     async def lose(self, language: str, cause: str, *, alone: bool = True) -> None:
         """Gives up a language's live state, and reports what the session goes on from."""
-        was_unsaved = language in self.history.unsaved_languages
+        was_unsaved = language in self.due_languages
         await self._forget(language)
         if language == PYTHON:
             async with self.archive.writing:  # An autosave in progress decides which cell the variables come back from.
@@ -270,11 +289,11 @@ class Runtime:
             await self.lose(language, cause, alone=False)
         await self.stop()
 
-    async def finish(self, *, is_saved: bool = False, on_output: OnOutput | None = None) -> list[str]:
+    async def finish(self, *, is_saved: bool = False, on_output: OnOutput | None = None) -> list[Notice]:
         """Lets the workers exit as programs do, before their kernel is stopped on purpose. Returns notices."""
         notices = []
         for language in sorted(self.history.languages) if self.kernel and self.kernel.unfinished else ():
-            unsaved = (self.history.left_out(language) or ()) if is_saved else None
+            unsaved = (self.archive.unsaved.left_out(language) or ()) if is_saved else None
             notices += await self.worker(language).finish(unsaved, on_output or _log_exit_output)
             self.files.expect_changes()
         return notices
@@ -290,7 +309,7 @@ class Runtime:
             try:
                 await self._kernels.release(kernel, self.files.layout if keep_files else None)
             except (OSError, KernelExecError) as error:
-                self._report.add(f"The files in the temporary folder could not be kept: {error}")
+                self._report.add(Notice("files", f"The files in the temporary folder could not be kept: {error}"))
 
     async def end_worker(self, language: str) -> None:
         """Ends a language's worker. The next request starts another, with the saved variables."""
@@ -319,14 +338,14 @@ class Runtime:
         await self.apply(self.history.rolled_back(snapshot, was_current=was_current, is_cell=is_cell))
         return True
 
-    async def start_from(self, worker: Worker, snapshot: Snapshot, notices: list[str]) -> bool:
+    async def start_from(self, worker: Worker, snapshot: Snapshot, notices: list[Notice]) -> bool:
         """Starts a replaced worker. The files must be back by now, since it opens its own again as it starts."""
         try:
             reply = await worker.start()
             if reply.unfit:
                 notices = notices + await worker.move_to_fresh_process(snapshot.number)
         except KernelStartError as error:
-            self._report.add(f"The snapshot could not be restored. {error}")
+            self._report.add(Notice("not_rolled_back", f"The snapshot could not be restored. {error}"))
             return False
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
         self._report.add(*notices, *describe_unsaved(reply))
@@ -334,6 +353,7 @@ class Runtime:
 
     async def _forget(self, language: str) -> None:
         self.seeds.sent.pop(language, None)
+        self.archive.unsaved.outdated(language)
         await self.apply(self.history.worker_lost(language))
 
     async def _begin(self, worker: Worker, language: str) -> None:
@@ -342,7 +362,7 @@ class Runtime:
             self.require_installed(await self.installer.use_shared(worker.kernel))
         await worker.start()
         part = await self.archive.load(worker, language)
-        self.history.worker_started(language, can_save=worker.language.can_save, is_fresh=part is None)
+        self.history.worker_started(language, is_fresh=part is None)
         if part:
             self.seeds.sent[language] = dict(part.seeds)
         if part and part.changes_on_load:  # The worker no longer holds what is saved.
@@ -370,7 +390,7 @@ class Runtime:
                     self.seeds.withdraw(seed)
                     if seed.name in new_seeds:
                         raise
-                    self._report.add(str(error))
+                    self._report.add(Notice("seeds", str(error)))
             if answer and answer.reply.died is not None:
                 return False
         return True
@@ -378,7 +398,10 @@ class Runtime:
     def _pass_over(self, seed: Seed, language: str) -> None:
         self.seeds.mark_sent(language, seed)
         self._report.add(
-            f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
+            Notice(
+                "seeds",
+                f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}.",
+            )
         )
 
 

@@ -12,6 +12,7 @@ from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import Answer, SaveReply
 from kernelexec.kernel.worker import describe_unsaved, save_variables
+from kernelexec.models.notices import Notice
 from kernelexec.session.link import InTurn
 from kernelexec.session.runtime import Runtime
 
@@ -34,9 +35,9 @@ class Saver:
         self._stopped = False
         self._is_saving_live = False
         if self._archive.stored.is_durable:
-            runtime.schedule_autosave = self._note_change
+            runtime.follow_changes(self._schedule)
 
-    async def save(self, languages: set[str]) -> list[str]:
+    async def save(self, languages: set[str]) -> list[Notice]:
         """Saves between calls, and returns notices of what was left out. Threads may have worked since an autosave."""
         notices = []
         async with self._archive.writing:  # Waits for a save from a snapshot, which must not land on top of this one.
@@ -58,17 +59,12 @@ class Saver:
         async with self._archive.writing:
             pass
 
-    def _note_change(self, language: str) -> None:
-        self._archive.note_unsaved(self._history.execution_count, changed=[language])
-        self._schedule()
-
     def _note_saved(self, language: str, version: int, reply: SaveReply) -> None:
-        self._history.saved(language, version, [each.name for each in reply.unsaved])
-        if version == self._history.version(language):
-            self._archive.note_unsaved(self._history.execution_count, saved=[language])
+        left_out = [each.name for each in reply.unsaved]
+        self._archive.unsaved.saved(language, version, left_out, self._history.execution_count)
 
     def _schedule(self) -> None:
-        if self._timer is None and self._history.unsaved_languages and not self._stopped:
+        if self._timer is None and self._runtime.due_languages and not self._stopped:
             self._timer = background.get_loop().call_later(self._pause, lambda: background.start(self._autosave()))
 
     async def _autosave(self) -> None:
@@ -76,11 +72,13 @@ class Saver:
         try:
             from_snapshot = await self._save_from_snapshot()
             self._pause = max(AUTOSAVE_SECONDS, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
-            if self._history.unsaved_languages - ({PYTHON} if from_snapshot else set()):
+            if self._runtime.due_languages - ({PYTHON} if from_snapshot else set()):
                 with contextlib.suppress(ClosedError):
                     await self._in_turn(self._save_unless_stopped)
         except KernelExecError as error:
-            self._report.add(f"An autosave failed, and will be tried again after the next change. {error}")
+            self._report.add(
+                Notice("not_saved", f"An autosave failed, and will be tried again after the next change. {error}")
+            )
             return
         finally:
             self._timer = None
@@ -89,7 +87,7 @@ class Saver:
     async def _save_unless_stopped(self) -> None:
         if not self._stopped:
             began = time.monotonic()
-            await self.save(self._history.unsaved_languages)
+            await self.save(self._runtime.due_languages)
             self._pause = max(self._pause, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
 
     async def _save_from_snapshot(self) -> bool:
@@ -97,11 +95,11 @@ class Saver:
         history, archive = self._history, self._archive
         async with archive.writing:
             snapshot, kernel = history.head.snapshot, self._runtime.kernel
-            if self._stopped or self._is_saving_live or PYTHON not in history.unsaved_languages:
+            if self._stopped or self._is_saving_live or PYTHON not in self._runtime.due_languages:
                 return False
             if not (kernel and snapshot and snapshot.number):
                 return False
-            version, worker = history.version(PYTHON), self._runtime.worker(PYTHON)
+            version, worker = archive.unsaved.version(PYTHON), self._runtime.worker(PYTHON)
             try:
                 async with transfer.payload(kernel, beside_cells=True) as payload:
                     memory = await worker.state_size()
@@ -128,7 +126,7 @@ class Saver:
             request = replace(request, apart=not history.is_current, known=await archive.known_chunks(language))
             return await runtime.ask(language, lambda worker: worker.request(request))
 
-        worker, may_lack = await runtime.prepare(language), history.left_out(language)
+        worker, may_lack = await runtime.prepare(language), archive.unsaved.left_out(language)
         async with transfer.payload(worker.kernel) as payload:
             memory = await worker.state_size()
             answer = await save_variables(payload, ask)
@@ -141,5 +139,5 @@ class Saver:
             async with archive.writing:
                 chunks, seeds = payload.saved_chunks(answer.reply), runtime.seeds.sent[language]
                 await archive.add_part(chunks, language, history.execution_count, seeds, memory)
-                self._note_saved(language, history.version(language), answer.reply)
+                self._note_saved(language, archive.unsaved.version(language), answer.reply)
         return answer.reply

@@ -26,6 +26,7 @@ from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import R
 from kernelexec.models import ExecutionResult, VariableInfo
+from kernelexec.models.notices import Notice
 from kernelexec.models.presenting.overview import overview
 from kernelexec.models.usage import Gauges
 from kernelexec.platforms.folders import Layout
@@ -103,7 +104,7 @@ class LocalSession(SessionBackend):
             result = await self._cells.run(execution)
             self.runtime.gone_back.clear()
             # Even a cell that changed nothing has used up its number.
-            self._archive.note_unsaved(result.execution_count)
+            self._archive.unsaved.reached(result.execution_count)
             if not execution.cell.is_counted:
                 self.runtime.history.cell_not_counted(count)
             return result
@@ -175,9 +176,9 @@ class LocalSession(SessionBackend):
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
         if family in self.runtime.gone_back:
             advice = "Run a cell, which tells the model too, to go on from there (see CHANGELOG.md)."
-            raise VariableError(f"Only an earlier value of {name!r} is left. {' '.join(self.report.notices)} {advice}")
+            raise VariableError(f"Only an earlier value of {name!r} is left. {' '.join(self.report.texts)} {advice}")
         if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
-            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.notices)} See CHANGELOG.md.")
+            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.texts)} See CHANGELOG.md.")
         return found[0]
 
     async def variables(self, language: str) -> list[VariableInfo]:
@@ -208,7 +209,11 @@ class LocalSession(SessionBackend):
         self.journal.mark_undone(await self.runtime.undo(steps))
 
     async def restart(self) -> None:
-        runtime, archive, notice = self.runtime, self._archive, f"The session was restarted. {WHAT_IS_LEFT}"
+        runtime, archive, notice = (
+            self.runtime,
+            self._archive,
+            Notice("restarted", f"The session was restarted. {WHAT_IS_LEFT}"),
+        )
         live, count = set(runtime.history.languages), runtime.history.execution_count
         may_be_unreadable = bool(archive.damage or archive.parts.keys() - live)
         self.report.add(*await runtime.finish())
@@ -231,16 +236,18 @@ class LocalSession(SessionBackend):
     async def save(self) -> list[str]:
         """Saves all that can be saved before the kernel ends, and returns notices of the rest."""
         history = self.runtime.history
-        notices = await self._saver.save(history.savable_languages)
+        notices = await self._saver.save(self.runtime.savable_languages)
         self._cells.report_added_files()
         ended = describe_shared_memory(self.files.list_shared_memory())
         if await self.processes.list_processes():
-            ended.append("Hibernation ended the session's background processes.")
+            ended.append(Notice("exit", "Hibernation ended the session's background processes."))
         async with self._archive.writing:
             await self._archive.finish(history.execution_count, history.changed_languages, ended)
         self.report.add(*ended)
         dropped = sorted(history.changed_languages - self._archive.parts.keys())
-        return notices + ended + [f"The state of {language} cannot be saved." for language in dropped]
+        return [each.text for each in notices + ended] + [
+            f"The state of {language} cannot be saved." for language in dropped
+        ]
 
     async def put_away(self) -> None:
         """Ends the kernel of a session that stays in this process. Its next call loads what `save` has saved."""
@@ -253,7 +260,7 @@ class LocalSession(SessionBackend):
     async def close(self, *, delete: bool) -> None:
         is_kept = self.is_durable and not delete
         for notice in await self.runtime.finish(is_saved=is_kept):
-            logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice)
+            logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice.text)
         await self.runtime.stop(keep_files=is_kept)
         await self._saver.stop()
         if is_kept:

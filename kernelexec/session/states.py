@@ -7,6 +7,7 @@ from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.errors import KernelExecError, StateError
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.models.notices import Notice, of_kind
 from kernelexec.session.archive import require_finished
 from kernelexec.session.files import FILES_STAYED, list_paths
 from kernelexec.session.history import Snapshot
@@ -57,15 +58,17 @@ class States:
         runtime, archive = self._runtime, self._archive
         archive.require_whole()
         changing = {language for language, part in archive.parts.items() if part.changes_on_load}
-        languages = self._history.savable_languages | changing
+        languages = runtime.savable_languages | changing
         snapshot = await runtime.snapshot_now() if in_memory else None
         unsaved = await self._saver.save(languages - {PYTHON} if snapshot else languages)
         parts = {language: part for language, part in archive.parts.items() if not (snapshot and language == PYTHON)}
         snapshot = snapshot or await runtime.snapshot_now()
         files, notices = await runtime.files.capture(await offload(self._last_files), with_directory=with_directory)
-        for language in sorted(self._history.changed_languages - self._history.savable_languages):
+        for language in sorted(self._history.changed_languages - runtime.savable_languages):
             notices.append(f"The state of {language} cannot be saved, and was not carried over.")
-        return Capture(State(self._history.execution_count, parts, files, notices), snapshot, tuple(unsaved))
+        return Capture(
+            State(self._history.execution_count, parts, files, notices), snapshot, tuple(each.text for each in unsaved)
+        )
 
     async def restore(self, name: str, state: State) -> None:
         """Takes the session to a checkpoint's state, or raises and leaves its variables and files as they are."""
@@ -76,7 +79,9 @@ class States:
         for language, part in state.parts.items():
             if language != PYTHON or must_load:
                 await offload(archive.stored.chunks.check, part.content)
-        notice = f"The session went back to checkpoint {name!r}, made after cell {state.execution_count}."
+        notice = Notice(
+            "restored", f"The session went back to checkpoint {name!r}, made after cell {state.execution_count}."
+        )
         with archive.stored.chunks.in_use():
             uploads = await runtime.files.uploads()
             if must_load:
@@ -88,7 +93,9 @@ class States:
         later = uploads - await offload(Journal(runtime.files.layout.journal).uploads)
         if gone := [path for path in outcome.changed if path in later]:
             runtime.files.forget_added(gone)
-            report.add(f"That removed or replaced these files, which were added later: {list_paths(gone)}.")
+            report.add(
+                Notice("files", f"That removed or replaced these files, which were added later: {list_paths(gone)}.")
+            )
         await offload(archive.stored.sweep)
 
     async def finish_restore(self) -> None:
@@ -96,7 +103,7 @@ class States:
         if self._unfinished:
             await self._put_files_back(self._unfinished)
 
-    async def _try(self, name: str, state: State, notice: str) -> Outcome:
+    async def _try(self, name: str, state: State, notice: Notice) -> Outcome:
         """Restores a state whose variables may fail to load, with the present one kept to come back to."""
         runtime, history, report = self._runtime, self._history, self._report
         present, checkpoint, untold = await self._capture_present(), self._archive.checkpoint, Report()
@@ -129,10 +136,11 @@ class States:
             advice = "A restore keeps the present state until the checkpoint has loaded. To give it up, restart() first"
             raise StateError(f"{error}. {advice}.") from error
 
-    async def _become(self, state: State, pinned: str | None, checkpoint: str | None, *notices: str) -> Outcome:
+    async def _become(self, state: State, pinned: str | None, checkpoint: str | None, *notices: Notice) -> Outcome:
         """Makes a state the current one, with the `pinned` snapshot if that wakes. Other variables load when needed."""
         runtime, history, archive = self._runtime, self._history, self._archive
-        notices = (*notices, *state.notices, *([FILES_STAYED] if runtime.files.layout.directory and notices else ()))
+        stayed = [Notice("files", FILES_STAYED)] if runtime.files.layout.directory and notices else []
+        notices = (*notices, *of_kind("left_out", state.notices), *stayed)
         async with archive.writing:  # No autosave of the earlier state may land after this.
             await runtime.files.prepare(state.files)
             try:
@@ -168,7 +176,7 @@ class States:
         require_finished(outcome)
         await offload(self._archive.stored.end_restore)
         self._unfinished = None
-        self._report.add(*outcome.notices)
+        self._report.add(*of_kind("files", outcome.notices))
         return outcome
 
     def _last_files(self) -> Files:

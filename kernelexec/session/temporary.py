@@ -34,7 +34,7 @@ async def hand_over(files: SessionFiles, kernel: Kernel) -> None:
         try:
             await offload(_move_in, layout.temporary, folder)
         except (OSError, KernelExecError) as error:
-            kernel.activity.add_notice(f"The files in the temporary folder could not be restored: {error}")
+            kernel.activity.add_notice(f"The files in the temporary folder could not be restored: {error}", "files")
     if not files.strays.is_untouched:
         await offload(files.strays.find_new)  # The model has been told of these.
 

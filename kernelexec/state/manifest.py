@@ -33,6 +33,7 @@ class Manifest(BaseModel):
     """These languages had state, whether or not it could be saved."""
     notices: list[str] = Field(default_factory=list)
     """The next result has yet to give these notices."""
+    notice_kinds: dict[str, str] = Field(default_factory=dict)
     lost: bool = False
     """This is true if the notices include a lost kernel."""
     checkpoint: str | None = None

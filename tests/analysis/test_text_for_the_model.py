@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext, CodeTool, ExecutionResult, Mount
-from support import cases, run_ok
+from support import cases, run_ok, told
 
 pytestmark = pytest.mark.slow
 
@@ -132,23 +132,23 @@ def test_a_rich_display_leaves_text_or_a_notice(blank, code, text):
 
 
 @pytest.mark.parametrize(
-    ("code", "notice"),
+    ("code", "names"),
     cases(
-        key=("sales['order_total']", "Did you mean the column 'Order Total'?"),
-        several=("sales[['city', 'Order Totl']]", "Did you mean the columns 'City', 'Order Total'?"),
-        attribute=("sales.city", "Did you mean the column 'City'?"),
-        grouped=("sales.groupby('City')['total'].sum()", "Did you mean the column 'Order Total'?"),
-        query=("sales.query('cty == 1')", "Did you mean the column 'City'?"),
-        no_match=("sales['zzz']", "The columns are: 'Order Total', 'City'."),
-        file=("open('Q3 Sales.csv', 'w'); pd.read_csv('data/q3_sales.csv')", "Did you mean 'Q3 Sales.csv'?"),
-        sheet=("sales.to_excel('a.xlsx', sheet_name='Q3'); pd.read_excel('a.xlsx', 'q3')", "The sheets are: 'Q3'."),
-        row=("sales.loc[99]", None),
-        program=("import subprocess; subprocess.run(['absent'])", None),
+        key=("sales['order_total']", ["Order Total"]),
+        several=("sales[['city', 'Order Totl']]", ["City", "Order Total"]),
+        attribute=("sales.city", ["City"]),
+        grouped=("sales.groupby('City')['total'].sum()", ["Order Total"]),
+        query=("sales.query('cty == 1')", ["City"]),
+        no_match=("sales['zzz']", ["Order Total", "City"]),
+        file=("open('Q3 Sales.csv', 'w'); pd.read_csv('data/q3_sales.csv')", ["Q3 Sales.csv"]),
+        sheet=("sales.to_excel('a.xlsx', sheet_name='Q3'); pd.read_excel('a.xlsx', 'q3')", ["Q3"]),
+        row=("sales.loc[99]", []),
+        program=("import subprocess; subprocess.run(['absent'])", []),
     ),
 )
-def test_a_wrong_name_gets_the_near_match(chat, code, notice):
+def test_a_wrong_name_gets_the_near_match(chat, code, names):
     result = chat.run(code)
-    assert (result.status, result.notices) == ("error", [notice] if notice else [])
+    assert (result.status, told(result, "cell").split("'")[1::2]) == ("error", names)
 
 
 def test_a_missing_module_says_what_to_use_and_how_to_get_it(blank):
@@ -194,7 +194,7 @@ def test_a_rewritten_module_is_never_silently_stale(blank):
 def test_uploads_are_announced_once_unless_the_code_names_them(blank):
     blank.write_file("Q3 sales.csv", "a")
     result = blank.run("open('known.txt').read()", input_files={"known.txt": "k", "in/other.txt": "o"})
-    assert result.notices == ["New in the working directory: 'Q3 sales.csv', 'in/other.txt'."]
+    assert told(result, "added_files").split("'")[1::2] == ["Q3 sales.csv", "in/other.txt"]
     assert blank.run("1").notices == []
 
 
@@ -202,7 +202,7 @@ def test_a_file_put_into_a_working_directory_is_announced(sandbox, tmp_path):
     context = CodeExecutorContext(working_directory=tmp_path)
     sandbox.execute("open('mine.txt', 'w').close()", "python", context)
     (tmp_path / "theirs.txt").touch()
-    assert sandbox.execute("1", "python", context)["notices"] == ["New in the working directory: 'theirs.txt'."]
+    assert told(sandbox.execute("1", "python", context), "added_files").split("'")[1::2] == ["theirs.txt"]
 
 
 def test_the_notebook_says_what_came_from_the_host(sandbox):

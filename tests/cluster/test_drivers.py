@@ -22,7 +22,7 @@ from kernelexec import (
 )
 from kernelexec.remote import service
 from servers.serving import running_server
-from support import printed, run_manuals_example, run_ok, running
+from support import printed, run_manuals_example, run_ok, running, told
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -54,7 +54,7 @@ def test_a_session_keeps_the_options_that_it_began_with_and_says_so(session):
     with RayCodeExecutor(env={"EXTRA": "1"}, max_output=10, timeout=0.3) as other:
         twin = other.session(session.session_id)
         result = twin.run("import os; mine, 'EXTRA' in os.environ", timeout=30)
-        assert result.output == "(1, False)\n" and "keeps its max_output, env." in result.notices[0]
+        assert result.output == "(1, False)\n" and "max_output, env" in told(result, "options")
         result = twin.run("import time; time.sleep(20)")
         assert (result.status, result.notices) == ("timeout", [])
 

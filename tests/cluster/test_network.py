@@ -4,7 +4,7 @@ import pytest
 
 from kernelexec import Secret
 from network.servers import KEY, serving
-from support import printed
+from support import printed, told
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -20,6 +20,6 @@ def test_the_node_enforces_the_list_and_the_driver_gets_its_events(open_executor
             executor.session("s") as session,
         ):
             assert "/?secret-KEY-" in printed(session, GET.format(own))
-            assert f"{refused} was refused" in session.run(GET.format(refused)).notices[0]
+            assert refused in told(session.run(GET.format(refused)), "network")
     assert "0123456789" in listed.seen[0]["target"] and other.seen == []
     assert [event.allowed for event in events if event.kind == "network"] == [True, False]

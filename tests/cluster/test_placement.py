@@ -11,7 +11,7 @@ import pytest
 
 from cluster.clusters import Node, actors, eventually, homes
 from kernelexec import CodeExecutorContext, LimitError, Mount
-from support import HANG, printed, run_ok, running
+from support import HANG, kinds, numbers, printed, run_ok, running, told
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -87,11 +87,11 @@ def test_a_node_is_removed_under_load(ray, namespace, open_executor, tmp_path):
                 assert (result.state, result.notices) == ("kept", [])
                 result = plain.execute("seed, 'mine' in dir()", context=CodeExecutorContext("idle", {"seed": 7}))
                 assert (result["output"], result["state"]) == ("(7, False)\n", "lost")
-                assert "node was lost" in result["notices"][0]
+                assert kinds(result)[0] == "lost"
                 for name, state in (("saved busy", "kept"), ("saved idle", "lost")):
                     result = saving.session(name).run("import os; mine, os.path.exists('kept')")
                     assert (result.output, result.state) == ("(2, True)\n", state)
-                    assert "after cell 2" in " ".join(result.notices)
+                    assert 2 in numbers(told(result, "not_saved"))
             finally:
                 stop.set()
             assert load.result() > 0

@@ -1,6 +1,6 @@
 import pytest
 
-from support import printed, run_ok
+from support import numbers, printed, run_ok, told
 
 STATE = """
 import numpy as np, pandas as pd
@@ -94,7 +94,7 @@ def test_tracking_holds_no_references(session):
 def test_the_report_is_bounded(session):
     result = session.run("globals().update({f'v{n}': 'x' * 10**4 for n in range(150)})")
     assert len(result.variables) == 100
-    assert "150 variables" in " ".join(result.notices)
+    assert 150 in numbers(told(result, "cell"))
     assert max(len(each.summary) for each in result.variables) < 120
 
 

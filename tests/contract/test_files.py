@@ -16,7 +16,7 @@ from kernelexec import (
     WorkspaceIsADirectoryError,
 )
 from kernelexec.operations.files import PART_BYTES
-from support import begun, picture, printed, run_ok
+from support import begun, picture, printed, run_ok, told
 
 
 def changes(session, code, **options):
@@ -61,7 +61,7 @@ def test_a_huge_directory_says_that_tracking_was_cut_short(executor, session, tm
     for number in range(11_000):
         (tmp_path / str(number)).touch()
     result = executor.execute("1", context=CodeExecutorContext(session.session_id, working_directory=tmp_path))
-    assert result["files"] == [] and "tracking" in " ".join(result["notices"]).lower()
+    assert result["files"] == [] and told(result, "files")
     assert printed(session, "import os\nlen(os.listdir())") == "11000"
 
 
@@ -183,7 +183,7 @@ def test_a_call_with_no_context_returns_large_files_and_names_what_is_past_its_l
     result = executor.execute(code)
     contents = {file["path"]: file["data"] and base64.b64decode(file["data"]) for file in result["files"]}
     assert (contents["a"] == b"a" * (6 << 20), contents["b"] == b"b" * (83 << 20), contents["c"]) == (True, True, None)
-    assert "90 MB of regular files. These were deleted with its session: 'c'." in result["notices"][-1]
+    assert "'c'" in told(result, "files") and "'b'" not in told(result, "files")
 
 
 @pytest.mark.also_remote

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import CodeExecutorContext, ExecutionResult
-from support import printed, run_ok, running, wait_until
+from support import kinds, printed, run_ok, running, wait_until
 
 
 def statuses(executor):
@@ -89,7 +89,7 @@ def test_an_unused_session_is_evicted_and_later_expires(make_executor):
         wait_until(lambda: statuses(executor) == {"s": "stopped"})
         assert printed(session, "time.__name__") == "'time'"
         wait_until(lambda: not statuses(executor))
-        assert "expired" in session.run("1").notices[0]
+        assert kinds(session.run("1")) == ["lost"]
         assert session.list_files() == []
 
 

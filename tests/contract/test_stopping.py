@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import CodeExecutorContext
-from support import HANG, cases, printed, run_ok, running
+from support import HANG, cases, kinds, numbers, printed, run_ok, running, told
 
 PRELUDE = "import asyncio, concurrent.futures as cf, ctypes, os, re, signal, subprocess, threading, time\nmine = 1"
 
@@ -52,7 +52,7 @@ def test_what_ignores_the_interrupt_is_killed(fragile_session, code):
     run_ok(fragile_session, PRELUDE)
     result = fragile_session.run(f"print('so far')\n{code}", timeout=0.3)
     assert (result.status, result.state, result.output) == ("timeout", "lost", "so far\n")
-    assert "killed" in result.notices[0]
+    assert kinds(result) == [result.state]
     assert printed(fragile_session, "'mine' in dir()") == "False"
 
 
@@ -107,5 +107,5 @@ def test_a_result_that_was_made_but_never_read_has_its_notices_repeated(session)
     next(events)
     session.variables()  # This waits for the cell's result to be made.
     events.close()
-    assert any("rolled back to before cell 2" in notice for notice in session.run("x").notices)
+    assert 2 in numbers(told(session.run("x"), "earlier_rollback"))
     assert session.run("x").notices == []

@@ -11,6 +11,7 @@ from jupyter_client.session import Session as Codec
 
 from kernelexec import BuiltInCodeExecutor, OptionError
 from kernelexec.jupyter import JupyterServer
+from support import told
 
 pytestmark = pytest.mark.slow
 
@@ -146,7 +147,7 @@ def test_client_and_owner_both_hear_of_a_rollback(session, client):
     assert reply["ename"] == "Crash"
     assert any(each.get("name") == "stderr" and "rolled back" in each["text"] for _, each in published)
     assert "stream" not in dict(run(client, "1")[1])
-    assert any("rolled back" in notice for notice in session.run("1").notices)
+    assert told(session.run("1"), "earlier_rollback")
 
 
 def test_bad_messages_do_no_harm(session, client):

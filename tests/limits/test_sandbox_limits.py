@@ -7,7 +7,7 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, Mount
 from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.processes import descendants
-from support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def test_too_many_processes_are_killed_and_variables_stay(confined):
     result = confined.run(SLEEPERS.format(20) + "time.sleep(60)")
     assert (result.status, result.error.name) == ("error", "TooManyProcesses")
     assert "8 processes (max_processes)" in result.errors
-    assert "child processes" in " ".join(result.notices)
+    assert told(result, "left_out")
     assert printed(confined, "[each.poll() for each in earlier]") == "[-9, -9, -9]"
 
 
@@ -69,7 +69,7 @@ def test_a_session_that_is_over_cannot_add_more(confined):
 def test_an_excess_in_the_temporary_folder_is_removed(confined):
     result = confined.run(FILL + "fill(open(tempfile.gettempdir() + '/big', 'wb'), 25)")
     assert result.error.name == "OutOfDisk"
-    assert "emptied" in " ".join(result.notices)
+    assert told(result, "limit")
     left = "import os; 'big' in os.listdir(os.environ['TMPDIR']), os.path.isdir(os.environ['HOME'])"
     assert printed(confined, left) == "(False, True)"
 

@@ -17,7 +17,7 @@ from kernelexec import BuiltInCodeExecutor, ContainerCodeExecutor, OptionError, 
 from kernelexec.network import gateway
 from network.servers import KEY, Site, serving
 from servers.serving import running_server
-from support import printed, run_ok, wait_until
+from support import numbers, printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.isolated
 
@@ -105,7 +105,7 @@ def test_anything_else_is_refused_named_and_audited(inside, seen, audited):
     for code, refusal in attempts.items():
         result = inside.run(code)
         assert result.status == "error" and refusal in result.to_text(), code
-        assert "Only these hosts can be reached: api.example.test, other.example.test, *.wild.test" in result.notices[0]
+        assert "api.example.test, other.example.test, *.wild.test" in told(result, "network")
     assert [request["target"][:9] for request in seen] == ["/redirect"]
     assert "unlisted" in inside.command(["python", "-c", "import socket; socket.gethostbyname('unlisted')"]).notices[0]
     events = [each for each in audited if each.kind == "network" and each.session_id == inside.session_id]
@@ -151,7 +151,7 @@ def test_a_cells_own_server_still_works_and_connections_are_limited(inside, monk
     run_ok(inside, "own = socket.create_server(('127.0.0.1', 8000)); socket.create_connection(('localhost', 8000))")
     monkeypatch.setattr(gateway, "MAX_CONNECTIONS", 2)
     result = inside.run("held = [socket.create_connection(('a.wild.test', 80)) for _ in range(3)]; held[2].recv(1)")
-    assert result.error.name == "ConnectionResetError" and "2 connections open" in result.notices[0]
+    assert result.error.name == "ConnectionResetError" and 2 in numbers(told(result, "network"))
 
 
 def test_a_flood_of_refusals_is_audited_in_bounded_memory(internet):
@@ -179,7 +179,7 @@ def test_it_holds_in_a_branch_and_for_one_session(listed, inside, seen):
         assert (
             printed(branch, "next(shared), requests.get('https://api.example.test', auth=(KEY, '')).ok") == "(1, True)"
         )
-        assert "refused" in branch.run("requests.get('http://unlisted.example.test')").notices[0]
+        assert "unlisted" in told(branch.run("requests.get('http://unlisted.example.test')"), "network")
     assert seen[0]["headers"]["Authorization"] == "Basic " + base64.b64encode(f"{KEY}:".encode()).decode()
     with listed.session("offline", network=False) as offline:
         assert offline.run("import urllib.request; urllib.request.urlopen('http://api.example.test')").status == "error"
@@ -194,7 +194,7 @@ def test_it_holds_in_a_container(container_engine, seen):
             session = executor.session("s")
             for url in ("https://api.example.test/", "https://a.wild.test/", f"http://{network[2]}/"):
                 assert "/?secret-KEY-" in printed(session, get.format(url))
-            assert "unlisted.example.test was" in session.run(get.format("http://unlisted.example.test")).notices[0]
+            assert "unlisted" in told(session.run(get.format("http://unlisted.example.test")), "network")
             assert "CapEff:\t0000000000000000" in session.command("cat /proc/self/status").stdout.decode()
     assert ["0123456789" in request["target"] for request in seen + direct.seen] == [True, False, False]
 
@@ -248,7 +248,7 @@ def test_a_servers_flags_and_its_clients_own_lists(tmp_path):
             assert KEY not in printed(remote.session("all"), get.format(first, "KEY"))
             own = remote.session("own", network=[second], secrets={"MINE": Secret("my-own-key", hosts=[second])})
             assert "my-own-key" not in printed(own, get.format(second, "MINE"))
-            assert f"{first} was refused" in own.run(get.format(first, "KEY")).notices[0]
+            assert first in told(own.run(get.format(first, "KEY")), "network")
             for wider in (True, ["127.0.0.1:22"]):
                 with pytest.raises(OptionError, match="beyond what this server allows"):
                     remote.session("wider", network=wider).run("1")

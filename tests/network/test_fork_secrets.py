@@ -4,7 +4,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, Secret
 from network.servers import serving
-from support import run_ok
+from support import run_ok, told
 
 pytestmark = pytest.mark.isolated
 
@@ -65,7 +65,7 @@ def test_a_removed_secret_goes_from_the_forks_too(give, sent):
     parent.close()
     give("parent", OTHER="other-value")
     assert sent(fork).startswith("secret-KEY-") and sent(fork, "OTHER") == "other-value"
-    assert "(KEY)" in fork.run("1").notices[0]
+    assert "KEY" in told(fork.run("1"), "secrets")
 
 
 def test_a_stranger_with_a_deleted_parents_id_gives_the_forks_nothing(executor, give, sent):

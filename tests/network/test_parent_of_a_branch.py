@@ -1,7 +1,7 @@
 import pytest
 
 from network.servers import KEY
-from support import printed, run_ok
+from support import printed, run_ok, told
 
 pytestmark = pytest.mark.isolated
 
@@ -12,5 +12,5 @@ def test_a_parent_keeps_its_list_secrets_and_connections_when_it_moves(inside, s
     with inside.fork("moved-aside") as branch:
         assert printed(branch, "next(shared)") == "1"
         assert printed(inside, f"{get}, requests.get('https://api.example.test').ok") == "(True, True)"
-        assert "refused" in inside.run("requests.get('http://unlisted.example.test')").notices[0]
+        assert "unlisted" in told(inside.run("requests.get('http://unlisted.example.test')"), "network")
     assert seen[1]["headers"]["X-Key"] == KEY

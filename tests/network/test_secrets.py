@@ -8,7 +8,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, Secret, background
 from network.servers import KEY
-from support import printed, run_ok, wait_until
+from support import printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.isolated
 
@@ -25,7 +25,7 @@ def test_a_secret_goes_to_its_host_alone(inside, seen):
     assert (
         own["target"] == "/{0}?k={0}".format(quote(KEY, safe="")) and own["headers"]["Authorization"] == f"Bearer {KEY}"
     )
-    assert own["body"].startswith("secret-KEY-") and "only into headers and the URL" in result.notices[0]
+    assert own["body"].startswith("secret-KEY-") and told(result, "network")
     assert "0123456789" not in json.dumps(other)
 
 
@@ -38,7 +38,7 @@ def test_plain_http_gets_a_secret_only_at_a_port_that_was_named_for_it(internet,
     with BuiltInCodeExecutor(network=["api.example.test"], secrets=secrets, preload=[]) as executor:
         result = run_ok(executor.session("s"), code)
     assert [name for name in hosts if KEY in seen[0]["headers"][name]] == ["PLAIN"]
-    assert "secret-BARE-" in result.output and "Use https://" in result.notices[0]
+    assert "secret-BARE-" in result.output and "https://" in told(result, "network")
 
 
 def test_a_redirect_carries_it_to_no_other_host(inside, seen):
@@ -93,7 +93,7 @@ def test_a_sessions_secret_can_be_replaced_and_is_in_no_process_or_saved_file(in
         executor.session("s").hibernate()
         run_ok(executor.session("s").fork("copy"), post)
     with BuiltInCodeExecutor(**options) as executor:
-        assert "(MINE) are not saved" in " ".join(run_ok(executor.session("s"), post).notices)
+        assert "MINE" in told(run_ok(executor.session("s"), post), "secrets")
         run_ok(session(executor, KEY), post)
     bodies = [json.loads(request["body"])[0] for request in seen]
     assert bodies[:3] + bodies[4:] == ['the "first" value', KEY, KEY, KEY] and bodies[3].startswith("secret-MINE-")

@@ -6,6 +6,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, OptionError, PackageError
 from kernelexec.session.packages import installer
+from support import told
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,7 @@ def test_replacing_an_imported_package_says_so(executor, session, index):
     session.install("alpha<2")
     session.run("import alpha.old")
     asyncio.run(executor.async_session(session.session_id).install(["alpha==2.0"]))
-    assert "after a restart" in session.run("pass").notices[0]
+    assert told(session.run("pass"), "packages")
     session.restart()
     result = session.run("import alpha; alpha.main()\nimport alpha.old")
     assert (result.stdout, result.error.name) == ("ran 2.0\n", "ModuleNotFoundError")

@@ -16,7 +16,7 @@ import kernelexec
 import kernelexec_kernel
 from kernelexec import Mount, OptionError, VariableError, WorkspaceError
 from kernelexec_kernel.platforms.linux import syscalls
-from support import printed, run_ok
+from support import printed, run_ok, told
 
 IMPORTS = "import ctypes, fcntl, os, resource, signal, socket, sys\nfrom pathlib import Path\n"
 
@@ -271,7 +271,7 @@ def test_an_interpreter_in_the_working_directory(make_sandbox, way, tmp_path):
     (packages / "host.pth").write_text(str(Path(pytest.__file__).parents[1]))
     with make_sandbox(python=tmp_path / "venv", working_directory=tmp_path) as executor:
         inside = executor.session("a")
-        assert any("read-only" in notice for notice in inside.run("1").notices) == way.startswith("landlock")
+        assert bool(told(inside.run("1"), "limit")) == way.startswith("landlock")
         assert succeeds(inside, "Path('new').touch()") != way.startswith("landlock")
         for probe in (f"Path({str(packages)!r}, 'new').touch()", "os.rename('venv', 'moved')"):
             assert not succeeds(inside, probe)

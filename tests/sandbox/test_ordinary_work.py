@@ -123,7 +123,7 @@ def test_a_deliverable_in_the_temporary_folder_is_named_once(inside):
         inside, "import os, tempfile\ndef put(name): open(os.path.join(tempfile.gettempdir(), name), 'w').write('x')"
     )
     (notice,) = inside.run("put('report.xlsx'); put('cache.bin'); put('tmpa1b2c3d4.png')").notices
-    assert "temporary folder: 'report.xlsx'." in notice
+    assert "'report.xlsx'" in notice and notice.count("'") == 2
     assert inside.run("put('copied.csv'); open('copied.csv', 'w').close()").notices == []
 
 

@@ -29,6 +29,7 @@ from kernelexec import (
 from kernelexec.adapters import agkit
 from kernelexec.operations.files import PART_BYTES
 from servers.serving import running_server
+from support import kinds, numbers
 
 pytestmark = pytest.mark.slow
 
@@ -156,7 +157,7 @@ def test_files(executor):
 def test_a_listing_is_whole_or_says_what_it_lacks(executor):
     with executor.session("many") as session:
         result = session.run("import os; os.mkdir('d')\nfor n in range(10_050): open(f'd/{n}', 'w').close()")
-        assert "first 10,000 files" in " ".join(result.notices) and "cut short" in " ".join(result.notices)
+        assert {10_000, 1_000} <= set(numbers(" ".join(result.notices)))
         assert len(session.list_files()) == 10_050
 
 
@@ -182,7 +183,7 @@ def test_an_expired_sandbox_is_replaced_and_said_to_be(executor, http):
     http.delete(sandbox_path(executor, "shared")).raise_for_status()
     result = executor.execute("seed, 'made' in dir(), __import__('os').environ['REGION']", "python", context)
     assert (result["output"], result["state"]) == ("(5, False, 'north')\n", "lost")
-    assert "expired" in result["notices"][0]
+    assert kinds(result)[0] == "lost"
     assert executor.execute("", "python", context)["state"] == "kept"
 
 

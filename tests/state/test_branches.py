@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from kernelexec import BuiltInCodeExecutor
-from support import cases, crash, printed, run_ok, wait_until
+from support import cases, crash, printed, run_ok, told, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
@@ -201,7 +201,7 @@ def test_a_branch_keeps_an_open_sqlite_transaction_and_says_to_connect_again(ses
     with session.fork("sqlite-fork") as fork:
         result = run_ok(fork, "db.commit(); sqlite3.connect('a.db').execute('select n from t').fetchall()")
         assert result.output == "[(1,)]\n"
-        assert "a.db. Commit, then connect again" in " ".join(result.notices)
+        assert "a.db" in told(result, "left_out")
 
 
 @pytest.mark.parametrize(

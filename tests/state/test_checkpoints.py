@@ -4,7 +4,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, LimitError, StateError
 from kernelexec.session import checkpoints, history
-from support import printed, run_ok
+from support import kinds, printed, run_ok
 
 pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
@@ -105,7 +105,7 @@ def test_a_callers_directory_is_left_alone(tmp_path):
         session.restore("a")
         for each in (session, session.fork("b", at="a")):
             result = run_ok(each, "import os; x, os.listdir()")
-            assert (result.output, "working directory" in " ".join(result.notices)) == ("(1, ['new'])\n", True)
+            assert (result.output, "files" in kinds(result)) == ("(1, ['new'])\n", True)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_CHECKPOINTS", 1), ("MAX_BYTES", 1000)])

@@ -18,7 +18,7 @@ from kernelexec.errors import ClosedError, OptionError, SessionInUseError, State
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.store import Store
 from soak import leftovers
-from support import cases, printed, run_ok, running, wait_until
+from support import cases, kinds, numbers, printed, run_ok, running, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -143,7 +143,7 @@ def test_a_variable_that_hangs_the_saver_costs_only_itself(tmp_path):
         run_ok(session, CRASHER.replace("os.kill(os.getpid(), 11)", "__import__('time').sleep(600)") + "\ngood = 1")
         session.hibernate()
         result = run_ok(session, "good")
-        assert "`bad` (saving it made no progress" in result.notices[0]
+        assert "`bad`" in told(result, "left_out")
 
 
 def test_so_does_one_that_hangs_it_in_c_with_no_snapshot(tmp_path):
@@ -152,7 +152,17 @@ def test_so_does_one_that_hangs_it_in_c_with_no_snapshot(tmp_path):
         session = executor.session("s")
         run_ok(session, CRASHER.replace("os.kill(os.getpid(), 11)", hang) + "\ngood = 1")
         session.hibernate()
-        assert "`bad` (saving it crashed or hung" in run_ok(session, "good").notices[0]
+        assert "`bad`" in told(run_ok(session, "good"), "left_out")
+
+
+def test_a_variable_that_crashes_as_it_loads_costs_only_itself(durable):
+    session = durable[0].session("crasher")
+    crasher = "import os\nclass Bad:\n    def __reduce__(self): return os.abort, ()\n"
+    run_ok(session, f"{crasher}shared = [1]; bad = Bad(); holder = [shared, bad]; after = (shared, Bad)")
+    session.hibernate()
+    result = run_ok(session, "print(after[0] is shared, after[1] is Bad)")
+    assert result.output == "True True\n"
+    assert all(f"`{name}`" in told(result, "left_out") for name in ("bad", "holder"))
 
 
 def test_a_name_that_once_crashed_the_saver_is_saved_when_it_can_be(durable):
@@ -187,7 +197,7 @@ def test_an_expired_session_says_so_once(tmp_path, swept):
     with BuiltInCodeExecutor(state_dir=tmp_path) as executor:
         result = executor.session("s").run("x")
         assert (result.status, result.state) == ("error", "lost")
-        assert "expired" in result.notices[0]
+        assert kinds(result) == ["lost"]
         executor.session("s").hibernate()
         assert executor.session("s").run("1").notices == []
 
@@ -212,7 +222,7 @@ def test_a_killed_host_comes_back_to_its_autosave(tmp_path, undo_depth):
         process.communicate("\n")
         result = run_ok(executor.session("s"), "x")
     assert (result.output.strip(), result.execution_count) == ("1", 3)
-    assert "after cell 1, out of 2" in result.notices[0]
+    assert numbers(told(result, "not_saved")) == [1, 2]
     assert result.state == "lost"
     assert leftovers.saved_files(Store(tmp_path), ["s"]) == []
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelexec import KernelError
-from support import cases, printed, run_ok
+from support import cases, numbers, printed, run_ok, told
 
 CRASH = "x = 'spoilt'; import os; os._exit(1)"
 
@@ -30,7 +30,7 @@ def test_a_snapshot_that_failed_is_not_relied_on(session):
     with pytest.raises(KernelError, match="no snapshot could be taken"):
         session.run("x = 3", atomic=True)
     assert printed(session, "x") == "2"
-    assert "as they were after cell 1" in " ".join(session.run(CRASH).notices)
+    assert numbers(told(session.run(CRASH), "lost")) == [1]
     assert printed(session, "x") == "1"
 
 
@@ -41,7 +41,7 @@ def test_a_worker_that_is_lost_while_freezing_comes_back_from_the_snapshot_befor
     run_ok(session, f"x = 2\n{instead_of_forking(action)}")
     result = session.run("x", timeout=2)
     assert result.state == "lost"
-    assert "as they were after cell 1" in " ".join(result.notices)
+    assert numbers(told(result, "lost")) == [1]
     assert printed(session, "x") == "1"
 
 

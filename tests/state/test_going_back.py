@@ -11,7 +11,7 @@ from kernelexec import BuiltInCodeExecutor, StateError, VariableError
 from kernelexec.platforms import machine
 from kernelexec.session import eviction
 from kernelexec.workspace import monitor
-from support import cases, crash, printed, run_ok, wait_until
+from support import cases, crash, printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def by_atomic(session, code):
 
 
 def by_crash(session, code):
-    assert "not" not in crash(session, code)
+    assert not crash(session, code)
     return []
 
 
@@ -116,7 +116,7 @@ def test_undo_keeps_and_names_what_a_command_wrote_afterwards(session):
     run_ok(session, "for name in 'ab': open(name, 'w').write('cell')")
     session.command("echo command > a")
     session.undo()
-    assert "'a' (left as it is" in run_ok(session, "pass").notices[0]
+    assert "'a'" in told(run_ok(session, "pass"), "files")
     assert {each.path: session.read_file(each.path) for each in session.list_files()} == {"a": b"command\n"}
 
 
@@ -126,8 +126,8 @@ def test_a_rollback_leaves_a_running_processs_log_whole(session):
     process = session.spawn(f"exec > log; {writer}")
     wait_until(lambda: "log" in [each.path for each in session.list_files()] and session.read_file("log"))
     notices = by_atomic(session, "open('go', 'w').close()\nwhile not os.path.exists('done'): time.sleep(0.01)")
-    assert "'log' (left as it is, since a running process" in notices[0]
-    assert "A command ran beside the cell" in notices[1] and "'done'" in notices[1]
+    assert "'log'" in notices[0]
+    assert "'done'" in notices[1]
     process.write("\n")
     process.wait()
     assert session.read_file("log") == b"one\ntwo\nthree\n"
@@ -144,9 +144,7 @@ def test_a_restore_names_the_uploads_that_it_takes_away(session, is_announced):
     if is_announced:
         run_ok(session, "for name in ('early.csv', 'own.csv'): open(name, 'w').write('3')")
     session.restore("start")
-    assert run_ok(session, "pass").notices[1:] == [
-        "That removed or replaced these files, which were added later: 'later.csv', 'replaced.csv'."
-    ]
+    assert told(run_ok(session, "pass"), "files").split("'")[1::2] == ["later.csv", "replaced.csv"]
 
 
 @pytest.mark.parametrize("undo_depth", [0, 1])
@@ -176,15 +174,15 @@ def test_what_stays_behind_in_shared_memory_is_named(make_executor):
         session = executor.session("s")
         run_ok(session, "import os; open(os.environ.get('KERNELEXEC_SHARED_MEMORY', '/dev/shm') + '/x', 'w').close()")
         session.checkpoint("c")
-        notice = "These files in /dev/shm were not carried over: 'x'."
-        assert (run_ok(session.fork("f"), "1").notices, session.hibernate()) == ([notice], [notice])
+        (notice,) = run_ok(session.fork("f"), "1").notices
+        assert "'x'" in notice and session.hibernate() == [notice]
         session.restore("c")
-        assert "Could not restore '/dev/shm/x'" in run_ok(session, "1").notices[-1]
+        assert "'/dev/shm/x'" in told(run_ok(session, "1"), "files")
 
 
 def test_lost_edits_to_a_private_mapping_are_named(session):
     run_ok(session, "import numpy as np; np.save('a', np.arange(5000)); m = np.load('a.npy', mmap_mode='c'); m[-1] = 0")
-    assert "private mapping of a.npy" in by_atomic(session, "np.save('a', np.arange(5000))")[0]
+    assert "a.npy" in by_atomic(session, "np.save('a', np.arange(5000))")[0]
 
 
 def test_a_running_program_does_not_block_a_restore(session):

@@ -1,6 +1,7 @@
 """A session's history agrees with a model of its kernel, whatever the order of events. No process is started."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from kernelexec import UndoError
-from kernelexec.session.history import History, KeepSnapshots, Notify, ReleaseFiles, ScheduleAutosave
+from kernelexec.models.notices import Notice
+from kernelexec.session.history import Changed, History, KeepSnapshots, ReleaseFiles
+from kernelexec.session.unsaved import UnsavedChanges
 from kernelexec.state.steps import Step
 
 PYTHON = "python"
@@ -32,6 +35,7 @@ class Session(RuleBasedStateMachine):
         self.snapshots, self.steps, self.notices = {}, {}, []
         self.undoable = []
         """The number of each cell that could be undone, with the state before it and its changes to files."""
+        self.unsaved = UnsavedChanges(SimpleNamespace(note_unsaved=lambda cell, languages: None))
         self.is_autosave_due = False
         self.checkpoints = {}
 
@@ -42,10 +46,14 @@ class Session(RuleBasedStateMachine):
                     self.snapshots = {n: each for n, each in self.snapshots.items() if n in (latest, *earlier)}
                 case ReleaseFiles(step):
                     del self.steps[id(step)]  # This fails for a step that was released or used before.
-                case ScheduleAutosave("python"):
+                case Changed("python"):
+                    self.unsaved.changed(PYTHON, self.history.execution_count)
                     self.is_autosave_due = True
-                case Notify():
+                case Notice():
                     self.notices.append(action)
+
+    def is_due(self):
+        return PYTHON in self.history.changed_languages & self.unsaved.languages
 
     def content(self, snapshot):
         return FRESH if snapshot.number is None else self.snapshots.get(snapshot.number)
@@ -63,7 +71,7 @@ class Session(RuleBasedStateMachine):
             return self.lose_worker()
         self.state, self.notices = self.content(latest), []
         self.apply(self.history.rolled_back(latest, was_current=was_current, is_cell=is_cell))
-        is_loss = any(each.is_loss for each in self.notices)
+        is_loss = any(each.kind == "lost" for each in self.notices)
         assert self.state == before or is_loss
         if is_cell:
             assert self.history.is_cell_rolled_back == (not is_loss)
@@ -75,12 +83,13 @@ class Session(RuleBasedStateMachine):
     @rule()
     def start_worker(self):
         self.state = self.on_disk or FRESH
-        self.history.worker_started(PYTHON, can_save=True, is_fresh=self.on_disk is None)
+        self.history.worker_started(PYTHON, is_fresh=self.on_disk is None)
 
     @precondition(has_worker)
     @rule()
     def lose_worker(self):
         self.apply(self.history.worker_lost(PYTHON))
+        self.unsaved.outdated(PYTHON)
         self.history.kernel_ended()
         self.state, self.snapshots, self.undoable = None, {}, []
         self.finish_autosave()
@@ -124,7 +133,7 @@ class Session(RuleBasedStateMachine):
 
     @rule()
     def bash_cell(self):
-        self.history.worker_started("bash", can_save=True, is_fresh=True)
+        self.history.worker_started("bash", is_fresh=True)
         self.history.cell_submitted()
         self.history.cell_ran()
         self.apply(self.history.cell_kept("bash", "bash", {}, is_freezing=False))
@@ -150,7 +159,7 @@ class Session(RuleBasedStateMachine):
         except UndoError:
             assert states[0] not in self.snapshots.values()
             return
-        assert [(node.cell, node.files) for node in reversed(plan.nodes)] == list(zip(cells, steps, strict=True))
+        assert [(node.cell, node.files) for node in plan.moments] == list(zip(cells, steps, strict=True))
         assert self.content(plan.snapshot) == states[0]
         for step in filter(None, steps):
             del self.steps[id(step)]
@@ -181,16 +190,16 @@ class Session(RuleBasedStateMachine):
             self.apply(self.history.checkpoint_restored(name))
             assert self.state == self.checkpoints[name]
 
-    @precondition(lambda self: self.saving is None and PYTHON in self.history.unsaved_languages)
+    @precondition(lambda self: self.saving is None and self.is_due())
     @rule()
     def begin_autosave(self):
-        self.saving, self.is_autosave_due = (self.history.version(PYTHON), self.state), False
+        self.saving, self.is_autosave_due = (self.unsaved.version(PYTHON), self.state), False
 
     @rule()
     def finish_autosave(self):
         if self.saving:
             (version, self.on_disk), self.saving = self.saving, None
-            self.history.saved(PYTHON, version, [])
+            self.unsaved.saved(PYTHON, version, [], self.history.execution_count)
 
     @invariant()
     def a_current_snapshot_holds_the_present_state(self):
@@ -204,7 +213,7 @@ class Session(RuleBasedStateMachine):
     @invariant()
     def every_change_is_saved_or_about_to_be(self):
         if has_worker(self) and self.state != (self.on_disk or FRESH):
-            assert PYTHON in self.history.unsaved_languages
+            assert self.is_due()
             assert self.is_autosave_due or self.saving
 
 
@@ -216,7 +225,7 @@ TestHistory.settings = settings(
 
 def after_cells(count, depth=3):
     history = History(depth)
-    history.worker_started(PYTHON, can_save=True, is_fresh=True)
+    history.worker_started(PYTHON, is_fresh=True)
     for _ in range(count):
         run_cell(history)
     return history
@@ -229,12 +238,11 @@ def run_cell(history):
     history.files_recorded(None)
 
 
-def test_the_cell_after_an_undo_starts_a_branch():
+def test_the_cell_after_an_undo_takes_the_place_of_the_undone_one():
     history = after_cells(2)
-    undone = history.head
     history.undone(history.plan_undo(1))
     run_cell(history)
-    assert (history.head.cell, history.head.parent) == (3, undone.parent)
+    assert history.plan_undo(2).cells == [1, 3]
 
 
 def test_a_refused_undo_says_why():
@@ -249,16 +257,6 @@ def test_a_refused_undo_says_why():
         history.plan_undo(1)
 
 
-def test_an_undo_names_its_cells_and_the_values_that_the_host_had_set():
-    history = after_cells(3)
-    history.assigned(PYTHON, "late")
-    notices = [action.text for action in history.undone(history.plan_undo(2)) if isinstance(action, Notify)]
-    assert notices == ["Cells 2, 3 were undone.", "That also took back the values set since for `late`."]
-
-
-def test_an_undo_makes_a_saved_state_unsaved():
+def test_an_undo_is_a_change_to_be_saved():
     history = after_cells(2)
-    history.saved(PYTHON, history.version(PYTHON), [])
-    assert not history.unsaved_languages
-    assert ScheduleAutosave(PYTHON) in history.undone(history.plan_undo(1))
-    assert history.unsaved_languages == {PYTHON}
+    assert Changed(PYTHON) in history.undone(history.plan_undo(1))

@@ -6,7 +6,7 @@ from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import LimitError, StateError, VariableError
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.store import Store
-from support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +119,7 @@ def test_what_failed_to_load_is_kept_on_disk(durable, session):
     session.hibernate()
     folder = durable[1].folder(session.session_id)
     before = Manifest.read(folder).parts
-    assert "`it` (it failed to load" in run_ok(session, "1").notices[0]
+    assert "`it`" in told(run_ok(session, "1"), "left_out")
     session.hibernate()
     assert Manifest.read(folder / "before-incomplete-load").parts == before != Manifest.read(folder).parts
 

@@ -30,7 +30,7 @@ def executor(analysis_executor):
 def test_a_library_gives_the_same_answer_after_waking(session, making, use):
     expected = printed(session, f"{DATA}{making}\n{use}")
     for _ in range(2):
-        assert "survive" not in crash(session, use)
+        assert not crash(session, use)
         assert printed(session, use) == expected
 
 
@@ -50,7 +50,7 @@ def test_a_database_goes_back_and_stays_usable(session, connecting, pending):
     insert = "db.execute('insert into t values (1)')"
     for rows in (1, 2):
         run_ok(session, f"db.commit(); {pending or 'pass'}; {insert}; {'' if pending else 'db.commit()'}")
-        assert "survive" not in crash(session, f"for _ in range(50): {insert}; db.commit()")
+        assert not crash(session, f"for _ in range(50): {insert}; db.commit()")
         assert printed(session, COUNT) == str(rows)
     run_ok(session, f"{insert}; db.commit(); db.close(); del db")
     if "'db'" in connecting:

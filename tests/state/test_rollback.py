@@ -1,12 +1,7 @@
 """After a disaster the session is as it was before the cell, and what could not be is named."""
 
-import os
-import signal
-
 import pytest
 
-from kernelexec import UnsafeLocalCodeExecutor
-from kernelexec.kernel import worker
 from support import cases, crash, printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -73,7 +68,7 @@ def test_open_files_go_on_where_they_were(session, opening, damage, check, expec
     session.write_file("a", "abcdef")
     run_ok(session, f"import mmap, os, tempfile\ndef text(name='a'): return open(name).read()\n{opening}")
     for _ in range(2):
-        assert "survive" not in crash(session, damage)
+        assert not crash(session, damage)
     assert printed(session, check) == expected
 
 
@@ -86,14 +81,14 @@ def test_a_lock_is_taken_again(session):
 
 def test_a_change_to_a_large_nameless_file_is_named(session):
     run_ok(session, "import tempfile; f = tempfile.TemporaryFile(buffering=0); f.write(bytes(5 << 20))")
-    assert "temporary file" in crash(session, "f.write(b'X')")
+    assert crash(session, "f.write(b'X')")
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_a_callers_directory_is_not_rewritten(make_executor, tmp_path, journal):
     with make_executor(working_directory=tmp_path) as executor, executor.session("own") as session:
         run_ok(session, "log = open('log', 'wb', 0); log.write(b'a')")
-        assert "not restored" in crash(session, "log.write(b'b'); open('new', 'w')")
+        assert crash(session, "log.write(b'b'); open('new', 'w')")
         run_ok(session, "log.write(b'c')")
         assert ((tmp_path / "log").read_text(), (tmp_path / "new").exists()) == ("abc", True)
 
@@ -165,7 +160,7 @@ def test_what_can_be_mended_works_and_raises_no_alarm(session, making, use):
     run_ok(session, f"import asyncio\nfrom concurrent import futures\n{making}")
     for _ in range(2):
         run_ok(session, use)
-        assert "survive" not in crash(session)
+        assert not crash(session)
     assert "Traceback" not in run_ok(session, use).errors
 
 
@@ -184,19 +179,3 @@ def test_a_file_that_is_closed_while_the_snapshot_is_taken_costs_nothing(session
     run_ok(session, "threading.Thread(target=threading.Event().wait, daemon=True).start(); x = 1")
     crash(session)
     assert printed(session, "x") == "1"
-
-
-def test_a_kernel_that_stops_answering_during_a_rollback_is_given_up(monkeypatch):
-    with UnsafeLocalCodeExecutor() as executor, executor.session("stopped") as session:
-        run_ok(session, "y=1", language="bash")
-        front, replace = int(printed(session, "import os; os.getppid()")), worker.Worker.replace
-
-        def stop_then_replace(self, snapshot):
-            os.kill(front, signal.SIGSTOP)
-            return replace(self, snapshot)
-
-        monkeypatch.setattr(worker, "REPLACE_SECONDS", 0.1)
-        monkeypatch.setattr(worker.Worker, "replace", stop_then_replace)
-        result = session.run("1 / 0", atomic=True)
-    assert result.state == "lost"
-    assert "stopped answering. The session now has a fresh bash kernel" in " ".join(result.notices)

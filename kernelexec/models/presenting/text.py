@@ -170,7 +170,7 @@ def _status(result: Outcome) -> str:
         result.status != "error" or result.exit_code == 1 or f" {result.exit_code}" in error.value
     )
     status = "" if is_explained else _failure(result)
-    is_told = result.state == "rolled_back" and any("rolled back" in notice for notice in result.notices)
+    is_told = result.state == "rolled_back" and "rolled_back" in result.notice_kinds.values()
     return f"{status} {'' if is_told else _STATES[result.state]}".strip()
 
 

@@ -20,6 +20,7 @@ from kernelexec.errors import KernelError, SessionExistsError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.models import ErrorInfo, Event, ExecutionResult, SessionInfo
 from kernelexec.models.jobs import ToolAnswer, ToolCall
+from kernelexec.models.notices import Notice, as_fields, with_notice
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
 from kernelexec.operations.jobs import Submit
@@ -160,7 +161,9 @@ class RaySession(RpcSession):
             state="lost",
             errors=reason,
             error=ErrorInfo(name="NodeLost", value=reason, traceback=reason),
-            notices=[node_loss(self._router.host.setup if self._router.host else self._cluster.setup)],
+            **as_fields(
+                [Notice("lost", node_loss(self._router.host.setup if self._router.host else self._cluster.setup))]
+            ),
             execution_time=seconds,
             session_id=session_id,
         )
@@ -170,7 +173,7 @@ class RaySession(RpcSession):
         if host is None or host is compared or not (differences := host.setup.differences(self._cluster.setup)):
             return result
         notice = f"This session was started by an executor with other options, and keeps its {', '.join(differences)}."
-        return result.model_copy(update={"notices": [*result.notices, notice]})
+        return with_notice(result, "options", notice)
 
 
 class _Languages:

@@ -55,7 +55,7 @@ class HostPool(Pool):
         return await super().delete(target)
 
     def take_losses(self, session_id: str) -> list[str]:
-        return self._first_report(session_id).notices
+        return self._first_report(session_id).texts
 
     def _first_report(self, session_id: str) -> Report:
         report = super()._first_report(session_id)

@@ -104,7 +104,7 @@ class CellRun:
         """Asks the guest which files a cell in another language has changed."""
         reply, _ = await guest.ask({"action": "report_files", "limits": _LIMITS})
         self._take_files(reply.files)
-        self.transcript.notices |= dict.fromkeys(reply.notices)
+        self.transcript.note("files", *reply.notices)
 
     async def _in_kernel(self, sandbox: IPythonSandbox, env: Mapping[str, str]) -> Reply | None:
         error = await self._until_stopped(sandbox.run_cell(self.cell.code, self._receive, JAVASCRIPT, env), grace=0)
@@ -126,7 +126,7 @@ class CellRun:
         self._take_files(GuestFile(path=path, size=len(content), content=content) for path, content in written)
         if len(written) < len(response.files):
             notice = f"{len(response.files):,} files changed; the list was cut short at {len(written):,}."
-            self.transcript.notices[notice] = None
+            self.transcript.note("files", notice)
         return Reply(started=True, exit_code=int(bool(response.exit_code)))
 
     def _take_files(self, files: Iterable[GuestFile]) -> None:
@@ -203,5 +203,5 @@ class CellRun:
             self._streamed += sum(len(each) for each in message.data.values() if isinstance(each, str))
             self.transcript.receive(message)
         if self._streamed > MAX_STREAMED_CHARACTERS:
-            self.transcript.notices[f"A cell is stopped after {MAX_STREAMED_CHARACTERS:,} characters of output."] = None
+            self.transcript.note("output", f"A cell is stopped after {MAX_STREAMED_CHARACTERS:,} characters of output.")
             self.interrupt()

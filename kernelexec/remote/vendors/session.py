@@ -29,6 +29,7 @@ from kernelexec.kernel.languages import PYTHON, Language, canonical
 from kernelexec.kernel.outcome import build_result
 from kernelexec.kernel.replies import Answer
 from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableInfo
+from kernelexec.models.notices import Notice
 from kernelexec.packing import pack_for_kernel, unpack_data
 from kernelexec.remote.service import ServicePool
 from kernelexec.remote.vendors.guest import Guest, NoReplyError, Reply
@@ -119,7 +120,7 @@ class VendorSession(SessionBackend):
         env, files = (self._options.env or {}) | (run.cell.options.env or {}), _check_files(run.cell.input_files)
         for seed in self._seeds.unsent(JAVASCRIPT):
             self._seeds.mark_sent(JAVASCRIPT, seed)
-            self._report.add(f"The seeded variable `{seed.name}` is not available in javascript.")
+            self._report.add(Notice("seeds", f"The seeded variable `{seed.name}` is not available in javascript."))
         if self._driver.has_sandbox_per_language:
             return await self._run_in_own_sandbox(run, env, files)
         await self._ask("watch_files", timeout, files=files)
@@ -135,7 +136,9 @@ class VendorSession(SessionBackend):
             raise UnsupportedError(f"{vendor} cannot give JavaScript environment variables, so leave out env")
         if self._javascript is None:
             self._javascript = await self._create(JAVASCRIPT)
-            self._report.add("JavaScript runs in a sandbox of its own, which does not have Python's files.")
+            self._report.add(
+                Notice("files", "JavaScript runs in a sandbox of its own, which does not have Python's files.")
+            )
         self._count += 1
         answer = await run.perform_javascript(self._javascript, {}, files)
         if run.sandbox_is_lost:
@@ -171,7 +174,10 @@ class VendorSession(SessionBackend):
 
     async def variables(self, language: str) -> list[VariableInfo]:
         _require_python(language)
-        return (await self._ask("variables")).variables
+        reply = await self._ask("variables")
+        if reply.refusal:
+            raise KernelError(f"The kernel could not answer: {reply.refusal}")
+        return reply.variables
 
     async def write_file(self, path: AnyPath, content: bytes | str) -> None:
         await self._ask("store", files=_check_files({path: content}))
@@ -255,7 +261,7 @@ class VendorSession(SessionBackend):
 
     def _loss(self) -> str:
         """Ends a sentence about something that is missing."""
-        return f". {self._report.notices[-1]}" if self._report.state == "lost" else "."
+        return f". {self._report.texts[-1]}" if self._report.state == "lost" else "."
 
     def _content(self, reply: Reply, subject: str) -> bytes:
         if reply.content is None:

@@ -34,7 +34,7 @@ EXECUTORS = {
 PROGRAM = """\
 from pathlib import Path
 from kernelexec import *
-from kernelexec.adapters import pydantic_ai
+from kernelexec.adapters import agkit, pydantic_ai
 
 executor = BuiltInCodeExecutor(network=["pypi.org"], state_dir="state", mounts=["/a", Mount(path="/b", target="/c")])
 UnsafeLocalCodeExecutor(Path("."), tools={"size": len}, secrets={"KEY": Secret("a long value")}, on_audit=print)
@@ -62,6 +62,7 @@ CodeExecutorContext(sesion_id="s")  # call-arg
 CodeTool(executor, max_char=5)  # call-arg
 CodeTool(executor).run({}, atomic="yes")  # arg-type
 pydantic_ai.code_tool(executor, max_char=5)  # call-arg
+agkit.BuiltInCodeExecutor(netwrok=True)  # call-arg
 Mount(path=5)  # arg-type
 
 async def main() -> None:
@@ -163,3 +164,9 @@ def test_mypy_reports_each_mistake_and_nothing_else(tmp_path):
 def test_a_bad_argument_to_a_public_class_is_an_option_error(build, message):
     with pytest.raises(OptionError, match=message):
         build()
+
+
+@pytest.mark.parametrize("option", ["languages", "instructions"])
+def test_a_bad_argument_to_the_code_tool_is_an_option_error(option):
+    with kernelexec.UnsafeLocalCodeExecutor() as executor, pytest.raises(OptionError, match=f"Invalid {option}"):
+        kernelexec.CodeTool(executor, **{option: 5})

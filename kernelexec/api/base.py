@@ -75,11 +75,7 @@ class BaseCodeExecutor(ABC):
         `details` are the keyword arguments of `ToolDefinition`. Raises `UnsupportedLanguageError` for a language that
         this executor cannot run.
         """
-        names = (
-            [languages]
-            if isinstance(languages, str)
-            else list(self.get_supported_languages() if languages is None else languages)
-        )
+        names = ToolDefinition(self.get_supported_languages() if languages is None else languages).languages
         for name in names:
             if not self.is_supported_language(name):
                 supported = ", ".join(self.get_supported_languages())
@@ -173,7 +169,9 @@ class ManagedExecutor(BaseCodeExecutor):
         pool = self.manager._handle.pool
         options = pool.options
         tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
-        sentences = [details.pop("instructions", ""), tools and f"Python code can call these, with no import:{tools}"]
+        if not isinstance(instructions := details.pop("instructions", None) or "", str):
+            raise OptionError("Invalid instructions: it should be a string")
+        sentences = [instructions, tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
         limits["secrets"] = {name: secret.hosts for name, secret in getattr(options, "secrets", {}).items()}
         environment = pool.environment()

@@ -1,7 +1,8 @@
 """The keyword arguments that editors and type checkers see behind each `**options`, and what they mean.
 
 These are the types that a caller may give. Defaults and limits are in the models that check them, such as `Options`,
-and tests/test_keywords.py holds the two together.
+and tests/test_keywords.py holds the two together. An option that some executor names as a parameter has a class to
+itself, since a keyword cannot be declared in both ways.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -13,8 +14,6 @@ from kernelexec.backends.cell import InputFiles
 from kernelexec.network.secrets import Secret
 from kernelexec.platforms import Mount, Share
 from kernelexec.workspace.names import AnyPath
-
-Tools = Mapping[str, Callable[..., Any]]
 
 
 class NoKeywords(TypedDict):
@@ -49,7 +48,7 @@ class _Output(TypedDict, total=False):
 
 
 class _Tools(TypedDict, total=False):
-    tools: Tools | None
+    tools: Mapping[str, Callable[..., Any]] | None
     """Functions of the host's that cells can call, by name."""
 
 
@@ -81,9 +80,12 @@ class _Kernels(_AnyExecutor, _Output, _Tools, _Ttl, total=False):
     """Keys that cells use and never see, by the name of their environment variable."""
 
 
-class _Confined(_Kernels, total=False):
+class _Directory(TypedDict, total=False):
     working_directory: AnyPath | None
     """A folder of yours to be every session's workspace."""
+
+
+class _Confined(_Kernels, total=False):
     network: bool | Collection[str]
     """Whether cells can reach the network, or the hosts that they can."""
     packages: AnyPath | Collection[AnyPath] | None
@@ -102,14 +104,18 @@ class LocalKeywords(_Kernels, _Memory):
     pass
 
 
-class BuiltInKeywords(_Confined, total=False):
+class _Sandbox(_Confined, total=False):
     isolation: Literal["auto", "namespaces", "landlock", "portable"]
     """The kind of sandbox to require."""
     max_disk: float
     """The MB that a session's files may take."""
 
 
-class ContainerKeywords(_Confined, _Timeout, _Memory, _Modules):
+class BuiltInKeywords(_Sandbox, _Directory):
+    pass
+
+
+class ContainerKeywords(_Confined, _Directory, _Timeout, _Memory, _Modules):
     pass
 
 
@@ -153,15 +159,22 @@ class ManagerKeywords(BuiltInKeywords, ContainerKeywords, total=False):
     """Settings of the containers, as for `ContainerCodeExecutor`."""
 
 
-class ExecutorKeywords(ManagerKeywords, _Cluster, _Client, total=False):
+class _E2BAccount(TypedDict, total=False):
+    api_key: str | None
+    api_url: str | None
+    sandbox_url: str | None
+
+
+class AgKitKeywords(_Sandbox, _Timeout, _Memory, _Modules, _E2BAccount):
+    pass
+
+
+class ExecutorKeywords(ManagerKeywords, _Cluster, _Client, _E2BAccount, total=False):
     """What any executor takes, for a caller that does not know which it will get."""
 
     url: str
     token: str | None
     address: str | None
-    api_key: str | None
-    api_url: str | None
-    sandbox_url: str | None
     project_id: str
     location: str
     credentials: Any

@@ -17,7 +17,7 @@ from google.genai import types
 
 from kernelexec import BuiltInCodeExecutor
 from kernelexec.adapters.adk import CodeExecutor, code_tool
-from kernelexec.errors import UnsupportedError
+from kernelexec.errors import OptionError, UnsupportedError
 
 pytestmark = pytest.mark.slow
 
@@ -169,5 +169,5 @@ def test_a_pickle_keeps_the_settings_or_says_why_not(executor):
 
 @pytest.mark.parametrize("option", [{"stateful": False}, {"timeout_seconds": 0}, {"timeout": 5}])
 def test_an_option_that_would_do_nothing_is_refused(executor, option):
-    with pytest.raises(ValueError, match=next(iter(option))):
+    with pytest.raises(OptionError, match=next(iter(option))):
         CodeExecutor(executor, **option)

@@ -4,12 +4,13 @@ import inspect
 import io
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
 
 from kernelexec.adapters.agkit.results import Execution, OutputMessage, ToolResult
 from kernelexec.adapters.tool import CodeTool, SessionId
 from kernelexec.api import executors
 from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.keywords import AgKitKeywords
 from kernelexec.errors import OptionError
 from kernelexec.options import Arguments, Environment, Seconds
 
@@ -37,21 +38,22 @@ class _ExecutorTool:
         on_stderr: LineCallback | None = None,
         working_directory: str | os.PathLike[str] | None = None,
         session_id: SessionId = None,
-        **options: Any,
+        **options: Unpack[AgKitKeywords],
     ) -> None:
         """Makes an executor with one session.
 
         The callbacks may be plain or async functions. `options` go to the kernelexec executor.
         """
         _KitSettings.check(timeout_ms=timeout_ms, envs=envs, on_stdout=on_stdout, on_stderr=on_stderr)
+        passed: dict[str, Any] = dict(options)
         for given, name, value in (("timeout_ms", "timeout", timeout_ms and timeout_ms / 1000), ("envs", "env", envs)):
             if value is not None:
                 if name in options:
                     raise OptionError(f"Give {given} or {name}, not both")
-                options[name] = value
+                passed[name] = value
         if working_directory is not None:
-            options["working_directory"] = working_directory
-        self.executor = type(self)._make_executor(**options)
+            passed["working_directory"] = working_directory
+        self.executor = type(self)._make_executor(**passed)
         self._tool = CodeTool(self.executor, session_id=session_id, max_images=0)
         self._callbacks = {"on_stdout": on_stdout, "on_stderr": on_stderr}
         self.name, self.description, self.schema = self._tool.name, self._tool.description, self._tool.parameters
@@ -59,7 +61,8 @@ class _ExecutorTool:
     async def execute(self, arguments: Mapping[str, Any] | str) -> ToolResult[Execution]:
         """Runs `{"language": ..., "code": ...}`. Bad arguments and failed cells are results too."""
         streams = {name: _Lines(call, name == "on_stderr") for name, call in self._callbacks.items() if call}
-        reply = await self._tool.arun(arguments, None, **{name: lines.feed for name, lines in streams.items()})
+        callbacks: dict[str, Any] = {name: lines.feed for name, lines in streams.items()}
+        reply = await self._tool.arun(arguments, None, **callbacks)
         for lines in streams.values():
             await lines.finish()
         if reply.result is None:

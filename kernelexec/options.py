@@ -42,10 +42,15 @@ def _check_environment(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
-    for name in filter(is_startup_variable, env):
-        raise ValueError(f"{name} is read when a kernel starts, so it belongs in the executor's env")
-    return env
+def no_startup_variables(advice: str) -> AfterValidator:
+    """Returns the check on an environment that is set only once the interpreter runs."""
+
+    def check(env: dict[str, str]) -> dict[str, str]:
+        for name in filter(is_startup_variable, env):
+            raise ValueError(f"{name} is read when a kernel starts, {advice}")
+        return env
+
+    return AfterValidator(check)
 
 
 def _check_secret_name(name: str) -> str:
@@ -86,7 +91,7 @@ Megabytes = Annotated[float, Field(ge=16, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
 OutputLimit = Annotated[int, Field(gt=0, le=100_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
-LateEnvironment = Annotated[Environment, AfterValidator(_refuse_startup_variables)]
+LateEnvironment = Annotated[Environment, no_startup_variables("so it belongs in the executor's env")]
 Network = Annotated[bool | list[str], BeforeValidator(check_network)]
 _Secret = Annotated[
     Secret,

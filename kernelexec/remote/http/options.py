@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from kernelexec.options import Arguments, Environment, HostTools, OnAudit, Seconds, is_startup_variable
+from kernelexec.options import Arguments, Environment, HostTools, OnAudit, Seconds, no_startup_variables
 from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.remote.http.protocol import check_token
 
@@ -21,12 +21,6 @@ def _check_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _check_call_environment(env: dict[str, str]) -> dict[str, str]:
-    for name in filter(is_startup_variable, env):
-        raise ValueError(f"{name} is read when a kernel starts, so set it on the server: `kernelexec serve --env`")
-    return env
-
-
 class Address(Arguments):
     url: Annotated[str, AfterValidator(_check_url)]
     token: Annotated[str, AfterValidator(check_token), Field(repr=False)]
@@ -34,7 +28,7 @@ class Address(Arguments):
 
 class RemoteOptions(Arguments):
     timeout: Seconds | None = None
-    env: Annotated[Environment, AfterValidator(_check_call_environment)] | None = None
+    env: Annotated[Environment, no_startup_variables("so set it on the server: `kernelexec serve --env`")] | None = None
     tools: HostTools = Field(default_factory=dict)
     on_audit: OnAudit | None = None
     retry_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30

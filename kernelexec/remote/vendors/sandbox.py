@@ -8,13 +8,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator
-
 from kernelexec.errors import KernelError
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models import ErrorInfo
-from kernelexec.options import Arguments, Environment, OnAudit, OutputLimit, Seconds, is_startup_variable
+from kernelexec.options import Arguments, Environment, OnAudit, OutputLimit, Seconds, no_startup_variables
 from kernelexec.platforms import SandboxLauncher
 
 T = TypeVar("T")
@@ -29,16 +27,10 @@ class SandboxGoneError(KernelError):
     """The sandbox has expired or was deleted."""
 
 
-def _refuse_startup_variables(env: dict[str, str]) -> dict[str, str]:
-    for name in filter(is_startup_variable, env):
-        raise ValueError(f"{name} is read when an interpreter starts, and the vendor's is already running")
-    return env
-
-
 class VendorOptions(Arguments):
     timeout: Seconds = 60
     max_output: OutputLimit = 50_000
-    env: Annotated[Environment, AfterValidator(_refuse_startup_variables)] | None = None
+    env: Annotated[Environment, no_startup_variables("and the vendor's is already running")] | None = None
     on_audit: OnAudit | None = None
 
     @classmethod

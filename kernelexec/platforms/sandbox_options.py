@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from kernelexec.errors import OptionError
 from kernelexec.options import (
@@ -101,9 +101,13 @@ class ConfinedOptions(Options):
         """
         return 4 * self.max_processes + 8 * (os.cpu_count() or 1) + 32
 
-    def model_post_init(self, context: Any) -> None:
+    @model_validator(mode="after")
+    def _check_kernel(self) -> Self:
         if self.kernel is not None and (self.packages or self.allowed_modules is not None):
             raise OptionError("allowed_modules and packages need the built-in Python kernel, so leave out kernel=")
+        return self
+
+    def model_post_init(self, context: Any) -> None:
         for mount in self.mounts or ():
             if not mount.path.exists():
                 raise OptionError(f"Invalid mounts: {mount.path} does not exist")

@@ -6,7 +6,8 @@ import sys
 import types
 from typing import Any
 
-from kernelexec_kernel import processes, values
+from kernelexec_kernel import values
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 from kernelexec_kernel.workers.requests import listing
@@ -25,7 +26,7 @@ def set_variable(shell: Any, request: Message) -> Message:
 def unset_variable(shell: Any, request: Message) -> Message:
     """Takes back a value that turned out too large."""
     shell.user_ns.pop(request["name"], None)
-    processes.return_free_memory()
+    system.return_free_memory()
     return {}
 
 

@@ -93,6 +93,12 @@ def test_contexts_share_files_and_not_variables(sandbox):
         sandbox.run_code("1", context=context)
 
 
+def test_a_rollback_says_that_it_takes_other_contexts_writes(sandbox):
+    sandbox.run_code("import os")
+    sandbox.create_code_context()
+    assert "other contexts wrote" in "".join(sandbox.run_code("os._exit(1)").logs.stderr)
+
+
 def test_code_starts_at_home_or_in_its_contexts_directory(sandbox):
     assert sandbox.run_code("import os; os.getcwd()").text == "/home/user"
     assert sandbox.commands.run("pwd").stdout == "/home/user\n"

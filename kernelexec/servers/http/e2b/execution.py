@@ -49,18 +49,20 @@ def make_router(service: Service) -> APIRouter:
                     cell = service.pool.cell(wanted.code, wanted.language or language, **options)
                     caller = AsyncCaller(service.handle(sandbox.scope, session_id))
                     events = streaming.stream(caller, dataclasses.replace(cell, table_data=True))
+                    maker = LineMaker(lends_files=session_id == sandbox.id and bool(sandbox.extra_sessions))
+                    lines = _lines(sandbox, events, maker)
                     headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]
                     await send({"type": "http.response.start", "status": 200, "headers": headers})
                     with contextlib.suppress(Refusal):  # The client has gone.
-                        await while_connected(Request(scope, receive), _send_lines(sandbox, events, send))
+                        await while_connected(Request(scope, receive), _send_lines(sandbox, lines, send))
 
         return AppResponse(respond)
 
     return router
 
 
-async def _send_lines(sandbox: Lease, events: Events, send: Send) -> None:
-    async with contextlib.aclosing(_lines(sandbox, events)) as lines:
+async def _send_lines(sandbox: Lease, lines: AsyncGenerator[Line, None], send: Send) -> None:
+    async with contextlib.aclosing(lines):
         async for line in lines:
             if sandbox.has_expired:
                 return  # A response that is left unfinished makes the SDK ask whether the sandbox still runs.
@@ -68,8 +70,7 @@ async def _send_lines(sandbox: Lease, events: Events, send: Send) -> None:
     await send({"type": "http.response.body", "body": _encode({"type": "end_of_execution"})})
 
 
-async def _lines(sandbox: Lease, events: Events) -> AsyncGenerator[Line, None]:
-    translator = LineMaker()
+async def _lines(sandbox: Lease, events: Events, maker: LineMaker) -> AsyncGenerator[Line, None]:
     async with contextlib.aclosing(events):
         upcoming = asyncio.ensure_future(anext(events, None))
         try:
@@ -78,7 +79,7 @@ async def _lines(sandbox: Lease, events: Events) -> AsyncGenerator[Line, None]:
                 if not upcoming.done():
                     yield {"type": "keep_alive"}
                 elif event := upcoming.result():
-                    for line in translator.lines(event):
+                    for line in maker.lines(event):
                         yield line
                     upcoming = asyncio.ensure_future(anext(events, None))
                 else:

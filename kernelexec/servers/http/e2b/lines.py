@@ -36,7 +36,9 @@ class LineMaker:
     So results are sent at once up to the first image or updatable display, and from there at the end, in order.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, lends_files: bool) -> None:
+        """`lends_files` says that other contexts work in the folder that this one's rollback restores."""
+        self._lends_files = lends_files
         self._sent: list[Display] = []
         self._is_holding = False
 
@@ -69,6 +71,8 @@ class LineMaker:
             yield _text("stdout", result.background_output)
         for notice in result.notices:
             yield _text("stderr", f"{notice}\n")
+        if self._lends_files and result.state == "rolled_back":
+            yield _text("stderr", "What other contexts wrote to the files while this cell ran went back too.\n")
         if result.error:
             yield failure(result.error)
         elif result.status != "ok":

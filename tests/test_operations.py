@@ -6,7 +6,7 @@ import pytest
 
 from kernelexec.backends.jobs import Jobs
 from kernelexec.operations import OPERATIONS
-from kernelexec.session.checkpoints import Checkpoints
+from kernelexec.session.checkpoints import SessionCheckpoints
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.pool import Pool
 from kernelexec.session.processes import Processes
@@ -16,7 +16,7 @@ from kernelexec.session.session import LocalSession
 @pytest.mark.parametrize("method", OPERATIONS)
 def test_the_local_backend_takes_the_operations_fields(method):
     operation = OPERATIONS[method]
-    parts = {"jobs": [Jobs], "pool": [Pool], "session": [LocalSession, FileCalls, Processes, Checkpoints]}
+    parts = {"jobs": [Jobs], "pool": [Pool], "session": [LocalSession, FileCalls, Processes, SessionCheckpoints]}
     (implementation,) = (getattr(part, method) for part in parts[operation.performer] if hasattr(part, method))
     arguments = ["self"] if operation.performer == "session" else ["self", "target"]
     inspect.signature(implementation).bind(*arguments, **operation.model_fields)

@@ -24,7 +24,7 @@ def _parse(message: Message) -> object:
 
 def check(data: bytes) -> bool:
     try:
-        received = [_parse(message) for message in messages.Decoder().feed(data)]
+        received = [_parse(message) for message in messages.MessageDecoder().feed(data)]
     except ProtocolError:
         return False
     transcript, reply = Transcript(_MAX_OUTPUT, lambda event: json.loads(event.model_dump_json())), CellReply()

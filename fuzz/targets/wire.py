@@ -17,7 +17,7 @@ def check(data: bytes) -> bool:
     if plain is not None:
         assert max(map(len, data.split(b"\n"))) <= _MAX_BYTES
         assert len(plain) == data.count(b"\n")
-    for message in _decode_both_ways(lambda: messages.Decoder(_MAX_VALUES), data) or ():
+    for message in _decode_both_ways(lambda: messages.MessageDecoder(_MAX_VALUES), data) or ():
         assert _count(message) <= _MAX_VALUES
         json.dumps(message, ensure_ascii=False).encode()
     return bool(plain)

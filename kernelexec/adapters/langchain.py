@@ -41,7 +41,7 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKe
     A run without one gets a session that goes on with its messages. `options` are `CodeTool`'s.
     """
     tool = CodeTool(executor, **options)
-    order, conversations = _Order(tool.name), Conversations.on(tool.executor)
+    order, conversations = _CallOrder(tool.name), Conversations.on(tool.executor)
 
     def place(config: RunnableConfig, alone: Run) -> tuple[str | None, str]:
         """Returns a call's conversation, and what the model should know of its session."""
@@ -93,7 +93,7 @@ class _CallProgress:
     ended: Future[None] = field(default_factory=Future)
 
 
-class _Order:
+class _CallOrder:
     """Runs a message's calls in order. LangGraph starts them in parallel, but a cell may need those before it."""
 
     def __init__(self, tool_name: str) -> None:

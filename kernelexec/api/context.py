@@ -18,7 +18,7 @@ from kernelexec.options import AbsolutePath, Arguments
 from kernelexec.packing import check_name
 
 
-class _Arguments(Arguments):
+class _ContextArguments(Arguments):
     working_directory: AbsolutePath | None
 
 
@@ -42,7 +42,9 @@ class CodeExecutorContext:
             raise OptionError("Invalid variables: it should map names to values")
         check_metadata(kwargs, has_session_id=session_id is not None)
         self.session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
-        self.working_directory: Path | None = _Arguments.check(working_directory=working_directory).working_directory
+        self.working_directory: Path | None = _ContextArguments.check(
+            working_directory=working_directory
+        ).working_directory
         self.metadata: dict[str, Any] = dict(kwargs)
         seeds = (Seed(name, value) for name, value in (variables or {}).items())
         self._seeds = {seed.name: seed for seed in seeds}

@@ -27,7 +27,7 @@ class _AnyExecutor(TypedDict, total=False):
     """A function that gets each `AuditEvent`."""
 
 
-class _Timeout(TypedDict, total=False):
+class _TimeoutKeywords(TypedDict, total=False):
     timeout: float
     """The seconds that a cell may take."""
 
@@ -42,12 +42,12 @@ class _Modules(TypedDict, total=False):
     """What cells may import. None allows all."""
 
 
-class _Output(TypedDict, total=False):
+class _OutputKeywords(TypedDict, total=False):
     max_output: int
     """The characters to keep in each text field of a result."""
 
 
-class _Tools(TypedDict, total=False):
+class _ToolKeywords(TypedDict, total=False):
     tools: Mapping[str, Callable[..., Any]] | None
     """Functions of the host's that cells can call, by name."""
 
@@ -57,7 +57,7 @@ class _Ttl(TypedDict, total=False):
     """The seconds for which a session is kept after its last use."""
 
 
-class _Kernels(_AnyExecutor, _Output, _Tools, _Ttl, total=False):
+class _KernelKeywords(_AnyExecutor, _OutputKeywords, _ToolKeywords, _Ttl, total=False):
     python: str | Path | None
     """Another interpreter or virtual environment, which has ipykernel and cloudpickle."""
     kernel: str | None
@@ -85,7 +85,7 @@ class _Directory(TypedDict, total=False):
     """A folder of yours to be every session's workspace."""
 
 
-class _Confined(_Kernels, total=False):
+class _Confined(_KernelKeywords, total=False):
     network: bool | Collection[str]
     """Whether cells can reach the network, or the hosts that they can."""
     packages: AnyPath | Collection[AnyPath] | None
@@ -100,7 +100,7 @@ class _Confined(_Kernels, total=False):
     """The MB that one file may grow to."""
 
 
-class LocalKeywords(_Kernels, _Memory):
+class LocalKeywords(_KernelKeywords, _Memory):
     pass
 
 
@@ -115,11 +115,11 @@ class BuiltInKeywords(_Sandbox, _Directory):
     pass
 
 
-class ContainerKeywords(_Confined, _Directory, _Timeout, _Memory, _Modules):
+class ContainerKeywords(_Confined, _Directory, _TimeoutKeywords, _Memory, _Modules):
     pass
 
 
-class _Cluster(TypedDict, total=False):
+class _ClusterKeywords(TypedDict, total=False):
     namespace: str
     """The Ray namespace. Drivers in the same one share their sessions."""
     node_resource: str | None
@@ -128,7 +128,7 @@ class _Cluster(TypedDict, total=False):
     """The seconds that a driver waits for the cluster or for room in it, and a node for a driver that has gone."""
 
 
-class RayKeywords(BuiltInKeywords, _Timeout, _Memory, _Modules, _Cluster):
+class RayKeywords(BuiltInKeywords, _TimeoutKeywords, _Memory, _Modules, _ClusterKeywords):
     pass
 
 
@@ -139,12 +139,12 @@ class _Client(TypedDict, total=False):
     """The seconds that the server may take over a reply, beyond the time that the work itself is allowed."""
 
 
-class RemoteKeywords(_AnyExecutor, _Tools, _Client, total=False):
+class RemoteKeywords(_AnyExecutor, _ToolKeywords, _Client, total=False):
     timeout: float | None
     """The seconds that a cell may take. None leaves it to the server."""
 
 
-class VertexKeywords(_AnyExecutor, _Timeout, _Output):
+class VertexKeywords(_AnyExecutor, _TimeoutKeywords, _OutputKeywords):
     pass
 
 
@@ -165,11 +165,11 @@ class _E2BAccount(TypedDict, total=False):
     sandbox_url: str | None
 
 
-class AgKitKeywords(_Sandbox, _Timeout, _Memory, _Modules, _E2BAccount):
+class AgKitKeywords(_Sandbox, _TimeoutKeywords, _Memory, _Modules, _E2BAccount):
     pass
 
 
-class ExecutorKeywords(ManagerKeywords, _Cluster, _Client, _E2BAccount, total=False):
+class ExecutorKeywords(ManagerKeywords, _ClusterKeywords, _Client, _E2BAccount, total=False):
     """What any executor takes, for a caller that does not know which it will get."""
 
     url: str

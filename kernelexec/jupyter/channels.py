@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Request:
+class JupyterRequest:
     header: Content
     content: Content
     socket: Socket
@@ -53,22 +53,22 @@ class Channels:
         self.shell, self.control = self._sockets["shell"], self._sockets["control"]
         self.heartbeat, self.iopub = self._sockets["hb"], self._sockets["iopub"]
 
-    def receive(self, socket: Socket) -> Request | None:
+    def receive(self, socket: Socket) -> JupyterRequest | None:
         """Takes one message. Returns None unless it is a well-formed request, signed and new."""
         frames = socket.recv_multipart()
         try:
             sender, signed = self._codec.feed_identities(frames)
             message = self._codec.deserialize(signed)
             if message["msg_type"].endswith("_request") and isinstance(message["content"], dict):
-                return Request(message["header"], message["content"], socket, sender)
+                return JupyterRequest(message["header"], message["content"], socket, sender)
         except Exception as error:  # The codec raises whatever the damage leads to.
             logger.debug("Ignored a Jupyter message: %r", error)
         return None
 
-    def reply(self, request: Request, content: Content) -> None:
+    def reply(self, request: JupyterRequest, content: Content) -> None:
         self._codec.send(request.socket, f"{request.kind}_reply", content, request.header, request.sender)
 
-    def publish(self, kind: str, content: Content, request: Request) -> None:
+    def publish(self, kind: str, content: Content, request: JupyterRequest) -> None:
         self._codec.send(self.iopub, kind, content, request.header, kind.encode())
 
     def echo_heartbeat(self) -> None:

@@ -12,21 +12,21 @@ from kernelexec.models import ClearEvent, DisplayEvent, TextEvent
 from kernelexec.options import Arguments
 
 
-class Source(Arguments):
+class SourceContent(Arguments):
     # Later versions of the protocol may add fields.
     model_config = ConfigDict(extra="ignore", strict=False)
 
     code: str
 
 
-class Execute(Source):
+class ExecuteContent(SourceContent):
     silent: bool = False
     store_history: bool = True
     stop_on_error: bool = True
     user_expressions: dict[str, Any] | None = None
 
 
-class Lookup(Source):
+class Lookup(SourceContent):
     cursor_pos: Annotated[int, Field(ge=0)] | None = None
     detail_level: Literal[0, 1] = 0
 
@@ -123,7 +123,7 @@ def cell_error(execution: Execution) -> Content | None:
     return error(name, result.error.value, result.error.traceback)
 
 
-def success(execute: Execute, number: int) -> Content:
+def success(execute: ExecuteContent, number: int) -> Content:
     refusal = error("UnsupportedError", "user_expressions are not evaluated; run the expression as a cell")
     expressions = {name: {"status": "error", **refusal} for name in execute.user_expressions or ()}
     return {"status": "ok", "execution_count": number, "payload": [], "user_expressions": expressions}

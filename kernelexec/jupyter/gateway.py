@@ -20,7 +20,7 @@ from kernelexec.backends.report import carried_over
 from kernelexec.background import offload
 from kernelexec.errors import UnsupportedError
 from kernelexec.jupyter import contents
-from kernelexec.jupyter.channels import Channels, Content, Request
+from kernelexec.jupyter.channels import Channels, Content, JupyterRequest
 from kernelexec.kernel.replies import CompletionReply, TextReply
 from kernelexec.kernel.requests import Complete, Inspect
 from kernelexec.models import Event, ResultEvent, TextEvent
@@ -73,23 +73,23 @@ class JupyterGateway:
         self._on_shutdown = on_shutdown
         self._channels = Channels(connection)
         self._mailbox = Mailbox()
-        self._waiting: deque[Request] = deque()
-        self._active: Request | None = None
+        self._waiting: deque[JupyterRequest] = deque()
+        self._active: JupyterRequest | None = None
         self._running: Execution | None = None
         self._execution_count = 0
         self._already_told: list[str] = []
         self._serving = True
-        self._control_handlers: dict[str, Callable[[Request], Content | None]] = {
+        self._control_handlers: dict[str, Callable[[JupyterRequest], Content | None]] = {
             "kernel_info": lambda _: contents.kernel_info(),
             "interrupt": self._interrupt,
             "shutdown": self._shutdown,
         }
-        self._shell_handlers: dict[str, Callable[[Request], Content | None]] = {
+        self._shell_handlers: dict[str, Callable[[JupyterRequest], Content | None]] = {
             **self._control_handlers,
             "execute": self._execute,
             "complete": self._complete,
             "inspect": self._inspect,
-            "is_complete": lambda request: contents.completeness(contents.Source.check(**request.content).code),
+            "is_complete": lambda request: contents.completeness(contents.SourceContent.check(**request.content).code),
             "history": self._history,
             "comm_info": lambda _: {"status": "ok", "comms": {}},
         }
@@ -144,7 +144,9 @@ class JupyterGateway:
         self._stop_cell()
         self._serving = False
 
-    def _answer(self, request: Request, handlers: Mapping[str, Callable[[Request], Content | None]]) -> None:
+    def _answer(
+        self, request: JupyterRequest, handlers: Mapping[str, Callable[[JupyterRequest], Content | None]]
+    ) -> None:
         def start() -> Content | None:
             self._channels.publish("status", {"execution_state": "busy"}, request)
             if request.kind not in handlers:
@@ -153,7 +155,7 @@ class JupyterGateway:
 
         self._settle(request, start)
 
-    def _settle(self, request: Request, step: Callable[[], Content | None]) -> None:
+    def _settle(self, request: JupyterRequest, step: Callable[[], Content | None]) -> None:
         """Replies with what `step` returns or raises. None means that a later step will reply."""
         try:
             content = step()
@@ -168,10 +170,10 @@ class JupyterGateway:
             self._channels.reply(request, content)
             self._channels.publish("status", {"execution_state": "idle"}, request)
 
-    def _settle_later(self, request: Request, future: Future[T], step: Callable[[T], Content]) -> None:
+    def _settle_later(self, request: JupyterRequest, future: Future[T], step: Callable[[T], Content]) -> None:
         future.add_done_callback(lambda _: self._mailbox.post(self._settle, request, lambda: step(future.result())))
 
-    def _interrupt(self, request: Request) -> Content:
+    def _interrupt(self, request: JupyterRequest) -> Content:
         self._stop_cell()
         return {"status": "ok"}
 
@@ -179,15 +181,15 @@ class JupyterGateway:
         if self._running:
             self._running.cancel(abandon=True)
 
-    def _shutdown(self, request: Request) -> Content:
+    def _shutdown(self, request: JupyterRequest) -> Content:
         if self._on_shutdown:
             self._on_shutdown()
         return {"status": "ok", "restart": bool(request.content.get("restart"))}
 
-    def _execute(self, request: Request) -> Content | None:
+    def _execute(self, request: JupyterRequest) -> Content | None:
         if request.aborted:
             return {"status": "aborted"}
-        execute = contents.Execute.check(**request.content)
+        execute = contents.ExecuteContent.check(**request.content)
         cell = self._session.owner.cell(execute.code, "python")
         if not cell.code.strip():  # How consoles ask for the prompt's number.
             self._settle_later(request, self._submit(_count_cells), partial(self._answer_blank, request, execute))
@@ -203,7 +205,7 @@ class JupyterGateway:
         background.submit(self._follow(request, execute, self._running))
         return None
 
-    async def _follow(self, request: Request, execute: contents.Execute, execution: Execution) -> None:
+    async def _follow(self, request: JupyterRequest, execute: contents.ExecuteContent, execution: Execution) -> None:
         """Posts what happens to a cell to the gateway's thread."""
         await execution.wait_until(lambda: execution.count_before is not None)
         if execution.count_before is not None:
@@ -213,23 +215,23 @@ class JupyterGateway:
                 self._mailbox.post(self._show, request, event)
         self._mailbox.post(self._settle, request, partial(self._end_cell, request, execute, execution))
 
-    def _answer_blank(self, request: Request, execute: contents.Execute, count: int) -> Content:
+    def _answer_blank(self, request: JupyterRequest, execute: contents.ExecuteContent, count: int) -> Content:
         self._begin_cell(request, execute, count)
         return contents.success(execute, count)
 
     def _submit(self, work: Callable[[LocalSession], Awaitable[T]]) -> Future[T]:
         return self._session.submit(lambda backend: work(cast(LocalSession, backend)))
 
-    def _begin_cell(self, request: Request, execute: contents.Execute, number: int) -> None:
+    def _begin_cell(self, request: JupyterRequest, execute: contents.ExecuteContent, number: int) -> None:
         self._execution_count = number
         if not execute.silent:
             self._channels.publish("execute_input", {"code": execute.code, "execution_count": number}, request)
 
-    def _show(self, request: Request, event: Event) -> None:
+    def _show(self, request: JupyterRequest, event: Event) -> None:
         if not isinstance(event, ResultEvent):
             self._channels.publish(*contents.output(event, self._execution_count), request)
 
-    def _end_cell(self, request: Request, execute: contents.Execute, execution: Execution) -> Content:
+    def _end_cell(self, request: JupyterRequest, execute: contents.ExecuteContent, execution: Execution) -> Content:
         result = execution.result()
         if not execute.silent:
             if result.background_output:
@@ -244,7 +246,7 @@ class JupyterGateway:
             return {"status": "error", "execution_count": self._execution_count, **error}
         return contents.success(execute, self._execution_count)
 
-    def _fail_cell(self, request: Request, error: Content) -> None:
+    def _fail_cell(self, request: JupyterRequest, error: Content) -> None:
         if request.content.get("silent"):
             return
         self._channels.publish("error", {key: error[key] for key in ("ename", "evalue", "traceback")}, request)
@@ -254,7 +256,7 @@ class JupyterGateway:
             for waiting in self._waiting:
                 waiting.aborted = True
 
-    def _complete(self, request: Request) -> None:
+    def _complete(self, request: JupyterRequest) -> None:
         lookup = contents.Lookup.check(**request.content)
 
         def describe(reply: CompletionReply) -> Content:
@@ -264,7 +266,7 @@ class JupyterGateway:
         query = Complete(lookup.code, lookup.cursor)
         self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
 
-    def _history(self, request: Request) -> None:
+    def _history(self, request: JupyterRequest) -> None:
         query = contents.HistoryQuery.check(**request.content)
 
         async def read(session: LocalSession) -> dict[int, str]:
@@ -274,7 +276,7 @@ class JupyterGateway:
 
         self._settle_later(request, self._submit(read), query.answer)
 
-    def _inspect(self, request: Request) -> None:
+    def _inspect(self, request: JupyterRequest) -> None:
         lookup = contents.Lookup.check(**request.content)
 
         def describe(reply: TextReply) -> Content:

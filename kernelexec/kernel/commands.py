@@ -28,7 +28,7 @@ _FLOOD_PAUSE = 0.02
 _numbers = itertools.count(1)
 
 
-class _Stream:
+class _CommandStream:
     def __init__(self) -> None:
         self.kept = bytearray()
         self.end = 0
@@ -49,7 +49,7 @@ class Command:
         self.changed = Signal()
         self._number = next(_numbers)
         self._max_output = max_output
-        self._streams = {"stdout": _Stream(), "stderr": _Stream()}
+        self._streams = {"stdout": _CommandStream(), "stderr": _CommandStream()}
         self._began = self._ended = time.monotonic()
         self._read_at = self._began
         self._waiters = 0
@@ -173,7 +173,7 @@ class Command:
     def on_kernel_end(self, reason: str) -> None:
         self._finish(KILLED, f"The kernel {reason}.")
 
-    def _keep(self, stream: _Stream, data: bytes) -> None:
+    def _keep(self, stream: _CommandStream, data: bytes) -> None:
         self._owed += len(data)
         data = data[: self._max_output - stream.end] if self._max_output else data
         stream.kept += data

@@ -19,7 +19,7 @@ class Link(asyncio.Protocol):
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._decoder = messages.Decoder()
+        self._decoder = messages.MessageDecoder()
         self._transport: asyncio.Transport | None = None
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.is_open = True

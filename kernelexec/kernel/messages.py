@@ -21,7 +21,7 @@ A list or an object counts as four: parsed, `[]` takes twenty times its bytes.
 MAX_DEPTH = 200
 
 
-class Decoder(wire.Decoder):
+class MessageDecoder(wire.Decoder):
     """Decodes messages, and refuses one of too many values before they take up any memory."""
 
     def __init__(self, max_values: int = MAX_VALUES) -> None:

@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"<[\w.]+ (object|at 0x\w+)( at 0x\w+)?>")
 
 
 @dataclass
-class _Shown:
+class _KeptDisplay:
     display: Display
     image: Image | None
     text: str
@@ -39,29 +39,29 @@ class Transcript:
         self._max_output = max_output
         self._on_event = on_event
         self._event_bytes = 0
-        self._pieces: list[BoundedText | _Shown] = []
+        self._pieces: list[BoundedText | _KeptDisplay] = []
         self._display_count = 0
         self._display_bytes = 0
         self._clear_before_next = False
 
     @property
     def displays(self) -> list[Display]:
-        return [piece.display for piece in self._pieces if isinstance(piece, _Shown)]
+        return [piece.display for piece in self._pieces if isinstance(piece, _KeptDisplay)]
 
     @property
     def images(self) -> list[Image]:
-        return [piece.image for piece in self._pieces if isinstance(piece, _Shown) and piece.image]
+        return [piece.image for piece in self._pieces if isinstance(piece, _KeptDisplay) and piece.image]
 
     def note(self, kind: Kind, *texts: str) -> None:
         self.notices.update(dict.fromkeys(of_kind(kind, texts)))
 
     def in_order(self) -> list[str | Display]:
-        return [piece.display if isinstance(piece, _Shown) else piece.render() for piece in self._pieces]
+        return [piece.display if isinstance(piece, _KeptDisplay) else piece.render() for piece in self._pieces]
 
     def output(self) -> BoundedText:
         output = BoundedText(self._max_output)
         for piece in self._pieces:
-            if isinstance(piece, _Shown):
+            if isinstance(piece, _KeptDisplay):
                 output.add_lines(piece.text)
             else:
                 output.extend(*piece.parts())
@@ -98,8 +98,8 @@ class Transcript:
             return
         if message.update:
             for index, piece in enumerate(self._pieces):
-                same = isinstance(piece, _Shown) and piece.display.display_id == message.display_id
-                if isinstance(piece, _Shown) and same and self._reserve(shown.size - piece.size):
+                same = isinstance(piece, _KeptDisplay) and piece.display.display_id == message.display_id
+                if isinstance(piece, _KeptDisplay) and same and self._reserve(shown.size - piece.size):
                     self._pieces[index] = shown
         else:
             self._begin_output()
@@ -115,7 +115,7 @@ class Transcript:
                 return
         self._emit(DisplayEvent(display=shown.display, update=message.update), shown.size)
 
-    def _prepare(self, message: messages.Shown) -> _Shown:
+    def _prepare(self, message: messages.Shown) -> _KeptDisplay:
         data: dict[str, Any] = dict(message.data)
         plain = data.get("text/plain")
         if isinstance(plain, str):
@@ -132,7 +132,7 @@ class Transcript:
         size = sum(len(kind) + weight(value) for kind, value in data.items()) + weight(message.metadata)
         # A value that a library has drawn as a picture keeps its text. A chart's text is only its name or a summary.
         is_value = message.is_result and not str(plain).startswith("<") and "kernelexec" not in message.metadata
-        return _Shown(display, image, readable_text(data) if is_value or not image else "", size)
+        return _KeptDisplay(display, image, readable_text(data) if is_value or not image else "", size)
 
     def _reserve(self, size: int) -> bool:
         fits = self._display_bytes + size <= MAX_DISPLAY_BYTES
@@ -141,7 +141,7 @@ class Transcript:
         return fits
 
     def _text_piece(self) -> BoundedText:
-        if not self._pieces or isinstance(self._pieces[-1], _Shown):
+        if not self._pieces or isinstance(self._pieces[-1], _KeptDisplay):
             self._pieces.append(BoundedText(self._max_output))
         piece = self._pieces[-1]
         assert isinstance(piece, BoundedText)

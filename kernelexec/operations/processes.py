@@ -45,7 +45,7 @@ def _check_size(data: bytes) -> bytes:
 _Input = Annotated[Binary, AfterValidator(_check_size)]
 
 
-class _Start(Operation[ProcessInfo]):
+class _StartsProcess(Operation[ProcessInfo]):
     access = "beside_cell"
 
     command: Annotated[str | list[str], BeforeValidator(_to_text), AfterValidator(_check_arguments)]
@@ -59,7 +59,7 @@ class _Start(Operation[ProcessInfo]):
         return CommandAuditEvent, {"command": self.command, "cwd": self.cwd}
 
 
-class StartCommand(_Start):
+class StartCommand(_StartsProcess):
     """Starts a command that has all of its input, and the session's timeout unless given one."""
 
     public_name = "command"
@@ -71,7 +71,7 @@ class StartCommand(_Start):
     """This is the client's timeout, for a session that has none of its own."""
 
 
-class Spawn(_Start):
+class Spawn(_StartsProcess):
     """Starts a background process."""
 
     route = Route("POST", "/processes", None)

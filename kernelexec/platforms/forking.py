@@ -19,7 +19,7 @@ from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import Languages, Machine, kernelspecs
 from kernelexec.kernel.limits import watcher
 from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.kernel.link import Link
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
@@ -160,7 +160,7 @@ class ForkingProvisioner(Provisioner):
         self._platform.add_settings(kernel, settings, self._limits())
         return kernel, self._complete_settings(kernel, layout, settings)
 
-    async def _guard(self, kernel: Kernel, layout: Layout, settings: Message) -> Policy:
+    async def _guard(self, kernel: Kernel, layout: Layout, settings: Message) -> LimitPolicy:
         """Opens the gateway of a kernel whose first worker has started, and returns its guard."""
         if kernel.gateway:
             await kernel.gateway.open()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec_kernel.wire import Message
 
 Isolation = Literal["namespaces", "landlock", "portable"]
@@ -23,5 +23,5 @@ class Platform(ABC):
         """Adds its own to the settings of a kernel that has yet to start."""
 
     @abstractmethod
-    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> LimitPolicy:
         """Blocks. Returns the guard of a kernel whose first worker has started."""

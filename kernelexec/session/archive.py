@@ -24,7 +24,7 @@ from kernelexec.session.unsaved import UnsavedChanges
 from kernelexec.state import upgrade
 from kernelexec.state.chunks import Content, DamageError, Piece
 from kernelexec.state.manifest import FORMAT, LAST_TIME, RECOVERY_ADVICE, Manifest
-from kernelexec.state.outcome import Outcome
+from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.saved import UNISOLATED, SavedSession
 from kernelexec.state.states import Part, State
 from kernelexec.state.store import Store
@@ -290,13 +290,13 @@ class Archive:
         return Manifest.model_validate(fields | times | untold | own | changes)
 
 
-def require_finished(outcome: Outcome) -> None:
+def require_finished(outcome: RestoreOutcome) -> None:
     """Raises if a restore has met a full disk, which unlike its other failures can pass."""
     if {os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)} & set(outcome.failures.values()):
         raise StateError(UNFINISHED)
 
 
-def _finish_restore(saved: SavedSession) -> Outcome | None:
+def _finish_restore(saved: SavedSession) -> RestoreOutcome | None:
     document: Content | None = saved.unfinished_restore()
     if document is None:
         return None

@@ -17,7 +17,7 @@ from kernelexec.session.states import Capture, States
 from kernelexec.state import upgrade
 from kernelexec.state.saved import SavedSession
 from kernelexec.state.states import State
-from kernelexec.state.stored import Checkpoint
+from kernelexec.state.stored import StoredCheckpoint
 from kernelexec.state.writing import explained
 
 MAX_CHECKPOINTS = 1000
@@ -25,7 +25,7 @@ MAX_BYTES = 64 * 2**30
 _MOST_NAMED = 20
 
 
-class Checkpoints:
+class SessionCheckpoints:
     """Makes, restores and removes one session's checkpoints, with a method for each of those operations."""
 
     def __init__(self, runtime: Runtime, states: States) -> None:
@@ -47,7 +47,7 @@ class Checkpoints:
 
         def keep(state: State) -> None:
             with explained("The checkpoint could not be saved"):
-                stored.put_checkpoint(Checkpoint(info, state.write(stored.chunks)))
+                stored.put_checkpoint(StoredCheckpoint(info, state.write(stored.chunks)))
 
         try:
             with stored.chunks.in_use():
@@ -87,14 +87,14 @@ class Checkpoints:
         kernel = self._runtime.kernel
         return Capture(state, self._runtime.history.pinned.get(name) if kernel and kernel.is_alive else None)
 
-    async def _all(self) -> dict[str, Checkpoint]:
+    async def _all(self) -> dict[str, StoredCheckpoint]:
         if isinstance(self._stored, SavedSession) and not self._is_upgraded:
             await offload(upgrade.upgrade_checkpoints, self._stored)
             await offload(self._stored.checkpoints)
             self._is_upgraded = True
         return self._stored.checkpoints()
 
-    async def _find(self, name: str) -> Checkpoint:
+    async def _find(self, name: str) -> StoredCheckpoint:
         known = await self._all()
         if name not in known:
             latest = ", ".join(map(repr, list(known)[-_MOST_NAMED:]))
@@ -102,7 +102,7 @@ class Checkpoints:
             raise CheckpointNotFoundError(f"The session has no checkpoint {name!r}. {has}.")
         return known[name]
 
-    async def _require_room(self, known: dict[str, Checkpoint]) -> None:
+    async def _require_room(self, known: dict[str, StoredCheckpoint]) -> None:
         if len(known) >= MAX_CHECKPOINTS:
             raise LimitError(f"A session can have {MAX_CHECKPOINTS:,} checkpoints. Drop some first.")
         # The sum counts a shared chunk once for each checkpoint, so it only says when to measure.

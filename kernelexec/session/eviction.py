@@ -25,7 +25,7 @@ logger = logging.getLogger("kernelexec")
 
 
 @dataclass(eq=False)
-class Entry(Queue):
+class PoolEntry(Queue):
     """A session's place in its pool."""
 
     session: LocalSession | None = None
@@ -56,10 +56,10 @@ class Evictor:
 
     def __init__(
         self,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, PoolEntry],
         factory: SessionFactory,
         auditor: Auditor,
-        turn: Callable[[Entry], contextlib.AbstractAsyncContextManager[None]],
+        turn: Callable[[PoolEntry], contextlib.AbstractAsyncContextManager[None]],
     ) -> None:
         self.room = asyncio.Event()
         """Set this when a kernel has ended, or a session may have become idle."""
@@ -71,7 +71,7 @@ class Evictor:
 
     async def make_room(self, files: SessionFiles) -> None:
         """Evicts the session that has been idle longest. If all are busy, waits for one to finish."""
-        limit, unsaveable = self._factory.options.max_sessions, set[Entry]()
+        limit, unsaveable = self._factory.options.max_sessions, set[PoolEntry]()
         while self._factory.live_kernels >= limit:
             if self._closed.is_set():
                 raise ClosedError("The executor or session manager is closed")
@@ -96,7 +96,7 @@ class Evictor:
                     break
                 await self.evict(min(due, key=lambda entry: entry.last_used), "because the machine was short of memory")
 
-    async def evict(self, entry: Entry, reason: str, *, force: bool = False) -> None:
+    async def evict(self, entry: PoolEntry, reason: str, *, force: bool = False) -> None:
         """Hibernates a session unasked. One that cannot be saved stays live without `force`."""
         with contextlib.suppress(ClosedError):
             async with self._turn(entry):
@@ -112,12 +112,12 @@ class Evictor:
                     await session.runtime.lose_kernel(f"The session was evicted {reason}, and could not be saved.")
                 await self.put_away(entry)
 
-    async def put_away(self, entry: Entry) -> None:
+    async def put_away(self, entry: PoolEntry) -> None:
         """Ends a session's kernel. A durable session is closed too, so that any process can wake it."""
         if entry.session:
             await (self.close_session(entry) if entry.session.is_durable else entry.session.put_away())
 
-    async def close_session(self, entry: Entry, *, delete: bool = False) -> None:
+    async def close_session(self, entry: PoolEntry, *, delete: bool = False) -> None:
         session, entry.session = entry.session, None
         if session:
             await self._factory.spares.cancel(session.files.layout)
@@ -126,7 +126,7 @@ class Evictor:
     def close(self) -> None:
         self._closed.set()
 
-    def _idle(self) -> list[Entry]:
+    def _idle(self) -> list[PoolEntry]:
         return [entry for entry in self._entries.values() if entry.has_kernel and entry.is_idle]
 
 

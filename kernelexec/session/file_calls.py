@@ -25,7 +25,7 @@ _MEASURE_EVERY_BYTES = 16 * PART_BYTES
 
 
 @dataclass(frozen=True)
-class _Place:
+class _FilePlace:
     folder: Folder
     path: str
     """This is the path to give to `folder`."""
@@ -67,7 +67,7 @@ class FileCalls:
             if not start or start // _MEASURE_EVERY_BYTES != (start + len(content)) // _MEASURE_EVERY_BYTES:
                 growth = place.folder.check_write(place.path, max(size or 0, start + len(content)))
                 self._require_room(growth + self._other_uploads(upload_id))
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT * (not start), 0o666), "wb") as file:
+            with open(os.open(draft, os.O_WRONLY if start else os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 if file.seek(0, os.SEEK_END) < start:
                     raise FileNotFoundError
                 file.seek(start)
@@ -129,9 +129,9 @@ class FileCalls:
     async def _change(
         self,
         work: Callable[[], None],
-        added: Sequence[_Place] = (),
-        removed: Sequence[_Place] = (),
-        made: Sequence[_Place] = (),
+        added: Sequence[_FilePlace] = (),
+        removed: Sequence[_FilePlace] = (),
+        made: Sequence[_FilePlace] = (),
     ) -> None:
         touched = [Touched(at.folder.root, at.relative, at not in made) for at in (*added, *removed, *made)]
         announced = [place.relative for place in added if place.folder is self._files.folder]
@@ -139,7 +139,7 @@ class FileCalls:
         if (strays := self._runtime.files.strays) and len(announced) < len(added):
             await offload(strays.find_new)  # No cell has left these there by mistake.
 
-    def _locate(self, path: names.AnyPath, *, is_changed: bool = False, is_removed: bool = False) -> _Place:
+    def _locate(self, path: names.AnyPath, *, is_changed: bool = False, is_removed: bool = False) -> _FilePlace:
         """Finds the folder that a path is in. Raises `PathError` for one that a cell could not use in this way."""
         runtime, workspace, text = self._runtime, self._files.folder, names.as_text(path)
         others = runtime.settings.provisioner.other_folders(
@@ -164,7 +164,7 @@ class FileCalls:
             raise _not_writable(path)
         if is_removed and (not parts or any(each.is_relative_to(inside) for each in others)):
             raise PathError(f"The path {names.quote(path)} is or holds a folder that the session needs.")
-        return _Place(folder, text, "/".join(parts))
+        return _FilePlace(folder, text, "/".join(parts))
 
     def _require_room(self, growth: int) -> None:
         # Measuring for each of many uploads would cost as much as the whole workspace each time.

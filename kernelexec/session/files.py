@@ -17,7 +17,7 @@ from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.journal import Journal
 from kernelexec.state.files import HOME, JOURNAL, PACKAGES, SHARED, TEMPORARY, WORKSPACE
-from kernelexec.state.outcome import Outcome
+from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.restoration import Restoration
 from kernelexec.state.steps import Step
 from kernelexec.state.stored import StoredSession
@@ -192,7 +192,9 @@ class SessionFiles:
         return self._notices(outcome)
 
     async def undo(self, step: Step | None) -> list[Notice]:
-        return self._notices(await self._go_back(lambda: self._history.undo(self._undone, step) if step else Outcome()))
+        return self._notices(
+            await self._go_back(lambda: self._history.undo(self._undone, step) if step else RestoreOutcome())
+        )
 
     async def capture(self, like: Files, *, with_directory: bool) -> tuple[Files, list[str]]:
         """Returns all of the session's files, and notices of any folder that was left out."""
@@ -207,7 +209,7 @@ class SessionFiles:
         while self._prepared:
             await self._run(self._prepared.popitem()[1].discard)
 
-    async def restore(self, files: Files) -> Outcome:
+    async def restore(self, files: Files) -> RestoreOutcome:
         prepared, self._prepared = self._prepared, {}
         outcome = await self._go_back(lambda: self._history.restore(self._roots, files, prepared))
         if SHARED in files and SHARED not in self._roots:
@@ -225,12 +227,12 @@ class SessionFiles:
         await self._run(self._history.forget)
         await offload(self._stored.sweep)
 
-    async def _go_back(self, work: Callable[[], Outcome]) -> Outcome:
+    async def _go_back(self, work: Callable[[], RestoreOutcome]) -> RestoreOutcome:
         self.expect_changes()
         with self._stored.chunks.in_use():
             return await self._run(work)
 
-    def _notices(self, outcome: Outcome) -> list[Notice]:
+    def _notices(self, outcome: RestoreOutcome) -> list[Notice]:
         return of_kind("files", [FILES_STAYED, *outcome.notices] if self.layout.directory else outcome.notices)
 
     def _adopt(self, root: Path, is_chosen: Callable[[str], bool]) -> None:

@@ -33,7 +33,9 @@ class Journal:
 
     async def add_cell(self, code: str, language: str, transcript: Transcript, result: ExecutionResult) -> None:
         outputs = _outputs(transcript, result)
-        marks = ["raises-exception"] * (result.status != "ok") + ["rolled-back"] * (result.state == "rolled_back")
+        marks = [] if result.status == "ok" else ["raises-exception"]
+        if result.state == "rolled_back":
+            marks.append("rolled-back")
         record = {
             "cell": result.execution_count,
             "language": language,
@@ -158,7 +160,7 @@ def _notebook_cells(index: int, record: Record) -> Iterator[Record]:
     marks, language = list(dict.fromkeys(record["marks"])), record["language"]
     notes = [_stream("stderr", _MARKS[mark] + "\n") for mark in marks if mark in _MARKS]
     # Running the notebook again should arrive where the session did.
-    tags = marks + ["skip-execution"] * bool(notes or language != PYTHON)
+    tags = [*marks, "skip-execution"] if notes or language != PYTHON else marks
     yield {
         "id": f"cell-{index}",
         "cell_type": "code",

@@ -21,7 +21,7 @@ from kernelexec.operations.base import Access, Operation
 from kernelexec.options import Options
 from kernelexec.platforms import Launcher
 from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
-from kernelexec.session.eviction import LOOK_SECONDS, Entry, Evictor, save_if_possible
+from kernelexec.session.eviction import LOOK_SECONDS, Evictor, PoolEntry, save_if_possible
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.forks import ForkSource, make_forks
 from kernelexec.session.link import PoolLink
@@ -45,7 +45,7 @@ class Pool(PoolBackend):
             launcher, options, lambda files: self._evictor.make_room(files), lambda: self._evictor.room.set()
         )
         self.languages = self.factory.provisioner.languages
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, PoolEntry] = {}
         self._evictor: Evictor = Evictor(self._entries, self.factory, self.auditor, self._turn)
         self._deletions: dict[str, asyncio.Task[bool]] = {}
         self._expired: dict[str, None] = {}
@@ -238,7 +238,7 @@ class Pool(PoolBackend):
         self._closing = self._closing or background.start(self._close())
         await self._closing
 
-    def _entry(self, session_id: str) -> Entry:
+    def _entry(self, session_id: str) -> PoolEntry:
         self._require_open()
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
@@ -246,10 +246,10 @@ class Pool(PoolBackend):
         if self._watching_memory is None or self._watching_memory.done():
             self._watching_memory = self._track(self._evictor.watch_memory())
         if session_id not in self._entries:
-            self._entries[session_id] = Entry(session_id)
+            self._entries[session_id] = PoolEntry(session_id)
         return self._entries[session_id]
 
-    def _link(self, entry: Entry) -> PoolLink:
+    def _link(self, entry: PoolEntry) -> PoolLink:
         in_turn = functools.partial(self._between_calls, entry)
         return PoolLink(entry.session_id, entry.turn, in_turn, self._emit, self.secrets)
 
@@ -265,7 +265,7 @@ class Pool(PoolBackend):
         return report
 
     @contextlib.asynccontextmanager
-    async def _turn(self, entry: Entry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
+    async def _turn(self, entry: PoolEntry, *, is_use: bool = False, access: Access = "in_turn") -> AsyncIterator[None]:
         with self._calling(entry, is_use=is_use):
             async with entry.turn.take(access):
                 if entry.session:
@@ -276,7 +276,7 @@ class Pool(PoolBackend):
                 yield
 
     @contextlib.contextmanager
-    def _calling(self, entry: Entry, *, is_use: bool) -> Iterator[None]:
+    def _calling(self, entry: PoolEntry, *, is_use: bool) -> Iterator[None]:
         """Keeps an entry from being evicted or dropped during the block."""
         try:
             with entry.calling():
@@ -292,24 +292,24 @@ class Pool(PoolBackend):
                 del self._entries[entry.session_id]
             self._set_timer(entry)
 
-    async def _between_calls(self, entry: Entry, work: Callable[[], Awaitable[None]]) -> None:
+    async def _between_calls(self, entry: PoolEntry, work: Callable[[], Awaitable[None]]) -> None:
         async with self._turn(entry):
             await work()
 
-    def _require_open(self, entry: Entry | None = None) -> None:
+    def _require_open(self, entry: PoolEntry | None = None) -> None:
         if self.is_closed:
             raise ClosedError("The executor or session manager is closed")
         if entry:
             entry.require_open()
 
-    def _set_timer(self, entry: Entry) -> None:
+    def _set_timer(self, entry: PoolEntry) -> None:
         entry.cancel_timer()
         if entry.session and not (entry.closed or entry.callers):
             idle_timeout = self.options.idle_timeout if entry.has_kernel or entry.session.is_durable else None
             due = min(entry.last_used + self.options.ttl, entry.evictable_at(idle_timeout))
             entry.set_timer(due - time.time(), lambda: self._track(self._age(entry)))
 
-    async def _age(self, entry: Entry) -> None:
+    async def _age(self, entry: PoolEntry) -> None:
         if entry.closed or entry.callers:
             return
         unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
@@ -326,7 +326,7 @@ class Pool(PoolBackend):
         else:
             self._set_timer(entry)
 
-    async def _end(self, entry: Entry, *, delete: bool) -> None:
+    async def _end(self, entry: PoolEntry, *, delete: bool) -> None:
         self._set_timer(entry)
         self._evictor.room.set()
         if entry.session:

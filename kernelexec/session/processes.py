@@ -26,7 +26,7 @@ MAX_COLLECTED_BYTES = 32 * 2**20
 
 
 @dataclass
-class _Process:
+class _StartedProcess:
     info: ProcessInfo
     command: Command
     ending: asyncio.Task[dict[str, object]]
@@ -44,7 +44,7 @@ class Processes:
         self._runtime = runtime
         self._get_kernel = get_kernel
         self._has_cell = has_cell
-        self._known: dict[str, _Process] = {}
+        self._known: dict[str, _StartedProcess] = {}
 
     @property
     def is_awaited(self) -> bool:
@@ -112,7 +112,7 @@ class Processes:
         cwd: str | None,
         env: dict[str, str] | None,
         pty: bool,
-    ) -> _Process:
+    ) -> _StartedProcess:
         if getattr(self._runtime.options, "allowed_modules", None) is not None:
             raise UnsupportedError("Commands are off, since they could get around allowed_modules")
         self._forget_old()
@@ -129,7 +129,7 @@ class Processes:
         info = ProcessInfo(
             id=secrets.token_hex(8), command=command, pid=running.pid, pty=pty, started=datetime.now(UTC)
         )
-        self._known[info.id] = _Process(info, running, background.start(self._end(running)))
+        self._known[info.id] = _StartedProcess(info, running, background.start(self._end(running)))
         return self._known[info.id]
 
     def _inside(self, cwd: str) -> str:
@@ -148,7 +148,7 @@ class Processes:
         usage = await command.kernel.guard.take_usage()
         return {"usage": usage, "notices": await self._runtime.take_network_notices()}
 
-    def _find(self, process_id: str) -> _Process:
+    def _find(self, process_id: str) -> _StartedProcess:
         if process := self._known.get(process_id):
             return process
         raise unknown_process(process_id)

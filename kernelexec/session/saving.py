@@ -21,7 +21,7 @@ AUTOSAVE_SECONDS = 2.0
 _PAUSE_PER_SECOND_OF_SAVING = 4
 
 
-class Saver:
+class SessionSaver:
     """Saves variables into the session's archive. `in_turn` runs work between the session's calls."""
 
     def __init__(self, runtime: Runtime, report: Report, in_turn: InTurn) -> None:

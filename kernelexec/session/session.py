@@ -33,14 +33,14 @@ from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.session.archive import Archive
 from kernelexec.session.cells import CellRunner
-from kernelexec.session.checkpoints import Checkpoints
+from kernelexec.session.checkpoints import SessionCheckpoints
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.files import SessionFiles, describe_shared_memory
 from kernelexec.session.journal import Journal
 from kernelexec.session.link import PoolLink
 from kernelexec.session.processes import Processes
 from kernelexec.session.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
-from kernelexec.session.saving import Saver
+from kernelexec.session.saving import SessionSaver
 from kernelexec.session.settings import SessionSettings
 from kernelexec.session.states import States
 from kernelexec.workspace import remove_tree
@@ -68,9 +68,9 @@ class LocalSession(SessionBackend):
         self.file_calls = FileCalls(self.runtime, kernels)
         self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._execution is not None)
         self._cells = CellRunner(link, self.runtime, self.file_calls, report, self.journal)
-        self._saver = Saver(self.runtime, report, link.in_turn)
+        self._saver = SessionSaver(self.runtime, report, link.in_turn)
         self.states = States(self.runtime, self._saver, report)
-        self.checkpointer = Checkpoints(self.runtime, self.states)
+        self.checkpointer = SessionCheckpoints(self.runtime, self.states)
 
     @property
     def is_durable(self) -> bool:

@@ -13,9 +13,9 @@ from kernelexec.session.files import FILES_STAYED, list_paths
 from kernelexec.session.history import Snapshot
 from kernelexec.session.journal import Journal
 from kernelexec.session.runtime import Runtime
-from kernelexec.session.saving import Saver
+from kernelexec.session.saving import SessionSaver
 from kernelexec.state.manifest import RECOVERY_ADVICE
-from kernelexec.state.outcome import Outcome
+from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.states import State
 from kernelexec.state.trees import Files
 
@@ -37,7 +37,7 @@ class Capture:
 class States:
     """Captures and restores one session's states, in the session's turn."""
 
-    def __init__(self, runtime: Runtime, saver: Saver, report: Report) -> None:
+    def __init__(self, runtime: Runtime, saver: SessionSaver, report: Report) -> None:
         self._runtime = runtime
         self._history = runtime.history
         self._archive = runtime.archive
@@ -103,7 +103,7 @@ class States:
         if self._unfinished:
             await self._put_files_back(self._unfinished)
 
-    async def _try(self, name: str, state: State, notice: Notice) -> Outcome:
+    async def _try(self, name: str, state: State, notice: Notice) -> RestoreOutcome:
         """Restores a state whose variables may fail to load, with the present one kept to come back to."""
         runtime, history, report = self._runtime, self._history, self._report
         present, checkpoint, untold = await self._capture_present(), self._archive.checkpoint, Report()
@@ -136,7 +136,9 @@ class States:
             advice = "A restore keeps the present state until the checkpoint has loaded. To give it up, restart() first"
             raise StateError(f"{error}. {advice}.") from error
 
-    async def _become(self, state: State, pinned: str | None, checkpoint: str | None, *notices: Notice) -> Outcome:
+    async def _become(
+        self, state: State, pinned: str | None, checkpoint: str | None, *notices: Notice
+    ) -> RestoreOutcome:
         """Makes a state the current one, with the `pinned` snapshot if that wakes. Other variables load when needed."""
         runtime, history, archive = self._runtime, self._history, self._archive
         stayed = [Notice("files", FILES_STAYED)] if runtime.files.layout.directory and notices else []
@@ -170,7 +172,7 @@ class States:
                     await runtime.end_worker(PYTHON)
         return outcome
 
-    async def _put_files_back(self, state: State) -> Outcome:
+    async def _put_files_back(self, state: State) -> RestoreOutcome:
         self._unfinished = state
         outcome = await self._runtime.files.restore(state.files)
         require_finished(outcome)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from kernelexec.errors import KernelExecError, LimitError, StateError, WorkspaceError
 from kernelexec.state.chunks import Chunks, digests_of
-from kernelexec.state.outcome import Outcome
+from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.restoration import MAYBE_MOVED, Restoration, Wanted
 from kernelexec.state.steps import Step, trim
 from kernelexec.state.trees import DISK_FULL, Files, Root, TrackedFolder, Tree, contents_of, has_copy, reason
@@ -149,17 +149,17 @@ class FileHistory:
 
     # Restoring
 
-    def roll_back(self, roots: Roots) -> Outcome:
+    def roll_back(self, roots: Roots) -> RestoreOutcome:
         """Goes back to the last record."""
-        outcome = Outcome()
+        outcome = RestoreOutcome()
         self._note_irreplaceable(roots, self._recorded)
         for name in roots.keys() & self._recorded.keys():
             self._go_to(name, roots[name], self._recorded[name], MAX_TRACKED_ENTRIES, outcome)
         return outcome
 
-    def undo(self, roots: Roots, step: Step) -> Outcome:
+    def undo(self, roots: Roots, step: Step) -> RestoreOutcome:
         """Takes back the newest step that is left. What has changed again since then stays."""
-        outcome = Outcome()
+        outcome = RestoreOutcome()
         self._note_irreplaceable(roots, step.before)
         for name in roots.keys() & step.after.keys():
             before, present = step.before[name], self._look(name, roots[name])
@@ -183,9 +183,9 @@ class FileHistory:
             raise StateError(f"The files cannot be restored: {reason(error)}") from error
         return prepared
 
-    def restore(self, roots: Roots, files: Files, prepared: Mapping[str, Restoration] = {}) -> Outcome:
+    def restore(self, roots: Roots, files: Files, prepared: Mapping[str, Restoration] = {}) -> RestoreOutcome:
         """Makes the folders as they were captured."""
-        outcome = Outcome()
+        outcome = RestoreOutcome()
         self._irreplaceable = set()
         self._restored = files  # The next record needs these copies, and would otherwise write them again.
         for name in roots.keys() & files.keys():
@@ -193,7 +193,13 @@ class FileHistory:
         return outcome
 
     def _go_to(
-        self, name: str, root: Root, goal: Tree, limit: int, outcome: Outcome, prepared: Restoration | None = None
+        self,
+        name: str,
+        root: Root,
+        goal: Tree,
+        limit: int,
+        outcome: RestoreOutcome,
+        prepared: Restoration | None = None,
     ) -> None:
         tried: Wanted = {}
         for _ in range(_MAX_PASSES):
@@ -213,7 +219,7 @@ class FileHistory:
         wanted: Wanted,
         present: Tree,
         goal: Tree,
-        outcome: Outcome,
+        outcome: RestoreOutcome,
         *,
         later: Collection[str] = (),
         remove_contents: bool = True,

@@ -10,7 +10,7 @@ _MAX_NAMES = 10
 
 
 @dataclass
-class Outcome:
+class RestoreOutcome:
     """The paths that have changed, and why others could not, as a cell would write them."""
 
     changed: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ from kernelexec.state.chunks import Chunks, Content, DamageError, digests_of, sh
 from kernelexec.state.manifest import FILE_NAME, Manifest
 from kernelexec.state.restoration import STAGING
 from kernelexec.state.states import CheckedContent, State
-from kernelexec.state.stored import Checkpoint, StoredSession
+from kernelexec.state.stored import StoredCheckpoint, StoredSession
 from kernelexec.state.writing import drafted, explained, write_file
 from kernelexec.workspace import remove_tree
 
@@ -38,7 +38,7 @@ _LOCK_PATIENCE_SECONDS = 0.25
 _SANDBOX_MARK = "written-by-a-sandbox"
 
 
-class Unsaved(NamedTuple):
+class UnsavedNote(NamedTuple):
     """How far a session had got when its owner ended without saving it."""
 
     cell: int
@@ -79,10 +79,10 @@ class SavedSession(StoredSession):
         self.folder = self.folder.rename(folder)
         self.chunks.folder = folder / self.chunks.folder.name
 
-    def unsaved(self) -> Unsaved | None:
+    def unsaved(self) -> UnsavedNote | None:
         """Returns how far the last owner had got, or None if it saved everything."""
         words = os.pread(self._lock.fileno(), _NOTE_BYTES, 0).decode("ascii", errors="replace").split()
-        return Unsaved(int(words[0]), words[1:]) if words and words[0].isdigit() else None
+        return UnsavedNote(int(words[0]), words[1:]) if words and words[0].isdigit() else None
 
     def note_unsaved(self, cell: int | None, languages: set[str]) -> None:
         note = "" if cell is None else " ".join([str(cell), *sorted(languages)])
@@ -90,7 +90,7 @@ class SavedSession(StoredSession):
         with contextlib.suppress(OSError):
             os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
 
-    def checkpoints(self) -> dict[str, Checkpoint]:
+    def checkpoints(self) -> dict[str, StoredCheckpoint]:
         if self._checkpoints is None:
             found = sorted(
                 map(_read_checkpoint, self.folder.glob("checkpoints/*.json")), key=lambda it: it.info.created
@@ -183,7 +183,7 @@ class SavedSession(StoredSession):
             self.close()
         remove_tree(doomed)
 
-    def _write_checkpoint(self, checkpoint: Checkpoint, digests: set[str]) -> None:
+    def _write_checkpoint(self, checkpoint: StoredCheckpoint, digests: set[str]) -> None:
         path = self._checkpoint_path(checkpoint.info.name)
         with explained("The checkpoint could not be saved"):
             self.chunks.sync(digests)
@@ -206,11 +206,11 @@ def file_name(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def _read_checkpoint(path: Path) -> Checkpoint:
+def _read_checkpoint(path: Path) -> StoredCheckpoint:
     try:
         record = json.loads(path.read_bytes())
         state = TypeAdapter(CheckedContent).validate_python(record["state"])
-        return Checkpoint(CheckpointInfo.model_validate(record["info"], strict=False), state)
+        return StoredCheckpoint(CheckpointInfo.model_validate(record["info"], strict=False), state)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise StateError(f"The checkpoint in {path} is damaged. Delete that file to use the others.") from error
 

@@ -19,7 +19,7 @@ _BYTES_OF_ANY_STEP = 2**16
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class StoredCheckpoint:
     info: CheckpointInfo
     state: Content
     """This is the document of its `State`."""
@@ -35,16 +35,16 @@ class StoredSession:
         self.chunks = Chunks(folder / "chunks")
         self.files = FileHistory(self.chunks)
         self.manifest: Manifest | None = None
-        self._checkpoints: dict[str, Checkpoint] | None = {}
+        self._checkpoints: dict[str, StoredCheckpoint] | None = {}
         self._in_checkpoints: set[str] | None = set()
         self._released_bytes = 0
 
-    def checkpoints(self) -> dict[str, Checkpoint]:
+    def checkpoints(self) -> dict[str, StoredCheckpoint]:
         """Returns the checkpoints by name, oldest first."""
         assert self._checkpoints is not None
         return self._checkpoints
 
-    def put_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def put_checkpoint(self, checkpoint: StoredCheckpoint) -> None:
         """Adds a checkpoint, or replaces the one that has its name."""
         named = self.chunks.digests_in_documents([checkpoint.state])
         self._write_checkpoint(checkpoint, named)
@@ -93,7 +93,7 @@ class StoredSession:
         self.close()
         remove_tree(self.folder)
 
-    def _write_checkpoint(self, checkpoint: Checkpoint, digests: set[str]) -> None:
+    def _write_checkpoint(self, checkpoint: StoredCheckpoint, digests: set[str]) -> None:
         """Does nothing, since no other process will look for it."""
 
     def _find_wanted(self) -> set[str]:

@@ -17,7 +17,7 @@ from kernelexec.state.files import FileHistory
 from kernelexec.state.manifest import FILE_NAME, FORMAT
 from kernelexec.state.saved import SavedSession
 from kernelexec.state.states import Part, State
-from kernelexec.state.stored import Checkpoint
+from kernelexec.state.stored import StoredCheckpoint
 from kernelexec.state.trees import Root
 from kernelexec.state.writing import explained
 from kernelexec.workspace import remove_tree
@@ -58,7 +58,7 @@ def upgrade_checkpoints(saved: SavedSession) -> None:
         remove_tree(folder)
 
 
-def _read_checkpoint(folder: Path, chunks: Chunks) -> Checkpoint:
+def _read_checkpoint(folder: Path, chunks: Chunks) -> StoredCheckpoint:
     roots = {name: Root(folder / each) for name, each in _FOLDERS.items() if (folder / each).is_dir()}
     try:
         info = CheckpointInfo.model_validate_json((folder / _RECORD).read_bytes())
@@ -70,7 +70,7 @@ def _read_checkpoint(folder: Path, chunks: Chunks) -> Checkpoint:
     trees, notices = history.capture(roots, {})
     with explained("The checkpoint could not be upgraded"):
         state = State(manifest["execution_count"], parts, trees, manifest["notices"] + notices)
-        return Checkpoint(info, state.write(chunks))
+        return StoredCheckpoint(info, state.write(chunks))
 
 
 def _damaged(path: Path, problem: str) -> DamageError:

@@ -40,7 +40,7 @@ def parse(message):
 
 
 def receive(data, size=2**16, **options):
-    decoder = messages.Decoder(**options)
+    decoder = messages.MessageDecoder(**options)
     return [each for start in range(0, len(data), size) for each in decoder.feed(data[start : start + size])]
 
 

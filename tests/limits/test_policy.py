@@ -9,7 +9,7 @@ import pytest
 from kernelexec.background import get_loop
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.kernel.limits.sampler import Listing, Meter, Sampler
 from kernelexec_kernel.platforms.process import AUTOSAVER, SNAPSHOT, ProcessRecord
 
@@ -92,7 +92,7 @@ class Scene:
 
         self.script = Script()
         self.worker = self.script.start()
-        self.policy = Policy(run(new_kernel()), self.script, limits)
+        self.policy = LimitPolicy(run(new_kernel()), self.script, limits)
         self.activity = self.policy.kernel.activity
         self.blamed = None
         """This is the limit that the last request has passed."""

@@ -23,7 +23,7 @@ from kernelexec_kernel import values
 
 pytestmark = pytest.mark.slow
 
-LIMITS = dict.fromkeys(protocol.Limits.model_fields, 10_000)
+LIMITS = dict.fromkeys(protocol.ServerLimits.model_fields, 10_000)
 INFO = {
     "version": "1",
     "protocol": protocol.PROTOCOL,

@@ -13,7 +13,7 @@ from kernelexec.api.base import ManagedExecutor
 from kernelexec.models import Chart
 from kernelexec.remote.service import Service
 from kernelexec.remote.vendors import e2b, running
-from kernelexec.remote.vendors.sandbox import Driver, Response, Sandbox
+from kernelexec.remote.vendors.sandbox import Driver, Response, VendorSandbox
 from kernelexec.remote.vendors.session import VendorPool
 from kernelexec.remote.vendors.vertex import VertexOptions
 
@@ -28,7 +28,7 @@ for line in sys.stdin:
 """
 
 
-class PlainSandbox(Sandbox):
+class PlainSandbox(VendorSandbox):
     name = "plain"
 
     def __init__(self, process, folder):

@@ -75,7 +75,7 @@ class _Finding(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class _Program(_Finding):
+class _RuntimeProgram(_Finding):
     path: str
     version: tuple[int, ...]
 
@@ -91,8 +91,8 @@ class Survey(_Finding):
     python: str
     version: tuple[int, int]
     modules: list[str]
-    bash: _Program | None
-    node: _Program | None
+    bash: _RuntimeProgram | None
+    node: _RuntimeProgram | None
     kernelspecs: list[_Kernelspec]
     libraries: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
@@ -128,7 +128,7 @@ class SurveyedLanguages(Languages):
     def _kernelspec_names(self) -> list[str]:
         return sorted(self._specs)
 
-    def _require(self, language: str, runtime: str, found: _Program | None, oldest: tuple[int, ...]) -> str:
+    def _require(self, language: str, runtime: str, found: _RuntimeProgram | None, oldest: tuple[int, ...]) -> str:
         if found and found.version >= oldest:
             return found.path
         has = f"version {'.'.join(map(str, found.version))}" if found else "none on its PATH"

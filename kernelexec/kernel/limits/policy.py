@@ -33,7 +33,7 @@ _GRACE_SECONDS = 0.25
 _STOPPING_ROUNDS = 20
 
 
-class Policy(Guard):
+class LimitPolicy(Guard):
     """Holds a kernel to its limits, and counts it as fresh now. `watcher.watch` has it look at the kernel."""
 
     def __init__(self, kernel: Kernel, sampler: Sampler, limits: KernelLimits) -> None:

@@ -16,7 +16,7 @@ from kernelexec.kernel.languages import Machine
 from kernelexec.kernel.languages.registry import SurveyedLanguages
 from kernelexec.kernel.limits import watcher
 from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits, megabytes
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
 from kernelexec.platforms.base import Provisioner
@@ -164,7 +164,7 @@ class ContainerProvisioner(Provisioner):
             await kernel.start_worker(self.python_worker)
             keeper = await offload(self._engine.find_keeper, container)
             # The engine holds the container to its limits, so the host only measures it.
-            return watcher.watch(Policy(kernel, ProcSampler(keeper), KernelLimits())) if keeper else Guard()
+            return watcher.watch(LimitPolicy(kernel, ProcSampler(keeper), KernelLimits())) if keeper else Guard()
 
         link = AttachedLink(connection, kernel.activity, limit, functools.partial(self._remove, container))
         if await kernel.start(link, self._complete_settings(kernel, layout, settings), prepare):

@@ -9,14 +9,14 @@ import resource
 from kernelexec.background import offload
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.platforms.linux.fairness import ProcessorShare
 from kernelexec.platforms.linux.memory import MemoryMeter
 from kernelexec.platforms.linux.sampler import ProcSampler, file_mappings
 from kernelexec_kernel.platforms.process import WORKER, ProcessRecord
 
 
-class LinuxGuard(Policy):
+class LinuxGuard(LimitPolicy):
     _meter: MemoryMeter
 
     def __init__(self, kernel: Kernel, limits: KernelLimits, *, hides_proc: bool) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from kernelexec.errors import SandboxError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.platform import Isolation, Platform
 from kernelexec.platforms.template import ENTRY_POINT
@@ -36,7 +36,7 @@ class Linux(Platform):
             raise SandboxError(f"The check of this machine's sandbox support failed to run: {error}") from error
         return found
 
-    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> LimitPolicy:
         return LinuxGuard(kernel, limits, hides_proc=settings.get("sandbox", {}).get("isolation") == "landlock")
 
 

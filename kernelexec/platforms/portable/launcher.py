@@ -7,7 +7,7 @@ import sys
 from kernelexec.extras import requiring
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.limits.budget import KernelLimits
-from kernelexec.kernel.limits.policy import Policy
+from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.platforms.platform import Isolation, Platform
 from kernelexec_kernel.wire import Message
 
@@ -32,7 +32,7 @@ class Portable(Platform):
             (kernel.folder / "probe").mkdir()
             settings["sandbox"] |= {"probe_folder": str(kernel.folder / "probe"), "host_python": sys.executable}
 
-    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> Policy:
+    def guard(self, kernel: Kernel, settings: Message, limits: KernelLimits) -> LimitPolicy:
         from kernelexec.platforms.portable.sampler import PsutilSampler  # Other platforms need not import psutil.
 
-        return Policy(kernel, PsutilSampler(kernel.pid, settings["mark"]), limits)
+        return LimitPolicy(kernel, PsutilSampler(kernel.pid, settings["mark"]), limits)

@@ -25,7 +25,7 @@ from kernelexec.operations.jobs import Submit
 from kernelexec.operations.state import Configure, Install
 from kernelexec.platforms.sandbox_options import Mount, SessionOptions
 from kernelexec.remote.http import protocol, replies
-from kernelexec.remote.http.connection import MAX_WORK_SECONDS, Connection, Refused, Request
+from kernelexec.remote.http.connection import MAX_WORK_SECONDS, Connection, HttpRequest, Refused
 from kernelexec.remote.http.options import Address, RemoteOptions
 from kernelexec.remote.messages import EncodedOperation
 from kernelexec.remote.rpc import OutgoingCall, RpcPool, RpcSession
@@ -66,9 +66,9 @@ class HttpSession(RpcSession):
 
         async def send(answer: ToolAnswer) -> None:
             body = await offload(protocol.encode, answer)
-            await self._connection.send(Request("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
+            await self._connection.send(HttpRequest("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
 
-        execute = Request(
+        execute = HttpRequest(
             "POST",
             "/v1/execute" if is_one_off else f"{self._path}/execute",
             {**_CREATE, "after": 0},
@@ -99,7 +99,7 @@ class HttpSession(RpcSession):
         if "env" in arguments:
             arguments["env"] = self._with_env(arguments["env"])
         path = route.path.format_map({name: protocol.segment(arguments.pop(name)) for name in route.path_fields})
-        request = Request(route.verb, self._path + path, key=None if operation.is_idempotent else call.id)
+        request = HttpRequest(route.verb, self._path + path, key=None if operation.is_idempotent else call.id)
         request.headers = await self._headers(call, before_restart=operation.stops_cell)
         if protocol.has_json_body(type(operation)):
             request.body = json.dumps(arguments).encode()
@@ -122,14 +122,14 @@ class HttpSession(RpcSession):
     async def _send_seeds(self, call: OutgoingCall, offers: Offers) -> bool:
         body = await offload(lambda: protocol.encode(protocol.SeedsRequest(seeds=_as_json(offers))))
         try:
-            request = Request("POST", f"{self._path}/seeds", body=body)
+            request = HttpRequest("POST", f"{self._path}/seeds", body=body)
             await self._connection.send(request, replies.nothing, expect="unknown_session")
         except Refused:
             return False
         return True
 
     async def _send_stop(self, call: OutgoingCall) -> bool:
-        request = Request("POST", f"/v1/calls/{call.id}/interrupt", work_seconds=0)
+        request = HttpRequest("POST", f"/v1/calls/{call.id}/interrupt", work_seconds=0)
         read = functools.partial(replies.document, protocol.Interrupted)
         try:
             return (await self._connection.send(request, read, expect="unknown_call")).interrupted
@@ -162,7 +162,7 @@ class HttpPool(RpcPool[HttpSession]):
     def __init__(self, address: Address, options: RemoteOptions) -> None:
         super().__init__(options.on_audit, options.tools, options.timeout)
         self.options = options
-        self.languages = _Languages(self)
+        self.languages = _ServerLanguages(self)
         self.connection = Connection(address, options)
 
     def server_info(self) -> protocol.ServerInfo:
@@ -180,7 +180,7 @@ class HttpPool(RpcPool[HttpSession]):
 
     async def describe(self) -> list[SessionInfo]:
         read = functools.partial(replies.document, protocol.SessionList)
-        return (await self.connection.send(Request("GET", "/v1/sessions"), read)).sessions
+        return (await self.connection.send(HttpRequest("GET", "/v1/sessions"), read)).sessions
 
     async def warm_up(self) -> None:
         await self.connection.greet()
@@ -196,7 +196,7 @@ class HttpPool(RpcPool[HttpSession]):
         return (await self.connection.greet()).durable
 
 
-class _Languages:
+class _ServerLanguages:
     def __init__(self, pool: HttpPool) -> None:
         self._pool = pool
 

@@ -36,7 +36,7 @@ _DOUBT = " The call may or may not have been carried out."
 
 
 @dataclass
-class Request:
+class HttpRequest:
     method: str
     path: str
     query: Mapping[str, object] = field(default_factory=dict)
@@ -89,12 +89,12 @@ class Connection:
         """Comes before all else, so that no code or data goes to a server that is not ours."""
         if self.info is None:
             if self._greeting is None or self._greeting.done():
-                request = Request("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
+                request = HttpRequest("GET", "/v1/server", work_seconds=_SERVER_START_SECONDS)
                 self._greeting = asyncio.create_task(self._send_with_retries(request, self._read_greeting))
             self.info = await asyncio.shield(self._greeting)
         return self.info
 
-    async def send(self, request: Request, read: Reader[T], *, expect: str | None = None) -> T:
+    async def send(self, request: HttpRequest, read: Reader[T], *, expect: str | None = None) -> T:
         """Raises `Refused` for a refusal whose reason is `expect`."""
         limit = (await self.greet()).limits.max_body_bytes
         if request.body and len(request.body) > limit:
@@ -119,7 +119,7 @@ class Connection:
         info: protocol.ServerInfo = messages.validate(protocol.ServerInfo, greeting)
         return info
 
-    async def _send_with_retries(self, request: Request, read: Reader[T], expect: str | None = None) -> T:
+    async def _send_with_retries(self, request: HttpRequest, read: Reader[T], expect: str | None = None) -> T:
         may_have_begun, deadline, pause = False, None, 0.05
         latest = time.monotonic() + request.work_seconds
         while True:
@@ -151,7 +151,7 @@ class Connection:
 
         After a restart with no state directory, it would redo the work.
         """
-        request = Request("GET", f"/v1/calls/{key}", work_seconds=0)
+        request = HttpRequest("GET", f"/v1/calls/{key}", work_seconds=0)
         try:
             await self._watch(request, functools.partial(replies.document, protocol.CallInfo), "unknown_call")
         except Refused:
@@ -160,7 +160,7 @@ class Connection:
                 "restarted. The call may or may not have been carried out, and was not sent again."
             ) from None
 
-    async def _watch(self, request: Request, read: Reader[T], expect: str | None) -> T:
+    async def _watch(self, request: HttpRequest, read: Reader[T], expect: str | None) -> T:
         """Makes one attempt. Work can take long, so the server counts as stalled only if it answers nothing at all."""
         if self._client.is_closed:
             raise ClosedError("The executor or session manager is closed")
@@ -181,7 +181,7 @@ class Connection:
             attempt.cancel()
             self._attempts.discard(attempt)
 
-    def _stall(self, request: Request, how: str) -> KernelError:
+    def _stall(self, request: HttpRequest, how: str) -> KernelError:
         doubt = _DOUBT if request.key else ""
         return KernelError(f"The server at {self._url} {how} (reply_timeout).{doubt}")
 
@@ -194,7 +194,7 @@ class Connection:
         except (httpx.HTTPError, RuntimeError):
             return False  # One that is shutting down takes no new connections, but still finishes its cells.
 
-    async def _attempt(self, request: Request, read: Reader[T], expect: str | None) -> T:
+    async def _attempt(self, request: HttpRequest, read: Reader[T], expect: str | None) -> T:
         headers = dict(request.headers)
         if request.body is not None:
             headers["Content-Type"] = request.content_type

@@ -194,7 +194,7 @@ class CallInfo(Model):
     finished: bool
 
 
-class Limits(Model):
+class ServerLimits(Model):
     """Times are in seconds, and `max_memory` is in MB. Null is no limit, or one that the executor does not state."""
 
     timeout: float | None
@@ -221,7 +221,7 @@ class Release(Model):
 
 class ServerInfo(Release):
     languages: list[str]
-    limits: Limits
+    limits: ServerLimits
     network: bool
     """This says whether code can reach the network."""
     allowed_hosts: list[str] | None = None

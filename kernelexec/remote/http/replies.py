@@ -7,7 +7,7 @@ from typing import TypeVar
 import httpx
 
 from kernelexec.kernel import messages
-from kernelexec.kernel.messages import Decoder
+from kernelexec.kernel.messages import MessageDecoder
 from kernelexec.remote.http import protocol
 from kernelexec.remote.messages import Fault
 from kernelexec.workspace.folder import MAX_FILE_BYTES
@@ -20,7 +20,7 @@ MAX_JSON_BYTES = 256 * 2**20
 MAX_FAULT_BYTES = 2**20
 
 
-class _Decoder(Decoder):
+class _ReplyDecoder(MessageDecoder):
     def __init__(self, limit: int, *, scrub: bool) -> None:
         super().__init__()
         self._limit, self._scrub = limit, scrub
@@ -45,7 +45,7 @@ async def binary(response: httpx.Response) -> bytes:
 
 async def document(kind: type[T], response: httpx.Response, limit: int = MAX_JSON_BYTES) -> T:
     # The decoder reads a line with a type. It does not scrub here, since a session's id may hold a lone surrogate.
-    decoder = _Decoder(limit, scrub=False)
+    decoder = _ReplyDecoder(limit, scrub=False)
     decoder.feed(b'{"type":"","body":')
     async for chunk in _chunks(response, "application/json", limit):
         decoder.feed(chunk.replace(b"\n", b" "))
@@ -54,7 +54,7 @@ async def document(kind: type[T], response: httpx.Response, limit: int = MAX_JSO
 
 
 async def events(response: httpx.Response) -> AsyncGenerator[protocol.StreamEvent, None]:
-    decoder = _Decoder(MAX_JSON_BYTES, scrub=True)
+    decoder = _ReplyDecoder(MAX_JSON_BYTES, scrub=True)
     async for chunk in _chunks(response, protocol.NDJSON, MAX_REPLY_BYTES):
         for message in decoder.feed(chunk):
             event = messages.validate(protocol.StreamEvent, message)

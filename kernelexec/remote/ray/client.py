@@ -176,7 +176,7 @@ class RaySession(RpcSession):
         return with_notice(result, "options", notice)
 
 
-class _Languages:
+class _ClusterLanguages:
     """The languages that a node can run. Its methods block, so the pool's thread must not call them."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -207,7 +207,7 @@ class RayPool(RpcPool[RaySession]):
         self.options = options
         self.cluster = Cluster(address, options)
         self.seeds = SeedPacker()
-        self.languages = _Languages(self.cluster)
+        self.languages = _ClusterLanguages(self.cluster)
 
     def environment(self) -> ExecutionEnvironment:
         found: ExecutionEnvironment = background.submit(_ask_any_host(self.cluster, "environment")).result()

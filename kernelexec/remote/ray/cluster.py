@@ -28,10 +28,10 @@ from kernelexec.remote.ray.messages import (
     SILENCE_SECONDS,
     START_SECONDS,
     HostInfo,
+    NodeRequest,
     NotHere,
     Placement,
     PlacementRequest,
-    Request,
     Setup,
     Update,
 )
@@ -140,7 +140,12 @@ class HostConnection:
         self._watching = background.start(self._watch(timeout))
 
     async def call(
-        self, request: Request, on_event: OnEvent | None, on_audit: Callable[[AuditEvent], object], *, is_large: bool
+        self,
+        request: NodeRequest,
+        on_event: OnEvent | None,
+        on_audit: Callable[[AuditEvent], object],
+        *,
+        is_large: bool,
     ) -> Any:
         """Starts a call and follows it to its end. That is one round trip, unless it streams, uses tools or is long."""
         update: Update = await self.ask("start", request, is_large=is_large)

@@ -13,7 +13,7 @@ from kernelexec.errors import KernelError, KernelExecError, LimitError
 from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray import hosted
 from kernelexec.remote.ray.messages import SILENCE_SECONDS, HostInfo, Placement, PlacementRequest
-from kernelexec.remote.ray.nodes import VERSION, Node
+from kernelexec.remote.ray.nodes import VERSION, ClusterNode
 from kernelexec.remote.ray.registry import POLL_SECONDS, HostRecord, HostSupervisor, Registry, node_loss
 
 _LEAST_IDLE_SECONDS = 5
@@ -103,7 +103,7 @@ class Directory:
             await asyncio.sleep(min(timeout, POLL_SECONDS / 10 if host else POLL_SECONDS))
             timeout -= time.monotonic() - began
 
-    def _choose(self, nodes: list[Node], request: PlacementRequest) -> Node | None:
+    def _choose(self, nodes: list[ClusterNode], request: PlacementRequest) -> ClusterNode | None:
         """Returns the node with the most free memory for each of its sessions, the new one included.
 
         Unlike free memory alone, that share falls with each choice. So a burst spreads before any of it can be
@@ -112,7 +112,7 @@ class Directory:
         loads = Counter(self._awaiting_a_host)
         for each in self._registry.hosts.values():
             loads[each.info.node_id] += each.load
-        ranks: list[tuple[tuple[bool, bool, float], Node]] = []
+        ranks: list[tuple[tuple[bool, bool, float], ClusterNode]] = []
         for node in nodes:
             host, waiting = self._supervisor.host_on(node, request.setup), self._awaiting_a_host[node.id]
             limit = request.setup.options["max_sessions"]
@@ -128,7 +128,7 @@ class Directory:
                 ranks.append(((bool(host and host.is_silent), is_second_best, -share), node))
         return min(ranks, key=lambda each: each[0])[1] if ranks else None
 
-    async def _start_host(self, node: Node, request: PlacementRequest) -> None:
+    async def _start_host(self, node: ClusterNode, request: PlacementRequest) -> None:
         self._awaiting_a_host[node.id] += 1
         try:
             await self._supervisor.start(node, request.setup, request.timeout)
@@ -156,10 +156,10 @@ class Directory:
             self._registry.assign(request.session_id, host, ticket, is_one_off=request.is_one_off)
         return ticket is not None
 
-    async def _nodes(self, request: PlacementRequest) -> list[Node]:
+    async def _nodes(self, request: PlacementRequest) -> list[ClusterNode]:
         return [node for node in await self._supervisor.nodes() if node.takes_sessions(request.node_resource)]
 
-    def _faults(self, nodes: list[Node], request: PlacementRequest) -> list[KernelExecError]:
+    def _faults(self, nodes: list[ClusterNode], request: PlacementRequest) -> list[KernelExecError]:
         hostless = (node for node in nodes if not self._supervisor.host_on(node, request.setup))
         return [fault for node in hostless if (fault := self._supervisor.fault_of(node, request.setup))]
 

@@ -18,7 +18,7 @@ from kernelexec.operations.sessions import Fork
 from kernelexec.remote.messages import EncodedOperation
 from kernelexec.remote.ray import state_archive
 from kernelexec.remote.ray.hosted import HostedSessions, HostPool
-from kernelexec.remote.ray.messages import Request, Update, poll_seconds
+from kernelexec.remote.ray.messages import NodeRequest, Update, poll_seconds
 from kernelexec.remote.ray.seeds import SeedCache
 from kernelexec.session.forks import ForkSource
 from kernelexec.session.session import LocalSession
@@ -29,7 +29,7 @@ class HostCall:
     """A request in progress on a host, which its driver follows by asking for updates."""
 
     def __init__(
-        self, request: Request, forget: Callable[[], object], take_audit: Callable[[], list[AuditEvent]]
+        self, request: NodeRequest, forget: Callable[[], object], take_audit: Callable[[], list[AuditEvent]]
     ) -> None:
         self.request = request
         self.target = request.target

@@ -19,8 +19,8 @@ from kernelexec.remote.ray.handlers import Handlers, HostCall
 from kernelexec.remote.ray.hosted import HostedSession, HostedSessions, HostPool
 from kernelexec.remote.ray.messages import (
     HostStatus,
+    NodeRequest,
     NotHere,
-    Request,
     Setup,
     Update,
     as_fault,
@@ -86,7 +86,7 @@ class Host:
     # For drivers.
 
     @_on_engine_loop
-    async def start(self, request: Request) -> Update:
+    async def start(self, request: NodeRequest) -> Update:
         call = self._calls[request.call_id] = HostCall(
             request,
             lambda: self._calls.pop(request.call_id, None),

@@ -120,7 +120,7 @@ class HostStatus:
 
 
 @dataclass(frozen=True)
-class Request:
+class NodeRequest:
     """A driver's call to one of the public methods of `handlers.Handlers`."""
 
     call_id: str

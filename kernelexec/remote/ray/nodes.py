@@ -24,7 +24,7 @@ _HEAD = "node:__internal_head__"
 
 
 @dataclass(frozen=True)
-class Node:
+class ClusterNode:
     id: str
     address: str
     resources: dict[str, float]
@@ -52,13 +52,13 @@ class Node:
         return self.resources.get(resource or "CPU", 0) > 0
 
 
-def living() -> list[Node]:
+def living() -> list[ClusterNode]:
     """Blocks."""
     rows = ray.nodes()  # type: ignore[no-untyped-call]
-    return [Node(row["NodeID"], row["NodeManagerAddress"], row["Resources"]) for row in rows if row["Alive"]]
+    return [ClusterNode(row["NodeID"], row["NodeManagerAddress"], row["Resources"]) for row in rows if row["Alive"]]
 
 
-async def require_kernelexec(node: Node) -> None:
+async def require_kernelexec(node: ClusterNode) -> None:
     def installed_version() -> str:
         """Returns the node's version. It is nested so that Ray sends its code, since the node may lack this module."""
         import importlib.metadata
@@ -81,14 +81,14 @@ def require_version(found: str, where: str, advice: str) -> None:
         raise KernelStartError(f"{where} has kernelexec {found}, and the driver has {VERSION}. {advice}")
 
 
-async def start_host(node: Node, namespace: str, setup: Setup, idle_seconds: float) -> tuple[str, Any]:
+async def start_host(node: ClusterNode, namespace: str, setup: Setup, idle_seconds: float) -> tuple[str, Any]:
     await require_kernelexec(node)
     name = HOST_PREFIX + secrets.token_hex(8)
     actor: Any = ray.remote(Host).options(name=name, namespace=namespace, **ACTOR_OPTIONS, **node.pinned)
     return name, await asyncio.to_thread(actor.remote, setup, node.megabytes, idle_seconds)
 
 
-async def starting(node: Node, submit: Callable[[], Awaitable[T]]) -> T:
+async def starting(node: ClusterNode, submit: Callable[[], Awaitable[T]]) -> T:
     """Awaits a task or an actor's first call, which has to wait for a new worker process."""
     try:
         async with asyncio.timeout(START_SECONDS):

@@ -14,7 +14,7 @@ from ray.exceptions import ActorDiedError, RayError
 from kernelexec.errors import KernelExecError, KernelStartError
 from kernelexec.remote.ray import nodes
 from kernelexec.remote.ray.messages import HOST_PREFIX, SILENCE_SECONDS, HostInfo, HostStatus, Setup
-from kernelexec.remote.ray.nodes import Node
+from kernelexec.remote.ray.nodes import ClusterNode
 
 _REMEMBERED = 100_000
 _STALE_SECONDS = 10
@@ -110,7 +110,7 @@ class HostSupervisor:
         self._hosts: dict[tuple[str, str], HostRecord] = {}
         self._starts: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._faults: dict[tuple[str, str], tuple[KernelExecError, float]] = {}
-        self._nodes: tuple[asyncio.Task[list[Node]], float] | None = None
+        self._nodes: tuple[asyncio.Task[list[ClusterNode]], float] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def recover(self) -> None:
@@ -129,20 +129,20 @@ class HostSupervisor:
         names = [each["name"] for each in actors if each["namespace"] == self._namespace]
         await asyncio.gather(*(recover(name) for name in names if name.startswith(HOST_PREFIX)))
 
-    async def nodes(self) -> list[Node]:
+    async def nodes(self) -> list[ClusterNode]:
         if not self._nodes or (self._nodes[0].done() and time.monotonic() > self._nodes[1]):
             self._nodes = self.spawn(asyncio.to_thread(nodes.living)), time.monotonic() + _NODES_SECONDS
         return await asyncio.shield(self._nodes[0])
 
-    def host_on(self, node: Node, setup: Setup) -> HostRecord | None:
+    def host_on(self, node: ClusterNode, setup: Setup) -> HostRecord | None:
         return self._hosts.get((node.id, setup.key))
 
-    def fault_of(self, node: Node, setup: Setup) -> KernelExecError | None:
+    def fault_of(self, node: ClusterNode, setup: Setup) -> KernelExecError | None:
         """Returns why a host lately failed to start there."""
         fault, until = self._faults.get((node.id, setup.key), (None, 0))
         return fault if time.monotonic() < until else None
 
-    async def start(self, node: Node, setup: Setup, idle_seconds: float) -> None:
+    async def start(self, node: ClusterNode, setup: Setup, idle_seconds: float) -> None:
         """Afterwards the node has a host or a fault."""
         key = node.id, setup.key
         if key not in self._hosts:
@@ -173,7 +173,7 @@ class HostSupervisor:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _start(self, node: Node, setup: Setup, idle_seconds: float) -> None:
+    async def _start(self, node: ClusterNode, setup: Setup, idle_seconds: float) -> None:
         actor = None
         try:
             name, actor = await nodes.start_host(node, self._namespace, setup, idle_seconds)

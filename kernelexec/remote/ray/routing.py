@@ -10,7 +10,7 @@ from kernelexec.backends.targets import OwnOptions, Target
 from kernelexec.errors import KernelError, OptionError
 from kernelexec.models import AuditEvent
 from kernelexec.remote.ray.cluster import Cluster, HostConnection, HostLost, OnEvent
-from kernelexec.remote.ray.messages import NotHere, Request
+from kernelexec.remote.ray.messages import NodeRequest, NotHere
 from kernelexec.remote.rpc import NotStarted, OutgoingCall
 
 _ATTEMPTS = 10
@@ -47,7 +47,9 @@ class Router:
         target = dataclasses.replace(call.target, options=OwnOptions(call.options) if call.options else None)
         for _ in range(_ATTEMPTS):
             host = await self.find(target, needs_room=needs_room, stopped=call.stopped)
-            request = Request(call.id, target, self._ticket, handler, arguments, self._cluster.options.cluster_timeout)
+            request = NodeRequest(
+                call.id, target, self._ticket, handler, arguments, self._cluster.options.cluster_timeout
+            )
             try:
                 return await host.call(request, on_event, self.on_audit, is_large=is_large)
             except NotHere:

@@ -53,7 +53,7 @@ class E2BOptions(VendorOptions):
     ttl: Seconds = 1800
 
 
-class _Account(Arguments):
+class _E2BAccount(Arguments):
     api_key: str | None
     api_url: str | None
     sandbox_url: str | None
@@ -63,7 +63,7 @@ class E2BService(Service):
     _options = E2BOptions
 
     def __init__(self, api_key: str | None, api_url: str | None, sandbox_url: str | None) -> None:
-        given = _Account.check(api_key=api_key, api_url=api_url, sandbox_url=sandbox_url).model_dump()
+        given = _E2BAccount.check(api_key=api_key, api_url=api_url, sandbox_url=sandbox_url).model_dump()
         found = {name: (value or os.environ.get(f"E2B_{name.upper()}", "")).strip() for name, value in given.items()}
         if not found["api_key"]:
             raise OptionError("E2B needs an API key: pass api_key, or set E2B_API_KEY")

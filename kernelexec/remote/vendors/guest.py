@@ -14,7 +14,7 @@ import kernelexec_kernel
 from kernelexec.background import offload
 from kernelexec.errors import KernelError, LimitError
 from kernelexec.kernel.replies import CellReply, LookupReply, VariablesReply
-from kernelexec.remote.vendors.sandbox import REQUEST_SECONDS, Driver, Response, Sandbox
+from kernelexec.remote.vendors.sandbox import REQUEST_SECONDS, Driver, Response, VendorSandbox
 from kernelexec_kernel import values
 from kernelexec_kernel.guest import ARCHIVE, PACKAGE, PREFIX, REQUEST
 from kernelexec_kernel.text import clean, shorten
@@ -37,7 +37,7 @@ class GuestFile(BaseModel):
     content: bytes | None = None
 
 
-class Reply(CellReply, LookupReply, VariablesReply):
+class GuestReply(CellReply, LookupReply, VariablesReply):
     seconds: FiniteFloat = 0
     timed_out: bool = False
     value: str | None = None
@@ -59,12 +59,12 @@ class NoReplyError(KernelError):
 
 
 class Guest:
-    def __init__(self, driver: Driver, sandbox: Sandbox) -> None:
+    def __init__(self, driver: Driver, sandbox: VendorSandbox) -> None:
         self.sandbox = sandbox
         self.is_loaded = False
         self._driver = driver
 
-    async def ask(self, request: dict[str, Any], seconds: float = REQUEST_SECONDS) -> tuple[Reply, Response]:
+    async def ask(self, request: dict[str, Any], seconds: float = REQUEST_SECONDS) -> tuple[GuestReply, Response]:
         vendor, most = self._driver.vendor, self._driver.max_transfer
         # Vertex AI returns a file only if it is new.
         wanted = PREFIX + secrets.token_hex(8)
@@ -79,7 +79,7 @@ class Guest:
         if content is None:
             raise NoReplyError(vendor, response)
         try:
-            return Reply.model_validate(await offload(values.load, io.BytesIO(content))), response
+            return GuestReply.model_validate(await offload(values.load, io.BytesIO(content))), response
         except (values.DecodeError, ValidationError) as error:
             raise KernelError(f"The {vendor} sandbox gave a malformed reply") from error
 

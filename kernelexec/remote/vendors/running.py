@@ -13,14 +13,14 @@ from kernelexec.kernel import images, messages
 from kernelexec.kernel.replies import Answer, StopReason
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import FileChange
-from kernelexec.remote.vendors.guest import Guest, GuestFile, NoReplyError, Reply
+from kernelexec.remote.vendors.guest import Guest, GuestFile, GuestReply, NoReplyError
 from kernelexec.remote.vendors.sandbox import (
     JAVASCRIPT,
     REQUEST_SECONDS,
     IPythonSandbox,
     Response,
-    Sandbox,
     SandboxGoneError,
+    VendorSandbox,
 )
 from kernelexec.workspace import names, tracker
 from kernelexec_kernel.guest import PREFIX
@@ -58,9 +58,9 @@ class CellRun:
     def interrupt(self) -> None:
         self._stop.set()
 
-    async def perform(self, guest: Guest) -> Answer[Reply]:
+    async def perform(self, guest: Guest) -> Answer[GuestReply]:
         if self._stop.is_set():
-            return Answer(Reply(), 0, "interrupted")
+            return Answer(GuestReply(), 0, "interrupted")
         began, reply, death = time.monotonic(), None, None
         try:
             if isinstance(guest.sandbox, IPythonSandbox):
@@ -77,16 +77,16 @@ class CellRun:
         except KernelError as error:
             raise KernelError(f"{error}. {_NOT_REPEATED}") from error
         if reply is None:
-            return Answer(Reply(died=1), time.monotonic() - began, self._reason, death)
+            return Answer(GuestReply(died=1), time.monotonic() - began, self._reason, death)
         self._take_files(reply.files)
         return Answer(reply, reply.seconds, "timeout" if reply.timed_out else self._reason)
 
     async def perform_javascript(
-        self, sandbox: Sandbox, env: Mapping[str, str], files: Mapping[str, bytes]
-    ) -> Answer[Reply]:
+        self, sandbox: VendorSandbox, env: Mapping[str, str], files: Mapping[str, bytes]
+    ) -> Answer[GuestReply]:
         """Runs the cell as the service does, with no guest. So the time limit is the host's alone."""
         if self._stop.is_set():
-            return Answer(Reply(), 0, "interrupted")
+            return Answer(GuestReply(), 0, "interrupted")
         began, reply, death = time.monotonic(), None, None
         try:
             if isinstance(sandbox, IPythonSandbox):
@@ -98,7 +98,7 @@ class CellRun:
         except KernelError as error:
             raise KernelError(f"{error}. {_NOT_REPEATED}") from error
         self.sandbox_is_lost = reply is None
-        return Answer(reply or Reply(died=1), time.monotonic() - began, self._reason, death)
+        return Answer(reply or GuestReply(died=1), time.monotonic() - began, self._reason, death)
 
     async def report_files(self, guest: Guest) -> None:
         """Asks the guest which files a cell in another language has changed."""
@@ -106,7 +106,7 @@ class CellRun:
         self._take_files(reply.files)
         self.transcript.note("files", *reply.notices)
 
-    async def _in_kernel(self, sandbox: IPythonSandbox, env: Mapping[str, str]) -> Reply | None:
+    async def _in_kernel(self, sandbox: IPythonSandbox, env: Mapping[str, str]) -> GuestReply | None:
         error = await self._until_stopped(sandbox.run_cell(self.cell.code, self._receive, JAVASCRIPT, env), grace=0)
         if self._reason:
             try:
@@ -115,9 +115,9 @@ class CellRun:
                 return None
         if error:
             error = error.model_copy(update={"traceback": error.traceback or f"{error.name}: {error.value}"})
-        return Reply(started=True, error=error, exit_code=int(bool(error)))
+        return GuestReply(started=True, error=error, exit_code=int(bool(error)))
 
-    async def _in_own_sandbox(self, sandbox: Sandbox, files: Mapping[str, bytes]) -> Reply | None:
+    async def _in_own_sandbox(self, sandbox: VendorSandbox, files: Mapping[str, bytes]) -> GuestReply | None:
         exchange = sandbox.exchange(self.cell.code, files, "", self._timeout + REQUEST_SECONDS)
         if (response := await self._until_stopped(exchange, grace=0)) is None:
             return None
@@ -127,7 +127,7 @@ class CellRun:
         if len(written) < len(response.files):
             notice = f"{len(response.files):,} files changed; the list was cut short at {len(written):,}."
             self.transcript.note("files", notice)
-        return Reply(started=True, exit_code=int(bool(response.exit_code)))
+        return GuestReply(started=True, exit_code=int(bool(response.exit_code)))
 
     def _take_files(self, files: Iterable[GuestFile]) -> None:
         self.files = [
@@ -141,7 +141,7 @@ class CellRun:
             for file in files
         ]
 
-    async def _in_ipython(self, guest: Guest, sandbox: IPythonSandbox) -> Reply | None:
+    async def _in_ipython(self, guest: Guest, sandbox: IPythonSandbox) -> GuestReply | None:
         await self._until_stopped(sandbox.run_cell(self.cell.code, self._receive))
         if self._reason == "timeout":
             return None
@@ -153,7 +153,7 @@ class CellRun:
         except TimeoutError:
             return None
 
-    async def _in_namespace(self, guest: Guest) -> Reply | None:
+    async def _in_namespace(self, guest: Guest) -> GuestReply | None:
         request = {"action": "run", "limits": _LIMITS}
         answered = await self._until_stopped(guest.ask(request, self._timeout + REQUEST_SECONDS))
         if answered is None:

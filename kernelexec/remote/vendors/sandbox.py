@@ -50,7 +50,7 @@ class Response:
     exit_code: int = 0
 
 
-class Sandbox(ABC):
+class VendorSandbox(ABC):
     """A namespace that lasts, in a folder that takes uploads."""
 
     name: str
@@ -67,7 +67,7 @@ class Sandbox(ABC):
     async def delete(self) -> None: ...
 
 
-class IPythonSandbox(Sandbox):
+class IPythonSandbox(VendorSandbox):
     """A sandbox with a Jupyter kernel for each language."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Driver(ABC):
     has_sandbox_per_language: ClassVar[bool] = False
 
     @abstractmethod
-    async def create(self, language: str = PYTHON) -> Sandbox: ...
+    async def create(self, language: str = PYTHON) -> VendorSandbox: ...
 
     async def close(self) -> None:  # noqa: B027
         """Deletes whatever the sandboxes shared."""

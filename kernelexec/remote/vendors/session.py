@@ -32,16 +32,16 @@ from kernelexec.models import ExecutionResult, FileInfo, SessionInfo, VariableIn
 from kernelexec.models.notices import Notice
 from kernelexec.packing import pack_for_kernel, unpack_data
 from kernelexec.remote.service import ServicePool
-from kernelexec.remote.vendors.guest import Guest, NoReplyError, Reply
+from kernelexec.remote.vendors.guest import Guest, GuestReply, NoReplyError
 from kernelexec.remote.vendors.running import CellRun
 from kernelexec.remote.vendors.sandbox import (
     JAVASCRIPT,
     REQUEST_SECONDS,
     Driver,
     IPythonSandbox,
-    Sandbox,
     SandboxGoneError,
     VendorOptions,
+    VendorSandbox,
 )
 from kernelexec.workspace import names
 from kernelexec.workspace.folder import file_content
@@ -58,7 +58,7 @@ class VendorSession(SessionBackend):
     def __init__(self, session_id: str, driver: Driver, options: VendorOptions) -> None:
         self._id, self._driver, self._options = session_id, driver, options
         self._guest: Guest | None = None
-        self._javascript: Sandbox | None = None
+        self._javascript: VendorSandbox | None = None
         """This is used only where each language needs a sandbox of its own."""
         self._run: CellRun | None = None
         self._seeds = SessionSeeds()
@@ -102,7 +102,7 @@ class VendorSession(SessionBackend):
         self._report.close(execution, self._count)
         return result
 
-    async def _run_python(self, run: CellRun, timeout: float) -> Answer[Reply]:
+    async def _run_python(self, run: CellRun, timeout: float) -> Answer[GuestReply]:
         cell = run.cell
         settings = {"code": cell.code, "env": cell.options.env or {}, "timeout": timeout, "number": self._count + 1}
         settings["max_output"] = self._options.max_output
@@ -116,7 +116,7 @@ class VendorSession(SessionBackend):
             self._lose_variables(_RESTARTED)
         return answer
 
-    async def _run_javascript(self, run: CellRun, timeout: float) -> Answer[Reply]:
+    async def _run_javascript(self, run: CellRun, timeout: float) -> Answer[GuestReply]:
         env, files = (self._options.env or {}) | (run.cell.options.env or {}), _check_files(run.cell.input_files)
         for seed in self._seeds.unsent(JAVASCRIPT):
             self._seeds.mark_sent(JAVASCRIPT, seed)
@@ -130,7 +130,9 @@ class VendorSession(SessionBackend):
         await (self._lose_sandbox(_how_lost(answer)) if run.sandbox_is_lost else run.report_files(self._guest))
         return answer
 
-    async def _run_in_own_sandbox(self, run: CellRun, env: dict[str, str], files: dict[str, bytes]) -> Answer[Reply]:
+    async def _run_in_own_sandbox(
+        self, run: CellRun, env: dict[str, str], files: dict[str, bytes]
+    ) -> Answer[GuestReply]:
         vendor, self._last_used = self._driver.vendor, datetime.now(UTC)
         if env:
             raise UnsupportedError(f"{vendor} cannot give JavaScript environment variables, so leave out env")
@@ -200,7 +202,7 @@ class VendorSession(SessionBackend):
         for each in sandboxes:
             await _delete(each)
 
-    async def _ask(self, action: str, busy_seconds: float = 0, **fields: Any) -> Reply:
+    async def _ask(self, action: str, busy_seconds: float = 0, **fields: Any) -> GuestReply:
         """Sends a request that runs no cell, and so is safe to repeat."""
         self._last_used = datetime.now(UTC)
         if self._guest and self._guest.is_loaded:
@@ -218,7 +220,7 @@ class VendorSession(SessionBackend):
         self._guest = Guest(self._driver, await self._create(PYTHON))
         return await self._send(self._guest, action, busy_seconds, **fields)
 
-    async def _create(self, language: str) -> Sandbox:
+    async def _create(self, language: str) -> VendorSandbox:
         try:
             return await self._driver.create(language)
         except KernelError as error:
@@ -226,7 +228,7 @@ class VendorSession(SessionBackend):
 
     async def _send(
         self, guest: Guest, action: str, busy_seconds: float, given: Mapping[str, object] | None = None, **fields: Any
-    ) -> Reply:
+    ) -> GuestReply:
         """Sends the seeds that the sandbox lacks along with the request."""
         seeds = self._seeds.unsent(PYTHON)
         packed = [(seed.name, await offload(pack_for_kernel, seed.name, seed.value)) for seed in seeds]
@@ -263,7 +265,7 @@ class VendorSession(SessionBackend):
         """Ends a sentence about something that is missing."""
         return f". {self._report.texts[-1]}" if self._report.state == "lost" else "."
 
-    def _content(self, reply: Reply, subject: str) -> bytes:
+    def _content(self, reply: GuestReply, subject: str) -> bytes:
         if reply.content is None:
             raise LimitError(
                 f"{subject} is past the limit on {self._driver.vendor}, {self._driver.max_transfer:,} bytes."
@@ -284,11 +286,11 @@ def _require_python(language: str) -> None:
         raise UnsupportedError(f"In a vendor's sandbox only Python's variables can be read and set, not {language}'s")
 
 
-def _how_lost(answer: Answer[Reply]) -> str:
+def _how_lost(answer: Answer[GuestReply]) -> str:
     return "was deleted to stop the cell" if answer.stop_reason else "expired or was deleted"
 
 
-async def _delete(sandbox: Sandbox | None) -> None:
+async def _delete(sandbox: VendorSandbox | None) -> None:
     """Deletes a sandbox. A failure is only logged, since raising it would cost a one-off call its result."""
     if sandbox:
         try:
@@ -299,7 +301,7 @@ async def _delete(sandbox: Sandbox | None) -> None:
             logger.warning("The sandbox %s is left until it expires. %s", sandbox.name, error)
 
 
-class _Languages:
+class _VendorLanguages:
     def get(self, language: str) -> Language:
         if (name := canonical(language)) not in self.names():
             supported = ", ".join(self.names())
@@ -317,7 +319,7 @@ class VendorPool(ServicePool[VendorSession]):
     def __init__(self, driver: Driver, options: VendorOptions) -> None:
         super().__init__(options.on_audit)
         self.options = options
-        self.languages = _Languages()
+        self.languages = _VendorLanguages()
         self._driver = driver
         self._deletions: set[asyncio.Task[bool]] = set()
         self._closing = asyncio.Lock()

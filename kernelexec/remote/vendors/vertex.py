@@ -21,9 +21,9 @@ from kernelexec.remote.vendors.sandbox import (
     REQUEST_SECONDS,
     Driver,
     Response,
-    Sandbox,
     SandboxGoneError,
     VendorOptions,
+    VendorSandbox,
     failure,
     in_thread,
 )
@@ -47,7 +47,7 @@ class VertexOptions(VendorOptions):
     timeout: Annotated[float, Field(gt=0, le=_LONGEST_CELL)] = 60
 
 
-class _Account(Arguments):
+class _VertexAccount(Arguments):
     project_id: Annotated[str, Field(pattern=r"^[\w.:-]+$")]
     location: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
 
@@ -56,7 +56,7 @@ class VertexService(Service):
     _options = VertexOptions
 
     def __init__(self, project_id: str, location: str, credentials: Any, http_options: Any) -> None:
-        _Account.check(project_id=project_id, location=location)
+        _VertexAccount.check(project_id=project_id, location=location)
         with requiring("vertex", "google-cloud-aiplatform"):
             client = importlib.import_module("agentplatform").Client
         # Made later, as it may look for credentials.
@@ -81,7 +81,7 @@ class _VertexDriver(Driver):
         self._engine: str | None = None
         self._making_engine = asyncio.Lock()
 
-    async def create(self, language: str = PYTHON) -> Sandbox:
+    async def create(self, language: str = PYTHON) -> VendorSandbox:
         try:
             return await self._create(language)
         except SandboxGoneError:  # Somebody deleted the engine.
@@ -92,7 +92,7 @@ class _VertexDriver(Driver):
         if engine:
             await self._remove(engine)
 
-    async def _create(self, language: str) -> Sandbox:
+    async def _create(self, language: str) -> VendorSandbox:
         async with self._making_engine:
             engine = self._engine = self._engine or await self._create_engine()
         sandboxes = self._client.sandboxes
@@ -144,7 +144,7 @@ class _VertexDriver(Driver):
             logger.warning("%s is left behind. %s", name, error)
 
 
-class _VertexSandbox(Sandbox):
+class _VertexSandbox(VendorSandbox):
     def __init__(self, sandboxes: Any, name: str) -> None:
         self.name = name
         self._sandboxes = sandboxes

@@ -33,11 +33,11 @@ _ROOM = 900_000
 def build_server(executor: BaseCodeExecutor, instructions: str = "", **options: Any) -> Server[Any]:
     """Returns an MCP server for an executor. `instructions` and `options` are those of its `CodeTool`."""
     # The SDK's high-level server derives schemas from signatures, and drops arguments that it does not know.
-    tools = _Tools(CodeTool(executor, instructions=instructions, **options))
+    tools = _McpTools(CodeTool(executor, instructions=instructions, **options))
     return Server("kernelexec", version=version("kernelexec"), on_list_tools=tools.list, on_call_tool=tools.call)
 
 
-class _Tools:
+class _McpTools:
     def __init__(self, code: CodeTool) -> None:
         self._executor = code.executor
         self._code = code

@@ -37,7 +37,7 @@ class Commands:
         self._send = send
         self._settings = settings
         self._confine = confine
-        self._running: dict[int, _Command] = {}
+        self._running: dict[int, _RunningCommand] = {}
         self._sessions: set[int] = set()
 
     def obey(self, message: Message) -> None:
@@ -70,14 +70,14 @@ class Commands:
             os.chdir(os.path.join(self._settings["workspace"], request["cwd"]))
 
         try:
-            command = self._running[request["number"]] = _Command(request, self._reactor, tell, prepare)
+            command = self._running[request["number"]] = _RunningCommand(request, self._reactor, tell, prepare)
         except OSError as error:
             tell("failed", reason=f"No process could be started: {error}")
         else:
             self._sessions.add(command.pid)
 
 
-class _Command:
+class _RunningCommand:
     def __init__(
         self, request: Message, reactor: Reactor, tell: Callable[..., None], prepare: Callable[[], None]
     ) -> None:

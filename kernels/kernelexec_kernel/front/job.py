@@ -10,9 +10,9 @@ import socket
 from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire
-from kernelexec_kernel.front.output import Stream
+from kernelexec_kernel.front.output import PendingText
 from kernelexec_kernel.front.reactor import Reactor
-from kernelexec_kernel.front.worker import STREAMS, Worker
+from kernelexec_kernel.front.worker import STREAMS, WorkerProcess
 from kernelexec_kernel.wire import Message
 
 BATCH_SECONDS = 0.02
@@ -22,11 +22,11 @@ KILL_AFTER_SECONDS = 2.0
 _call_numbers = itertools.count(1)
 
 
-class Job:
+class FrontJob:
     def __init__(
         self,
         request: Message,
-        worker: Worker,
+        worker: WorkerProcess,
         reactor: Reactor,
         send: Callable[[list[Message]], None],
         max_output: int,
@@ -38,7 +38,7 @@ class Job:
         self._reactor = reactor
         self._send = send
         self._is_bystander = is_bystander
-        self._streams = {name: Stream(name, max_output) for name in STREAMS}
+        self._streams = {name: PendingText(name, max_output) for name in STREAMS}
         self._callers: dict[int, socket.socket] = {}
         self._started = False
         self.is_stopped = False

@@ -15,7 +15,7 @@ from kernelexec_kernel.wire import Channel
 _ASLEEP = (b"kx-snapshot", b"kx-autosave")
 
 
-class Doors(Protocol):
+class FrontDoors(Protocol):
     def admit(self, newcomer: Channel, *, is_from_parent: bool) -> int: ...
     def successor(self) -> contextlib.AbstractContextManager[Channel]: ...
 

@@ -53,7 +53,7 @@ class Pipe:
             self.on_text(text)
 
 
-class Stream:
+class PendingText:
     """Text on its way to the host. After `limit` characters it is no longer live, and only its ends are kept."""
 
     def __init__(self, name: str, limit: int) -> None:

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from kernelexec_kernel import processes, wire, workers
 from kernelexec_kernel.front import moving
 from kernelexec_kernel.front.commands import Commands
-from kernelexec_kernel.front.job import KILL_AFTER_SECONDS, Job
-from kernelexec_kernel.front.output import Stream
+from kernelexec_kernel.front.job import KILL_AFTER_SECONDS, FrontJob
+from kernelexec_kernel.front.output import PendingText
 from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.front.snapshots import AT_MOVE, GONE, THAW_SECONDS, FrozenSnapshots, SavedSnapshots, channel_on
-from kernelexec_kernel.front.worker import STREAMS, Worker
+from kernelexec_kernel.front.worker import STREAMS, WorkerProcess
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
@@ -27,7 +27,7 @@ _CHANGE_NOTHING = ("snapshot", "save")
 class Freezing:
     """A snapshot that a worker takes straight after a cell, while the result is on its way."""
 
-    def __init__(self, worker: Worker, number: int, reactor: Reactor, *, is_spoilt: bool) -> None:
+    def __init__(self, worker: WorkerProcess, number: int, reactor: Reactor, *, is_spoilt: bool) -> None:
         self.worker = worker
         self.number = number
         self.is_spoilt = is_spoilt
@@ -51,7 +51,7 @@ class Front:
         settings: Message,
         confine_worker: Callable[[], None],
         report_kills: Callable[[Message], list[Message]] = lambda reply: [],
-        doors: moving.Doors | None = None,
+        doors: moving.FrontDoors | None = None,
     ) -> None:
         system.set_name("kx-front")
         system.adopt_orphans(settings.get("mark"))
@@ -64,7 +64,7 @@ class Front:
         self._confine_worker = confine_worker
         self._report_kills = report_kills
         self._reactor = Reactor()
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, WorkerProcess] = {}
         self._frozen = FrozenSnapshots(self._reactor, doors, self._send_one)
         self._snapshots: FrozenSnapshots | SavedSnapshots = self._frozen
         if settings.get("is_cold"):
@@ -72,13 +72,13 @@ class Front:
         self._start_from: dict[str, str] = {}
         """This has the saved snapshot that a worker is to load when it is next started."""
         self._commands = Commands(self._reactor, self._send, settings, confine_worker)
-        self._job: Job | None = None
+        self._job: FrontJob | None = None
         self._freezing: Freezing | None = None
-        self._mover: Worker | None = None
+        self._mover: WorkerProcess | None = None
         """This worker has been asked to move, and has yet to answer."""
         self._inbox: deque[Message] = deque()
         """The host's messages wait here while a worker is freezing."""
-        self._background = Stream("background", settings["max_output"])
+        self._background = PendingText("background", settings["max_output"])
         self._child_ended = processes.watch_children()
         self._reactor.watch(self._child_ended, self._reap)
         self._reactor.watch(host.socket.fileno(), self._read_host)
@@ -110,15 +110,15 @@ class Front:
             pid, copy = arrival
             with contextlib.suppress(OSError):  # If it has died, reaping it will say so.
                 copy.send({"type": "adopted"})
-            self._workers[_PYTHON] = Worker.adopt(_PYTHON, self._reactor, self, pid, copy.socket)
+            self._workers[_PYTHON] = WorkerProcess.adopt(_PYTHON, self._reactor, self, pid, copy.socket)
 
-    def on_text(self, worker: Worker | None, stream: str, text: str) -> None:
+    def on_text(self, worker: WorkerProcess | None, stream: str, text: str) -> None:
         if self._job and self._job.worker is worker and stream in STREAMS:
             self._job.write(stream, text)
         else:
             self._background.write(text)
 
-    def on_message(self, worker: Worker, message: Message) -> None:
+    def on_message(self, worker: WorkerProcess, message: Message) -> None:
         kind = message["type"]
         if kind == "stream":
             if not isinstance(message.get("text"), str):
@@ -148,7 +148,7 @@ class Front:
         if message.get("ack"):
             worker.send({"type": "ack"})
 
-    def _on_reply(self, job: Job, reply: Message) -> None:
+    def _on_reply(self, job: FrontJob, reply: Message) -> None:
         number = job.request.get("snapshot")
         if number and job.request["type"] == "snapshot":
             self._snapshots.add(number, job.worker.take_descriptor(), reply)
@@ -216,7 +216,7 @@ class Front:
             old.disconnect()
             _end_with_helpers(old)
         if thawed:
-            self._workers[name] = Worker.adopt(name, self._reactor, self, *thawed)
+            self._workers[name] = WorkerProcess.adopt(name, self._reactor, self, *thawed)
         return True
 
     def _adopt(self, name: str, folders: list[str]) -> bool:
@@ -229,7 +229,7 @@ class Front:
         except GONE:
             newcomer.close()
             return False
-        self._workers[name] = Worker.adopt(name, self._reactor, self, pid, newcomer.socket)
+        self._workers[name] = WorkerProcess.adopt(name, self._reactor, self, pid, newcomer.socket)
         return True
 
     def _make_way(self, request: Message) -> None:
@@ -270,7 +270,7 @@ class Front:
         finally:
             moving.only_reap()
 
-    def _ask_to_move(self, worker: Worker) -> int:
+    def _ask_to_move(self, worker: WorkerProcess) -> int:
         """Returns the socket of a copy of the worker that is ready to take its place. Raises `OSError` for none."""
         self._frozen.drop(AT_MOVE)
         self._mover = worker
@@ -309,22 +309,22 @@ class Front:
         def is_bystander(pid: int) -> bool:
             return pid in earlier or self._commands.owns(pid)
 
-        self._job = Job(request, worker, self._reactor, self._send, self._settings["max_output"], is_bystander)
+        self._job = FrontJob(request, worker, self._reactor, self._send, self._settings["max_output"], is_bystander)
         if worker.exit_code is not None or (request["type"] == "snapshot" and request["snapshot"] in self._snapshots):
             self._finish(self._job, {})
         else:
             self._send(self._report_kills({}))
             worker.request(request, pipes_shared=bool(others - self._snapshots.pids))
 
-    def _start_worker(self, name: str) -> Worker:
+    def _start_worker(self, name: str) -> WorkerProcess:
         def main(channel: Channel) -> None:
             self._confine_worker()
             workers.run(name, self._settings, channel)
 
-        worker = self._workers[name] = Worker.start(name, self._reactor, self, main)
+        worker = self._workers[name] = WorkerProcess.start(name, self._reactor, self, main)
         return worker
 
-    def _finish(self, job: Job, reply: Message) -> None:
+    def _finish(self, job: FrontJob, reply: Message) -> None:
         messages = job.finish(reply)
         self._job = None
         if job.worker.exit_code is not None:
@@ -358,7 +358,7 @@ class Front:
             self._host.socket.sendall(b"".join(map(wire.encode, messages)))
 
 
-def _end_with_helpers(worker: Worker) -> None:
+def _end_with_helpers(worker: WorkerProcess) -> None:
     """Ends a worker and its helper processes, which its successor could neither talk to nor wait for."""
     worker.kill()
     processes.send_signal(processes.in_session(worker.pid), signal.SIGKILL)

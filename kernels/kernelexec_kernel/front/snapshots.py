@@ -9,7 +9,7 @@ import shutil
 import socket
 from collections.abc import Callable, Collection, Iterator
 
-from kernelexec_kernel.front.moving import Doors
+from kernelexec_kernel.front.moving import FrontDoors
 from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
@@ -30,7 +30,7 @@ def channel_on(descriptor: int) -> Channel:
 class FrozenSnapshots:
     """Snapshots that are sleeping forks of the worker. Each stays in the sandbox in which it was taken."""
 
-    def __init__(self, reactor: Reactor, doors: Doors | None, report: Callable[[Message], None]) -> None:
+    def __init__(self, reactor: Reactor, doors: FrontDoors | None, report: Callable[[Message], None]) -> None:
         self._reactor = reactor
         self._doors = doors
         self._report = report

@@ -21,11 +21,11 @@ STREAMS = ("stdout", "stderr")
 
 
 class Listener(Protocol):
-    def on_message(self, worker: Worker, message: Message) -> None: ...
-    def on_text(self, worker: Worker | None, stream: str, text: str) -> None: ...
+    def on_message(self, worker: WorkerProcess, message: Message) -> None: ...
+    def on_text(self, worker: WorkerProcess | None, stream: str, text: str) -> None: ...
 
 
-class Worker:
+class WorkerProcess:
     def __init__(self, name: str, reactor: Reactor, listener: Listener, connection: socket.socket) -> None:
         self.name = name
         self.pid = 0
@@ -43,7 +43,7 @@ class Worker:
         reactor.watch(connection.fileno(), self._on_ready)
 
     @classmethod
-    def start(cls, name: str, reactor: Reactor, listener: Listener, main: Callable[[Channel], None]) -> Worker:
+    def start(cls, name: str, reactor: Reactor, listener: Listener, main: Callable[[Channel], None]) -> WorkerProcess:
         ours, theirs = socket.socketpair()
         worker = cls(name, reactor, listener, ours)
         writers = worker._open_pipes()
@@ -58,7 +58,9 @@ class Worker:
         return worker
 
     @classmethod
-    def adopt(cls, name: str, reactor: Reactor, listener: Listener, pid: int, connection: socket.socket) -> Worker:
+    def adopt(
+        cls, name: str, reactor: Reactor, listener: Listener, pid: int, connection: socket.socket
+    ) -> WorkerProcess:
         """Returns the handle of a worker that a snapshot has made. It has no pipes until its first request."""
         worker = cls(name, reactor, listener, connection)
         worker.pid, worker.takes_pipes = pid, True

@@ -37,7 +37,10 @@ def restrict(grants: Iterable[tuple[Exposure, int]], abi: int) -> None:
     if abi < WITH_TRUNCATE:
         raise OSError("Landlock is off, or older than that of Linux 6.2")
     handled = 2 * _TRUNCATE - 1
-    handled |= _DEVICE_IOCTL * (abi >= WITH_DEVICE_IOCTL) | _CONNECT_UNIX * (abi >= WITH_UNIX_PATHS)
+    if abi >= WITH_DEVICE_IOCTL:
+        handled |= _DEVICE_IOCTL
+    if abi >= WITH_UNIX_PATHS:
+        handled |= _CONNECT_UNIX
     ruleset = _create(handled, _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS if abi >= WITH_SCOPES else 0)
     for exposure, rights in grants:
         place = exposure.open()

@@ -72,7 +72,7 @@ def _compile(rules: list[CallRule]) -> Iterable[tuple[int, int, int, int]]:
         yield _JUMP_IF_EQUAL, 0, 3 * remaining + 1 + bool(remaining), number
         for condition in rule.conditions:
             remaining -= 1
-            yield _LOAD, 0, 0, _ARGUMENTS_AT + 8 * condition.position + 4 * condition.is_upper_half
+            yield _LOAD, 0, 0, _ARGUMENTS_AT + 8 * condition.position + (4 if condition.is_upper_half else 0)
             yield _AND, 0, 0, condition.mask
             yield _JUMP_IF_EQUAL, 0, 3 * remaining + 1, condition.value
         yield _RETURN, 0, 0, rule.action

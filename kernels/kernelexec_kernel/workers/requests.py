@@ -93,7 +93,7 @@ def _with_readable_text(data: Message, metadata: Message) -> tuple[Message, Mess
     return {**data, "text/plain": text}, {**metadata, **notices}
 
 
-class _Reader(HTMLParser):
+class _HtmlReader(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
@@ -154,7 +154,7 @@ def _span(text: str | None) -> int:
 
 def _read_html(html: str) -> tuple[str, bool]:
     """Returns the text, with tabs between a table's cells, and whether the page also draws something."""
-    reader = _Reader()
+    reader = _HtmlReader()
     reader.feed(html[:LONGEST_HTML])
     reader.close()
     lines = ("\t".join(cell.strip(" ") for cell in line.split("\t")) for line in "".join(reader.parts).split("\n"))

@@ -43,11 +43,11 @@ class _Network(_Partial):
     denied: list[str] = Field(default_factory=list, alias="denyOut")
 
 
-class _Pause(_Partial):
+class _PauseRequest(_Partial):
     memory: bool = True
 
 
-class _Resume(_Timed, _Pause):
+class _Resume(_Timed, _PauseRequest):
     pass
 
 
@@ -136,8 +136,8 @@ def make_router(service: Service) -> APIRouter:
         service.leases.save(sandbox)
 
     @router.post("/sandboxes/{sandbox_id}/pause", status_code=204)
-    async def pause(request: Request, sandbox_id: str, wanted: _Pause | None = None) -> None:
-        _check_pause(wanted or _Pause())
+    async def pause(request: Request, sandbox_id: str, wanted: _PauseRequest | None = None) -> None:
+        _check_pause(wanted or _PauseRequest())
         sandbox = sandboxes.running(service, request, sandbox_id)
         if not service.settings.durable:
             raise Refusal(400, "kernelexec does not serve pause unless it is started with --state-dir.")
@@ -193,7 +193,7 @@ async def _start_from_snapshot(service: Service, sandbox: Lease, wanted: _Sandbo
     service.leases.save(snapshot)
 
 
-def _check_pause(wanted: _Pause) -> None:
+def _check_pause(wanted: _PauseRequest) -> None:
     wanted.refuse_the_rest()
     if not wanted.memory:
         raise Refusal(400, "kernelexec does not serve a pause without memory. Restart the code context instead.")

@@ -51,7 +51,7 @@ def _describe(service: Service) -> protocol.ServerInfo:
         protocol=protocol.PROTOCOL,
         shares={name: share.writable for name, share in service.allowance.shares.items()},
         languages=service.executor.get_supported_languages(),
-        limits=protocol.Limits.model_validate(limits),
+        limits=protocol.ServerLimits.model_validate(limits),
         network=bool(network),
         allowed_hosts=network if isinstance(network, list) else None,
         secrets={name: each.hosts for name, each in getattr(service.pool.pool.options, "secrets", {}).items()},

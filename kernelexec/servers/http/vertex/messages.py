@@ -82,7 +82,7 @@ class Chunk(GoogleMessage):
         return attributes.get("file_name", attributes.get("fileName"))
 
 
-class ExecuteRequest(GoogleMessage):
+class ExecuteCodeRequest(GoogleMessage):
     inputs: list[Chunk] = Field(default_factory=list, fail_fast=True, max_length=10_000)
 
 

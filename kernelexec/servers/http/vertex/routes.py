@@ -10,7 +10,7 @@ from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.http.vertex import execution, resources
-from kernelexec.servers.http.vertex.messages import EngineDeletion, ExecuteRequest, NewEngine, NewSandbox
+from kernelexec.servers.http.vertex.messages import EngineDeletion, ExecuteCodeRequest, NewEngine, NewSandbox
 from kernelexec.servers.http.vertex.resources import ENGINE, SANDBOX, Resource
 
 PREFIX = "/v1beta1"
@@ -109,7 +109,7 @@ def make_router(service: Service) -> APIRouter:
             if ttl := sandbox.details.get("ttl"):
                 sandbox.expire_in(ttl)
                 service.leases.save(sandbox)
-            inputs = execution.Inputs.of((await ExecuteRequest.read(request)).inputs)
+            inputs = execution.Inputs.of((await ExecuteCodeRequest.read(request)).inputs)
             async with service.kernel_of(sandbox, sandbox.id) as session:
                 work = execution.execute(session, inputs, sandbox.details["language"], service.capacity.max_timeout)
                 return JSONResponse({"outputs": await while_connected(request, work)})

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from kernelexec_kernel.wire import Channel, Message, weight
 from kernelexec_kernel.workers.kernelspec import ipython
-from kernelexec_kernel.workers.kernelspec.connection import Connection
+from kernelexec_kernel.workers.kernelspec.connection import JupyterConnection
 from kernelexec_kernel.workers.kernelspec.dialect import Dialect
 from kernelexec_kernel.workers.kernelspec.process import KernelProcess, StartError
 from kernelexec_kernel.workers.kernelspec.r import RDialect
@@ -27,7 +27,7 @@ _LAG_SECONDS = 10.0
 _LAG_AFTER_INTERRUPT_SECONDS = 0.5
 
 
-class Output:
+class BridgeOutput:
     def __init__(self, front: Channel) -> None:
         self._front = front
 
@@ -78,7 +78,7 @@ class _KernelEndedError(Exception):
 
 
 @dataclass
-class _Exchange:
+class _PendingRequest:
     """One Jupyter request. It is over when both its reply and its idle status have come, in either order."""
 
     id: str
@@ -97,9 +97,9 @@ class Bridge:
     def __init__(self, front: Channel, kernel: KernelProcess) -> None:
         self._front = front
         self._kernel = kernel
-        self._connection = Connection(kernel)
-        self._output = Output(front)
-        self._exchange: _Exchange | None = None
+        self._connection = JupyterConnection(kernel)
+        self._output = BridgeOutput(front)
+        self._exchange: _PendingRequest | None = None
         self._stop_requested = False
 
     def serve(self) -> int:
@@ -122,7 +122,7 @@ class Bridge:
     def _start(self) -> Dialect:
         # A subscription takes effect unannounced, so ask until an answer shows on both channels.
         while True:
-            exchange = _Exchange(self._connection.send("kernel_info_request", {}), runs_code=False)
+            exchange = _PendingRequest(self._connection.send("kernel_info_request", {}), runs_code=False)
             self._complete(exchange, _TICK_SECONDS)
             if exchange.reply is not None and exchange.idle and self._connection.can_interrupt:
                 break
@@ -144,7 +144,7 @@ class Bridge:
         return self._front.receive()
 
     def _ask(self, kind: str, content: Message, metadata: Message | None = None) -> Message:
-        exchange = _Exchange(self._connection.send(kind, content, metadata), runs_code=kind == "execute_request")
+        exchange = _PendingRequest(self._connection.send(kind, content, metadata), runs_code=kind == "execute_request")
         self._complete(exchange, _LAG_SECONDS)
         reply = exchange.reply or {}
         for payload in reply.get("payload") or []:
@@ -152,7 +152,7 @@ class Bridge:
                 self._output.forward("display_data", payload)
         return reply
 
-    def _complete(self, exchange: _Exchange, lag: float) -> None:
+    def _complete(self, exchange: _PendingRequest, lag: float) -> None:
         self._exchange, next_interrupt = exchange, 0.0
         while not exchange.is_over(_LAG_AFTER_INTERRUPT_SECONDS if next_interrupt else lag):
             running = exchange.interruptible and exchange.reply is None and not exchange.idle
@@ -187,7 +187,7 @@ class Bridge:
                 self._output.forward_background(kind, content)
         return arrived
 
-    def _route(self, exchange: _Exchange, kind: str, content: Message) -> None:
+    def _route(self, exchange: _PendingRequest, kind: str, content: Message) -> None:
         if kind.endswith("_reply"):
             exchange.reply = content
         elif kind == "status":

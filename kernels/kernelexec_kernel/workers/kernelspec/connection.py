@@ -16,7 +16,7 @@ _RECONNECT_MILLISECONDS = 10
 _BATCH = 200
 
 
-class Connection:
+class JupyterConnection:
     def __init__(self, kernel: KernelProcess) -> None:
         self._kernel = kernel
         self._context = zmq.Context()

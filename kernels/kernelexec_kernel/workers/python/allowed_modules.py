@@ -21,7 +21,7 @@ _IMPORT_STATEMENT = opcode.opmap["IMPORT_NAME"]
 
 
 def enforce(allowed: Sequence[str], session_library: str) -> None:
-    policy = _Policy([name for name in allowed if not name.startswith("npm:")], session_library)
+    policy = _ImportPolicy([name for name in allowed if not name.startswith("npm:")], session_library)
     plain_import, plain_import_module = builtins.__import__, importlib.import_module
 
     @functools.wraps(plain_import)
@@ -47,7 +47,7 @@ def enforce(allowed: Sequence[str], session_library: str) -> None:
         _check_magic(magic, policy)
 
 
-def _check_magic(name: str, policy: _Policy) -> None:
+def _check_magic(name: str, policy: _ImportPolicy) -> None:
     shell: Any = get_shell()
     plain = shell.find_line_magic(name)
 
@@ -60,7 +60,7 @@ def _check_magic(name: str, policy: _Policy) -> None:
     shell.register_magic_function(checked, magic_name=name)
 
 
-class _Policy:
+class _ImportPolicy:
     def __init__(self, allowed: Sequence[str], session_library: str) -> None:
         self._allowed = allowed
         self._prefixes = tuple(f"{name}." for name in (*allowed, "__future__"))

@@ -38,7 +38,7 @@ _has_lost_pools = False
 _has_lost_locks = False
 
 
-class _Link(ctypes.Structure):
+class _ListLink(ctypes.Structure):
     _fields_ = (
         ("base", ctypes.c_void_p),
         ("path", ctypes.c_char_p),
@@ -60,7 +60,7 @@ def _search(name: str, module_count: int) -> list[Any]:
     libc.dlinfo(ctypes.c_void_p(libc._handle), _RTLD_DI_LINKMAP, ctypes.byref(first))
     paths, address = [], first.value
     while address:
-        link = _Link.from_address(address)
+        link = _ListLink.from_address(address)
         paths.append(os.fsdecode(link.path or b""))
         address = link.next
     return [ctypes.CDLL(path) for path in paths if name in os.path.basename(path)]

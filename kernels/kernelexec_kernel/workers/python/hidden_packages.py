@@ -163,7 +163,7 @@ def _reveal(name: str) -> None:
                 _set_filters([*package.first_filters, *warnings.filters, *package.last_filters])
 
 
-class _Finder:
+class _HiddenFinder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         preloaded = _hidden.get(_top(name), {}).get(name)
         if preloaded is None or target is not None or not (spec := PathFinder.find_spec(name, path)):
@@ -202,4 +202,4 @@ class _CopyingLoader(ExtensionFileLoader):
         return module
 
 
-_finder = _Finder()
+_finder = _HiddenFinder()

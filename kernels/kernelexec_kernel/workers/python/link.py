@@ -17,7 +17,7 @@ from kernelexec_kernel.workers.requests import take_pipes
 INTERRUPT_SIGNAL = system.SPARE_SIGNAL
 
 
-class Link:
+class WorkerLink:
     def __init__(self) -> None:
         self._channel: Channel | None = None
         self._sending = threading.RLock()
@@ -105,5 +105,5 @@ class Link:
             raise KeyboardInterrupt
 
 
-link = Link()
+link = WorkerLink()
 os.register_at_fork(after_in_child=link.disconnect)

@@ -39,7 +39,7 @@ class _PipFailed(Exception):
     """Ends the cell, whose next lines would fail for want of the package and hide the cause."""
 
 
-class _Compiler(CachingCompiler):
+class _CellCompiler(CachingCompiler):
     def __init__(self) -> None:
         super().__init__()
         # A cell is whole. This flag is for prompts, and turns "'(' was never closed" into "incomplete input".
@@ -68,7 +68,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     displayhook_class = Type(displays.ResultHook)  # type: ignore[assignment]
     display_pub_class = Type(displays.Publisher)  # type: ignore[assignment]
-    compiler_class = Type(_Compiler)
+    compiler_class = Type(_CellCompiler)
 
     # IPython's are traits, which take a dozen calls to set.
     execution_count = 1

@@ -14,7 +14,7 @@ from kernelexec_kernel.workers.python.link import link
 _BACKGROUND_CHUNK = 2**20
 
 
-class _Descriptor(io.FileIO):
+class _DescriptorWriter(io.FileIO):
     """An unbuffered stream, with which Python, C and child processes stay in order and a crash loses nothing."""
 
     def write(self, data: Any) -> int:
@@ -62,8 +62,8 @@ class StandardStreams:
     def __init__(self) -> None:
         self._streams: dict[str, io.TextIOWrapper] = {
             "stdin": _NoInput(io.FileIO(0, closefd=False), "utf-8"),
-            "stdout": _Output(_Descriptor(1, "w", closefd=False), "utf-8", "replace", write_through=True),
-            "stderr": _Output(_Descriptor(2, "w", closefd=False), "utf-8", "replace", write_through=True),
+            "stdout": _Output(_DescriptorWriter(1, "w", closefd=False), "utf-8", "replace", write_through=True),
+            "stderr": _Output(_DescriptorWriter(2, "w", closefd=False), "utf-8", "replace", write_through=True),
         }
         for name, stream in self._streams.items():
             setattr(sys, name, stream)

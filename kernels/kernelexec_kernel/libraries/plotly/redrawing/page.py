@@ -116,7 +116,7 @@ class Page:
         for names, axes in self._axes.items():
             for side, axis in enumerate((axes.xaxis, axes.yaxis)):
                 self._finish_axis(names, side, axes, axis)
-        edge = 0.92 + 0.07 * any("overlaying" in self.settings(y) for _, y in self._axes)
+        edge = 0.99 if any("overlaying" in self.settings(y) for _, y in self._axes) else 0.92
         for scale, settings in self._colour_bars.values():
             if settings.get("showscale", True):
                 place = self.figure.add_axes((edge, 0.1, 0.025, 0.78))

@@ -28,14 +28,14 @@ class ForeignCode(NamedTuple):
 def read(marshalled: bytes, python: str) -> ForeignCode:
     """Raises `ValueError` for what it cannot read. `python` is the version that wrote it, such as "3.11"."""
     try:
-        found = _Reader(marshalled, tuple(map(int, python.split(".")))).value()
+        found = _ForeignReader(marshalled, tuple(map(int, python.split(".")))).value()
     except (struct.error, LookupError) as error:
         raise ValueError(f"its code from Python {python} cannot be read") from error
     assert isinstance(found, ForeignCode)
     return found
 
 
-class _Reader:
+class _ForeignReader:
     def __init__(self, marshalled: bytes, python: tuple[int, ...]) -> None:
         self._read = io.BytesIO(marshalled).read
         self._python = python

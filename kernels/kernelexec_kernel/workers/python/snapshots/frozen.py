@@ -55,7 +55,7 @@ def freeze(shell: Any) -> tuple[int, int | None]:
 def _freeze(shell: Any) -> tuple[int, int | None]:
     ours, theirs = (end.detach() for end in _socket.socketpair())
     try:
-        snapshot = _Snapshot(shell, sparing=(ours, theirs, *link.descriptors()))
+        snapshot = _FrozenCopy(shell, sparing=(ours, theirs, *link.descriptors()))
         pid = snapshot.clone()
     except BaseException:
         os.close(ours)
@@ -80,7 +80,7 @@ def _is_asleep(connection: int) -> bool:
     return bool(poller.poll(_READY_SECONDS * 1000) and os.read(connection, 1))
 
 
-class _Snapshot:
+class _FrozenCopy:
     def __init__(self, shell: Any, sparing: tuple[int, ...]) -> None:
         self._shell = shell
         self._threads = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]

@@ -12,8 +12,8 @@ def instead_of_forking(action):
     return (
         "import os, time\n"
         "from kernelexec_kernel.workers.python.snapshots import frozen\n"
-        "clone = frozen._Snapshot.clone\n"
-        f"frozen._Snapshot.clone = lambda self: {action}"
+        "clone = frozen._FrozenCopy.clone\n"
+        f"frozen._FrozenCopy.clone = lambda self: {action}"
     )
 
 

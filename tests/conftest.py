@@ -155,11 +155,16 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def analysis_modules():
-    """Only `analysis_executor` preloads these, which takes seconds and doubles the cost of each fork."""
+def preload_analysis():
+    """Warms up a new executor with the analysis libraries. No other has them: they take seconds, and slow each fork."""
     modules = forking.ANALYSIS_MODULES
+
+    def preload(executor):
+        with mock.patch.object(forking, "ANALYSIS_MODULES", modules):
+            executor.manager.warm_up()
+
     with mock.patch.object(forking, "ANALYSIS_MODULES", ()):
-        yield modules
+        yield preload
 
 
 @pytest.fixture(autouse=True)
@@ -223,11 +228,10 @@ def executor(make_executor):
 
 
 @pytest.fixture(scope="session")
-def analysis_executor(make_executor, analysis_modules):
+def analysis_executor(make_executor, preload_analysis):
     """An executor that preloads all that it does by default."""
     with make_executor(timeout=30) as opened:
-        with mock.patch.object(forking, "ANALYSIS_MODULES", analysis_modules):
-            opened.manager.warm_up()
+        preload_analysis(opened)
         yield opened
 
 

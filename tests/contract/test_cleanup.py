@@ -95,7 +95,6 @@ def test_a_fork_of_the_host_can_neither_use_nor_close_its_sessions(executor, ses
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)  # On a busy machine, Ray takes seconds to start each session.
 def test_resources_do_not_grow_with_the_number_of_sessions(make_executor, monkeypatch):
     def usage_after(count):
         for _ in range(count):

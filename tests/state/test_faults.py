@@ -61,7 +61,6 @@ def has_happened(executor, store, operation):
     return happened
 
 
-@pytest.mark.timeout(600)
 @operations
 def test_a_kill_at_each_step(successor, operation, tmp_path):
     executor, store, prepared = successor
@@ -81,7 +80,6 @@ def test_a_kill_at_each_step(successor, operation, tmp_path):
     assert outcomes == sorted(outcomes) and (outcomes[0], outcomes[-1]) == (False, True)
 
 
-@pytest.mark.timeout(600)
 @operations
 def test_a_full_disk_at_each_step(successor, operation, tmp_path):
     executor, store, prepared = successor

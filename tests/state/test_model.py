@@ -133,8 +133,15 @@ def observe(session):
     )
 
 
+@pytest.fixture(scope="module")
+def executor(tmp_path_factory):
+    with BuiltInCodeExecutor(state_dir=tmp_path_factory.mktemp("state"), undo_depth=DEPTH) as opened:
+        opened.manager.warm_up()
+        yield opened
+
+
 @pytest.mark.slow
-def test_a_session_agrees_with_its_model(tmp_path):
+def test_a_session_agrees_with_its_model(executor):
     limits = settings(
         max_examples=6,
         stateful_step_count=25,
@@ -144,6 +151,4 @@ def test_a_session_agrees_with_its_model(tmp_path):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    with BuiltInCodeExecutor(state_dir=tmp_path, undo_depth=DEPTH) as executor:
-        executor.manager.warm_up()
-        run_state_machine_as_test(lambda: Machine(executor), settings=limits)
+    run_state_machine_as_test(lambda: Machine(executor), settings=limits)

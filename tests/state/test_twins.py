@@ -62,9 +62,10 @@ WAYS = [roll_back, undo, fork, hibernate]
 
 
 @pytest.fixture(scope="module")
-def durable(make_executor, tmp_path_factory):
+def durable(make_executor, preload_analysis, tmp_path_factory):
     state = tmp_path_factory.mktemp("state")
     with make_executor(state_dir=state, timeout=120, max_memory=1024) as executor:
+        preload_analysis(executor)
         yield executor, Store(state)
 
 

@@ -48,6 +48,7 @@ ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
 # Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
 OWN_NETWORKS = ("cluster", "isolated")
 ALL_SLOW = re.compile(r"^pytestmark = .*pytest\.mark\.slow\b", re.MULTILINE)
+LONG_FILES = ("test_docs", "test_faults", "test_isolated", "test_model", "test_short_run", "test_twins")
 MOST_WORKERS = 6  # Each takes up to 3 GB, with its kernels.
 
 
@@ -126,14 +127,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("make_executor", kinds, indirect=True, scope="session")
 
 
-def pytest_itemcollected(item):
-    """Gives one worker all the tests that share an executor or a file, so that their fixtures are made once."""
+def group_of(item):
+    """Names the tests that go to one worker, so that their fixtures are made once: an executor's, or else a file's."""
     kind = kind_of(item)
     if "analysis_executor" in item.fixturenames:
-        group = f"analysis {kind}"
-    else:
-        group = item.path if kind in (None, "namespaces", "portable") else kind
-    item.add_marker(pytest.mark.xdist_group(group))
+        return f"analysis {kind}"
+    return item.path if kind in (None, "namespaces", "portable") else kind
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 def repeated_cases(items):
@@ -152,6 +155,8 @@ def pytest_collection_modifyitems(config, items):
     unwanted |= {item for item in items for mark in item.iter_markers() if not can_run.get(mark.name, True)}
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
+    # The long groups start first, so that the workers end together.
+    items.sort(key=lambda item: group_of(item) == item.path and item.path.stem not in LONG_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)

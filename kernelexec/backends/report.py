@@ -39,7 +39,8 @@ class Report:
     def inherit(self, other: "Report") -> None:
         self.add(*other.notices, is_loss=other.state == "lost")
 
-    def rolled_back(self) -> None:
+    def rolled_back(self, text: str) -> None:
+        self.add(Notice("rolled_back", text))
         if self.state != "lost":
             self.state = "rolled_back"
 

@@ -254,10 +254,8 @@ class Runtime:
         """Replaces a worker with the latest snapshot, or failing that with a fresh one, and reports which."""
         worker, exact = self.worker(language), self.history.is_current
         if language == PYTHON and await self._restore_latest(is_cell=is_cell):
-            if is_cell:
-                self._report.rolled_back()
             if is_cell and exact:
-                self._report.add(Notice("rolled_back", f"{cause} The session was rolled back to before this cell."))
+                self._report.rolled_back(f"{cause} The session was rolled back to before this cell.")
             else:
                 self._report.add(Notice("restored", f"{cause} The session was restored from a snapshot."))
         elif not worker.kernel.is_alive:
@@ -397,12 +395,8 @@ class Runtime:
 
     def _pass_over(self, seed: Seed, language: str) -> None:
         self.seeds.mark_sent(language, seed)
-        self._report.add(
-            Notice(
-                "seeds",
-                f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}.",
-            )
-        )
+        text = f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
+        self._report.add(Notice("seeds", text))
 
 
 def _log_exit_output(output: messages.Output) -> None:

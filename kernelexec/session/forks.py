@@ -73,7 +73,7 @@ class ForkSource:
                 state = replace(capture.state, files={n: it for n, it in capture.state.files.items() if n != SHARED})
                 if at is not None and layout.directory:
                     state.files[WORKSPACE] = (await session.files.capture({}, with_directory=True))[0][WORKSPACE]
-                    state.notices.append(_DIRECTORY_AS_IT_IS)
+                    report.add(Notice("files", _DIRECTORY_AS_IT_IS))
                 report.add(*of_kind("left_out", state.notices))
                 report.add(*describe_shared_memory(capture.state.files.get(SHARED, Tree()).entries))
                 snapshot = capture.snapshot if can_branch and capture.snapshot and capture.snapshot.number else None

@@ -44,7 +44,7 @@ class CommandListener(Protocol):
 class _Pending:
     """The request that is running."""
 
-    reply_type: type[Reply]
+    reply_type: Any
     answer: asyncio.Future[Answer[Any]]
     on_output: OnOutput | None
     began: float

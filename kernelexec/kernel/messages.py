@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -10,8 +10,6 @@ from kernelexec.models import DisplayEvent, ExecutionResult, ResultEvent
 from kernelexec.models.base import Binary
 from kernelexec_kernel import wire
 from kernelexec_kernel.wire import Message, ProtocolError
-
-T = TypeVar("T")
 
 MAX_VALUES = 4_000_000
 """One message may hold this many values.
@@ -161,10 +159,11 @@ def _parser() -> TypeAdapter[KernelMessage]:
 
 def parse(message: Message) -> KernelMessage:
     """Checks any message but a reply, whose type depends on the request."""
-    return parse_as(_parser(), message)
+    parsed: KernelMessage = parse_as(_parser(), message)
+    return parsed
 
 
-def parse_as(kind: TypeAdapter[T], message: Message) -> T:
+def parse_as(kind: TypeAdapter[Any], message: Message) -> Any:
     try:
         return kind.validate_python(message)
     except ValidationError as error:

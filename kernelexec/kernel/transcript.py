@@ -17,6 +17,7 @@ MAX_DISPLAY_BYTES = 64 * 2**20
 # Events wait in memory for a slow reader. Progress bars and animations can produce them without end.
 _MAX_EVENT_BYTES = 128 * 2**20
 _BYTES_PER_EVENT = 500
+_NO_MORE_EVENTS = "\n[This cell has streamed all that it may. Later output is only in its result.]\n"
 _PLACEHOLDER = re.compile(r"<[\w.]+ (object|at 0x\w+)( at 0x\w+)?>")
 
 
@@ -157,9 +158,12 @@ class Transcript:
         self._display_count = self._display_bytes = 0
 
     def _emit(self, event: Event, size: int) -> None:
+        if not self._on_event or self._event_bytes > _MAX_EVENT_BYTES:
+            return
         self._event_bytes += size + _BYTES_PER_EVENT
-        if self._on_event and self._event_bytes <= _MAX_EVENT_BYTES:
-            self._on_event(event)
+        self._on_event(
+            event if self._event_bytes <= _MAX_EVENT_BYTES else TextEvent(type="stderr", text=_NO_MORE_EVENTS)
+        )
 
 
 def readable_text(data: dict[str, Any]) -> str:

@@ -95,6 +95,10 @@ class Archive:
         """Has a fresh worker load its saved variables, if there are any."""
         if language not in self.parts:
             return None
+        with worker.kernel.activity.copying():  # Until a worker that took too much has gone, or it would be blamed.
+            return await self._load(worker, language)
+
+    async def _load(self, worker: Worker, language: str) -> Part:
         async with self.writing:
             part = self.parts[language]
             try:

@@ -184,10 +184,12 @@ class CellRunner:
             is_last_if_it_exits=cell.is_last_if_it_exits,
         )
         calls = ToolCalls(self._options.tools, execution, lambda: runtime.settings.scrubber)
-        results = transfer.Payload(worker.kernel)
+        results: transfer.Payload | None = None
 
         def receive(output: messages.Output) -> None:
+            nonlocal results
             if isinstance(output, messages.ToolCall):
+                results = results or transfer.Payload(worker.kernel)
                 calls.start(_serve_tool_call(calls, results, output))
             else:
                 transcript.receive(output)
@@ -202,7 +204,8 @@ class CellRunner:
             self._turn.share(False)
             calls.abandon()
             self._running = None
-            await results.discard()
+            if results:
+                await results.discard()
         if answer.reply.started:
             runtime.history.cell_ran()
             self._report.add(*worker.kernel.activity.take_notices())

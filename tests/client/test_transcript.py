@@ -51,3 +51,12 @@ def test_a_flood_of_displays_keeps_their_text_and_the_result():
 def test_the_limit_holds_across_pieces():
     output = transcribe(*[say("a" * 150), show("b" * 150)] * 9, limit=200).output().render()
     assert len(output) <= 200 and output.startswith("aaa") and output.endswith("bbb\n")
+
+
+def test_a_stream_that_is_cut_off_says_so_once(monkeypatch):
+    monkeypatch.setattr("kernelexec.kernel.transcript._MAX_EVENT_BYTES", 1200)
+    events = []
+    transcript = Transcript(100, events.append)
+    for _ in range(5):
+        transcript.receive(messages.Stream(type="stream", name="stdout", text="a", omitted=0, tail=""))
+    assert ([event.type for event in events], transcript.stdout.render()) == (["stdout", "stdout", "stderr"], "aaaaa")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kernelexec.errors import StateError, VariableError
+from kernelexec.kernel.connection import Kernel
 from kernelexec.session import saving
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.store import Store
@@ -118,6 +119,22 @@ def test_a_checkpoint_that_does_not_load_leaves_the_session_as_it_was(launcher, 
         session.restore("first")
     result = run_ok(session, "print(x)")
     assert (result.output, result.notices, session.list_files()) == ("2\n", [], [])
+
+
+def test_a_worker_that_failed_to_load_is_gone_before_its_memory_counts(launcher, session, monkeypatch):
+    run_ok(session, "x = 1")
+    session.hibernate()
+    replace, was_copying = Kernel.replace_worker, []
+
+    def note_and_replace(kernel, *arguments):
+        was_copying.append(kernel.activity.is_copying)
+        return replace(kernel, *arguments)
+
+    monkeypatch.setattr(Kernel, "replace_worker", note_and_replace)
+    launcher.faults["load"].append({"refusal": "it is too large"})
+    with pytest.raises(StateError, match="it is too large"):
+        session.run("pass")
+    assert was_copying == [True]
 
 
 def test_a_killed_host_names_the_languages_that_had_no_autosave(session, after_a_kill):

@@ -20,12 +20,12 @@ def test_a_crash_takes_back_variables_and_files_any_number_of_times(session):
 
 
 @pytest.mark.parametrize(
-    ("ending", "state", "left"), cases(obeys=("hang()", "kept", "2"), ignores=("hang_in_c()", "rolled_back", "1"))
+    ("ending", "outcome", "left"), cases(obeys=("hang()", "kept", "2"), ignores=("hang_in_c()", "rolled_back", "1"))
 )
-def test_a_timeout_keeps_what_was_done_unless_the_worker_had_to_be_killed(session, ending, state, left):
+def test_a_timeout_keeps_what_was_done_unless_the_worker_had_to_be_killed(session, ending, outcome, left):
     run_ok(session, "x = 1")
     result = session.run(f"x = 2; {ending}", timeout=0.01)
-    assert (result.status, result.exit_code, result.state) == ("timeout", 124, state)
+    assert (result.status, result.exit_code, result.state) == ("timeout", 124, outcome)
     assert printed(session, "print(x)") == left
 
 

@@ -40,6 +40,7 @@ def call(tmp_path):
         )
         assert done.returncode == 0, done.stdout + done.stderr
         reply = json.loads(done.stdout.splitlines()[-1])
+        call.notices = reply.get("notices")
         return reply.get("refusal") or {each["name"] for each in reply["unsaved"]}
 
     return call
@@ -87,6 +88,12 @@ assert [db.execute('select * from t').fetchall() for db in (memory, disk)] == [[
 """
     assert call("save", code, "assert next(gen) == 1") == {"gen", "lock"}
     assert call("load", after=check) == {"gen", "lock"}
+
+
+def test_a_path_that_cannot_be_updated_is_named(call):
+    call("save", "import os, pathlib; whole = os.getcwd(); paths = [pathlib.Path(whole)]; texts = {1: whole + '/a'}")
+    call("load", after="assert whole == str(paths[0]) == os.getcwd()")
+    assert call.notices == ["This session's folders have new paths, and the old ones are still inside `texts`."]
 
 
 def test_a_file_that_names_functions_which_have_moved_loads(call, tmp_path):

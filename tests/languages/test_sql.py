@@ -152,6 +152,14 @@ def test_a_table_that_cannot_give_way_is_an_error(session):
     assert rows(session, "DROP TABLE t; FROM t") == [(2,)]
 
 
+def test_a_column_of_mixed_types_is_named(session):
+    run_ok(
+        session, "import pandas as pd; odd = pd.DataFrame({'n': [9, '10'], 's': pd.Series(['a', None], dtype=object)})"
+    )
+    (notice,) = sql(session, "SELECT max(n) FROM odd").notices
+    assert notice.endswith("so SQL has them as text: n.")
+
+
 def test_which_is_newer_outlasts_hibernation(make_executor, tmp_path):
     with make_executor(state_dir=tmp_path) as executor:
         session = executor.session("s")

@@ -47,6 +47,14 @@ getopts ab option; echo "$option $((SECONDS / 1000)) $(type -t test)" """
     assert not notices
 
 
+@pytest.mark.parametrize("taken", [1, 3, 4])
+def test_bash_keeps_its_place_in_a_group_of_options(wake, taken):
+    setup = f"set -u -- -a -bcd -e; for _ in {{1..{taken}}}; do getopts abcde option; done"
+    answer, notices = wake("bash", setup, 'while getopts abcde option; do printf %s "$option"; done')
+    assert answer.startswith("abcde"[taken:] + "[")
+    assert not notices
+
+
 def test_what_bash_traps_and_traces_print_is_not_saved(wake):
     setup = """n=1; f() { echo $n; }; trap 'echo c' CHLD
 set -T; trap 'echo d' DEBUG; trap 'echo r' RETURN; BASH_XTRACEFD=1; set -x"""
@@ -78,9 +86,10 @@ def test_sql_keeps_what_belongs_to_the_connection(wake):
     CREATE TEMP MACRO dropped() AS 1; DROP MACRO dropped; CREATE TEMP MACRO one() AS TABLE SELECT 1 b;
     SET VARIABLE v = {'k': ['it''s, ', NULL, 'NULL']}; SET VARIABLE nothing = NULL; SET TimeZone = 'Asia/Tokyo';
     CREATE SCHEMA other; USE other; CREATE TABLE u AS SELECT 5 c; CREATE TEMP VIEW later AS FROM u;
-    PREPARE p AS SELECT $1 + 1"""
+    PREPARE p AS SELECT $1 + 1; ATTACH 'more.db'; CREATE TABLE more.m AS SELECT 6"""
     question = """INSERT INTO scratch(m) VALUES ('ok'); SELECT plus(a), 'ok'::mood, * FROM outer_view, one(), later;
     FROM duckdb_variables() ORDER BY 1; SELECT current_setting('TimeZone'), current_schema(); EXECUTE p(1);
+    FROM more.m;
     SELECT table_name FROM duckdb_tables() ORDER BY 1; SELECT function_name FROM duckdb_functions() WHERE NOT internal
     ORDER BY 1"""
     answer, notices = wake("sql", setup, question)

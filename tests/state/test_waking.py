@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelexec import BuiltInCodeExecutor
-from kernelexec_kernel.workers.python.saving import rebuild, set_order
+from kernelexec_kernel.workers.python.saving import set_order
 from support import cases, printed, run_ok
 
 pytestmark = pytest.mark.slow
@@ -102,6 +102,31 @@ df['x'] *= 100; del df['g']
             "import duckdb, pandas as pd; duckdb.register('t', pd.DataFrame({'a': [1]})); None",
             "duckdb.sql('FROM t').fetchall()",
         ),
+        sets_anywhere=(
+            "import types; kept = set(range(999)); kept -= set(range(0, 990)) | {995}; kept.add(-5)\n"
+            "huge = set(range(10**6))\n"
+            "held = types.SimpleNamespace(sets=[[] for _ in range(30000)] + [kept]); del kept",
+            "print(held.sets[-1], next(iter(huge)))",
+        ),
+        import_with_no_variable=(
+            "def prepare(): from sklearn.experimental import enable_halving_search_cv\nprepare()",
+            "hasattr(__import__('sklearn.model_selection').model_selection, 'HalvingGridSearchCV')",
+        ),
+        calls_that_change_no_library=(
+            "import json, pprint, shutil, numpy as np, pandas as pd, matplotlib as mpl, joblib, scipy.io\n"
+            "with open('a', 'w') as file: json.dump(1, file)\n"
+            "pprint.pprint(1); np.save('b', [1]); np.savetxt('c', [1]); np.testing.assert_allclose(1, 1)\n"
+            "joblib.dump(1, 'd'); shutil.copy('a', 'e')\n"
+            "pd.testing.assert_series_equal(pd.Series([1]), pd.Series([1])); mpl.rc('font', size=3)\n"
+            "scipy.io.savemat('f', {}); stamps = {'id': 1767225600000, 'hash': hash('a')}; id(stamps)",
+            "stamps",
+        ),
+        attached_file=(
+            "import duckdb; db = duckdb.connect()\n"
+            "db.execute(\"ATTACH 'f.db'; CREATE TABLE f.t AS SELECT 7; PREPARE p AS FROM f.t\")\n"
+            "db.execute('CREATE TEMP SEQUENCE s')",
+            "db.execute('EXECUTE p').fetchall(), db.sql('SELECT sequence_name FROM duckdb_sequences()').fetchall()",
+        ),
         unevaluated=(
             "import sympy as sp; x = sp.Symbol('x')\n"
             "forms = [sp.factor(2 * x + 2), sp.Eq(x, x, evaluate=False), sp.sin(0, evaluate=False), x / 3 + sp.pi]",
@@ -109,10 +134,9 @@ df['x'] *= 100; del df['g']
         ),
         sets=(
             "words = {f'w{n}' for n in range(300)}; words -= {f'w{n}' for n in range(0, 300, 3)}; words.pop()\n"
-            "class Index: pass\nalike = [{-1, -2, 6}, {-2, -1, 6}, {Index(), Index()}]\n"
+            "class Index: pass\nalike = [{-1, -2, 6}, {-2, -1, 6}]\n"
             "index = Index(); index.by = {n: frozenset(f'{n}.{m}' for m in range(n)) for n in range(40)}",
-            "print(words, index.by, alike[:2], all(each in alike[2] for each in list(alike[2])),"
-            " 'w1' in words, 'w3' in words, words | {'a'})",
+            "print(words, index.by, alike, 'w1' in words, 'w3' in words, words | {'a'})",
         ),
     ),
 )
@@ -137,6 +161,12 @@ def test_a_woken_set_goes_on_as_its_twin_does(session):
         ("python", "import codecs; codecs.register_error('mine', print)", "`codecs.register_error()`"),
         ("python", "import string; del string.digits", "`string`"),
         ("python", "import functools, time; started = functools.cache(lambda: time.time()); started()", "`started`"),
+        ("python", "import mimetypes; mimetypes.init([])", "`mimetypes.init()`"),
+        ("python", "import duckdb; duckdb.execute('SELECT setseed(0.5)')", "`<setseed>`"),
+        ("python", "class Node: pass\nnodes = {Node() for _ in range(99)}", "another order: `nodes`."),
+        ("python", "huge = set(map(str, range(700_000)))", "another order: `huge`."),
+        ("python", "rows = [[1], [2]]; seen = {id(each): 1 for each in rows}", "in `seen` no longer"),
+        ("python", "class Node: pass\nnode = Node(); key = hash(node)", "in `key` no longer"),
         ("bash", "RANDOM=7", "RANDOM"),
         ("javascript", "Math.random = () => 0.5; 1", "Math.random"),
     ],
@@ -145,6 +175,13 @@ def test_what_does_not_come_back_is_named(session, javascript, language, code, n
     run_ok(session, code, language=language)
     session.hibernate()
     assert named in " ".join(run_ok(session, "", language=language).notices)
+
+
+def test_a_seed_that_has_been_named_as_lost_is_not_named_again(session):
+    run_ok(session, "import duckdb; duckdb.execute('SELECT setseed(0.5)'); None")
+    assert session.hibernate()
+    run_ok(session, "x = 1")
+    assert session.hibernate() == []
 
 
 def test_the_latest_result_is_not_replaced_by_an_empty_text(session):
@@ -161,6 +198,7 @@ def test_any_set_keeps_its_order_and_its_members(added, removed):
     original = set(added + removed)
     for each in removed:
         original.discard(each)
-    loaded = rebuild.with_set_order(*pickle.loads(pickle.dumps((original, set_order.layouts_in(original)))))
+    loaded, layout = pickle.loads(pickle.dumps((original, set_order.layout_of(original))))
+    set_order.arrange(loaded, layout)
     assert list(loaded) == list(original)
     assert [each in loaded for each in added + removed] == [each in original for each in added + removed]

@@ -36,13 +36,20 @@ def remember(settings: Message) -> None:
     _folders.update({_PACKAGES: settings.get("packages", ""), _SHARED: settings.get("shared_packages") or ""})
     # Elsewhere these two have the same path in every kernel.
     vary = settings.get("sandbox", {}).get("isolation") in ("landlock", "portable")
-    _folders.update({_HOME: os.environ.get("HOME", "") * vary, _TEMPORARY: os.environ.get("TMPDIR", "") * vary})
+    _folders.update(
+        {_HOME: os.environ.get("HOME", "") if vary else "", _TEMPORARY: os.environ.get("TMPDIR", "") if vary else ""}
+    )
     _folders[_WORKSPACE] = os.path.realpath(settings.get("workspace", os.curdir))
 
 
 def workspace() -> str:
     """Returns the workspace's path, with no link in it."""
     return _folders[_WORKSPACE]
+
+
+def writable() -> list[str]:
+    """Returns the paths of the folders in which cells keep files, if another kernel may have others."""
+    return [_folders[mark] for mark in (_WORKSPACE, _HOME, _TEMPORARY) if _folders[mark]]
 
 
 def portable(text: str) -> str:

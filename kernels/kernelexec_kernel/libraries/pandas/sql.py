@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from kernelexec_kernel.workers.python.frames import distinct
+from kernelexec_kernel.workers.python.frames import MIXED_COLUMNS, distinct
 
 
 def to_table(frame: Any) -> Any:
@@ -23,7 +23,15 @@ def to_table(frame: Any) -> Any:
         elif array.to_pylist() != taken[label.lower()].to_pylist():
             index.append((f"{label}_index", array))
     columns = [*index, *columns] or [("index", _to_array(frame.index))]  # A table needs a column.
-    return pa.table([array for _, array in columns], names=distinct(label for label, _ in columns))
+    mixed = [_label(label) for label, column in frame.items() if _is_mixed(column, taken[_label(label).lower()])]
+    notes = {MIXED_COLUMNS: ", ".join(mixed)} if mixed else None
+    return pa.table([array for _, array in columns], names=distinct(label for label, _ in columns), metadata=notes)
+
+
+def _is_mixed(column: Any, array: Any) -> bool:
+    """Tells whether a column has become text for holding values of several types."""
+    is_text = pa.types.is_large_string(array.type) and column.dtype == object
+    return bool(is_text) and len(set(map(type, column.dropna()))) > 1
 
 
 def _index_levels(index: Any) -> Iterator[tuple[str, Any]]:

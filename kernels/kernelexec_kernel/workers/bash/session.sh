@@ -161,6 +161,16 @@ __kx_list_variables() {
     done
 }
 
+# Has getopts take one option from made-up words, and prints it. Nothing else tells its place in a group such as `-ab`.
+__kx_next_option() {
+    builtin local OPTARG __kx_letter __kx_count __kx_letters=abcdefghijklmnopqrstuvwxyz
+    builtin local -a __kx_words
+    [[ ${OPTIND-} && $OPTIND != *[!0-9]* && ${#OPTIND} -lt 5 ]] || builtin return 0
+    for ((__kx_count = 0; __kx_count < 10#$OPTIND; __kx_count++)); do __kx_words+=("-$__kx_letters"); done
+    builtin getopts "$__kx_letters" __kx_letter "${__kx_words[@]}" || builtin return 0
+    builtin printf %s "$__kx_letter"
+}
+
 # Adds the description to file $1. With these options off, a cell's DEBUG and RETURN traps and tracing cannot write to it.
 __kx_save_to() {
     builtin local - __kx_number __kx_open=''
@@ -172,20 +182,21 @@ __kx_save_to() {
     # These too, since the end of each subshell sets off a trap for CHLD, which may print.
     # One to a command: bash 5.2 cannot parse a second while that trap is pending.
     builtin local __kx_jobs="$(builtin jobs -pr)"
+    builtin local __kx_option="$(__kx_next_option)"
     builtin local __kx_disabled="$(builtin compgen -A disabled)"
     builtin local __kx_variables="$(builtin compgen -v)"
     builtin local __kx_functions="$(builtin compgen -A function)"
     __kx_describe_for_saving >>"$1"
 }
 
-# Writes the open descriptors, the disabled builtins and the running jobs, then the directory stack after its length.
-# Then each variable's name, attributes, number of items, keys and values, and an empty name. Every field is followed
-# by NUL. Then bash that defines the rest.
+# Writes the open descriptors, the disabled builtins, the running jobs and the next option, then the directory stack
+# after its length. Then each variable's name, attributes, number of items, keys and values, and an empty name. Every
+# field is followed by NUL. Then bash that defines the rest.
 __kx_describe_for_saving() {
     builtin local - __kx_name __kx_key __kx_text
     builtin local -a __kx_names
     builtin set +u
-    builtin printf '%s\0' "$__kx_open" "$__kx_disabled" "$__kx_jobs" "${#DIRSTACK[@]}" "$PWD" "${DIRSTACK[@]:1}"
+    builtin printf '%s\0' "$__kx_open" "$__kx_disabled" "$__kx_jobs" "$__kx_option" "${#DIRSTACK[@]}" "$PWD" "${DIRSTACK[@]:1}"
     builtin mapfile -t __kx_names <<<"$__kx_variables"
     for __kx_name in "${__kx_names[@]}"; do
         # Reading RANDOM would use up a number.

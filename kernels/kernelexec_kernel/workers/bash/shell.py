@@ -240,7 +240,8 @@ class Shell:
         pids = []
         for pid in map(int, _PID_IN_JOBS.findall(listing.read_bytes())):
             with contextlib.suppress(OSError, OverflowError):  # The text of a command can look like a pid.
-                pids += [pid] * (os.getpgid(pid) == self._process.pid != pid)
+                if os.getpgid(pid) == self._process.pid != pid:
+                    pids.append(pid)
         return pids
 
     def _end_new_processes(self, earlier: list[int]) -> None:
@@ -251,7 +252,7 @@ class Shell:
             new = set(self._jobs()).difference(earlier)
             processes.send_signal(new, signal.SIGKILL)
         # The shell has to learn of their end now, or it would report that in the next cell.
-        waiting = f"\\builtin wait {' '.join(map(str, new))} || \\builtin :; " * bool(new)
+        waiting = f"\\builtin wait {' '.join(map(str, new))} || \\builtin :; " if new else ""
         self._exchange(f"\\__kx_recover; {waiting}\\builtin jobs")
 
     def _exchange(self, command: str, earlier: list[int] | None = None) -> bytes:

@@ -7,6 +7,7 @@ import os
 import re
 import reprlib
 import signal
+import string
 from collections.abc import Sequence
 from shlex import quote
 
@@ -127,6 +128,7 @@ def save(shell: Shell, request: Message) -> Message:
 
     arguments = take(int(next(fields)))
     descriptors, disabled, jobs = (next(fields).split() for _ in range(3))
+    options_taken = string.ascii_lowercase.find(next(fields))
     directories = take(int(next(fields)))
     found = {}
     while name := next(fields):
@@ -135,13 +137,14 @@ def save(shell: Shell, request: Message) -> Message:
     script, traps = next(fields), next(fields)
     found.update({name: [attributes, []] for attributes, name in _DECLARED_WITHOUT_VALUE.findall(next(fields))})
     inherited = {name: ["x", ["0", portable(value)]] for name, value in os.environ.items()}
-    unsaved = [{"name": "<background jobs>", "reason": "processes cannot be saved"}] * bool(jobs)
+    unsaved = [{"name": "<background jobs>", "reason": "processes cannot be saved"}] if jobs else []
     unsaved += [{"name": f"<descriptor {each}>", "reason": "open descriptors cannot be saved"} for each in descriptors]
     if shell.is_seeded:
         unsaved.append({"name": "RANDOM", "reason": "bash does not tell the state of a seeded generator"})
     # In this order, since a trap or a missing builtin could get in the way of what follows it.
     commands = {
         **{name: _counter_command(name, found[name][1] if name in found else []) for name in _COUNTERS},
+        **{f"<option {at + 1} of getopts>": "\\__kx_next_option" for at in range(options_taken)},
         **_limit_commands(shell, is_posix="set -o posix" in script.splitlines()),
         **_trap_commands(traps),
     }
@@ -228,4 +231,4 @@ def _declaration(name: str, attributes: str, quoted: list[str]) -> list[str]:
         value = f"={quoted[1]}" if quoted else ""
     rest = attributes.replace(kind, "") if kind else attributes
     lines = [f"unset -v {name}", f"declare -g{kind} {name}{value}"]
-    return lines + [f"declare -g{rest} {name}"] * bool(rest and kind != "n")
+    return [*lines, f"declare -g{rest} {name}"] if rest and kind != "n" else lines

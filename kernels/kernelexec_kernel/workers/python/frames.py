@@ -10,6 +10,9 @@ import pyarrow as pa
 from kernelexec_kernel.workers.python import library
 from kernelexec_kernel.workers.python.introspection import for_type
 
+MIXED_COLUMNS = b"kernelexec_mixed_columns"
+"""Under this key, a table's metadata lists the columns that held values of several types, and now hold text."""
+
 
 def write(frames: Iterable[Any], path: str) -> None:
     with pa.OSFile(path, "wb") as file:

@@ -42,11 +42,24 @@ class Catalog:
         """These are the words in each view and macro, through which a cell can read a frame that it does not name."""
         self.received: dict[str, list[str]] = {}
         """For each table that the host sent, this has the digest of its frame and the fingerprint of its rows."""
-        self.precedence = Precedence(connection)
+        self._notices: dict[str, str] = {}
+        self.precedence = Precedence(connection, self._notices)
         self._connection = connection
         self._frames: dict[str, Any] = {}
         self._version: int | None = None
         self._current: set[str] = set()
+
+    def take_notices(self) -> list[str]:
+        taken = list(self._notices.values())
+        self._notices.clear()
+        return taken
+
+    def _note_mixed_columns(self, name: str, table: Any) -> None:
+        if columns := (table.schema.metadata or {}).get(frames.MIXED_COLUMNS, b"").decode():
+            notice = (
+                f"These columns of `{name}` hold values of several types, so SQL has them as text: {columns[:500]}."
+            )
+            self._notices[notice] = notice
 
     def with_frames(self, code: str) -> Callable[..., Any]:
         """Returns a caller that shows DuckDB the frames, spelled as `code` spells them."""
@@ -101,6 +114,8 @@ class Catalog:
         self._frames = {name: table for name, table in self._frames.items() if name.lower() not in names}
         if request["frames"]:
             self._frames.update(frames.read(request["frames"], request["path"]))
+            for name in request["frames"]:
+                self._note_mixed_columns(name, self._frames[name])
         self._current |= names
         self.precedence.note_import(names, self._frames_in_any_case())
         for name, digest in request["seeds"].items():
@@ -112,7 +127,9 @@ class Catalog:
         with open(request["path"], "rb") as file:
             frame = values.load(file, allow_pickle=True)
         name = request["name"]
-        self.received[name] = [values.digest(frame), self._store(name, frames.to_table(frame))]
+        table = frames.to_table(frame)
+        self._note_mixed_columns(name, table)
+        self.received[name] = [values.digest(frame), self._store(name, table)]
         # A seed also reaches Python, perhaps later, and is no newer for that.
         self.precedence.older_frames[name.lower()] = self.received[name][1]
         self.precedence.undated.add(name.lower())

@@ -27,19 +27,15 @@ class Relation(NamedTuple):
 class Precedence:
     """Keeps track of which is newer. All names are in lower case."""
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, notices: dict[str, str]) -> None:
         self.older_frames: dict[str, str] = {}
         """For a table's name, this has the fingerprint of the frame that is known to be older than the table."""
         self.undated: set[str] = set()
         """These tables were made without a look at Python. The frame that is seen next counts as older."""
         self._connection = connection
         self._fingerprints: dict[str, str] = {}
-        self._notices: dict[str, str] = {}
+        self._notices = notices
         self._settled: set[str] = set()
-
-    def take_notices(self) -> list[str]:
-        taken, self._notices = self._notices, {}
-        return list(taken.values())
 
     def note_import(self, names: set[str], frames: Mapping[str, Any]) -> None:
         """Notes that Python was asked for `names`, and now has `frames`."""

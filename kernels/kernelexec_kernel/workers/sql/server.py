@@ -45,7 +45,7 @@ class Cells:
                 except (Exception, KeyboardInterrupt) as error:
                     link.disarm()
                     return self._failure(error, statement)
-        return {"notices": self._catalog.precedence.take_notices()}
+        return {"notices": self._catalog.take_notices()}
 
     def _run(self, text: str) -> None:
         connection, call = self._connection, self._catalog.with_frames(text)
@@ -101,7 +101,7 @@ class Cells:
             value += f"\nSQL can only read Python's DataFrame. Copy it: CREATE TABLE {missing[1]} AS FROM {missing[1]}"
         if isinstance(error, (KeyboardInterrupt, duckdb.InterruptException)) or value == "Query interrupted":
             name = value = "KeyboardInterrupt"
-        notices = self._catalog.precedence.take_notices()
+        notices = self._catalog.take_notices()
         if database.end_aborted_transaction(self._connection):
             notices.append("The open transaction failed, and was rolled back.")
         traceback = f"In the statement at line {statement.line}:\n{value}"

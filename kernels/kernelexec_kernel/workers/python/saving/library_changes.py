@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import importlib
 import marshal
 import re
 import sys
@@ -17,9 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelexec_kernel.workers.python import library, own_modules
+from kernelexec_kernel.workers.python.library import Calls
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.losses import Losses
-from kernelexec_kernel.workers.python.saving.mentions import Mention, Place, Reader
+from kernelexec_kernel.workers.python.saving.mentions import Mention, Place, Reader, changes_a_global
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
 # These are restored in another way, or belong to the worker.
@@ -42,7 +44,7 @@ def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Callable[[],
     found: dict[str, Callable[[], object]] = {}
     lost: dict[str, None] = {}
     for mention, is_in_cell in _mentions(namespace).items():
-        if _LEFT_ALONE.match(str(mention.place)):
+        if mention.verb == "imports" or _LEFT_ALONE.match(str(mention.place)):
             continue
         with contextlib.suppress(Exception):  # The code may have failed, or never have run.
             if call := _restorer(mention, namespace):
@@ -54,6 +56,18 @@ def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Callable[[],
         listed = ", ".join(names[start : start + _MOST_NAMED])
         losses.differences.append(f"What cells changed through {listed} is not saved. Do that again if it is needed.")
     return found
+
+
+def imports(namespace: dict[str, Any]) -> dict[str, Calls]:
+    """Returns a setting for each module that cells have imported and no variable holds. It may have changed others."""
+    held = {place.module for _, place in _imported(namespace)}
+    mentions = (each for each, is_in_cell in _mentions(namespace).items() if is_in_cell and each.verb == "imports")
+    return {
+        f"<import {name}>": [partial(importlib.import_module, name)]
+        for name in (each.place.module for each in mentions)
+        if getattr(sys.modules.get(name), "__spec__", None)
+        and not (name in held or own_modules.is_own(name) or _LEFT_ALONE.match(name))
+    }
 
 
 def library_home(name: str, value: object) -> types.ModuleType | None:
@@ -143,7 +157,7 @@ def _leaves_a_change(mention: Mention) -> bool:
     if any(re.fullmatch(each, str(place)) for each in (*_SAVED_SETTERS, *library.known.saved_setters)):
         return False
     is_setter = _SETTER.fullmatch(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
-    return bool(is_setter) and callable(place.get())
+    return callable(place.get()) if is_setter else changes_a_global(place.peek())
 
 
 def _is_saved_whole(place: Place) -> bool:

@@ -14,6 +14,10 @@ _MOST_DIFFERENCES = 20
 _LONGEST_TEXT = 200
 
 
+class ChangedError(Exception):
+    """A setting has come back, but not exactly as it was. The message is the notice."""
+
+
 @dataclass
 class Losses:
     unsaved: dict[str, str] = field(default_factory=dict)

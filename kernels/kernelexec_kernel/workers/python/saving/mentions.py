@@ -7,6 +7,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import textwrap
 import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -59,7 +60,7 @@ class Place(NamedTuple):
 
 
 class Mention(NamedTuple):
-    verb: Literal["reads", "assigns", "changes", "calls"]
+    verb: Literal["reads", "assigns", "changes", "calls", "imports"]
     """A call counts only if it is made for its effect. What `changes` names is changed inside."""
     place: Place
     arguments: int = 0
@@ -89,6 +90,9 @@ class Reader:
                 found.append(Mention("reads", place))
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             self._learn_imports(node)
+            origin = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            modules = [origin[:-1], *(origin + each.name for each in node.names)]
+            found += [Mention("imports", Place(name)) for name in modules if name in sys.modules]
         elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
             self._visit(node.value, found)
             if place := self._place(node.value):
@@ -179,3 +183,30 @@ class Reader:
     def _about(self, verb: Any, node: ast.AST, arguments: int = 0) -> Iterator[Mention]:
         if place := self._place(node):
             yield Mention(verb, place, arguments)
+
+
+def changes_a_global(function: Any, depth: int = 3) -> bool:
+    """Tells whether a function that returns nothing changes something in a module, itself or through its like."""
+    function = getattr(function, "__func__", function)
+    if not depth or type(function) is not types.FunctionType:
+        return False
+    assigns_its_own, mentions = _read_procedure(inspect.unwrap(function))
+    return assigns_its_own or any(
+        changes_a_global(each.place.peek(), depth - 1) if each.verb == "calls" else each.verb in ("assigns", "changes")
+        for each in mentions
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _read_procedure(function: Any) -> tuple[bool, list[Mention]]:
+    """Returns whether a function has a `global` statement, and its mentions. One that returns a value has neither."""
+    try:
+        source = textwrap.dedent(inspect.getsource(function))
+        nodes = list(ast.walk(ast.parse(source)))
+    except (OSError, SyntaxError, TypeError):
+        return False, []
+    if any(isinstance(each, ast.Yield) or (isinstance(each, ast.Return) and each.value) for each in nodes):
+        return False, []
+    home, code = Place(function.__globals__["__name__"]), function.__code__
+    names = {name: home.then(name) for name in code.co_names if name in function.__globals__}
+    return any(isinstance(each, ast.Global) for each in nodes), Reader(names).read(source)

@@ -12,7 +12,7 @@ import cloudpickle
 from kernelexec_kernel.workers.folders import portable
 from kernelexec_kernel.workers.python import library
 from kernelexec_kernel.workers.python.introspection import package_of, type_key
-from kernelexec_kernel.workers.python.saving import library_changes, rebuild, set_order, statefile
+from kernelexec_kernel.workers.python.saving import library_changes, rebuild, statefile
 from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, files, objects, sqlite
 
 _FUNCTION_PARTS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "annotations", "dict")
@@ -99,6 +99,8 @@ class StatePickler(Pickler):
         super().__init__(file, namespace)
         self.file = file
         self.differences: list[str] = []
+        self.folders: dict[str, list[str]] = {}
+        """This has each variable with a path inside it that loading cannot update, and the folders of those paths."""
         self._variable = ""
 
     def _tables(self) -> tuple[Reducers, Reducers]:
@@ -112,11 +114,12 @@ class StatePickler(Pickler):
         """Writes the next pickle."""
         self._variable = name
         if type(value) is str and len(value) < _LONGEST_PATH and "\0" not in value and portable(value) != value:
-            value = _Made(rebuild.path, str, portable(value))  # The pickler has no hook for strings, or for sets.
-        elif layouts := set_order.layouts_in(value):
-            value = _Made(rebuild.with_set_order, value, layouts)
+            value = _Made(rebuild.path, str, portable(value))  # The pickler has no hook for strings.
         with self.file.apart():
             self.dump(value)
+        if self.file.folders_named:
+            self.folders[name] = sorted(self.file.folders_named)
+            self.file.folders_named.clear()
 
     def note(self, difference: str) -> None:
         """Records a way in which the variable that is being pickled will come back changed."""

@@ -16,9 +16,10 @@ from typing import Any
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers import folders
 from kernelexec_kernel.workers.python import open_files
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
-from kernelexec_kernel.workers.python.saving.losses import Losses, explain
+from kernelexec_kernel.workers.python.saving.losses import ChangedError, Losses, explain
 from kernelexec_kernel.workers.python.saving.other_python import Translator
 from kernelexec_kernel.workers.python.saving.salvage import Globals, Salvager
 
@@ -51,14 +52,21 @@ def load(shell: Any, request: Message) -> Message:
         if name not in values and shell.user_ns.get(name) == "":
             del shell.user_ns[name]
     shell.user_ns.update({name: value for name, value in values.items() if not settings.is_setting(name)})
+    has_changed = len(losses.differences) != expected[1]
+    present = set(folders.writable())
+    outdated = [name for name, named in file.index.get("folders", {}).items() if not present.issuperset(named)]
+    if listed := ", ".join(f"`{name}`" for name in outdated if name in shell.user_ns):
+        losses.differences.append(f"This session's folders have new paths, and the old ones are still inside {listed}.")
     for name in filter(settings.is_setting, values):
         try:
             settings.apply(name, values[name], file.version)
+        except ChangedError as change:
+            losses.differences.append(str(change))
         except Exception as error:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
     open_files.flush()  # This finds the files that are open again.
     processes.return_free_memory()
-    return {**losses.report(), "incomplete": (len(losses.unsaved), len(losses.differences)) != expected}
+    return {**losses.report(), "incomplete": has_changed or len(losses.unsaved) != expected[0]}
 
 
 def _read_values(

@@ -52,6 +52,7 @@ def warning_filters(filters: list[Any]) -> None:
 
 
 def with_set_order(value: Any, layouts: list[tuple[Any, set_order.Layout]]) -> Any:
+    """Only earlier releases write this call, once for each variable."""
     for target, layout in layouts:
         set_order.arrange(target, layout)
     return value

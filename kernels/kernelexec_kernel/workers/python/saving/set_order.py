@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import array
-import collections
 import ctypes
 import gc
+import io
 import itertools
+import operator
+import pickle
 import sys
-from collections.abc import Iterable
+import zlib
+from functools import partial
 from typing import Any
+
+from kernelexec_kernel.workers.python.introspection import package_of
+from kernelexec_kernel.workers.python.saving.losses import ChangedError
 
 Layout = tuple[str, int, int, bytes, bytes, list[Any]]
 """This has the interpreter, the table's size, where `pop` goes on, the slots in use, their hashes and elements."""
 
 _INTERPRETER = f"{sys.implementation.cache_tag}{sys.abiflags}"
 _DELETED = -1  # The hash in the slot of an element that was removed.
-_MOST_CONTAINERS = 20_000
-_MOST_ITEMS = 100_000
-_MOST_SLOTS = 2**20
-_MAPPINGS = (dict, collections.defaultdict, collections.OrderedDict)
+_MOST_SLOTS, _MOST_LAYOUTS = 2**20, 20_000
+_SETS = frozenset(map(id, (set, frozenset)))
+_PLAIN = ("builtins", "__main__")
 
 
 class _Header(ctypes.Structure):
@@ -28,23 +33,69 @@ class _Header(ctypes.Structure):
     _fields_ = [(name, ctypes.c_ssize_t) for name in ("fill", "used", "mask", "table", "hash", "finger")]
 
 
-def layouts_in(value: object) -> list[tuple[Any, Layout]]:
-    """Returns the sets in a variable, its containers and its objects of the cells' classes, with their layouts."""
-    pending, seen, found = [value], {id(value)}, []
-    for each in pending:
-        if type(each) is set or type(each) is frozenset:
-            if len(each) > 1 and (header := _header(each)) and header.mask < _MOST_SLOTS:
-                table = array.array("q", ctypes.string_at(header.table, 16 * (header.mask + 1)))
-                keys, hashes = table[::2], table[1::2]
-                slots = array.array("q", itertools.compress(itertools.count(), keys)).tobytes()
-                in_use = array.array("q", itertools.compress(hashes, keys)).tobytes()
-                found.append((each, (_INTERPRETER, len(keys), header.finger, slots, in_use, list(each))))
-        elif len(pending) < _MOST_CONTAINERS:
-            parts = filter(gc.is_tracked, itertools.islice(_parts(each), _MOST_ITEMS))
-            new = {id(part): part for part in itertools.islice(parts, _MOST_CONTAINERS) if id(part) not in seen}
-            seen.update(new)
-            pending += new.values()
-    return found
+class Setting:
+    """Loads as a setting that orders the sets which a pickler has written so far, wherever they are."""
+
+    def __init__(self, pickler: Any) -> None:
+        self._pickler = pickler
+
+    def __reduce__(self) -> Any:
+        layouts: list[tuple[Any, Layout]] = []
+        others = []
+        for each in _pickled_sets(self._pickler) if self._pickler.file.may_have_sets else ():
+            if len(each) > 1 and len(layouts) < _MOST_LAYOUTS and (layout := layout_of(each)):
+                layouts.append((each, layout))
+            elif len(each) > 1 and _is_plain(each):
+                others.append(each)
+        return list, ([partial(restore, layouts, others, _checksum(others))],)
+
+
+def _pickled_sets(pickler: Any) -> list[Any]:
+    """Finds the sets that a second memo adds a reference to. To list a memo would take several times its memory."""
+    objects = gc.get_objects()
+    sets = list(itertools.compress(objects, map(_SETS.__contains__, map(id, map(type, objects)))))
+    before, second = list(map(sys.getrefcount, sets)), pickle.Pickler(io.BytesIO())
+    second.memo = pickler.memo
+    return list(itertools.compress(sets, list(map(operator.gt, map(sys.getrefcount, sets), before))))
+
+
+def layout_of(value: Any) -> Layout | None:
+    header = _header(value)
+    if not header or header.mask >= _MOST_SLOTS:
+        return None
+    table = array.array("q", ctypes.string_at(header.table, 16 * (header.mask + 1)))
+    keys, hashes = table[::2], table[1::2]
+    slots = array.array("q", itertools.compress(itertools.count(), keys)).tobytes()
+    in_use = array.array("q", itertools.compress(hashes, keys)).tobytes()
+    return _INTERPRETER, len(keys), header.finger, slots, in_use, list(value)
+
+
+def restore(layouts: list[tuple[Any, Layout]], others: list[Any], checksum: int) -> None:
+    """Orders the sets that have a layout, and checks the others. Raises `ChangedError` if an order has changed."""
+    variables = {id(value): f"`{name}`" for name, value in list(vars(sys.modules["__main__"]).items())}
+    changed = []
+    for target, layout in layouts:
+        arrange(target, layout)
+        if (id(target) in variables or _is_plain(target)) and not all(map(_is_same, target, layout[-1])):
+            changed.append(target)
+    if _checksum(others) != checksum:
+        changed += others
+    if names := ", ".join(dict.fromkeys(variables.get(id(each), "some inside variables") for each in changed)):
+        raise ChangedError(f"These sets have the same members, but may have another order: {names}.")
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second or bool(first == second) or (first != first and second != second)  # The last is for NaN.
+
+
+def _is_plain(value: Any) -> bool:
+    """Tells a set that a cell may read from one of a library's own objects, whose order nobody sees."""
+    member = next(iter(value), None)
+    return package_of(type(member)) in _PLAIN or type(member).__hash__ is not object.__hash__
+
+
+def _checksum(sets: list[Any]) -> int:
+    return zlib.crc32(array.array("q", map(hash, itertools.chain.from_iterable(sets))))
 
 
 def arrange(target: Any, layout: Layout) -> None:
@@ -80,17 +131,3 @@ def _header(value: Any) -> _Header | None:
     header = _Header.from_address(id(value) + object.__basicsize__)
     apart = value.__sizeof__() - set.__basicsize__
     return header if header.used == len(value) and 16 * (header.mask + 1) == (apart or 128) else None
-
-
-def _parts(value: Any) -> Iterable[object]:
-    """Returns only parts that are sure to be pickled with the value."""
-    kind = type(value)
-    if kind is list or kind is tuple:
-        return list.__iter__(value) if kind is list else tuple.__iter__(value)
-    if any(kind is each for each in _MAPPINGS):
-        return dict.values(value)
-    own = kind.__mro__[:-1]
-    has_hooks = any(name in vars(each) for each in own for name in ("__getstate__", "__reduce__", "__reduce_ex__"))
-    if own and all(each.__module__ == "__main__" for each in own) and kind.__dictoffset__ and not has_hooks:
-        return dict.values(object.__getattribute__(value, "__dict__"))
-    return ()

@@ -22,7 +22,7 @@ def is_setting(name: str) -> bool:
 
 def capture(namespace: dict[str, Any], losses: Losses) -> dict[str, Calls]:
     """Returns the calls for each setting. A setting that cannot be read joins `losses`."""
-    found = {}
+    found = library_changes.imports(namespace)  # First, since the settings were made after them.
     readers = standard_settings.BEFORE_LIBRARIES | library.known.settings | standard_settings.AFTER_LIBRARIES
     for name, (module, read) in readers.items():
         try:

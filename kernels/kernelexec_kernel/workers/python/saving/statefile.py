@@ -6,7 +6,8 @@ Version 2 has these parts:
 2. Pieces of the pickle stream, mixed with blobs. A blob holds the raw bytes of an array or a buffer, so that they pass
    between memory and the file with no copy. Long runs of zeros are left out.
 3. The index, in JSON: `python` (major and minor version), `stream` (the offset and length of each piece), `names`,
-   `unsaved`, `differences` and `process` (see `process.describe`).
+   `unsaved`, `differences`, `folders` (the session's own that each variable names) and
+   `process` (see `process.describe`).
 4. The index's length, in 8 big-endian bytes.
 
 The stream holds pickles of protocol 5 that share one memo. The first is `PREAMBLE`, which makes memo entry 0 the live
@@ -29,6 +30,7 @@ from typing import Any, BinaryIO, Union
 
 from kernelexec_kernel import chunking, own_json
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers import folders
 from kernelexec_kernel.workers.python.saving.pieces import PieceReader, PieceWriter
 
 PREAMBLE = b"\x80\x05Pnamespace\n\x94."  # PROTO 5, PERSID, MEMOIZE, STOP
@@ -42,6 +44,7 @@ _VERSION = 2
 _PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 _SMALLEST_BLOB = 128
 _INDEX_PIECE_BYTES = 8192
+_MAKES_A_SET = (pickle.EMPTY_SET + pickle.MEMOIZE, pickle.FROZENSET + pickle.MEMOIZE)
 _ZEROS = bytes(CHUNK_BYTES)
 
 
@@ -55,6 +58,10 @@ class Writer:
         """Once this is set, nothing more is written."""
         self.failure: OSError | None = None
         """This is the file's own error, as opposed to one from the value that was being pickled."""
+        self.may_have_sets = False
+        self.folders_named: set[str] = set()
+        """These are the session's folders whose path has been written as it is."""
+        self._folders = {os.fsencode(each): each for each in folders.writable()}
         self._on_progress = on_progress
         self._offset = 0
         self._stream: list[list[int]] = []
@@ -66,6 +73,8 @@ class Writer:
         if not self._stream or sum(self._stream[-1]) != self._offset:
             self._stream.append([self._offset, 0])
         view = pickle.PickleBuffer(data).raw()
+        if not self.may_have_sets and len(view) < CHUNK_BYTES:
+            self.may_have_sets = any(map(bytes(view).__contains__, _MAKES_A_SET))
         with self.apart(len(view) >= CHUNK_BYTES):
             for chunk in _chunks([view]):
                 self._stream[-1][1] += len(chunk)
@@ -115,6 +124,8 @@ class Writer:
 
     def _append(self, view: memoryview) -> None:
         self._on_progress()
+        if len(view) < CHUNK_BYTES:  # To search large arrays would be slow.
+            self.folders_named.update(map(self._folders.__getitem__, filter(bytes(view).__contains__, self._folders)))
         self._do(self.output.write, view)
         self._offset += len(view)
 

@@ -19,7 +19,7 @@ from kernelexec_kernel import own_json, processes
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, library, open_files
 from kernelexec_kernel.workers.python.compat import exit_handlers
-from kernelexec_kernel.workers.python.saving import process, settings, statefile
+from kernelexec_kernel.workers.python.saving import addresses, process, set_order, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
 
 STALL_SECONDS = 15.0
@@ -29,6 +29,8 @@ _INTERPRETER_NAMES = {"__name__", "__doc__", "__package__", "__loader__", "__spe
 _STACK_BYTES = 100 * 2**20
 _DEEPEST_NESTING = 100_000
 _MOST_ATTEMPTS = 10
+_SET_ORDER = "<order of sets>"
+"""This setting comes last, since it is made from what has been pickled."""
 
 
 class _Stalled(BaseException):
@@ -105,7 +107,8 @@ def save(shell: Any, request: Message) -> Message:
         losses.differences.append(
             f"Exit handlers run when the kernel that has them ends, and are not saved: {handlers}."
         )
-    values = {**_variables(shell), **settings.capture(shell.user_ns, losses)}
+    values = {**_variables(shell), **settings.capture(shell.user_ns, losses), _SET_ORDER: None}
+    losses.differences += addresses.stale_holders(_variables(shell))
     losses.unsaved.update({name: FATAL for name in values if name in skip})
     try:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
@@ -144,7 +147,7 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
     with contextlib.closing(statefile.Writer(request["path"], request.get("known", ()), watch.note_progress)) as file:
         pickler = StatePickler(file, namespace)
         for name in names:
-            if reason := watch.dump(pickler, name, values[name]):
+            if reason := watch.dump(pickler, name, set_order.Setting(pickler) if name == _SET_ORDER else values[name]):
                 # The memo now lists objects that were not written, so the rest is only probed.
                 losses.unsaved[name], file.is_discarding = reason, True
                 pickler = StatePickler(file, namespace)
@@ -152,7 +155,9 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
             return {}
         watch.mark("")
         losses.differences += pickler.differences
-        file.finish({"process": process.describe(values.values()), "names": names, **vars(losses)})
+        file.finish(
+            {"process": process.describe(values.values()), "names": names, "folders": pickler.folders, **vars(losses)}
+        )
     return {"segments": file.output.segments, "pieces": file.output.pieces}
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 import types
 from typing import Any
 
 from kernelexec_kernel import values
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers.python import library
+from kernelexec_kernel.workers.python.introspection import for_type
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 from kernelexec_kernel.workers.requests import listing
 
@@ -48,14 +49,14 @@ def list_variables(shell: Any, request: Message) -> Message:
 
 def export_frames(shell: Any, request: Message) -> Message:
     """Writes, for SQL, the DataFrames that have one of the given lower-case names."""
-    wanted, frame_type = set(request["names"]), getattr(sys.modules.get("pandas"), "DataFrame", ())
+    wanted = set(request["names"])
     found = {
         name: value
         for name, value in list(shell.user_ns.items())
-        if isinstance(name, str) and name.lower() in wanted and issubclass(type(value), frame_type)
+        if isinstance(name, str) and name.lower() in wanted and for_type(library.known.frames, type(value)) is not None
     }
     if found:
-        from kernelexec_kernel.workers.python import frames  # It imports pandas, which not every session needs.
+        from kernelexec_kernel.workers.python import frames  # It imports Arrow, which not every session needs.
 
         frames.write(found.values(), request["path"])
     return {"matches": list(found)}

@@ -40,6 +40,6 @@ def _numbers_in(value: Any, depth: int) -> Iterator[int]:
         if _LOWEST < value < _HIGHEST:
             yield from (value, value << _HASH_SHIFT)
     elif depth and (base := base_among(value, CONTAINERS)):
-        parts = [dict.keys(value), dict.values(value)] if base is dict else [base.__iter__(value)]
+        parts: list[Any] = [dict.keys(value), dict.values(value)] if base is dict else [base.__iter__(value)]
         for each in list(itertools.chain(*(itertools.islice(part, _MOST_ITEMS) for part in parts))):
             yield from _numbers_in(each, depth - 1)

@@ -90,7 +90,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     """Tells a set that a cell may read from one of a library's own objects, whose order nobody sees."""
-    member = next(iter(value), None)
+    member: Any = next(iter(value), None)
     return package_of(type(member)) in _PLAIN or type(member).__hash__ is not object.__hash__
 
 

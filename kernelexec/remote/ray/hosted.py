@@ -6,16 +6,21 @@ import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from kernelexec.backends.report import Report
 from kernelexec.backends.targets import Target
 from kernelexec.kernel.limits.budget import MEGABYTE
 from kernelexec.models import AuditEvent
+from kernelexec.operations import Operation
+from kernelexec.operations.sessions import Delete
 from kernelexec.options import Options
 from kernelexec.platforms import SandboxLauncher
 from kernelexec.platforms.machine import free_memory
 from kernelexec.remote.ray.messages import HostStatus, NotHere, SessionExit
 from kernelexec.session.pool import Pool
+
+T = TypeVar("T")
 
 _ARRIVAL_SECONDS = 30
 SESSION_MEGABYTES = 32
@@ -50,9 +55,10 @@ class HostPool(Pool):
         """Tells whether a session has a call, which for a job no driver need be following."""
         return bool((entry := self._entries.get(session_id)) and entry.callers)
 
-    async def delete(self, target: Target) -> bool:
-        self.take_losses(target.session_id)
-        return await super().delete(target)
+    async def perform(self, target: Target, operation: Operation[T]) -> T:
+        if isinstance(operation, Delete):  # A later session with this id has lost nothing.
+            self.take_losses(target.session_id)
+        return await super().perform(target, operation)
 
     def take_losses(self, session_id: str) -> list[str]:
         return self._first_report(session_id).texts

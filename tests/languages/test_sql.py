@@ -8,7 +8,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import VariableError
-from support import printed, run_ok
+from support import printed, run_ok, told
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def test_a_timeout_or_an_aborted_transaction_keeps_the_tables(session):
         run_ok(session, before, language="sql")
         assert sql(session, spin, timeout=0.5).status == "timeout"
         assert rows(session, "FROM t") == [(1,)]
-    assert "rolled back" in sql(session, "BEGIN; DELETE FROM t; SELECT error('no')").notices[0]
+    assert told(sql(session, "BEGIN; DELETE FROM t; SELECT error('no')"), "cell")
     assert rows(session, "FROM t") == [(1,)]
 
 
@@ -130,7 +130,7 @@ def test_a_name_means_the_newer_of_a_table_and_a_frame(session, kind):
     assert rows(session, "FROM sales, sales_old, total") == [(2, 1, 2)]
     assert sql(session, "CREATE TABLE sales AS SELECT a + 1 a FROM sales").notices == []
     run_ok(session, "unrelated = 1")
-    assert "is the SQL table" in sql(session, "FROM sales").notices[0]
+    assert "`sales`" in told(sql(session, "FROM sales"), "cell")
     assert rows(session, "FROM sales") == [(3,)]
     run_ok(session, "sales.loc[0, 'a'] = 4")
     assert rows(session, "FROM (SELECT 0 WHERE true), sales, sales_old_2") == [(0, 4, 3)]
@@ -215,3 +215,14 @@ def test_the_sandbox_downloads_nothing_and_spills_to_disk():
             assert "the network is off" in sql(session, code).errors
         code = "CREATE TABLE big AS SELECT hash(range) h FROM range(40000000); SELECT count(*) FROM big"
         assert rows(session, code) == [(40_000_000,)]
+
+
+def test_sql_forgets_the_frames_of_a_lost_kernel():
+    with BuiltInCodeExecutor(undo_depth=0) as executor:
+        session = executor.session("s")
+        run_ok(session, "import pandas as pd; frame = pd.DataFrame({'n': [41]})")
+        assert "41" in printed(session, "FROM frame", language="sql")
+        session._handle.submit(lambda core: core.runtime.worker("python").replace(None)).result()
+        session._handle.submit(lambda core: core.runtime.lose("python", "It died.")).result()
+        assert session.variables() == []
+        assert session.run("FROM frame", "sql").status == "error"

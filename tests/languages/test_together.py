@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
-from kernelexec.errors import KernelExecError, UnsupportedError
+from kernelexec.errors import KernelError, KernelExecError, UnsupportedError
 from kernelexec.kernel.worker import Worker
+from support import cases, run_ok
 
 
 def test_aliases_in_any_case_name_one_shell(executor, session):
@@ -135,3 +136,23 @@ def test_the_files_of_bash_go_with_the_executor():
         folder = Path(executor.session("s").run('printf %s "$__kx_folder"', "bash").stdout)
         assert folder.is_dir()
     assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    cases(
+        python=("python", "globals().update((f'v{n}', n) for n in range(12_000))"),
+        bash=("bash", "eval v{0..11999}=1"),
+        javascript=("javascript", "for (let n = 0; n < 12_000; n++) globalThis[`v${n}`] = n"),
+    ),
+)
+def test_every_variable_is_listed(session, javascript, language, code):
+    run_ok(session, code, language=language)
+    assert len(session.variables(language=language)) == 12_000
+
+
+def test_too_many_variables_to_list_are_refused_and_kept(session):
+    run_ok(session, "globals().update((f'v{n}', n) for n in range(200_001))")
+    with pytest.raises(KernelError, match="200,001 variables, and a list is limited to 200,000"):
+        session.variables()
+    assert session.get_variable("v200000") == 200_000

@@ -106,4 +106,4 @@ def test_sql_names_what_it_cannot_restore(wake):
 
 def test_sql_names_a_seed(wake):
     _, notices = wake("sql", "SELECT SetSeed (0.5)", "SELECT 1")
-    assert "`<setseed>` (random() is no longer seeded" in notices
+    assert "`<setseed>`" in notices

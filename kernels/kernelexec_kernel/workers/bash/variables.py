@@ -15,8 +15,8 @@ from kernelexec_kernel import values
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.bash.shell import READ_AT_START, Shell
 from kernelexec_kernel.workers.folders import located, portable
+from kernelexec_kernel.workers.requests import listing
 
-_MOST_LISTED = 10_000
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # bash computes these, evaluates what is assigned to them, or refuses it.
 _COMPUTED = re.compile(
@@ -102,7 +102,7 @@ def list_variables(shell: Shell, request: Message) -> Message:
             kind = _kind(attributes)
             summary = reprlib.repr(start) if kind == "string" else f"{int(count):,} items"
             listed.append({"name": name, "type": kind, "summary": summary})
-    return {"variables": listed[:_MOST_LISTED]}
+    return listing(listed)
 
 
 def _fields(shell: Shell, command: str) -> list[str]:

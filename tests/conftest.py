@@ -23,7 +23,7 @@ from kernelexec import (
 )
 from kernelexec.kernel.languages import Languages, Machine
 from kernelexec.platforms import forking
-from kernelexec_kernel.processes import IS_LINUX
+from kernelexec_kernel.platforms import IS_LINUX
 from servers.serving import TOKEN, running_server
 
 

@@ -10,14 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from kernelexec_kernel import platforms
 from kernelexec_kernel.platforms import system
-from kernelexec_kernel.platforms.linux import proc, syscalls
-
-IS_LINUX, libc, has_children = platforms.IS_LINUX, syscalls.libc, syscalls.has_children
-read_proc, list_proc, thread_count = proc.read, proc.numbers_in, proc.thread_count
-set_name, adopt_orphans, children = system.set_name, system.adopt_orphans, system.children
-return_free_memory = system.return_free_memory
 
 may_fork = system.CAN_FORK_A_WORKER
 """This is also False in a worker that has started cold."""

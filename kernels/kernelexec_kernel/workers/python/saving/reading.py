@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import folders
 from kernelexec_kernel.workers.python import open_files
@@ -65,7 +66,7 @@ def load(shell: Any, request: Message) -> Message:
         except Exception as error:
             losses.unsaved[name] = f"it failed to load: {explain(error)}"
     open_files.flush()  # This finds the files that are open again.
-    processes.return_free_memory()
+    system.return_free_memory()
     return {**losses.report(), "incomplete": has_changed or len(losses.unsaved) != expected[0]}
 
 

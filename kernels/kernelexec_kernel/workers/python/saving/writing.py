@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelexec_kernel import own_json, processes
+from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import forking, library, open_files
 from kernelexec_kernel.workers.python.compat import exit_handlers
@@ -121,7 +123,7 @@ def save(shell: Any, request: Message) -> Message:
         os.unlink(path + ".at")
     except OSError as error:
         return {"refusal": f"the session's state could not be written: {error}"}
-    processes.return_free_memory()
+    system.return_free_memory()
     return reply
 
 
@@ -164,7 +166,7 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
 @contextlib.contextmanager
 def _room_for_deep_values() -> Iterator[None]:
     """Lets a long chain of objects be pickled. From Python 3.12, C code has a limit that cannot be raised."""
-    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+    if not system.CAN_GROW_STACK or threading.current_thread() is not threading.main_thread():
         yield
         return
     depth, (soft, hard) = sys.getrecursionlimit(), resource.getrlimit(resource.RLIMIT_STACK)
@@ -194,7 +196,7 @@ def _variables(shell: Any) -> dict[str, Any]:
 
 def _needs_a_child(request: Message) -> bool:
     places = {forks.is_saved_in for _, forks in library.in_use(library.known.forks)}
-    is_possible = processes.may_fork and sys.platform == "linux" and "the worker" not in places
+    is_possible = processes.may_fork and "the worker" not in places
     return is_possible and bool(request.get("apart") or "a child" in places)
 
 
@@ -231,21 +233,12 @@ def _answer_of_child(write: Callable[[], Message], path: str, patience: float) -
             while seen != (seen := _progress(path)):
                 if poller.poll(patience * 1000):
                     line = answer.readline()
-                    return line, not line and _was_killed(child)
+                    return line, not line and syscalls.was_killed(child)
             return b"", False
         finally:
             with contextlib.suppress(ChildProcessError):
                 processes.send_signal([child], signal.SIGKILL)
                 os.waitpid(child, 0)
-
-
-def _was_killed(child: int) -> bool:
-    with contextlib.suppress(ChildProcessError):  # A cell may have children reaped automatically.
-        if sys.platform != "linux":
-            raise OSError("this needs Linux")
-        ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-        return bool(ending and ending.si_code == os.CLD_KILLED and ending.si_status == signal.SIGKILL)
-    return False
 
 
 def _progress(path: str) -> tuple[str, int]:

@@ -25,7 +25,7 @@ from kernelexec.workspace import attributes
 from kernelexec.workspace.descriptors import CAN_PIN, look, open_directory, open_subdirectory, pinned, replacing, step
 from kernelexec.workspace.names import AnyPath, escape, mime_type, quote, split, unescape
 from kernelexec.workspace.removal import remove_entry
-from kernelexec.workspace.scan import scan
+from kernelexec.workspace.scan import MAX_DEPTH, scan
 
 MAX_FILE_BYTES = 1 << 30
 MAX_LISTED_ENTRIES = 250_000
@@ -263,10 +263,12 @@ class Folder:
             os.close(fd)
 
     def list(self) -> list[FileInfo]:
-        """Returns everything but directories, sorted by path, down to `scan.MAX_DEPTH`. Links are not followed."""
+        """Returns everything but directories, sorted by path. Links are not followed."""
         found = scan(str(self.root), MAX_LISTED_ENTRIES, skip_clutter=False)
         if found.over_limit:
             raise LimitError(f"The workspace has more than {MAX_LISTED_ENTRIES:,} entries, too many to list.")
+        if found.too_deep:
+            raise LimitError(f"The workspace has folders more than {MAX_DEPTH} levels deep, too deep to list.")
         sizes = sorted((escape(path), signature.size) for path, signature in found.files.items())
         return [FileInfo(path=path, size=size, mime_type=mime_type(path)) for path, size in sizes]
 

@@ -133,7 +133,8 @@ class RaySession(RpcSession):
             needs_room = operation.needs_kernel or operation.access != "at_once"
             is_large = encoded.content is not None
             result = await self._router.call(call, "perform", encoded, is_large=is_large, needs_room=needs_room)
-        return await offload(operation.decode_result, result)
+        decoded: T = await offload(operation.decode_result, result)
+        return decoded
 
     async def _send_seeds(self, call: OutgoingCall, offers: Offers) -> bool:
         exists = await self._ask_about(call.target.session_id, Exists())  # Otherwise it would wait for room.

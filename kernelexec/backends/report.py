@@ -2,7 +2,7 @@
 
 from kernelexec.backends.execution import Execution
 from kernelexec.models.notices import Notice
-from kernelexec.models.results import State
+from kernelexec.models.outcome import State
 
 _MOST_NOTICES = 50
 

@@ -8,8 +8,7 @@ from kernelexec.kernel.replies import Answer, CellReply, StopReason, VariableNot
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image, Usage
 from kernelexec.models.notices import Notice, as_fields, of_kind
-from kernelexec.models.outcome import Condensed
-from kernelexec.models.results import State, Status
+from kernelexec.models.outcome import Condensed, State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
 
 _STOPS: dict[StopReason, tuple[Status, int, str]] = {

@@ -5,13 +5,11 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from kernelexec.models.outcome import Outcome, State, Status
+from kernelexec.models.outcome import Outcome
 from kernelexec.models.presenting import people, providers, text
 from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments
-
-__all__ = ["ExecutionResult", "State", "Status"]
 
 
 class ExecutionResult(Outcome):

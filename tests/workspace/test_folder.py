@@ -187,11 +187,11 @@ def test_mime_types():
     ]
 
 
-def test_a_list_that_would_lack_deep_files_is_refused(tmp_path):
-    deep = tmp_path.joinpath(*["d"] * 64)
+def test_a_list_that_would_lack_deep_files_is_refused(folder):
+    deep = folder.root.joinpath(*["d"] * 64)
     deep.mkdir(parents=True)
     (deep / "a").touch()
-    assert len(Folder(tmp_path).list()) == 1
+    assert len(folder.list()) == 1
     (deep / "d").mkdir()
     with pytest.raises(LimitError, match="64 levels"):
-        Folder(tmp_path).list()
+        folder.list()

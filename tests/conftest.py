@@ -45,10 +45,10 @@ EXECUTORS = {
 # The Python worker does all of this, and is the same with no sandbox, in a container and on Ray.
 ONLY_IN_THE_WORKER = ("test_changes", "test_code", "test_errors")
 
-# Ray contacts outside addresses by itself, a broken allow-list could, and the other tests need the network.
+# Ray contacts outside addresses by itself, and a vendor's client or a broken allow-list could.
 OWN_NETWORKS = ("cluster", "isolated")
 ALL_SLOW = re.compile(r"^pytestmark = .*pytest\.mark\.slow\b", re.MULTILINE)
-LONG_FILES = ("test_docs", "test_faults", "test_isolated", "test_model", "test_short_run", "test_twins")
+LONG_FILES = ("test_docs", "test_faults", "test_model", "test_short_run", "test_twins")
 MOST_WORKERS = 6  # Each takes up to 3 GB, with its kernels.
 
 
@@ -130,6 +130,8 @@ def pytest_generate_tests(metafunc):
 def group_of(item):
     """Names the tests that go to one worker, so that their fixtures are made once: an executor's, or else a file's."""
     kind = kind_of(item)
+    if item.path.stem == "test_isolated":  # Each of these is a run of its own.
+        return item.name
     if "analysis_executor" in item.fixturenames:
         return f"analysis {kind}"
     return item.path if kind in (None, "namespaces", "portable") else kind

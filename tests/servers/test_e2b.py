@@ -16,7 +16,7 @@ from e2b_code_interpreter import AsyncSandbox, Sandbox
 from servers.serving import running_server
 from support import wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 
 def at(server, token=None):

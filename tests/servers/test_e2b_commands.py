@@ -10,7 +10,7 @@ from e2b_code_interpreter import AsyncSandbox, Sandbox
 from servers.test_e2b import at
 from support import wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 
 @pytest.fixture(scope="module")

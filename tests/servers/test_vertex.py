@@ -19,7 +19,7 @@ from google.oauth2.credentials import Credentials
 
 from servers.serving import running_server
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 
 def connect(server, token=None, kind=agentplatform.Client):

@@ -14,7 +14,7 @@ from jupyter_client.manager import start_new_async_kernel
 
 from kernelexec import CodeExecutorContext, E2BCodeExecutor
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 
 def imitation(folder, ready):

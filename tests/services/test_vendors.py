@@ -31,7 +31,7 @@ from kernelexec.operations.files import PART_BYTES
 from servers.serving import running_server
 from support import kinds, numbers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 
 def connect(vendor, url, token, **options):

@@ -12,7 +12,7 @@ from kernelexec import KernelError, KernelStartError, VertexAiCodeExecutor
 from kernelexec.remote.vendors import vertex
 from servers.serving import running_server
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
 
 CREATIONS = {"engine": r"POST .*/reasoningEngines", "sandbox": r"POST .*/sandboxEnvironments"}
 POLL = r"GET .*/operations/\d+"

@@ -59,7 +59,7 @@ def _handle(_: argparse.Namespace) -> int:
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         print(
             f"Kubernetes kills the whole container at its memory limit, here {machine_memory() >> 20:,} MB. "
-            "Keep max_sessions low enough for that. See docs/platforms.md."
+            "Keep max_sessions low enough for that. See docs/deploying.md."
         )
     if way == "landlock":
         print("Under Landlock a cell can tell which host files and processes exist. See docs/security.md.")

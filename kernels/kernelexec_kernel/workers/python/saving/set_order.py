@@ -90,8 +90,8 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     """Tells a set that a cell may read from one of a library's own objects, whose order nobody sees."""
-    member: Any = next(iter(value), None)
-    return package_of(type(member)) in _PLAIN or type(member).__hash__ is not object.__hash__
+    kind: Any = type(next(iter(value), None))
+    return package_of(kind) in _PLAIN or kind.__hash__ is not object.__hash__
 
 
 def _checksum(sets: list[Any]) -> int:

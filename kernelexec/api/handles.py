@@ -118,7 +118,7 @@ class SessionHandle:
 
     def submit(self, work: Callable[[SessionBackend], Awaitable[T]]) -> Future[T]:
         """Runs `work` on the engine's loop, when the session's earlier calls are done."""
-        return self._submit(lambda pool: pool.use(self.target, work))
+        return self._submit(lambda pool: pool.call(self.target, work))
 
     def close(self) -> Future[None]:
         released = self.perform(Release()) if self.owner.is_open and not self._closed else background.finished(None)

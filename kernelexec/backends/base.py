@@ -73,8 +73,8 @@ class SessionBackend(ABC):
 class PoolBackend(ABC):
     """All of a manager's sessions. Its attributes may be read from any thread.
 
-    Every request for a session comes in through `run`, `submit_cell` or `perform`. A pool that has its sessions in
-    hand also has a method for each operation whose `performer` it is.
+    Every request for a session comes in through `run`, `submit_cell`, `perform` or `call`. A pool that has its
+    sessions in hand also has a method for each operation whose `performer` it is.
     """
 
     options: Arguments
@@ -114,6 +114,13 @@ class PoolBackend(ABC):
             self.given_options.forget(target.session_id)
         return await self.auditor.perform(target.session_id, operation, functools.partial(self._perform, target))
 
+    async def call(
+        self, target: Target, work: Callable[[SessionBackend], Awaitable[T]], *, cell: Cell | None = None
+    ) -> T:
+        """Runs `work` in the session's turn, once the session has its options."""
+        await self._take_options(target)
+        return await self.use(target, work, cell=cell)
+
     async def _run_audited(self, execution: Execution) -> ExecutionResult:
         if not self.auditor.is_on:
             return await self._run(execution)
@@ -134,8 +141,7 @@ class PoolBackend(ABC):
                 result = await session.run(execution)
             return await self._with_last_files(session, result) if execution.target.is_one_off else result
 
-        await self._take_options(execution.target)
-        return await self.use(execution.target, run, cell=execution.cell)
+        return await self.call(execution.target, run, cell=execution.cell)
 
     async def _with_last_files(self, session: SessionBackend, result: ExecutionResult) -> ExecutionResult:
         """Returns the result of a one-off session, with the files that would otherwise go with it."""

@@ -104,6 +104,7 @@ class Pool(PoolBackend):
                 if not (entry.session and entry.session.settings.has(options)):
                     await self.use(target, configure, access="beside_cell")
                     await self._update_secrets(self.secrets.heirs(target.session_id))
+                    entry.require_open()  # Or the request would go on in a new session, which lacks the options.
 
     async def _update_secrets(self, session_ids: Iterable[str]) -> None:
         """Puts forks' inherited secrets in force without waiting for their turns, since a cell may be using one."""

@@ -26,8 +26,10 @@ def test_a_full_server_says_when_to_retry():
         second = new_session(api)
         with running_cell(api, first, HANG):
             refusals.append(api.post(f"{second}/execute", json={"code": "1", "stream": True}))
+            # It is refused before its files are decoded.
+            refusals.append(api.post(f"{second}/execute", json={"code": "1", "input_files": {"a": "not base64"}}))
             assert api.post(f"{first}/interrupt").json() == {"interrupted": True}
-        assert [(each.status_code, each.headers["Retry-After"]) for each in refusals] == [(429, "2")] * 4
+        assert [(each.status_code, each.headers["Retry-After"]) for each in refusals] == [(429, "2")] * 5
 
 
 def test_logs_and_metrics_hold_nothing_of_the_clients():

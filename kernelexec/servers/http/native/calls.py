@@ -20,11 +20,11 @@ _EVENTS_AT_ONCE = 100
 class Call:
     """A request that must be carried out at most once, and its reply."""
 
-    def __init__(self, *, has_key: bool) -> None:
+    def __init__(self, execution: Execution | None = None, *, has_key: bool) -> None:
         self.outcome: bytes | Refusal | None = None
         self.finished = asyncio.Event()
         self.has_key = has_key
-        self.execution: Execution | None = None
+        self.execution = execution
         """This is set while the call has a cell in flight."""
         self.has_started = False
         """Once the call has ended, this says whether it may have had effects. If not, a retry starts afresh."""

@@ -40,13 +40,16 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         target: Target,
         admit: Callable[[], Awaitable[object]] | None = None,
     ) -> Response:
-        if body.tools and not (body.stream and key):
-            raise OptionError("Calls to tools come as events, so they need stream=true and an Idempotency-Key")
-        is_large = body.seeds or body.input_files
-        cell = await asyncio.to_thread(_read_cell, service, body) if is_large else _read_cell(service, body)
-        execution = Execution(target, cell, body.tools)
+        async def begin() -> Call:
+            if body.seeds or body.input_files:
+                with service.admit():  # Decoding takes memory and a thread, so it counts against `max_calls`.
+                    cell = await asyncio.to_thread(_read_cell, service, body)
+            else:
+                cell = _read_cell(service, body)
+            execution = Execution(target, cell, body.tools)
+            return await calls.begin(request, key, lambda: run(execution), execution)
 
-        async def work(call: Call) -> bytes:
+        async def run(execution: Execution) -> bytes:
             if admit:
                 await admit()
             async with service.occupancy.occupy(target.session_id):
@@ -54,9 +57,9 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
                 await execution.wait_until()
             return protocol.encode(execution.result().model_copy(update={"session_id": session_id}))
 
-        call = await calls.begin(request, key, work)
-        if not (call.execution or call.finished.is_set()):  # Otherwise this is a retry.
-            call.execution = execution
+        if body.tools and not (body.stream and key):
+            raise OptionError("Calls to tools come as events, so they need stream=true and an Idempotency-Key")
+        call = await calls.join(request, key) or await begin()
         return EventStream(request, call, after) if body.stream else reply(await call.reply_to(request))
 
     @app.post(f"{SESSION}/execute", **_DOCUMENTED)

@@ -13,12 +13,13 @@ from pathlib import Path
 
 from fastapi import Request
 
+from kernelexec.backends.execution import Execution
 from kernelexec.errors import KernelExecError
 from kernelexec.servers.http.native.calls import Call
 from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
 from kernelexec.servers.http.service import Service
 
-Work = Callable[[Call], Awaitable[bytes]]
+Work = Callable[[], Awaitable[bytes]]
 
 logger = logging.getLogger("kernelexec")
 KEY_SECONDS = 3600
@@ -46,23 +47,26 @@ class Calls:
             return claim.call
         raise Refusal(404, "The server has no record of a call with this key.", reason="unknown_call")
 
-    async def begin(self, request: Request, key: str | None, work: Work) -> Call:
-        """Starts `work` once the caller next waits, or finds the call that an earlier request with this key began."""
+    async def join(self, request: Request, key: str | None) -> Call | None:
+        """Returns the call that an earlier request with this key began, if there is one."""
+        claim = self._keys[request.state.scope].find(key) if key else None
+        if claim and claim.fingerprint != await _fingerprint(request):
+            message = "This Idempotency-Key was already used for a different request."
+            raise Refusal(422, message, "OptionError", reason="key_reused")
+        return claim.call if claim else None
+
+    async def begin(self, request: Request, key: str | None, work: Work, execution: Execution | None = None) -> Call:
+        """Starts `work` once the caller next waits, unless there is a call to `join`."""
         scope: str = request.state.scope
-        keys, fingerprint = self._keys[scope], ""
-        if key:
-            fingerprint = await _fingerprint(request)
-            if claim := keys.find(key):
-                if claim.fingerprint != fingerprint:
-                    message = "This Idempotency-Key was already used for a different request."
-                    raise Refusal(422, message, "OptionError", reason="key_reused")
-                return claim.call
-        call, admission = Call(has_key=bool(key)), contextlib.ExitStack()
+        keys, fingerprint = self._keys[scope], await _fingerprint(request) if key else ""
+        if earlier := await self.join(request, key):
+            return earlier
+        call, admission = Call(execution, has_key=bool(key)), contextlib.ExitStack()
         admission.enter_context(self._service.admit())
 
         async def carry_out() -> None:
             with admission:
-                outcome = await _outcome_of(work, call, scope)
+                outcome = await _outcome_of(work, scope)
             call.finish(outcome)
             if key and isinstance(outcome, bytes):
                 keys.keep(key, len(outcome))
@@ -78,9 +82,9 @@ class Calls:
         task.add_done_callback(self._tasks.discard)
         return call
 
-    async def once(self, request: Request, key: str | None, work: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def once(self, request: Request, key: str | None, work: Work) -> bytes:
         """Does work at most once for a key, and returns its reply. The work must change nothing if it fails."""
-        return await (await self.begin(request, key, lambda _: work())).reply_to(request)
+        return await (await self.begin(request, key, work)).reply_to(request)
 
 
 async def _fingerprint(request: Request) -> str:
@@ -89,9 +93,9 @@ async def _fingerprint(request: Request) -> str:
     return digest.hexdigest()
 
 
-async def _outcome_of(work: Work, call: Call, scope: str) -> bytes | Refusal:
+async def _outcome_of(work: Work, scope: str) -> bytes | Refusal:
     try:
-        return await work(call)
+        return await work()
     except Refusal as refusal:
         return refusal.copy()
     except KernelExecError as error:

@@ -47,7 +47,7 @@ class _OutputKeywords(TypedDict, total=False):
     """The characters to keep in each text field of a result."""
 
 
-class _ToolKeywords(TypedDict, total=False):
+class _HostToolKeywords(TypedDict, total=False):
     tools: Mapping[str, Callable[..., Any]] | None
     """Functions of the host's that cells can call, by name."""
 
@@ -57,7 +57,7 @@ class _Ttl(TypedDict, total=False):
     """The seconds for which a session is kept after its last use."""
 
 
-class _KernelKeywords(_AnyExecutor, _OutputKeywords, _ToolKeywords, _Ttl, total=False):
+class _KernelKeywords(_AnyExecutor, _OutputKeywords, _HostToolKeywords, _Ttl, total=False):
     python: str | Path | None
     """Another interpreter or virtual environment, which has ipykernel and cloudpickle."""
     kernel: str | None
@@ -80,7 +80,7 @@ class _KernelKeywords(_AnyExecutor, _OutputKeywords, _ToolKeywords, _Ttl, total=
     """Keys that cells use and never see, by the name of their environment variable."""
 
 
-class _Directory(TypedDict, total=False):
+class _DirectoryKeywords(TypedDict, total=False):
     working_directory: AnyPath | None
     """A folder of yours to be every session's workspace."""
 
@@ -104,18 +104,18 @@ class LocalKeywords(_KernelKeywords, _Memory):
     pass
 
 
-class _Sandbox(_Confined, total=False):
+class _SandboxKeywords(_Confined, total=False):
     isolation: Literal["auto", "namespaces", "landlock", "portable"]
     """The kind of sandbox to require."""
     max_disk: float
     """The MB that a session's files may take."""
 
 
-class BuiltInKeywords(_Sandbox, _Directory):
+class BuiltInKeywords(_SandboxKeywords, _DirectoryKeywords):
     pass
 
 
-class ContainerKeywords(_Confined, _Directory, _TimeoutKeywords, _Memory, _Modules):
+class ContainerKeywords(_Confined, _DirectoryKeywords, _TimeoutKeywords, _Memory, _Modules):
     pass
 
 
@@ -139,7 +139,7 @@ class _Client(TypedDict, total=False):
     """The seconds that the server may take over a reply, beyond the time that the work itself is allowed."""
 
 
-class RemoteKeywords(_AnyExecutor, _ToolKeywords, _Client, total=False):
+class RemoteKeywords(_AnyExecutor, _HostToolKeywords, _Client, total=False):
     timeout: float | None
     """The seconds that a cell may take. None leaves it to the server."""
 
@@ -159,17 +159,17 @@ class ManagerKeywords(BuiltInKeywords, ContainerKeywords, total=False):
     """Settings of the containers, as for `ContainerCodeExecutor`."""
 
 
-class _E2BAccount(TypedDict, total=False):
+class _E2BAccountKeywords(TypedDict, total=False):
     api_key: str | None
     api_url: str | None
     sandbox_url: str | None
 
 
-class AgKitKeywords(_Sandbox, _TimeoutKeywords, _Memory, _Modules, _E2BAccount):
+class AgKitKeywords(_SandboxKeywords, _TimeoutKeywords, _Memory, _Modules, _E2BAccountKeywords):
     pass
 
 
-class ExecutorKeywords(ManagerKeywords, _ClusterKeywords, _Client, _E2BAccount, total=False):
+class ExecutorKeywords(ManagerKeywords, _ClusterKeywords, _Client, _E2BAccountKeywords, total=False):
     """What any executor takes, for a caller that does not know which it will get."""
 
     url: str

@@ -33,7 +33,7 @@ _CLIENT_SILENCE_SECONDS = 60
 
 
 @dataclasses.dataclass(eq=False)
-class _Job:
+class _KeptJob:
     execution: Execution
     code: str
     submitted: datetime = dataclasses.field(default_factory=lambda: datetime.now(UTC))
@@ -52,8 +52,8 @@ class Jobs:
     def __init__(self, languages: Callable[[], LanguageSet], run: Callable[[Execution], Awaitable[None]]) -> None:
         self._languages = languages
         self._run = run
-        self._sessions: dict[str, dict[str, _Job]] = {}
-        self._finished: dict[_Job, tuple[asyncio.TimerHandle, int]] = {}
+        self._sessions: dict[str, dict[str, _KeptJob]] = {}
+        self._finished: dict[_KeptJob, tuple[asyncio.TimerHandle, int]] = {}
         """This has when each will be forgotten, and its size."""
         self._kept_bytes = 0
 
@@ -65,7 +65,7 @@ class Jobs:
         known = self._sessions.get(target.session_id, {}).values()
         if len(known) >= MAX_UNFINISHED and sum(not each.execution.has_ended for each in known) >= MAX_UNFINISHED:
             raise LimitError(f"The session has {MAX_UNFINISHED:,} unfinished jobs, the limit. Wait for some to end.")
-        job = _Job(Execution(target, dataclasses.replace(cell, streams=True), tools), cell.code[:_SHOWN_CHARACTERS])
+        job = _KeptJob(Execution(target, dataclasses.replace(cell, streams=True), tools), cell.code[:_SHOWN_CHARACTERS])
         self._sessions.setdefault(target.session_id, {})[job.execution.id] = job
         background.start(self._carry_out(job))
         if tools:
@@ -129,12 +129,12 @@ class Jobs:
     async def answer_tool_call(self, target: Target, job_id: str, answer: ToolAnswer) -> None:
         self._find(target, job_id).execution.relay.answer(answer)
 
-    def _find(self, target: Target, job_id: str) -> _Job:
+    def _find(self, target: Target, job_id: str) -> _KeptJob:
         if job := self._sessions.get(target.session_id, {}).get(job_id):
             return job
         raise unknown_job(job_id)
 
-    async def _carry_out(self, job: _Job) -> None:
+    async def _carry_out(self, job: _KeptJob) -> None:
         execution = job.execution
         await self._run(execution)
         if execution.id in self._sessions.get(execution.target.session_id, {}):
@@ -144,7 +144,7 @@ class Jobs:
         while self._kept_bytes > MAX_KEPT_BYTES and len(self._finished) > 1:
             self._forget(next(iter(self._finished)))
 
-    def _forget(self, job: _Job) -> None:
+    def _forget(self, job: _KeptJob) -> None:
         if job in self._finished:
             timer, size = self._finished.pop(job)
             timer.cancel()
@@ -155,7 +155,7 @@ class Jobs:
             del self._sessions[session_id]
 
 
-async def _watch_client(job: _Job) -> None:
+async def _watch_client(job: _KeptJob) -> None:
     """Fails a job's calls to its client's tools once that client has gone."""
     execution, relay = job.execution, job.execution.relay
     while not execution.has_ended:

@@ -35,7 +35,7 @@ class Service(ABC):
 
 
 @dataclass(eq=False)
-class _Client(Queue, Generic[S]):
+class _SessionClient(Queue, Generic[S]):
     session: S
 
     async def drain(self) -> None:
@@ -54,7 +54,7 @@ class ServicePool(PoolBackend, Generic[S]):
 
     def __init__(self, on_audit: OnAudit | None, secrets: Mapping[str, Secret] | None = None) -> None:
         super().__init__(on_audit, secrets)
-        self._clients: dict[str, _Client[S]] = {}
+        self._clients: dict[str, _SessionClient[S]] = {}
 
     @abstractmethod
     def _make_session(self, session_id: str) -> S:
@@ -100,25 +100,25 @@ class ServicePool(PoolBackend, Generic[S]):
         await client.drain()
         return client.session
 
-    def _client(self, session_id: str) -> _Client[S]:
+    def _client(self, session_id: str) -> _SessionClient[S]:
         if session_id not in self._clients:
-            self._clients[session_id] = _Client(session_id, self._make_session(session_id))
+            self._clients[session_id] = _SessionClient(session_id, self._make_session(session_id))
         return self._clients[session_id]
 
-    def _close_client(self, session_id: str) -> _Client[S] | None:
+    def _close_client(self, session_id: str) -> _SessionClient[S] | None:
         if client := self._clients.pop(session_id, None):
             client.closed = True
             client.session.interrupt()
             client.cancel_timer()
         return client
 
-    def _require_open(self, client: _Client[S]) -> None:
+    def _require_open(self, client: _SessionClient[S]) -> None:
         client.require_open()
         if self.is_closed:
             raise ClosedError("The executor or session manager is closed")
 
     @contextlib.contextmanager
-    def _calling(self, client: _Client[S], keep_seconds: float) -> Iterator[None]:
+    def _calling(self, client: _SessionClient[S], keep_seconds: float) -> Iterator[None]:
         """Goes around a call. An idle client is dropped after `keep_seconds`, if a new one would know as much."""
         client.cancel_timer()
         try:

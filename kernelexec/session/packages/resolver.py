@@ -111,7 +111,7 @@ class _Need:
 
 
 @dataclass(frozen=True)
-class _Release:
+class _Candidate:
     key: _Key
     version: str
     requires: tuple[str, ...]
@@ -165,7 +165,7 @@ def _split(requirement: Requirement) -> list[_Need]:
     return [_Need((name, extra), requirement.specifier) for extra in ("", *sorted(requirement.extras))]
 
 
-class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
+class _Provider(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
     def __init__(self, inventory: _Inventory) -> None:
         self.refusals: dict[str, str] = {}
         """This has what pip said of each requirement for which it found no wheel."""
@@ -218,7 +218,7 @@ class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
                     return f"{text}. {refusal}"
         return f"No versions fit together: {text}."
 
-    def identify(self, requirement_or_candidate: _Need | _Release) -> _Key:
+    def identify(self, requirement_or_candidate: _Need | _Candidate) -> _Key:
         return requirement_or_candidate.key
 
     def get_preference(self, identifier: _Key, *_: Any, **__: Any) -> _Key:
@@ -228,16 +228,16 @@ class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
         self,
         identifier: _Key,
         requirements: Mapping[_Key, Iterator[_Need]],
-        incompatibilities: Mapping[_Key, Iterator[_Release]],
-    ) -> Callable[[], Iterator[_Release]]:
+        incompatibilities: Mapping[_Key, Iterator[_Candidate]],
+    ) -> Callable[[], Iterator[_Candidate]]:
         versions = SpecifierSet(",".join(str(need.versions) for need in requirements[identifier]))
         ruled_out = {release.version for release in incompatibilities[identifier]}
         return lambda: (each for each in self._releases(identifier, versions) if each.version not in ruled_out)
 
-    def is_satisfied_by(self, requirement: _Need, candidate: _Release) -> bool:
+    def is_satisfied_by(self, requirement: _Need, candidate: _Candidate) -> bool:
         return requirement.versions.contains(candidate.version, prereleases=True)
 
-    def get_dependencies(self, candidate: _Release) -> list[_Need]:
+    def get_dependencies(self, candidate: _Candidate) -> list[_Need]:
         name, extra = candidate.key
         needs = [_Need((name, ""), SpecifierSet(f"=={candidate.version}"))] if extra else []
         if not (candidate.wheel or extra):
@@ -251,17 +251,17 @@ class _Provider(resolvelib.AbstractProvider[_Need, _Release, _Key]):
                 needs += _split(each)
         return needs
 
-    def _releases(self, key: _Key, versions: SpecifierSet) -> Iterator[_Release]:
+    def _releases(self, key: _Key, versions: SpecifierSet) -> Iterator[_Candidate]:
         """Yields what is installed, then what has been fetched, and then asks for one more."""
         name = key[0]
         if installed := self._installed.get(name):
             if versions.contains(installed.version, prereleases=True):
-                yield _Release(key, installed.version, tuple(installed.requires), None)
+                yield _Candidate(key, installed.version, tuple(installed.requires), None)
             if installed.is_fixed:
                 return
         for wheel in self._fetched[name]:
             if versions.contains(wheel.version, prereleases=True):
-                yield _Release(key, wheel.version, tuple(wheel.requires), wheel)
+                yield _Candidate(key, wheel.version, tuple(wheel.requires), wheel)
         others = versions & ",".join(f"!={wheel.version}" for wheel in self._fetched[name])
         if (requirement := check_requirement(f"{name}{others}")) not in self.refusals:
             raise _NotFetched(requirement)

@@ -34,7 +34,7 @@ _LIMIT = re.compile(r"-(\w)\) (\w+)$", re.MULTILINE)
 READ_AT_START = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "POSIXLY_CORRECT")
 
 
-class Relay:
+class ShellRelay:
     def __init__(self, folder: str, script: str) -> None:
         self._folder = folder
         self._routes: dict[int, int] = {}
@@ -111,7 +111,7 @@ class Shell:
     def __init__(self, program: str, exchange: str) -> None:
         self._program = program
         self._folder = tempfile.mkdtemp(prefix="bash-", dir=exchange)  # It is removed with the kernel.
-        self.relay = Relay(self._folder, str(_SCRIPT))
+        self.relay = ShellRelay(self._folder, str(_SCRIPT))
         self.interrupts = 0
         self.flags = ""
         """This is the shell's `$-`."""

@@ -143,7 +143,7 @@ def _column_changes(value: Any, before: Extent | None) -> str:
     return f" ({'; '.join(parts)})" if parts else ""
 
 
-class _Shown(str):
+class _ShownValue(str):
     """Stands in for a default value, whose own `repr` may be the user's code."""
 
     __repr__ = str.__str__
@@ -153,9 +153,9 @@ def _signature(function: Any) -> str:
     for _ in range(10):
         if type(inner := function.__dict__.get("__wrapped__")) is types.FunctionType:
             function = inner
-    defaults = tuple(_Shown(brief(each)) for each in function.__defaults__ or ())
+    defaults = tuple(_ShownValue(brief(each)) for each in function.__defaults__ or ())
     bare = types.FunctionType(function.__code__, {}, None, defaults, function.__closure__)
-    bare.__kwdefaults__ = {name: _Shown(brief(each)) for name, each in (function.__kwdefaults__ or {}).items()}
+    bare.__kwdefaults__ = {name: _ShownValue(brief(each)) for name, each in (function.__kwdefaults__ or {}).items()}
     return f"{'async ' if inspect.iscoroutinefunction(bare) else ''}{function.__name__}{inspect.signature(bare)}"
 
 

@@ -21,7 +21,7 @@ from kernelexec_kernel.workers.python import library, own_modules
 from kernelexec_kernel.workers.python.library import Calls
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.losses import Losses
-from kernelexec_kernel.workers.python.saving.mentions import Mention, Place, Reader, changes_a_global
+from kernelexec_kernel.workers.python.saving.mentions import Mention, MentionReader, Place, changes_a_global
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
 # These are restored in another way, or belong to the worker.
@@ -87,7 +87,7 @@ def _mentions(namespace: dict[str, Any]) -> dict[Mention, bool]:
     for name, is_current in own_modules.loaded().items():
         with contextlib.suppress(OSError, TypeError, ValueError):
             source = Path(sys.modules[name].__file__ or "").read_text() if is_current else ""
-            found.update(dict.fromkeys(Reader({}).read(source), False))
+            found.update(dict.fromkeys(MentionReader({}).read(source), False))
     cells = _cells(frozenset(_imported(namespace)), len(sys.modules))
     for name, lines in process.cell_sources().items():
         if name not in cells.names:
@@ -96,18 +96,18 @@ def _mentions(namespace: dict[str, Any]) -> dict[Mention, bool]:
     return found | cells.mentions
 
 
-class _Cells(NamedTuple):
+class _PastCells(NamedTuple):
     """The cells that have been read so far."""
 
-    reader: Reader
+    reader: MentionReader
     names: set[str]
     mentions: dict[Mention, bool]
 
 
 @lru_cache(maxsize=1)
-def _cells(imported: frozenset[tuple[str, Place]], module_count: int) -> _Cells:
+def _cells(imported: frozenset[tuple[str, Place]], module_count: int) -> _PastCells:
     """Some kernels save after every cell. What the cells mean changes only as modules are imported."""
-    return _Cells(Reader(dict(imported)), set(), {})
+    return _PastCells(MentionReader(dict(imported)), set(), {})
 
 
 def _imported(namespace: dict[str, Any]) -> Iterator[tuple[str, Place]]:

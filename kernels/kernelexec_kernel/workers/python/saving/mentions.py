@@ -66,7 +66,7 @@ class Mention(NamedTuple):
     arguments: int = 0
 
 
-class Reader:
+class MentionReader:
     """Reads pieces of code that share their names, in the order in which they ran."""
 
     def __init__(self, names: dict[str, Place]) -> None:
@@ -209,4 +209,4 @@ def _read_procedure(function: Any) -> tuple[bool, list[Mention]]:
         return False, []
     home, code = Place(function.__globals__["__name__"]), function.__code__
     names = {name: home.then(name) for name in code.co_names if name in function.__globals__}
-    return any(isinstance(each, ast.Global) for each in nodes), Reader(names).read(source)
+    return any(isinstance(each, ast.Global) for each in nodes), MentionReader(names).read(source)

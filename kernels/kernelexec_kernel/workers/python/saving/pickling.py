@@ -95,7 +95,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class StatePickler(Pickler):
     """Pickles one variable after another into a state file, with one memo for all of them."""
 
-    def __init__(self, file: statefile.Writer, namespace: dict[str, Any]) -> None:
+    def __init__(self, file: statefile.StateWriter, namespace: dict[str, Any]) -> None:
         super().__init__(file, namespace)
         self.file = file
         self.differences: list[str] = []

@@ -71,7 +71,7 @@ def load(shell: Any, request: Message) -> Message:
 
 
 def _read_values(
-    file: statefile.Reader, namespace: dict[str, Any], losses: Losses, *unpicklers: Callable[[Any], Any]
+    file: statefile.StateReader, namespace: dict[str, Any], losses: Losses, *unpicklers: Callable[[Any], Any]
 ) -> dict[str, Any]:
     """Reads with the first of `unpicklers` that gets through the file."""
     values: dict[str, Any] = {}

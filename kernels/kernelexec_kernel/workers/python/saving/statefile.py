@@ -48,7 +48,7 @@ _MAKES_A_SET = (pickle.EMPTY_SET + pickle.MEMOIZE, pickle.FROZENSET + pickle.MEM
 _ZEROS = bytes(CHUNK_BYTES)
 
 
-class Writer:
+class StateWriter:
     """Writes a state file, without the chunks that are `known` to the host."""
 
     def __init__(self, path: str, known: Collection[str], on_progress: Callable[[], None]) -> None:
@@ -144,7 +144,7 @@ def _chunks(buffers: Iterable[Any]) -> Iterator[memoryview]:
         yield from (view[start : start + CHUNK_BYTES] for start in range(0, len(view), CHUNK_BYTES))
 
 
-class Reader:
+class StateReader:
     """An open state file. Raises `ValueError` for one that this release cannot load."""
 
     def __init__(self, file: PieceReader, scratch: str) -> None:
@@ -170,7 +170,7 @@ class Reader:
 
     def open_stream(self) -> BinaryIO:
         """Opens the pickle stream at its start."""
-        return io.BufferedReader(_Stream(self.file, self.index["stream"]), CHUNK_BYTES)
+        return io.BufferedReader(_StateStream(self.file, self.index["stream"]), CHUNK_BYTES)
 
     def fill(self, zeroed: Any, blob: Blob) -> None:
         """Reads a blob into a buffer of its size that holds only zeros."""
@@ -194,7 +194,7 @@ class Reader:
                 target.write(self.file.read(offset + start, min(CHUNK_BYTES, length - start)))
 
 
-class _Stream(io.RawIOBase):
+class _StateStream(io.RawIOBase):
     def __init__(self, file: PieceReader, runs: list[list[int]]) -> None:
         self._file = file
         self._runs = deque((offset, length) for offset, length in runs if length)
@@ -213,21 +213,21 @@ class _Stream(io.RawIOBase):
         return count
 
 
-_readers: list[Reader] = []
+_readers: list[StateReader] = []
 
 
 @contextlib.contextmanager
-def opened(path: str, pieces: list[Any] | None = None) -> Iterator[Reader]:
+def opened(path: str, pieces: list[Any] | None = None) -> Iterator[StateReader]:
     """Opens the state file at `path`, or the one that `pieces` make up. It is `current()` inside the block."""
     with contextlib.closing(PieceReader(pieces or [(path, 0, os.path.getsize(path))])) as file:
-        _readers.append(Reader(file, path))
+        _readers.append(StateReader(file, path))
         try:
             yield current()
         finally:
             _readers.pop()
 
 
-def current() -> Reader:
+def current() -> StateReader:
     """Returns the file that is being loaded, for the functions that its pickles call."""
     return _readers[-1]
 

@@ -35,11 +35,11 @@ _SET_ORDER = "<order of sets>"
 """This setting comes last, since it is made from what has been pickled."""
 
 
-class _Stalled(BaseException):
+class _SaveStalled(BaseException):
     """This is not an `Exception`, which the variable's own code might swallow."""
 
 
-class _Watch:
+class _SaveWatch:
     """Tells the host which variable is being pickled, and gives up on one that stalls."""
 
     def __init__(self, marker: Any) -> None:
@@ -72,7 +72,7 @@ class _Watch:
         os.utime(self._marker)  # By this the host tells a slow save from a hang in native code.
         self._idle_ticks += 1
         if self._is_pickling and self._idle_ticks > _STALL_TICKS:
-            raise _Stalled(f"{STALLED} for {STALL_SECONDS:g} s")
+            raise _SaveStalled(f"{STALLED} for {STALL_SECONDS:g} s")
 
     def dump(self, pickler: Any, name: str, value: Any) -> str | None:
         """Returns why the variable cannot be pickled, if it cannot. Raises if the fault is not the variable's."""
@@ -115,7 +115,7 @@ def save(shell: Any, request: Message) -> Message:
     try:
         with open(path + ".at", "wb") as marker, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            write = functools.partial(_write_what_can_be, request, shell.user_ns, values, losses, _Watch(marker))
+            write = functools.partial(_write_what_can_be, request, shell.user_ns, values, losses, _SaveWatch(marker))
             if _needs_a_child(request):
                 reply = _save_in_child(write, path, losses.unsaved, STALL_SECONDS + 5)
             else:
@@ -128,7 +128,7 @@ def save(shell: Any, request: Message) -> Message:
 
 
 def _write_what_can_be(
-    request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch
+    request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _SaveWatch
 ) -> Message:
     try:
         with watch.ticking(), _room_for_deep_values():
@@ -136,17 +136,19 @@ def _write_what_can_be(
                 pass
     except ImportError as error:
         return {"refusal": f"saving a session needs cloudpickle (pip install cloudpickle): {error}"}
-    except (OSError, _Stalled) as error:
+    except (OSError, _SaveStalled) as error:
         return {"refusal": f"the session's state could not be written: {error}"}
     return {**losses.report(), **written}
 
 
-def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _Watch) -> Message:
+def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Losses, watch: _SaveWatch) -> Message:
     """Writes the whole file and returns how to read it, or adds to `losses` and returns nothing."""
     from kernelexec_kernel.workers.python.saving.pickling import StatePickler
 
     names = [name for name in values if name not in losses.unsaved]
-    with contextlib.closing(statefile.Writer(request["path"], request.get("known", ()), watch.note_progress)) as file:
+    with contextlib.closing(
+        statefile.StateWriter(request["path"], request.get("known", ()), watch.note_progress)
+    ) as file:
         pickler = StatePickler(file, namespace)
         for name in names:
             if reason := watch.dump(pickler, name, set_order.Setting(pickler) if name == _SET_ORDER else values[name]):

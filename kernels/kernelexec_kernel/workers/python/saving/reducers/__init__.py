@@ -15,7 +15,7 @@ from kernelexec_kernel.workers.python.saving import statefile
 class Saver(Protocol):
     """The part of the pickler that a reducer may use."""
 
-    file: statefile.Writer
+    file: statefile.StateWriter
     seen: dict[Any, Any]
     """Reducers keep here what they have met so far in this file."""
 

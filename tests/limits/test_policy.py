@@ -145,7 +145,7 @@ def test_a_kill_between_cells_is_told_to_the_next(watch):
     child = it.script.start(200)
     it.look()
     (notice,) = it.activity.take_notices()
-    assert it.script.sent() == {child} and "memory limit of 100 MB" in notice
+    assert it.script.sent() == {child} and "memory limit of 100 MB" in notice.text
 
 
 @pytest.mark.parametrize("is_cell", [True, False], ids=["a copy", "the engine's request"])

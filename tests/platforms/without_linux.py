@@ -72,6 +72,7 @@ def _without_proc(check):
 
 for _module, _names in LINUX_ONLY.items():
     _hide(_module, _names)
+_Platform.__name__ = "str"  # pytest-xdist sends the platform between processes, and goes by the name of its type.
 sys.platform = _Platform(sys.platform)
 sys.addaudithook(_refuse_proc)
 os.path.exists, os.path.isdir = _without_proc(os.path.exists), _without_proc(os.path.isdir)

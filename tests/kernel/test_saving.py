@@ -1,12 +1,16 @@
 """A namespace is saved in one process and loaded in another, in a workspace that has moved."""
 
 import gzip
+import io
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from kernelexec_kernel.libraries import plotly
+from kernelexec_kernel.workers.python.saving.salvage import Salvager
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +110,12 @@ assert duck.sql(query).fetchall() == [(4, 5, 'a', 6, 'DESC')]
 assert all(map(callable, (tqdm, init_notebook_mode, svg_to_png)))
 """
     assert call("load", after=check) == set()
+
+
+def test_plotly_functions_that_an_earlier_release_saved_by_name_load():
+    for old, new in {"show_plotly": "show", "plotly_to_image": "to_image", "plotly_write_image": "write_image"}.items():
+        saved = f"ckernelexec_kernel.workers.python.charts.web\n{old}\n.".encode()
+        assert Salvager(io.BytesIO(saved)).load() is getattr(plotly, new)
 
 
 def test_data_is_saved_from_a_forked_process(call):

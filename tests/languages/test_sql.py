@@ -158,6 +158,9 @@ def test_a_column_of_mixed_types_is_named(session):
     )
     (notice,) = sql(session, "SELECT max(n) FROM odd").notices
     assert notice.endswith("so SQL has them as text: n.")
+    run_ok(session, "twins = pd.DataFrame({'n': [9, '10'], 'N': [1, 2]})")
+    (notice,) = sql(session, "SELECT max(n) FROM twins").notices
+    assert notice.endswith("so SQL has them as text: n.")
 
 
 def test_which_is_newer_outlasts_hibernation(make_executor, tmp_path):

@@ -89,6 +89,11 @@ def test_frames_charts_and_await(executor):
     assert context.get_variable("top").to_dict() == {"total": {1: 3}}
 
 
+def test_a_time_in_a_librarys_zone_is_summarised(executor):
+    code = "import datetime, dateutil.tz\nat = datetime.datetime(2020, 1, 1, tzinfo=dateutil.tz.tzutc())"
+    assert [each.summary for each in executor.session("s").run(code).variables] == ["2020-01-01 00:00:00+00:00"]
+
+
 def test_a_timeout_keeps_the_state(executor):
     result = executor.session("s").run("import time\ntime.sleep(50)", timeout=1)
     assert (result.status, result.state) == ("timeout", "kept")

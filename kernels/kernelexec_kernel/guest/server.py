@@ -20,7 +20,7 @@ from kernelexec_kernel.workers.python.changes import Watch
 
 class _GuestServer:
     def __init__(self, namespace: dict[str, Any]) -> None:
-        library.load("numpy", "pandas", "polars", "pyarrow")
+        library.load("numpy", "pandas", "polars", "pyarrow", "others")
         namespace.update(exit=sys.exit, quit=sys.exit)  # IPython's would end the kernel.
         namespace.setdefault("__name__", "__main__")
         warnings.filterwarnings("ignore", "To exit: use")

@@ -14,6 +14,7 @@ from kernelexec_kernel.workers.python.frames import MIXED_COLUMNS, distinct
 
 def to_table(frame: Any) -> Any:
     columns = [(_label(label), _to_array(column)) for label, column in frame.items()]
+    mixed = [label for (label, array), (_, column) in zip(columns, frame.items()) if _is_mixed(column, array)]
     taken = {label.lower(): array for label, array in columns}
     index = []
     for label, level in _index_levels(frame.index):
@@ -23,7 +24,6 @@ def to_table(frame: Any) -> Any:
         elif array.to_pylist() != taken[label.lower()].to_pylist():
             index.append((f"{label}_index", array))
     columns = [*index, *columns] or [("index", _to_array(frame.index))]  # A table needs a column.
-    mixed = [_label(label) for label, column in frame.items() if _is_mixed(column, taken[_label(label).lower()])]
     notes = {MIXED_COLUMNS: ", ".join(mixed)} if mixed else None
     return pa.table([array for _, array in columns], names=distinct(label for label, _ in columns), metadata=notes)
 

@@ -13,6 +13,7 @@ from kernelexec_kernel import values
 from kernelexec_kernel.libraries.duckdb import script
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import frames, summaries
+from kernelexec_kernel.workers.requests import listing
 from kernelexec_kernel.workers.sql import exporting
 from kernelexec_kernel.workers.sql.precedence import Precedence, Relation, fingerprint
 
@@ -153,7 +154,7 @@ class Catalog:
         listed = []
         for name, (_, kind, columns) in self._list_relations():
             listed.append({"name": name, "type": kind, "summary": summaries.count(columns, "column")})
-        return {"variables": listed}
+        return listing(listed)
 
     def relations(self) -> dict[str, Relation]:
         """Returns what each name means, by its lower case."""

@@ -25,10 +25,15 @@ _NAMES = {
     f"{_REBUILD}entropy": "libraries.numpy.randomness:Entropy",
     f"{_REBUILD}duckdb_connection": "libraries.duckdb.saving:open_connection",
     f"{_REBUILD}duckdb_setstate": "libraries.duckdb.saving:old_setstate",
+    # A variable names one of these after `from plotly.io import write_image`.
+    "workers.python.charts.web:show_plotly": "libraries.plotly:show",
+    "workers.python.charts.web:plotly_to_image": "libraries.plotly:to_image",
+    "workers.python.charts.web:plotly_write_image": "libraries.plotly:write_image",
     "workers.python.charts.vector:_in_child": "libraries.vl_convert.vector:_in_child",
 }
 # A function that a patch made is saved whole, with the module that has its globals.
 _MODULES = {
+    "workers.python.charts.web": "libraries.plotly",
     "workers.python.compat.charts": "libraries.vl_convert",
     "workers.python.compat.plain_text": "libraries.tqdm",
 }

@@ -134,7 +134,7 @@ def _outlive_branches(fronts: nesting.Fronts, host: Channel) -> None:
     while (pids := set(processes.descendants(os.getpid())) - set(fronts.former)) and time.monotonic() < deadline:
         processes.send_signal(pids, signal.SIGKILL)
         time.sleep(0.005)
-        _reap()
+        list(processes.reap())
     with contextlib.suppress(OSError):  # The host may have gone.
         host.socket.shutdown(socket.SHUT_RDWR)
     nesting.wait_for_leases()
@@ -147,22 +147,13 @@ def _wait_for_end(fronts: nesting.Fronts, link: int, duties: dict[int, Callable[
     for descriptor in (child_ended, *duties):
         events.register(descriptor, select.POLLIN)
     system.watch_for_hang_up(events, link)
-    ended = _reap()
+    ended = dict(processes.reap())
     while fronts.present not in ended:
         for descriptor, event in events.poll():
             if descriptor == link or event != select.POLLIN:
                 return
             if descriptor == child_ended:
                 os.read(child_ended, 4096)
-                ended |= _reap()
+                ended.update(processes.reap())
             else:
                 duties[descriptor]()
-
-
-def _reap() -> set[int]:
-    """Returns the children that have ended since this was last called."""
-    ended = set()
-    with contextlib.suppress(ChildProcessError):
-        while pid := os.waitpid(-1, os.WNOHANG)[0]:
-            ended.add(pid)
-    return ended

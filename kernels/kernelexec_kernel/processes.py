@@ -7,7 +7,7 @@ import os
 import signal
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from kernelexec_kernel.platforms import system
@@ -63,10 +63,16 @@ def close_descriptors_except(keep: Iterable[int]) -> None:
     os.closerange(start, min(os.sysconf("SC_OPEN_MAX"), 2**20))
 
 
-def exit_code(wait_status: int) -> int:
+def reap() -> Iterator[tuple[int, int]]:
+    """Reaps each child that has ended, and yields its pid and its wait status."""
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            yield ended
+
+
+def exit_code(returncode: int) -> int:
     """Returns an exit code as a shell reports it: 128 + the signal for a killed process."""
-    code = os.waitstatus_to_exitcode(wait_status)
-    return code if code >= 0 else 128 - code
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def in_session(leader: int) -> list[int]:

@@ -12,7 +12,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from kernelexec_kernel import keeper, processes, workers
 from kernelexec_kernel.container.memory import KillCounter, SnapshotTrimmer, be_killed_first
@@ -20,7 +19,7 @@ from kernelexec_kernel.front import Front
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.sandbox.confinement import set_resource_limits
-from kernelexec_kernel.sandbox.namespaces import NEW_USERS, USER_ID
+from kernelexec_kernel.sandbox.namespaces import NEW_USERS, map_ids
 from kernelexec_kernel.wire import READ_BYTES, Message, encode
 
 _LOOK_SECONDS, _DOZE_SECONDS, _DOZE_AFTER_SECONDS = 0.01, 0.1, 2
@@ -91,7 +90,5 @@ def _leave_root() -> None:
     Where the engine refuses a user namespace, the id stays 0. The capabilities go either way.
     """
     if syscalls.libc.unshare(NEW_USERS) == 0:
-        Path("/proc/self/setgroups").write_text("deny")
-        for name in ("uid_map", "gid_map"):
-            Path("/proc/self", name).write_text(f"{USER_ID} 0 1")
+        map_ids(0, 0)
     syscalls.drop_capabilities()

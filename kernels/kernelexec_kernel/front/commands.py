@@ -11,6 +11,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import selectors
 import shutil
 import signal
 import struct
@@ -48,7 +49,7 @@ class Commands:
 
     def on_exit(self, pid: int, status: int) -> None:
         for number in [number for number, command in self._running.items() if command.pid == pid]:
-            self._running.pop(number).finish(processes.exit_code(status))
+            self._running.pop(number).finish(processes.exit_code(os.waitstatus_to_exitcode(status)))
 
     def forget_ended(self) -> None:
         """Forgets the sessions of commands that have ended, since their ids may be used again."""
@@ -121,7 +122,8 @@ class _RunningCommand:
             data = base64.b64decode(message["data"])
             self._is_in_line = not data.endswith((b"\n", b"\r")) if data else self._is_in_line
             if message["close"] and self._has_terminal:  # Within a line, the first only hands that line over.
-                data, self._is_in_line = data + _END_OF_INPUT * (1 + self._is_in_line), False
+                data += _END_OF_INPUT * (2 if self._is_in_line else 1)
+                self._is_in_line = False
             self._pending = memoryview(data)
             self._closes_input = message["close"] and not self._has_terminal
             self._write()
@@ -191,7 +193,7 @@ class _RunningCommand:
                 self._pending = self._pending[os.write(self._input, self._pending) :]
         except BlockingIOError:
             assert self._input is not None
-            self._reactor.watch(self._input, self._write, readable=False, writable=True)
+            self._reactor.watch(self._input, self._write, selectors.EVENT_WRITE)
             return
         except OSError:
             self._close_input()

@@ -10,9 +10,8 @@ from typing import NoReturn, Protocol
 from kernelexec_kernel import processes
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import proc, syscalls
+from kernelexec_kernel.platforms.process import AUTOSAVER, SNAPSHOT
 from kernelexec_kernel.wire import Channel
-
-_ASLEEP = (b"kx-snapshot", b"kx-autosave")
 
 
 class FrontDoors(Protocol):
@@ -28,7 +27,7 @@ def has_other_processes(worker: int | None) -> bool:
 def _is_running(pid: int) -> bool:
     lines = proc.read(f"{pid}/status").splitlines()
     status = {name: value.strip() for name, _, value in (line.partition(b":") for line in lines)}
-    if not status or status[b"Name"] in _ASLEEP:
+    if not status or status[b"Name"] in (SNAPSHOT, AUTOSAVER):
         return False
     is_killed = int(status[b"ShdPnd"], 16) & 1 << signal.SIGKILL - 1
     has_ended = status[b"State"].startswith((b"Z", b"X")) and int(status[b"Threads"]) <= 1

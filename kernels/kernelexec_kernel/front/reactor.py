@@ -14,12 +14,10 @@ class Reactor:
         self._selector = selectors.DefaultSelector()
         self._timers: dict[Callback, float] = {}
 
-    def watch(self, descriptor: int, callback: Callback, *, readable: bool = True, writable: bool = False) -> None:
-        """Calls `callback` when `descriptor` can be read or written, as the flags choose."""
+    def watch(self, descriptor: int, callback: Callback, events: int = selectors.EVENT_READ) -> None:
+        """Calls `callback` when `descriptor` can be read or written, as `events` choose."""
         self.forget(descriptor)
-        self._selector.register(
-            descriptor, selectors.EVENT_READ * readable | selectors.EVENT_WRITE * writable, callback
-        )
+        self._selector.register(descriptor, events, callback)
 
     def forget(self, descriptor: int) -> None:
         if descriptor in self._selector.get_map():

@@ -333,9 +333,8 @@ class Front:
 
     def _reap(self) -> None:
         os.read(self._child_ended, 4096)
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._on_exit(*ended)
+        for pid, status in processes.reap():
+            self._on_exit(pid, status)
 
     def _on_exit(self, pid: int, status: int) -> None:
         self._snapshots.pids.discard(pid)
@@ -343,7 +342,7 @@ class Front:
         for worker in [each for each in self._workers.values() if each.pid == pid and each.exit_code is None]:
             worker.drain_messages()
             worker.disconnect()
-            worker.exit_code = processes.exit_code(status)
+            worker.exit_code = processes.exit_code(os.waitstatus_to_exitcode(status))
             # An idle worker's end is reported to the next request for it.
             if self._job and self._job.worker is worker:
                 self._finish(self._job, {})

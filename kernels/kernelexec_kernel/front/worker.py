@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import selectors
 import signal
 import socket
 from collections import deque
@@ -79,7 +80,9 @@ class WorkerProcess:
         self._outbox.append((memoryview(wire.encode(message)), descriptors))
         self._write()
         if self._outbox:
-            self._reactor.watch(self._channel.socket.fileno(), self._on_ready, writable=True)
+            self._reactor.watch(
+                self._channel.socket.fileno(), self._on_ready, selectors.EVENT_READ | selectors.EVENT_WRITE
+            )
 
     def drain_output(self, *, final: bool = False) -> None:
         for pipe in self._pipes:

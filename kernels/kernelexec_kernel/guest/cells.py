@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import asyncio
+import contextlib
 import inspect
 import io
 import linecache
-import os
 import signal
 import sys
 import threading
@@ -19,6 +19,7 @@ from typing import Any
 from kernelexec_kernel.guest.files import Workspace
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
+from kernelexec_kernel.workers import requests
 
 _MOST_FIGURES = 50
 _WAKE_SECONDS = 0.1
@@ -37,7 +38,7 @@ class GuestCell:
         self._ended = False
         self._alarm = threading.Timer(request["timeout"], self._time_out)
         self._alarm.daemon = True
-        self._replaced_env: dict[str, str | None] = {}
+        self._environment = contextlib.ExitStack()
         self._shell: Any = None
 
     def follow(self, shell: Any) -> None:
@@ -70,11 +71,7 @@ class GuestCell:
         self._alarm.cancel()
         if self._began is not None:
             self.outcome["seconds"] = time.monotonic() - self._began
-        for name, value in self._replaced_env.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        self._environment.close()
         if self._shell:
             self._shell.events.unregister("pre_run_cell", self._begin)
             self._shell.events.unregister("post_run_cell", self._after_ipython)
@@ -82,8 +79,7 @@ class GuestCell:
     def _begin(self, _: object = None) -> None:
         self._workspace.remove_replies()
         self._began = time.monotonic()
-        self._replaced_env = {name: os.environ.get(name) for name in self._request["env"]}
-        os.environ.update(self._request["env"])
+        self._environment.enter_context(requests.environment(self._request["env"]))
         self._namespace.pop("_exit_code", None)
         # Only the main thread can be interrupted. Elsewhere the host's deadline applies.
         if threading.current_thread() is threading.main_thread():
@@ -113,7 +109,7 @@ class GuestCell:
                 _cell_names[frames.tb_frame.f_code.co_filename] = self._name
             self._fail(error)
         elif code := self._namespace.get("_exit_code"):
-            self._exit(code if code > 0 else 128 - code, "CommandFailed", f"a shell command exited with code {code}")
+            self.outcome.update(requests.command_failure(code))
 
     def _evaluate(self, code: str) -> object:
         linecache.cache[self._name] = (len(code), None, [line + "\n" for line in code.split("\n")], self._name)

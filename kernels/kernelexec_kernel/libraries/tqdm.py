@@ -35,4 +35,5 @@ LIBRARY = Library(
     patches={"tqdm.notebook": [_use_text_bars]},
     settings={"<tqdm's pandas methods>": ("pandas", _progress_methods)},
     saved_setters={r"tqdm\..*pandas"},
+    helper_threads={"tqdm"},
 )

@@ -60,6 +60,11 @@ def enter_users(others: int = 0) -> None:
         raise OSError("Linux 5.14 or later is needed")
     user, group = os.geteuid(), os.getegid()
     syscalls.call("unshare", NEW_USERS | others)
+    map_ids(user, group)
+
+
+def map_ids(user: int, group: int) -> None:
+    """Makes the ids that this process had outside its new user namespace those of the sandbox's user."""
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{USER_ID} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{USER_ID} {group} 1")

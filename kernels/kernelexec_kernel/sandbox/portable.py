@@ -17,36 +17,12 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import kernelexec_kernel
-from kernelexec_kernel.platforms.linux import syscalls
-from kernelexec_kernel.sandbox import confinement, policy, seatbelt, seccomp, view
+from kernelexec_kernel.sandbox import confinement, nono, seatbelt, view
 from kernelexec_kernel.wire import Channel, Message
 
 _ENTRY_POINT = os.path.join(os.path.dirname(kernelexec_kernel.__file__), "__main__.py")
 _LONGEST_SOCKET_PATH = 100
-_READABLE = {
-    "Darwin": (
-        "/System/Library",
-        "/System/Cryptexes",
-        "/System/Volumes/Preboot/Cryptexes",
-        "/Library/Apple",
-        "/Library/Developer/CommandLineTools",
-        "/Library/Fonts",
-        "/Library/Frameworks",
-        "/opt/homebrew/Cellar",
-        "/opt/homebrew/bin",
-        "/opt/homebrew/lib",
-        "/opt/homebrew/opt",
-        "/opt/homebrew/share",
-        "/usr/local/Cellar",
-        "/usr/local/opt",
-        "/etc/apache2/mime.types",
-        "/etc/ssl",
-        "/var/db/dyld",
-        "/var/db/timezone",
-        "/var/select",
-    ),
-    "Linux": ("/proc", "/sys/fs/cgroup"),
-}
+_CONFINER = seatbelt if os.uname().sysname == "Darwin" else nono
 _DEVICES = (*view.DEVICES, "/dev/ptmx", "/dev/pts", "/dev/dtracehelper", "/dev/autofs_nowait")
 
 
@@ -73,7 +49,7 @@ def start_front(host: Channel, settings: Message, targets: Targets) -> None:
     system = [each.target for each in view.system(sandbox["configuration"], network=sandbox["network"])]
     # A framework build keeps its library and its real program beside these folders.
     system += [os.path.join(sys.base_prefix, name) for name in ("Python", "Python3", "Resources")]
-    system += _READABLE.get(os.uname().sysname, ())
+    system += _CONFINER.READABLE
     sandbox.update(system=system, targets=targets.described, python=sys.executable)
     _hand_over(host, settings, [sandbox["host_python"], _ENTRY_POINT, "confine"])
 
@@ -135,25 +111,7 @@ def _apply(sandbox: Message) -> None:
     grants = [(path, False) for path in sandbox["system"]] + [(path, True) for path in _DEVICES]
     grants += [(source, is_writable) for source, _, is_writable in sandbox["exposures"]]
     grants = [(path, is_writable) for path, is_writable in grants if os.access(path, os.F_OK)]
-    if os.uname().sysname == "Darwin":
-        seatbelt.apply(seatbelt.profile(grants, tempfile.gettempdir(), network=sandbox["network"]))
-    else:
-        _apply_nono(grants, network=sandbox["network"])
-
-
-def _apply_nono(grants: list[tuple[str, bool]], *, network: bool) -> None:
-    import nono_py
-
-    capabilities = nono_py.CapabilitySet()
-    for path, is_writable in grants:
-        allow = capabilities.allow_path if os.access(f"{path}/.", os.F_OK) else capabilities.allow_file
-        allow(path, nono_py.AccessMode.READ_WRITE if is_writable else nono_py.AccessMode.READ)
-    if not network:
-        capabilities.block_network()
-    nono_py.apply(capabilities)
-    # nono leaves UDP and Unix sockets open.
-    syscalls.forbid_new_privileges()
-    seccomp.install(policy.rules(internet_sockets=network, unix_sockets=False))
+    _CONFINER.apply(grants, network=sandbox["network"])
 
 
 def _hand_over(host: Channel, settings: Message, command: list[str], env: dict[str, str] | None = None) -> NoReturn:

@@ -7,10 +7,32 @@ from __future__ import annotations
 
 import ctypes
 import os
+import tempfile
 from collections.abc import Iterable
 from pathlib import PurePath
 
 NAME_SERVER = "/private/var/run/mDNSResponder"
+READABLE = (
+    "/System/Library",
+    "/System/Cryptexes",
+    "/System/Volumes/Preboot/Cryptexes",
+    "/Library/Apple",
+    "/Library/Developer/CommandLineTools",
+    "/Library/Fonts",
+    "/Library/Frameworks",
+    "/opt/homebrew/Cellar",
+    "/opt/homebrew/bin",
+    "/opt/homebrew/lib",
+    "/opt/homebrew/opt",
+    "/opt/homebrew/share",
+    "/usr/local/Cellar",
+    "/usr/local/opt",
+    "/etc/apache2/mime.types",
+    "/etc/ssl",
+    "/var/db/dyld",
+    "/var/db/timezone",
+    "/var/select",
+)
 
 _ALWAYS = (
     "(version 1)",
@@ -52,8 +74,9 @@ def profile(grants: Iterable[tuple[str, bool]], temporary: str, *, network: bool
     return "\n".join([*rules, f'(deny mach-lookup (global-name-regex #"^com[.]apple[.]({denied})"))'])
 
 
-def apply(rules: str) -> None:
+def apply(grants: list[tuple[str, bool]], *, network: bool) -> None:
     """Confines this process and its descendants for good."""
+    rules = profile(grants, tempfile.gettempdir(), network=network)
     problem = ctypes.c_char_p()
     system = ctypes.CDLL("/usr/lib/libSystem.B.dylib")
     if system.sandbox_init(os.fsencode(rules), ctypes.c_uint64(0), ctypes.byref(problem)):

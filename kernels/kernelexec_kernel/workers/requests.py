@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from html.parser import HTMLParser
 
+from kernelexec_kernel import processes
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Channel, Message, weight
 
@@ -58,6 +59,11 @@ def failure(name: str, value: str, traceback: str = "", exit_code: int = 1) -> M
     """Returns the fields of a reply that failed."""
     error = {"name": name, "value": value, "traceback": traceback or f"{name}: {value}"}
     return {"exit_code": exit_code, "error": error}
+
+
+def command_failure(returncode: int) -> Message:
+    code = processes.exit_code(returncode)
+    return failure("CommandFailed", f"a shell command exited with code {code}", exit_code=code)
 
 
 def listing(variables: list[Message]) -> Message:

@@ -43,9 +43,8 @@ def reduce_connection(saver: Saver, connection: Any) -> Any:
         in_memory = [name for name, (path, _) in databases.items() if not path]
         copies = {name: _copy(saver, cursor, name) for name in in_memory if relative is None}
         path, read_only = databases[cursor.execute("SELECT current_database()").fetchone()[0]]
-        if (
-            not processes.may_fork
-        ):  # A query on the live connection would discard the rows that it has yet to hand over.
+        # A query on the live connection would discard the rows that it has yet to hand over.
+        if not processes.may_fork:
             saver.note("has a connection without any temporary tables, registered frames or settings that it had")
         own = _own_state(saver, connection if processes.may_fork else cursor, in_memory)
     opening = (portable(os.path.abspath(path)) if path else ":memory:", read_only, connection is default_connection())

@@ -100,7 +100,7 @@ class KernelProcess:
     def exit_code(self) -> int | None:
         """Returns the exit code as a shell reports it, or None while the kernel runs."""
         code = self._process.poll()
-        return code if code is None or code >= 0 else 128 - code
+        return None if code is None else processes.exit_code(code)
 
     def address(self, channel: str) -> str:
         return f"ipc://{self._manager.ip}-{getattr(self._manager, f'{channel}_port')}"

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import summaries, tracebacks, writes
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
-from kernelexec_kernel.workers.python.introspection import base_among
+from kernelexec_kernel.workers.python.introspection import base_among, nested_code
 from kernelexec_kernel.workers.python.library import Array, Table
 from kernelexec_kernel.workers.python.variables import is_user_variable
 
@@ -182,10 +182,7 @@ class Watch:
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _names_in(constant)
+    return itertools.chain.from_iterable(each.co_names for each in nested_code(code))
 
 
 def _notes_for_the_model(changed: Iterable[tuple[str, Any, summaries.Extent | None]], code: str) -> list[Message]:

@@ -9,7 +9,7 @@ from IPython.core.error import UsageError
 
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import advice, notices, tracebacks
-from kernelexec_kernel.workers.requests import failure
+from kernelexec_kernel.workers.requests import command_failure, failure
 
 
 def exit_cell(code: object = None) -> NoReturn:
@@ -25,7 +25,7 @@ def after_error(error: BaseException) -> Message:
         return failure("SystemExit", str(error.code))
     # A failed `%%bash` is a failed shell command, not a bug in the cell.
     if isinstance(error, subprocess.CalledProcessError) and isinstance(error.cmd, bytes):
-        return after_command(error.returncode)
+        return command_failure(error.returncode)
     if isinstance(error, UsageError):
         return failure("UsageError", str(error))
     if match := advice.near_match(error):
@@ -33,8 +33,3 @@ def after_error(error: BaseException) -> Message:
     described = tracebacks.describe(error)
     described["traceback"] = "\n".join(filter(None, (described["traceback"], advice.way_around(error))))
     return {"exit_code": 1, "error": described}
-
-
-def after_command(status: int) -> Message:
-    code = status if status > 0 else 128 - status
-    return failure("CommandFailed", f"a shell command exited with code {code}", exit_code=code)

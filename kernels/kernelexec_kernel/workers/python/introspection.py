@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 _Entry = TypeVar("_Entry")
@@ -50,6 +50,14 @@ def attributes(value: Any) -> dict[str, Any]:
                     except AttributeError:
                         continue
     return {name: each for name, each in found.items() if type(name) is str}
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    """Yields a code object, and then those of the functions, classes and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from nested_code(constant)
 
 
 def type_key(kind: type) -> str:

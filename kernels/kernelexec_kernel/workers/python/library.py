@@ -95,6 +95,8 @@ class Forks(NamedTuple):
     pause: Callable[[Any, Pause], None] = lambda module, pause: None
     free_locks: Callable[[Any], None] = lambda module: None
     """This runs in a copy that was made beside other threads."""
+    forget_helpers: Callable[[Any], Iterable[int]] = lambda module: ()
+    """This runs in a woken snapshot. It returns the lost processes that the module will start again."""
     is_saved_in: Literal["any process", "a child", "the worker"] = "any process"
 
 
@@ -143,6 +145,10 @@ class Library:
     """By module."""
     forks: dict[str, Forks] = field(default_factory=dict)
     """By module."""
+    helper_threads: set[str] = field(default_factory=set)
+    """These packages start their threads again when they need them."""
+    resource_trackers: set[str] = field(default_factory=set)
+    """These modules are copies of `multiprocessing.resource_tracker`."""
 
 
 known = Library()

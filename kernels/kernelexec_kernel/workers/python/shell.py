@@ -25,7 +25,7 @@ from traitlets.config import Config
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import attribution, awaiting, displays, endings, own_modules, streams, tracebacks
 from kernelexec_kernel.workers.python.packages import SessionPackages
-from kernelexec_kernel.workers.requests import failure
+from kernelexec_kernel.workers.requests import command_failure, failure
 
 _FIRST_WORD = re.compile(r"\s*(\w*)")
 _PIP_INSTALL = re.compile(r"\bpip[\d.]*\s+(?:-\S+\s+)*install\b")
@@ -52,10 +52,7 @@ class _CellCompiler(CachingCompiler):
         One that defines a function is also written to a file, since libraries such as numba look for one.
         """
         folder = self.source_folder if "def " in transformed_code else ""
-        name = os.path.join(folder, f"{tracebacks.CELL_PREFIX}{number}>")
-        # Magics compile code of their own under the same number.
-        while name in linecache.cache:
-            name = name[:-1] + "'>"
+        name = tracebacks.cell_name(number, folder)
         if folder:
             with contextlib.suppress(OSError):  # The cell can run without it.
                 os.makedirs(folder, exist_ok=True)
@@ -184,7 +181,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
                 reason = f"pip install exited with code {status}. {self.packages.pip_advice}".strip()
                 raise _PipFailed(failure("CommandFailed", reason, exit_code=status))
         if status:
-            self.failure = endings.after_command(status)
+            self.failure = command_failure(status)
 
     def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
         """Serves `%matplotlib`. Charts are captured whichever backend is asked for."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import linecache
 import os
 import re
+import sys
 import traceback
 from traceback import FrameSummary, TracebackException
 
@@ -82,6 +84,19 @@ def _library_name(filename: str) -> str | None:
 
 def _is_engines(filename: str) -> bool:
     return any(folder in filename for folder in _ENGINE_FOLDERS) and not is_cell(filename)
+
+
+def cell_name(number: int, folder: str = "") -> str:
+    """Returns a new file name for a cell's code. Magics compile code of their own under the same number."""
+    name = os.path.join(folder, f"{CELL_PREFIX}{number}>")
+    while name in linecache.cache:
+        name = name[:-1] + "'>"
+    return name
+
+
+def is_importing() -> bool:
+    """Tells whether the caller runs as part of an import."""
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def is_cell(filename: str) -> bool:

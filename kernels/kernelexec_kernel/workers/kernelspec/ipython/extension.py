@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-import linecache
 import os
 import shutil
 import signal
@@ -30,6 +28,7 @@ from kernelexec_kernel.workers.python import (
     open_files,
     saving,
     short_forms,
+    streams,
     tracebacks,
     variables,
 )
@@ -90,7 +89,7 @@ class _Requests:
         self._kernel.shell_handlers[REQUEST] = self._answer
         self._shell.showtraceback = self._shell.showsyntaxerror = self._shell.showindentationerror = self._note_error
         self._shell.system = self._system
-        self._shell.compile.get_code_name = self._name_code
+        self._shell.compile.get_code_name = lambda *_: tracebacks.cell_name(self._number)
 
     def _answer(self, stream: Any, identity: Any, message: Message) -> None:
         request = message["content"]
@@ -142,24 +141,18 @@ class _Requests:
 
     def _system(self, command: str) -> None:
         """Serves `!command`. IPython's own gives it a terminal, on which it would wait for input."""
-        _flush_streams()
+        streams.flush()  # Printed text goes ahead of what the child writes.
         status = subprocess.call(self._shell.var_expand(command, depth=1), shell=True, executable=shutil.which("bash"))
         self._shell.push({"_exit_code": status}, interactive=False)
         if status:
-            self._failure = endings.after_command(status)
-
-    def _name_code(self, *_: Any) -> str:
-        name = f"{tracebacks.CELL_PREFIX}{self._number}>"
-        while name in linecache.cache:  # Magics compile code of their own.
-            name = name[:-1] + "'>"
-        return name
+            self._failure = requests.command_failure(status)
 
 
 def _interruptible_system(command: Any) -> int:
     """Takes the place of `os.system`, which ignores SIGINT, so that an interrupt would end the command and not the
     cell.
     """
-    _flush_streams()
+    streams.flush()
     status = _run_command(command)
     if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:
         raise KeyboardInterrupt
@@ -181,10 +174,3 @@ def _repair_streams(session: Any) -> None:
             return own_json.dumps(content, ensure_ascii=False, default=str).encode(errors="replace")
 
     session.pack = pack
-
-
-def _flush_streams() -> None:
-    """Sends printed text on its way, ahead of what a child process is about to write."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -42,9 +41,7 @@ def _note_handler(result: object, function: Callable[..., object], /, *arguments
     caller = sys._getframe(2)
     is_own = tracebacks.is_users(caller.f_code.co_filename)
     # What a library registers as it is imported only tidies up, and `weakref` would delete saved temporary files.
-    is_routine = caller.f_globals.get("__name__") == "weakref" or any(
-        frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(caller)
-    )
+    is_routine = caller.f_globals.get("__name__") == "weakref" or tracebacks.is_importing()
     if is_own or (attribution.in_running_cell() and not is_routine):
         registered.append(Handler(function, arguments, options, _name(function), is_own))
 

@@ -20,6 +20,7 @@ from typing import Any
 
 import kernelexec_kernel
 from kernelexec_kernel.workers.python.compat import patching
+from kernelexec_kernel.workers.python.introspection import nested_code
 from kernelexec_kernel.workers.python.link import link
 
 _VALUE = ""
@@ -140,10 +141,8 @@ def _pack(value: Any) -> dict[str, bytes]:
 def _globals_in(code: types.CodeType) -> Iterator[str]:
     import dis
 
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _globals_in(constant)
+    for part in nested_code(code):
+        yield from (each.argval for each in dis.get_instructions(part) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
 
 
 class _Unpickler(pickle.Unpickler):

@@ -9,9 +9,10 @@ import contextlib
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from kernelexec_kernel.workers.python.introspection import nested_code
 from kernelexec_kernel.workers.python.saving import foreign_code
 
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
@@ -79,15 +80,9 @@ class Translator:
 @functools.lru_cache(maxsize=16)
 def _compiled(source: str, file: str, flags: int) -> list[types.CodeType]:
     with contextlib.suppress(SyntaxError, ValueError):
-        return list(_within(compile(source, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
+        module = compile(source, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        return list(nested_code(module))[1:]
     return []
-
-
-def _within(code: types.CodeType) -> Iterator[types.CodeType]:
-    for each in code.co_consts:
-        if isinstance(each, types.CodeType):
-            yield each
-            yield from _within(each)
 
 
 def _ingredients(names: tuple[str, ...], constants: tuple[Any, ...]) -> object:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kernelexec_kernel.workers.python import tracebacks
 from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.library import Calls
 from kernelexec_kernel.workers.python.saving import rebuild
@@ -33,7 +32,7 @@ def watching(function: str) -> patching.Patch:
 def record(module: str, key: object, function: str, /, *arguments: Any, **options: Any) -> None:
     """Records the call that would register `key` again. `function` is a path in the module."""
     # A call that an import makes is made again when that module is imported.
-    if not any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe())):
+    if not tracebacks.is_importing():
         calls = _calls.setdefault(module, {})
         calls.pop(key, None)
         calls[key] = partial(rebuild.call, module, function, *arguments, **options)

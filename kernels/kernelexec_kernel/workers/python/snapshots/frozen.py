@@ -27,7 +27,7 @@ _ALL_SIGNALS = tuple(map(int, signal.valid_signals()))
 _MOST_NAMED = 20
 _READY_SECONDS = 20  # The front gives a freezing worker 30.
 # Pools start their threads again, and libraries their own helpers.
-_REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "joblib", "tqdm", "asyncio", "IPython")
+_REPLACEABLE_THREADS = ("concurrent.futures", "multiprocessing", "asyncio", "IPython")
 
 _times_at_last_fork: dict[int, float | None] = {}
 
@@ -162,9 +162,7 @@ class _FrozenCopy:
         channel = Channel.on(front.descriptors.popleft())
         self._random_state = self._random_state or random.getstate()
         if request["type"] == "save":
-            with contextlib.suppress(OSError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
+            list(processes.reap())
             if forking.fork() == 0:
                 processes.run_and_exit(lambda: self._save(front, channel, request))
         elif request["type"] == "follow":
@@ -256,11 +254,12 @@ class _FrozenCopy:
 
     def _lost_threads(self, named: dict[str, Any]) -> list[str]:
         names = {id(value): f"`{name}`" for name, value in named.items()}
+        replaceable = (*_REPLACEABLE_THREADS, *library.known.helper_threads)
         return [
             f"the thread {names.get(id(thread), thread.name)}"
             for thread in self._threads
             if hasattr(thread, "_target")  # One that has just ended has none.
-            and (id(thread) in names or not _origin(thread).startswith(_REPLACEABLE_THREADS))
+            and (id(thread) in names or not _origin(thread).startswith(replaceable))
         ]
 
     def _lost_unnamed(self, lost: list[str], dead: set[int], mended: repair.Repair) -> list[str]:

@@ -19,6 +19,7 @@ from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Channel
 from kernelexec_kernel.workers.python import forking, library
+from kernelexec_kernel.workers.python.introspection import package_of
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.python.snapshots import branching, descriptors, frozen, runtimes
 
@@ -48,10 +49,9 @@ def _can_move(shell: Any) -> bool:
     if syscalls.has_children():
         return False
     _stop_script_loop(shell)
-    # tqdm starts its monitor again by itself.
-    monitors = sum(type(each).__module__ == "tqdm._monitor" for each in threading.enumerate())
+    helpers = sum(package_of(type(each)) in library.known.helper_threads for each in threading.enumerate())
     return not (
-        len(sys._current_frames()) > 1 + monitors
+        len(sys._current_frames()) > 1 + helpers
         or any(signal.getitimer(each)[0] for each in _TIMERS)
         or library.are_unfit_for_forks()
         or runtimes.have_own_threads()

@@ -17,6 +17,8 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from kernelexec_kernel.workers.python import library
+
 _GONE = "it did not survive the rollback"
 
 
@@ -66,9 +68,9 @@ class Repair:
 
     def forget_helpers(self, shell: Any) -> None:
         """Has libraries forget their helper threads and processes, which they start again when they need them."""
-        loky = _replace("joblib.externals.loky.reusable_executor", "_executor", None)
-        self.helpers.update(getattr(loky, "_processes", None) or ())
-        _replace("multiprocessing.process", "_children", set())
+        for module, forks in library.in_use(library.known.forks):
+            self.helpers.update(forks.forget_helpers(module))
+        abandon("multiprocessing.process", "_children", set())
         for tracker in _resource_trackers():
             tracker._fd = tracker._pid = None
         if server := _fork_server():
@@ -97,11 +99,12 @@ def _fork_server() -> Any:
 
 
 def _resource_trackers() -> list[Any]:
-    modules = ("multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker")
+    modules = ("multiprocessing.resource_tracker", *library.known.resource_trackers)
     return [tracker for name in modules if (tracker := getattr(sys.modules.get(name), "_resource_tracker", None))]
 
 
-def _replace(module: str, name: str, value: object) -> Any:
+def abandon(module: str, name: str, value: object) -> Any:
+    """Replaces a module's global, if it is set. Returns the old value, which is never finalised."""
     old = getattr(sys.modules.get(module), name, None)
     if old is not None:
         _abandoned.append(old)

@@ -66,12 +66,28 @@ def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asy
     return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Starts `work` from the loop itself. The loop holds its tasks only weakly."""
-    task = get_loop().create_task(work)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
+def start(work: Coroutine[Any, Any, T], group: set[asyncio.Task[Any]] | None = None) -> asyncio.Task[T]:
+    """Starts `work` on the running loop, which holds its tasks only weakly. It is in `group` until it ends."""
+    task = asyncio.create_task(work)
+    for holder in (_tasks,) if group is None else (_tasks, group):
+        holder.add(task)
+        task.add_done_callback(holder.discard)
     return task
+
+
+def start_thread(purpose: str, work: Callable[[], T]) -> asyncio.Future[T]:
+    """Starts blocking work in a thread of its own. If it hangs, neither `offload` nor the interpreter's exit waits."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def deliver() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=deliver, name=f"kernelexec-{purpose}", daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:

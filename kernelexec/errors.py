@@ -137,3 +137,7 @@ class KernelError(KernelExecError):
 
 class KernelStartError(KernelError):
     """The kernel could not be started. The message holds its own stderr."""
+
+
+def executor_is_closed() -> ClosedError:
+    return ClosedError("The executor or session manager is closed")

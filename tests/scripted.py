@@ -191,11 +191,12 @@ class _Languages(Languages):
 
 
 class _Provisioner(Provisioner):
-    python_worker, isolation = "python", "none"
+    isolation = "none"
 
     def __init__(self, launcher, options, scratch):
+        super().__init__(options, scratch)
         self.languages = _Languages(Machine(sys.executable, "python", {}))
-        self._launcher, self._options, self._scratch = launcher, options, scratch
+        self._launcher = launcher
 
     async def start(self, layout, *, small=False):
         async def prepare(kernel):

@@ -11,7 +11,7 @@ from kernelexec.backends.base import PoolBackend, SessionBackend, close_pool, op
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.execution import Execution
 from kernelexec.backends.targets import Target
-from kernelexec.errors import ClosedError, OptionError
+from kernelexec.errors import ClosedError, OptionError, executor_is_closed
 from kernelexec.kernel.languages import LanguageSet
 from kernelexec.models import SessionInfo
 from kernelexec.models.jobs import JobInfo
@@ -47,7 +47,7 @@ class PoolHandle:
         if self._process != os.getpid():
             raise ClosedError("The executor or session manager belongs to the process that this one was forked from")
         if self.pool.is_closed:
-            raise ClosedError("The executor or session manager is closed")
+            raise executor_is_closed()
 
     def submit(self, work: Callable[[PoolBackend], Coroutine[Any, Any, T]]) -> Future[T]:
         self.require_open()

@@ -11,7 +11,6 @@ from kernelexec.workspace import names
 
 # In base64 this fits a reply that a server keeps for retries.
 MAX_BYTES = 90 * 2**20
-_MOST_NAMED = 20
 
 
 async def with_files(result: ExecutionResult, read: Callable[[str], Awaitable[bytes]]) -> ExecutionResult:
@@ -27,7 +26,7 @@ async def with_files(result: ExecutionResult, read: Callable[[str], Awaitable[by
             content = None
         room -= len(content or b"")  # It may have grown, or be a link to a larger one.
         if content is None or room < 0:
-            lost.append(names.quote(file.path))
+            lost.append(file.path)
         else:
             data = await offload(base64.b64encode, content)
             files[file.path] = file.model_copy(update={"size": len(content), "data": data.decode()})
@@ -36,10 +35,9 @@ async def with_files(result: ExecutionResult, read: Callable[[str], Awaitable[by
     return result.model_copy(update={"files": list(files.values())}) if wanted else result
 
 
-def _describe_loss(quoted: list[str]) -> str:
-    more = f" and {len(quoted) - _MOST_NAMED:,} more" if len(quoted) > _MOST_NAMED else ""
+def _describe_loss(paths: list[str]) -> str:
     return (
         f"A call with no context returns up to {MAX_BYTES >> 20} MB of regular files. These were deleted with its "
-        f"session: {', '.join(quoted[:_MOST_NAMED])}{more}. To keep them, give the call a context, and fetch them with "
-        "the session's read_file."
+        f"session: {names.quote_all(paths)}. To keep them, give the call a context, and fetch them with the session's "
+        "read_file."
     )

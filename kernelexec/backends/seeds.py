@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kernelexec.background import offload
 from kernelexec.errors import VariableError
 from kernelexec.packing import check_name
 from kernelexec_kernel import values
@@ -97,7 +98,9 @@ class SessionSeeds:
         self._times_sent = Counter[str]()
         self.sent: defaultdict[str, Digests] = defaultdict(dict)
 
-    def offer(self, seeds: Mapping[str, Seed]) -> None:
+    async def offer(self, seeds: Mapping[str, Seed]) -> None:
+        if any(seed.digest is None for seed in seeds.values()):
+            await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
         for name, seed in seeds.items():
             if seed.repeated:
                 self._offer_again(name, seed)

@@ -5,9 +5,7 @@ import contextvars
 import inspect
 import io
 import reprlib
-import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, BinaryIO
 
@@ -48,9 +46,7 @@ class ToolCalls:
         if len(self._tasks) >= _MAX_WAITING_CALLS:
             serve.close()
             raise ProtocolError(f"more than {_MAX_WAITING_CALLS:,} tool calls are waiting")
-        task = background.start(serve)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        background.start(serve, self._tasks)
 
     def abandon(self) -> None:
         """Cancels async tools. A plain function cannot be stopped, so it finishes and its result is dropped."""
@@ -102,7 +98,7 @@ class ToolCalls:
             self.start(serve())
 
     async def _run(self, tool: Tool, args: list[Any], kwargs: dict[str, Any], context: contextvars.Context) -> object:
-        result = await asyncio.wrap_future(_in_thread(lambda: tool.function(*args, **kwargs), context))
+        result = await background.start_thread("tool", lambda: context.copy().run(_call, tool, args, kwargs))
         if not inspect.isawaitable(result):
             return result
         # An async caller's clients and locks are bound to its own loop.
@@ -157,19 +153,11 @@ def _describe(error: Exception, scrubber: Scrubber | None = None) -> RaisedError
     return RaisedError(name=type(error).__name__[:200], base=next(names, "Exception"), message=message)
 
 
-def _in_thread(call: Callable[[], Any], context: contextvars.Context) -> Future[Any]:
-    """Starts a daemon thread, so that a tool that hangs holds up neither the engine nor the interpreter's exit."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(context.copy().run(call))
-        except BaseException as error:
-            future.set_exception(_as_ordinary(error))
-
-    threading.Thread(target=work, name="kernelexec-tool", daemon=True).start()
-    return future
+def _call(tool: Tool, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return tool.function(*args, **kwargs)
+    except BaseException as error:
+        raise _as_ordinary(error) from None
 
 
 async def _wait(pending: Awaitable[Any]) -> Any:

@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 class Provisioner(ABC):
     """Starts kernels for one manager. Its coroutines run on the engine's loop."""
 
-    python_worker: str
-    """This is the worker that runs Python cells."""
     languages: Languages
     isolation: str
     """This is what keeps kernels from the host, or "none"."""
@@ -41,12 +39,16 @@ class Provisioner(ABC):
     """This says whether kernels have a file system of their own, with the workspace at the paths that models expect."""
     has_small_kernels = False
     """This says whether it can also start kernels with fewer libraries loaded, whose snapshots cost less."""
-    _options: Options
-    _scratch: Scratch
     _session_env: Mapping[str, str] = {}
     _cwd: str | None = None
     _pinned: Mapping[Mount, Path] = {}
     """These mounts' paths were resolved before any cell could put a link in the way."""
+
+    def __init__(self, options: Options, scratch: Scratch) -> None:
+        self.python_worker = f"kernelspec:{options.kernel}" if options.kernel else "python"
+        """This is the worker that runs Python cells."""
+        self._options = options
+        self._scratch = scratch
 
     def for_session(self, own: KeptOptions, directory: Path | None) -> Self:
         """Returns a provisioner whose kernels have a session's options, or raises if they cannot be honoured."""
@@ -115,7 +117,7 @@ class Provisioner(ABC):
         return await offload(Gateway, entries, folder / "network")
 
     def _complete_settings(self, kernel: Kernel, layout: Layout, settings: Message) -> Message:
-        """Adds what every kind of kernel takes alike: the session's own options, the secrets and the gateway."""
+        """Adds what every kind of kernel takes alike: the session's own options, the tools, secrets and gateway."""
         if self._cwd:
             settings["cwd"] = {"path": self._cwd, "aliases": self.workspace_aliases(layout.directory)}
         env = settings["env"] | {name: placeholder(name) for name in self._options.secrets} | dict(self._session_env)
@@ -123,7 +125,8 @@ class Provisioner(ABC):
             way_out = {"folder": str(gateway.folder), "listeners": gateway.listeners(), "has_pypi": gateway.has_pypi}
             settings["sandbox"]["gateway"] = way_out
             env |= gateway.environment(INSIDE["network"])
-        return settings | {"env": STEADY_HASHES | env}
+        tools = [tool.describe() for tool in self._options.tools.values()]
+        return settings | {"env": STEADY_HASHES | env, "tools": tools}
 
     def _interpreters(self) -> list[str]:
         """Returns the interpreters that kernels run outside their sandbox."""

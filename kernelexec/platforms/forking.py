@@ -40,11 +40,11 @@ _PASSING_SNAPSHOTS = 8
 
 class ForkingProvisioner(Provisioner):
     def __init__(self, options: Options, scratch: Scratch, isolation: str) -> None:
+        super().__init__(options, scratch)
         self.python = _find_interpreter(options.python)
         kernel = options.kernel or None
         self.isolation = isolation
         self._platform = choose_platform(isolation)
-        self.python_worker = "python" if kernel is None else f"kernelspec:{kernel}"
         machine = Machine(self.python, self.python_worker, {**os.environ, **(options.env or {})})
         if isinstance(options, SandboxOptions):
             shared = [options.working_directory, *(mount.path for mount in options.mounts or () if mount.writable)]
@@ -53,8 +53,6 @@ class ForkingProvisioner(Provisioner):
         self.languages = Languages(machine)
         self._machine = machine
         self._data_modules = DATA_MODULES if kernel is None else ()
-        self._options = options
-        self._scratch = scratch
         self._templates: dict[frozenset[tuple[str, str]], Templates] = {}
         self._starts = asyncio.Semaphore(_CONCURRENT_STARTS)
         self.has_small_kernels = kernel is None and options.preload is None and self._platform.forks_workers
@@ -155,8 +153,7 @@ class ForkingProvisioner(Provisioner):
             gateway=await self._new_gateway(folder),
             on_uncompiled=self._note_uncompiled,
         )
-        tools = [tool.describe() for tool in self._options.tools.values()]
-        settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory, "tools": tools}
+        settings: Message = self._settings(kernel, layout) | {"max_memory": self._options.max_memory}
         self._platform.add_settings(kernel, settings, self._limits())
         return kernel, self._complete_settings(kernel, layout, settings)
 

@@ -20,8 +20,8 @@ from kernelexec.backends.seeds import MissingSeedsError, Offers, Seed, SeedOffer
 from kernelexec.backends.targets import Target
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
-from kernelexec.models import ExecutionResult
-from kernelexec.models.jobs import JobInfo, ToolAnswer
+from kernelexec.models import Event, ExecutionResult
+from kernelexec.models.jobs import JobInfo, ToolAnswer, ToolCall
 from kernelexec.models.notices import as_fields, notices_of
 from kernelexec.network.secrets import Secret
 from kernelexec.operations import Operation, jobs
@@ -37,7 +37,9 @@ from kernelexec.tools import Tool
 
 T = TypeVar("T")
 S = TypeVar("S", bound="RpcSession")
+OnEvent = Callable[[Event | ToolCall], None]
 
+CLOSE_SECONDS = 10
 _LARGEST_WHOLE_FILE = 100 * 2**20
 _FIRST_STOP_PAUSE = 0.02
 _LONGEST_STOP_PAUSE = 0.5
@@ -69,9 +71,13 @@ class RpcSession(SessionBackend):
 
     @abstractmethod
     async def _send_cell(
-        self, call: OutgoingCall, request: jobs.Submit, offers: Offers, tools: ToolCalls
+        self, call: OutgoingCall, request: jobs.Submit, offers: Offers, receive: OnEvent
     ) -> ExecutionResult:
-        """Has the server run the call's cell, and passes its events to the execution and its calls to `tools`."""
+        """Has the server run the call's cell, and passes on its events and its calls to this client's tools."""
+
+    @abstractmethod
+    async def _send_answer(self, call: OutgoingCall, answer: ToolAnswer) -> None:
+        """Gives the call's cell the result of a tool."""
 
     @abstractmethod
     async def _send_operation(self, call: OutgoingCall, operation: Operation[T]) -> T:
@@ -92,13 +98,20 @@ class RpcSession(SessionBackend):
     async def run(self, execution: Execution) -> ExecutionResult:
         pool, target = self._pool, execution.target
         request, tools = execution.cell.to_request(pool.tools, pool.timeout), ToolCalls(pool.tools, execution)
+
+        def receive(event: Event | ToolCall) -> None:
+            if isinstance(event, ToolCall):
+                tools.serve(event, functools.partial(self._send_answer, call))
+            elif execution.on_event:
+                execution.on_event(event)
+
         try:
             with (
                 pool.delivering(target) as options,
                 self._interruptible(OutgoingCall(target, options, execution)) as call,
             ):
                 result = await self._negotiate(
-                    target, execution.seeds, lambda offers: self._send_cell(call, request, offers, tools)
+                    target, execution.seeds, lambda offers: self._send_cell(call, request, offers, receive)
                 )
         except NotStarted:
             return execution.never_started()

@@ -11,7 +11,7 @@ from kernelexec.backends.base import PoolBackend, SessionBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.targets import Target
 from kernelexec.backends.turns import Queue, Turn
-from kernelexec.errors import ClosedError, UnsupportedError
+from kernelexec.errors import UnsupportedError, executor_is_closed
 from kernelexec.network.secrets import Secret
 from kernelexec.operations.base import Access
 from kernelexec.options import Arguments, OnAudit
@@ -115,7 +115,7 @@ class ServicePool(PoolBackend, Generic[S]):
     def _require_open(self, client: _SessionClient[S]) -> None:
         client.require_open()
         if self.is_closed:
-            raise ClosedError("The executor or session manager is closed")
+            raise executor_is_closed()
 
     @contextlib.contextmanager
     def _calling(self, client: _SessionClient[S], keep_seconds: float) -> Iterator[None]:

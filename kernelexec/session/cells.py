@@ -7,7 +7,6 @@ import posixpath
 from kernelexec import background
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.execution import Execution
-from kernelexec.backends.report import Report
 from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.errors import KernelError, UnsupportedError
 from kernelexec.kernel import messages, outcome, requests, transfer
@@ -22,30 +21,23 @@ from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.base import Provisioner
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
-from kernelexec.session.files import announce, list_paths
+from kernelexec.session.files import announce
 from kernelexec.session.frames import FrameLender
-from kernelexec.session.journal import Journal
-from kernelexec.session.link import PoolLink
 from kernelexec.session.runtime import Runtime
-from kernelexec.workspace import Changes
+from kernelexec.workspace import Changes, names
 from kernelexec_kernel.text import BoundedText
 
 
 class CellRunner:
     """Runs one session's cells."""
 
-    def __init__(
-        self, link: PoolLink, runtime: Runtime, file_calls: FileCalls, report: Report, journal: Journal
-    ) -> None:
-        self._turn = link.turn
+    def __init__(self, runtime: Runtime, file_calls: FileCalls) -> None:
         self._file_calls = file_calls
-        self._journal = journal
-        self._session_id = link.session_id
         self._runtime = runtime
         self._options = runtime.options
         self._folders = functools.lru_cache(1)(self._find_folders)
-        self._report = report
-        self.frames = FrameLender(runtime, report)
+        self._report = runtime.report
+        self.frames = FrameLender(runtime)
         self._running: Kernel | None = None
         self._guard: Guard | None = None
         self._settling: asyncio.Task[None] | None = None
@@ -76,11 +68,11 @@ class CellRunner:
             report.add(*await runtime.finish(on_output=transcript.receive))
         usage = await self._guard.take_usage() if self._guard else None
         report.add(*of_kind("network", await runtime.take_network_notices()))
-        if names := ", ".join(runtime.settings.missing_secrets):
+        if missing := ", ".join(runtime.settings.missing_secrets):
             report.add(
                 Notice(
                     "secrets",
-                    f"The session's secrets ({names}) are not saved, and the application has yet to give them again.",
+                    f"The session's secrets ({missing}) are not saved, and the application has yet to give them again.",
                 )
             )
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
@@ -98,19 +90,19 @@ class CellRunner:
             notices=report.notices + of_kind("files", changes.notices),
             state=report.state,
             execution_count=runtime.history.execution_count,
-            session_id=self._session_id,
+            session_id=runtime.link.session_id,
             advice=list(advise(cell, error, *self._folders(runtime.settings.provisioner))),
             usage=usage,
         )
         report.close(execution, runtime.history.execution_count)
         if answer.reply.started:
-            await self._journal.add_cell(cell.code, cell.language.name, transcript, result)
+            await runtime.journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result
 
     def report_added_files(self, unless_named_in: str = "") -> None:
         """Tells the model and the notebook of the files that the host has written since the last cell."""
         if added := self._runtime.files.take_added():
-            self._journal.add_inputs(files=added)
+            self._runtime.journal.add_inputs(files=added)
             self._report.add(*announce([path for path in added if path not in unless_named_in]))
 
     def interrupt(self) -> None:
@@ -142,7 +134,7 @@ class CellRunner:
                 self._report.add(
                     Notice(
                         "stray_files",
-                        f"The user cannot get files from the temporary folder: {list_paths(paths)}. "
+                        f"The user cannot get files from the temporary folder: {names.quote_all(paths)}. "
                         "Move what is meant for them to the working directory.",
                     )
                 )
@@ -197,11 +189,11 @@ class CellRunner:
         self._running, self._guard = worker.kernel, worker.kernel.guard
         if not worker.kernel.commands:
             self._guard.restart_peak()
-        self._turn.share()
+        runtime.link.turn.share()
         try:
             answer = await worker.request(request, timeout, receive)
         finally:
-            self._turn.share(False)
+            runtime.link.turn.share(False)
             calls.abandon()
             self._running = None
             if results:

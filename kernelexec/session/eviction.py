@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from kernelexec.backends.audit import Auditor
 from kernelexec.backends.turns import Queue, Turn
-from kernelexec.errors import ClosedError, KernelExecError
+from kernelexec.errors import ClosedError, KernelExecError, executor_is_closed
 from kernelexec.platforms import machine
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.files import SessionFiles
@@ -74,7 +74,7 @@ class Evictor:
         limit, unsaveable = self._factory.options.max_sessions, set[PoolEntry]()
         while self._factory.live_kernels >= limit:
             if self._closed.is_set():
-                raise ClosedError("The executor or session manager is closed")
+                raise executor_is_closed()
             if not any(entry.session and entry.session.files is files for entry in self._entries.values()):
                 raise ClosedError("The session was closed")
             # A session that cannot be saved goes only when no other can.

@@ -15,7 +15,7 @@ from kernelexec.models import FileInfo, FileStatus
 from kernelexec.models.files import DirectoryEntry
 from kernelexec.operations.files import PART_BYTES
 from kernelexec.session.files import Touched
-from kernelexec.session.runtime import Kernels, Runtime
+from kernelexec.session.runtime import Runtime
 from kernelexec.workspace import Folder, names
 from kernelexec.workspace.folder import file_content
 
@@ -35,11 +35,10 @@ class _FilePlace:
 class FileCalls:
     """Reads and changes one session's files, with a method for each operation in `operations/files.py`."""
 
-    def __init__(self, runtime: Runtime, kernels: Kernels) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._files = runtime.files
         self._layout = runtime.files.layout
-        self._kernels = kernels
 
     async def write_all(self, files: Mapping[Any, bytes | str]) -> None:
         """Writes none of the files unless all of them are valid, and fit in `max_disk`."""
@@ -169,7 +168,7 @@ class FileCalls:
     def _require_room(self, growth: int) -> None:
         # Measuring for each of many uploads would cost as much as the whole workspace each time.
         files, known = self._files, self._files.disk_use if self._files.is_quiet else None
-        files.disk_use = self._kernels.require_room(self._layout, self._runtime.kernel, growth, known)
+        files.disk_use = self._runtime.kernels.require_room(self._layout, self._runtime.kernel, growth, known)
 
     def _other_uploads(self, upload_id: str) -> int:
         """Returns the bytes of the other unfinished uploads, and removes those that were given up."""

@@ -27,7 +27,6 @@ from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
 T = TypeVar("T")
 
 _FRESH_RECORD_SECONDS = 0.2
-_MOST_LISTED = 20
 _OF_LIBRARIES = re.compile(r"sem\.|__KMP_|joblib_|_?(mp|loky)-")
 FILES_STAYED = "Files in the working directory were not restored: they stay as the code left them."
 IN_EVERY_KERNEL = frozenset({"home", ".matplotlib"})
@@ -185,9 +184,8 @@ class SessionFiles:
         """Returns notices of what could not be restored, as does `undo`."""
         outcome = await self._go_back(functools.partial(self._history.roll_back, self._undone))
         if self._has_company and outcome.changed:
-            notice = (
-                f"A command ran beside the cell, and its writes to these went back too: {list_paths(outcome.changed)}."
-            )
+            listed = names.quote_all(outcome.changed)
+            notice = f"A command ran beside the cell, and its writes to these went back too: {listed}."
             return [*self._notices(outcome), Notice("files", notice)]
         return self._notices(outcome)
 
@@ -259,14 +257,9 @@ def _chooser(touched: Sequence[Touched]) -> Callable[[str], bool]:
 def describe_shared_memory(paths: Iterable[str]) -> list[Notice]:
     """Returns the notice that these files in /dev/shm, which is one kernel's own, have stayed behind."""
     own = sorted(names.escape(path) for path in paths if not _OF_LIBRARIES.match(path))
-    return [Notice("files", f"These files in /dev/shm were not carried over: {list_paths(own)}.")] if own else []
+    return [Notice("files", f"These files in /dev/shm were not carried over: {names.quote_all(own)}.")] if own else []
 
 
 def announce(added: Sequence[str]) -> list[Notice]:
     """Returns the notice that tells the model of files from the host, if there are any."""
-    return [Notice("added_files", f"New in the working directory: {list_paths(added)}.")] if added else []
-
-
-def list_paths(paths: Sequence[str]) -> str:
-    listed = ", ".join(map(names.quote, paths[:_MOST_LISTED]))
-    return f"{listed} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else listed
+    return [Notice("added_files", f"New in the working directory: {names.quote_all(added)}.")] if added else []

@@ -63,7 +63,7 @@ class ForkSource:
                 if at is None:
                     if can_branch and PYTHON in session.states.languages:
                         await session.runtime.prepare(PYTHON)
-                    session.report_added_files()
+                    session.cells.report_added_files()
                     # A fork in the `state_dir` is whole from the start.
                     in_memory = can_branch and not session.is_durable
                     capture = await session.states.capture(in_memory=in_memory, with_directory=True)
@@ -120,7 +120,7 @@ async def make_forks(
                 await _take_variables(fork.runtime.archive, source, reseed=reseed)
     except BaseException:
         for fork in forks.values():
-            await fork.settled()
+            await fork.cells.settled()
             await fork.runtime.stop(keep_files=False)  # Or a branch would run its parent's exit handlers.
             await fork.close(delete=True)
         raise
@@ -187,7 +187,7 @@ async def _start_branches(
                 return
             fork = waiting.pop()
             if await fork.runtime.start_as_branch(parent, snapshot, reseed=reseed):
-                fork.settle_later()
+                fork.cells.settle_later()
             else:
                 failed.append(fork)
 

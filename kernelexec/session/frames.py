@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from kernelexec.backends.cell import Cell
-from kernelexec.backends.report import Report
 from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.languages.sql import SQL
@@ -15,9 +14,8 @@ from kernelexec.session.runtime import Runtime
 class FrameLender:
     """Passes one session's DataFrames from worker to worker, in a file that the host never reads."""
 
-    def __init__(self, runtime: Runtime, report: Report) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._report = report
         self._has_lent = False
 
     async def lend(self, cell: Cell) -> None:
@@ -56,7 +54,7 @@ class FrameLender:
         """Returns the names in the reply, or None after a failure, which does not keep the cell from running."""
         answer = await self._runtime.ask(language, lambda worker: worker.request(request))
         if problem := answer.fault:
-            self._report.add(Notice("left_out", f"Python's DataFrames could not be handed to SQL: {problem}"))
+            self._runtime.report.add(Notice("left_out", f"Python's DataFrames could not be handed to SQL: {problem}"))
             return None
-        self._report.add(*of_kind("cell", answer.reply.notices))
+        self._runtime.report.add(*of_kind("cell", answer.reply.notices))
         return answer.reply.matches

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from kernelexec.backends.base import PoolBackend
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.report import Report
 from kernelexec.backends.targets import RefusedOptionsError, Target
-from kernelexec.errors import ClosedError, OptionError, SessionExistsError
+from kernelexec.errors import OptionError, SessionExistsError, executor_is_closed
 from kernelexec.models import AuditEvent, SessionInfo
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
@@ -270,7 +270,7 @@ class Pool(PoolBackend):
         with self._calling(entry, is_use=is_use):
             async with entry.turn.take(access):
                 if entry.session:
-                    await entry.session.settled()
+                    await entry.session.cells.settled()
                 elif not entry.closed and (deletion := self._deletions.get(entry.session_id)):
                     await asyncio.wait([deletion])  # Of an earlier session with this id.
                 self._require_open(entry)
@@ -299,7 +299,7 @@ class Pool(PoolBackend):
 
     def _require_open(self, entry: PoolEntry | None = None) -> None:
         if self.is_closed:
-            raise ClosedError("The executor or session manager is closed")
+            raise executor_is_closed()
         if entry:
             entry.require_open()
 
@@ -334,21 +334,14 @@ class Pool(PoolBackend):
             entry.session.interrupt()
         async with entry.turn.take():
             if entry.session:
-                await entry.session.settled()
+                await entry.session.cells.settled()
                 if entry.session.is_durable and not delete:
                     await save_if_possible(entry.session)
             await self._evictor.close_session(entry, delete=delete)
 
-    def _track(self, work: Awaitable[T]) -> asyncio.Task[T]:
+    def _track(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts work that closing has to wait for."""
-
-        async def run() -> T:
-            return await work
-
-        task = background.start(run())
-        self._pending.add(task)
-        task.add_done_callback(self._pending.discard)
-        return task
+        return background.start(work, self._pending)
 
     def _note_closed(self, session_id: str, _: object) -> None:
         self.auditor.emit_change(session_id, "closed", "with its executor")

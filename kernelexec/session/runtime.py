@@ -76,12 +76,12 @@ class Runtime:
         self.history = History(kernels.undo_depth, archive.execution_count)
         self.installer = kernels.new_installer()
         self._on_change: Callable[[], None] = lambda: None
-        self._kernels = kernels
-        self._report = report
-        self._journal = journal
+        self.kernels = kernels
+        self.report = report
+        self.journal = journal
         self.options = kernels.options
         self.settings = settings
-        self._link = link
+        self.link = link
         self._connections = ConnectionAudit(link.session_id, link.emit)
 
     @property
@@ -110,7 +110,7 @@ class Runtime:
         return await gateway.take_notices() if gateway else []
 
     def language(self, name: str) -> Language:
-        return self._kernels.provisioner.languages.get(name)
+        return self.kernels.provisioner.languages.get(name)
 
     def worker(self, language: str) -> Worker:
         assert self.kernel
@@ -129,7 +129,7 @@ class Runtime:
                     self.archive.unsaved.changed(language, self.history.execution_count)
                     self._on_change()
                 case Notice(kind):
-                    self._report.add(action, is_loss=kind == "lost")
+                    self.report.add(action, is_loss=kind == "lost")
 
     async def ask(
         self,
@@ -164,14 +164,14 @@ class Runtime:
         if self.kernel and not self.kernel.is_alive:
             await self.lose_kernel(f"The kernel {self.kernel.failure}.")
         return self.kernel or self._use(
-            await self._kernels.acquire(self.files, self.settings.provisioner, small=self.is_small)
+            await self.kernels.acquire(self.files, self.settings.provisioner, small=self.is_small)
         )
 
     async def start_as_branch(self, parent: Kernel, snapshot: Snapshot, *, reseed: bool) -> bool:
         """Starts the session's first kernel from another's snapshot. Returns False if that cannot be done."""
         assert snapshot.number
         try:
-            self._use(await self._kernels.branch(self.files, self.settings.provisioner, parent, snapshot.number))
+            self._use(await self.kernels.branch(self.files, self.settings.provisioner, parent, snapshot.number))
             worker = self.worker(PYTHON)
             reply = await worker.start()
         except KernelStartError:
@@ -179,7 +179,7 @@ class Runtime:
         if reply is None or reply.error or reply.unfit:
             await self.stop()
             return False
-        self._report.add(*describe_unsaved(reply), *await worker.reseed(seeded_too=reseed))
+        self.report.add(*describe_unsaved(reply), *await worker.reseed(seeded_too=reseed))
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
         self.history.worker_started(PYTHON, is_fresh=False)
         await self.apply(self.history.assigned(PYTHON))
@@ -189,7 +189,7 @@ class Runtime:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
         answer, is_earlier_gone = await worker.set_variable(name, value)
         if is_earlier_gone and not (self.history.is_current and await self._restore_latest(is_cell=False)):
-            self._report.add(Notice("left_out", f"A value for `{name}` was too large, and its earlier value is gone."))
+            self.report.add(Notice("left_out", f"A value for `{name}` was too large, and its earlier value is gone."))
             await self.apply(self.history.assigned(PYTHON))
         return answer
 
@@ -224,7 +224,7 @@ class Runtime:
                 return plan.cells
             self.history.only_files_undone(plan)
             problem = f"The kernel died during an undo. Only the files went back to before cell {plan.cells[0]}."
-            self._report.add(Notice("undone", problem))
+            self.report.add(Notice("undone", problem))
             error = KernelError(problem)
         if worker.kernel.is_alive and not worker.is_running:
             await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
@@ -233,7 +233,7 @@ class Runtime:
     def require_installed(self, answer: Answer[Reply]) -> None:
         if problem := answer.fault:
             raise PackageError(f"The packages could not be installed: {problem}")
-        self._report.add(*of_kind("packages", answer.reply.notices))
+        self.report.add(*of_kind("packages", answer.reply.notices))
 
     async def notice_death(self, language: str, answer: Answer[Reply], *, is_cell: bool = False) -> None:
         """Recovers the session if an answer says that its worker has died."""
@@ -255,13 +255,13 @@ class Runtime:
         worker, exact = self.worker(language), self.history.is_current
         if language == PYTHON and await self._restore_latest(is_cell=is_cell):
             if is_cell and exact:
-                self._report.rolled_back(f"{cause} The session was rolled back to before this cell.")
+                self.report.rolled_back(f"{cause} The session was rolled back to before this cell.")
             else:
-                self._report.add(Notice("restored", f"{cause} The session was restored from a snapshot."))
+                self.report.add(Notice("restored", f"{cause} The session was restored from a snapshot."))
         elif not worker.kernel.is_alive:
             await self.lose_kernel(f"{cause} The kernel then {worker.kernel.failure}.")
         elif worker.is_running:
-            self._report.add(
+            self.report.add(
                 Notice("not_rolled_back", f"{cause} There was no snapshot to roll back to, so its effects stand.")
             )
         else:
@@ -279,8 +279,8 @@ class Runtime:
             self.gone_back.add(language)
         left = f"Variables are as they were saved after cell {part.cell}." if part else WHAT_IS_LEFT
         others = " Other languages keep their state." if self.history.languages and alone else ""
-        self._link.emit_change("lost", f"{language}: {cause}")
-        self._report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
+        self.link.emit_change("lost", f"{language}: {cause}")
+        self.report.lost(f"{cause} The session now has a fresh {language} kernel. {left}{others}")
 
     async def lose_kernel(self, cause: str) -> None:
         for language in sorted(self.history.languages):
@@ -305,9 +305,9 @@ class Runtime:
             await self._forget(language)
         if kernel:
             try:
-                await self._kernels.release(kernel, self.files.layout if keep_files else None)
+                await self.kernels.release(kernel, self.files.layout if keep_files else None)
             except (OSError, KernelExecError) as error:
-                self._report.add(Notice("files", f"The files in the temporary folder could not be kept: {error}"))
+                self.report.add(Notice("files", f"The files in the temporary folder could not be kept: {error}"))
 
     async def end_worker(self, language: str) -> None:
         """Ends a language's worker. The next request starts another, with the saved variables."""
@@ -320,7 +320,7 @@ class Runtime:
         if kernel.gateway:
             kernel.gateway.use_secrets(self.settings.secrets, self.settings.scrubber)
             kernel.gateway.on_connection = self._connections.note
-        self._link.emit_change("started")
+        self.link.emit_change("started")
         self.files.use_kernel(kernel)
         kernel.follow_snapshots(self.history.snapshot_missed)
         return kernel
@@ -343,10 +343,10 @@ class Runtime:
             if reply.unfit:
                 notices = notices + await worker.move_to_fresh_process(snapshot.number)
         except KernelStartError as error:
-            self._report.add(Notice("not_rolled_back", f"The snapshot could not be restored. {error}"))
+            self.report.add(Notice("not_rolled_back", f"The snapshot could not be restored. {error}"))
             return False
         self.seeds.sent[PYTHON] = dict(snapshot.seeds)
-        self._report.add(*notices, *describe_unsaved(reply))
+        self.report.add(*notices, *describe_unsaved(reply))
         return True
 
     async def _forget(self, language: str) -> None:
@@ -380,7 +380,7 @@ class Runtime:
                     require_sent(answer, seed.name)
                     self.seeds.mark_sent(language, seed)
                     await self.apply(self.history.assigned(language))
-                    self._journal.add_inputs(variables={seed.name: type(seed.value).__name__})
+                    self.journal.add_inputs(variables={seed.name: type(seed.value).__name__})
             except VariableError as error:
                 if language != PYTHON:
                     self._pass_over(seed, language)
@@ -388,7 +388,7 @@ class Runtime:
                     self.seeds.withdraw(seed)
                     if seed.name in new_seeds:
                         raise
-                    self._report.add(Notice("seeds", str(error)))
+                    self.report.add(Notice("seeds", str(error)))
             if answer and answer.reply.died is not None:
                 return False
         return True
@@ -396,7 +396,7 @@ class Runtime:
     def _pass_over(self, seed: Seed, language: str) -> None:
         self.seeds.mark_sent(language, seed)
         text = f"The seeded variable `{seed.name}` ({type(seed.value).__name__}) is not available in {language}."
-        self._report.add(Notice("seeds", text))
+        self.report.add(Notice("seeds", text))
 
 
 def _log_exit_output(output: messages.Output) -> None:

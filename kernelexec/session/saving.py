@@ -6,14 +6,12 @@ import time
 from dataclasses import replace
 
 from kernelexec import background
-from kernelexec.backends.report import Report
 from kernelexec.errors import ClosedError, KernelExecError, StateError
 from kernelexec.kernel import requests, transfer
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import Answer, SaveReply
 from kernelexec.kernel.worker import describe_unsaved, save_variables
 from kernelexec.models.notices import Notice
-from kernelexec.session.link import InTurn
 from kernelexec.session.runtime import Runtime
 
 AUTOSAVE_SECONDS = 2.0
@@ -22,14 +20,12 @@ _PAUSE_PER_SECOND_OF_SAVING = 4
 
 
 class SessionSaver:
-    """Saves variables into the session's archive. `in_turn` runs work between the session's calls."""
+    """Saves variables into the session's archive."""
 
-    def __init__(self, runtime: Runtime, report: Report, in_turn: InTurn) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._history = runtime.history
         self._archive = runtime.archive
-        self._report = report
-        self._in_turn = in_turn
         self._pause = AUTOSAVE_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
@@ -74,9 +70,9 @@ class SessionSaver:
             self._pause = max(AUTOSAVE_SECONDS, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
             if self._runtime.due_languages - ({PYTHON} if from_snapshot else set()):
                 with contextlib.suppress(ClosedError):
-                    await self._in_turn(self._save_unless_stopped)
+                    await self._runtime.link.in_turn(self._save_unless_stopped)
         except KernelExecError as error:
-            self._report.add(
+            self._runtime.report.add(
                 Notice("not_saved", f"An autosave failed, and will be tried again after the next change. {error}")
             )
             return

@@ -61,15 +61,14 @@ class LocalSession(SessionBackend):
         self.journal = Journal(layout.journal)
         self.settings = SessionSettings(link, kernels.options, kernels.provisioner, self.files)
         self.runtime = Runtime(link, kernels, self.settings, self.files, report, archive, self.journal)
-        self._kernels = kernels
         self._archive = archive
         self.report = report
         self._execution: Execution | None = None
-        self.file_calls = FileCalls(self.runtime, kernels)
+        self.file_calls = FileCalls(self.runtime)
         self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._execution is not None)
-        self._cells = CellRunner(link, self.runtime, self.file_calls, report, self.journal)
-        self._saver = SessionSaver(self.runtime, report, link.in_turn)
-        self.states = States(self.runtime, self._saver, report)
+        self.cells = CellRunner(self.runtime, self.file_calls)
+        self._saver = SessionSaver(self.runtime)
+        self.states = States(self.runtime, self._saver)
         self.checkpointer = SessionCheckpoints(self.runtime, self.states)
 
     @property
@@ -79,15 +78,6 @@ class LocalSession(SessionBackend):
 
     def _parts(self) -> Iterable[object]:
         return self, self.file_calls, self.processes, self.checkpointer
-
-    async def settled(self) -> None:
-        await self._cells.settled()
-
-    def settle_later(self) -> None:
-        self._cells.settle_later()
-
-    def report_added_files(self) -> None:
-        self._cells.report_added_files()
 
     def note_use(self) -> None:
         self._archive.last_used = time.time()
@@ -101,7 +91,7 @@ class LocalSession(SessionBackend):
         count = execution.count_before = self.runtime.history.execution_count
         try:
             await self.offer_seeds(execution.seeds)
-            result = await self._cells.run(execution)
+            result = await self.cells.run(execution)
             self.runtime.gone_back.clear()
             # Even a cell that changed nothing has used up its number.
             self._archive.unsaved.reached(result.execution_count)
@@ -114,14 +104,12 @@ class LocalSession(SessionBackend):
     def interrupt(self) -> bool:
         if self._execution:
             self._execution.is_cancelled = True
-            self._cells.interrupt()
+            self.cells.interrupt()
         return self.runtime.installer.interrupt() or self._execution is not None
 
     async def offer_seeds(self, seeds: Mapping[str, Seed]) -> None:
         """Takes seeds, which reach the kernel before its next request."""
-        if any(seed.digest is None for seed in seeds.values()):
-            await offload(lambda: [seed.compute_digest() for seed in seeds.values()])
-        self.runtime.seeds.offer(seeds)
+        await self.runtime.seeds.offer(seeds)
 
     async def configure(self, options: SessionOptions, before_restart: bool) -> None:
         if not self.settings.has(options):
@@ -141,7 +129,7 @@ class LocalSession(SessionBackend):
             if runtime.kernel is None:
                 raise ProcessError("The kernel has just ended. Send the command again.")
             return runtime.kernel
-        await self.settled()
+        await self.cells.settled()
         await runtime.installer.wait_for_shared()
         return await runtime.require_kernel()
 
@@ -159,14 +147,14 @@ class LocalSession(SessionBackend):
         require_sent(await runtime.ask(found.family, lambda worker: runtime.assign(worker, name, value)), name)
         await runtime.apply(runtime.history.assigned(found.family, name))
         self.journal.add_inputs(variables={name: type(value).__name__})
-        await self._cells.frames.lend_for_table(found.family, name)
+        await self.cells.frames.lend_for_table(found.family, name)
         if found.family == PYTHON:
-            self._cells.settle_later()
+            self.cells.settle_later()
 
     async def get_variable(self, name: str, language: str) -> object:
-        allow_pickle, family = self._kernels.provisioner.is_trusted, self.runtime.language(language).family
+        allow_pickle, family = self.runtime.kernels.provisioner.is_trusted, self.runtime.language(language).family
         found: list[object] = []
-        await self._cells.frames.lend_for_table(family, name)
+        await self.cells.frames.lend_for_table(family, name)
         answer = await self.runtime.ask(
             family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
         )
@@ -209,11 +197,8 @@ class LocalSession(SessionBackend):
         self.journal.mark_undone(await self.runtime.undo(steps))
 
     async def restart(self) -> None:
-        runtime, archive, notice = (
-            self.runtime,
-            self._archive,
-            Notice("restarted", f"The session was restarted. {WHAT_IS_LEFT}"),
-        )
+        runtime, archive = self.runtime, self._archive
+        notice = Notice("restarted", f"The session was restarted. {WHAT_IS_LEFT}")
         live, count = set(runtime.history.languages), runtime.history.execution_count
         may_be_unreadable = bool(archive.damage or archive.parts.keys() - live)
         self.report.add(*await runtime.finish())
@@ -231,13 +216,13 @@ class LocalSession(SessionBackend):
     async def restore(self, name: str) -> None:
         await self.states.restore(name, (await self.checkpointer.read(name)).state)
         if PYTHON in self.runtime.history.languages:
-            self.settle_later()
+            self.cells.settle_later()
 
     async def save(self) -> list[str]:
         """Saves all that can be saved before the kernel ends, and returns notices of the rest."""
         history = self.runtime.history
         notices = await self._saver.save(self.runtime.savable_languages)
-        self._cells.report_added_files()
+        self.cells.report_added_files()
         ended = describe_shared_memory(self.files.list_shared_memory())
         if await self.processes.list_processes():
             ended.append(Notice("exit", "Hibernation ended the session's background processes."))

@@ -9,7 +9,7 @@ from kernelexec.errors import KernelExecError, StateError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.session.archive import require_finished
-from kernelexec.session.files import FILES_STAYED, list_paths
+from kernelexec.session.files import FILES_STAYED
 from kernelexec.session.history import Snapshot
 from kernelexec.session.journal import Journal
 from kernelexec.session.runtime import Runtime
@@ -18,6 +18,7 @@ from kernelexec.state.manifest import RECOVERY_ADVICE
 from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.states import State
 from kernelexec.state.trees import Files
+from kernelexec.workspace import names
 
 _PRESENT = ""
 """The present snapshot is pinned under this name during a restore. No checkpoint can have it."""
@@ -37,12 +38,12 @@ class Capture:
 class States:
     """Captures and restores one session's states, in the session's turn."""
 
-    def __init__(self, runtime: Runtime, saver: SessionSaver, report: Report) -> None:
+    def __init__(self, runtime: Runtime, saver: SessionSaver) -> None:
         self._runtime = runtime
         self._history = runtime.history
         self._archive = runtime.archive
         self._saver = saver
-        self._report = report
+        self._report = runtime.report
         self._unfinished: State | None = None
 
     @property
@@ -93,9 +94,8 @@ class States:
         later = uploads - await offload(Journal(runtime.files.layout.journal).uploads)
         if gone := [path for path in outcome.changed if path in later]:
             runtime.files.forget_added(gone)
-            report.add(
-                Notice("files", f"That removed or replaced these files, which were added later: {list_paths(gone)}.")
-            )
+            listed = names.quote_all(gone)
+            report.add(Notice("files", f"That removed or replaced these files, which were added later: {listed}."))
         await offload(archive.stored.sweep)
 
     async def finish_restore(self) -> None:

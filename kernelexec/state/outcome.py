@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from kernelexec.workspace.names import quote
+from kernelexec.workspace.names import quote_all
 
 _MAX_REASONS = 5
 _MAX_NAMES = 10
@@ -23,8 +23,7 @@ class RestoreOutcome:
             by_reason[why].append(path)
         notices = []
         for why, paths in list(by_reason.items())[:_MAX_REASONS]:
-            more = f" and {len(paths) - _MAX_NAMES:,} more" if len(paths) > _MAX_NAMES else ""
-            notices.append(f"Could not restore {', '.join(map(quote, paths[:_MAX_NAMES]))}{more} ({why}).")
+            notices.append(f"Could not restore {quote_all(paths, _MAX_NAMES)} ({why}).")
         if others := sum(map(len, list(by_reason.values())[_MAX_REASONS:])):
             notices.append(f"Could not restore {others:,} more paths, for other reasons.")
         return notices

@@ -5,7 +5,7 @@ import mimetypes
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
 from kernelexec.errors import PathError, WorkspaceIsADirectoryError
@@ -109,6 +109,12 @@ def quote(path: object) -> str:
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     text = quote_name(name) if isinstance(name, str) else repr(name)
     return text if len(text) <= 300 else f"{text[:200]}...{text[-50:]}"
+
+
+def quote_all(paths: Sequence[str], most: int = 20) -> str:
+    """Returns the first few paths for a message, and how many more there are."""
+    listed = ", ".join(map(quote, paths[:most]))
+    return f"{listed} and {len(paths) - most:,} more" if len(paths) > most else listed
 
 
 def escape(path: str) -> str:

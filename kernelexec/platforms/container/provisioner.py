@@ -48,11 +48,9 @@ class ContainerProvisioner(Provisioner):
 
     def __init__(self, options: ContainerOptions, scratch: Scratch) -> None:
         """Blocks until there is an image that can run a kernel, since the languages depend on it."""
-        self._options = options
-        self._scratch = scratch
+        super().__init__(options, scratch)
         self._calls = asyncio.Semaphore(_CONCURRENT_ENGINE_CALLS)
         self._starting: set[asyncio.Future[None]] = set()
-        self.python_worker = "python" if options.kernel is None else f"kernelspec:{options.kernel}"
         self._pinned = {mount: mount.path.resolve() for mount in self._mounts}
         self._engine = Engine()
         try:
@@ -312,7 +310,6 @@ class ContainerProvisioner(Provisioner):
             "shared_packages": self.shared_packages and INSIDE["shared_packages"],
             "allowed_modules": options.allowed_modules,
             "max_memory": options.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None,
-            "tools": [tool.describe() for tool in options.tools.values()],
             "sandbox": {"isolation": self.isolation, "network": options.network is True},
         }
 

@@ -5,14 +5,12 @@ import base64
 import contextlib
 import functools
 import json
-from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import httpx
 
 from kernelexec import background, packing
 from kernelexec.backends.seeds import Offers, Seed
-from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
@@ -28,13 +26,12 @@ from kernelexec.remote.http import protocol, replies
 from kernelexec.remote.http.connection import MAX_WORK_SECONDS, Connection, HttpRequest, Refused
 from kernelexec.remote.http.options import Address, RemoteOptions
 from kernelexec.remote.messages import EncodedOperation
-from kernelexec.remote.rpc import OutgoingCall, RpcPool, RpcSession
+from kernelexec.remote.rpc import CLOSE_SECONDS, OnEvent, OutgoingCall, RpcPool, RpcSession
 from kernelexec.requirements import is_wheel
 from kernelexec.workspace import MAX_FILE_BYTES, names
 
 T = TypeVar("T")
 
-_CLOSE_SECONDS = 10
 _CREATE = {"create": "true"}
 # Proxies allow 8 KB for a header.
 _MAX_HEADER_BYTES = 4096
@@ -50,7 +47,7 @@ class HttpSession(RpcSession):
         self._options = pool.options
 
     async def _send_cell(
-        self, call: OutgoingCall, request: Submit, offers: Offers, tools: ToolCalls
+        self, call: OutgoingCall, request: Submit, offers: Offers, receive: OnEvent
     ) -> ExecutionResult:
         execution = call.execution
         assert execution
@@ -64,10 +61,6 @@ class HttpSession(RpcSession):
             # Always as a stream, whose keep-alives carry a long cell past proxies and show a dead connection.
             return protocol.encode(protocol.ExecuteRequest(**fields, stream=True))
 
-        async def send(answer: ToolAnswer) -> None:
-            body = await offload(protocol.encode, answer)
-            await self._connection.send(HttpRequest("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
-
         execute = HttpRequest(
             "POST",
             "/v1/execute" if is_one_off else f"{self._path}/execute",
@@ -80,16 +73,16 @@ class HttpSession(RpcSession):
             is_wanted=lambda: not call.stopped.done(),
         )
 
-        def receive(event: Event | ToolCall) -> None:
-            if isinstance(event, ToolCall):
-                tools.serve(event, send)
-            elif execution.on_event:
-                execution.on_event(event)
-                execute.query = {**execute.query, "after": len(execution.events)}  # For a retry.
+        def take(event: Event | ToolCall) -> None:
+            receive(event)
+            execute.query = {**execute.query, "after": len(execution.events)}  # For a retry.
 
-        read = functools.partial(_read_events, receive)
-        result = await self._connection.send(execute, read)
+        result = await self._connection.send(execute, functools.partial(_read_events, take))
         return result.model_copy(update={"session_id": call.target.session_id})
+
+    async def _send_answer(self, call: OutgoingCall, answer: ToolAnswer) -> None:
+        body = await offload(protocol.encode, answer)
+        await self._connection.send(HttpRequest("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
 
     async def _send_operation(self, call: OutgoingCall, operation: Operation[T]) -> T:
         if isinstance(operation, Install) and any(map(is_wheel, operation.packages)):
@@ -186,7 +179,7 @@ class HttpPool(RpcPool[HttpSession]):
         await self.connection.greet()
 
     async def close(self) -> None:
-        await self._stop_calls(min(_CLOSE_SECONDS, self.options.reply_timeout))
+        await self._stop_calls(min(CLOSE_SECONDS, self.options.reply_timeout))
         await self.connection.close()
 
     def _make_session(self, session_id: str) -> HttpSession:
@@ -231,7 +224,7 @@ async def _read_result(operation: Operation[T], response: httpx.Response) -> T:
     return await offload(operation.decode_result, encoded)
 
 
-async def _read_events(receive: Callable[[Event | ToolCall], None], response: httpx.Response) -> ExecutionResult:
+async def _read_events(receive: OnEvent, response: httpx.Response) -> ExecutionResult:
     events = replies.events(response)
     async with contextlib.aclosing(events):
         async for event in events:

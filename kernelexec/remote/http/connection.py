@@ -13,7 +13,14 @@ from urllib.parse import urlencode, urlsplit
 
 import httpx
 
-from kernelexec.errors import ClosedError, KernelError, KernelExecError, LimitError, OptionError, UnsupportedError
+from kernelexec.errors import (
+    KernelError,
+    KernelExecError,
+    LimitError,
+    OptionError,
+    UnsupportedError,
+    executor_is_closed,
+)
 from kernelexec.kernel import messages
 from kernelexec.remote.http import protocol, replies
 from kernelexec.remote.http.options import Address, RemoteOptions
@@ -108,7 +115,7 @@ class Connection:
 
     async def _read_greeting(self, response: httpx.Response) -> protocol.ServerInfo:
         greeting = await replies.document(dict, response, replies.MAX_FAULT_BYTES)
-        release = messages.validate(protocol.Release, greeting)
+        release = messages.validate(protocol.ServerRelease, greeting)
         if release.protocol != protocol.PROTOCOL:
             newer = "server" if release.protocol > protocol.PROTOCOL else "client"
             raise UnsupportedError(
@@ -163,7 +170,7 @@ class Connection:
     async def _watch(self, request: HttpRequest, read: Reader[T], expect: str | None) -> T:
         """Makes one attempt. Work can take long, so the server counts as stalled only if it answers nothing at all."""
         if self._client.is_closed:
-            raise ClosedError("The executor or session manager is closed")
+            raise executor_is_closed()
         patience = self._options.reply_timeout
         deadline = time.monotonic() + patience + request.work_seconds
         attempt = asyncio.create_task(self._attempt(request, read, expect))
@@ -175,7 +182,7 @@ class Connection:
                 if await self._is_stalled() and not attempt.done():
                     raise self._stall(request, f"has answered nothing for {patience:g} s")
             if attempt.cancelled():
-                raise ClosedError("The executor or session manager is closed")
+                raise executor_is_closed()
             return attempt.result()
         finally:
             attempt.cancel()

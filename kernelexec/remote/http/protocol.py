@@ -33,6 +33,7 @@ import base64
 import binascii
 import json
 import re
+import uuid
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -164,6 +165,9 @@ class AnswerRequest(ToolAnswer):
 class NewSession(RequestBody):
     session_id: str | None = Field(default=None, description="By default the server makes one up.")
 
+    def id_or_new(self) -> str:
+        return uuid.uuid4().hex if self.session_id is None else self.session_id
+
 
 class _ForkOptions(RequestBody):
     at: CheckpointName | None = Field(default=None, description="A checkpoint. By default it is the present state.")
@@ -212,14 +216,14 @@ class ServerLimits(Model):
     max_session_memory: float | None = None
 
 
-class Release(Model):
+class ServerRelease(Model):
     """What a server of any release says of itself, so that a client can tell whether they fit."""
 
     version: str
     protocol: int = 1
 
 
-class ServerInfo(Release):
+class ServerInfo(ServerRelease):
     languages: list[str]
     limits: ServerLimits
     network: bool

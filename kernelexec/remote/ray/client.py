@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import copy
-import functools
 import time
 import uuid
 from typing import Any, TypeVar, cast
@@ -14,12 +13,11 @@ from kernelexec import background
 from kernelexec.backends.base import close_all
 from kernelexec.backends.seeds import Offers, Seed
 from kernelexec.backends.targets import Target
-from kernelexec.backends.tool_calls import ToolCalls
 from kernelexec.background import offload
 from kernelexec.errors import KernelError, SessionExistsError
 from kernelexec.kernel.languages import PYTHON, Language, canonical
-from kernelexec.models import ErrorInfo, Event, ExecutionResult, SessionInfo
-from kernelexec.models.jobs import ToolAnswer, ToolCall
+from kernelexec.models import ErrorInfo, ExecutionResult, SessionInfo
+from kernelexec.models.jobs import ToolAnswer
 from kernelexec.models.notices import Notice, as_fields, with_notice
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations import Operation
@@ -33,10 +31,9 @@ from kernelexec.remote.ray.options import RayOptions
 from kernelexec.remote.ray.registry import node_loss
 from kernelexec.remote.ray.routing import Router
 from kernelexec.remote.ray.seeds import SeedPacker
-from kernelexec.remote.rpc import OutgoingCall, RpcPool, RpcSession
+from kernelexec.remote.rpc import CLOSE_SECONDS, OnEvent, OutgoingCall, RpcPool, RpcSession
 
 T = TypeVar("T")
-_CLOSE_SECONDS = 10
 _MOST_FORKS_AT_ONCE = 256
 
 # Again, since the latest runs first: Ray has just registered its own shutdown.
@@ -97,17 +94,10 @@ class RaySession(RpcSession):
         return first, tickets
 
     async def _send_cell(
-        self, call: OutgoingCall, request: Submit, offers: Offers, tools: ToolCalls
+        self, call: OutgoingCall, request: Submit, offers: Offers, receive: OnEvent
     ) -> ExecutionResult:
         execution, began = call.execution, time.monotonic()
         assert execution
-
-        def receive(event: Event | ToolCall) -> None:
-            if isinstance(event, ToolCall):
-                tools.serve(event, functools.partial(self._send_answer, call))
-            elif execution.on_event:
-                execution.on_event(event)
-
         details = {name: getattr(execution.cell, name) for name in ("streams", "table_data")}
         try:
             result = await self._router.call(
@@ -225,7 +215,7 @@ class RayPool(RpcPool[RaySession]):
                 raise fault.to_error()
 
     async def close(self) -> None:
-        await self._stop_calls(_CLOSE_SECONDS)
+        await self._stop_calls(CLOSE_SECONDS)
         self.cluster.close()
 
     def _make_session(self, session_id: str) -> RaySession:

@@ -8,7 +8,6 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import ray
@@ -16,9 +15,8 @@ from ray.exceptions import ActorDiedError, ActorUnavailableError, RayActorError,
 
 from kernelexec import background
 from kernelexec.background import offload
-from kernelexec.errors import ClosedError, KernelError, KernelExecError, OptionError
-from kernelexec.models import AuditEvent, Event
-from kernelexec.models.jobs import ToolCall
+from kernelexec.errors import KernelError, KernelExecError, OptionError, executor_is_closed
+from kernelexec.models import AuditEvent
 from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray import nodes
 from kernelexec.remote.ray.directory import Directory
@@ -36,6 +34,7 @@ from kernelexec.remote.ray.messages import (
     Update,
 )
 from kernelexec.remote.ray.options import AUTO, RayOptions, split_address
+from kernelexec.remote.rpc import OnEvent
 
 # How any HTTP/2 client opens a connection: the preface, then an empty SETTINGS frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -43,26 +42,14 @@ _SETTINGS = 4
 
 RETRY_SECONDS = 0.5
 
-OnEvent = Callable[[Event | ToolCall], None]
 _joining = threading.Lock()
 logger = logging.getLogger("kernelexec")
 
 
 async def join(address: str | None, seconds: float) -> None:
     """Joins a cluster, in a thread that may be left behind, since nothing stops `ray.init` once it has begun."""
-    joined: Future[None] = Future()
-    joined.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            _join(address, seconds)
-            joined.set_result(None)
-        except Exception as error:
-            joined.set_exception(error)
-
-    threading.Thread(target=work, name="kernelexec-ray", daemon=True).start()
     try:
-        await asyncio.wait_for(asyncio.wrap_future(joined), seconds + START_SECONDS)
+        await asyncio.wait_for(background.start_thread("ray", lambda: _join(address, seconds)), seconds + START_SECONDS)
     except TimeoutError:
         raise _unreachable(address, f"it did not take this driver within {START_SECONDS} s") from None
 
@@ -255,7 +242,7 @@ class Cluster:
 
     def _connection_to(self, info: HostInfo) -> HostConnection:
         if self._is_closed:
-            raise ClosedError("The executor or session manager is closed")
+            raise executor_is_closed()
         if info.name not in self._connections:
             self._connections[info.name] = HostConnection(
                 info, self.options.cluster_timeout, lambda: self._connections.pop(info.name, None)

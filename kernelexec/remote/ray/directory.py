@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 
 import ray
 
+from kernelexec import background
 from kernelexec.errors import KernelError, KernelExecError, LimitError
 from kernelexec.remote.messages import Fault
 from kernelexec.remote.ray import hosted
@@ -34,8 +35,8 @@ class Directory:
         self._requests = 0
         self._needed_at = time.monotonic()
         self._actor = ray.get_runtime_context().current_actor
-        self._recovery = self._supervisor.spawn(self._supervisor.recover())
-        self._supervisor.spawn(self._exit_when_idle())
+        self._recovery = background.start(self._supervisor.recover())
+        background.start(self._exit_when_idle())
 
     async def version(self) -> str:
         """Returns kernelexec's version.

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray.exceptions import ActorDiedError, RayError
 
+from kernelexec import background
 from kernelexec.errors import KernelExecError, KernelStartError
 from kernelexec.remote.ray import nodes
 from kernelexec.remote.ray.messages import HOST_PREFIX, SILENCE_SECONDS, HostInfo, HostStatus, Setup
@@ -111,7 +112,6 @@ class HostSupervisor:
         self._starts: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._faults: dict[tuple[str, str], tuple[KernelExecError, float]] = {}
         self._nodes: tuple[asyncio.Task[list[ClusterNode]], float] | None = None
-        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def recover(self) -> None:
         """Waits for every host however long it takes: to pass one over could put its sessions in two places."""
@@ -131,7 +131,7 @@ class HostSupervisor:
 
     async def nodes(self) -> list[ClusterNode]:
         if not self._nodes or (self._nodes[0].done() and time.monotonic() > self._nodes[1]):
-            self._nodes = self.spawn(asyncio.to_thread(nodes.living)), time.monotonic() + _NODES_SECONDS
+            self._nodes = background.start(asyncio.to_thread(nodes.living)), time.monotonic() + _NODES_SECONDS
         return await asyncio.shield(self._nodes[0])
 
     def host_on(self, node: ClusterNode, setup: Setup) -> HostRecord | None:
@@ -147,7 +147,7 @@ class HostSupervisor:
         key = node.id, setup.key
         if key not in self._hosts:
             if key not in self._starts:
-                self._starts[key] = self.spawn(self._start(node, setup, idle_seconds))
+                self._starts[key] = background.start(self._start(node, setup, idle_seconds))
             await asyncio.shield(self._starts[key])
 
     async def ask(self, host: HostRecord, submit: Callable[[Any], Any]) -> Any | None:
@@ -166,12 +166,6 @@ class HostSupervisor:
         if status := await self.ask(host, lambda actor: actor.status.remote(host.seen)):
             self._registry.update(host, status)
         return status is not None
-
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _start(self, node: ClusterNode, setup: Setup, idle_seconds: float) -> None:
         actor = None
@@ -201,7 +195,7 @@ class HostSupervisor:
             # One that has had no call may be a dead directory's last act, of which no driver heard.
             if hosted.expected_until is None or hosted.session_id not in self._registry.host_of:
                 self._registry.assign(hosted.session_id, host, hosted.ticket)
-        self.spawn(self._follow(host))
+        background.start(self._follow(host))
 
     async def _follow(self, host: HostRecord) -> None:
         while host.info.name in self._registry.hosts:

@@ -9,9 +9,9 @@ from kernelexec import background
 from kernelexec.backends.targets import OwnOptions, Target
 from kernelexec.errors import KernelError, OptionError
 from kernelexec.models import AuditEvent
-from kernelexec.remote.ray.cluster import Cluster, HostConnection, HostLost, OnEvent
+from kernelexec.remote.ray.cluster import Cluster, HostConnection, HostLost
 from kernelexec.remote.ray.messages import NodeRequest, NotHere
-from kernelexec.remote.rpc import NotStarted, OutgoingCall
+from kernelexec.remote.rpc import NotStarted, OnEvent, OutgoingCall
 
 _ATTEMPTS = 10
 _CONFINING = ("network", "mounts", "secrets", "allowed_modules")

@@ -1,13 +1,11 @@
 """What a vendor's driver provides. Its failures are `KernelError`s that name the cause."""
 
-import asyncio
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeVar
 
+from kernelexec import background
 from kernelexec.errors import KernelError
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON
@@ -97,20 +95,11 @@ class Driver(ABC):
 
 async def in_thread(work: Callable[[], T]) -> T:
     """Runs blocking work in a thread of its own, since a few long cells would fill the pool that `offload` uses."""
-    done: Future[T] = Future()
-    done.set_running_or_notify_cancel()
-
-    def deliver() -> None:
-        try:
-            done.set_result(work())
-        except BaseException as error:
-            done.set_exception(error)
-
     try:
-        threading.Thread(target=deliver, name="kernelexec-vendor", daemon=True).start()
+        done = background.start_thread("vendor", work)
     except RuntimeError:  # The interpreter is exiting, and starts no more threads.
-        deliver()
-    return await asyncio.wrap_future(done)
+        return work()
+    return await done
 
 
 def failure(vendor: str, action: str, error: Exception) -> KernelError:

@@ -156,10 +156,7 @@ class VendorSession(SessionBackend):
         return True
 
     async def offer_seeds(self, seeds: Mapping[str, Seed]) -> None:
-        for seed in seeds.values():
-            if seed.digest is None:
-                await offload(seed.compute_digest)
-        self._seeds.offer(seeds)
+        await self._seeds.offer(seeds)
 
     async def set_variable(self, name: str, value: object, language: str) -> None:
         _require_python(language)
@@ -334,10 +331,7 @@ class VendorPool(ServicePool[VendorSession]):
         await self.delete(target)
 
     async def delete(self, target: Target) -> bool:
-        deletion = background.start(self._delete(target.session_id))
-        self._deletions.add(deletion)
-        deletion.add_done_callback(self._deletions.discard)
-        return await deletion
+        return await background.start(self._delete(target.session_id), self._deletions)
 
     async def close(self) -> None:
         async with self._closing:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
+from kernelexec import background
 from kernelexec.api.base import ManagedExecutor
 from kernelexec.api.handles import SessionHandle
 from kernelexec.api.jobs import AsyncJob
@@ -129,7 +130,6 @@ class Service:
         self.occupancy = Occupancy(self.settings.max_sessions)
         self.calls = 0
         self.is_stopping = False
-        self._jobs: set[asyncio.Task[None]] = set()
 
     def scope_of(self, token: str | None) -> str:
         scope = self.tokens.scope_of(token) if token else None
@@ -162,9 +162,7 @@ class Service:
                 self.calls -= 1
 
         self.calls += 1
-        task = asyncio.create_task(follow())
-        self._jobs.add(task)
-        task.add_done_callback(self._jobs.discard)
+        background.start(follow())
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Idempotency keys, with which a retry joins its call or gets the reply instead of doing the work again."""
 
-import asyncio
 import contextlib
 import hashlib
 import json
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from fastapi import Request
 
+from kernelexec import background
 from kernelexec.backends.execution import Execution
 from kernelexec.errors import KernelExecError
 from kernelexec.servers.http.native.calls import Call
@@ -40,7 +40,6 @@ class Calls:
         self._service = service
         folder = service.state_dir
         self._keys = {scope: Keys(folder and folder / "keys" / f"{scope}.log") for scope in service.tokens.scopes}
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def find(self, scope: str, key: str) -> Call:
         if claim := self._keys[scope].find(key):
@@ -77,9 +76,7 @@ class Calls:
 
         if key:
             keys.claim(key, fingerprint, call)
-        task = asyncio.create_task(carry_out())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        background.start(carry_out())
         return call
 
     async def once(self, request: Request, key: str | None, work: Work) -> bytes:

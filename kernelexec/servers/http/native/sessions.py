@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import uuid
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
@@ -70,11 +69,6 @@ class Sessions:
         async with self._service.occupancy.occupy(handle.session_id) if needs_kernel else contextlib.nullcontext():
             yield handle
 
-    async def reserve_new(self, scope: str, wanted: str | None) -> str:
-        session_id = uuid.uuid4().hex if wanted is None else wanted
-        await self.reserve_all(scope, [session_id])
-        return session_id
-
     async def reserve_all(self, scope: str, new_ids: list[str]) -> None:
         for session_id in new_ids:
             if await self.exists(scope, protocol.check_id(session_id)):
@@ -119,7 +113,8 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         """Makes a session, which starts its kernel on its first cell."""
 
         async def work() -> bytes:
-            session_id = await sessions.reserve_new(request.state.scope, body.session_id)
+            session_id = body.id_or_new()
+            await sessions.reserve_all(request.state.scope, [session_id])
             await wait(service.handle(request.state.scope, session_id).perform(Configure()))
             info = SessionInfo(session_id=session_id, status="stopped", execution_count=0, last_used=datetime.now(UTC))
             return protocol.encode(info)
@@ -154,8 +149,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
         """Copies the variables and files into a new session."""
 
         async def work() -> bytes:
-            new_id = uuid.uuid4().hex if body.session_id is None else body.session_id
-            (made,) = await make_forks(request, session, create, Fork.of([new_id], body.at, body.reseed))
+            (made,) = await make_forks(request, session, create, Fork.of([body.id_or_new()], body.at, body.reseed))
             return protocol.encode(made)
 
         return reply(await calls.once(request, key, work), 201)

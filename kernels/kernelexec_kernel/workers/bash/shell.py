@@ -312,4 +312,4 @@ def _redirect(command: str, stdout: str, stderr: str) -> str:
 class ShellEndedError(Exception):
     def __init__(self, returncode: int) -> None:
         super().__init__(returncode)
-        self.exit_code = returncode if returncode >= 0 else 128 - returncode
+        self.exit_code = processes.exit_code(returncode)

@@ -21,7 +21,7 @@ class OwnOptions:
 
     options: SessionOptions
     is_taken: bool = False
-    shared: "_SharedOptions | None" = None
+    shared: "_SharedOptions" = field(default_factory=lambda: _SharedOptions())
 
 
 @dataclass(eq=False)
@@ -76,10 +76,9 @@ class GivenOptions:
         """
         own = target.options
         shared = self._shared.get(target.session_id) or (own.shared if own else None)
-        if shared is None and (own is None or own.is_taken):
+        if shared is None:
             yield None
             return
-        shared = shared or _SharedOptions()
         sent = list(shared.pending)
         if own and not own.is_taken and own not in sent:
             sent.insert(0, own)

@@ -1,8 +1,9 @@
 """Keeps a session's kernel ready, recovers it when a worker dies, and carries out its history's actions."""
 
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from typing import Literal, Protocol
 
 from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed, SessionSeeds
@@ -212,16 +213,47 @@ class Runtime:
             await self.notice_death(PYTHON, answer)
         return self.history.head.snapshot
 
+    async def go_back(
+        self,
+        snapshot: Snapshot,
+        put_files_back: Callable[[], Awaitable[list[Notice]]],
+        tell_history: Callable[[], list[Action]],
+    ) -> Literal["done", "only_files", "nothing"]:
+        """Has a snapshot take the Python worker's place, for a rollback, an undo or a restore. Returns what went back.
+
+        The files go back once the old worker cannot write, and before the new one opens its own again.
+        """
+        worker = self.worker(PYTHON)
+        if not await worker.replace(snapshot.number):
+            return "nothing"
+        notices = await put_files_back()
+        if self.kernel is None:
+            return "only_files"
+        try:
+            reply = await worker.start()
+            if reply.unfit:
+                notices += await worker.move_to_fresh_process(snapshot.number)
+        except KernelStartError as error:
+            self.report.add(Notice("not_rolled_back", f"The snapshot could not be restored. {error}"))
+            return "only_files"
+        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
+        self.report.add(*notices, *describe_unsaved(reply))
+        await self.apply(tell_history())
+        return "done"
+
     async def undo(self, count: int) -> list[int]:
         """Takes back the latest cells, and returns their numbers."""
         plan = self.history.plan_undo(count)
         worker = self.worker(PYTHON)
+
+        async def undo_files() -> list[Notice]:
+            return [notice for each in plan.moments[::-1] for notice in await self.files.undo(each.files)]
+
+        outcome = await self.go_back(plan.snapshot, undo_files, lambda: self.history.undone(plan))
+        if outcome == "done":
+            return plan.cells
         error: KernelExecError = snapshot_is_gone()
-        if await worker.replace(plan.snapshot.number):
-            notices = [notice for each in plan.moments[::-1] for notice in await self.files.undo(each.files)]
-            if await self.start_from(worker, plan.snapshot, notices):
-                await self.apply(self.history.undone(plan))
-                return plan.cells
+        if outcome == "only_files":
             self.history.only_files_undone(plan)
             problem = f"The kernel died during an undo. Only the files went back to before cell {plan.cells[0]}."
             self.report.add(Notice("undone", problem))
@@ -327,27 +359,15 @@ class Runtime:
 
     async def _restore_latest(self, *, is_cell: bool) -> bool:
         """Returns whether the latest snapshot has replaced the worker. Files go back only if a cell began there."""
-        worker, snapshot, was_current = self.worker(PYTHON), self.history.latest, self.history.is_current
-        if snapshot is None or not await worker.replace(snapshot.number):
+        snapshot, was_current = self.history.latest, self.history.is_current
+        if snapshot is None:
             return False
-        notices = await self.files.roll_back() if was_current and is_cell else []
-        if not await self.start_from(worker, snapshot, notices):
-            return False
-        await self.apply(self.history.rolled_back(snapshot, was_current=was_current, is_cell=is_cell))
-        return True
 
-    async def start_from(self, worker: Worker, snapshot: Snapshot, notices: list[Notice]) -> bool:
-        """Starts a replaced worker. The files must be back by now, since it opens its own again as it starts."""
-        try:
-            reply = await worker.start()
-            if reply.unfit:
-                notices = notices + await worker.move_to_fresh_process(snapshot.number)
-        except KernelStartError as error:
-            self.report.add(Notice("not_rolled_back", f"The snapshot could not be restored. {error}"))
-            return False
-        self.seeds.sent[PYTHON] = dict(snapshot.seeds)
-        self.report.add(*notices, *describe_unsaved(reply))
-        return True
+        async def roll_back_files() -> list[Notice]:
+            return await self.files.roll_back() if was_current and is_cell else []
+
+        event = functools.partial(self.history.rolled_back, snapshot, was_current=was_current, is_cell=is_cell)
+        return await self.go_back(snapshot, roll_back_files, event) == "done"
 
     async def _forget(self, language: str) -> None:
         self.seeds.sent.pop(language, None)

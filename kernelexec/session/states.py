@@ -1,6 +1,7 @@
 """The two things that can be done with a whole session: to capture its state, and to restore one."""
 
 import contextlib
+import functools
 from dataclasses import dataclass, replace
 
 from kernelexec.backends.report import Report
@@ -143,6 +144,17 @@ class States:
         runtime, history, archive = self._runtime, self._history, self._archive
         stayed = [Notice("files", FILES_STAYED)] if runtime.files.layout.directory and notices else []
         notices = (*notices, *of_kind("left_out", state.notices), *stayed)
+        outcome = RestoreOutcome()
+
+        async def replace_all_but(spared: str | None) -> list[Notice]:
+            nonlocal outcome
+            # A language that cannot be saved could not come back, so it goes only once the restore is sure.
+            for language in sorted(history.languages - {spared}):
+                if language in history.languages and (language == PYTHON or runtime.language(language).can_save):
+                    await runtime.end_worker(language)
+            outcome = await self._put_files_back(state)
+            return []
+
         async with archive.writing:  # No autosave of the earlier state may land after this.
             await runtime.files.prepare(state.files)
             try:
@@ -152,23 +164,17 @@ class States:
                 raise
             self._report.add(*notices)
             snapshot = history.pinned.get(pinned) if pinned is not None and runtime.kernel else None
-            if snapshot and not await runtime.worker(PYTHON).replace(snapshot.number):
-                snapshot = None
-            # A language that cannot be saved could not come back, so it goes only once the restore is sure.
-            for language in sorted(history.languages - ({PYTHON} if snapshot else set())):
-                if language in history.languages and (language == PYTHON or runtime.language(language).can_save):
-                    await runtime.end_worker(language)
-            is_thawed = False
+            went_back = "only_files" if snapshot else "nothing"
             try:
-                outcome = await self._put_files_back(state)
-                if snapshot and runtime.kernel:
-                    is_thawed = await runtime.start_from(runtime.worker(PYTHON), snapshot, [])
+                if snapshot and pinned is not None:
+                    restored = functools.partial(history.checkpoint_restored, pinned)
+                    went_back = await runtime.go_back(snapshot, lambda: replace_all_but(PYTHON), restored)
+                if went_back == "nothing":
+                    await replace_all_but(None)
             finally:
-                if pinned is not None:
-                    await runtime.apply(
-                        (history.checkpoint_restored if is_thawed else history.checkpoint_dropped)(pinned)
-                    )
-                if snapshot and not is_thawed and runtime.kernel:
+                if pinned is not None and went_back != "done":
+                    await runtime.apply(history.checkpoint_dropped(pinned))
+                if went_back == "only_files" and runtime.kernel:
                     await runtime.end_worker(PYTHON)
         return outcome
 

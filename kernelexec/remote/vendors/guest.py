@@ -20,7 +20,8 @@ from kernelexec_kernel.guest import ARCHIVE, PACKAGE, PREFIX, REQUEST
 from kernelexec_kernel.text import clean, shorten
 
 _LOAD = f"__import__('runpy').run_path({ARCHIVE!r}, run_name='__main__')\n"
-_SERVE = f"__import__('importlib').import_module('{PACKAGE}.guest.server').serve(globals())"
+_SERVER = f"__import__('importlib').import_module('{PACKAGE}.guest.server')"
+_SERVE = f"{_SERVER}.serve(globals())"
 _OWN_IMPORT = re.compile(r"^( *from )kernelexec_kernel\b", re.MULTILINE)
 _MODULES = (
     *("*.py", "guest/*.py", "platforms/**/*.py", "values/*.py", "workers/*.py", "workers/python/*.py"),
@@ -75,6 +76,10 @@ class Guest:
             raise LimitError(f"The call's files and values have {size:,} bytes; the limit on {vendor} is {most:,}.")
         response = await self.sandbox.exchange(_SERVE if self.is_loaded else _LOAD + _SERVE, uploads, wanted, seconds)
         content = response.files.pop(wanted, None)
+        if content is None and response.files:  # The cell's own files may have crowded it out.
+            again = PREFIX + secrets.token_hex(8)
+            code = f"{_SERVER}.offer_reply_again({wanted!r}, {again!r})"
+            content = (await self.sandbox.exchange(code, {}, again, REQUEST_SECONDS)).files.get(again)
         self.is_loaded = content is not None
         if content is None:
             raise NoReplyError(vendor, response)

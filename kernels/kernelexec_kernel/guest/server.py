@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
@@ -41,6 +42,10 @@ class _GuestServer:
         reply = self._take_values(request) or self._take_files(request) or getattr(self, request["action"])(request)
         with open(self._workspace.locate(request["reply"]), "wb") as file:
             values.dump(_printable(reply), file)
+
+    def rename_reply(self, name: str, new_name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # The interpreter went down before it had replied.
+            os.rename(self._workspace.locate(name), self._workspace.locate(new_name))
 
     def store(self, request: Message) -> Message:
         """Serves a request that only brings values or files."""
@@ -132,3 +137,9 @@ def serve(namespace: dict[str, Any]) -> None:
     global _guest
     _guest = _guest or _GuestServer(namespace)
     _guest.serve()
+
+
+def offer_reply_again(name: str, new_name: str) -> None:
+    """Makes a reply the only new file, since a vendor returns only so many."""
+    if _guest:
+        _guest.rename_reply(name, new_name)

@@ -17,6 +17,7 @@ from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
+from kernelexec.models.outcome import finding_lines
 from kernelexec.models.presenting.providers import for_model
 from kernelexec.tools import check_tools
 
@@ -126,7 +127,7 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
         printed = [result.stdout, result.stderr, result.background_output]
-        logs = "".join([*printed, *(f"{notice}\n" for notice in result.notices)])
+        logs = "".join([*printed, *(f"{notice}\n" for notice in (*finding_lines(result), *result.notices))])
         value = next((each.data.get("text/plain") for each in result.displays if each.is_result), None)
         return local_python_executor.CodeOutput(answers[0] if answers else value, logs, is_final_answer=bool(answers))
 

@@ -60,6 +60,7 @@ class LiveReport:
         remarks = [f"Chart: {path}" for path in cell.charts]
         if result.error:
             remarks.append(result.error.traceback)
+        remarks += [f"kernelexec: {finding.text}" for finding in result.findings]
         # A person knows what they have added, and this command's own charts would be listed too.
         remarks += [f"kernelexec: {notice}" for notice in notices_without_added_files(result)]
         if result.status == "timeout":

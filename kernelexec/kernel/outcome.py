@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernelexec.kernel import images
 from kernelexec.kernel.replies import Answer, CellReply, StopReason, VariableNote
 from kernelexec.kernel.transcript import Transcript
-from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Image, Usage
+from kernelexec.models import Display, ErrorInfo, ExecutionResult, FileChange, Finding, Image, Usage
 from kernelexec.models.notices import Notice, as_fields, of_kind
 from kernelexec.models.outcome import Condensed, State, Status
 from kernelexec_kernel.text import BoundedText, clean, shorten
@@ -75,6 +75,7 @@ def build_result(
         displays=transcript.displays,
         files=files,
         variables=answer.reply.changed if is_kept else [],
+        findings=_findings(answer.reply) if is_kept else [],
         background_output=background.render(),
         truncated=any(each.truncated for each in (transcript, transcript.stdout, output, errors, background)),
         **as_fields(
@@ -114,6 +115,14 @@ def _engine_error(name: str, value: str, raised: ErrorInfo | None) -> ErrorInfo:
     if raised and raised.name in _INTERRUPTIONS:
         lines.pop()
     return ErrorInfo(name=name, value=value, traceback="\n".join([*lines, f"{name}: {value}"]))
+
+
+def _findings(reply: CellReply) -> list[Finding]:
+    """Keeps each to one line, so that none can pass for another part of the result."""
+    return [
+        Finding(kind=each.kind, text=" ".join(clean(each.text).splitlines()), count=each.count)
+        for each in reply.findings
+    ]
 
 
 def _with_image_files(shown: list[Image], files: list[FileChange], chart_files: list[str]) -> list[Image]:

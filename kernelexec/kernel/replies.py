@@ -11,6 +11,7 @@ from pydantic import Field
 
 from kernelexec.kernel.messages import Checked, Sentence, Texts
 from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
+from kernelexec.models.outcome import FindingKind
 from kernelexec_kernel.bytecode import MOST_REPORTED
 from kernelexec_kernel.chunking import CHUNK_BYTES
 
@@ -49,6 +50,12 @@ class VariableNote(Checked):
     unlisted: int = 0
 
 
+class ReportedFinding(Checked):
+    kind: FindingKind
+    text: Annotated[str, Field(max_length=500)]
+    count: Annotated[int, Field(ge=0, lt=2**63)]
+
+
 class CellReply(Reply):
     exit_code: int = 0
     exit_text: Literal["", "0"] | None = None
@@ -56,6 +63,7 @@ class CellReply(Reply):
     chart_files: Texts = Field(default_factory=list)
     changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
     variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
+    findings: Annotated[list[ReportedFinding], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
     tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
     """This has each table that the cell turned into text, with its short form."""
     freezing: bool = False

@@ -14,7 +14,7 @@ from kernelexec.models.charts import Chart
 from kernelexec.models.displays import Display, Image
 from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEvent, TextEvent
 from kernelexec.models.files import FileChange, FileInfo, FileStatus
-from kernelexec.models.outcome import ErrorInfo
+from kernelexec.models.outcome import ErrorInfo, Finding
 from kernelexec.models.processes import CommandResult, ProcessOutput
 from kernelexec.models.results import ExecutionResult
 from kernelexec.models.sessions import CheckpointInfo, SessionInfo
@@ -38,6 +38,7 @@ __all__ = [
     "FileChange",
     "FileInfo",
     "FileStatus",
+    "Finding",
     "Image",
     "InstallAuditEvent",
     "NetworkAuditEvent",

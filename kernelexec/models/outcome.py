@@ -12,6 +12,9 @@ from kernelexec.models.variables import VariableChange
 
 Status = Literal["ok", "error", "timeout", "interrupted", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
+FindingKind = Literal[
+    "values_lost", "rows_multiplied", "rows_unmatched", "rows_ungrouped", "ambiguous_dates", "blank_picture"
+]
 
 
 class ErrorInfo(Model):
@@ -23,6 +26,17 @@ class ErrorInfo(Model):
     """Its message."""
     traceback: str
     """The traceback, as plain text."""
+
+
+class Finding(Model):
+    """A fact about what a cell did to its data, which the cell did not print."""
+
+    kind: FindingKind
+    """What happened."""
+    text: str
+    """One line for the model, with the count and an example."""
+    count: int
+    """How many values, rows or pictures it happened to."""
 
 
 class Condensed(Model):
@@ -61,6 +75,8 @@ class Outcome(Model):
     """The files that the cell created, modified or deleted."""
     variables: list[VariableChange] = Field(default_factory=list)
     """The variables that the cell created, modified or deleted."""
+    findings: list[Finding] = Field(default_factory=list)
+    """Damage that the cell did to its data without a word, such as values that a conversion made missing."""
     background_output: str = ""
     """Text from threads and processes that an earlier cell started."""
     truncated: bool = False
@@ -79,6 +95,10 @@ class Outcome(Model):
     """The session in which it ran."""
     condensed: Condensed | None = None
     """Without this, the text for a model has all of `output` and `variables`."""
+
+
+def finding_lines(result: Outcome) -> list[str]:
+    return [f"Check: {finding.text}" for finding in result.findings]
 
 
 def notices_without_added_files(result: Outcome) -> list[str]:

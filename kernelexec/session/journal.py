@@ -12,6 +12,7 @@ from kernelexec.background import offload
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import Display, ExecutionResult
+from kernelexec.models.outcome import finding_lines
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -117,6 +118,7 @@ def _outputs(transcript: Transcript, result: ExecutionResult) -> list[Record]:
     outputs += [_display(Display(data={image.mime_type: image.data}), 0) for image in written]
     if result.stderr:
         outputs.append(_stream("stderr", result.stderr))
+    outputs += [_stream("stderr", f"{line}\n") for line in finding_lines(result)]
     if result.status != "ok":
         error = result.error
         name, value = (error.name, error.value) if error else ("Failed", f"exit code {result.exit_code}")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 from kernelexec.models import Display, ExecutionResult, Image
+from kernelexec.models.outcome import finding_lines
 
 Data = TypeVar("Data")
 
@@ -77,4 +78,4 @@ class Execution:
     def of(cls, result: ExecutionResult) -> Self:
         """Returns a kernelexec result in AG-Kit's form."""
         results = list(map(Result.of, result.displays))
-        return cls(result.stdout, result.stderr, results, result.images, result.notices)
+        return cls(result.stdout, result.stderr, results, result.images, [*finding_lines(result), *result.notices])

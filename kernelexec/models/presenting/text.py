@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kernelexec.errors import OptionError
 from kernelexec.models.displays import Image
 from kernelexec.models.files import FileChange
-from kernelexec.models.outcome import ErrorInfo, Outcome
+from kernelexec.models.outcome import ErrorInfo, Outcome, finding_lines
 from kernelexec.models.variables import VariableChange
 from kernelexec_kernel.text import ends, quote
 
@@ -110,6 +110,7 @@ def to_text(
         Section("\n".join(images), rank=5),
         Section(_labelled("Variables", variables), rank=8),
         Section(_labelled("Files", map(describe_file, result.files)), rank=7),
+        Section("\n".join(finding_lines(result)), rank=3, share=0.5),
         Section("\n".join(f"Note: {notice}" for notice in (*result.notices, *notes)), rank=2, share=0.75),
     ]
     if not any(section.text for section in sections):

@@ -7,6 +7,7 @@ from typing import Any
 from kernelexec.kernel import images
 from kernelexec.models import Chart, Display, DisplayEvent, ErrorInfo, Event, ExecutionResult, ResultEvent, TextEvent
 from kernelexec.models.charts import Axis
+from kernelexec.models.outcome import finding_lines
 from kernelexec_kernel.wire import TABLE_DATA
 
 Line = dict[str, Any]
@@ -69,7 +70,7 @@ class LineMaker:
                 yield _result(Display(data={saved.mime_type: saved.data}), saved.chart)
         if result.background_output:
             yield _text("stdout", result.background_output)
-        for notice in result.notices:
+        for notice in (*finding_lines(result), *result.notices):
             yield _text("stderr", f"{notice}\n")
         if self._lends_files and result.state == "rolled_back":
             yield _text("stderr", "What other contexts wrote to the files while this cell ran went back too.\n")

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import LimitError, WorkspaceError
 from kernelexec.models import ExecutionResult, FileChange
-from kernelexec.models.outcome import notices_without_added_files
+from kernelexec.models.outcome import finding_lines, notices_without_added_files
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.vertex.messages import Chunk, Code
 from kernelexec.workspace import names
@@ -52,7 +52,7 @@ async def execute(session: AsyncSession, inputs: Inputs, language: str, timeout:
     result = await session.run(inputs.code, language, timeout=timeout, input_files=inputs.files)
     files, left_out = await _files(session, result)
     # The client has sent those files, and tells its model of them itself.
-    notices = notices_without_added_files(result)
+    notices = finding_lines(result) + notices_without_added_files(result)
     if left_out:
         listed = ", ".join(left_out[:_MOST_NAMED_FILES]) + (", ..." if len(left_out) > _MOST_NAMED_FILES else "")
         limit = f"A response holds regular files of {MAX_FILE_BYTES >> 20} MB in all"

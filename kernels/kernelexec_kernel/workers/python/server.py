@@ -24,6 +24,7 @@ from kernelexec_kernel.workers.python import (
     charts,
     displays,
     exiting,
+    findings,
     notices,
     open_files,
     preload,
@@ -176,6 +177,8 @@ class _Server:
         shell.tidy(request["number"])
         displays.update_widgets()
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        if found := findings.take(has_failed=bool(shell.failure)):
+            reply["findings"] = found
         if shell.exit_text is not None:
             reply["exit_text"] = shell.exit_text
         return {**reply, "tables": short_forms.take(), "notices": reply.get("notices", []) + notices.take()}

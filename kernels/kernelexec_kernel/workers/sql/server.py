@@ -14,7 +14,7 @@ from kernelexec_kernel.libraries.duckdb import script
 from kernelexec_kernel.libraries.duckdb.state import ConnectionState, settings_of
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import folders, requests
-from kernelexec_kernel.workers.python import library, short_forms
+from kernelexec_kernel.workers.python import findings, library, short_forms
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, results
 from kernelexec_kernel.workers.sql.catalog import Catalog
@@ -156,7 +156,8 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
             link.disarm()
             database.end_aborted_transaction(connection)
             reply = requests.failure(type(error).__name__, str(error))
-        link.send({**reply, "type": "reply", "tables": short_forms.take()})
+        found = findings.take(has_failed="error" in reply)
+        link.send({**reply, "type": "reply", "tables": short_forms.take(), "findings": found})
 
 
 def _refuse(request: Message) -> Message:

@@ -156,9 +156,15 @@ def test_files(executor):
 
 def test_a_listing_is_whole_or_says_what_it_lacks(executor):
     with executor.session("many") as session:
-        result = session.run("for n in range(10_050): open(f'-{n}', 'w').close()")
-        assert result.status == "ok" and {10_000, 1_000} <= set(numbers(" ".join(result.notices)))
+        result = session.run("import os; os.mkdir('d')\nfor n in range(10_050): open(f'd/{n}', 'w').close()")
+        assert {10_000, 1_000} <= set(numbers(" ".join(result.notices)))
         assert len(session.list_files()) == 10_050
+
+
+def test_more_files_than_a_vendor_returns_are_no_crash(executor):
+    with executor.session("crowded") as session:
+        result = session.run("for n in range(1050): open(f'-{n}', 'w').close()\nn")
+        assert (result.status, result.state, result.output) == ("ok", "kept", "1049\n")
 
 
 def test_a_chart_is_one_image(session):

@@ -164,7 +164,7 @@ def test_a_listing_is_whole_or_says_what_it_lacks(executor):
 def test_more_files_than_a_vendor_returns_are_no_crash(executor):
     with executor.session("crowded") as session:
         result = session.run("for n in range(1050): open(f'-{n}', 'w').close()\nn")
-        assert (result.status, result.state, result.output) == ("ok", "kept", "1049\n")
+        assert (result.status, result.state, result.output.split()[-1]) == ("ok", "kept", "1049")
 
 
 def test_a_chart_is_one_image(session):

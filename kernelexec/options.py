@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,10 +13,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     PlainSerializer,
     PlainValidator,
     ValidationError,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 
@@ -24,9 +26,34 @@ from kernelexec.errors import OptionError
 from kernelexec.network import secrets
 from kernelexec.network.rules import check_network
 from kernelexec.network.secrets import Secret
+from kernelexec.system.machine import machine_memory
 from kernelexec.tools import Tool, check_tools
 
+LEAST_AUTO_MEMORY = 512
+# Snapshots may hold twice as much again.
+_AUTO_SHARE = 1 / 3
 _READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLOTLIB|OMP_|OPENBLAS_|MKL_).*|.*_THREADS")
+
+
+class DefaultSeconds(float):
+    """A timeout that the builder has not chosen, and that gives way to any that the builder has."""
+
+    def __repr__(self) -> str:
+        return f"{self:g}"
+
+
+def resolve_memory(value: Any, least: float = LEAST_AUTO_MEMORY) -> Any:
+    """Returns the MB that "auto" means on this machine, and any other `max_memory` as it is."""
+    if not isinstance(value, str):
+        return value
+    if value != "auto":
+        raise ValueError("it should be a number of MB, or 'auto'")
+    return max(least, int(machine_memory() * _AUTO_SHARE) >> 20)
+
+
+def _keep_auto(value: object, check: Callable[[object], object]) -> object:
+    checked = check(resolve_memory(value))
+    return value if isinstance(value, str) else checked
 
 
 def is_startup_variable(name: str) -> bool:
@@ -88,6 +115,14 @@ def _to_dict(value: object) -> object:
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Megabytes = Annotated[float, Field(ge=16, allow_inf_nan=False)]
+MemoryLimit = Annotated[Megabytes, BeforeValidator(resolve_memory)]
+LateMemoryLimit = Annotated[
+    float | Literal["auto"],
+    GetPydanticSchema(lambda _, schema_of: schema_of(Megabytes)),
+    WrapValidator(_keep_auto, json_schema_input_type=Megabytes | Literal["auto"]),
+    PlainSerializer(lambda value: value, return_type=float | Literal["auto"]),
+]
+"""This keeps "auto" for the machine where the kernel will run."""
 Count = Annotated[int, Field(gt=0)]
 OutputLimit = Annotated[int, Field(gt=0, le=100_000_000)]
 Environment = Annotated[dict[str, str], BeforeValidator(_to_dict), AfterValidator(_check_environment)]
@@ -180,7 +215,7 @@ class Options(Arguments):
 
     timeout: Seconds = 60
     max_output: OutputLimit = 50_000
-    max_memory: Megabytes | None = None
+    max_memory: MemoryLimit | None = None
     env: Environment | None = None
     python: (
         Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)] | None

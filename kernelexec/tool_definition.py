@@ -149,7 +149,7 @@ def _describe(languages: tuple[str, ...], facts: _Facts) -> str:
     if facts.programs:
         sentences.append(f"Programs include {', '.join(facts.programs)}.")
     if facts.timeout is not None:
-        unless = ", unless you give a longer timeout" if facts.max_timeout else ""
+        unless = f", unless you give a longer timeout (up to {facts.max_timeout:.10g})" if facts.max_timeout else ""
         sentences.append(f"A call is stopped after {facts.timeout:.10g} seconds{unless}.")
     if facts.answer_after:
         sentences.append(

@@ -93,7 +93,8 @@ def assert_agree(given, model):
     checked = get_type_hints(model)
     for name in model.model_fields:
         takes_none = {NoneType} if name in ("tools", "docker_config") else set()  # Their checks make it a dict.
-        assert plain_types(given[name]) == plain_types(checked[name]) | takes_none, name
+        resolved = {Literal["auto"]} if name == "max_memory" else set()
+        assert plain_types(given[name]) == plain_types(checked[name]) | takes_none | resolved, name
 
 
 @pytest.mark.parametrize(("executor", "model"), EXECUTORS.items())

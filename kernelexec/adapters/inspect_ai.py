@@ -32,13 +32,13 @@ _ERRORS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM,
 
 
 class Config(PublicArguments):
-    """The options of `BuiltInCodeExecutor` that a task can set. Those that are left out have its defaults."""
+    """The options of `BuiltInCodeExecutor` that a task can set. Those that are None have its defaults."""
 
     model_config = ConfigDict(strict=False)  # A log gives the tuples back as lists.
 
     isolation: str | None = None
     """The kind of sandbox to require."""
-    max_memory: float | None = None
+    max_memory: float | Literal["auto"] | None = "auto"
     """The MB that a sample may use."""
     max_disk: float | None = None
     """The MB that a sample's files may take."""

@@ -19,10 +19,13 @@ from kernelexec.kernel.languages import PYTHON, canonical
 from kernelexec.models import ExecutionResult, Image
 from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS, check_count, cut
+from kernelexec.options import DefaultSeconds
 from kernelexec.tool_definition import ACTIONS
 
 _Outcome = dict[str, Any] | StillRunning | KernelExecError
 SessionId = str | Callable[[], str] | None
+
+_USUAL_MAX_TIMEOUT = 600
 
 NEW_SESSION = "This is a new session: it has no variables or files from earlier turns."
 ONE_CALL = "This call had a session of its own, so later calls will not have its variables or files."
@@ -59,7 +62,10 @@ class _ModelRequest:
 
     def within(self, options: RunKeywords) -> dict[str, Any]:
         """Returns the host's options, with the timeout that the model has asked for."""
-        return {**options, "timeout": self.timeout} if self.timeout else dict(options)
+        timeout, ceiling = self.timeout, options.get("timeout")
+        if ceiling and isinstance(timeout, DefaultSeconds):
+            timeout = min(float(timeout), ceiling)
+        return {**options, "timeout": timeout} if timeout else dict(options)
 
 
 def check_session_choice(session_id: object) -> None:
@@ -86,8 +92,9 @@ class CodeTool:
     that is given to `run`. A tool that is called with neither is one conversation, with a session of its own.
     Without an executor, `SANDBOX_ENV` picks one.
 
-    With `max_timeout`, the model may ask for a timeout of up to that many seconds. With `answer_after`, a call whose
-    cell takes longer is answered with the output so far, and the model can then wait for the cell or stop it.
+    With `max_timeout`, the model may ask for a timeout of up to that many seconds. Without it, the model may ask for
+    up to ten minutes, unless the executor, the session or the call was given a timeout. With `answer_after`, a call
+    whose cell takes longer is answered with the output so far, and the model can then wait for the cell or stop it.
     """
 
     def __init__(
@@ -109,6 +116,9 @@ class CodeTool:
         check_count("max_chars", max_chars, least=1)
         check_count("max_images", max_images, least=0)
         self.executor = executor or executor_from_env()
+        self._asked_timeout = DefaultSeconds if max_timeout is None else float
+        if max_timeout is None and isinstance(self.executor, ManagedExecutor) and not self.executor._has_own_timeout:
+            max_timeout = min(_USUAL_MAX_TIMEOUT, self.executor._longest_timeout())
         times = {"max_timeout": max_timeout, "answer_after": answer_after}
         given: dict[str, Any] = {option: seconds for option, seconds in times.items() if seconds is not None}
         self.definition = self.executor.tool_definition(languages, name=name, instructions=instructions, **given)
@@ -212,7 +222,7 @@ class CodeTool:
         language, offered = canonical(arguments.get("language") or PYTHON), self.definition.languages
         if language not in offered:
             raise UnsupportedLanguageError(f"The language {language[:50]!r} is not available. Use {', '.join(offered)}")
-        return _ModelRequest(arguments["code"], language, timeout)
+        return _ModelRequest(arguments["code"], language, timeout and self._asked_timeout(timeout))
 
     def _reply(self, outcome: _Outcome, **limits: int) -> ToolReply:
         if isinstance(outcome, StillRunning):

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import math
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,7 @@ from kernelexec.backends.cell import Cell, InputFiles
 from kernelexec.backends.targets import Target
 from kernelexec.errors import OptionError, UnsupportedError, UnsupportedLanguageError
 from kernelexec.kernel.languages import PYTHON, canonical
+from kernelexec.options import DefaultSeconds
 from kernelexec.platforms import Launcher
 from kernelexec.remote.service import Service
 from kernelexec.tool_definition import ToolDefinition
@@ -118,6 +120,7 @@ class ManagedExecutor(BaseCodeExecutor):
 
     def __init__(self, launcher: Launcher | Service, **options: Any) -> None:
         self.manager = SessionManager(launcher, **options)
+        self._has_own_timeout = not isinstance(options.get("timeout"), DefaultSeconds | None)
 
     def execute(
         self,
@@ -173,6 +176,8 @@ class ManagedExecutor(BaseCodeExecutor):
             raise OptionError("Invalid instructions: it should be a string")
         sentences = [instructions, tools and f"Python code can call these, with no import:{tools}"]
         limits = {name: getattr(options, name, None) for name in ("timeout", "max_memory", "network")}
+        if limits["max_memory"] == "auto":  # Each node has its own.
+            limits["max_memory"] = None
         limits["secrets"] = {name: secret.hosts for name, secret in getattr(options, "secrets", {}).items()}
         environment = pool.environment()
         known = limits | environment.model_dump(exclude={"workspace_paths"})
@@ -188,6 +193,10 @@ class ManagedExecutor(BaseCodeExecutor):
 
     def close(self) -> None:
         self.manager.close()
+
+    def _longest_timeout(self) -> float:
+        """Returns the most that a call can ask for."""
+        return math.inf
 
     def _attach(self, context: CodeExecutorContext | None, cell: Cell) -> tuple[SessionHandle, Cell]:
         """Returns the context's session, and the cell with the context's seeds."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.api.keywords import (
@@ -17,12 +17,13 @@ from kernelexec.api.keywords import (
     VertexKeywords,
 )
 from kernelexec.errors import OptionError
+from kernelexec.options import DefaultSeconds
 from kernelexec.platforms import ContainerLauncher, LocalLauncher, SandboxLauncher
 from kernelexec.remote.http import RemoteService
 from kernelexec.remote.http.options import Address
 from kernelexec.remote.ray import RayService
 from kernelexec.remote.vendors.e2b import E2BService
-from kernelexec.remote.vendors.vertex import VertexService
+from kernelexec.remote.vendors.vertex import LONGEST_CELL, VertexService
 from kernelexec.tool_definition import ToolDefinition
 
 if TYPE_CHECKING:
@@ -31,20 +32,22 @@ if TYPE_CHECKING:
 
 DEFAULT = "builtin"
 DEFAULT_IMAGE = "python:3.12-slim"
+_SANDBOX_SECONDS, _LOCAL_SECONDS = DefaultSeconds(30), DefaultSeconds(60)
 
 
 class BuiltInCodeExecutor(ManagedExecutor):
     """Runs each session in its own sandbox, which sees its workspace and nothing else of the host's.
 
-    `allowed_modules` lists what cells may import, and None allows all. `max_memory` is in MB.
+    `allowed_modules` lists what cells may import, and None allows all. `max_memory` is in MB, or "auto" for
+    a third of the memory of the machine or its control group, and at least 512.
     Raises `SandboxError` on a machine that offers no sandbox.
     """
 
     def __init__(
         self,
         allowed_modules: Collection[str] | None = None,
-        timeout: float = 30,
-        max_memory: float | None = 512,
+        timeout: float = _SANDBOX_SECONDS,
+        max_memory: float | Literal["auto"] | None = 512,
         **options: Unpack[BuiltInKeywords],
     ) -> None:
         super().__init__(
@@ -58,7 +61,7 @@ class UnsafeLocalCodeExecutor(ManagedExecutor):
     def __init__(
         self,
         working_directory: str | os.PathLike[str] | None = None,
-        timeout: float = 60,
+        timeout: float = _LOCAL_SECONDS,
         **options: Unpack[LocalKeywords],
     ) -> None:
         super().__init__(LocalLauncher(), working_directory=working_directory, timeout=timeout, **options)
@@ -101,6 +104,9 @@ class RemoteCodeExecutor(ManagedExecutor):
             "secrets": server.secrets,
         }
         return super().tool_definition(languages, **limits | details)
+
+    def _longest_timeout(self) -> float:
+        return cast("HttpPool", self.manager._handle.pool).server_info().limits.max_timeout
 
 
 class RayCodeExecutor(ManagedExecutor):
@@ -148,6 +154,9 @@ class VertexAiCodeExecutor(ManagedExecutor):
     ) -> None:
         super().__init__(VertexService(project_id, location, credentials, http_options), **options)
 
+    def _longest_timeout(self) -> float:
+        return LONGEST_CELL
+
 
 def _in_containers(container_image: str | None = None, **options: Any) -> ContainerCodeExecutor:
     if container_image is None:
@@ -183,10 +192,22 @@ ON_THIS_MACHINE = ("builtin", "docker", "local")
 """Every subcommand offers these executors, since its folders, limits and saved sessions are this machine's."""
 
 
+def open_by_name(name: str, **options: Any) -> BaseCodeExecutor:
+    """Returns an executor. A sandbox whose memory is ours to limit has `max_memory="auto"`, unless told otherwise."""
+    config = options.get("docker_config")
+    is_capped = isinstance(config, Mapping) and (config.get("memory_limit") or config.get("mem_limit"))
+    if name in ("builtin", "docker", "ray") and not is_capped:
+        options.setdefault("max_memory", "auto")
+    return EXECUTORS[name](**options)
+
+
 def executor_from_env(**options: Unpack[ExecutorKeywords]) -> BaseCodeExecutor:
-    """Returns the executor that the environment variable SANDBOX_ENV names: the built-in sandbox unless it is set."""
+    """Returns the executor that the environment variable SANDBOX_ENV names: the built-in sandbox unless it is set.
+
+    The built-in sandbox, containers and Ray get `max_memory="auto"`, unless it is given.
+    """
     given = os.environ.get("SANDBOX_ENV", "")
     name = given.strip().lower() or DEFAULT
     if name not in EXECUTORS:
         raise OptionError(f"Unknown SANDBOX_ENV {given!r}. The choices are: {', '.join(EXECUTORS)}")
-    return EXECUTORS[name](**options)
+    return open_by_name(name, **options)

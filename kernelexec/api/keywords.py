@@ -33,8 +33,8 @@ class _TimeoutKeywords(TypedDict, total=False):
 
 
 class _Memory(TypedDict, total=False):
-    max_memory: float | None
-    """The MB that a session may use, or None for no limit."""
+    max_memory: float | Literal["auto"] | None
+    """The MB that a session may use, "auto" for a third of the machine's memory, or None for no limit."""
 
 
 class _Modules(TypedDict, total=False):
@@ -184,8 +184,8 @@ class ExecutorKeywords(ManagerKeywords, _ClusterKeywords, _Client, _E2BAccountKe
 class SessionKeywords(TypedDict, total=False):
     mounts: Collection[AnyPath | Mount | Share] | None
     """Paths that this session sees, beside the executor's."""
-    max_memory: float | None
-    """The MB that this session may use."""
+    max_memory: float | Literal["auto"] | None
+    """The MB that this session may use, or "auto"."""
     timeout: float | None
     """The seconds that each of this session's cells may take."""
     env: Mapping[str, str] | None

@@ -14,7 +14,7 @@ from kernelexec.errors import LimitError, OptionError
 from kernelexec.kernel.languages import Language, LanguageSet
 from kernelexec.operations.files import check_path
 from kernelexec.operations.jobs import Submit
-from kernelexec.options import CellOptions, is_startup_variable
+from kernelexec.options import CellOptions, DefaultSeconds, is_startup_variable
 from kernelexec.tools import Tool, ToolDescription
 from kernelexec.workspace.folder import file_content
 
@@ -65,6 +65,9 @@ class Cell:
         for name in filter(is_startup_variable, checked.env or ()):
             raise OptionError(f"{name} is read when a kernel starts, so it belongs in the executor's env, not a call's")
         files = {check_path(path): file_content(path, content) for path, content in (input_files or {}).items()}
+        if isinstance(options.get("timeout"), DefaultSeconds):
+            rest = checked.model_copy(update={"timeout": None})
+            return cls(tidy_source(code), language, rest, files, default_timeout=checked.timeout)
         return cls(tidy_source(code), language, checked, files)
 
     @classmethod

@@ -14,8 +14,8 @@ from kernelexec.cli import exit_codes
 from kernelexec.errors import KernelError, KernelExecError
 from kernelexec.platforms import isolation
 from kernelexec.platforms.linux import fairness
-from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import SandboxOptions
+from kernelexec.system.machine import machine_memory
 
 _LIMITS = {
     "timeout": "{:g} s for each cell",

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from kernelexec.api.base import BaseCodeExecutor
-from kernelexec.api.executors import DEFAULT_IMAGE, EXECUTORS, ON_THIS_MACHINE
+from kernelexec.api.executors import DEFAULT_IMAGE, ON_THIS_MACHINE, open_by_name
 from kernelexec.errors import OptionError, StateError
 from kernelexec.network.secrets import Secret
-from kernelexec.options import Options
+from kernelexec.options import DefaultSeconds, Options
 from kernelexec.platforms import Mount
 from kernelexec.platforms.sandbox_options import SandboxOptions
 from kernelexec.servers import listening
@@ -40,6 +40,7 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = Fals
     `with_ray` is for a subcommand that does not count on its cells seeing this machine's folders.
     """
     group = parser.add_argument_group("kernel options")
+    defaults.setdefault("timeout", DefaultSeconds(Options.model_fields["timeout"].default))
 
     def add(name: str, text: str, **details: Any) -> None:
         default = defaults.get(name, Options.model_fields[name].default)
@@ -60,13 +61,8 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, with_ray: bool = Fals
     add("python", "the interpreter that runs the code", metavar="PATH", type=os.path.expanduser)
     add("kernel", "use this installed Jupyter kernel", metavar="NAME")
     add("max_output", "characters of output kept for each cell", metavar="N", type=int)
-    memory = SandboxOptions.model_fields["max_memory"].default
-    add(
-        "max_memory",
-        f"memory limit (default: {memory} in the sandbox, 1024 in docker, else none)",
-        metavar="MB",
-        type=float,
-    )
+    memory = "memory limit, or auto for a third of the machine's (default: auto; none for --executor local)"
+    add("max_memory", memory, metavar="MB", type=_memory)
     add("preload", "import a module ahead of sessions, in place of the default ones", metavar="NAME", action="append")
     group.add_argument(
         "--secret",
@@ -120,8 +116,7 @@ def open_executor(arguments: argparse.Namespace, **options: Any) -> BaseCodeExec
         if arguments.executor != "docker":
             raise OptionError("--image needs --executor docker")
         given["container_image"] = arguments.image
-    executor: BaseCodeExecutor = EXECUTORS[arguments.executor](env=dict(arguments.env or ()), **given | options)
-    return executor
+    return open_by_name(arguments.executor, env=dict(arguments.env or ()), **given | options)
 
 
 def _read_secret(text: str) -> tuple[str, Secret]:
@@ -142,6 +137,13 @@ def parse_mount(text: str) -> Mount:
     if not os.path.exists(os.path.expanduser(path)):
         raise argparse.ArgumentTypeError(f"{path!r} does not exist")
     return Mount(path=Path(path), writable=text.lower().endswith(":rw"))
+
+
+def _memory(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number of MB nor auto") from None
 
 
 def _directory(text: str) -> Path:

@@ -40,7 +40,12 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     flags.add_session_flags(parser)
     slow = parser.add_argument_group("slow cells")
-    slow.add_argument("--max-timeout", metavar="SECONDS", type=float, help="let the model ask for a timeout up to this")
+    slow.add_argument(
+        "--max-timeout",
+        metavar="SECONDS",
+        type=float,
+        help="let the model ask for a timeout up to this (default: 600, unless --timeout is given)",
+    )
     slow.add_argument(
         "--answer-after",
         metavar="SECONDS",

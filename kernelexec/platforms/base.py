@@ -14,7 +14,7 @@ from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import Languages
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.network.secrets import placeholder, require_reachable
-from kernelexec.options import Options
+from kernelexec.options import Options, resolve_memory
 from kernelexec.platforms.exposure import INSIDE, Bind, host_code_in
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.sandbox_options import ConfinedOptions, KeptOptions, Mount
@@ -72,7 +72,7 @@ class Provisioner(ABC):
                     f"Invalid mounts: {mount.path} is not a real path, and a cell could have made a link in it. "
                     f"If {real} is what you mean, give that."
                 )
-        changes: dict[str, object] = {"max_memory": own.max_memory} if own.max_memory else {}
+        changes: dict[str, object] = {"max_memory": resolve_memory(own.max_memory)} if own.max_memory else {}
         if own.network is not None:
             changes["network"] = own.network
         if mounts:

@@ -27,9 +27,9 @@ from kernelexec.platforms.base import Launcher, Provisioner
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.isolation import choose_platform
-from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import KeptOptions, SandboxOptions
 from kernelexec.platforms.template import ANALYSIS_MODULES, DATA_MODULES, ENTRY_POINT, Template, Templates
+from kernelexec.system.machine import machine_memory
 from kernelexec_kernel.wire import Message
 
 KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}

@@ -36,8 +36,8 @@ from kernelexec.platforms.isolation import ISOLATION_FIXES, choose_isolation
 from kernelexec.platforms.linux import branching
 from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.linux.launcher import library_path
-from kernelexec.platforms.machine import machine_memory
 from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SandboxOptions
+from kernelexec.system.machine import machine_memory
 from kernelexec_kernel.wire import Message
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")

@@ -13,7 +13,8 @@ from kernelexec.options import (
     AbsolutePath,
     Arguments,
     LateEnvironment,
-    Megabytes,
+    LateMemoryLimit,
+    MemoryLimit,
     Network,
     Options,
     PublicArguments,
@@ -114,7 +115,7 @@ class ConfinedOptions(Options):
 
 
 class SandboxOptions(ConfinedOptions):
-    max_memory: Megabytes | None = 512
+    max_memory: MemoryLimit | None = 512
     isolation: Literal["auto", "namespaces", "landlock", "portable"] = "auto"
     max_disk: Annotated[float, Field(ge=1, le=2**30)] = 4096
 
@@ -128,7 +129,7 @@ class SessionOptions(Arguments):
     """One session's own options. Mounts, variables and secrets add to the executor's, and the rest replace its."""
 
     mounts: Annotated[list[Mount | Share], BeforeValidator(_to_mounts), Field(max_length=100)] | None = None
-    max_memory: Megabytes | None = None
+    max_memory: LateMemoryLimit | None = None
     timeout: Seconds | None = None
     env: LateEnvironment | None = None
     network: Network | None = None

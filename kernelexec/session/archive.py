@@ -18,7 +18,6 @@ from kernelexec.kernel.replies import Answer, LoadReply
 from kernelexec.kernel.worker import Worker, describe_unsaved
 from kernelexec.models.notices import Notice, as_fields, notices_of, of_kind
 from kernelexec.platforms.folders import Layout
-from kernelexec.platforms.machine import machine_memory
 from kernelexec.session.files import roots_of
 from kernelexec.session.unsaved import UnsavedChanges
 from kernelexec.state import upgrade
@@ -30,6 +29,7 @@ from kernelexec.state.states import Part, State
 from kernelexec.state.store import Store
 from kernelexec.state.stored import StoredSession
 from kernelexec.state.writing import explained
+from kernelexec.system.machine import machine_memory
 from kernelexec.workspace import remove_tree
 
 UNFINISHED = "The disk filled while the files were being restored. Make room, and the next call finishes the restore."

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from kernelexec.backends.audit import Auditor
 from kernelexec.backends.turns import Queue, Turn
 from kernelexec.errors import ClosedError, KernelExecError, executor_is_closed
-from kernelexec.platforms import machine
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.session import LocalSession
+from kernelexec.system import machine
 
 LOOK_SECONDS = 0.25
 _RETRY_SECONDS = 60

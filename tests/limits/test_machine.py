@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelexec.platforms.machine import free_memory
+from kernelexec.system.machine import free_memory
 
 MB = 2**20
 

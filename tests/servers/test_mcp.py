@@ -124,7 +124,7 @@ async def test_the_model_is_told_of_the_one_folder_that_it_sees(client, call, da
         "write_file",
     ]
     assert f"{data} (read-only)" in tools["execute_code"].description
-    assert list(tools["execute_code"].input_schema["properties"]) == ["code", "language", "session_id"]
+    assert list(tools["execute_code"].input_schema["properties"]) == ["code", "language", "timeout", "session_id"]
     assert "north,12" in text(await call(code=f"open('{data}/sales.csv').read()"))
     assert "files: []" in text(await call(code="import os\nprint('files:', os.listdir())"))
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelexec import BuiltInCodeExecutor, StateError, VariableError
-from kernelexec.platforms import machine
 from kernelexec.session import eviction
+from kernelexec.system import machine
 from kernelexec.workspace import monitor
 from support import cases, crash, printed, run_ok, told, wait_until
 

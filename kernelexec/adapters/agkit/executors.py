@@ -89,7 +89,7 @@ def _sandboxed(api_key: str | None = None, **options: Any) -> BaseCodeExecutor:
     for name in ("api_url", "sandbox_url"):
         if options.pop(name, None) is not None:
             raise OptionError(f"{name} is for E2B, which needs an api_key too")
-    return executors.BuiltInCodeExecutor(**options)
+    return executors.open_by_name("builtin", **options)
 
 
 class BuiltInCodeExecutor(_ExecutorTool):

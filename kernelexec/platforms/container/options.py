@@ -3,18 +3,20 @@
 import contextlib
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kernelexec.kernel.limits.budget import MEGABYTE
-from kernelexec.options import Megabytes
+from kernelexec.options import Megabytes, resolve_memory
 from kernelexec.platforms.sandbox_options import ConfinedOptions
 
 ENGINE_MEGABYTES = 160
 """The container's cap leaves this much beside `max_memory`, for the kernel's own processes and the data stack."""
 OWN_KEYS = ("memory_limit", "cpu_limit")
 
+_USUAL_MEMORY = 1024
 _LEAST_MEMORY = 96 * MEGABYTE
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?")
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,500}")
@@ -81,7 +83,9 @@ def _translate(given: object) -> dict[str, Any]:
 class ContainerOptions(ConfinedOptions):
     container_image: Annotated[str, AfterValidator(_check_image)]
     docker_config: Annotated[dict[str, Any], BeforeValidator(_translate)] = Field(default_factory=dict)
-    max_memory: Megabytes | None = 1024
+    max_memory: Annotated[Megabytes, BeforeValidator(partial(resolve_memory, least=_USUAL_MEMORY))] | None = (
+        _USUAL_MEMORY
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -113,7 +113,7 @@ class ContainerProvisioner(Provisioner):
             if self._options.docker_config.keys() & {"mem_limit", "memswap_limit"}:
                 raise OptionError("A session cannot have its own max_memory, since docker_config sets the limit")
             self._config = self._config | dict.fromkeys(("mem_limit", "memswap_limit"), self._options.memory_cap)
-            self._session_env = {**parallel_jobs(own.max_memory), **self._session_env}
+            self._session_env = {**parallel_jobs(self._options.max_memory), **self._session_env}
 
     def _survey(self) -> ExecutionEnvironment:
         survey = self._image.survey  # A kernelspec may run another of the image's interpreters.

@@ -190,7 +190,7 @@ def _no_node(request: PlacementRequest) -> LimitError:
 
 def _no_room(request: PlacementRequest, nodes: int) -> LimitError:
     options = request.setup.options
-    needed = (options["max_memory"] or 0) + hosted.SESSION_MEGABYTES
+    needed = hosted.reserve_for(options["max_memory"]) + hosted.SESSION_MEGABYTES
     where = f"each of its {nodes} usable nodes"
     return LimitError(
         f"The Ray cluster had no room for a session within {request.timeout:g} s: {where} has less than {needed:g} MB "

@@ -60,7 +60,7 @@ class Host:
         except KernelExecError as error:
             self._fault = error
         else:
-            self._sessions = HostedSessions(self._pool, declared_megabytes)
+            self._sessions = HostedSessions(self._pool, declared_megabytes, setup.options["max_memory"])
             self._handlers = Handlers(self._pool, self._sessions)
         background.submit(self._exit_when_idle())
 

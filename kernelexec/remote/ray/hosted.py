@@ -14,11 +14,11 @@ from kernelexec.kernel.limits.budget import MEGABYTE
 from kernelexec.models import AuditEvent
 from kernelexec.operations import Operation
 from kernelexec.operations.sessions import Delete
-from kernelexec.options import Options
+from kernelexec.options import LEAST_AUTO_MEMORY, Options
 from kernelexec.platforms import SandboxLauncher
-from kernelexec.platforms.machine import free_memory
 from kernelexec.remote.ray.messages import HostStatus, NotHere, SessionExit
 from kernelexec.session.pool import Pool
+from kernelexec.system.machine import free_memory
 
 T = TypeVar("T")
 
@@ -80,8 +80,9 @@ class HostedSession:
 
 
 class HostedSessions:
-    def __init__(self, pool: HostPool, declared_megabytes: float) -> None:
+    def __init__(self, pool: HostPool, declared_megabytes: float, max_memory: float | str | None) -> None:
         self._pool = pool
+        self._max_memory = max_memory
         self._declared_megabytes = declared_megabytes
         self._sessions: dict[str, HostedSession] = {}
         self._exits: list[SessionExit] = []
@@ -138,7 +139,7 @@ class HostedSessions:
             self._declared_megabytes - (len(self._sessions) - stopped) * SESSION_MEGABYTES,
         )
         options = self._pool.options
-        room = min(room_in(free, options.max_memory), max(0, options.max_sessions - busy))
+        room = min(room_in(free, self._max_memory), max(0, options.max_sessions - busy))
         return HostStatus(free, room, stopped, list(self._exits))
 
     def sweep(self) -> None:
@@ -154,6 +155,11 @@ class HostedSessions:
             self._exits.append(SessionExit(next(self._numbers), session_id, hosted.ticket, losses))
 
 
-def room_in(free: float, max_memory: float | None) -> int:
-    """Returns how many sessions can start, such that the last of them could still use all of its `max_memory`."""
-    return max(0, int((free - (max_memory or 0)) // SESSION_MEGABYTES))
+def reserve_for(max_memory: float | str | None) -> float:
+    """Returns the MB that a node keeps free for a session. A whole share of the node would mostly stand idle."""
+    return LEAST_AUTO_MEMORY if isinstance(max_memory, str) else max_memory or 0
+
+
+def room_in(free: float, max_memory: float | str | None) -> int:
+    """Returns how many sessions can start, such that the last of them could still use all that is kept for it."""
+    return max(0, int((free - reserve_for(max_memory)) // SESSION_MEGABYTES))

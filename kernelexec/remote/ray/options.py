@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from kernelexec.errors import OptionError
-from kernelexec.options import Seconds
+from kernelexec.options import LateMemoryLimit, Seconds
 from kernelexec.platforms.sandbox_options import SandboxOptions
 
 AUTO = "auto"
@@ -17,6 +17,7 @@ _Name = Annotated[str, Field(pattern=r"^[\w.:/-]{1,200}$")]
 
 
 class RayOptions(SandboxOptions):
+    max_memory: LateMemoryLimit | None = 512  # type: ignore[assignment]
     namespace: _Name = "kernelexec"
     node_resource: _Name | None = None
     cluster_timeout: Annotated[Seconds, Field(ge=1)] = 30

@@ -76,7 +76,8 @@ class VendorSession(SessionBackend):
 
     async def run(self, execution: Execution) -> ExecutionResult:
         cell = execution.cell
-        timeout, max_output = cell.options.timeout or self._options.timeout, self._options.max_output
+        timeout = cell.options.timeout or cell.default_timeout or self._options.timeout
+        max_output = self._options.max_output
         if cell.options.atomic:
             refuse("atomic=True")
         if timeout > (longest := self._driver.max_timeout):

@@ -37,14 +37,14 @@ OPERATION_SECONDS = 300.0
 """The service has this long to create or resume something."""
 _VENDOR = "Vertex AI"
 _LONGEST_TTL = 14 * 24 * 3600
-_LONGEST_CELL = 300
+LONGEST_CELL = 300
 _POLL_SECONDS = 0.5
 _ASLEEP = ("STATE_PAUSING", "STATE_PAUSED", "STATE_RESUMING")
 _ENDED = ("STATE_STOPPING", "STATE_DEPROVISIONING", "STATE_TERMINATED", "STATE_DELETED")
 
 
 class VertexOptions(VendorOptions):
-    timeout: Annotated[float, Field(gt=0, le=_LONGEST_CELL)] = 60
+    timeout: Annotated[float, Field(gt=0, le=LONGEST_CELL)] = 60
 
 
 class _VertexAccount(Arguments):
@@ -72,7 +72,7 @@ class VertexService(Service):
 class _VertexDriver(Driver):
     vendor = _VENDOR
     max_transfer = 100_000_000
-    max_timeout = _LONGEST_CELL
+    max_timeout = LONGEST_CELL
     has_sandbox_per_language = True
 
     def __init__(self, connect: Callable[[], Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from kernelexec.errors import LimitError, OptionError, PathError
 from kernelexec.network.rules import AllowList
 from kernelexec.operations import Operation, files, jobs, processes, state
+from kernelexec.options import resolve_memory
 from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SessionOptions, Share
 from kernelexec.remote.http.protocol import NO_HOST_PATHS
@@ -88,9 +89,12 @@ class Allowance:
             "mounts": saved.mounts and list(filter(self._is_shared, saved.mounts)),
             "network": self._allowed_part(saved.network),
             "timeout": saved.timeout and min(saved.timeout, self._capacity.max_timeout),
-            "max_memory": saved.max_memory and min(saved.max_memory, self.max_memory or saved.max_memory),
+            "max_memory": self._allowed_memory(saved.max_memory),
         }
         return saved.model_copy(update=allowed)
+
+    def _allowed_memory(self, wanted: float | str | None) -> float | str | None:
+        return self.max_memory if wanted and self.max_memory and resolve_memory(wanted) > self.max_memory else wanted
 
     def _is_shared(self, mount: Mount | Share) -> bool:
         offers = (each for each in self.shares.values() if each.writable or not mount.writable)
@@ -107,10 +111,12 @@ class Allowance:
     def check_options(self, options: SessionOptions) -> SessionOptions:
         self.check_timeouts(options.timeout)
         self._check_network(options.network)
-        if options.max_memory and self.max_memory and options.max_memory > self.max_memory:
+        memory = self._allowed_memory(options.max_memory)
+        if options.max_memory not in (memory, "auto"):
             allowed = f"this server allows up to {self.max_memory:g} MB (--max-session-memory)"
             raise OptionError(f"Invalid max_memory={options.max_memory:g}: {allowed}")
-        return options.model_copy(update={"mounts": options.mounts and list(map(self._resolve, options.mounts))})
+        mounts = options.mounts and list(map(self._resolve, options.mounts))
+        return options.model_copy(update={"mounts": mounts, "max_memory": memory})
 
     def _check_network(self, wanted: bool | list[str] | None) -> None:
         if wanted and (allowed := self._allowed_part(wanted)) != wanted:

@@ -21,6 +21,7 @@ from kernelexec.backends.targets import OwnOptions, Target
 from kernelexec.background import wait
 from kernelexec.errors import KernelExecError
 from kernelexec.operations import Operation
+from kernelexec.options import resolve_memory
 from kernelexec.platforms import Mount
 from kernelexec.servers.capacity import Capacity
 from kernelexec.servers.http.allowance import Allowance
@@ -60,6 +61,8 @@ class Settings:
     def of(cls, pool: PoolBackend) -> Self:
         options = dict(pool.options)
         known = {field.name: options[field.name] for field in fields(cls) if field.name in options}
+        if known.get("max_memory") == "auto":  # Each node has its own.
+            known["max_memory"] = None
         known["durable"] = options.get("state_dir") is not None
         known["shared_workspace"] = options.get("working_directory") is not None
         if isinstance(pool, Pool):
@@ -121,7 +124,8 @@ class Service:
         self.state_dir = state_dir
         self.metrics = Metrics()
         self.pool.pool.auditor.listeners.append(self.metrics.count)
-        self.allowance = Allowance(capacity, self.settings.max_memory, self.settings.network, shares or {})
+        max_memory = resolve_memory(dict(self.pool.pool.options).get("max_memory"))
+        self.allowance = Allowance(capacity, max_memory, self.settings.network, shares or {})
         if state_dir:
             self.allowance.narrow_saved_sessions(state_dir, tokens.scopes)
         self.tokens = tokens

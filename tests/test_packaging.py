@@ -1,5 +1,6 @@
 """What pyproject.toml declares."""
 
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -22,3 +23,10 @@ def test_the_groups_bring_every_extra_without_asking_an_index_for_our_name():
     groups = DECLARED["dependency-groups"]
     assert names(groups["extras"]) == set().union(*map(names, EXTRAS.values()))
     assert "kernelexec" not in set().union(*map(names, groups.values()))
+
+
+def test_the_ready_image_has_what_a_cell_has_here():
+    script = runpy.run_path(str(Path(__file__).parent.parent / "scripts/build-containerfile"))
+    written = script["TARGET"].read_text()
+    assert written == script["render"](), "Run scripts/build-containerfile."
+    assert names(EXTRAS["analysis"]) | {"openpyxl", "ipykernel"} <= set(written.split())

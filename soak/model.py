@@ -136,7 +136,7 @@ class SessionModel:
         if not (is_whole or call.family == "python"):
             self.harm([call.family])
 
-        mark, losses = self.marks[call.family], reports.losses(result.notices)
+        mark, losses = self.marks[call.family], reports.losses(result)
         is_reported = any(loss.subject == call.family for loss in losses)
         on_the_way = self._take_reports(result, losses, mark)
         # A loss that is reported with a cell that failed may have come before the cell, or with its end.
@@ -146,7 +146,7 @@ class SessionModel:
             require(found in before, f"{call.family} held {found}, but the results so far say {sorted(before)}")
             before = {found}
 
-        was_rolled_back = any(reports.ROLLED_BACK in notice for notice in result.notices)
+        was_rolled_back = reports.has_notice(result, "rolled_back")
         if was_rolled_back:
             require(failed and result.state != "kept", f"it was rolled back, yet is {result.status}, {result.state}")
             mark.possible = before
@@ -180,8 +180,8 @@ class SessionModel:
             on_the_way |= mark.possible
         for each in self.marks.values():
             require(not each.owed, f"{each.owed}, and this result does not report it")
-        is_fresh = any("now has a fresh" in notice for notice in result.notices)
-        require(result.state == "lost" or not is_fresh, f"a kernel was lost, yet its state is {result.state}")
+        is_lost = reports.has_notice(result, "lost")
+        require(result.state == "lost" or not is_lost, f"variables were lost, yet its state is {result.state}")
         is_explained = any(loss.subject in FAMILIES for loss in losses)
         require(result.state != "lost" or is_explained, "its state is lost, and no notice says what was")
         return on_the_way

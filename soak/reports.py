@@ -1,13 +1,16 @@
 """Reads in a result's notices what they admit to having lost."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from kernelexec import ExecutionResult
+from kernelexec.models.notices import Kind, Notice, notices_of
 
 FAMILIES = ("python", "javascript", "bash", "sql")
 FILES = ("text", "mapped", "database")
 """Cells write a file in each of these ways."""
-ROLLED_BACK = "rolled back to before this cell"
 
 
 @dataclass(frozen=True)
@@ -18,18 +21,29 @@ class Loss:
     """The cell after which it was as it is now."""
 
 
-def losses(notices: list[str]) -> list[Loss]:
-    return [loss for notice in notices for loss in _read(notice)]
+def losses(result: ExecutionResult) -> list[Loss]:
+    return [loss for notice in notices_of(result) for loss in _read(notice)]
 
 
-def _read(notice: str) -> list[Loss]:
-    cell = re.search(r"as they were (?:saved )?after cell (\d+)", notice)
-    if named := re.search(r"a fresh (\w+) kernel|Its (\w+) variables came back", notice):
-        return [Loss(named[1] or named[2], int(cell[1]) if cell else "nothing")]
-    if cell:
-        return [Loss("python", int(cell[1]))]
-    if named := re.search(r"[Tt]he state of (\w+(?:, \w+)*)", notice):
-        return [Loss(each, "nothing") for each in named[1].split(", ")]
-    if "The session was restarted" in notice:
-        return [Loss(each, "nothing") for each in FAMILIES]
-    return [Loss(each, "anything") for each in FILES] if "Could not restore" in notice else []
+def has_notice(result: ExecutionResult, kind: Kind) -> bool:
+    return kind in result.notice_kinds.values()
+
+
+def _read(notice: Notice) -> list[Loss]:
+    """Goes by a notice's kind, and takes from its text the languages and the cell that it names."""
+    if notice.kind in ("lost", "not_saved"):
+        cells = re.findall(r"\bcell (\d+)", notice.text)
+        named = [each for each in FAMILIES if re.search(rf"\b{each}\b", notice.text)]
+        if cells:
+            return [Loss(each, int(cells[-1])) for each in named or ["python"]]
+        return _gone(named) if notice.kind == "lost" else []
+    if notice.kind == "restarted":
+        return _gone(FAMILIES)
+    # Harmless notices have this kind too.
+    if notice.kind == "files" and "Could not restore" in notice.text:
+        return [Loss(each, "anything") for each in FILES]
+    return []
+
+
+def _gone(families: Sequence[str]) -> list[Loss]:
+    return [Loss(each, "nothing") for each in families]

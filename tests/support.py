@@ -43,6 +43,11 @@ def told(result, kind):
     return " ".join(text for text, its in zip(dict(result)["notices"], kinds(result), strict=True) if its == kind)
 
 
+def others(result, kind):
+    """A result's notices of every other kind."""
+    return [text for text in result.notices if result.notice_kinds[text] != kind]
+
+
 def numbers(text):
     return [int(each.replace(",", "")) for each in re.findall(r"\d+(?:,\d{3})*", text)]
 
@@ -51,7 +56,7 @@ def crash(session, code=""):
     """Runs a cell that crashes and is rolled back, and returns its other notices as one text."""
     result = session.run(f"{code}\nimport os; os._exit(77)")
     assert (result.exit_code, result.state) == (77, "rolled_back"), (result.errors, result.notices)
-    return " ".join(text for text in result.notices if result.notice_kinds[text] != "rolled_back")
+    return " ".join(others(result, "rolled_back"))
 
 
 def wait_until(condition):

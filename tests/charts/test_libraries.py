@@ -3,7 +3,7 @@ import io
 import PIL.Image
 import pytest
 
-from support import cases, printed, run_ok
+from support import cases, printed, run_ok, told
 
 pytestmark = pytest.mark.slow
 
@@ -66,14 +66,14 @@ def test_capture_can_leave_displays_alone(shared):
 def test_data_at_a_url_is_not_fetched(shared):
     result = run_ok(shared, "alt.Chart('http://data.invalid/a.csv').mark_bar().encode(x='a:Q')")
     assert not result.images
-    assert "not allowed" in result.notices[0]
+    assert "not allowed" in told(result, "display")
 
 
 def test_without_the_renderer_a_chart_is_summarised(fresh):
     result = run_ok(fresh, f"import sys; sys.modules['vl_convert'] = None; import altair as alt; {ALTAIR}")
     assert not result.images
     assert "bar (x: k, y: v)" in result.output
-    assert "pip install vl-convert-python" in result.notices[0]
+    assert "vl-convert-python" in told(result, "display")
 
 
 def test_a_session_that_has_rendered_can_undo_and_render_again(fresh):

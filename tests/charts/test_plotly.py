@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import cases, run_ok
+from support import cases, run_ok, told
 
 pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
@@ -28,7 +28,7 @@ def test_it_is_redrawn_with_its_data_and_says_so(shared):
     chart = result.images[0].chart
     assert (chart.title, chart.series[1].label) == ("$1 to $2 & m^2", "v")
     assert chart.series[1].points == [("2024-01-02", 2), ("2024-01-04", 4)]
-    assert "redrawn" in result.notices[0]
+    assert "redrawn" in told(result, "display")
 
 
 def test_each_of_plotlys_templates_is_only_styling(shared):

@@ -7,7 +7,7 @@ import pytest
 from kernelexec import UnsafeLocalCodeExecutor
 from kernelexec.errors import KernelError, UnsupportedLanguageError, VariableError
 from kernelexec.kernel.languages import Languages, Machine
-from support import run_ok
+from support import run_ok, told
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,7 @@ def test_a_trap_for_ended_children_outlasts_a_timeout(bash):
 
 def test_a_failure_under_an_earlier_errexit_says_why(bash):
     assert bash("set -euo pipefail; false").notices == []
-    assert "set +e" in bash("false; echo unreached").notices[0]
+    assert "set +e" in told(bash("false; echo unreached"), "cell")
     assert bash("set +e; false").notices == []
 
 

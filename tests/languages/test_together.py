@@ -8,7 +8,7 @@ import pytest
 from kernelexec import CodeExecutorContext, UnsafeLocalCodeExecutor
 from kernelexec.errors import KernelError, KernelExecError, UnsupportedError
 from kernelexec.kernel.worker import Worker
-from support import cases, run_ok
+from support import cases, run_ok, told
 
 
 def test_aliases_in_any_case_name_one_shell(executor, session):
@@ -108,7 +108,7 @@ class Point {}; var holder = {point: new Point()}, getter = {get x() { return 1 
         result, expected = copy.run(question, "js"), session.run(question, "js")
     assert "Assignment to constant" in expected.errors
     assert (result.stdout, result.errors) == (expected.stdout, expected.errors)
-    assert all(f"`{name}`" in result.notices[0] for name in ("Point", "holder", "getter"))
+    assert all(f"`{name}`" in told(result, "left_out") for name in ("Point", "holder", "getter"))
 
 
 def test_output_streams_and_is_capped(session):

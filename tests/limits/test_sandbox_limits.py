@@ -85,7 +85,7 @@ def test_a_background_writer_is_ended(confined):
     confined.write_file("go", "")
     wait_until(lambda: not is_writing())
     assert len(confined.list_files()) < 100
-    assert "max_disk" in " ".join(run_ok(confined, "1").notices)
+    assert "max_disk" in told(run_ok(confined, "1"), "limit")
 
 
 def test_links_and_holes_are_not_charged(confined):

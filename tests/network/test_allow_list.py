@@ -129,7 +129,7 @@ def test_a_listed_name_is_no_way_to_a_private_address_or_another_site(inside, se
     }
     for code, reason in attempts.items():
         result = inside.run(code)
-        assert result.status == "error" and reason in " ".join(result.notices), code
+        assert result.status == "error" and reason in told(result, "network"), code
     assert seen == []
 
 

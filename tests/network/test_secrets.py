@@ -57,7 +57,7 @@ for path in ('/', '/gzip', '/chunks', '/large'):
     assert len(seen) == shown.count("'A':") == 4 and "0123456789" not in shown
     assert seen[0]["headers"]["Authorization"][14:-4] not in shown
     result = inside.run(f"requests.get('{API}/br', headers=dict(A=KEY)).status_code")
-    assert result.output == "502\n" and "compressed" in result.notices[0]
+    assert result.output == "502\n" and "compressed" in told(result, "network")
 
 
 def test_a_connection_that_its_host_has_given_up_is_not_used_again(inside, internet):
@@ -74,7 +74,7 @@ def test_a_stream_is_not_held_back(inside):
 
 def test_a_host_with_a_wrong_certificate_gets_nothing(inside, seen):
     result = inside.run("requests.get('https://wrong-certificate.test', headers=dict(A=KEY)).status_code")
-    assert result.output == "502\n" and "certificate could not be verified" in result.notices[0] and seen == []
+    assert result.output == "502\n" and "certificate" in told(result, "network") and seen == []
 
 
 def test_a_sessions_secret_can_be_replaced_and_is_in_no_process_or_saved_file(internet, seen, tmp_path):

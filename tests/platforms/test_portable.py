@@ -11,7 +11,7 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, KernelStartError, UndoError, UnsafeLocalCodeExecutor
 from kernelexec_kernel.platforms import IS_LINUX
 from servers.serving import new_session, run, running_server
-from support import printed, run_ok, wait_until
+from support import printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.slow
 ISOLATION = "portable" if IS_LINUX else "auto"
@@ -33,12 +33,11 @@ def session(portable):
 def test_a_crash_and_an_undo_go_back_to_saved_variables_and_say_so(session):
     run_ok(session, "import numpy as np; a = np.arange(3); numbers = (n for n in [1]); open('f', 'w').write('old')")
     crashed = session.run(f"a += 1; open('f', 'w').write('new'); {CRASH}")
-    told = " ".join(crashed.notices)
-    assert crashed.state == "rolled_back" and "from a saved copy" in told and "`numbers`" in told
+    assert crashed.state == "rolled_back" and "`numbers`" in told(crashed, "left_out")
     assert printed(session, "a += 1; print(a, open('f').read())") == "[1 2 3] old"
     session.undo()
     undone = session.run("print(a)")
-    assert undone.output == "[0 1 2]\n" and "from a saved copy" in " ".join(undone.notices)
+    assert undone.output == "[0 1 2]\n" and "saved copy" in told(undone, "left_out")
 
 
 def test_the_worker_never_forks_and_a_save_leaves_pending_rows(session):

@@ -21,7 +21,7 @@ from sandbox.test_guards import (  # noqa: F401
     test_the_host_trusts_nothing_in_the_exchange_folder,
     unix_probes,
 )
-from support import printed, run_ok
+from support import printed, run_ok, told
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("way", ["namespaces"], indirect=True)]
 
@@ -51,4 +51,4 @@ def test_a_snapshot_that_keeps_its_capabilities_is_not_accepted(inside):
     run_ok(inside, "syscalls.drop_capabilities = int; lazy = (n for n in [1])")
     with inside.fork(inside.session_id + "b") as fork:
         result = run_ok(fork, "import re; print(*re.findall(r'CapEff:\\s+(\\w+)', open('/proc/self/status').read()))")
-        assert (int(result.output, 16), "`lazy`" in " ".join(result.notices)) == (0, True)
+        assert (int(result.output, 16), "`lazy`" in told(result, "left_out")) == (0, True)

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from sandbox.test_guards import IMPORTS, on_host, status
-from support import crash, printed, run_ok, wait_until
+from support import crash, printed, run_ok, told, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("way", ["namespaces"], indirect=True)]
 
@@ -95,7 +95,7 @@ def test_a_parent_that_cannot_move_keeps_its_work_and_gets_a_fork_from_saved_sta
     before = printed(inside, f"import glob; {count}")
     with inside.fork(uuid.uuid4().hex) as fork:
         result = run_ok(fork, "x")
-        assert (result.output, "`lazy`" in " ".join(result.notices)) == ("1\n", True)
+        assert (result.output, "`lazy`" in told(result, "left_out")) == ("1\n", True)
         assert printed(inside, f"next(lazy); {count}") == before
         assert_private(fork, inside)
 

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from kernelexec import ExecutionResult
+from kernelexec.models.notices import Notice, as_fields
 from kernelexec.state.store import Store
 from soak import host, leftovers, outcomes, plan, victims
 from soak.caller import Caller, Stage
@@ -15,7 +16,7 @@ from soak.plan import Call
 from soak.violation import Violation
 from support import cases
 
-FRESH = "The session now has a fresh python kernel. Variables are as they were saved after cell 1."
+FRESH = as_fields([Notice("lost", "Its python variables are those of cell 1.")])
 
 
 def result(number, was, **changes):
@@ -40,7 +41,7 @@ def test_a_seed_decides_the_plan():
 
 def test_a_reported_loss_after_a_fault_passes(model):
     model.harm()
-    model.accept(Call(3, 0), result(3, 1, state="lost", notices=[FRESH]), time.monotonic())
+    model.accept(Call(3, 0), result(3, 1, state="lost", **FRESH), time.monotonic())
     assert not model.is_harmed("python")
 
 
@@ -48,9 +49,9 @@ def test_a_reported_loss_after_a_fault_passes(model):
     ("call", "answer", "message"),
     cases(
         silent_loss=({}, result(3, 0), "held 0, but"),
-        false_report=({}, result(3, 0, state="lost", notices=[FRESH]), "held 0, but"),
-        false_alarm=({}, result(3, 2, state="lost", notices=[FRESH]), "held 2, but"),
-        wrong_state=({}, result(3, 1, notices=[FRESH]), "its state is kept"),
+        false_report=({}, result(3, 0, state="lost", **FRESH), "held 0, but"),
+        false_alarm=({}, result(3, 2, state="lost", **FRESH), "held 2, but"),
+        wrong_state=({}, result(3, 1, **FRESH), "its state is kept"),
         unexplained=({}, result(3, 2, state="lost"), "no notice says"),
         silent_crash=({"body": "crash"}, result(3, 2, status="crashed"), "no notice says"),
         wrong_number=({}, result(3, 2, execution_count=7), "it is cell 7"),
@@ -67,7 +68,7 @@ def test_no_fault_excuses_an_untrue_result(model, call, answer, message):
 @pytest.mark.parametrize(
     ("call", "answer", "message"),
     cases(
-        loss=({}, result(3, 1, state="lost", notices=[FRESH]), "for no reason"),
+        loss=({}, result(3, 1, state="lost", **FRESH), "for no reason"),
         failure=({}, result(3, 2, status="timeout"), "for no reason"),
         atomic=({"body": "error", "atomic": True}, result(3, 2, status="error", errors="<3 failed>"), "not rolled"),
     ),

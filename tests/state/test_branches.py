@@ -216,7 +216,7 @@ def test_what_cannot_be_shared_is_saved_and_the_rest_is_named(session, code):
     for fork in branches(session):
         with fork:
             result = run_ok(fork, "int(value.sum())")
-            assert (result.output, "`lazy`" in " ".join(result.notices)) == ("7\n", True)
+            assert (result.output, "`lazy`" in told(result, "left_out")) == ("7\n", True)
 
 
 def test_libraries_with_threads_work_in_a_branch(analysis_executor):

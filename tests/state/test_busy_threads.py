@@ -4,7 +4,7 @@ import pytest
 
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.store import Store
-from support import cases, printed, run_ok, wait_until
+from support import cases, printed, run_ok, told, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.whole_on("namespaces")]
 
@@ -51,7 +51,7 @@ def test_a_rollback_names_the_thread_and_leaves_blas_working(session):
     run_ok(session, f"{SETUP}{START.format('large')}")
     result = session.run("del small; os._exit(1)")
     assert result.state == "rolled_back"
-    assert "`t`" in " ".join(result.notices)
+    assert "`t`" in told(result, "left_out")
     assert printed(session, "int((small @ small)[0, 0])") == "500"
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, LimitError, StateError
 from kernelexec.session import checkpoints, history
-from support import kinds, printed, run_ok
+from support import kinds, printed, run_ok, told
 
 pytestmark = [pytest.mark.slow, pytest.mark.executors("namespaces")]
 
@@ -34,7 +34,7 @@ def test_one_that_has_left_memory_comes_from_disk_and_says_what_it_lacks(session
         session.checkpoint("b"), session.checkpoint("c")
     session.restore("a")
     result = run_ok(session, "x")
-    assert (result.output, "`lazy`" in " ".join(result.notices)) == ("1\n", True)
+    assert (result.output, "`lazy`" in told(result, "left_out")) == ("1\n", True)
 
 
 def test_memory_pressure_costs_no_checkpoint():

@@ -134,7 +134,7 @@ def test_a_variable_that_cannot_be_saved_costs_only_itself(tmp_path, options):
         session.hibernate()
         result = run_ok(session, "double()")
         assert result.output.strip() == "42"
-        assert all(name in " ".join(result.notices) for name in ("`bad`", "`lazy`"))
+        assert all(name in told(result, "left_out") for name in ("`bad`", "`lazy`"))
 
 
 def test_a_variable_that_hangs_the_saver_costs_only_itself(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, CodeExecutorContext
 from kernelexec.errors import LimitError, SessionExistsError
-from support import cases, printed, run_ok
+from support import cases, printed, run_ok, told
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,7 @@ def test_a_fork_is_independent(session, request):
         result = run_ok(fork, "same.append(2); open('data/a.txt', 'w').write('new'); total()")
         assert (result.output.strip(), result.execution_count) == ("3", 2)
         is_branch = "namespaces" in request.node.name
-        assert ("`lazy`" in " ".join(result.notices)) != is_branch
+        assert ("`lazy`" in told(result, "left_out")) != is_branch
         assert printed(session, "print(total(), next(lazy), open('data/a.txt').read())") == "1 5 old"
         fork.undo()
         assert (fork.get_variable("rows"), fork.read_file("data/a.txt")) == ([1], b"old")

@@ -11,7 +11,7 @@ from kernelexec import BuiltInCodeExecutor, StateError, VariableError
 from kernelexec.session import eviction
 from kernelexec.system import machine
 from kernelexec.workspace import monitor
-from support import cases, crash, printed, run_ok, told, wait_until
+from support import cases, crash, others, printed, run_ok, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 def by_atomic(session, code):
     result = session.run(f"{code}\n1 / 0", atomic=True)
     assert (result.error.name, result.state) == ("ZeroDivisionError", "rolled_back")
-    return result.notices[:-1]
+    return others(result, "rolled_back")
 
 
 def by_crash(session, code):
@@ -30,14 +30,14 @@ def by_crash(session, code):
 def by_undo(session, code):
     run_ok(session, code)
     session.undo()
-    return run_ok(session, "pass").notices[:-1]
+    return others(run_ok(session, "pass"), "undone")
 
 
 def by_restore(session, code):
     session.checkpoint(name := uuid.uuid4().hex)
     run_ok(session, code)
     session.restore(name)
-    return run_ok(session, "pass").notices[1:]
+    return others(run_ok(session, "pass"), "restored")
 
 
 ways = pytest.mark.parametrize("go_back", [by_atomic, by_crash, by_undo, by_restore])

@@ -116,6 +116,11 @@ class NamesReply(Reply):
     matches: Texts = Field(default_factory=list)
 
 
+class WantedReply(NamesReply):
+    stamps: dict[str, str] = Field(default_factory=dict)
+    """For those names and for Python's copies of tables, this has the version of the table that it last saw, if any."""
+
+
 class CompletionReply(NamesReply):
     start: int = 0
 

@@ -157,6 +157,34 @@ class ForgetFrames(Request[NamesReply]):
     """Says that Python has no DataFrames."""
 
 
+# SQL's tables, for Python
+
+
+class WantedTables(Request[replies.WantedReply]):
+    """Asks Python which names `code` reads."""
+
+    code: str
+
+
+class ChangedTables(Request[NamesReply]):
+    """Asks SQL which of the names no longer have these stamps."""
+
+    stamps: Mapping[str, str]
+
+
+class ExportTables(Request[NamesReply]):
+    names: list[str]
+    read: list[str]
+    """Only these need their rows."""
+    path: str
+    room: int | None
+    """The tables may take this many bytes."""
+
+
+class ImportTables(Request[NamesReply]):
+    path: str
+
+
 # Snapshots and branches
 
 

@@ -55,7 +55,7 @@ class CellRunner:
         self._guard = None
         transcript = Transcript(self._options.max_output, execution.on_event)
         runtime.history.cell_submitted()
-        await self.frames.lend(cell)
+        unread = await self.frames.lend(cell, timeout)
         answer = await runtime.ask(
             cell.language.family,
             lambda worker: self._execute(worker, execution, timeout, transcript),
@@ -91,7 +91,7 @@ class CellRunner:
             state=report.state,
             execution_count=runtime.history.execution_count,
             session_id=runtime.link.session_id,
-            advice=list(advise(cell, error, *self._folders(runtime.settings.provisioner))),
+            advice=[*unread, *advise(cell, error, *self._folders(runtime.settings.provisioner))],
             usage=usage,
         )
         report.close(execution, runtime.history.execution_count)

@@ -168,7 +168,7 @@ def test_which_is_newer_outlasts_hibernation(make_executor, tmp_path):
         session = executor.session("s")
         run_ok(session, "import pandas as pd; older = pd.DataFrame({'a': [1]})")
         sql(session, "CREATE TABLE older AS SELECT 2 a; CREATE TABLE newer AS SELECT 3 a")
-        run_ok(session, "newer = older + 3")
+        run_ok(session, "newer = pd.DataFrame({'a': [4]})")
         session.hibernate()
         assert rows(session, "FROM older, newer") == [(2, 4)]
 

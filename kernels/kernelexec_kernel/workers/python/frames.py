@@ -12,12 +12,16 @@ from kernelexec_kernel.workers.python.introspection import for_type
 
 MIXED_COLUMNS = b"kernelexec_mixed_columns"
 """Under this key, a table's metadata lists the columns that held values of several types, and now hold text."""
+MARK = b"kernelexec_mark"
+"""Under this key, it has what changes whenever Python makes or changes the frame."""
 
 
-def write(frames: Iterable[Any], path: str) -> None:
+def write(frames: Iterable[tuple[Any, str]], path: str) -> None:
+    """Takes each frame with its mark."""
     with pa.OSFile(path, "wb") as file:
-        for frame in frames:
+        for frame, mark in frames:
             table = to_table(frame)
+            table = table.replace_schema_metadata({**(table.schema.metadata or {}), MARK: mark})
             with pa.ipc.new_stream(file, table.schema) as stream:
                 stream.write_table(table)
 

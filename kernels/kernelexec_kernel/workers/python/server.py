@@ -31,6 +31,7 @@ from kernelexec_kernel.workers.python import (
     saving,
     short_forms,
     snapshots,
+    sql_names,
     table_data,
     tools,
     tracebacks,
@@ -177,6 +178,7 @@ class _Server:
         shell.tidy(request["number"])
         displays.update_widgets()
         reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        sql_names.note_changes(shell, (each["name"] for each in reply["changed"]))
         if found := findings.take(has_failed=bool(shell.failure)):
             reply["findings"] = found
         if shell.exit_text is not None:

@@ -8,8 +8,7 @@ from typing import Any
 from kernelexec_kernel import values
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import library
-from kernelexec_kernel.workers.python.introspection import for_type
+from kernelexec_kernel.workers.python import sql_names
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 from kernelexec_kernel.workers.requests import listing
 
@@ -21,6 +20,7 @@ def set_variable(shell: Any, request: Message) -> Message:
             shell.user_ns[request["name"]] = values.load(file, allow_pickle=True)
     except (values.DecodeError, OSError) as error:
         return {"refusal": str(error)}
+    sql_names.note_changes(shell, [request["name"]])
     return {"missing": is_new}
 
 
@@ -45,21 +45,6 @@ def get_variable(shell: Any, request: Message) -> Message:
 def list_variables(shell: Any, request: Message) -> Message:
     found = user_variables(shell).items()
     return listing([{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in found])
-
-
-def export_frames(shell: Any, request: Message) -> Message:
-    """Writes, for SQL, the DataFrames that have one of the given lower-case names."""
-    wanted = set(request["names"])
-    found = {
-        name: value
-        for name, value in list(shell.user_ns.items())
-        if isinstance(name, str) and name.lower() in wanted and for_type(library.known.frames, type(value)) is not None
-    }
-    if found:
-        from kernelexec_kernel.workers.python import frames  # It imports Arrow, which not every session needs.
-
-        frames.write(found.values(), request["path"])
-    return {"matches": list(found)}
 
 
 def user_variables(shell: Any) -> dict[str, Any]:
@@ -91,5 +76,5 @@ HANDLERS = {
     "unset_variable": unset_variable,
     "get_variable": get_variable,
     "variables": list_variables,
-    "export_frames": export_frames,
+    **sql_names.HANDLERS,
 }

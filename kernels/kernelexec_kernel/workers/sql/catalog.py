@@ -22,8 +22,9 @@ _DEFINITION = re.compile(
     re.IGNORECASE,
 )
 _RELATIONS = """
-    SELECT database_name, schema_name, table_name, 'table', column_count FROM duckdb_tables() WHERE NOT internal
-    UNION ALL SELECT database_name, schema_name, view_name, 'view', column_count FROM duckdb_views() WHERE NOT internal
+    SELECT database_name, schema_name, table_name, 'table', column_count, table_oid FROM duckdb_tables()
+    WHERE NOT internal UNION ALL
+    SELECT database_name, schema_name, view_name, 'view', column_count, view_oid FROM duckdb_views() WHERE NOT internal
 """
 
 
@@ -85,11 +86,17 @@ class Catalog:
             relations = self.relations()
         yield
         if rivals and kind not in ("SELECT", "EXPLAIN"):
-            for name in rivals.keys() & self.relations().keys() - relations.keys():
+            altered = script.table_names(statement) if kind == "ALTER" else set()
+            for name in rivals.keys() & self.relations().keys() - (relations.keys() - altered):
                 self.precedence.note_table(name, rivals[name])
 
     def _frames_in_any_case(self) -> dict[str, Any]:
         return {name.lower(): table for name, table in self._frames.items()}
+
+    def frame(self, name: str) -> Any:
+        """Returns Python's frame of just this name, if that is the one which SQL knows by it."""
+        frame = self._frames.get(name)
+        return frame if frame is self._frames_in_any_case().get(name.lower()) else None
 
     def is_frame(self, name: str) -> bool:
         return name.lower() in map(str.lower, self._frames)
@@ -152,7 +159,7 @@ class Catalog:
 
     def list_variables(self, request: Message) -> Message:
         listed = []
-        for name, (_, kind, columns) in self._list_relations():
+        for name, (_, kind, columns, _) in self._list_relations():
             listed.append({"name": name, "type": kind, "summary": summaries.count(columns, "column")})
         return listing(listed)
 
@@ -165,11 +172,11 @@ class Catalog:
         here = self._connection.execute("SELECT current_database(), current_schema()").fetchone()
         rows = self._connection.execute(f"FROM ({_RELATIONS}) ORDER BY #1 != 'temp', #1, #2, #3").fetchall()
         found = []
-        for database, schema, name, kind, columns in rows:
+        for database, schema, name, *rest in rows:
             is_near = database == "temp" or (database, schema) == here
             parts = (database, schema, name)
             short = name if is_near else ".".join(parts[database == here[0] :])
-            found.append((short, Relation(parts, kind, columns)))
+            found.append((short, Relation(parts, *rest)))
         return found
 
     def _reach(self, words: set[str]) -> set[str]:

@@ -14,6 +14,7 @@ from kernelexec_kernel.libraries.duckdb.script import quote
 from kernelexec_kernel.workers.sql.precedence import Relation
 
 _COPY = "temp.main.kernelexec_exported"
+_OBJECT_BYTES = 64
 _LONG_INTEGERS = ("hugeint", "uhugeint", "bignum", "varint")
 _ONLY_TEXT = ("bit", "time with time zone", "time_ns")
 _NESTED = ("list", "array", "struct", "map", "union", "tuple", "variant")
@@ -38,6 +39,20 @@ def to_frame(connection: Any, source: Relation, call: Callable[..., Any]) -> Any
             return _by_column(connection.sql(f"FROM {_COPY}"))
         finally:
             connection.execute(f"DROP TABLE {_COPY}")
+
+
+def measure(connection: Any, source: Relation, call: Callable[..., Any]) -> tuple[int, int]:
+    """Returns the number of rows, and about how many bytes they take on their way into a frame."""
+    rows = call(connection.sql, f"FROM {source.sql}")
+    sizes = " + ".join(_size(f"#{n}", kind.id) for n, kind in enumerate(rows.types, 1))
+    [(count, size)] = call(call(connection.execute, f"FROM {source.sql} SELECT count(*), sum({sizes})").fetchall)
+    return count, size or 0
+
+
+def _size(column: str, kind: str) -> str:
+    if kind in ("varchar", "blob", *_NESTED):
+        return f"coalesce({_OBJECT_BYTES} + {8 if kind in _NESTED else 1} * strlen({column}::VARCHAR), 8)"
+    return str(2 * _OBJECT_BYTES if kind in ("decimal", "uuid", "time", *_ONLY_TEXT) else 8)
 
 
 @contextlib.contextmanager

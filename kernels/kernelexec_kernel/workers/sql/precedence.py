@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from kernelexec_kernel.libraries.duckdb import script
+from kernelexec_kernel.workers.python.frames import MARK
 
 
 class Relation(NamedTuple):
@@ -18,6 +19,8 @@ class Relation(NamedTuple):
     parts: tuple[str, ...]
     kind: str
     column_count: int
+    number: int
+    """DuckDB gives one that is made again another number."""
 
     @property
     def sql(self) -> str:
@@ -29,7 +32,7 @@ class Precedence:
 
     def __init__(self, connection: Any, notices: dict[str, str]) -> None:
         self.older_frames: dict[str, str] = {}
-        """For a table's name, this has the fingerprint of the frame that is known to be older than the table."""
+        """For a table's name, this has the version of the frame that is known to be older than the table."""
         self.undated: set[str] = set()
         """These tables were made without a look at Python. The frame that is seen next counts as older."""
         self._connection = connection
@@ -47,12 +50,16 @@ class Precedence:
 
     def note_table(self, name: str, frame: Any) -> None:
         """Notes that the table is newer than the frame."""
-        self.older_frames[name] = self._fingerprint(name, frame)
+        self.older_frames[name] = self._version(name, frame)
+
+    def is_outdated(self, name: str, frame: Any, table: str | None) -> bool:
+        """Tells whether the frame is the older, and has other rows than those with the fingerprint `table`."""
+        return self.older_frames.get(name) == self._version(name, frame) and self._fingerprint(name, frame) != table
 
     def settle(self, name: str, frame: Any, relations: Mapping[str, Relation]) -> None:
         """Moves the table out of the way if the frame is newer."""
         relation, current = relations[name], self._fingerprint(name, frame)
-        is_older = self.older_frames.get(name) == current
+        is_older = self.older_frames.get(name) == self._version(name, frame)
         if is_older and name in self._settled:
             return
         if relation.kind == "table" and fingerprint(self._connection.sql(f"FROM {relation.sql}")) == current:
@@ -77,6 +84,9 @@ class Precedence:
             f"`{name}` is both a SQL {relation.kind}, which cannot be renamed, and a newer DataFrame in Python. "
             f"Write {relation.sql} for the {relation.kind}, or give the DataFrame another name."
         )
+
+    def _version(self, name: str, frame: Any) -> str:
+        return self._fingerprint(name, frame) + str((frame.schema.metadata or {}).get(MARK, b""), "ascii")
 
     def _fingerprint(self, name: str, frame: Any) -> str:
         if name not in self._fingerprints:

@@ -18,9 +18,11 @@ from kernelexec_kernel.workers.python import findings, library, short_forms
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, results
 from kernelexec_kernel.workers.sql.catalog import Catalog
+from kernelexec_kernel.workers.sql.lending import TableLender
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
+_MAY_CHANGE_TABLES = ("execute", "set_variable", "load")
 _CALL = re.compile(r"^call\b", re.IGNORECASE)
 _QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
 _EXCERPT = re.compile(r"^LINE (\d+):(.*\n)", re.MULTILINE)
@@ -131,6 +133,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     library.load("pandas")
     connection = database.connect(settings)
     catalog, state = Catalog(connection), ConnectionState(connection, settings_of(connection))
+    lender = TableLender(connection, catalog)
     handlers: dict[str, Callable[[Message], Message]] = {
         "start": lambda request: {},
         "execute": Cells(connection, catalog, state, settings).execute,
@@ -140,12 +143,16 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         "stale_names": catalog.stale_names,
         "import_frames": catalog.import_frames,
         "forget_frames": catalog.forget_frames,
+        "changed_tables": lender.changed_tables,
+        "export_tables": lender.export_tables,
         "save": functools.partial(database.save, connection, catalog, state),
         "load": functools.partial(database.load, connection, catalog, state),
     }
     link.connect(channel)
     while True:
         request = link.next_request()
+        if request["type"] in _MAY_CHANGE_TABLES or request.get("seeds"):  # A seeded table follows Python.
+            lender.expect_changes()
         try:
             try:
                 link.arm()

@@ -27,7 +27,6 @@ INSIDE = {
 STAND_IN_PREFIX = ".kernelexec-run-"
 """A working directory with such a name stands in for the folder above it. Under namespaces it takes that path."""
 _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
-_MEGABYTES_PER_JOB = 256
 
 
 class Bind(NamedTuple):
@@ -54,11 +53,6 @@ def check_targets(mounts: Sequence[Mount], python: str, directory: Path | None) 
                 raise OptionError(
                     f"A mount cannot be at {mount.target}, which overlaps {other}. Use a path like /data."
                 )
-
-
-def parallel_jobs(max_memory: float | None) -> dict[str, str]:
-    """Returns the variable that keeps `n_jobs=-1` from starting more processes than the memory limit can hold."""
-    return {"LOKY_MAX_CPU_COUNT": str(max(1, int(max_memory // _MEGABYTES_PER_JOB)))} if max_memory else {}
 
 
 def check_exposable(path: Path, options: Options, scratch: Scratch) -> None:

@@ -23,16 +23,23 @@ from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.kernel.link import Link
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import Options, is_startup_variable
+from kernelexec.platforms import library_limits
 from kernelexec.platforms.base import Launcher, Provisioner
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.isolation import choose_platform
 from kernelexec.platforms.sandbox_options import KeptOptions, SandboxOptions
 from kernelexec.platforms.template import ANALYSIS_MODULES, DATA_MODULES, ENTRY_POINT, Template, Templates
-from kernelexec.system.machine import machine_memory
+from kernelexec.system.machine import machine_memory, processor_quota
 from kernelexec_kernel.wire import Message
 
-KERNEL_DEFAULTS = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+KERNEL_DEFAULTS = {
+    "MPLBACKEND": "Agg",
+    "PYTHONUNBUFFERED": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "OMP_WAIT_POLICY": "PASSIVE",  # On a busy machine, threads that spin keep the one that they wait for off its core.
+}
 _CONCURRENT_STARTS = 8
 # Beyond those kept for undo: one for the running cell, some on their way out, and those that an autosave makes.
 _PASSING_SNAPSHOTS = 8
@@ -70,6 +77,9 @@ class ForkingProvisioner(Provisioner):
 
     def _template_environment(self) -> dict[str, str]:
         return self._environment()
+
+    def _memory_environment(self) -> dict[str, str]:
+        return library_limits.for_memory(self._options.max_memory, processor_quota())
 
     def _check_session(self, own: KeptOptions, directory: Path | None) -> None:
         """Raises nothing, since only a sandbox has options that depend on the machine."""
@@ -197,7 +207,7 @@ class LocalLauncher(Launcher):
 
 class _LocalProvisioner(ForkingProvisioner):
     def _environment(self) -> dict[str, str]:
-        env = {**os.environ, **KERNEL_DEFAULTS}
+        env = {**library_limits.for_cores(processor_quota()), **os.environ, **KERNEL_DEFAULTS}
         # Libraries, ipykernel among them, behave differently when they see this.
         env.pop("PYTEST_CURRENT_TEST", None)
         # So that `!python` and `!pip` mean the kernel's own.
@@ -209,7 +219,7 @@ class _LocalProvisioner(ForkingProvisioner):
     def _settings(self, kernel: Kernel, layout: Layout) -> Message:
         workspace = layout.workspace
         return {
-            "env": self._environment() | {"PWD": str(workspace)},
+            "env": self._memory_environment() | self._environment() | {"PWD": str(workspace)},
             "workspace": str(workspace),
             "packages": str(layout.packages),
         }

@@ -18,7 +18,7 @@ from kernelexec.kernel.limits import watcher
 from kernelexec.kernel.limits.budget import MEGABYTE, DiskLimit, KernelLimits
 from kernelexec.kernel.link import Link
 from kernelexec.options import Options, is_startup_variable
-from kernelexec.platforms import system_files
+from kernelexec.platforms import library_limits, system_files
 from kernelexec.platforms.base import Launcher, Provisioner
 from kernelexec.platforms.compiler import Compiler
 from kernelexec.platforms.exposure import (
@@ -28,7 +28,6 @@ from kernelexec.platforms.exposure import (
     check_targets,
     host_code_in,
     original_of,
-    parallel_jobs,
 )
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.forking import KERNEL_DEFAULTS, ForkingProvisioner
@@ -37,7 +36,7 @@ from kernelexec.platforms.linux import branching
 from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.linux.launcher import library_path
 from kernelexec.platforms.sandbox_options import KeptOptions, Mount, SandboxOptions
-from kernelexec.system.machine import machine_memory
+from kernelexec.system.machine import machine_memory, processor_quota
 from kernelexec_kernel.wire import Message
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -202,7 +201,7 @@ class _SandboxProvisioner(ForkingProvisioner):
             env["PYTHONUSERBASE"] = python_site.getuserbase()  # The host was installed with `pip install --user`.
         if self._library_path():
             env["LD_LIBRARY_PATH"] = os.pathsep.join(self._library_path())
-        return env | (self._options.env or {})
+        return env | library_limits.for_cores(processor_quota()) | (self._options.env or {})
 
     def _note_uncompiled(self, paths: list[str]) -> None:
         self._compiler().add(paths)
@@ -245,16 +244,16 @@ class _SandboxProvisioner(ForkingProvisioner):
             exposures += self._expose_shared(kernel, Bind(layout.directory.resolve(), shown, True))
         home = inside["home"]
         self._copy_font_list(own["tmp"] / ".matplotlib")
-        paths = {
+        env = self._memory_environment() | {
             "HOME": home,
             "TMPDIR": inside["tmp"],
             "PWD": inside["workspace"],
             "MPLCONFIGDIR": f"{inside['tmp']}/.matplotlib",
         }
         if not self.mounts_workspace_aliases:
-            paths |= _own_paths_environment(inside["tmp"], inside["shm"], home)
+            env |= _own_paths_environment(inside["tmp"], inside["shm"], home, env.get("JAVA_TOOL_OPTIONS", ""))
         return {
-            "env": paths | parallel_jobs(self._options.max_memory) | self._environment(),
+            "env": env | self._environment(),
             "workspace": inside["workspace"],
             "packages": inside["packages"],
             "shared_packages": inside.get("shared_packages"),
@@ -292,7 +291,7 @@ def _font_cache(scratch: Scratch) -> Path:
     return scratch.new_folder("matplotlib")
 
 
-def _own_paths_environment(temporary: str, shared_memory: str, home: str) -> dict[str, str]:
+def _own_paths_environment(temporary: str, shared_memory: str, home: str, java_options: str) -> dict[str, str]:
     """Points programs away from the usual places, which they can see without namespaces and cannot use."""
     return {
         **({"KERNELEXEC_SHARED_MEMORY": shared_memory} if os.uname().sysname == "Linux" else {}),
@@ -300,7 +299,9 @@ def _own_paths_environment(temporary: str, shared_memory: str, home: str) -> dic
         # LibreOffice and Java would use /tmp, and look for the home folder in /etc/passwd.
         "OSL_SOCKET_PATH": temporary,
         "UserInstallation": Path(home, ".config/libreoffice").as_uri(),
-        "JAVA_TOOL_OPTIONS": shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={home}"]),
+        "JAVA_TOOL_OPTIONS": shlex.join(
+            [*java_options.split(), f"-Djava.io.tmpdir={temporary}", f"-Duser.home={home}"]
+        ),
         "GIT_CONFIG_NOSYSTEM": "1",
         "TAR_OPTIONS": "--no-same-owner",  # The host may be root, and tar would then try to give files away.
     }

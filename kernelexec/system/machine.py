@@ -1,4 +1,4 @@
-"""How much memory the machine has, or the control groups that hold this process."""
+"""How much memory and processor time the machine has, or the control groups that hold this process."""
 
 import contextlib
 import functools
@@ -40,20 +40,38 @@ def is_short_of_memory() -> bool:
     return False
 
 
+@functools.cache
+def processor_quota(root: Path = Path("/")) -> float | None:
+    """Returns how many cores' time the control groups allow, if they limit that."""
+    quotas = []
+    for path in _group_paths(root):
+        for top, names in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+            with contextlib.suppress(OSError, ValueError):
+                folder = root / "sys/fs/cgroup" / top / path
+                quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+                quotas.append(quota / period)
+    return min((each for each in quotas if each > 0), default=None)
+
+
 def _physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-@functools.cache
-def _groups(root: Path) -> list[_Group]:
-    """Returns the groups, of version 2 or 1, that have a limit. A container sees its own at the top."""
-    paths = {Path("/")}
+def _group_paths(root: Path) -> set[Path]:
+    """Returns this process's groups and those above them. A container sees its own at the top."""
+    paths = {Path()}
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
-            own = Path(line.split(":", 2)[2])
+            own = Path(line.split(":", 2)[2]).relative_to("/")
             paths |= {own, *own.parents}
+    return paths
+
+
+@functools.cache
+def _groups(root: Path) -> list[_Group]:
+    """Returns the groups, of version 2 or 1, that have a limit."""
     found = []
-    for path in paths:
+    for path in _group_paths(root):
         for top, limit, use, cache in (
             ("sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")),
             (
@@ -64,7 +82,7 @@ def _groups(root: Path) -> list[_Group]:
             ),
         ):
             with contextlib.suppress(OSError, ValueError):
-                folder = root / top / path.relative_to("/")
+                folder = root / top / path
                 found.append(_Group(int((folder / limit).read_text()), folder / use, cache))
     return [group for group in found if group.limit < _physical_memory()]
 

@@ -187,4 +187,4 @@ def test_langchain_marks_a_failure_and_works_outside_a_graph(sandbox):
     tool = langchain_tool(sandbox)
     assert tool.invoke({"type": "tool_call", "name": tool.name, "id": "1", "args": {"code": "1/0"}}).status == "error"
     assert "42" in tool.invoke({"code": "6 * 7"})
-    assert set(tool.args) == {"code", "language"}
+    assert set(tool.args) == {"code", "language", "timeout"}

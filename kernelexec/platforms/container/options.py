@@ -114,6 +114,19 @@ class ContainerOptions(ConfinedOptions):
         return given | settled
 
     @property
+    def processor_quota(self) -> float | None:
+        """Returns how many cores' time the container may use, if that is limited."""
+        config = self.docker_config
+        cores = config.get("nano_cpus", 0) / 1e9 or config.get("cpu_quota", 0) / (config.get("cpu_period") or 100_000)
+        return cores if cores > 0 else None
+
+    @property
+    def usable_memory(self) -> float | None:
+        """Returns the MB that are left for cells."""
+        cap = (self.memory_cap or 0) / MEGABYTE
+        return self.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None
+
+    @property
     def memory_cap(self) -> int | None:
         """Returns the limit in bytes on all that is in the container."""
         if self.max_memory:

@@ -19,12 +19,13 @@ from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits, megabytes
 from kernelexec.kernel.limits.policy import LimitPolicy
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.options import is_startup_variable
+from kernelexec.platforms import library_limits
 from kernelexec.platforms.base import Provisioner
 from kernelexec.platforms.container import images
 from kernelexec.platforms.container.engine import Engine
 from kernelexec.platforms.container.link import AttachedLink
-from kernelexec.platforms.container.options import ENGINE_MEGABYTES, ContainerOptions
-from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in, parallel_jobs
+from kernelexec.platforms.container.options import ContainerOptions
+from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.forking import KERNEL_DEFAULTS
 from kernelexec.platforms.linux.sampler import ProcSampler
@@ -91,7 +92,7 @@ class ContainerProvisioner(Provisioner):
             "HOME": INSIDE["home"],
             "TMPDIR": INSIDE["tmp"],
             "USER": "sandbox",
-            **parallel_jobs(options.max_memory or (options.memory_cap or 0) / MEGABYTE),
+            **library_limits.for_cores(options.processor_quota),
             **given_env,
         }
         # Whoever can ask the engine sees these. The rest may be secrets, and goes over the link.
@@ -113,7 +114,6 @@ class ContainerProvisioner(Provisioner):
             if self._options.docker_config.keys() & {"mem_limit", "memswap_limit"}:
                 raise OptionError("A session cannot have its own max_memory, since docker_config sets the limit")
             self._config = self._config | dict.fromkeys(("mem_limit", "memswap_limit"), self._options.memory_cap)
-            self._session_env = {**parallel_jobs(self._options.max_memory), **self._session_env}
 
     def _survey(self) -> ExecutionEnvironment:
         survey = self._image.survey  # A kernelspec may run another of the image's interpreters.
@@ -302,14 +302,14 @@ class ContainerProvisioner(Provisioner):
 
     def _settings(self, layout: Layout) -> Message:
         options, workspace = self._options, str(layout.directory or INSIDE["workspace"])
-        cap = (options.memory_cap or 0) / MEGABYTE
+        limits = library_limits.for_memory(options.usable_memory, options.processor_quota)
         return {
-            "env": {"PWD": workspace} | self._env,
+            "env": {"PWD": workspace} | limits | self._env,
             "workspace": workspace,
             "packages": INSIDE["packages"],
             "shared_packages": self.shared_packages and INSIDE["shared_packages"],
             "allowed_modules": options.allowed_modules,
-            "max_memory": options.max_memory or max(cap - ENGINE_MEGABYTES, cap / 2) or None,
+            "max_memory": options.usable_memory,
             "sandbox": {"isolation": self.isolation, "network": options.network is True},
         }
 

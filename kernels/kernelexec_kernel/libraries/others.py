@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from kernelexec_kernel.platforms.linux import proc
+from kernelexec_kernel.workers import limits
 from kernelexec_kernel.workers.python import advice
 from kernelexec_kernel.workers.python.library import Calls, Forks, Library
 from kernelexec_kernel.workers.python.saving.reducers import Saver, objects
@@ -39,7 +40,25 @@ def _without_proc(error: BaseException) -> str:
     return ""
 
 
+def _report_limit(psutil: Any) -> None:
+    """Has `virtual_memory` go by the session's limit, since code sizes its work by that."""
+    original, limit = psutil.virtual_memory, int((limits.max_memory or 0) * 2**20)
+
+    @wraps(original, assigned=("__doc__",))
+    def virtual_memory() -> Any:
+        machine = original()
+        total = min(machine.total, limit)
+        free = max(0, min(machine.available, total - limits.used_memory()))
+        percent = round(100 - 100 * free / total, 1)
+        return machine._replace(total=total, available=free, free=free, used=total - free, percent=percent)
+
+    virtual_memory.__module__, virtual_memory.__qualname__ = "psutil", "virtual_memory"
+    if limit:
+        psutil.virtual_memory = virtual_memory
+
+
 LIBRARY = Library(
+    limits={"psutil": _report_limit},
     patches={"rich.console": [_use_text_console]},
     scalars={"dateutil": (), "pytz": ()},  # A time in one of their zones can be printed.
     ways_around={"psutil": _without_proc},

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from kernelexec_kernel.wire import Channel, Message
-from kernelexec_kernel.workers import folders, search_paths
+from kernelexec_kernel.workers import folders, limits, search_paths
 
 
 def prepare(name: str) -> list[Callable[[], object]]:
@@ -28,6 +28,7 @@ def run(name: str, settings: Message, channel: Channel) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    limits.begin(settings.get("max_memory"))
     search_paths.extend(settings)
     folders.enter_cwd(settings)
     _module(name).main(channel, settings, name.partition(":")[2])

@@ -1,4 +1,4 @@
-"""DuckDB, as Python's cells use it. The SQL worker shares `script` and `state`."""
+"""DuckDB, as Python's cells use it. The SQL worker shares `limits`, `script` and `state`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import weakref
 from functools import partial
 from typing import Any
 
-from kernelexec_kernel.libraries.duckdb import script
+from kernelexec_kernel.libraries.duckdb import limits, script
 from kernelexec_kernel.workers.python import forking
+from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.library import Calls, Forks, Library, Pause
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver
@@ -40,6 +41,12 @@ def _track_connections(duckdb: Any) -> None:
 
     connect.__module__, connect.__qualname__ = "duckdb", "connect"
     duckdb.connect = connect
+
+
+def _keep_to_limits(duckdb: Any) -> None:
+    if _is_duckdb(duckdb):
+        limits.apply(duckdb, duckdb)
+        patching.observe_function(duckdb, "connect", lambda connection, *_, **__: limits.apply(duckdb, connection))
 
 
 def _pause(duckdb: Any, pause: Pause) -> None:
@@ -96,6 +103,7 @@ def _seed(duckdb: Any) -> Calls:
 
 LIBRARY = Library(
     patches={"duckdb": [_track_connections]},
+    limits={"duckdb": _keep_to_limits},
     reducers={"duckdb.DuckDBPyConnection": _reduce_connection, "_duckdb.DuckDBPyConnection": _reduce_connection},
     settings={"<DuckDB's default connection>": ("duckdb", _default_connection), "<setseed>": ("duckdb", _seed)},
     saved_setters={r"duckdb\.(?:un)?register"},

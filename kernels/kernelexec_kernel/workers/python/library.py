@@ -106,6 +106,8 @@ class Library:
 
     patches: dict[str, list[patching.Patch]] = field(default_factory=dict)
     """By module: see `patching.after_import`."""
+    limits: dict[str, patching.Patch] = field(default_factory=dict)
+    """By module: the patch that tells it the session's limits, which a template does not know."""
     rehearsals: dict[str, Callable[[Any], None]] = field(default_factory=dict)
     """By module: the usual first steps, which the template takes for what they load on first use."""
 
@@ -169,6 +171,11 @@ def install() -> None:
     for library in load():
         for module, patches in library.patches.items():
             patching.after_import(module, *patches)
+
+
+def tell_limits() -> None:
+    for module, patch in known.limits.items():
+        patching.after_import(module, patch)
 
 
 def in_use(table: dict[str, _Entry]) -> list[tuple[Any, _Entry]]:

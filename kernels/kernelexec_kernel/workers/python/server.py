@@ -25,6 +25,7 @@ from kernelexec_kernel.workers.python import (
     displays,
     exiting,
     findings,
+    library,
     notices,
     open_files,
     preload,
@@ -58,6 +59,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
         landlock.install()
     if settings.get("bytecode"):
         patching.after_import("importlib.machinery", functools.partial(bytecode.use_cache, settings["bytecode"]))
+    library.tell_limits()
     server = _Server(settings)
     link.connect(channel)
     while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import secrets
 import signal
 import tempfile
 import threading
@@ -14,31 +13,20 @@ from typing import Any
 
 import duckdb
 
+from kernelexec_kernel.libraries.duckdb import limits
 from kernelexec_kernel.libraries.duckdb.script import literal
 from kernelexec_kernel.libraries.duckdb.state import ROWS, SCRATCH, ConnectionState, attached
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.sql.catalog import Catalog
 
 NO_DOWNLOADS = "DuckDB cannot download extensions or read URLs, because the network is off in this session."
-_SANDBOX_MEGABYTES = 512
-# The rest is for Python's variables, and for what DuckDB does not count.
-_SHARE_OF_MEMORY = 0.5
-_MEGABYTES_PER_THREAD = 125
 _DOWNLOAD = re.compile(r"""(?:(?:force\s+)?install\b|update\s+extensions\b(?!\s+set\b))\s*["']?(\w*)""", re.IGNORECASE)
 _NOTES = "kernelexec_notes"
 
 
 def connect(settings: Message) -> Any:
     tempfile.tempdir = None  # The template's is not this kernel's.
-    config: dict[str, Any] = {
-        "temp_directory": os.path.join(tempfile.gettempdir(), f"duckdb-{secrets.token_hex(8)}"),
-        "autoinstall_known_extensions": has_network(settings),
-    }
-    if megabytes := settings.get("max_memory", _SANDBOX_MEGABYTES if "sandbox" in settings else None):
-        share = int(megabytes * _SHARE_OF_MEMORY)
-        config["memory_limit"] = f"{share}MiB"
-        config["threads"] = max(1, min(os.cpu_count() or 1, share // _MEGABYTES_PER_THREAD))
-    connection = duckdb.connect(config=config)
+    connection = duckdb.connect(config={**limits.config(), "autoinstall_known_extensions": has_network(settings)})
     with contextlib.suppress(duckdb.InvalidInputException):  # Without ipywidgets it is off, and cannot be set.
         connection.execute("SET enable_progress_bar = false")
     _interrupt_on_signals(connection)

@@ -163,9 +163,10 @@ def _describe_table(note: VariableNote, output: str) -> str:
         for label, dtype in note.columns:
             by_type.setdefault(dtype, []).append(label if re.fullmatch(r"\w+(?: \w+)*", label) else repr(label))
     is_shown = re.search(rf"\({rows}, {width}\)|\[{rows} rows x {width} |\b{rows} entries", output)
+    was = "" if note.rows_before is None else f" (was {note.rows_before:,})"
     # A table that is small enough to print whole was most likely made to be printed.
-    if not by_type and (is_shown or (output.count("\n") > rows and not note.unlisted)):
+    if not (by_type or was) and (is_shown or (output.count("\n") > rows and not note.unlisted)):
         return ""
     columns = "".join(f"; {dtype}: {', '.join(labels)}" for dtype, labels in by_type.items())
     more = f"; {note.unlisted:,} more" if note.unlisted else ""
-    return f"{note.name}: {rows:,} rows x {width:,} columns{columns}{more}"
+    return f"{note.name}: {rows:,} rows{was} x {width:,} columns{columns}{more}"

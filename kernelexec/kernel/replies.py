@@ -43,6 +43,8 @@ class VariableNote(Checked):
     name: Sentence
     text: Sentence = ""
     shape: tuple[int, int] | None = None
+    rows_before: int | None = None
+    """This is given if the cell has changed the number of a table's rows."""
     columns: Annotated[list[tuple[Sentence, Sentence]], Field(max_length=100, fail_fast=True)] = Field(
         default_factory=list
     )

@@ -6,10 +6,11 @@ import contextlib
 import functools
 import hashlib
 import io
+import os
 import weakref
 from typing import Any
 
-from kernelexec_kernel.workers.python import charts
+from kernelexec_kernel.workers.python import charts, findings, watching
 from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.library import Library
 from kernelexec_kernel.workers.python.saving.reducers import objects
@@ -84,6 +85,18 @@ def _watch_files(module: Any) -> None:
     patching.observe(module.Image, "_repr_png_", files.note_displayed)
 
 
+def _check_saves(module: Any) -> None:
+    watching.watch(module.Image, "save", _check_saved)
+
+
+def _check_saved(call: watching.Call, image: Any, fp: Any, *args: Any, **options: Any) -> None:
+    if (path := charts.file_path(fp)) and not options.get("append_images") and image.getcolors(1):
+        *color, opacity = image.crop((0, 0, 1, 1)).convert("RGBA").getpixel((0, 0))
+        # Any other colour was chosen.
+        if look := "transparent" if not opacity else {(0, 0, 0): "black", (255, 255, 255): "white"}.get(tuple(color)):
+            findings.add("blank_picture", f"{findings.example(os.path.basename(path))} was saved all {look}.", 1)
+
+
 def _show_in_cell(module: Any) -> None:
     """Pillow would prefer any viewer that the machine has, such as `xdg-open`."""
     module.register(module.IPythonViewer, order=0)
@@ -128,6 +141,6 @@ def _note_derived(result: Any, image: Any, *_: Any, **__: Any) -> None:
 
 
 LIBRARY = Library(
-    patches={"PIL.Image": [_watch_files, _display_photos_upright], "PIL.ImageShow": [_show_in_cell]},
+    patches={"PIL.Image": [_watch_files, _check_saves, _display_photos_upright], "PIL.ImageShow": [_show_in_cell]},
     inherited_reducers={"PIL.Image": objects.self_contained},
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import gc
+import os
 import re
 import sys
 import weakref
@@ -17,7 +18,7 @@ from IPython.core.getipython import get_ipython
 from kernelexec_kernel.libraries.matplotlib.rendering import Display, describe, render
 from kernelexec_kernel.libraries.pillow import Picture
 from kernelexec_kernel.platforms import system
-from kernelexec_kernel.workers.python import charts, displays
+from kernelexec_kernel.workers.python import charts, displays, findings
 from kernelexec_kernel.workers.python.link import link
 
 IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg"}
@@ -51,12 +52,17 @@ class Figures:
         self._captured: weakref.WeakSet[Any] = weakref.WeakSet()
         self._copies: deque[tuple[Any, Picture]] = deque(maxlen=_REMEMBERED_SAVES)
         self._svg_dates: dict[str, Any] = {}
+        self._is_blank: dict[str, bool] = {}
 
     def expect_work(self) -> None:
         if link.connected:  # Or the template's rehearsal would leave work for every session's first cell.
             charts.schedule(self._finish_cell)
 
     def _finish_cell(self) -> None:
+        for path in filter(self._is_blank.pop, list(self._is_blank)):
+            name = findings.example(os.path.basename(path))
+            advice = "Save the figure that was drawn on, before plt.show(), plt.close() or the cell's end."
+            findings.add("blank_picture", f"{name} was saved with nothing drawn in it. {advice}", 1)
         try:
             self.show_open()
         finally:
@@ -152,6 +158,8 @@ class Figures:
         self.expect_work()
         artists = _artists(figure)
         charts.note_file(path)
+        if path:
+            self._is_blank[path] = not _shows_anything(figure)
         if path and kind == "svg" and artists:
             with contextlib.suppress(OSError), open(path, errors="replace") as file:
                 self._svg_dates.update(dict.fromkeys(_SVG_DATE.findall(file.read(2000)), figure))
@@ -171,6 +179,14 @@ class Figures:
 def _is_open(figure: Any) -> bool:
     pyplot = sys.modules.get("matplotlib.pyplot")
     return bool(pyplot and figure.canvas.manager in pyplot._pylab_helpers.Gcf.get_all_fig_managers())
+
+
+def _shows_anything(figure: Any) -> bool:
+    """Tells whether a figure has more than empty axes."""
+    return any(child is not figure.patch and child not in figure.axes for child in figure.get_children()) or any(
+        axes.has_data() or axes.texts or axes.tables or axes.artists or axes.child_axes or axes.get_legend()
+        for axes in figure.axes
+    )
 
 
 def _artists(figure: Any) -> list[Any]:

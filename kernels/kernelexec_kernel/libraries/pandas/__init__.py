@@ -20,6 +20,13 @@ def _watch_plots(module: Any) -> None:
     plots.watch(module)
 
 
+def _check_calls(pandas: Any) -> None:
+    from kernelexec_kernel.libraries.pandas.checks import rows, values  # They import pandas.
+
+    values.install()
+    rows.install()
+
+
 def _rehearse(pandas: Any) -> None:
     from IPython.core.formatters import format_display_data
 
@@ -63,7 +70,7 @@ def register_accessor(kind: str, name: str, accessor: Any) -> None:
 
 
 LIBRARY = Library(
-    patches={"pandas": printing.PATCHES, "pandas.plotting._matplotlib.core": [_watch_plots]},
+    patches={"pandas": [*printing.PATCHES, _check_calls], "pandas.plotting._matplotlib.core": [_watch_plots]},
     rehearsals={"pandas": _rehearse},
     scalars={"pandas": ("Timestamp", "Timedelta", "Period")},
     outlines={

@@ -216,7 +216,8 @@ def _note(value: Any, before: summaries.Extent | None) -> Message | None:
     new = [column for column in columns if column not in _told_columns]
     if not new and before and (before.length, len(before.columns or ())) == (rows, width):
         return None
-    return {"shape": [rows, width], "columns": new, "unlisted": width - len(columns) if new else 0}
+    note = {"shape": [rows, width], "columns": new, "unlisted": width - len(columns) if new else 0}
+    return {**note, "rows_before": before.length} if before and before.columns and before.length != rows else note
 
 
 def _is_typed_in(name: str, value: Any, note: Message, code: str) -> bool:

@@ -24,6 +24,13 @@ def _show_whole_tables(polars: Any) -> None:
         short_forms.record_results(polars.DataFrame, "__str__", lambda text, frame: short_form(text, len(frame)))
 
 
+def _check_calls(polars: Any) -> None:
+    if hasattr(polars, "DataFrame"):
+        from kernelexec_kernel.libraries.polars import checks  # It imports Polars.
+
+        checks.install()
+
+
 def short_form(text: str, row_count: int) -> str | None:
     shape, top, names, dashes, types, rule, *body, _ = text.split("\n")
     most = int(os.environ.get("POLARS_FMT_MAX_ROWS", _USUAL_ROWS))
@@ -71,7 +78,7 @@ def polars_series(name: str, chunks: list[Any], dtype: Any) -> Any:
 
 
 LIBRARY = Library(
-    patches={"polars": [_show_whole_tables]},
+    patches={"polars": [_show_whole_tables, _check_calls]},
     outlines={"polars.DataFrame": _outline_frame, "polars.Series": _outline_series},
     fingerprints={"polars.DataFrame": _fingerprint, "polars.Series": _fingerprint},
     reducers={"polars.Series": _reduce_series, "polars.DataFrame": lambda _, it: (type(it), (it.get_columns(),))},

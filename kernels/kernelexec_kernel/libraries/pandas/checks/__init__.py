@@ -1,0 +1,1 @@
+"""Findings about pandas calls. Each check first asks the cheapest question that can clear the call."""

@@ -16,6 +16,7 @@ GROUPS = (
     "sessions",
     "peers",
     "text",
+    "findings",
     "capacity",
     "scaling",
     "state",

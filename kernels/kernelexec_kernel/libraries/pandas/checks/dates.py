@@ -56,7 +56,8 @@ def check_year_first(source: Any, result: Any) -> None:
             dates = _dates(result)
             count = int((dates.notna() & (dates.day != dates.month) & source.str.match(_YEAR_FIRST.pattern)).sum())
             swap = f"{count:,} of {len(source):,} dates, such as {example(text)} as {date:%-d %B}"
-            return _add(source, f"dayfirst=True read the day before the month in {swap}. Pass format=.", count)
+            _add(source, f"dayfirst=True read the day before the month in {swap}. Pass format=.", count)
+            return
 
 
 def _sort(values: list[Any]) -> tuple[list[str], list[str], list[str]]:

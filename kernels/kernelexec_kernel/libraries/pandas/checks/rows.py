@@ -38,7 +38,7 @@ def _joined(call: Call, join: Any, index: Any, left_rows: Any, right_rows: Any, 
     if type(join) is not _MergeOperation or getattr(join, "anti_join", False) or call.local("cross_col"):
         return
     sides = [(join.left, join.left_join_keys, left_rows), (join.right, join.right_join_keys, right_rows)]
-    (table, keys, rows), (other, _, other_rows) = sides[::-1] if how == "right" else sides
+    (table, keys, rows), (_, _, other_rows) = sides[::-1] if how == "right" else sides
     has_no_columns = join.left_index and join.right_index
     names = damage.label(table.index.names if has_no_columns else join.left_on) or damage.label(join.right_on or ())
     said = damage.Join(names or "the index", len(table), "left" if how == "right" else "right")

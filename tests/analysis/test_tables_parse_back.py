@@ -17,7 +17,27 @@ from support import run_ok
 pytestmark = pytest.mark.slow
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
-TEXTS = ["", "a", "b", "a b", "a  b", " a", "a ", "a\tb", "a\nb", "a\rb", "東京", "é", "-", "|", "a ┆ b", "1"]
+TEXTS = [
+    "",
+    "a",
+    "b",
+    "a b",
+    "a  b",
+    " a",
+    "a ",
+    " ",
+    "'a '",
+    "'a'",
+    "a\tb",
+    "a\nb",
+    "a\rb",
+    "東京",
+    "é",
+    "-",
+    "|",
+    "a ┆ b",
+    "1",
+]
 texts = st.sampled_from(TEXTS)
 UNESCAPED = {"\\t": "\t", "\\n": "\n", "\\r": "\r"}
 
@@ -56,7 +76,13 @@ def read(session, code, language="python"):
         assert result.to_text().strip() == result.output.strip()
         return None
     lines = result.to_text().split("\n")
-    return [[re.sub(r"\\[tnr]", lambda code: UNESCAPED[code[0]], cell) for cell in line.split("\t")] for line in lines]
+    return [list(map(parse, line.split("\t"))) for line in lines]
+
+
+def parse(cell):
+    assert cell == cell.strip()
+    is_quoted = cell.strip("'") != cell.strip("'").strip()
+    return re.sub(r"\\[tnr]", lambda code: UNESCAPED[code[0]], cell[1:-1] if is_quoted else cell)
 
 
 def label_rows(index):

@@ -43,10 +43,20 @@ def _track_connections(duckdb: Any) -> None:
     duckdb.connect = connect
 
 
-def _keep_to_limits(duckdb: Any) -> None:
+def hide_progress(duckdb: Any, connection: Any) -> None:
+    """Turns off the progress bar. Nobody sees it move, and it would leave a widget's text in the output."""
+    with contextlib.suppress(duckdb.Error):  # Without ipywidgets it is off, and cannot be set.
+        connection.execute("SET enable_progress_bar = false")
+
+
+def _set_up_connections(duckdb: Any) -> None:
+    def set_up(connection: Any, *_: Any, **__: Any) -> None:
+        hide_progress(duckdb, connection)
+        limits.apply(duckdb, connection)
+
     if _is_duckdb(duckdb):
-        limits.apply(duckdb, duckdb)
-        patching.observe_function(duckdb, "connect", lambda connection, *_, **__: limits.apply(duckdb, connection))
+        set_up(duckdb)
+        patching.observe_function(duckdb, "connect", set_up)
 
 
 def _pause(duckdb: Any, pause: Pause) -> None:
@@ -103,7 +113,7 @@ def _seed(duckdb: Any) -> Calls:
 
 LIBRARY = Library(
     patches={"duckdb": [_track_connections]},
-    limits={"duckdb": _keep_to_limits},
+    limits={"duckdb": _set_up_connections},
     reducers={"duckdb.DuckDBPyConnection": _reduce_connection, "_duckdb.DuckDBPyConnection": _reduce_connection},
     settings={"<DuckDB's default connection>": ("duckdb", _default_connection), "<setseed>": ("duckdb", _seed)},
     saved_setters={r"duckdb\.(?:un)?register"},

@@ -55,6 +55,19 @@ def table_names(statement: str) -> set[str]:
     return names
 
 
+def query_in(statement: str) -> str | None:
+    """Returns a statement that is a query, or the query in a CREATE ... AS or an INSERT."""
+    tokens = list(_tokens(statement))
+    words = [token[0].lower() for token in tokens]
+    if words[:1] == ["insert"]:
+        start = next((at for at, word in enumerate(words) if word in ("select", "from", "with")), None)
+    elif words[:1] == ["create"]:
+        start = words.index("as") + 1 if "as" in words[:-1] and "macro" not in words[:5] else None
+    else:
+        start = 0 if words else None
+    return None if start is None else statement[tokens[start].start() :]
+
+
 def has_keyword(statement: str, keyword: str) -> bool:
     """Tells whether a statement has a keyword outside quotes and comments."""
     return keyword in statement.lower() and any(token[0].lower() == keyword for token in _tokens(statement))

@@ -42,6 +42,11 @@ def settings_of(connection: Any) -> dict[str, str]:
     return dict(connection.execute(_SETTINGS).fetchall())
 
 
+def is_in_transaction(connection: Any) -> bool:
+    first, second = (connection.execute("SELECT txid_current()").fetchall() for _ in range(2))
+    return bool(first == second)
+
+
 @contextlib.contextmanager
 def attached(connection: Any, path: str, mode: str) -> Iterator[Any]:
     """Attaches a file as `SCRATCH`. It yields a cursor that sees what is committed, and leaves a transaction alone."""
@@ -102,7 +107,7 @@ class ConnectionState:
         # A frame that was registered under a name is a view with no SQL of its own. It comes back as a table.
         views = [(name, None if not sql or _READS_A_FRAME.search(sql) else sql) for name, sql in self._rows(_VIEWS)]
         tables = self._rows(_TABLES) + [(name, None) for name, sql in views if not sql]
-        if self._rows("SELECT txid_current()") == self._rows("SELECT txid_current()"):
+        if is_in_transaction(self._connection):
             # A copy would become a part of the cell's transaction.
             unsaved += [(name, "a temporary table, while a transaction was open") for name, _ in tables]
             unsaved.append(("<open transaction>", "it was rolled back"))

@@ -5,12 +5,16 @@ What a cell prints stays aligned, for people. The host swaps in the short form w
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelexec_kernel.workers.python.compat import patching
 
 MAX_RECORDED_TABLES, MAX_RECORDED_CHARACTERS = 100, 200_000
+
+# A cell with a space at either end, also inside quotes of its own. So one pair of quotes can always be taken off again.
+_SPACED = re.compile(r"(?<![^\t\n])(?='*[^\S\t\n]|[^\t\n]*[^\S\t\n]'*(?![^\t\n]))[^\t\n]+")
 
 _short_forms: dict[str, str] = {}
 _recorded = 0
@@ -31,7 +35,7 @@ def record(text: str, short: str | None) -> None:
     if text in _short_forms:
         if _short_forms[text] != short:  # Padding has made two tables look the same.
             _short_forms[text] = text
-    elif len(short) < len(text) and _recorded + len(text) <= MAX_RECORDED_CHARACTERS:
+    elif (len(short) < len(text) or _SPACED.search(short)) and _recorded + len(text) <= MAX_RECORDED_CHARACTERS:
         _short_forms[text] = short
         _recorded += len(text)
 
@@ -61,7 +65,8 @@ def as_read(text: str) -> str:
 
 
 def join(rows: Iterable[Iterable[str]]) -> str:
-    return "\n".join("\t".join(map(escaped, row)) for row in rows)
+    """Puts quotes around a cell that begins or ends with a space, which would not be seen."""
+    return _SPACED.sub(r"'\g<0>'", "\n".join("\t".join(map(escaped, row)) for row in rows))
 
 
 def escaped(text: str) -> str:

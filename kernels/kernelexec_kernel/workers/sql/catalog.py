@@ -22,9 +22,10 @@ _DEFINITION = re.compile(
     re.IGNORECASE,
 )
 _RELATIONS = """
-    SELECT database_name, schema_name, table_name, 'table', column_count, table_oid FROM duckdb_tables()
-    WHERE NOT internal UNION ALL
-    SELECT database_name, schema_name, view_name, 'view', column_count, view_oid FROM duckdb_views() WHERE NOT internal
+    SELECT database_name, schema_name, table_name, 'table', column_count, table_oid, hash(sql[instr(sql, '('):])
+    FROM duckdb_tables() WHERE NOT internal UNION ALL
+    SELECT database_name, schema_name, view_name, 'view', column_count, view_oid, 0
+    FROM duckdb_views() WHERE NOT internal
 """
 
 
@@ -98,6 +99,9 @@ class Catalog:
         frame = self._frames.get(name)
         return frame if frame is self._frames_in_any_case().get(name.lower()) else None
 
+    def frame_sizes(self) -> dict[str, int]:
+        return {name: frame.num_rows for name, frame in self._frames_in_any_case().items()}
+
     def is_frame(self, name: str) -> bool:
         return name.lower() in map(str.lower, self._frames)
 
@@ -159,7 +163,7 @@ class Catalog:
 
     def list_variables(self, request: Message) -> Message:
         listed = []
-        for name, (_, kind, columns, _) in self._list_relations():
+        for name, (_, kind, columns, *_) in self._list_relations():
             listed.append({"name": name, "type": kind, "summary": summaries.count(columns, "column")})
         return listing(listed)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from kernelexec_kernel.libraries.duckdb import limits
+from kernelexec_kernel.libraries.duckdb import hide_progress, limits
 from kernelexec_kernel.libraries.duckdb.script import literal
 from kernelexec_kernel.libraries.duckdb.state import ROWS, SCRATCH, ConnectionState, attached
 from kernelexec_kernel.wire import Message
@@ -27,8 +26,7 @@ _NOTES = "kernelexec_notes"
 def connect(settings: Message) -> Any:
     tempfile.tempdir = None  # The template's is not this kernel's.
     connection = duckdb.connect(config={**limits.config(), "autoinstall_known_extensions": has_network(settings)})
-    with contextlib.suppress(duckdb.InvalidInputException):  # Without ipywidgets it is off, and cannot be set.
-        connection.execute("SET enable_progress_bar = false")
+    hide_progress(duckdb, connection)
     _interrupt_on_signals(connection)
     return connection
 

@@ -21,6 +21,7 @@ class Relation(NamedTuple):
     column_count: int
     number: int
     """DuckDB gives one that is made again another number."""
+    columns_hash: int
 
     @property
     def sql(self) -> str:

@@ -16,6 +16,8 @@ from kernelexec_kernel.workers.python.frames import distinct
 MAX_ROWS = 100
 MAX_VALUES = 10_000
 MAX_VALUE_CHARACTERS = 2000
+# As with pandas, the model reads a short table whole, and of a longer one enough to see what it is like.
+_MOST_READ_WHOLE, _ROWS_READ, _CHARACTERS_READ = 60, 10, 12_000
 _MAX_COLUMN_WIDTH = 120
 _FOOTER_CHARACTERS = 100
 _INTEGERS = [sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")]
@@ -29,10 +31,11 @@ _FIELD_TYPES = {
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
 
-def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[Any]]) -> Message:
+def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[Any]], *, is_limited: bool) -> Message:
     """Returns a display. `fetch` gives some expressions over the relation's first rows.
 
-    DuckDB turns each value into text, since Python's types cannot hold all of its own.
+    DuckDB turns each value into text, since Python's types cannot hold all of its own. With `is_limited`, the query
+    has said how many rows it wants.
     """
     names = distinct(relation.columns)
     kinds = [_field_type(each.id) for each in relation.types]
@@ -47,7 +50,7 @@ def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[An
         "schema": {"fields": [{"name": name, "type": kind} for name, kind in zip(names, kinds)]},
         "data": [{name: _value(row[as_json.get(n, n)], kinds[n]) for n, name in enumerate(names)} for row in rows],
     }
-    table = _table(names, kinds, rows, has_more, max_output)
+    table = _table(names, kinds, rows, has_more, max_output, is_limited)
     return {
         "type": "display",
         "data": {"text/plain": table, "application/vnd.dataresource+json": resource},
@@ -84,7 +87,9 @@ def _number(text: str) -> float | str:
     return number if math.isfinite(number) and Decimal(repr(number)) == Decimal(text) else text
 
 
-def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, max_output: int) -> str:
+def _table(
+    names: list[str], kinds: list[str], rows: list[Any], has_more: bool, max_output: int, is_limited: bool
+) -> str:
     widest = MAX_VALUE_CHARACTERS if len(rows) == 1 else _MAX_COLUMN_WIDTH
     cells = [[_cut(_cell(text), widest) for text in row[: len(names)]] for row in (names, *rows)]
     widths = [min(_MAX_COLUMN_WIDTH, max(map(_width, column))) for column in zip(*cells)]
@@ -94,13 +99,22 @@ def _table(names: list[str], kinds: list[str], rows: list[Any], has_more: bool, 
     while size > max_output - _FOOTER_CHARACTERS and len(lines) > 3:
         size -= len(lines.pop()) + 1
     shown = len(lines) - 2
-    if has_more:
-        footer = f"first {count_rows(shown)}; there are more"
-    else:
-        footer = count_rows(shown) if shown == len(rows) else f"first {shown} of {count_rows(len(rows))}"
-    text = "\n".join([*lines, f"({footer})"])
-    short_forms.record(text, f"{short_forms.join(cells[: shown + 1])}\n({footer})")
+    text = "\n".join([*lines, _footer(shown, len(rows), has_more)])
+    read = shown if is_limited or (len(rows) <= _MOST_READ_WHOLE and not has_more) else min(shown, _ROWS_READ)
+    while read > 1 and sum(len(cell) + 1 for row in cells[: read + 1] for cell in row) > _CHARACTERS_READ:
+        read //= 2
+    short_forms.record(text, f"{short_forms.join(cells[: read + 1])}\n{_footer(read, len(rows), has_more)}")
     return text
+
+
+def _footer(shown: int, fetched: int, has_more: bool) -> str:
+    if has_more:
+        return (
+            f"(first {count_rows(shown)}; there are more)"
+            if shown == fetched
+            else f"(first {shown} of over {fetched} rows)"
+        )
+    return f"({count_rows(shown)})" if shown == fetched else f"(first {shown} of {count_rows(fetched)})"
 
 
 def _cell(text: str | None) -> str:

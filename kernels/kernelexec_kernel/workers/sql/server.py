@@ -18,13 +18,17 @@ from kernelexec_kernel.workers.python import findings, library, short_forms
 from kernelexec_kernel.workers.python.link import link
 from kernelexec_kernel.workers.sql import database, results
 from kernelexec_kernel.workers.sql.catalog import Catalog
+from kernelexec_kernel.workers.sql.changes import NewTables
+from kernelexec_kernel.workers.sql.damage import Damage
 from kernelexec_kernel.workers.sql.lending import TableLender
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
 _MAY_CHANGE_TABLES = ("execute", "set_variable", "load")
+_DEFINES = re.compile(r"\b(?:create|alter)\b", re.IGNORECASE)
 _CALL = re.compile(r"^call\b", re.IGNORECASE)
 _QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
+_ENDS_IN_LIMIT = re.compile(r"\blimit\s+\d+(?:\s+offset\s+\d+)?(?:\s|--.*)*\Z", re.IGNORECASE)
 _EXCERPT = re.compile(r"^LINE (\d+):(.*\n)", re.MULTILINE)
 _NO_TABLE = re.compile(r"Table with name \"?(\w+)\"? does not exist")
 _NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required extension|requires the extension")
@@ -38,8 +42,17 @@ class Cells:
         self._max_output: int = settings["max_output"]
         self._has_network = database.has_network(settings)
         self._has_getenv = False
+        self._damage = Damage(connection, catalog)
+        self._new_tables = NewTables(connection)
 
     def execute(self, request: Message) -> Message:
+        if not _DEFINES.search(request["code"]):
+            return self._execute(request)
+        before = self._catalog.relations().values()
+        reply = self._execute(request)
+        return {**reply, "variable_notes": self._new_tables.notes(before, self._catalog.relations())}
+
+    def _execute(self, request: Message) -> Message:
         with requests.environment(request["env"]):
             for statement in script.split(request["code"]):
                 try:
@@ -60,7 +73,7 @@ class Cells:
         text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
-        with self._catalog.preferring_newer(text, kind), self._state.noting(text):
+        with self._catalog.preferring_newer(text, kind), self._state.noting(text), self._damage.reported(text, call):
             self._perform(text, kind, call)
 
     def _perform(self, text: str, kind: str, call: Callable[..., Any]) -> None:
@@ -76,7 +89,9 @@ class Cells:
             if kind != "SELECT" and relation.columns == ["Count"]:
                 _print_count(relation.fetchall(), kind)
             elif kind == "SELECT" or relation.columns != ["Success"]:
-                self._show(relation, text if kind == "SELECT" and _QUERY.match(text) else None, call)
+                # DuckDB has already run a query that has effects, such as one that calls `nextval`.
+                is_pending = kind == "SELECT" and relation.type == "QUERY_RELATION"
+                self._show(relation, text if is_pending and _QUERY.match(text) else None, call)
 
     def _show(self, relation: Any, query: str | None, call: Callable[..., Any]) -> None:
         def fetch(expressions: str, most: int) -> list[Any]:
@@ -86,7 +101,8 @@ class Cells:
                 source = call(call(relation.limit, most).project, expressions)
             return list(call(source.fetchall))
 
-        link.send(results.describe(relation, self._max_output, fetch))
+        is_limited = bool(query and _ENDS_IN_LIMIT.search(query))
+        link.send(results.describe(relation, self._max_output, fetch, is_limited=is_limited))
 
     def _provide_getenv(self) -> None:
         """Adds `getenv`, as DuckDB's own shell does."""
@@ -106,7 +122,7 @@ class Cells:
         notices = self._catalog.take_notices()
         if database.end_aborted_transaction(self._connection):
             notices.append("The open transaction failed, and was rolled back.")
-        traceback = f"In the statement at line {statement.line}:\n{value}"
+        traceback = f"In the statement at line {statement.line}:\n{value if value == name else f'{name}: {value}'}"
         return {**requests.failure(name, value, traceback), "notices": notices}
 
 

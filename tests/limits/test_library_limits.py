@@ -9,7 +9,8 @@ from support import printed, run_ok
 
 SETTING = """
 import duckdb, tempfile
-def setting(connection, name="memory_limit"): return connection.execute(f"SELECT current_setting('{name}')").fetchone()[0]
+def setting(connection, name="memory_limit"):
+    return connection.execute(f"SELECT current_setting('{name}')").fetchone()[0]
 """
 
 

@@ -146,6 +146,9 @@ def _describe(languages: tuple[str, ...], facts: _Facts) -> str:
         sentences.append(f"More of the user's files are at {', '.join(mounts)}.")
     if facts.libraries and "python" in languages:
         sentences.append(f"Python libraries include {', '.join(facts.libraries)}.")
+    if facts.libraries and "python" in languages and "pypdfium2" in facts.libraries:
+        kinds = "a PDF or office file" if "soffice" in (facts.programs or ()) else "a PDF"
+        sentences.append(f"In Python, preview(path, pages=None) shows {kinds} and lists a workbook's formula errors.")
     if facts.programs:
         sentences.append(f"Programs include {', '.join(facts.programs)}.")
     if facts.timeout is not None:

@@ -126,6 +126,9 @@ class ScriptedKernel(Link):
             (name, reply), self._paused = self._paused, None
             self._reply(name, reply | {"stopped": True})
 
+    def _describe_files(self, message):
+        return {}
+
     def _snapshot(self, message):
         self.snapshots[message["snapshot"]] = copy.deepcopy(self.workers[message["worker"]])
         return {}

@@ -1,6 +1,7 @@
 """What a session's next result has to tell, gathered as it happens."""
 
 from kernelexec.backends.execution import Execution
+from kernelexec.models.files import Arrival
 from kernelexec.models.notices import Notice
 from kernelexec.models.outcome import State
 
@@ -21,6 +22,8 @@ class Report:
     def __init__(self) -> None:
         self.notices: list[Notice] = []
         self.state: State = "kept"
+        self.uploads: dict[str, Arrival] = {}
+        """These become notices only as a cell starts, since it takes a kernel to describe them."""
 
     @property
     def texts(self) -> list[str]:
@@ -38,6 +41,7 @@ class Report:
 
     def inherit(self, other: "Report") -> None:
         self.add(*other.notices, is_loss=other.state == "lost")
+        self.uploads |= other.uploads
 
     def rolled_back(self, text: str) -> None:
         self.add(Notice("rolled_back", text))

@@ -114,6 +114,10 @@ class TextReply(LookupReply):
     text: str = ""
 
 
+class DescriptionsReply(Reply):
+    texts: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(fail_fast=True)] = Field(default_factory=list)
+
+
 class NamesReply(Reply):
     matches: Texts = Field(default_factory=list)
 

@@ -86,6 +86,12 @@ class Inspect(Request[TextReply]):
     detail: int
 
 
+class DescribeFiles(Request[replies.DescriptionsReply]):
+    """Asks the `uploads` worker what it takes to read each of these files in the workspace."""
+
+    paths: list[str]
+
+
 # Variables, which cross in the file at `path`
 
 

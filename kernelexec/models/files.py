@@ -10,6 +10,9 @@ from pydantic import Field
 
 from kernelexec.models.base import Model
 
+Arrival = Literal["new", "replaced"]
+"""This says whether an upload has taken the place of another file."""
+
 
 class FileInfo(Model):
     """A file that is in the workspace now."""

@@ -258,6 +258,7 @@ class Archive:
             return
         saved.remove_leftovers()
         self._report.add(*notices_of(saved.manifest), is_loss=saved.manifest.lost)
+        self._report.uploads |= saved.manifest.uploads
         self.report_dropped(saved.manifest.languages)
         if outcome:
             self._report.add(*of_kind("files", outcome.notices))
@@ -290,7 +291,7 @@ class Archive:
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         # A state is never on disk without the account of what it lacks.
         untold = as_fields(self._report.notices) | {"lost": self._report.state == "lost"}
-        own = {"isolation": self._isolation, "format": FORMAT}
+        own = {"isolation": self._isolation, "format": FORMAT, "uploads": dict(self._report.uploads)}
         return Manifest.model_validate(fields | times | untold | own | changes)
 
 

@@ -21,9 +21,9 @@ from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.base import Provisioner
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
-from kernelexec.session.files import announce
 from kernelexec.session.frames import FrameLender
 from kernelexec.session.runtime import Runtime
+from kernelexec.session.uploads import announce
 from kernelexec.workspace import Changes, names
 from kernelexec_kernel.text import BoundedText
 
@@ -77,7 +77,7 @@ class CellRunner:
             )
         changes = await self._conclude(cell, answer) if answer.reply.started else Changes()
         if answer.reply.started:
-            self.report_added_files(unless_named_in=cell.code)
+            self.report_added_files()
             await self._report_strays(changes)
         error = answer.reply.error.value if answer.reply.error else ""
         result = outcome.build_result(
@@ -99,11 +99,13 @@ class CellRunner:
             await runtime.journal.add_cell(cell.code, cell.language.name, transcript, result)
         return result
 
-    def report_added_files(self, unless_named_in: str = "") -> None:
-        """Tells the model and the notebook of the files that the host has written since the last cell."""
+    def report_added_files(self) -> None:
+        """Notes the files that the host has written, in the notebook and for the next cell to announce."""
         if added := self._runtime.files.take_added():
-            self._runtime.journal.add_inputs(files=added)
-            self._report.add(*announce([path for path in added if path not in unless_named_in]))
+            self._runtime.journal.add_inputs(files=list(added))
+            for path, arrival in added.items():
+                if arrival:
+                    self._report.uploads.setdefault(path, arrival)
 
     def interrupt(self) -> None:
         if self._running:
@@ -162,6 +164,10 @@ class CellRunner:
             return snapshot.instead(CellReply(**dict(snapshot.reply)))
         if snapshot and cell.options.atomic and (problem := snapshot.fault):
             raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
+        self.report_added_files()
+        if uploads := self._report.uploads:
+            self._report.add(*await announce(uploads, runtime.files.folder, worker.kernel, cell.code, timeout))
+            self._report.uploads = {}
         if execution.is_cancelled:
             return Answer(CellReply(), 0.0, "interrupted")
         request = requests.Execute(

@@ -6,6 +6,7 @@ import posixpath
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,14 @@ class FileCalls:
             for at, content in pairs:
                 at.folder.write(at.path, content)
 
-        await self._change(write, added=places)
+        await self._change(write, added=places, contents=list(files.values()))
 
     async def write_file(self, path: str, content: bytes) -> None:
         await self.write_all({path: content})
 
     async def add_file_attributes(self, path: str, attributes: dict[str, str]) -> None:
         place = self._locate(path, is_changed=True)
-        await self._change(lambda: place.folder.add_attributes(place.path, attributes), added=[place])
+        await self._change(lambda: place.folder.add_attributes(place.path, attributes), made=[place])
 
     async def upload_part(self, path: str, upload_id: str, start: int, size: int | None, content: bytes) -> None:
         place, draft = self._locate(path, is_changed=True), self._layout.uploads / upload_id
@@ -131,9 +132,10 @@ class FileCalls:
         added: Sequence[_FilePlace] = (),
         removed: Sequence[_FilePlace] = (),
         made: Sequence[_FilePlace] = (),
+        contents: Sequence[bytes | str] = (),
     ) -> None:
         touched = [Touched(at.folder.root, at.relative, at not in made) for at in (*added, *removed, *made)]
-        announced = [place.relative for place in added if place.folder is self._files.folder]
+        announced = {at.relative: each for at, each in zip_longest(added, contents) if at.folder is self._files.folder}
         await self._files.change(work, touched, announced)
         if (strays := self._runtime.files.strays) and len(announced) < len(added):
             await offload(strays.find_new)  # No cell has left these there by mistake.

@@ -7,12 +7,14 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from kernelexec.background import offload
+from kernelexec.errors import WorkspaceError
 from kernelexec.kernel.connection import Kernel
+from kernelexec.models.files import Arrival
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.journal import Journal
@@ -23,6 +25,7 @@ from kernelexec.state.steps import Step
 from kernelexec.state.stored import StoredSession
 from kernelexec.state.trees import Files, Root
 from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
+from kernelexec.workspace.folder import file_content
 
 T = TypeVar("T")
 
@@ -39,7 +42,7 @@ class Touched(NamedTuple):
     root: Path
     path: str
     is_replaced: bool = True
-    """If false, it is a directory that is made, and what is in it is left."""
+    """If false, what is in it is left: it is a directory that is made, or a file that gets attributes."""
 
 
 def roots_of(layout: Layout, kernel: Kernel | None = None, spared: frozenset[str] = frozenset()) -> dict[str, Root]:
@@ -71,7 +74,7 @@ class SessionFiles:
         self._stored = stored
         self._history = stored.files
         self._undo_bytes = undo_bytes
-        self._added: dict[str, None] = {}
+        self._added: dict[str, Arrival | None] = {}
         self._tracker = Tracker(self.folder, self._history.monitor)
         self._prepared: dict[str, Restoration] = {}
         self._recorded_at = 0.0
@@ -100,18 +103,21 @@ class SessionFiles:
             self.strays = None
         self.expect_changes()
 
-    async def change(self, work: Callable[[], None], touched: Sequence[Touched], added: Sequence[str]) -> None:
+    async def change(
+        self, work: Callable[[], None], touched: Sequence[Touched], added: Mapping[str, bytes | str | None]
+    ) -> None:
         """Does the host's own work, so that it is neither taken for a cell's nor taken back with one.
 
-        The paths `added` to the workspace are announced.
+        The paths `added` to the workspace are announced, but for one that has the content beside it already.
         """
 
         def change() -> None:
+            arrivals = {names.escape(path): self._arrival(path, content) for path, content in added.items()}
             work()
             for each in touched:
-                if each.root == self.folder.root and each.is_replaced:
+                if each.root == self.folder.root and each.is_replaced and each.path not in added:
                     self._added.pop(names.escape(each.path), None)
-            self._added.update(dict.fromkeys(map(names.escape, added)))
+            self._added |= {path: self._added.get(path) or arrival for path, arrival in arrivals.items()}
             for root in {each.root for each in touched} if self._is_in_cell else ():
                 self._adopt(root, _chooser([each for each in touched if each.root == root]))
 
@@ -137,7 +143,7 @@ class SessionFiles:
         appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
         self._is_in_cell, self.disk_use = True, None
         if self.layout.directory:  # Only there does the host add files by itself.
-            self._added.update(dict.fromkeys(sorted(appeared)))
+            self._added = dict.fromkeys(sorted(appeared), "new") | self._added
 
     def end_cell(self) -> None:
         """Notes the end of a cell after which there is no `record`."""
@@ -149,10 +155,10 @@ class SessionFiles:
         """Tells whether no cell or command is running."""
         return not (self._is_in_cell or (self._kernel and self._kernel.commands))
 
-    def take_added(self) -> list[str]:
+    def take_added(self) -> dict[str, Arrival | None]:
         """Returns the files that the host has written since this was last called."""
         added, self._added = self._added, {}
-        return list(added)
+        return added
 
     def forget_added(self, paths: Collection[str]) -> None:
         for path in paths:
@@ -233,6 +239,14 @@ class SessionFiles:
     def _notices(self, outcome: RestoreOutcome) -> list[Notice]:
         return of_kind("files", [FILES_STAYED, *outcome.notices] if self.layout.directory else outcome.notices)
 
+    def _arrival(self, path: str, content: bytes | str | None) -> Arrival | None:
+        try:
+            size, data = self.folder.status(path).size, None if content is None else file_content(path, content)
+            # Some clients send all of a conversation's files with every call.
+            return None if data is not None and size == len(data) and self.folder.read(path) == data else "replaced"
+        except WorkspaceError:
+            return "new"
+
     def _adopt(self, root: Path, is_chosen: Callable[[str], bool]) -> None:
         if root == self.folder.root:
             self._tracker.adopt(is_chosen)
@@ -258,8 +272,3 @@ def describe_shared_memory(paths: Iterable[str]) -> list[Notice]:
     """Returns the notice that these files in /dev/shm, which is one kernel's own, have stayed behind."""
     own = sorted(names.escape(path) for path in paths if not _OF_LIBRARIES.match(path))
     return [Notice("files", f"These files in /dev/shm were not carried over: {names.quote_all(own)}.")] if own else []
-
-
-def announce(added: Sequence[str]) -> list[Notice]:
-    """Returns the notice that tells the model of files from the host, if there are any."""
-    return [Notice("added_files", f"New in the working directory: {names.quote_all(added)}.")] if added else []

@@ -89,14 +89,17 @@ class ForkSource:
         fields, chunks, report = json.loads((folder / _EXPORTED).read_bytes()), Chunks(folder / "chunks"), Report()
         chunks.read_index()
         report.notices, report.state = [Notice(*each) for each in fields["notices"]], fields["state"]
+        report.uploads = fields["uploads"]
         return cls(State.read(chunks, tuple(map(tuple, fields["document"]))), chunks, fields["options"], report)
 
     def export(self, folder: Path) -> None:
         """Blocks. Writes all that forks need to an empty folder, for another node."""
         with explained("The session could not be sent to another node"):
             (chunks := Chunks(folder / "chunks")).take(self.chunks, self.state.digests())
+            fields: dict[str, object]
             fields = {"options": self.options, "notices": self.report.notices, "state": self.report.state}
-            (folder / _EXPORTED).write_text(json.dumps(fields | {"document": self.state.write(chunks)}))
+            fields |= {"uploads": self.report.uploads, "document": self.state.write(chunks)}
+            (folder / _EXPORTED).write_text(json.dumps(fields))
 
     async def save(self) -> None:
         """Adds the Python variables to the state, unless it has them."""

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kernelexec.errors import StateError
+from kernelexec.models.files import Arrival
 from kernelexec.state.states import Part
 
 FORMAT = 3
@@ -34,6 +35,8 @@ class Manifest(BaseModel):
     notices: list[str] = Field(default_factory=list)
     """The next result has yet to give these notices."""
     notice_kinds: dict[str, str] = Field(default_factory=dict)
+    uploads: dict[str, Arrival] = Field(default_factory=dict)
+    """The next result has yet to announce these files."""
     lost: bool = False
     """This is true if the notices include a lost kernel."""
     checkpoint: str | None = None

@@ -11,7 +11,7 @@ import shutil
 _NOTABLE = """
     pandas numpy matplotlib seaborn plotly altair scipy sklearn statsmodels sympy networkx xgboost lightgbm torch
     tensorflow numba polars duckdb pyarrow geopandas openpyxl xlsxwriter xlrd docx pptx pypdf pdfplumber fitz
-    reportlab PIL cv2 bs4 nltk spacy wordcloud
+    pypdfium2 reportlab PIL cv2 bs4 nltk spacy wordcloud
 """
 PRELOADED = {"numpy", "pandas", "pyarrow", "matplotlib", "cloudpickle"}
 """A template imports these before any cell."""

@@ -81,7 +81,7 @@ def test_the_defaults_confine(contained, engine, tmp_path):
             assert "0" not in fields["Uid"].split()
         assert printed(session, "import socket; [name for _, name in socket.if_nameindex()]") == "['lo']"
         assert "Read-only" in session.run("open('/usr/x', 'w')").errors
-        assert "no network" in session.run("%pip install tabulate").errors
+        assert "no network" in session.run("%pip install humanize").errors
         session.write_file("in/given.txt", "a")
         run_ok(session, "import os; open('in/given.txt', 'a').write(os.environ['TOKEN']); open('in/new', 'w').close()")
         assert (tmp_path / "in/given.txt").read_text() == "aa-secret"

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import Any
 
 from kernelexec_kernel import processes
+from kernelexec_kernel.documents import preview
 from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import charts, hidden_packages, library
@@ -30,6 +31,7 @@ _TOP_LEVEL_MODULE = re.compile(r"(?!(?:tests?|docs?|examples?|setup)\b)([A-Za-z]
 
 def prepare() -> list[Callable[[], object]]:
     charts.install(get_shell())
+    preview.install()
     for patches in (
         standard_library,
         sqlite_connections,

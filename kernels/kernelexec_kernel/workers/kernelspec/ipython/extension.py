@@ -14,6 +14,7 @@ from typing import Any, cast
 from IPython.core.getipython import get_ipython
 
 from kernelexec_kernel import own_json
+from kernelexec_kernel.documents import preview
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers import requests
 from kernelexec_kernel.workers.kernelspec.ipython import KEY, REPLY, REQUEST
@@ -55,6 +56,7 @@ def install() -> None:
     _repair_streams(shell.kernel.session)
     link.connect(cast(Channel, _DisplayChannel(shell)))
     charts.install(shell)
+    preview.install()
     for patches in (sqlite_connections, registering_calls, random_state, exit_handlers, library):
         patches.install()
     _Requests(shell).install()

@@ -16,6 +16,7 @@ from kernelexec.workspace import Folder, names
 _WORKER = "uploads"
 _MOST_NAMED = 20
 _MOST_SECONDS = 5
+_LEAST_FREE_BYTES = 80 * 2**20  # The worker holds itself to less.
 _LEADS = {"new": "New in the working directory", "replaced": "Replaced by a new upload"}
 
 
@@ -49,6 +50,8 @@ def _look_at(folder: Folder, paths: list[str]) -> dict[str, FileStatus]:
 
 async def _describe(kernel: Kernel, paths: list[str], seconds: float) -> list[str]:
     """Has the files parsed in the sandbox, since anyone may have made them. After a fault there are fewer texts."""
+    if kernel.max_memory - (await kernel.guard.state_size() or 0) < _LEAST_FREE_BYTES:
+        return []  # Going past the limit would kill the largest process, which has the variables.
     request = requests.DescribeFiles([names.unescape(path) for path in paths])
     answer = await kernel.request(request, _WORKER, seconds, on_output=lambda warning: None)
     await kernel.request(requests.Replace(None), _WORKER, _MOST_SECONDS)

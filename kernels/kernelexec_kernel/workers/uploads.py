@@ -16,7 +16,7 @@ from kernelexec_kernel.wire import Channel, Message
 
 # These are processor seconds, so that a busy machine says as much as an idle one.
 _SECONDS_FOR_EACH, _SECONDS_FOR_ALL = 1.0, 2.0
-_MOST_BYTES = 96 * 2**20
+_MOST_BYTES = 64 * 2**20
 _LONGEST_TEXT = 1000
 
 

@@ -143,7 +143,8 @@ class SessionFiles:
         appeared = await self._run(self._tracker.refresh, quick=self._tracker.is_small)
         self._is_in_cell, self.disk_use = True, None
         if self.layout.directory:  # Only there does the host add files by itself.
-            self._added = dict.fromkeys(sorted(appeared), "new") | self._added
+            for path in sorted(appeared):
+                self._added.setdefault(path, "new")
 
     def end_cell(self) -> None:
         """Notes the end of a cell after which there is no `record`."""

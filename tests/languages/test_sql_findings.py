@@ -100,6 +100,12 @@ def test_careful_code_hears_nothing(chat, code):
     assert sql(chat, code).findings == []
 
 
+def test_try_cast_does_not_raise_for_a_csv_file(chat):
+    query = "SELECT TRY_CAST(amount AS DOUBLE) a FROM 'orders.csv'"
+    assert "a\n1.0\nNULL\n" in sql(chat, query).to_text()
+    assert "(1.0,), (None,)" in run_ok(chat, f"import duckdb; duckdb.sql({query!r}).fetchall()").output
+
+
 def test_looking_has_no_effects(chat):
     sql(chat, "CREATE SEQUENCE s; CREATE MACRO draw() AS nextval('s'); CREATE VIEW drawn AS SELECT draw() shop")
     sql(chat, "SELECT TRY_CAST(id || nextval('s') AS INT) FROM few; SELECT TRY_CAST(id || draw() AS INT) FROM few")

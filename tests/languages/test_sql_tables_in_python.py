@@ -58,6 +58,10 @@ def test_a_copy_is_never_stale(session):
         assert printed(session, f"print({code})") == str(value)
     sql(session, "UPDATE t SET n = 5")
     assert session.get_variable("t").n[0] == 5
+    sql(session, "BEGIN; UPDATE t SET n = 7")
+    assert n(session) == 7
+    session.run("SELECT error('no')", "sql")
+    assert n(session) == 5
     sql(session, "UPDATE t SET n = 6")
     assert printed(session, "print(globals().get(chr(116)))") == "None"
 

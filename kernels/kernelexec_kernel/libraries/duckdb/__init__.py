@@ -43,15 +43,20 @@ def _track_connections(duckdb: Any) -> None:
     duckdb.connect = connect
 
 
-def hide_progress(duckdb: Any, connection: Any) -> None:
-    """Turns off the progress bar. Nobody sees it move, and it would leave a widget's text in the output."""
-    with contextlib.suppress(duckdb.Error):  # Without ipywidgets it is off, and cannot be set.
+def mend(duckdb: Any, connection: Any) -> None:
+    """Turns off what would cost a model its attention, or a turn."""
+    # Nobody sees the bar move, and it leaves a widget's text. Without ipywidgets it is off, and cannot be set.
+    with contextlib.suppress(duckdb.Error):
         connection.execute("SET enable_progress_bar = false")
+    # This optimizer, which DuckDB 1 lacks, makes TRY_CAST raise for a CSV file's column.
+    with contextlib.suppress(duckdb.Error):
+        if connection.execute("SELECT current_setting('disabled_optimizers')").fetchall() == [("",)]:
+            connection.execute("SET disabled_optimizers = 'type_pushdown'")
 
 
 def _set_up_connections(duckdb: Any) -> None:
     def set_up(connection: Any, *_: Any, **__: Any) -> None:
-        hide_progress(duckdb, connection)
+        mend(duckdb, connection)
         limits.apply(duckdb, connection)
 
     if _is_duckdb(duckdb):

@@ -134,9 +134,10 @@ class _Look:
         on = "Join on " + ", ".join(key.rpartition(".")[2].strip('"') for key in left_keys)
         if repeats and not any(each["type"] == "DISTINCT_MODIFIER" for each in self._node["modifiers"]):
             keys_repeat = "1 key repeats" if repeats == 1 else f"{repeats:,} keys repeat"
-            fact = f"{rows:,} rows became {joined:,}; {keys_repeat} on the right, such as {findings.example(repeated)}"
-            extra = joined - rows + (unmatched if join["join_type"] == "INNER" else 0)
-            yield "rows_multiplied", f"{on}: {fact}.", extra
+            kept = rows - unmatched if join["join_type"] == "INNER" else rows
+            change = f"{kept:,} {'rows' if kept == rows else 'matched rows'} became {joined:,}"
+            fact = f"{change}; {keys_repeat} on the right, such as {findings.example(repeated)}"
+            yield "rows_multiplied", f"{on}: {fact}.", joined - kept
         if unmatched and not self._expects_unmatched(join, left, right):
             fate = "found no match" if join["join_type"] == "LEFT" else "had no match and were dropped"
             example = "NULL" if missing is None else findings.example(missing)

@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from kernelexec_kernel.libraries.duckdb import hide_progress, limits
+from kernelexec_kernel.libraries.duckdb import limits, mend
 from kernelexec_kernel.libraries.duckdb.script import literal
 from kernelexec_kernel.libraries.duckdb.state import ROWS, SCRATCH, ConnectionState, attached
 from kernelexec_kernel.wire import Message
@@ -26,7 +26,7 @@ _NOTES = "kernelexec_notes"
 def connect(settings: Message) -> Any:
     tempfile.tempdir = None  # The template's is not this kernel's.
     connection = duckdb.connect(config={**limits.config(), "autoinstall_known_extensions": has_network(settings)})
-    hide_progress(duckdb, connection)
+    mend(duckdb, connection)
     _interrupt_on_signals(connection)
     return connection
 

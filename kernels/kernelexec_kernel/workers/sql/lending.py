@@ -29,6 +29,10 @@ class TableLender:
         self._relations: dict[str, Relation] | None = None
         self._fingerprints: dict[Relation, str] = {}
 
+    def expect_renames(self) -> None:
+        """Even a query can move a table out of a newer frame's way."""
+        self._relations = None
+
     def expect_changes(self) -> None:
         self._relations, self._fingerprints = None, {}
 

@@ -24,7 +24,6 @@ from kernelexec_kernel.workers.sql.lending import TableLender
 
 _VERBS = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "MERGE_INTO": "merged", "COPY": "copied"}
 _QUIET = ("CREATE", "DROP", "ALTER", "SET", "TRANSACTION", "ATTACH", "DETACH", "LOAD", "PREPARE", "EXPORT")
-_MAY_CHANGE_TABLES = ("execute", "set_variable", "load")
 _DEFINES = re.compile(r"\b(?:create|alter)\b", re.IGNORECASE)
 _CALL = re.compile(r"^call\b", re.IGNORECASE)
 _QUERY = re.compile(r"(?:select|from|with|values)\b", re.IGNORECASE)
@@ -35,7 +34,10 @@ _NO_EXTENSION = re.compile(r"\bINSTALL \w|[Ii]nstall it first|load the required 
 
 
 class Cells:
-    def __init__(self, connection: Any, catalog: Catalog, state: ConnectionState, settings: Message) -> None:
+    def __init__(
+        self, connection: Any, catalog: Catalog, state: ConnectionState, lender: TableLender, settings: Message
+    ) -> None:
+        self._lender = lender
         self._connection = connection
         self._catalog = catalog
         self._state = state
@@ -73,6 +75,10 @@ class Cells:
         text = _CALL.sub("FROM", text)  # The same, except that DuckDB would compute all the rows of a CALL.
         parsed = call(connection.extract_statements, text)
         kind = parsed[-1].type.name if parsed else ""
+        if kind == "SELECT":
+            self._lender.expect_renames()
+        else:
+            self._lender.expect_changes()
         with self._catalog.preferring_newer(text, kind), self._state.noting(text), self._damage.reported(text, call):
             self._perform(text, kind, call)
 
@@ -152,7 +158,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     lender = TableLender(connection, catalog)
     handlers: dict[str, Callable[[Message], Message]] = {
         "start": lambda request: {},
-        "execute": Cells(connection, catalog, state, settings).execute,
+        "execute": Cells(connection, catalog, state, lender, settings).execute,
         "set_variable": catalog.set_variable,
         "get_variable": catalog.get_variable,
         "variables": catalog.list_variables,
@@ -167,7 +173,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     link.connect(channel)
     while True:
         request = link.next_request()
-        if request["type"] in _MAY_CHANGE_TABLES or request.get("seeds"):  # A seeded table follows Python.
+        if request["type"] in ("set_variable", "load") or request.get("seeds"):  # A seeded table follows Python.
             lender.expect_changes()
         try:
             try:
@@ -179,6 +185,8 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
             link.disarm()
             database.end_aborted_transaction(connection)
             reply = requests.failure(type(error).__name__, str(error))
+        if "error" in reply:  # A transaction may have been rolled back.
+            lender.expect_changes()
         found = findings.take(has_failed="error" in reply)
         link.send({**reply, "type": "reply", "tables": short_forms.take(), "findings": found})
 

@@ -84,6 +84,9 @@ class ScriptedKernel(Link):
         self.workers.setdefault(message["worker"], {})
         return {}
 
+    def _explain_stop(self, message):
+        return {}
+
     def _helpers(self, reply):
         def end(kind, fields):
             raise kind(fields)

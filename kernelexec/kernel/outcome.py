@@ -18,13 +18,6 @@ _STOPS: dict[StopReason, tuple[Status, int, str]] = {
     "too_many_processes": ("error", 1, "TooManyProcesses"),
     "out_of_disk": ("error", 1, "OutOfDisk"),
 }
-_WHAT_TO_TRY: dict[StopReason | None, str] = {
-    "timeout": "Split the work over several calls, try it on a sample, or replace loops with vectorised code or SQL.",
-    "out_of_memory": (
-        "Read fewer columns (usecols=) or read in chunks (chunksize=), del what is no longer needed, "
-        "or query the file with SQL in DuckDB."
-    ),
-}
 _INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "CommandFailed")
 # What a chart's last call happens to return.
 _CHART_OBJECT = re.compile(r"(?:\[|\(|array\(\[+|\{'\w+': \[)?(?:<(?:Axes|matplotlib\.|seaborn\.|BarContainer)|Text\()")
@@ -43,13 +36,14 @@ def build_result(
     state: State,
     execution_count: int,
     session_id: str,
+    frames: str = "",
     advice: Sequence[str] = (),
     usage: Usage | None = None,
 ) -> ExecutionResult:
-    """Returns the result of a cell. `advice` follows the error, or if there is none joins the notices."""
+    """Returns the result of a cell. `frames` go before its error, and `advice` after it or else in the notices."""
     status, exit_code, error = _status_of(answer, timeout)
     if error:
-        lines = (error.traceback, _WHAT_TO_TRY.get(answer.stop_reason), *advice)
+        lines = (frames, error.traceback, *advice)
         error, advice = error.model_copy(update={"traceback": "\n".join(filter(None, lines))}), ()
     errors = BoundedText(max_output)
     errors.extend(*transcript.stderr.parts())

@@ -70,6 +70,14 @@ class CellReply(Reply):
     """This has each table that the cell turned into text, with its short form."""
     freezing: bool = False
     """The worker goes on to take the snapshot that the request asked for."""
+    last_words: Annotated[str, Field(max_length=2**16)] = ""
+    """This is the stack of a worker that had to be killed, as `faulthandler` writes it."""
+
+
+class StopReply(Reply):
+    frames: str = ""
+    """This is the start of a traceback, for a cell whose worker was killed."""
+    advice: Annotated[list[Sentence], Field(max_length=10, fail_fast=True)] = Field(default_factory=list)
 
 
 class UnsavedVariable(Checked):

@@ -57,6 +57,15 @@ class Execute(Request[replies.CellReply]):
     is_last_if_it_exits: bool = False
 
 
+class ExplainStop(Request[replies.StopReply]):
+    """Asks the worker, or the one that has taken its place, where a cell met a limit and what to try."""
+
+    reason: str
+    code: str
+    number: int
+    last_words: str
+
+
 class Interrupt(Order):
     """Stops the running request."""
 

@@ -13,12 +13,13 @@ from kernelexec.kernel import messages, outcome, requests, transfer
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.replies import Answer, CellReply
+from kernelexec.kernel.replies import Answer, CellReply, StopReply
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.kernel.worker import Worker
 from kernelexec.models import ExecutionResult
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.base import Provisioner
+from kernelexec.session import stops
 from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.frames import FrameLender
@@ -26,6 +27,8 @@ from kernelexec.session.runtime import Runtime
 from kernelexec.session.uploads import announce
 from kernelexec.workspace import Changes, names
 from kernelexec_kernel.text import BoundedText
+
+_NO_STOP = StopReply()
 
 
 class CellRunner:
@@ -62,6 +65,7 @@ class CellRunner:
             new_seeds=execution.seeds,
             is_cell=True,
         )
+        stop = await stops.explain(runtime, cell, answer) if answer.stop_reason else _NO_STOP
         execution.exit_text = answer.reply.exit_text
         ends_here = cell.is_last and not runtime.archive.stored.is_durable
         if ends_here and not _cause_for_rollback(cell, answer) and answer.reply.died is None:
@@ -91,7 +95,8 @@ class CellRunner:
             state=report.state,
             execution_count=runtime.history.execution_count,
             session_id=runtime.link.session_id,
-            advice=[*unread, *advise(cell, error, *self._folders(runtime.settings.provisioner))],
+            frames=stop.frames,
+            advice=[*stop.advice, *unread, *advise(cell, error, *self._folders(runtime.settings.provisioner))],
             usage=usage,
         )
         report.close(execution, runtime.history.execution_count)

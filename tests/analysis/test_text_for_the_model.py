@@ -160,7 +160,7 @@ def test_a_missing_module_says_what_to_use_and_how_to_get_it(blank):
 
 def test_a_limit_is_said_once_with_what_to_try(chat):
     text = read(chat, "np.ones(10**8)")
-    assert (text.count("512 MB"), text.count("rolled back"), "chunksize" in text) == (1, 1, True)
+    assert (text.count("512 MB"), text.count("rolled back"), "Avoid copies" in text) == (1, 1, True)
     text = read(chat, "while True: pass", timeout=0.2)
     assert (text.lower().count("timeout"), "SQL" in text) == (1, True)
 

@@ -16,7 +16,7 @@ from kernelexec.kernel.limits.budget import MEGABYTE, KernelLimits, megabytes
 from kernelexec.kernel.limits.disk import DiskGuard
 from kernelexec.kernel.limits.sampler import Listing, Sampler
 from kernelexec.models import Usage
-from kernelexec_kernel.platforms.process import ProcessRecord, in_order_of_loss
+from kernelexec_kernel.platforms.process import LAST_WORDS, WORKER, ProcessRecord, in_order_of_loss
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ _NEGLIGIBLE = 16 * MEGABYTE
 _SMALL_EXCESS = 2
 _GRACE_SECONDS = 0.25
 _STOPPING_ROUNDS = 20
+# A worker is given this long to say where it is, or if it runs on, this much processor time.
+_LAST_WORDS_SECONDS, _LAST_WORDS_NANOSECONDS = 0.25, 20_000_000
 
 
 class LimitPolicy(Guard):
@@ -50,6 +52,7 @@ class LimitPolicy(Guard):
         self._out_of_memory = Violation("out_of_memory", f"memory limit of {megabytes(limits.memory)} (max_memory)")
         self._request_began = sampler.now()
         self._is_settled = True
+        self._is_judging_cell = False
         self._excused = 0.0
         """These bytes are not charged, because loading has made the variables larger than they were."""
         self._excused_size = 0.0
@@ -76,7 +79,7 @@ class LimitPolicy(Guard):
             self._activity.enforce(Violation("too_many_processes", limit), lambda: self._end_runaways(listing, since))
         elif victims := self._offenders(listing, margin):
             if margin >= self._margin():  # Otherwise a copy has begun during this look.
-                self._activity.enforce(self._out_of_memory, lambda: self.sampler.kill(victims))
+                self._activity.enforce(self._out_of_memory, lambda: self._kill_for_memory(victims, listing))
         else:
             self.sampler.kill(self._surplus_snapshots(listing))
 
@@ -96,6 +99,13 @@ class LimitPolicy(Guard):
         watcher.rouse(self)
 
     async def after_cell(self) -> None:
+        self._is_judging_cell = True
+        try:
+            await self._judge_cell()
+        finally:
+            self._is_judging_cell = False
+
+    async def _judge_cell(self) -> None:
         if self.disk and self.disk.is_worth_settling(self.sampler.now() - self._request_began):
             await offload(self.disk.settle)
         if self._excused > _NEGLIGIBLE:  # What was excused may have been deleted since.
@@ -178,7 +188,29 @@ class LimitPolicy(Guard):
         return activity.is_copying or (activity.is_busy and not activity.is_running_cell)
 
     def _margin(self) -> float:
-        return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if self._engine_has_copies() else self._excused)
+        # A worker that has ended its cell over the limit is replaced anyway, and can first say what it holds.
+        is_spared = self._engine_has_copies() or self._is_judging_cell
+        return _KILL_MARGIN + (_ROOM_FOR_COPIES * self._limits.memory if is_spared else self._excused)
+
+    def _kill_for_memory(self, victims: list[ProcessRecord], listing: Listing) -> None:
+        front = listing.front.pid if listing.front and self._activity.is_running_cell else None
+        worker = next((each for each in victims if (each.name, each.parent) == (WORKER, front)), None)
+        try:
+            if worker and self.sampler.send(worker, LAST_WORDS):
+                self._await_end(worker)
+        finally:
+            self.sampler.kill(victims)
+
+    def _await_end(self, process: ProcessRecord) -> None:
+        deadline, allowed = time.monotonic() + _LAST_WORDS_SECONDS, math.inf
+        while time.monotonic() < deadline:
+            listing = self.sampler.listing()
+            if not any(each.identity == process.identity and not each.is_dying for each in listing.running):
+                return
+            allowed = min(allowed, listing.clocks[process.pid] + _LAST_WORDS_NANOSECONDS)
+            if listing.clocks[process.pid] > allowed:
+                return
+            time.sleep(0.001)
 
     def _note_peak(self, listing: Listing) -> None:
         if not self._engine_has_copies():

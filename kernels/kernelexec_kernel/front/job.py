@@ -13,11 +13,13 @@ from kernelexec_kernel import processes, wire
 from kernelexec_kernel.front.output import PendingText
 from kernelexec_kernel.front.reactor import Reactor
 from kernelexec_kernel.front.worker import STREAMS, WorkerProcess
+from kernelexec_kernel.platforms.process import LAST_WORDS
 from kernelexec_kernel.wire import Message
 
 BATCH_SECONDS = 0.02
 INSIST_AFTER_SECONDS = 0.75
 KILL_AFTER_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 0.3
 
 _call_numbers = itertools.count(1)
 
@@ -75,7 +77,7 @@ class FrontJob:
             self.is_stopped = True
             self._interrupt(signal.SIGINT)
             self._reactor.schedule(INSIST_AFTER_SECONDS, self._insist)
-            self._reactor.schedule(KILL_AFTER_SECONDS, self.worker.kill)
+            self._reactor.schedule(KILL_AFTER_SECONDS, self._kill)
 
     def finish(self, reply: Message) -> list[Message]:
         """Returns the job's last messages."""
@@ -85,12 +87,21 @@ class FrontJob:
         if self.is_stopped or died is not None:
             processes.send_signal(self._children(), signal.SIGKILL)
         self.worker.drain_output(final=True)
-        self._reactor.cancel(self._send_live_output, self._insist, self.worker.kill)
+        self._reactor.cancel(self._send_live_output, self._insist, self._kill, self.worker.kill)
         ending = {"type": "reply", "started": self._started, "stopped": self.is_stopped, "died": died}
+        if self.worker.last_words:
+            ending["last_words"] = self.worker.last_words
         return [*self._take_output(), {**reply, **ending}]
 
     def _insist(self) -> None:
         self._interrupt(signal.SIGKILL)
+
+    def _kill(self) -> None:
+        if self.worker.stack_pipe is not None and self.request["type"] == "execute":
+            processes.send_signal([self.worker.pid], LAST_WORDS)
+            self._reactor.schedule(_LAST_WORDS_SECONDS, self.worker.kill)
+        else:
+            self.worker.kill()
 
     def _interrupt(self, signal_for_children: int) -> None:
         if self._started:

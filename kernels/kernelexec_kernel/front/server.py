@@ -127,6 +127,8 @@ class Front:
         elif kind == "ready":
             worker.interrupt_signal = message.get("interrupt_signal", worker.interrupt_signal)
             worker.takes_pipes = bool(message.get("takes_pipes"))
+        elif kind == "stack_pipe" and worker.stack_pipe is None:
+            worker.stack_pipe = worker.take_descriptor()
         elif kind == "call" and (descriptor := worker.take_descriptor()) is not None:
             with contextlib.suppress(OSError):
                 os.write(descriptor, wire.encode({"type": "taken"}))

@@ -19,6 +19,7 @@ from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Channel, Message, ProtocolError
 
 STREAMS = ("stdout", "stderr")
+_PIPE_BYTES = 2**16
 
 
 class Listener(Protocol):
@@ -34,6 +35,9 @@ class WorkerProcess:
         # A worker states these when it is ready.
         self.interrupt_signal: int = signal.SIGINT
         self.takes_pipes = False
+        self.stack_pipe: int | None = None
+        """A worker that has one writes to it on `LAST_WORDS`."""
+        self.last_words = ""
         self._reactor = reactor
         self._listener = listener
         self._channel = Channel(connection)
@@ -100,6 +104,12 @@ class WorkerProcess:
             processes.send_signal([system.kill_target(self.pid)], signal.SIGKILL)
 
     def disconnect(self) -> None:
+        pipe, self.stack_pipe = self.stack_pipe, None
+        if pipe is not None:
+            with contextlib.suppress(OSError):
+                os.set_blocking(pipe, False)
+                self.last_words = os.read(pipe, _PIPE_BYTES).decode("ascii", "replace")
+            os.close(pipe)
         if self._connected:
             self._connected = False
             self._reactor.forget(self._channel.socket.fileno())

@@ -8,5 +8,5 @@ moved or renamed needs a line in `saving/moved.py`.
 # Writers are closed in this order, so a library comes before those that it writes through.
 NAMES = (
     "numpy", "pandas", "polars", "pyarrow", "duckdb", "torch", "statsmodels", "sympy", "matplotlib", "seaborn",
-    "plotly", "altair", "vl_convert", "pillow", "lxml", "reportlab", "tqdm", "joblib", "others",
+    "plotly", "altair", "vl_convert", "pillow", "lxml", "reportlab", "tqdm", "joblib", "sklearn", "others",
 )  # fmt: skip

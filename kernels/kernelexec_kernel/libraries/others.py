@@ -62,13 +62,12 @@ LIBRARY = Library(
     patches={"rich.console": [_use_text_console]},
     scalars={"dateutil": (), "pytz": ()},  # A time in one of their zones can be printed.
     ways_around={"psutil": _without_proc},
-    reducers=dict.fromkeys(("sklearn.Tree", "xgboost.Booster", "lightgbm.Booster"), objects.self_contained),
+    reducers=dict.fromkeys(("xgboost.Booster", "lightgbm.Booster"), objects.self_contained),
     plain_reducers={"bs4.Tag": _soup_element},
     settings={
         "<YAML representers and constructors>": ("yaml", _yaml_tables),
-        "<scikit-learn settings>": ("sklearn", lambda it: [partial(it.set_config, **it.get_config())]),
     },
-    saved_setters={r"networkx\..*", r"sklearn\.set_config", r"yaml\..*add_\w+"},
+    saved_setters={r"networkx\..*", r"yaml\..*add_\w+"},
     writers={
         "xlsxwriter.Workbook": lambda book: not book.fileclosed and not os.path.exists(book.filename),
         "tables.File": lambda file: file.isopen,

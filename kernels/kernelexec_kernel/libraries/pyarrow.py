@@ -75,6 +75,7 @@ def arrow_buffer(content: Blob) -> Any:
 
 
 LIBRARY = Library(
+    weights=dict.fromkeys(("pyarrow.Table", "pyarrow.ChunkedArray", "pyarrow.Array"), lambda it: int(it.nbytes)),
     patches={"pyarrow.ipc": [_watch_writers]},
     outlines={
         "pyarrow.Table": _outline_table,

@@ -1,10 +1,13 @@
 """What is known of a process at one moment."""
 
+import signal
 from typing import NamedTuple
 
 # The engine's processes go by these names. A cell's process may lie about its own.
 KEEPER, FORMER_FRONT, WORKER = b"kx-keeper", b"kx-former", b"kx-worker"
 SNAPSHOT, AUTOSAVER = b"kx-snapshot", b"kx-autosave"
+LAST_WORDS = signal.SIGVTALRM
+"""This ends a worker. Python's first writes its stack, even from inside native code."""
 
 
 class ProcessRecord(NamedTuple):

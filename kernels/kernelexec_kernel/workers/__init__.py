@@ -4,6 +4,7 @@ A worker is a module with `main(channel, settings, argument)`, which runs in a f
 module's, optionally followed by `:argument`. It sends `ready` once; then, for each request, `started` when it can
 be interrupted, any `stream`, `display` and `clear` messages, and one `reply`. Descriptors 1 and 2 are captured.
 A worker that takes snapshots may mark a reply `freezing`, and then sends `frozen` with the snapshot's socket.
+One that sends `stack_pipe` with a pipe writes its stack there when it is ended with `LAST_WORDS`.
 A module may also have `prepare()`, which the template calls before its first fork; it returns further steps
 that are worth doing there while nobody waits.
 """

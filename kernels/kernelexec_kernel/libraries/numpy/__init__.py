@@ -10,7 +10,7 @@ from typing import Any
 from kernelexec_kernel.libraries.numpy import randomness, saving
 from kernelexec_kernel.workers.python import summaries
 from kernelexec_kernel.workers.python.fingerprints import SAMPLES, Fingerprint
-from kernelexec_kernel.workers.python.introspection import package_of, type_key
+from kernelexec_kernel.workers.python.introspection import base_among, package_of, type_key
 from kernelexec_kernel.workers.python.library import Array, Calls, Forks, Library
 from kernelexec_kernel.workers.python.saving import standard_settings
 
@@ -45,6 +45,14 @@ def digest(fingerprint: Fingerprint, values: Any, whole: bool) -> object:
     return values.shape, values.dtype.str, content
 
 
+def _weigh(value: Any) -> int:
+    """Weighs what an array keeps in memory, which for a view is all that it was cut from."""
+    numpy = sys.modules["numpy"]
+    while base_among(owner := numpy.ndarray.base.__get__(value), [numpy.ndarray]):
+        value = owner
+    return 0 if base_among(value, [numpy.memmap]) else int(numpy.ndarray.nbytes.__get__(value))
+
+
 def _settings(numpy: Any) -> Calls:
     return [partial(numpy.set_printoptions, **numpy.get_printoptions()), partial(numpy.seterr, **numpy.geterr())]
 
@@ -58,6 +66,7 @@ LIBRARY = Library(
         "numpy.generic": lambda _, it: sys.modules["numpy"].generic.tobytes(it),
     },
     reducers={**saving.REDUCERS, type_key(randomness.Entropy): lambda _, it: (randomness.Entropy, (int(it),))},
+    weights={"numpy.ndarray": _weigh},
     singletons={"numpy.random.mtrand": ("_rand",)},
     settings={
         "<NumPy settings>": ("numpy", _settings),

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from kernelexec_kernel import values
-from kernelexec_kernel.libraries.pandas import content, errors, printing, saving
+from kernelexec_kernel.libraries.pandas import content, errors, limits, printing, saving
 from kernelexec_kernel.values.plain import to_columns
 from kernelexec_kernel.workers.python import short_forms
 from kernelexec_kernel.workers.python.library import Calls, Frame, Library
@@ -83,6 +83,8 @@ LIBRARY = Library(
     frames={"pandas.DataFrame": Frame(_to_arrow, to_columns)},
     near_matches={"pandas": errors.near_match, "openpyxl": errors.near_match},
     ways_around={"pandas": errors.way_around},
+    weights={"pandas.DataFrame": limits.weigh, "pandas.Series": limits.weigh},
+    remedies=limits.REMEDIES,
     inherited_reducers={
         "pandas.NDFrame": saving.reduce_frame,
         "pandas.ArrowExtensionArray": saving.reduce_arrow_column,

@@ -9,12 +9,13 @@ from typing import Any
 from kernelexec_kernel.workers.python import short_forms
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
 from kernelexec_kernel.workers.python.introspection import library_class
-from kernelexec_kernel.workers.python.library import Forks, Library, Table, Vector
+from kernelexec_kernel.workers.python.library import Forks, Library, Remedy, Table, Vector
 from kernelexec_kernel.workers.python.saving import standard_settings
 from kernelexec_kernel.workers.python.saving.reducers import Saver
 
 _DISPLAY = {"POLARS_FMT_MAX_COLS": "100", "POLARS_FMT_STR_LEN": "300", "POLARS_TABLE_WIDTH": "-1"}
 _USUAL_ROWS = 10
+_STREAMING = "Start from scan_csv or scan_parquet, filter early, and end with collect(engine='streaming')."
 
 
 def _show_whole_tables(polars: Any) -> None:
@@ -63,6 +64,10 @@ def _fingerprint(fingerprint: Fingerprint, value: Any) -> object:
     return base.shape.__get__(value), str((base.schema if hasattr(base, "schema") else base.dtype).__get__(value))
 
 
+def _weigh(value: Any) -> int:
+    return int(library_class(value, "polars", "DataFrame", "Series").estimated_size(value))
+
+
 def _reduce_series(saver: Saver, series: Any) -> Any:
     """Polars' own pickling waits for its thread pool, which a forked process does not have."""
     polars = sys.modules["polars"]
@@ -83,6 +88,8 @@ LIBRARY = Library(
     fingerprints={"polars.DataFrame": _fingerprint, "polars.Series": _fingerprint},
     reducers={"polars.Series": _reduce_series, "polars.DataFrame": lambda _, it: (type(it), (it.get_columns(),))},
     settings={"<Polars settings>": ("polars", standard_settings.pair("Config.save", "Config.load"))},
+    weights=dict.fromkeys(("polars.DataFrame", "polars.Series"), _weigh),
+    remedies={"polars/": Remedy(out_of_memory=_STREAMING)},
     saved_setters={r"polars\.Config\.\w+"},
     forks={"polars": Forks(is_unfit=lambda _: True)},
 )

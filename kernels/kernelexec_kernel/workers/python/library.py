@@ -62,6 +62,13 @@ class Renderer(NamedTuple):
     """This is what to install if `draw` raises ImportError."""
 
 
+class Remedy(NamedTuple):
+    """What to try when a cell has met a limit inside some part of a library."""
+
+    timeout: str = ""
+    out_of_memory: str = ""
+
+
 class Generators(NamedTuple):
     """A module's random numbers. Each function is given the module, whose `seed()` reseeds its global generator."""
 
@@ -115,6 +122,8 @@ class Library:
     """By package: its classes whose `str` is short, and runs none of the user's code."""
     outlines: dict[str, Callable[[Any, int], Table | Vector | Array | None]] = field(default_factory=dict)
     """By type: what tells a value's size, given the most columns to list."""
+    weights: dict[str, Callable[[Any], int]] = field(default_factory=dict)
+    """By type: what tells roughly how many bytes a value holds."""
     fingerprints: dict[str, Callable[[Fingerprint, Any], object]] = field(default_factory=dict)
     """By type: what returns something hashable that changes with a value's content."""
     frames: dict[str, Frame] = field(default_factory=dict)
@@ -126,6 +135,8 @@ class Library:
     """By module: see `advice.near_match`."""
     ways_around: dict[str, Callable[[BaseException], str]] = field(default_factory=dict)
     """By module: see `advice.way_around`."""
+    remedies: dict[str, Remedy] = field(default_factory=dict)
+    """By the start of a source file's path, such as `pandas/io/`."""
 
     reducers: Reducers = field(default_factory=dict)
     """By exact type: see `saving.reducers`."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import contextlib
+import faulthandler
 import os
 import signal
 import threading
@@ -10,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelexec_kernel.platforms import system
+from kernelexec_kernel.platforms.process import LAST_WORDS
 from kernelexec_kernel.wire import Channel, Message
 from kernelexec_kernel.workers.requests import take_pipes
 
@@ -20,6 +23,7 @@ INTERRUPT_SIGNAL = system.SPARE_SIGNAL
 class WorkerLink:
     def __init__(self) -> None:
         self._channel: Channel | None = None
+        self._stack_pipe = -1
         self._sending = threading.RLock()
         self._main_thread = 0
         self._armed = False
@@ -41,13 +45,25 @@ class WorkerLink:
             signal.signal(signal.SIGALRM, self._on_interrupt)  # A timer that a cell left running must not end us.
         self.send({"type": "ready", "interrupt_signal": INTERRUPT_SIGNAL, "takes_pipes": True})
 
+    def offer_last_words(self) -> None:
+        """Gives the front a pipe, to which `LAST_WORDS` has this process write its stack before it ends."""
+        reader, self._stack_pipe = os.pipe()
+        os.set_blocking(self._stack_pipe, False)
+        faulthandler.register(LAST_WORDS, self._stack_pipe, chain=True)
+        self.send({"type": "stack_pipe"}, [reader])
+        os.close(reader)
+
     def disconnect(self) -> None:
         if self._channel:
             self._channel.close()
-        self._channel = None
+        if self._stack_pipe >= 0:
+            faulthandler.unregister(LAST_WORDS)
+            with contextlib.suppress(OSError):  # A cell has closed it.
+                os.close(self._stack_pipe)
+        self._channel, self._stack_pipe = None, -1
 
     def descriptors(self) -> list[int]:
-        return [self._channel.socket.fileno()] if self._channel else []
+        return [self._channel.socket.fileno(), self._stack_pipe] if self._channel else []
 
     def next_request(self) -> Message:
         assert self._channel

@@ -33,6 +33,7 @@ from kernelexec_kernel.workers.python import (
     short_forms,
     snapshots,
     sql_names,
+    stops,
     table_data,
     tools,
     tracebacks,
@@ -62,6 +63,7 @@ def main(channel: Channel, settings: Message, argument: str) -> None:
     library.tell_limits()
     server = _Server(settings)
     link.connect(channel)
+    link.offer_last_words()
     while link.connected:  # Otherwise a process that a cell forked has run off the cell's end.
         request = link.next_request()
         if request["type"] == "snapshot" and processes.may_fork:
@@ -96,6 +98,7 @@ class _Server:
             "execute": self._execute,
             "snapshot": saved.take,
             "preload": preload.prepare_spare,
+            "explain_stop": stops.explain,
             "complete": _complete,
             "inspect": _inspect,
             **variables.HANDLERS,
@@ -131,6 +134,7 @@ class _Server:
     def _wake(self, thawed: snapshots.Thawed) -> None:
         self._recover = thawed.recover
         link.connect(thawed.channel)
+        link.offer_last_words()
 
     def _start(self, shell: Any, request: Message) -> Message:
         if "path" in request:

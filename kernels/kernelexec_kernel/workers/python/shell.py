@@ -23,7 +23,16 @@ from traitlets import Type
 from traitlets.config import Config
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import attribution, awaiting, displays, endings, own_modules, streams, tracebacks
+from kernelexec_kernel.workers.python import (
+    attribution,
+    awaiting,
+    displays,
+    endings,
+    own_modules,
+    stops,
+    streams,
+    tracebacks,
+)
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.requests import command_failure, failure
 
@@ -143,6 +152,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return False
 
     def fail(self, error: BaseException) -> None:
+        stops.remember(error, self.cell_number)
         ending = error.args[0] if isinstance(error, _PipFailed) else endings.after_error(error)
         self.failure = ending or self.failure
         if isinstance(error, SystemExit) and not ending:

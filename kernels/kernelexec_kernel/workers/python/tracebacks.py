@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterable
 from traceback import FrameSummary, TracebackException
 
 from kernelexec_kernel.text import shorten
@@ -30,13 +31,17 @@ def describe(error: BaseException) -> Message:
         value = str(error)
     except Exception:
         value = "<the exception has no readable message>"
-    text = _CELL_FOLDER.sub('File "', "\n".join(_chain(error, depth=0)))
+    text = join(_chain(error, depth=0))
     return {"name": type(error).__name__, "value": shorten(value, _LONGEST_MESSAGE), "traceback": text}
+
+
+def join(lines: list[str]) -> str:
+    return _CELL_FOLDER.sub('File "', "\n".join(lines))
 
 
 def _chain(error: BaseException, depth: int) -> list[str]:
     frames, ending = _summarise(error)
-    lines = ["Traceback (most recent call last):", *frames, ending] if frames else [ending]
+    lines = [*frames, ending]
     if depth == _MOST_RELATED:
         return lines
     if isinstance(error, _GROUP):
@@ -56,14 +61,19 @@ def _chain(error: BaseException, depth: int) -> list[str]:
 def _summarise(error: BaseException) -> tuple[list[str], str]:
     summary = TracebackException(type(error), error, error.__traceback__, lookup_lines=False)
     ending = shorten("".join(summary.format_exception_only()).rstrip(), _LONGEST_MESSAGE)
-    frames = [frame for frame in summary.stack if not _is_engines(frame.filename)]
+    return format_stack(summary.stack), ending
+
+
+def format_stack(stack: Iterable[FrameSummary]) -> list[str]:
+    """Returns a traceback without its ending, or nothing if none of the frames is the user's."""
+    frames = [frame for frame in stack if not _is_engines(frame.filename)]
     if not any(is_users(frame.filename) for frame in frames):
-        return [], ending
+        return []
     lines = [_format(frame) for frame in frames if is_users(frame.filename) or frame is frames[-1]]
     if len(lines) > _MOST_FRAMES:
         half = _MOST_FRAMES // 2
         lines[half:-half] = [f"  [... {len(lines) - _MOST_FRAMES} frames omitted ...]"]
-    return lines, ending
+    return ["Traceback (most recent call last):", *lines]
 
 
 def _format(frame: FrameSummary) -> str:

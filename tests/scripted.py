@@ -163,6 +163,9 @@ class ScriptedKernel(Link):
     def _reseed(self, message):
         return {}
 
+    def _undefined_names(self, message):
+        return {}
+
     def _set_variable(self, message):
         with open(message["path"], "rb") as file:
             self.workers[message["worker"]][message["name"]] = values.load(file)

@@ -265,7 +265,7 @@ class JupyterGateway:
             return {"status": "ok", "matches": reply.matches, **span, "metadata": {}}
 
         query = Complete(lookup.code, lookup.cursor)
-        self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
+        self._settle_later(request, self._submit(lambda session: session.runtime.query(query)), describe)
 
     def _history(self, request: JupyterRequest) -> None:
         query = contents.HistoryQuery.check(**request.content)
@@ -285,7 +285,7 @@ class JupyterGateway:
             return {"status": "ok", "found": not reply.missing, "data": data, "metadata": {}}
 
         query = Inspect(lookup.code, lookup.cursor, lookup.detail_level)
-        self._settle_later(request, self._submit(lambda session: session.query(query)), describe)
+        self._settle_later(request, self._submit(lambda session: session.runtime.query(query)), describe)
 
 
 async def _count_cells(session: LocalSession) -> int:

@@ -12,6 +12,7 @@ from pydantic import Field
 from kernelexec.kernel.messages import Checked, Sentence, Texts
 from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
 from kernelexec.models.outcome import FindingKind
+from kernelexec.models.variables import Origin
 from kernelexec_kernel.bytecode import MOST_REPORTED
 from kernelexec_kernel.chunking import CHUNK_BYTES
 
@@ -141,6 +142,14 @@ class CompletionReply(NamesReply):
 
 class VariablesReply(Reply):
     variables: Annotated[list[VariableInfo], Field(fail_fast=True)] = Field(default_factory=list)
+    origins: Annotated[list[Origin], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
+    """The latest work comes first."""
+    imports: Texts = Field(default_factory=list)
+
+
+class UndefinedReply(Reply):
+    imports: Texts = Field(default_factory=list)
+    names: Texts = Field(default_factory=list)
 
 
 class PreloadReply(Reply):

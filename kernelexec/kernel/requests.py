@@ -107,6 +107,21 @@ class DescribeFiles(Request[replies.DescriptionsReply]):
 class Variables(Request[replies.VariablesReply]):
     """Lists the variables."""
 
+    with_past: bool = False
+    """Python also says where they came from, and what is imported."""
+
+
+class OfferOverview(Request[Reply]):
+    """Gives the text that `%whos` is to print in the next cell."""
+
+    text: str
+
+
+class UndefinedNames(Request[replies.UndefinedReply]):
+    """Asks which of the names that `code` would import or bind do not exist."""
+
+    code: str
+
 
 class SetVariable(Request[LookupReply]):
     name: str

@@ -21,3 +21,20 @@ class VariableChange(VariableInfo):
 
     change: Literal["created", "modified", "deleted"]
     """What the cell did to it."""
+
+
+class CodeLine(Model):
+    """A statement of a cell."""
+
+    cell: int
+    code: str
+    """This is empty if only the cell is known."""
+
+
+class Origin(Model):
+    """Where a variable's value came from, as far as that is known."""
+
+    name: str
+    is_from_host: bool = False
+    made: CodeLine | None = None
+    changed: CodeLine | None = None

@@ -61,7 +61,7 @@ class ForkSource:
         try:
             with stored.chunks.in_use():
                 if at is None:
-                    if can_branch and PYTHON in session.states.languages:
+                    if can_branch and PYTHON in session.runtime.languages:
                         await session.runtime.prepare(PYTHON)
                     session.cells.report_added_files()
                     # A fork in the `state_dir` is whole from the start.

@@ -13,6 +13,7 @@ from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.models import Display, ExecutionResult
 from kernelexec.models.outcome import finding_lines
+from kernelexec.models.presenting.overview import FileOrigin
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -49,6 +50,9 @@ class Journal:
             self._append(record)  # Going to a thread would cost more.
         else:
             await offload(self._append, record)
+        if result.files:  # On a line of its own, which can be read without the output.
+            sizes = {each.path: None if each.change == "deleted" else each.size for each in result.files}
+            self._append({"wrote": sizes, "by": result.execution_count})
 
     def add_inputs(self, *, variables: Mapping[str, str] | None = None, files: Sequence[str] = ()) -> None:
         """Records what the host has put into the session: variables by name and type, and files by path."""
@@ -61,6 +65,30 @@ class Journal:
     def uploads(self) -> Counter[str]:
         """Returns how many times each file is among the host's inputs."""
         return Counter(path for record in self._records(b'{"variables"') for path in record["files"])
+
+    def file_origins(self, sizes: Mapping[str, int], uploads: Counter[str]) -> dict[str, FileOrigin]:
+        """Returns where the files with these sizes came from, if that is known. The one written last comes last.
+
+        `uploads` also counts those that have yet to be recorded.
+        """
+        if self._path.exists() and self._path.stat().st_size >= MAX_JOURNAL_BYTES:
+            return {}
+        records = list(self._records((b'{"variables"', b'{"wrote"', b'{"undone"')))
+        undone = {cell for record in records for cell in record.get("undone", ())}
+        records.append({"files": uploads - Counter(path for record in records for path in record.get("files", ()))})
+        origins: dict[str, FileOrigin] = {}
+        for record in records:
+            for path in record.get("files", ()):
+                origins.pop(path, None)
+                origins[path] = FileOrigin(is_upload=True)
+            for path, size in record.get("wrote", {}).items():
+                # An undo cannot take every file back, and one that has the size which the cell gave it may have stayed.
+                if record["by"] in undone and size != sizes.get(path):
+                    continue
+                earlier = origins.pop(path, FileOrigin())
+                if size is not None and record["by"] not in undone:
+                    origins[path] = earlier._replace(cell=record["by"])
+        return origins
 
     def python_sources(self) -> dict[int, str]:
         """Returns the code of each Python cell, by its number."""
@@ -101,7 +129,7 @@ class Journal:
                 # The line break comes first, so that a line cut short by a kill spoils no other.
                 file.write(b"\n" + json.dumps(record).encode())
 
-    def _records(self, prefix: bytes = b"") -> Iterator[Record]:
+    def _records(self, prefix: bytes | tuple[bytes, ...] = b"") -> Iterator[Record]:
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             for line in (each for each in file if each.startswith(prefix)):
                 with contextlib.suppress(ValueError):

@@ -86,6 +86,11 @@ class Runtime:
         self._connections = ConnectionAudit(link.session_id, link.emit)
 
     @property
+    def languages(self) -> set[str]:
+        """Returns the languages that have variables, live or saved."""
+        return self.history.changed_languages | self.archive.parts.keys()
+
+    @property
     def savable_languages(self) -> set[str]:
         """Returns the changed languages whose state can be saved."""
         return {each for each in self.history.changed_languages if self.language(each).can_save}
@@ -147,6 +152,13 @@ class Runtime:
             if not answer.died_while_idle:
                 break
         return answer
+
+    async def query(self, request: requests.Request[R], language: str = PYTHON) -> R:
+        """Asks a worker something that changes nothing."""
+        answer = await self.ask(language, lambda worker: worker.request(request))
+        if problem := answer.fault:
+            raise KernelError(f"The kernel could not answer: {problem}")
+        return answer.reply
 
     async def prepare(self, language: str, new_seeds: Collection[str] = ()) -> Worker:
         """Returns a language's worker, started and with its saved variables and its seeds."""

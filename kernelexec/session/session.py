@@ -1,6 +1,5 @@
 """One session. The pool lets in one call at a time, and some beside a running cell."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Iterable, Mapping
@@ -13,8 +12,6 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.errors import (
-    KernelError,
-    LimitError,
     OptionError,
     ProcessError,
     StateError,
@@ -24,13 +21,12 @@ from kernelexec.errors import (
 from kernelexec.kernel import requests
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
-from kernelexec.kernel.replies import R
 from kernelexec.models import ExecutionResult, VariableInfo
-from kernelexec.models.notices import Notice
-from kernelexec.models.presenting.overview import overview
+from kernelexec.models.notices import Notice, with_notice
 from kernelexec.models.usage import Gauges
 from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.sandbox_options import SessionOptions
+from kernelexec.session import description
 from kernelexec.session.archive import Archive
 from kernelexec.session.cells import CellRunner
 from kernelexec.session.checkpoints import SessionCheckpoints
@@ -91,7 +87,11 @@ class LocalSession(SessionBackend):
         count = execution.count_before = self.runtime.history.execution_count
         try:
             await self.offer_seeds(execution.seeds)
+            await description.prepare_whos(self.runtime, self.file_calls, execution.cell)
             result = await self.cells.run(execution)
+            is_rolled_back = self.runtime.history.is_cell_rolled_back
+            if is_rolled_back and (gone := await description.undefined_names(self.runtime, execution.cell.code)):
+                result = with_notice(result, "rolled_back", gone)
             self.runtime.gone_back.clear()
             # Even a cell that changed nothing has used up its number.
             self._archive.unsaved.reached(result.execution_count)
@@ -170,28 +170,13 @@ class LocalSession(SessionBackend):
         return found[0]
 
     async def variables(self, language: str) -> list[VariableInfo]:
-        return (await self.query(requests.Variables(), self.runtime.language(language).family)).variables
+        return (await self.runtime.query(requests.Variables(), self.runtime.language(language).family)).variables
 
     async def to_notebook(self) -> "NotebookNode":
         return await offload(self.journal.to_notebook)
 
     async def describe(self, max_chars: int) -> str:
-        variables: dict[str, list[VariableInfo]] = {}
-        for language in dict.fromkeys([PYTHON, *sorted(self.states.languages)]):
-            # A kernelspec's kernel may have no way to list them.
-            with contextlib.nullcontext() if language == PYTHON else contextlib.suppress(KernelError):
-                variables[language] = await self.variables(language)
-        files = None
-        with contextlib.suppress(LimitError):
-            files = await self.file_calls.list_files()
-        return overview(variables, files, max_chars)
-
-    async def query(self, request: requests.Request[R], language: str = PYTHON) -> R:
-        """Asks a worker something that changes nothing."""
-        answer = await self.runtime.ask(language, lambda worker: worker.request(request))
-        if problem := answer.fault:
-            raise KernelError(f"The kernel could not answer: {problem}")
-        return answer.reply
+        return await description.describe(self.runtime, self.file_calls, max_chars)
 
     async def undo(self, steps: int) -> None:
         self.journal.mark_undone(await self.runtime.undo(steps))

@@ -47,11 +47,6 @@ class States:
         self._report = runtime.report
         self._unfinished: State | None = None
 
-    @property
-    def languages(self) -> set[str]:
-        """Returns the languages that have variables, live or saved."""
-        return self._history.changed_languages | self._archive.parts.keys()
-
     async def capture(self, *, in_memory: bool = False, with_directory: bool = False) -> Capture:
         """Returns the present state. Only what has changed is written.
 

@@ -40,7 +40,8 @@ def test_the_notebook_survives_hibernation_and_goes_with_a_fork(make_executor, t
 def test_describe_names_variables_and_files_within_its_budget(session):
     assert session.describe() == "Variables: none\nFiles: none"
     run_ok(session, "total = 42; _ = open('out.csv', 'w').write('a,b')")
-    assert session.describe() == "Variables:\n- total (int): 42\nFiles:\n- out.csv (3 bytes)"
+    variables = "Variables:\n- total (int): 42\n  made in cell 1: total = 42"
+    assert session.describe() == f"{variables}\nOutputs:\n- out.csv (3 bytes, written in cell 1)"
     run_ok(session, "globals().update({f'name_{i}': i for i in range(2000)})")
     text = session.describe(max_chars=500)
-    assert len(text) <= 500 and "more\nFiles:\n- out.csv" in text
+    assert len(text) <= 500 and "more: name_" in text and "Outputs:\n- out.csv" in text

@@ -48,6 +48,33 @@ def test_edits_in_place_are_noticed_and_reads_are_not(session):
     assert noticed == EDITS
 
 
+LARGE = """
+import numpy as np, pandas as pd, polars as pl
+grid, text = np.zeros(10**6), "a b" * 10**6
+view = grid[1000:1010]
+big = pd.DataFrame({"a": np.arange(300_000.0), "s": "x y"})
+polar = pl.DataFrame({"a": [2, 1]})
+series = pl.Series([2, 1])
+"""
+LARGE_EDITS = {
+    "big.dropna(inplace=True); big.drop_duplicates('a', inplace=True)": "",
+    "big.query('a != 7', inplace=True)": "big",
+    "big.replace({'a': {9: 0}}, inplace=True)": "big",
+    "big.s[:3].str.partition(' '); text.partition(' ')[0]": "",
+    "polar.sort('a'); polar.reverse(); polar.clear(); series.sort()": "",
+    "polar.replace_column(0, pl.Series('a', [5, 6]))": "polar",
+    "series.sort(in_place=True); series.scatter(0, 7)": "series",
+    "np.add.at(grid, [5], 1)": "grid",
+    "view[1] = 1": "grid view",
+}
+
+
+@pytest.mark.executors("namespaces")
+def test_values_that_are_too_large_to_compare_are_judged_by_their_own_methods(session):
+    run_ok(session, LARGE)
+    assert {code: " ".join(sorted(changes(run_ok(session, code)))) for code in LARGE_EDITS} == LARGE_EDITS
+
+
 def test_created_modified_and_deleted(session):
     session.set_variable("given", [1])
     code = "import pandas as pd\n_hidden = 1\ndf = pd.DataFrame({'a': [1, None], 'b': 2})\ndef f(x, y=2): pass"

@@ -22,11 +22,13 @@ def test_the_sample_of_each_format_opens(tmp_path, version):
     with BuiltInCodeExecutor(state_dir=tmp_path / "state") as executor:
         session = executor.session("sample")
         assert session.read_file("notes.txt") == b"kept\n"
+        assert "- rows (list)" in (described := session.describe()) and "made in" not in described
         result = run_ok(
             session, "rate = 3; print(scale(2), type(point) is Point, point.norm(), pair[0] is pair[1] is rows)"
         )
         assert (result.output, result.notices, result.execution_count) == ("6 True 5.0 True\n", [], 2)
         assert printed(session, "print(grid.tolist(), np.__name__)") == "[[0, 1, 2], [3, 4, 5]] numpy"
+        assert "class Point" in printed(session, "%history 1")
         if version >= 2:
             run_ok(session, "view[0] = -1; log.write('two'); wide = np.get_printoptions()['linewidth']")
             assert printed(session, "print(*long[9:12], open('log').read(), wide)") == "9 -1 11 onetwo 200"

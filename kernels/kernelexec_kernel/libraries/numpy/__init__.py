@@ -27,7 +27,7 @@ def dtype_name(dtype: Any) -> str:
 def _fingerprint(fingerprint: Fingerprint, value: Any) -> object:
     base = sys.modules["numpy"].ndarray
     if (owner := base.base.__get__(value)) is not None:
-        fingerprint.reached.add(id(owner))
+        fingerprint.note_owner(owner)
     return digest(fingerprint, base.view(value, base), whole=True)
 
 
@@ -65,6 +65,7 @@ LIBRARY = Library(
         "numpy.ndarray": _fingerprint,
         "numpy.generic": lambda _, it: sys.modules["numpy"].generic.tobytes(it),
     },
+    mutators={"numpy.ndarray": lambda method, _: method in ("sort", "fill", "put", "partition")},
     reducers={**saving.REDUCERS, type_key(randomness.Entropy): lambda _, it: (randomness.Entropy, (int(it),))},
     weights={"numpy.ndarray": _weigh},
     singletons={"numpy.random.mtrand": ("_rand",)},

@@ -80,6 +80,7 @@ LIBRARY = Library(
         "pandas.Categorical": content.outline_items,
     },
     fingerprints={"pandas.DataFrame": content.digest, "pandas.Series": content.digest},
+    mutators={"pandas.DataFrame": content.is_mutator, "pandas.Series": content.is_mutator},
     frames={"pandas.DataFrame": Frame(_to_arrow, to_columns)},
     near_matches={"pandas": errors.near_match, "openpyxl": errors.near_match},
     ways_around={"pandas": errors.way_around},

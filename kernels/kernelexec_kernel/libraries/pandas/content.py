@@ -14,6 +14,7 @@ from kernelexec_kernel.workers.python.summaries import brief
 # Where pandas keeps the content of its indexes and extension arrays.
 _PARTS = ("_data", "_mask", "_pa_array", "_range", "_codes", "_name", "_names", "_left", "_right")
 _MOST_COLUMNS = 64
+_REMOVING = ("drop", "dropna", "drop_duplicates", "query")
 
 
 def outline_frame(frame: Any, most: int) -> Table:
@@ -49,6 +50,11 @@ def digest(fingerprint: Fingerprint, frame: Any) -> object:
     whole = shape[-1] * len(columns) * 8 <= fingerprint.bytes_left
     fingerprint.objects_left -= len(columns) // 4
     return shape, *(_column(fingerprint, each, whole) for each in (*manager.axes, *columns))
+
+
+def is_mutator(method: str, is_in_place: bool) -> bool:
+    """Leaves out the methods that only remove rows or columns, since the shape shows whether they did."""
+    return method not in _REMOVING if is_in_place else method in ("update", "insert")
 
 
 def _column(fingerprint: Fingerprint, values: Any, whole: bool) -> object:

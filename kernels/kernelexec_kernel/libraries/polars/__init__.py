@@ -68,6 +68,11 @@ def _weigh(value: Any) -> int:
     return int(library_class(value, "polars", "DataFrame", "Series").estimated_size(value))
 
 
+def _is_mutator(method: str, is_in_place: bool) -> bool:
+    """Unlike those of a list, `sort`, `reverse`, `update` and `clear` return a new table."""
+    return is_in_place or method in ("replace_column", "scatter")
+
+
 def _reduce_series(saver: Saver, series: Any) -> Any:
     """Polars' own pickling waits for its thread pool, which a forked process does not have."""
     polars = sys.modules["polars"]
@@ -86,6 +91,7 @@ LIBRARY = Library(
     patches={"polars": [_show_whole_tables, _check_calls]},
     outlines={"polars.DataFrame": _outline_frame, "polars.Series": _outline_series},
     fingerprints={"polars.DataFrame": _fingerprint, "polars.Series": _fingerprint},
+    mutators=dict.fromkeys(("polars.DataFrame", "polars.Series"), _is_mutator),
     reducers={"polars.Series": _reduce_series, "polars.DataFrame": lambda _, it: (type(it), (it.get_columns(),))},
     settings={"<Polars settings>": ("polars", standard_settings.pair("Config.save", "Config.load"))},
     weights=dict.fromkeys(("polars.DataFrame", "polars.Series"), _weigh),

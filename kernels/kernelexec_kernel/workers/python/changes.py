@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import summaries, tracebacks, writes
+from kernelexec_kernel.workers.python import past, summaries, writes
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
 from kernelexec_kernel.workers.python.introspection import base_among, nested_code
 from kernelexec_kernel.workers.python.library import Array, Table
@@ -30,7 +30,6 @@ _MOST_COMPARED = 5000
 _WORD = re.compile(r"[^\W\d]\w*")
 _REACH_ANY_NAME = frozenset({"globals", "locals", "vars", "exec", "get_ipython", "__main__"})
 _BINDS_UNSEEN = re.compile(r"^\s*%(?:run|reset)|\bimport\s*\*", re.MULTILINE)
-_FAILED_LINE = re.compile(re.escape(tracebacks.CELL_PREFIX) + r"""[\d']+>"?, line (\d+)""")
 _MOST_NOTES = 20
 _MOST_COLUMNS = 100
 _MOST_REMEMBERED = 10_000
@@ -69,15 +68,16 @@ class Watch:
                 self._is_partial, self._ids = False, self._identities()
             self._look(list(self._ids))
 
-    def report(self, failure: Message) -> Message:
+    def report(self) -> Message:
         """Returns the reply's fields, once the cell has ended."""
         before, now = self._ids, self._reached_and_new() if self._is_partial else self._identities()
         rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
         present = [
             name
-            for name in dict.fromkeys([*rebound, *self._modified_in_place(now, failure)])
+            for name in dict.fromkeys([*rebound, *self._modified_in_place(now)])
             if is_user_variable(self._shell, name, self._namespace.get(name))
         ]
+        past.note_cell(present, before)
         deleted = sorted(name for name in itertools.filterfalse(now.__contains__, before) if self._was_variable(name))
         reply: Message = {"changed": [self._entry(name) for name in (present + deleted)[:MOST_REPORTED]]}
         if (total := len(present) + len(deleted)) > MOST_REPORTED:
@@ -129,7 +129,7 @@ class Watch:
                 following += itertools.compress(self._ids, map(reached.__contains__, self._ids.values()))
             names = following
 
-    def _modified_in_place(self, now: dict[str, int], failure: Message) -> Iterator[str]:
+    def _modified_in_place(self, now: dict[str, int]) -> Iterator[str]:
         unsure = []
         for name, (_, _, before) in self._seen.items():
             if now.get(name) != self._ids[name]:
@@ -139,28 +139,18 @@ class Watch:
             elif not (before and before.complete):
                 unsure.append(name)
         if unsure:
-            bound, into = self._writes(failure)
+            bound, into = self._writes()
             written = {self._ids[name] for name in into if name in self._ids and now.get(name) == self._ids[name]}
+            for name, (_, _, before) in self._seen.items():
+                if before and before.owner and self._ids[name] in written:
+                    written.add(before.owner)
             yield from (name for name in unsure if name in bound or self._ids[name] in written)
 
-    def _writes(self, failure: Message) -> tuple[set[str], set[str]]:
-        statements = writes.parse(self._code) or writes.parse(self._without_magics())
-        if failed := _FAILED_LINE.search(failure.get("error", {}).get("traceback", "")):
-            line = int(failed[1])
-            # A loop or other block that failed may have done part of its work.
-            statements = [
-                each for each in statements if (each.lineno if hasattr(each, "body") else each.end_lineno or 0) < line
-            ]
+    def _writes(self) -> tuple[set[str], set[str]]:
         try:
-            return writes.Writes(self._functions).of(statements)
+            return writes.Writes(self._namespace, self._functions).of(past.statements_run(self._shell.cell_number))
         except RecursionError:
             return set(), set()
-
-    def _without_magics(self) -> str:
-        try:
-            return str(self._shell.input_transformer_manager.transform_cell(self._code))
-        except Exception:
-            return ""
 
     def _was_variable(self, name: str) -> bool:
         if name in self._seen:

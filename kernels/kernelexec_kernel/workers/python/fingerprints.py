@@ -37,6 +37,8 @@ class Fingerprint:
         """This says whether all of the content went into `digest`."""
         self.reached: set[int] = set()
         """These are the ids of the mutable objects inside the value."""
+        self.owner: int | None = None
+        """If the value is a view, this is the id of the array that a write to it changes."""
         self.code: list[types.CodeType] = []
         """This is the code of the functions and methods inside the value that cells defined."""
         self._visited: set[int] = set()
@@ -94,6 +96,12 @@ class Fingerprint:
         if read := for_type(library.known.fingerprints, type(value)):
             return read(self, value)
         return self._instance(value)
+
+    def note_owner(self, owner: object) -> None:
+        """The value that is being visited is a view of another."""
+        self.reached.add(id(owner))
+        if self._depth == 1:
+            self.owner = id(owner)
 
     def sample(self, values: Any) -> Any:
         """Returns evenly spaced items, ending with the last."""

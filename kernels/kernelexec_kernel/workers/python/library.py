@@ -126,6 +126,8 @@ class Library:
     """By type: what tells roughly how many bytes a value holds."""
     fingerprints: dict[str, Callable[[Fingerprint, Any], object]] = field(default_factory=dict)
     """By type: what returns something hashable that changes with a value's content."""
+    mutators: dict[str, Callable[[str, bool], bool]] = field(default_factory=dict)
+    """By type: what tells from a method's name, and whether it got `inplace=True`, if it writes to the value."""
     frames: dict[str, Frame] = field(default_factory=dict)
     """By type."""
     renderers: dict[str, Renderer] = field(default_factory=dict)

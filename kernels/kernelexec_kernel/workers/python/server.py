@@ -28,6 +28,7 @@ from kernelexec_kernel.workers.python import (
     library,
     notices,
     open_files,
+    past,
     preload,
     saving,
     short_forms,
@@ -101,6 +102,8 @@ class _Server:
             "explain_stop": stops.explain,
             "complete": _complete,
             "inspect": _inspect,
+            "offer_overview": _offer_overview,
+            "undefined_names": past.undefined_names,
             **variables.HANDLERS,
             **saving.HANDLERS,
             **exiting.HANDLERS,
@@ -183,13 +186,18 @@ class _Server:
         open_files.flush()
         shell.tidy(request["number"])
         displays.update_widgets()
-        reply = {**shell.failure, **watch.report(shell.failure), "chart_files": chart_files}
+        reply = {**shell.failure, **watch.report(), "chart_files": chart_files}
         sql_names.note_changes(shell, (each["name"] for each in reply["changed"]))
         if found := findings.take(has_failed=bool(shell.failure)):
             reply["findings"] = found
         if shell.exit_text is not None:
             reply["exit_text"] = shell.exit_text
         return {**reply, "tables": short_forms.take(), "notices": reply.get("notices", []) + notices.take()}
+
+
+def _offer_overview(shell: Any, request: Message) -> Message:
+    shell.overview = request["text"]
+    return {}
 
 
 def _complete(shell: Any, request: Message) -> Message:

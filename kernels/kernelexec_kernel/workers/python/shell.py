@@ -29,10 +29,12 @@ from kernelexec_kernel.workers.python import (
     displays,
     endings,
     own_modules,
+    past,
     stops,
     streams,
     tracebacks,
 )
+from kernelexec_kernel.workers.python.inputs import Inputs
 from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.requests import command_failure, failure
 
@@ -85,6 +87,8 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     """This has the `exit_code` and `error` of the running cell's latest failure."""
     exit_text: str | None = None
     """This is the text of the `SystemExit` that has ended the running cell with success."""
+    overview = ""
+    """If the running cell begins with `%whos`, this is the host's account of the session."""
     packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
@@ -103,6 +107,10 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             own_modules.report_stale(code)
             streams.flush()
 
+    def init_history(self) -> None:
+        self.history_manager = Inputs(shell=self, parent=self)
+        past.follow(self)
+
     def init_user_ns(self) -> None:
         """Fills a new namespace. It also runs after `%reset`."""
         super().init_user_ns()
@@ -114,6 +122,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         history.db_input_cache.clear()
         getattr(history, "exceptions", {}).clear()
         self.forget(f"_i{number - displays.KEPT_RESULTS}")
+        self.overview = ""
         self.last_execution_result = None  # A failure's frames would keep their locals alive.
 
     def forget(self, name: str) -> None:
@@ -153,6 +162,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     def fail(self, error: BaseException) -> None:
         stops.remember(error, self.cell_number)
+        past.note_ending(error)
         ending = error.args[0] if isinstance(error, _PipFailed) else endings.after_error(error)
         self.failure = ending or self.failure
         if isinstance(error, SystemExit) and not ending:
@@ -175,6 +185,16 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def init_magics(self) -> None:
         super().init_magics()
         self.register_magic_function(self._pip, magic_name="pip")
+        self._usual_whos = self.find_line_magic("whos")
+        self.register_magic_function(self._whos, magic_name="whos")
+
+    def _whos(self, line: str) -> None:
+        """Sums up the session. With arguments, or after other code in the cell, it is IPython's table of variables."""
+        overview, self.overview = self.overview, ""
+        if overview:
+            print(overview)
+        else:
+            self._usual_whos(line)
 
     def _pip(self, line: str) -> None:
         """Runs pip for this kernel, as in `%pip install scipy`."""

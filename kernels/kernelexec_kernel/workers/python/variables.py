@@ -8,7 +8,7 @@ from typing import Any
 from kernelexec_kernel import values
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import sql_names
+from kernelexec_kernel.workers.python import past, sql_names
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 from kernelexec_kernel.workers.requests import listing
 
@@ -21,6 +21,7 @@ def set_variable(shell: Any, request: Message) -> Message:
     except (values.DecodeError, OSError) as error:
         return {"refusal": str(error)}
     sql_names.note_changes(shell, [request["name"]])
+    past.note_set(request["name"])
     return {"missing": is_new}
 
 
@@ -44,7 +45,8 @@ def get_variable(shell: Any, request: Message) -> Message:
 
 def list_variables(shell: Any, request: Message) -> Message:
     found = user_variables(shell).items()
-    return listing([{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in found])
+    reply = listing([{"name": name, "type": type_name(each), "summary": summarise(each)} for name, each in found])
+    return {**reply, "origins": past.origins(), "imports": past.imports(shell)} if request.get("with_past") else reply
 
 
 def user_variables(shell: Any) -> dict[str, Any]:

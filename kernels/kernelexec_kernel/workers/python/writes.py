@@ -6,13 +6,17 @@ import ast
 import linecache
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-_MUTATORS = frozenset(
-    {"append", "extend", "insert", "remove", "clear", "update", "sort", "reverse", "fill", "put", "partition"}
+from kernelexec_kernel.workers.python import library
+from kernelexec_kernel.workers.python.introspection import for_type
+
+_MUTATORS = frozenset({"append", "extend", "insert", "remove", "clear", "update", "sort", "reverse", "fill", "fit"})
+_MUTATE_FIRST_ARGUMENT = frozenset(
+    {"shuffle", "copyto", "putmask", "put_along_axis", "place", "at", "fill_diagonal", "heapify", "setattr"}
 )
-_MUTATE_FIRST_ARGUMENT = frozenset({"shuffle", "copyto", "putmask", "place", "fill_diagonal", "setattr"})
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 
 
 def parse(source: str) -> list[ast.stmt]:
@@ -20,26 +24,24 @@ def parse(source: str) -> list[ast.stmt]:
         warnings.simplefilter("ignore")
         try:
             return ast.parse(source).body
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             return []
 
 
 class Writes:
     """Follows calls into `functions`, which cells defined."""
 
-    def __init__(self, functions: Iterable[types.CodeType]) -> None:
+    def __init__(self, namespace: Mapping[str, object], functions: Iterable[types.CodeType] = ()) -> None:
+        self._namespace = namespace
         self._functions = {code.co_name: code for code in functions}
         self._followed: dict[str, set[str]] = {}
 
     def of(self, statements: Sequence[ast.AST]) -> tuple[set[str], set[str]]:
         """Returns the names that are bound anew, and those whose values are written into."""
-        bound: set[str] = set()
         into: set[str] = set()
         parts: list[tuple[ast.AST, ast.AST]] = []
-        for node in _walk(statements):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                bound.add(node.id)
-            elif isinstance(node, (ast.Subscript, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
+        for node in walk(statements):
+            if isinstance(node, (ast.Subscript, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
                 into |= _roots(node)
             elif isinstance(node, ast.AugAssign):
                 into |= _roots(node.target)
@@ -52,15 +54,18 @@ class Writes:
         for target, source in parts:
             if isinstance(target, ast.Name) and target.id in into:
                 into |= _roots(source)
-        return bound, into
+        return defined(statements), into
 
     def _call(self, call: ast.Call) -> set[str]:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
         receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
         keywords = {each.arg: each.value for each in call.keywords}
         targets = [keywords["out"]] if "out" in keywords else []
-        if getattr(keywords.get("inplace"), "value", None) is True or name in _MUTATORS:
-            targets += receiver
+        is_in_place = any(getattr(keywords.get(each), "value", None) is True for each in ("inplace", "in_place"))
+        for root in set().union(*map(_roots, receiver)):
+            is_mutator = for_type(library.known.mutators, type(self._namespace.get(root))) or _is_mutator
+            if is_mutator(name, is_in_place):
+                targets += receiver
         if name in _MUTATE_FIRST_ARGUMENT:
             targets += call.args[:1]
         found: set[str] = set()
@@ -82,13 +87,31 @@ class Writes:
         return self._followed[code.co_name]
 
 
-def _walk(statements: Sequence[ast.AST]) -> Iterator[ast.AST]:
+def _is_mutator(method: str, is_in_place: bool) -> bool:
+    """A name that ends in one underscore is the mark of such a method in tensor libraries."""
+    return is_in_place or method in _MUTATORS or (method.endswith("_") and not method.startswith("_"))
+
+
+def defined(statements: Sequence[ast.AST]) -> set[str]:
+    """Returns the names that statements bind."""
+    names = set()
+    for node in walk(statements):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.alias) and node.name != "*":
+            names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def walk(statements: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """Leaves out the bodies of functions, which do not run where they stand."""
     pending = list(statements)
     while pending:
         node = pending.pop()
-        if not isinstance(node, (*_FUNCTIONS, ast.Lambda, ast.ClassDef)):
-            yield node
+        yield node
+        if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
             pending.extend(
                 [node.iter, *node.ifs] if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
             )

@@ -18,7 +18,7 @@ from kernelexec_kernel import processes
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import folders
-from kernelexec_kernel.workers.python import open_files
+from kernelexec_kernel.workers.python import open_files, past
 from kernelexec_kernel.workers.python.saving import process, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import ChangedError, Losses, explain
 from kernelexec_kernel.workers.python.saving.other_python import Translator
@@ -53,6 +53,7 @@ def load(shell: Any, request: Message) -> Message:
         if name not in values and shell.user_ns.get(name) == "":
             del shell.user_ns[name]
     shell.user_ns.update({name: value for name, value in values.items() if not settings.is_setting(name)})
+    past.restore(file.index.get("past", {}), file.index["process"]["cells"])
     has_changed = len(losses.differences) != expected[1]
     present = set(folders.writable())
     outdated = [name for name, named in file.index.get("folders", {}).items() if not present.issuperset(named)]

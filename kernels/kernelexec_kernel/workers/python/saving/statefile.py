@@ -6,8 +6,8 @@ Version 2 has these parts:
 2. Pieces of the pickle stream, mixed with blobs. A blob holds the raw bytes of an array or a buffer, so that they pass
    between memory and the file with no copy. Long runs of zeros are left out.
 3. The index, in JSON: `python` (major and minor version), `stream` (the offset and length of each piece), `names`,
-   `unsaved`, `differences`, `folders` (the session's own that each variable names) and
-   `process` (see `process.describe`).
+   `unsaved`, `differences`, `folders` (the session's own that each variable names),
+   `process` (see `process.describe`) and perhaps `past` (see `past.to_saved`).
 4. The index's length, in 8 big-endian bytes.
 
 The stream holds pickles of protocol 5 that share one memo. The first is `PREAMBLE`, which makes memo entry 0 the live

@@ -19,7 +19,7 @@ from kernelexec_kernel import own_json, processes
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.platforms.linux import syscalls
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import forking, library, open_files
+from kernelexec_kernel.workers.python import forking, library, open_files, past
 from kernelexec_kernel.workers.python.compat import exit_handlers
 from kernelexec_kernel.workers.python.saving import addresses, process, set_order, settings, statefile
 from kernelexec_kernel.workers.python.saving.losses import FATAL, STALLED, Losses, explain
@@ -159,9 +159,9 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
             return {}
         watch.mark("")
         losses.differences += pickler.differences
-        file.finish(
-            {"process": process.describe(values.values()), "names": names, "folders": pickler.folders, **vars(losses)}
-        )
+        described = process.describe(values.values())
+        index = {"process": described, "past": past.to_saved(described["cells"]), "names": names}
+        file.finish({**index, "folders": pickler.folders, **vars(losses)})
     return {"segments": file.output.segments, "pieces": file.output.pieces}
 
 

@@ -40,7 +40,7 @@ OPERATIONS = {
 
 def main() -> None:
     columns: dict[str, Figures] = {"unchecked, ms": {}, "checked, ms": {}}
-    with BuiltInCodeExecutor(max_memory="4GB", timeout=600) as executor, tempfile.TemporaryDirectory() as folder:
+    with BuiltInCodeExecutor(max_memory=4096, timeout=600) as executor, tempfile.TemporaryDirectory() as folder:
         with executor.session("large") as session:
             expect(session.run(DATA).errors, "")
             for name, code in OPERATIONS.items():

@@ -26,7 +26,7 @@ _OWN_IMPORT = re.compile(r"^( *from )kernelexec_kernel\b", re.MULTILINE)
 _MODULES = (
     *("*.py", "guest/*.py", "platforms/**/*.py", "values/*.py", "workers/*.py", "workers/python/*.py"),
     # These describe variables, and import the last two.
-    *("libraries/*.py", "libraries/numpy/*.py", "libraries/pandas/*.py"),
+    *("libraries/*.py", "libraries/numpy/*.py", "libraries/pandas/*.py", "libraries/polars/*.py"),
     *("workers/python/compat/*.py", "workers/python/saving/**/*.py"),
 )
 

@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import io
 import linecache
+import math
 import signal
 import sys
 import threading
@@ -20,6 +21,7 @@ from kernelexec_kernel.guest.files import Workspace
 from kernelexec_kernel.text import shorten
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers import requests
+from kernelexec_kernel.workers.python import writes
 
 _MOST_FIGURES = 50
 _WAKE_SECONDS = 0.1
@@ -40,6 +42,7 @@ class GuestCell:
         self._alarm.daemon = True
         self._environment = contextlib.ExitStack()
         self._shell: Any = None
+        self._last_line = math.inf
 
     def follow(self, shell: Any) -> None:
         self._shell = shell
@@ -75,6 +78,10 @@ class GuestCell:
         if self._shell:
             self._shell.events.unregister("pre_run_cell", self._begin)
             self._shell.events.unregister("post_run_cell", self._after_ipython)
+
+    def statements_run(self) -> list[ast.stmt]:
+        code = self._request["code"]
+        return writes.begun(writes.parse(self._shell.transform_cell(code) if self._shell else code), self._last_line)
 
     def _begin(self, _: object = None) -> None:
         self._workspace.remove_replies()
@@ -135,6 +142,7 @@ class GuestCell:
             threads.shutdown(wait=False)
 
     def _fail(self, error: BaseException) -> None:
+        self._last_line = frames.tb_lineno if (frames := _frames(error)) else 0
         if isinstance(error, SystemExit):
             if error.code not in (None, 0):
                 self._exit((error.code % 256 or 1) if isinstance(error.code, int) else 1, "SystemExit", str(error.code))

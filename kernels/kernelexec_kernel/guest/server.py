@@ -66,7 +66,7 @@ class _GuestServer:
     def report(self, request: Message) -> Message:
         assert self._cell is not None
         cell, watch, before = self._cell
-        changed = watch.report(cell.outcome)
+        changed = watch.report(cell.statements_run)
         files, notices = self._workspace.changes(before, **request["limits"])
         return {**cell.outcome, **changed, "files": files, "notices": [*changed.get("notices", ()), *notices]}
 

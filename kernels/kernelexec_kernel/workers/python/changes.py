@@ -14,7 +14,7 @@ import operator
 import re
 import types
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kernelexec_kernel.wire import Message
@@ -68,13 +68,13 @@ class Watch:
                 self._is_partial, self._ids = False, self._identities()
             self._look(list(self._ids))
 
-    def report(self) -> Message:
-        """Returns the reply's fields, once the cell has ended."""
+    def report(self, statements_run: Callable[[], list[ast.stmt]]) -> Message:
+        """Returns the reply's fields, once the cell has ended. Its statements are asked for only if need be."""
         before, now = self._ids, self._reached_and_new() if self._is_partial else self._identities()
         rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
         present = [
             name
-            for name in dict.fromkeys([*rebound, *self._modified_in_place(now)])
+            for name in dict.fromkeys([*rebound, *self._modified_in_place(now, statements_run)])
             if is_user_variable(self._shell, name, self._namespace.get(name))
         ]
         past.note_cell(present, before)
@@ -129,7 +129,7 @@ class Watch:
                 following += itertools.compress(self._ids, map(reached.__contains__, self._ids.values()))
             names = following
 
-    def _modified_in_place(self, now: dict[str, int]) -> Iterator[str]:
+    def _modified_in_place(self, now: dict[str, int], statements_run: Callable[[], list[ast.stmt]]) -> Iterator[str]:
         unsure = []
         for name, (_, _, before) in self._seen.items():
             if now.get(name) != self._ids[name]:
@@ -139,16 +139,16 @@ class Watch:
             elif not (before and before.complete):
                 unsure.append(name)
         if unsure:
-            bound, into = self._writes()
+            bound, into = self._writes(statements_run())
             written = {self._ids[name] for name in into if name in self._ids and now.get(name) == self._ids[name]}
             for name, (_, _, before) in self._seen.items():
                 if before and before.owner and self._ids[name] in written:
                     written.add(before.owner)
             yield from (name for name in unsure if name in bound or self._ids[name] in written)
 
-    def _writes(self) -> tuple[set[str], set[str]]:
+    def _writes(self, statements: list[ast.stmt]) -> tuple[set[str], set[str]]:
         try:
-            return writes.Writes(self._namespace, self._functions).of(past.statements_run(self._shell.cell_number))
+            return writes.Writes(self._namespace, self._functions).of(statements)
         except RecursionError:
             return set(), set()
 

@@ -105,11 +105,7 @@ def _source(cell: int) -> str:
 
 def statements_run(cell: int) -> list[ast.stmt]:
     """Returns the statements of a cell that may have had an effect."""
-    statements, line = writes.parse(_source(cell)), _last_lines.get(cell, math.inf)
-    begun = [each for each in statements if each.lineno <= line]
-    unfinished = [each for each in begun if (each.end_lineno or 0) >= line]
-    # A block that failed may have done part of its work, and so may a line with several statements.
-    return begun[:-1] if len(unfinished) == 1 and not hasattr(unfinished[0], "body") else begun
+    return writes.begun(writes.parse(_source(cell)), _last_lines.get(cell, math.inf))
 
 
 def origins() -> list[Message]:

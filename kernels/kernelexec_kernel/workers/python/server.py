@@ -186,7 +186,8 @@ class _Server:
         open_files.flush()
         shell.tidy(request["number"])
         displays.update_widgets()
-        reply = {**shell.failure, **watch.report(), "chart_files": chart_files}
+        changed = watch.report(functools.partial(past.statements_run, request["number"]))
+        reply = {**shell.failure, **changed, "chart_files": chart_files}
         sql_names.note_changes(shell, (each["name"] for each in reply["changed"]))
         if found := findings.take(has_failed=bool(shell.failure)):
             reply["findings"] = found

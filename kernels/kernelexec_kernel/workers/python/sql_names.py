@@ -75,7 +75,7 @@ def import_tables(shell: Any, request: Message) -> Message:
     namespace, notices, taken = shell.user_ns, [], []
     notes = namespace[_NOTES]
     with open(request["path"], "rb") as file:
-        tables = values.load(file, allow_pickle=True)
+        tables: Any = values.load(file, allow_pickle=True)
     for name, stamp, is_newer, frame in tables:
         note = notes.pop(name, {})
         digest = None if frame is None else values.digest(frame)

@@ -28,6 +28,14 @@ def parse(source: str) -> list[ast.stmt]:
             return []
 
 
+def begun(statements: list[ast.stmt], last_line: float) -> list[ast.stmt]:
+    """Returns the statements that may have had an effect, of a cell that failed at a line."""
+    reached = [each for each in statements if each.lineno <= last_line]
+    unfinished = [each for each in reached if (each.end_lineno or 0) >= last_line]
+    # A block that failed may have done part of its work, and so may a line with several statements.
+    return reached[:-1] if len(unfinished) == 1 and not hasattr(unfinished[0], "body") else reached
+
+
 class Writes:
     """Follows calls into `functions`, which cells defined."""
 

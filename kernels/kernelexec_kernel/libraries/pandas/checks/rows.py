@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.core.resample import TimeGrouper
-from pandas.core.reshape.merge import _MergeOperation
+from pandas.core.reshape.merge import _MergeOperation  # type: ignore[attr-defined]
 
 from kernelexec_kernel.libraries import damage
 from kernelexec_kernel.libraries.pandas.checks.values import missing
@@ -51,12 +51,13 @@ def _joined(call: Call, join: Any, index: Any, left_rows: Any, right_rows: Any, 
     def first(frame: Any) -> tuple[object, ...]:
         return tuple(next(frame.head(1).itertuples(index=False)))
 
-    is_kept, kept = None, len(table)
+    is_kept: Any = None
+    kept = len(table)
     if how == "inner" and rows is not None:
         is_kept = np.zeros(len(table), bool)
         is_kept[rows] = True
-        kept = np.count_nonzero(is_kept)
-    only_others = np.count_nonzero(rows < 0) if how == "outer" and rows is not None else 0
+        kept = int(np.count_nonzero(is_kept))
+    only_others = int(np.count_nonzero(rows < 0)) if how == "outer" and rows is not None else 0
     is_expected = hasattr(join, "is_validated") or join.orig_left is join.orig_right
     if (extra := len(index) - only_others - kept) > 0 and not (is_expected or (join.indicator and how == "outer")):
         repeated = keys_at(np.flatnonzero(np.bincount(rows[rows >= 0] if only_others else rows) > 1))
@@ -71,7 +72,7 @@ def _joined(call: Call, join: Any, index: Any, left_rows: Any, right_rows: Any, 
         place = is_alone.argmax()
         if call.next_step() != "fillna":
             key = first(keys_at([place if rows is None else rows[place]]))
-            said.unmatched(np.count_nonzero(is_alone), key, are_dropped=False)
+            said.unmatched(int(np.count_nonzero(is_alone)), key, are_dropped=False)
 
 
 def _grouped(call: Call, table: Any, *args: Any, **options: Any) -> None:
@@ -102,6 +103,6 @@ def _resampled(call: Call, grouper: Any, times: Any) -> None:
 
 
 def _left_out(names: str, mask: Any, rest: str = "") -> None:
-    count = np.count_nonzero(mask)
+    count = int(np.count_nonzero(mask))
     text = f"Grouping left out {count:,} of {len(mask):,} rows that have no {names or 'key'}{rest}."
     findings.add("rows_ungrouped", text, count, names or "key")

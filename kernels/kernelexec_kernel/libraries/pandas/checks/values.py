@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.core.generic import NDFrame
+from pandas.core.strings.accessor import StringMethods
 
 from kernelexec_kernel.libraries import damage
 from kernelexec_kernel.libraries.pandas.checks import dates
@@ -29,12 +31,12 @@ def install() -> None:
     watch(pd.Index, "map", _mapped)
     watch(pd.Series, "apply", _applied)
     watch(pd.DataFrame, "map", _applied_to_cells)
-    watch(pd.core.generic.NDFrame, "astype", _cast)
+    watch(NDFrame, "astype", _cast)
     watch(pd.DatetimeIndex, "__new__", _indexed)
     watch(pd.Categorical, "__init__", _categorised)
     watch(pd.Categorical, "set_categories", _recategorised, via=("pandas.core.arrays.categorical._delegate_method",))
     edits = tuple(f"pandas.core.strings.accessor.{name}" for name in _TEXT_EDITS.split())
-    watch(pd.core.strings.accessor.StringMethods, "_wrap_result", _edited, via=edits)
+    watch(StringMethods, "_wrap_result", _edited, via=edits)
 
 
 def missing(values: Any) -> Any:

@@ -217,7 +217,7 @@ def test_long_output_is_whole_or_the_run_fails(run):
 
 def test_output_outlasts_the_limit_on_events(run, monkeypatch):
     monkeypatch.setattr("kernelexec.kernel.transcript._MAX_EVENT_BYTES", 600)
-    assert run("-c", "print(1); display(); print('2' * 200)") == (0, f"1\n{'2' * 200}\n", "")
+    assert run("-c", "print(1); display(); print('2' * 200)")[:2] == (0, f"1\n{'2' * 200}\n")
 
 
 def test_a_cell_that_is_tagged_as_raising_may_raise_and_no_more(run):

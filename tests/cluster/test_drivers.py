@@ -142,7 +142,7 @@ def test_sandbox_env_selects_it_and_the_manuals_example_runs(executor, monkeypat
     with executor_from_env() as chosen:
         assert isinstance(chosen, RayCodeExecutor) and chosen.execute("1 + 1")["output"] == "2\n"
     run_manuals_example("ray.md", {"127.0.0.1:6379": os.environ["RAY_ADDRESS"]})
-    assert capsys.readouterr().out == "7\n\n"
+    assert [line for line in capsys.readouterr().out.splitlines() if "(raylet)" not in line] == ["7", ""]
     assert executor.manager.delete("episode-42")
 
 

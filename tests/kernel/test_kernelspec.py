@@ -182,7 +182,7 @@ def test_a_failed_start_names_its_cause(install, argv, cause):
 
 def test_completion_and_inspection(shared):
     def query(request):
-        return shared._handle.submit(lambda core: core.query(request)).result()
+        return shared._handle.submit(lambda core: core.runtime.query(request)).result()
 
     shared.run("unusual_name = 1")
     completed = query(Complete("1 + unusual_", 12))

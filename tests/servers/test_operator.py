@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     flags = [f"--share=users={folder}/users:rw", f"--share=public={folder}/public", f"--audit-log={folder}/audit"]
-    with running_server(*flags, "--max-transfer", 300, "--max-timeout", 100) as running:
+    with running_server(*flags, "--max-transfer", 300, "--max-timeout", 100, "--max-memory", 512) as running:
         yield running
 
 
@@ -71,7 +71,7 @@ def test_a_saved_session_loses_what_the_server_no_longer_allows(folder, tmp_path
     with running_server(*state, *wider) as earlier, earlier.client() as client:
         session = new_session(client)
         client.post(f"{session}/configure", json={"options": options}).raise_for_status()
-    with running_server(*state, "--max-timeout=100") as later, later.client() as client:
+    with running_server(*state, "--max-timeout=100", "--max-memory=512") as later, later.client() as client:
         code = "import os; print(os.path.exists('/kept/name'), os.path.exists('/gone/name'))"
         assert run(client, session, code)["output"] == "True False\n"
     (saved,) = (json.loads(file.read_text()) for file in tmp_path.glob("sessions/*/options.json"))
@@ -83,9 +83,9 @@ def test_a_link_that_takes_a_mounts_place_is_not_followed(remote, folder):
     remote.session("cy", mounts=[Share(name="users", folder="cy/inner", target="/data", writable=True)]).run("1")
     os.rename(folder / "users/cy", folder / "users/moved")
     (folder / "users/cy").symlink_to(folder / "private")
-    with pytest.raises(PathError):
+    with pytest.raises((OptionError, PathError)):  # A request that carries the mount again is refused for that.
         remote.session("cy").read_file("/data/name")
-    with pytest.raises(KernelStartError, match="link"):
+    with pytest.raises((OptionError, KernelStartError), match=r"[Ll]ink"):
         remote.session("cy").restart()
 
 

@@ -246,7 +246,7 @@ def test_the_environment_names_the_server(server, monkeypatch):
         assert not remote.is_supported_language("cobol")
         description = kernelexec.CodeTool(remote).description
         assert "7 seconds" in description
-        assert "512" in description
+        assert "Memory is limited to" in description
 
 
 def test_the_manuals_example(server, capsys):

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from kernelexec import LimitError
 from kernelexec.workspace import Changes, Tracker
 from kernelexec.workspace import scan as scanning
 from kernelexec.workspace import tracker as tracking
@@ -170,8 +171,10 @@ def test_full_tracking_returns_when_the_tree_shrinks(root, tracker, low_limits):
 def test_a_very_deep_tree(folder, tracker, deep_tree):
     folder.write("deep/a", "")
     changes = changes_of(tracker)
-    assert [file.path for file in changes.files] == [file.path for file in folder.list()] == ["deep/a"]
+    assert [file.path for file in changes.files] == ["deep/a"]
     assert "nested more than 64 deep" in changes.notices[0]
+    with pytest.raises(LimitError, match="64 levels"):
+        folder.list()
 
 
 def test_files_and_the_root_may_vanish(root, folder, tracker):

@@ -14,6 +14,7 @@ __all__ = [
     "PackageError",
     "PathError",
     "ProcessError",
+    "RerunError",
     "SandboxError",
     "SessionExistsError",
     "SessionInUseError",
@@ -109,6 +110,10 @@ class PackageError(KernelExecError):
 
 class UndoError(KernelExecError):
     """There are not that many cells to undo. Nothing was changed."""
+
+
+class RerunError(KernelExecError):
+    """Cells could not run again, or would have repeated something outside the session. Nothing was changed."""
 
 
 class CheckpointError(KernelExecError):

@@ -206,7 +206,7 @@ def typescript(languages_here):
 
 @pytest.fixture(scope="session")
 def native_server():
-    with running_server("--max-session-memory", 1024, tokens=(TOKEN, "other-token")) as running:
+    with running_server("--max-memory", 512, "--max-session-memory", 1024, tokens=(TOKEN, "other-token")) as running:
         yield running
 
 

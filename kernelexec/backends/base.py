@@ -93,7 +93,7 @@ class PoolBackend(ABC):
         """Runs a cell in its turn, and audits it. What comes of it, even an error, is the execution's outcome."""
         try:
             try:
-                result = await self._run_audited(execution)
+                result = await self._audited(execution, self._run(execution))
             finally:
                 if execution.target.is_one_off:
                     with contextlib.suppress(KernelExecError):  # The pool is closing, and ends the session itself.
@@ -121,14 +121,14 @@ class PoolBackend(ABC):
         await self._take_options(target)
         return await self.use(target, work, cell=cell)
 
-    async def _run_audited(self, execution: Execution) -> ExecutionResult:
+    async def _audited(self, execution: Execution, run: Awaitable[ExecutionResult]) -> ExecutionResult:
         if not self.auditor.is_on:
-            return await self._run(execution)
+            return await run
         cell = execution.cell
         record = execution.record = self.auditor.begin_cell(
             execution.target.session_id, cell.code, cell.language.name, cell.input_files, cell.context
         )
-        result = await record.unless_it_fails(self._run(execution))
+        result = await record.unless_it_fails(run)
         await record.end(result)
         return result
 

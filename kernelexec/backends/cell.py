@@ -55,6 +55,9 @@ class Cell:
     """Without this, the next cell gets this one's number again, as after a silent request to a Jupyter kernel."""
     repeats_notices: bool = False
     """This is for a guest's cell, whose notices the session's owner has to hear too."""
+    number: int | None = None
+    """A cell that a rerun runs again keeps its number."""
+    may_call_tools: bool = True
 
     @classmethod
     def check(cls, code: str, language: Language, input_files: InputFiles | None = None, **options: Any) -> Self:

@@ -43,6 +43,9 @@ class Report:
         self.add(*other.notices, is_loss=other.state == "lost")
         self.uploads |= other.uploads
 
+    def clear(self) -> None:
+        self.notices, self.state, self.uploads = [], "kept", {}
+
     def rolled_back(self, text: str) -> None:
         self.add(Notice("rolled_back", text))
         if self.state != "lost":

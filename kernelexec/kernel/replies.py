@@ -7,11 +7,12 @@ import signal
 from dataclasses import dataclass
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from kernelexec.kernel.messages import Checked, Sentence, Texts
+from kernelexec.kernel.traces import Trace
 from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
-from kernelexec.models.outcome import FindingKind
+from kernelexec.models.outcome import DamageKind
 from kernelexec.models.variables import Origin
 from kernelexec_kernel.bytecode import MOST_REPORTED
 from kernelexec_kernel.chunking import CHUNK_BYTES
@@ -54,9 +55,17 @@ class VariableNote(Checked):
 
 
 class ReportedFinding(Checked):
-    kind: FindingKind
+    kind: DamageKind
     text: Annotated[str, Field(max_length=500)]
     count: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _unless_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """A trace that is past a limit must not fail its cell, which then counts as one that may depend on anything."""
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
 
 
 class CellReply(Reply):
@@ -67,6 +76,7 @@ class CellReply(Reply):
     changed: Annotated[list[VariableChange], Field(max_length=1000, fail_fast=True)] = Field(default_factory=list)
     variable_notes: Annotated[list[VariableNote], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
     findings: Annotated[list[ReportedFinding], Field(max_length=20, fail_fast=True)] = Field(default_factory=list)
+    trace: Annotated[Trace | None, WrapValidator(_unless_invalid)] = None
     tables: Annotated[list[tuple[str, str]], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
     """This has each table that the cell turned into text, with its short form."""
     freezing: bool = False

@@ -111,10 +111,10 @@ class Variables(Request[replies.VariablesReply]):
     """Python also says where they came from, and what is imported."""
 
 
-class OfferOverview(Request[Reply]):
-    """Gives the text that `%whos` is to print in the next cell."""
+class OfferAnswers(Request[Reply]):
+    """Gives the text that the next cell is to print for each of its `%whos` and `%script` lines."""
 
-    text: str
+    answers: Mapping[str, str]
 
 
 class UndefinedNames(Request[replies.UndefinedReply]):
@@ -159,6 +159,50 @@ class Reseed(Request[Reply]):
     """Seeds anew the random number generators that no cell seeded, or all."""
 
     seeded_too: bool
+
+
+# Lineage
+
+
+class SetAside(Request[Reply]):
+    """Begins a rerun, in which these names have no values until they are made again or put back."""
+
+    names: list[str]
+
+
+class PutBack(Request[Reply]):
+    names: list[str]
+    is_last: bool = False
+    """This ends the rerun."""
+
+
+class ToPickle(Request[NamesReply]):
+    """Writes values as a plain pickle, and returns the modules that it takes to load them."""
+
+    sources: list[str]
+    path: str
+    as_list: bool
+
+
+class Requirements(Request[NamesReply]):
+    """Asks for the pinned packages that some code needs, with those of further modules."""
+
+    code: str
+    modules: list[str]
+
+
+class CompareVariable(Request[NamesReply]):
+    """Asks how a variable differs from the value in the file at `path`."""
+
+    name: str
+    path: str
+
+
+class CompareFile(Request[NamesReply]):
+    """Asks how a file in the workspace differs from the one at `path`."""
+
+    name: str
+    path: str
 
 
 # Python's DataFrames, for SQL

@@ -46,7 +46,8 @@ class Payload:
     def make_directory(self) -> None:
         self._has_directory = True
         with contextlib.suppress(WorkspaceError):  # Whatever goes on to use the folder will say what is wrong.
-            self._folder.make_directory(self._directory)
+            # A container may run as another user than the host. Nobody else can reach the folder above.
+            self._folder.make_directory(self._directory, mode=0o777)
 
     def create(self, name: str = _MAIN) -> BinaryIO:
         with self._lock:
@@ -55,8 +56,8 @@ class Payload:
             self._has_directory = True
             return self._folder.create(f"{self._directory}/{name}")
 
-    def open(self) -> BinaryIO:
-        return self._folder.open_read(self._name)
+    def open(self, name: str = _MAIN) -> BinaryIO:
+        return self._folder.open_read(f"{self._directory}/{name}")
 
     def last_attempted(self) -> tuple[str, float]:
         """Returns the variable that a stopped saver was at, and the seconds since its last sign of life."""

@@ -4,7 +4,9 @@ import contextlib
 import math
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
+from typing import BinaryIO
 
+from kernelexec import background
 from kernelexec.background import offload
 from kernelexec.errors import KernelStartError, WorkspaceError
 from kernelexec.kernel import requests, transfer
@@ -47,14 +49,22 @@ class Worker:
     ) -> Answer[R]:
         return await self.kernel.request(request, self.name, timeout or self.transfer_seconds, on_output)
 
-    async def set_variable(self, name: str, value: object) -> tuple[Answer[LookupReply], bool]:
+    async def set_variable(
+        self, name: str, value: object, keep: Callable[[BinaryIO], object]
+    ) -> tuple[Answer[LookupReply], bool]:
         """Sends a value. If Python then has too little memory, it is unset, and the reply is a refusal.
 
-        Also returns whether that has cost the name an earlier value.
+        Also returns whether that has cost the name an earlier value. `keep` is given the value's file, in a thread.
         """
         async with transfer.payload(self.kernel) as payload:
             await offload(payload.pack, name, value, self.language.codec)
-            answer = await self.request(requests.SetVariable(name, payload.path_inside))
+            with payload.open() as file:
+                sending = self.request(requests.SetVariable(name, payload.path_inside))
+                keeping = background.start(offload(keep, file))
+                try:
+                    answer = await sending
+                finally:
+                    await keeping
             if answer.fault or self.language.family != PYTHON or not await self.kernel.guard.is_over_memory():
                 return answer, False
             unset = await self.request(requests.UnsetVariable(name))

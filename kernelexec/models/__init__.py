@@ -14,6 +14,7 @@ from kernelexec.models.charts import Chart
 from kernelexec.models.displays import Display, Image
 from kernelexec.models.events import ClearEvent, DisplayEvent, Event, ResultEvent, TextEvent
 from kernelexec.models.files import FileChange, FileInfo, FileStatus
+from kernelexec.models.lineage import Script, Stale, Verification
 from kernelexec.models.outcome import ErrorInfo, Finding
 from kernelexec.models.processes import CommandResult, ProcessOutput
 from kernelexec.models.results import ExecutionResult
@@ -44,11 +45,14 @@ __all__ = [
     "NetworkAuditEvent",
     "ProcessOutput",
     "ResultEvent",
+    "Script",
     "SessionAuditEvent",
     "SessionInfo",
+    "Stale",
     "TextEvent",
     "ToolAuditEvent",
     "Usage",
     "VariableChange",
     "VariableInfo",
+    "Verification",
 ]

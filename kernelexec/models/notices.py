@@ -12,6 +12,7 @@ Kind = Literal[
     "not_rolled_back",
     "restored",
     "undone",
+    "rerun",
     "restarted",
     "lost",
     "not_saved",

@@ -12,9 +12,10 @@ from kernelexec.models.variables import VariableChange
 
 Status = Literal["ok", "error", "timeout", "interrupted", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
-FindingKind = Literal[
+DamageKind = Literal[
     "values_lost", "rows_multiplied", "rows_unmatched", "rows_ungrouped", "ambiguous_dates", "blank_picture"
 ]
+FindingKind = Literal[DamageKind, "stale"]
 
 
 class ErrorInfo(Model):

@@ -188,6 +188,19 @@ class Provisioner(ABC):
         state = [self._options.state_dir] if self._options.state_dir else []
         return [str(path) for path in (self._scratch.root, *state, *self.mount_paths())]
 
+    @property
+    def has_network(self) -> bool:
+        return bool(self._options.allowed_network)
+
+    def source_of(self, path: Path) -> tuple[Path, Path] | None:
+        """Returns the host's folder and the path in it, for a file that cells see outside the session's own folders."""
+        if self.is_trusted:
+            return Path(os.path.realpath(path.parent)), Path(path.name)
+        for source, target, _ in sorted(self._binds(), key=lambda each: -len(each.target.parts)):
+            if path.is_relative_to(target):
+                return (source.parent, Path(source.name)) if path == target else (source, path.relative_to(target))
+        return None
+
     def mount_paths(self) -> list[Path]:
         """Returns the paths at which cells see the mounts."""
         return [mount._inside for mount in self._mounts]

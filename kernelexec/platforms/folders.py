@@ -130,3 +130,7 @@ class Layout:
     @property
     def journal(self) -> Path:
         return self.folder / "journal" / "cells.jsonl"
+
+    @property
+    def lineage(self) -> Path:
+        return self.folder / "journal" / "lineage.jsonl"

@@ -1,14 +1,16 @@
 """Runs a session's cells, each between two snapshots."""
 
 import asyncio
+import contextlib
 import functools
 import posixpath
+from dataclasses import dataclass
 
 from kernelexec import background
 from kernelexec.backends.cell import Cell
 from kernelexec.backends.execution import Execution
 from kernelexec.backends.tool_calls import ToolCalls
-from kernelexec.errors import KernelError, UnsupportedError
+from kernelexec.errors import KernelError, UnsupportedError, WorkspaceError
 from kernelexec.kernel import messages, outcome, requests, transfer
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.guard import Guard
@@ -16,6 +18,8 @@ from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import Answer, CellReply, StopReply
 from kernelexec.kernel.transcript import Transcript
 from kernelexec.kernel.worker import Worker
+from kernelexec.lineage.graph import Graph
+from kernelexec.lineage.steps import Step
 from kernelexec.models import ExecutionResult
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.base import Provisioner
@@ -24,11 +28,24 @@ from kernelexec.session.advice import advise
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.frames import FrameLender
 from kernelexec.session.runtime import Runtime
+from kernelexec.session.tracking import CellFacts
 from kernelexec.session.uploads import announce
 from kernelexec.workspace import Changes, names
 from kernelexec_kernel.text import BoundedText
 
 _NO_STOP = StopReply()
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A cell that has run, and has yet to be recorded."""
+
+    cell: Cell
+    answer: Answer[CellReply]
+    transcript: Transcript
+    result: ExecutionResult
+    facts: CellFacts
+    is_kept: bool
 
 
 class CellRunner:
@@ -46,7 +63,29 @@ class CellRunner:
         self._settling: asyncio.Task[None] | None = None
 
     async def run(self, execution: Execution) -> ExecutionResult:
-        """Runs a cell, keeps or rolls back its effects, and returns its result."""
+        """Runs a cell, keeps or rolls back its effects, records it, and returns its result."""
+        runtime = self._runtime
+        await runtime.tracker.record()  # That of an earlier release is made from the cells before this one.
+        ran = await self.run_unrecorded(execution)
+        result, cell = ran.result, execution.cell
+        step = await self.observe(ran, (await runtime.tracker.record()).graph)
+        if stale := step and await runtime.tracker.add_cell(step, ran.facts):
+            result = result.model_copy(update={"findings": [*stale, *result.findings]})
+        if ran.answer.reply.started and not runtime.history.is_cell_rolled_back:
+            self._finish_kept_cell(cell)
+        if ran.answer.reply.started:
+            await runtime.journal.add_cell(cell.code, cell.language.name, ran.transcript, result)
+        return result
+
+    async def observe(self, ran: Ran, graph: Graph) -> Step | None:
+        """Returns a cell's step in the lineage, if its effects stand."""
+        return (
+            await self._runtime.tracker.observe(ran.cell, ran.answer, ran.result, ran.facts, graph)
+            if ran.is_kept
+            else None
+        )
+
+    async def run_unrecorded(self, execution: Execution) -> Ran:
         runtime, report, cell = self._runtime, self._report, execution.cell
         if cell.options.atomic and not runtime.history.depth:
             raise UnsupportedError("atomic=True needs snapshots, which are off with undo_depth=0 or kernel=")
@@ -58,10 +97,11 @@ class CellRunner:
         self._guard = None
         transcript = Transcript(self._options.max_output, execution.on_event)
         runtime.history.cell_submitted()
+        facts = CellFacts(timeout)
         unread = await self.frames.lend(cell, timeout)
         answer = await runtime.ask(
             cell.language.family,
-            lambda worker: self._execute(worker, execution, timeout, transcript),
+            lambda worker: self._execute(worker, execution, facts, transcript),
             new_seeds=execution.seeds,
             is_cell=True,
         )
@@ -93,16 +133,15 @@ class CellRunner:
             files=changes.files,
             notices=report.notices + of_kind("files", changes.notices),
             state=report.state,
-            execution_count=runtime.history.execution_count,
+            execution_count=cell.number or runtime.history.execution_count,
             session_id=runtime.link.session_id,
             frames=stop.frames,
             advice=[*stop.advice, *unread, *advise(cell, error, *self._folders(runtime.settings.provisioner))],
             usage=usage,
         )
         report.close(execution, runtime.history.execution_count)
-        if answer.reply.started:
-            await runtime.journal.add_cell(cell.code, cell.language.name, transcript, result)
-        return result
+        is_kept = answer.reply.started and answer.reply.died is None and not runtime.history.is_cell_rolled_back
+        return Ran(cell, answer, transcript, result, facts, is_kept)
 
     def report_added_files(self) -> None:
         """Notes the files that the host has written, in the notebook and for the next cell to announce."""
@@ -155,45 +194,38 @@ class CellRunner:
             await runtime.notice_death(PYTHON, answer)
 
     async def _execute(
-        self, worker: Worker, execution: Execution, timeout: float, transcript: Transcript
+        self, worker: Worker, execution: Execution, facts: CellFacts, transcript: Transcript
     ) -> Answer[CellReply]:
         """Sends a cell to a ready worker, and collects its output until the worker's reply."""
-        runtime, cell = self._runtime, execution.cell
-        if cell.input_files:
-            await self._file_calls.write_all(cell.input_files)
-        # Seeds came with this call, and a rollback must not take them back.
-        is_python = cell.language.family == PYTHON
-        snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
-        await runtime.files.begin_cell()
-        if snapshot and snapshot.reply.died is not None:
-            return snapshot.instead(CellReply(**dict(snapshot.reply)))
-        if snapshot and cell.options.atomic and (problem := snapshot.fault):
-            raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
-        self.report_added_files()
-        if uploads := self._report.uploads:
-            self._report.add(*await announce(uploads, runtime.files.folder, worker.kernel, cell.code, timeout))
-            self._report.uploads = {}
+        runtime, cell, timeout = self._runtime, execution.cell, facts.timeout
+        if cell.number:
+            await runtime.files.look()
+        elif death := await self._begin(worker, cell, timeout):
+            return death
+        facts.before = runtime.files.scan
         if execution.is_cancelled:
             return Answer(CellReply(), 0.0, "interrupted")
         request = requests.Execute(
             cell.code,
-            runtime.history.execution_count + 1,
+            cell.number or runtime.history.execution_count + 1,
             cell.language.name,
             cell.options.env or {},
-            snapshot=runtime.history.python_cell_sent() if is_python else None,
+            snapshot=runtime.history.python_cell_sent() if cell.language.family == PYTHON and not cell.number else None,
             tools=[tool.describe() for tool in cell.tools.values()],
             table_data=cell.table_data,
             is_last=cell.is_last,
             is_last_if_it_exits=cell.is_last_if_it_exits,
         )
-        calls = ToolCalls(self._options.tools, execution, lambda: runtime.settings.scrubber)
+        calls = ToolCalls(
+            self._options.tools if cell.may_call_tools else {}, execution, lambda: runtime.settings.scrubber
+        )
         results: transfer.Payload | None = None
 
         def receive(output: messages.Output) -> None:
             nonlocal results
             if isinstance(output, messages.ToolCall):
                 results = results or transfer.Payload(worker.kernel)
-                calls.start(_serve_tool_call(calls, results, output))
+                calls.start(_serve_tool_call(calls, results, output, facts))
             else:
                 transcript.receive(output)
 
@@ -209,10 +241,30 @@ class CellRunner:
             self._running = None
             if results:
                 await results.discard()
-        if answer.reply.started:
+        if answer.reply.started and not cell.number:
             runtime.history.cell_ran()
+        if answer.reply.started:
             self._report.add(*worker.kernel.activity.take_notices())
         return answer
+
+    async def _begin(self, worker: Worker, cell: Cell, timeout: float) -> Answer[CellReply] | None:
+        """Makes sure of what a rollback returns to, and announces uploads. Returns an answer if the worker has died."""
+        runtime = self._runtime
+        if cell.input_files:
+            await self._file_calls.write_all(cell.input_files)
+        # Seeds came with this call, and a rollback must not take them back.
+        is_python = cell.language.family == PYTHON
+        snapshot = await runtime.take_snapshot(confirmed=cell.options.atomic) if is_python else None
+        await runtime.files.begin_cell()
+        if snapshot and snapshot.reply.died is not None:
+            return snapshot.instead(CellReply(**dict(snapshot.reply)))
+        if snapshot and cell.options.atomic and (problem := snapshot.fault):
+            raise KernelError(f"The cell was not run, since atomic=True and no snapshot could be taken: {problem}")
+        self.report_added_files()
+        if uploads := self._report.uploads:
+            self._report.add(*await announce(uploads, runtime.files.folder, worker.kernel, cell.code, timeout))
+            self._report.uploads = {}
+        return None
 
     async def _conclude(self, cell: Cell, answer: Answer[CellReply]) -> Changes:
         """Keeps or takes back what the cell did, and returns the changes to files that stand."""
@@ -224,13 +276,20 @@ class CellRunner:
             runtime.files.end_cell()
             return await runtime.files.changes() if runtime.files.layout.directory else Changes()
         changes = await runtime.files.changes()
+        if cell.number:
+            await runtime.apply(history.assigned(language))
+            return changes
         seeds, is_freezing = runtime.seeds.sent.get(PYTHON, {}), answer.reply.freezing
         await runtime.apply(history.cell_kept(language, cell.language.name, seeds, is_freezing=is_freezing))
-        if language == PYTHON and language in history.languages and history.depth:
+        return changes
+
+    def _finish_kept_cell(self, cell: Cell) -> None:
+        """Comes after lineage has taken what it needs from the copies of the files as they were before the cell."""
+        history = self._runtime.history
+        if cell.language.family == PYTHON and PYTHON in history.languages and history.depth:
             self.settle_later(after_cell=True)
         else:
-            runtime.files.end_cell()
-        return changes
+            self._runtime.files.end_cell()
 
 
 def _cause_for_rollback(cell: Cell, answer: Answer[CellReply]) -> str | None:
@@ -241,8 +300,17 @@ def _cause_for_rollback(cell: Cell, answer: Answer[CellReply]) -> str | None:
     return "The cell was atomic, and failed." if cell.options.atomic and failed else None
 
 
-async def _serve_tool_call(calls: ToolCalls, results: transfer.Payload, call: messages.ToolCall) -> None:
+async def _serve_tool_call(
+    calls: ToolCalls, results: transfer.Payload, call: messages.ToolCall, facts: CellFacts
+) -> None:
     """Runs a host function, whose arguments and result are files in the kernel's exchange folder."""
     kernel, name = results.kernel, str(call.number)
+    answers = facts.answers.setdefault(call.tool[:200], {})
+    answers[call.number] = None
     raised = await calls.call(call.tool, lambda: kernel.exchange.open_read(call.file), lambda: results.create(name))
+    if not raised and facts.room > 0:
+        with contextlib.suppress(WorkspaceError), results.open(name) as file:
+            answer = await background.offload(file.read, facts.room)
+            facts.room -= len(answer)
+            answers[call.number] = answer if facts.room > 0 else None
     kernel.tell(requests.ToolResult(call.number, results.inside(name), raised.model_dump() if raised else None))

@@ -5,14 +5,17 @@ import re
 
 from kernelexec.backends.cell import Cell
 from kernelexec.background import offload
-from kernelexec.errors import KernelError, LimitError
+from kernelexec.errors import KernelError, LimitError, NotFoundError, UnsupportedError, WorkspaceError
 from kernelexec.kernel import requests
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models.presenting.overview import Entry, Sections, file_sections, overview, variable_entries
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.runtime import Runtime
+from kernelexec.session.scripts import Scripts
 
 _BEGINS_WITH_WHOS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*%whos[ \t]*(?:\n|$)")
+_SCRIPT = re.compile(r"^[ \t]*%script[ \t]+(.*\S)", re.MULTILINE)
+_MOST_SCRIPTS = 10
 _WHOS_CHARS = 4000
 _MOST_NAMED = 12
 
@@ -35,11 +38,23 @@ async def describe(runtime: Runtime, file_calls: FileCalls, max_chars: int) -> s
     return overview(sections | file_sections(files, origins), max_chars)
 
 
-async def prepare_whos(runtime: Runtime, file_calls: FileCalls, cell: Cell) -> None:
-    """Hands the account to a cell that begins with `%whos`. Once the cell runs, its worker cannot be asked for it."""
-    if cell.language.name == PYTHON and _BEGINS_WITH_WHOS.match(cell.code):
-        with contextlib.suppress(KernelError):  # IPython's own table has to do.
-            await runtime.query(requests.OfferOverview(await describe(runtime, file_calls, _WHOS_CHARS)))
+async def prepare_magics(runtime: Runtime, file_calls: FileCalls, scripts: Scripts, cell: Cell) -> None:
+    """Answers a cell's `%whos` and `%script` lines. Once the cell runs, its worker cannot be asked anything."""
+    if cell.language.name != PYTHON or "%" not in cell.code:
+        return
+    with contextlib.suppress(KernelError):  # The magics have their own words for that.
+        answers = {f"%script {it}": await _script(scripts, it) for it in _SCRIPT.findall(cell.code)[:_MOST_SCRIPTS]}
+        if _BEGINS_WITH_WHOS.match(cell.code):
+            answers["%whos"] = await describe(runtime, file_calls, _WHOS_CHARS)
+        if answers:
+            await runtime.query(requests.OfferAnswers(answers))
+
+
+async def _script(scripts: Scripts, target: str) -> str:
+    try:
+        return (await scripts.for_name(target.strip("'\""))).code
+    except (NotFoundError, UnsupportedError, WorkspaceError) as error:
+        return f"There is no script for that. {error}"
 
 
 async def undefined_names(runtime: Runtime, code: str) -> str:

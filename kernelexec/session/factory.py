@@ -111,7 +111,8 @@ class SessionFactory:
                 await self.spares.cancel(files.layout)
             return await self.spares.claim(files.layout) or await provisioner.start(files.layout, small=small)
 
-        await self._wait_for_room(files)
+        if not files.is_temporary:
+            await self._wait_for_room(files)
         return await self._start(files, start)
 
     async def branch(self, files: SessionFiles, provisioner: Provisioner, parent: Kernel, snapshot: int) -> Kernel:

@@ -126,6 +126,13 @@ class FileCalls:
         place = self._locate(path, is_changed=True)
         await self._change(lambda: place.folder.make_directory(place.path), made=[place])
 
+    def remove_temporary(self, path: str) -> None:
+        """Blocks. Removes a file from the sandbox's own temporary folder, if that is where the path is."""
+        with contextlib.suppress(WorkspaceError):
+            if self._runtime.settings.provisioner.source_of(Path(path)) is None:
+                place = self._locate(path, is_changed=True)
+                place.folder.remove(place.path)
+
     async def _change(
         self,
         work: Callable[[], None],

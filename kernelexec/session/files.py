@@ -18,6 +18,7 @@ from kernelexec.models.files import Arrival
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.journal import Journal
+from kernelexec.state.chunks import Content
 from kernelexec.state.files import HOME, JOURNAL, PACKAGES, SHARED, TEMPORARY, WORKSPACE
 from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.restoration import Restoration
@@ -26,6 +27,7 @@ from kernelexec.state.stored import StoredSession
 from kernelexec.state.trees import Files, Root
 from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
 from kernelexec.workspace.folder import file_content
+from kernelexec.workspace.scan import Scan
 
 T = TypeVar("T")
 
@@ -69,6 +71,8 @@ class SessionFiles:
         """The sandbox has made these in the temporary folder."""
         self.strays: Strays | None = None
         """This finds the files that cells leave in the temporary folder."""
+        self.is_temporary = False
+        """The session lasts for one call of another's, so it does not wait for room among the kernels."""
         self.disk_use: int | None = None
         """The session uses no more disk than this, for as long as only the host changes its files."""
         self._stored = stored
@@ -113,7 +117,13 @@ class SessionFiles:
 
         def change() -> None:
             arrivals = {names.escape(path): self._arrival(path, content) for path, content in added.items()}
+            times = {path: self._modified(path) for path, arrival in arrivals.items() if arrival != "new"}
             work()
+            # Lineage knows a file by its size and time, so the time has to say whether the content is another.
+            for path, earlier in times.items():
+                if earlier and (arrivals[path] is None or self._modified(path) == earlier):
+                    with contextlib.suppress(WorkspaceError):
+                        self.folder.set_modified(path, earlier if arrivals[path] is None else time.time_ns())
             for each in touched:
                 if each.root == self.folder.root and each.is_replaced and each.path not in added:
                     self._added.pop(names.escape(each.path), None)
@@ -145,6 +155,20 @@ class SessionFiles:
         if self.layout.directory:  # Only there does the host add files by itself.
             for path in sorted(appeared):
                 self._added.setdefault(path, "new")
+
+    async def look(self) -> None:
+        """Takes the files as they are now for those that the next cell's changes are measured from."""
+        await self._run(self._tracker.refresh, quick=self._tracker.is_small)
+
+    @property
+    def scan(self) -> Scan:
+        """Returns the workspace as it was when a cell last began or ended."""
+        return self._tracker.baseline
+
+    def recorded_content(self, path: str, stamp: tuple[int, int]) -> Content | None:
+        """Returns what a file held before the running cell, if it had this size and time and there is a copy."""
+        found = self._history.recorded(WORKSPACE, names.unescape(path))
+        return found.content if found and (found.status.size, found.status.mtime_ns) == stamp else None
 
     def end_cell(self) -> None:
         """Notes the end of a cell after which there is no `record`."""
@@ -206,6 +230,9 @@ class SessionFiles:
         roots = self._roots | ({WORKSPACE: Root(self.folder.root)} if with_directory and self.layout.directory else {})
         return await self._run(lambda: self._history.capture(roots, like))
 
+    async def capture_packages(self) -> Files:
+        return (await self._run(lambda: self._history.capture({PACKAGES: self._roots[PACKAGES]}, {})))[0]
+
     async def prepare(self, files: Files) -> None:
         """Begins a restore, which `restore` or `give_up_restore` ends. It changes no file, and may raise."""
         self._prepared = await self._run(lambda: self._history.prepare(self._roots, files))
@@ -247,6 +274,11 @@ class SessionFiles:
             return None if data is not None and size == len(data) and self.folder.read(path) == data else "replaced"
         except WorkspaceError:
             return "new"
+
+    def _modified(self, path: str) -> int | None:
+        with contextlib.suppress(WorkspaceError):
+            return self.folder.modified(path)
+        return None
 
     def _adopt(self, root: Path, is_chosen: Callable[[str], bool]) -> None:
         if root == self.folder.root:

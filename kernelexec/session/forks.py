@@ -51,10 +51,14 @@ class ForkSource:
     """Branches can start from this."""
     is_only_in_memory: bool = False
     """If true, the state lacks the Python variables that the snapshot has, until `save`."""
+    is_temporary: bool = False
+    """If true, forks are never saved, and do not count towards `max_sessions`."""
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def of(cls, session: LocalSession, at: str | None, *, can_branch: bool) -> AsyncIterator[Self]:
+    async def of(
+        cls, session: LocalSession, at: str | None, *, can_branch: bool, is_temporary: bool = False
+    ) -> AsyncIterator[Self]:
         """Yields the session at a checkpoint, or with None as it is now."""
         layout, stored, report = session.files.layout, session.runtime.archive.stored, Report()
         can_branch = can_branch and layout.directory is None  # A fork's workspace would have another path.
@@ -65,7 +69,7 @@ class ForkSource:
                         await session.runtime.prepare(PYTHON)
                     session.cells.report_added_files()
                     # A fork in the `state_dir` is whole from the start.
-                    in_memory = can_branch and not session.is_durable
+                    in_memory = can_branch and (is_temporary or not session.is_durable)
                     capture = await session.states.capture(in_memory=in_memory, with_directory=True)
                     report.inherit(session.report)
                 else:
@@ -82,6 +86,15 @@ class ForkSource:
                 yield cls(state, stored.chunks, options, report, session, snapshot, is_only_in_memory)
         finally:
             await offload(stored.sweep)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def clean(cls, session: LocalSession) -> AsyncIterator[Self]:
+        """Yields a session's options and added packages, with none of its variables or files."""
+        chunks = session.runtime.archive.stored.chunks
+        with chunks.in_use():
+            state = State(0, {}, await session.files.capture_packages())
+            yield cls(state, chunks, await offload(_read_options, session.files.layout))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -132,9 +145,9 @@ async def make_forks(
 
 async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, reseed: bool) -> LocalSession:
     """Makes a fork that has no kernel yet. It gets its place in the `state_dir` only once it is whole."""
-    report, store, isolation = Report(), factory.store, factory.provisioner.isolation
+    report, store, isolation = Report(), None if source.is_temporary else factory.store, factory.provisioner.isolation
     report.inherit(source.report)
-    folder = factory.new_folder()
+    folder = factory.scratch.new_folder("session") if source.is_temporary else factory.new_folder()
     stored = await offload(SavedSession, folder, link.session_id) if store else StoredSession(folder)
     archive = Archive(stored, link.session_id, isolation, factory.options.ttl, report)
     archive.execution_count = source.state.execution_count
@@ -148,6 +161,7 @@ async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, 
         await offload(stored.delete)
         raise
     fork = LocalSession(link, factory, Layout(stored.folder, None), report, archive)
+    fork.files.is_temporary = source.is_temporary
     if source.session:
         fork.runtime.seeds.inherit(source.session.runtime.seeds)
     return fork
@@ -186,7 +200,7 @@ async def _start_branches(
 
     async def start_some(most: int) -> None:
         for _ in range(most):
-            if not (snapshot and parent and waiting and factory.has_room) or failed:
+            if not (snapshot and parent and waiting and (factory.has_room or source.is_temporary)) or failed:
                 return
             fork = waiting.pop()
             if await fork.runtime.start_as_branch(parent, snapshot, reseed=reseed):

@@ -11,6 +11,7 @@ from kernelexec.backends.seeds import Digests
 from kernelexec.errors import UndoError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models.notices import Notice, of_kind
+from kernelexec.state.states import Part
 from kernelexec.state.steps import Step
 
 MOST_PINNED = 32
@@ -40,6 +41,8 @@ class Moment:
     files: Step | None = None
     """This is what it takes to put the files back as they were before the cell."""
     assigned: dict[str, None] = field(default_factory=dict)
+    parts: dict[str, Part | None] = field(default_factory=dict)
+    """If the cell is a rerun, this has the earlier variables of the other languages that it has changed."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class History:
         """These languages' workers hold more than they started with."""
         self.is_cell_rolled_back = False
         """This is true once all the effects of the current cell have been taken back."""
+        self.is_in_rerun = False
+        """All that a rerun does counts as one cell, so the snapshot from before it stays the one to go back to."""
         self.pinned: dict[str, Snapshot] = {}
         """These snapshots belong to checkpoints, by name. The one that was used last comes last."""
         self._line = [Moment()]
@@ -157,7 +162,7 @@ class History:
 
     def assigned(self, language: str, name: str | None = None) -> list[Action]:
         """The host has set a variable. An undo that takes it back mentions it by `name`, if that is given."""
-        if language == PYTHON:
+        if language == PYTHON and not self.is_in_rerun:
             self.head.snapshot = None
             if name:
                 self.head.assigned[name] = None

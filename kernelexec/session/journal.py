@@ -1,12 +1,11 @@
-"""The record of a session's cells, kept on disk beside its workspace, and the notebook that it makes."""
+"""The record of a session's cells, kept on disk beside its workspace."""
 
 import contextlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from kernelexec.background import offload
 from kernelexec.kernel.languages import PYTHON
@@ -15,16 +14,11 @@ from kernelexec.models import Display, ExecutionResult
 from kernelexec.models.outcome import finding_lines
 from kernelexec.models.presenting.overview import FileOrigin
 
-if TYPE_CHECKING:
-    from nbformat import NotebookNode
-
 FULL_OUTPUT_BYTES = 128 * 2**20
 """Once the record is this large, further cells are kept without their output."""
 MAX_JOURNAL_BYTES = 256 * 2**20
 
 _QUICK_CHARACTERS = 10_000
-_KERNELSPEC = {"name": "kernelexec", "display_name": "Python (kernelexec)", "language": "python"}
-_MARKS = {"undone": "This cell was undone.", "rolled-back": "This cell was rolled back."}
 
 Record = dict[str, Any]
 
@@ -33,7 +27,10 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    async def add_cell(self, code: str, language: str, transcript: Transcript, result: ExecutionResult) -> None:
+    async def add_cell(
+        self, code: str, language: str, transcript: Transcript, result: ExecutionResult, *, rerun: int | None = None
+    ) -> None:
+        """`rerun` is the number that a rerun has used up, if the cell is a part of one."""
         outputs = _outputs(transcript, result)
         marks = [] if result.status == "ok" else ["raises-exception"]
         if result.state == "rolled_back":
@@ -44,6 +41,7 @@ class Journal:
             "code": code,
             "marks": marks,
             "outputs": outputs,
+            **({"rerun": rerun} if rerun else {}),
         }
         is_small = len(code) + len(result.output) + len(result.errors) < _QUICK_CHARACTERS
         if is_small and not result.images and all(len(each.data) == 1 for each in result.displays):
@@ -52,7 +50,7 @@ class Journal:
             await offload(self._append, record)
         if result.files:  # On a line of its own, which can be read without the output.
             sizes = {each.path: None if each.change == "deleted" else each.size for each in result.files}
-            self._append({"wrote": sizes, "by": result.execution_count})
+            self._append({"wrote": sizes, "by": result.execution_count, **({"in": rerun} if rerun else {})})
 
     def add_inputs(self, *, variables: Mapping[str, str] | None = None, files: Sequence[str] = ()) -> None:
         """Records what the host has put into the session: variables by name and type, and files by path."""
@@ -71,7 +69,7 @@ class Journal:
 
         `uploads` also counts those that have yet to be recorded.
         """
-        if self._path.exists() and self._path.stat().st_size >= MAX_JOURNAL_BYTES:
+        if self.is_full:
             return {}
         records = list(self._records((b'{"variables"', b'{"wrote"', b'{"undone"')))
         undone = {cell for record in records for cell in record.get("undone", ())}
@@ -83,10 +81,11 @@ class Journal:
                 origins[path] = FileOrigin(is_upload=True)
             for path, size in record.get("wrote", {}).items():
                 # An undo cannot take every file back, and one that has the size which the cell gave it may have stayed.
-                if record["by"] in undone and size != sizes.get(path):
+                is_undone = record.get("in", record["by"]) in undone
+                if is_undone and size != sizes.get(path):
                     continue
                 earlier = origins.pop(path, FileOrigin())
-                if size is not None and record["by"] not in undone:
+                if size is not None and not is_undone:
                     origins[path] = earlier._replace(cell=record["by"])
         return origins
 
@@ -94,31 +93,57 @@ class Journal:
         """Returns the code of each Python cell, by its number."""
         return {record["cell"]: record["code"] for record in self._records() if record.get("language") == PYTHON}
 
-    def to_notebook(self) -> "NotebookNode":
-        import nbformat  # Slow to import.
+    @property
+    def is_full(self) -> bool:
+        return self._path.exists() and self._path.stat().st_size >= MAX_JOURNAL_BYTES
 
+    def cells(self) -> list[Record]:
+        """Returns each cell as it last ran, with its `marks` and the `variables` and `files` that came before it."""
+        records = list(self._records())
+        undone = {cell for record in records for cell in record.get("undone", ())}
         cells: list[Record] = []
         latest: dict[int, Record] = {}
-        inputs: dict[str, None] = {}
-        for record in self._records():
+        inputs: Record = {"variables": {}, "files": []}
+        for record in records:
             for number in latest.keys() & record.get("undone", ()):
                 latest[number]["marks"].append("undone")
             if "variables" in record:
-                inputs.update({_variable(name, kind): None for name, kind in record["variables"].items()})
-                inputs.update({f"the file {_code_span(path)}": None for path in record["files"]})
-            if "cell" in record:
-                record["inputs"], inputs = list(inputs), {}
-                cells.append(record)
-                latest[record["cell"]] = record
-        made = [cell for index, record in enumerate(cells, 1) for cell in _notebook_cells(index, record)]
-        if cells and self._path.stat().st_size >= MAX_JOURNAL_BYTES:
-            note = f"Later cells are missing: the record stopped at {MAX_JOURNAL_BYTES >> 20} MB."
-            made.append({"id": "end", "cell_type": "markdown", "metadata": {}, "source": note})
-        metadata = {"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}}
-        notebook: NotebookNode = nbformat.from_dict(
-            {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": made}
-        )
-        return notebook
+                inputs = {
+                    "variables": inputs["variables"] | record["variables"],
+                    "files": inputs["files"] + record["files"],
+                }
+            elif "rerun" in record:
+                if record["rerun"] not in undone and record["cell"] in latest:
+                    latest[record["cell"]].update(record)
+            elif "cell" in record:
+                cells.append(record | inputs)
+                latest[record["cell"]], inputs = cells[-1], {"variables": {}, "files": []}
+        return cells
+
+    def cells_in_effect(self) -> Iterator[tuple[int, str, str, Literal["ok", "failed", "stopped"]]]:
+        """Yields the number, language, code and ending of each cell that was not taken back."""
+        for cell in self.cells():
+            errors = [each["ename"] for each in cell["outputs"] if each["output_type"] == "error"]
+            if not {"undone", "rolled-back"} & set(cell["marks"]):
+                is_stopped = bool({"Timeout", "Interrupted"} & set(errors))
+                yield (
+                    cell["cell"],
+                    cell["language"],
+                    cell["code"],
+                    "stopped" if is_stopped else "failed" if errors else "ok",
+                )
+
+    def shown_by(self, number: int) -> tuple[str, list[str]]:
+        """Returns the text and the pictures of a cell's output."""
+        outputs = [each for cell in self.cells() if cell["cell"] == number for each in cell["outputs"]]
+        texts, pictures = [], []
+        for each in outputs:
+            data = each.get("data", {})
+            if picture := data.get("image/png") or data.get("image/jpeg"):
+                pictures.append(picture)
+            elif each.get("name") != "stderr":
+                texts.append(each.get("text") or f"{data.get('text/plain', '')}\n")
+        return "".join(texts), pictures
 
     def _append(self, record: Record) -> None:
         # A full disk must not fail the cell that has just run.
@@ -168,34 +193,3 @@ def _display(display: Display, number: int) -> Record:
     }
     output = {"output_type": "display_data", "data": data, "metadata": display.metadata}
     return output | {"output_type": "execute_result", "execution_count": number} if display.is_result else output
-
-
-def _variable(name: str, kind: str) -> str:
-    return f"{_code_span(name)} ({kind if kind.isalnum() else _code_span(kind)})"
-
-
-def _code_span(text: str) -> str:
-    """Returns Markdown that shows `text` as it is. Nothing in a code span is a link, a picture, HTML or TeX."""
-    if not text or not text.isprintable() or text != text.strip("` "):
-        text = repr(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{text}{fence}"
-
-
-def _notebook_cells(index: int, record: Record) -> Iterator[Record]:
-    if record["inputs"]:
-        listed = ", ".join(record["inputs"])
-        note = f"The host application supplied these here, and no cell makes them: {listed}."
-        yield {"id": f"inputs-{index}", "cell_type": "markdown", "metadata": {"tags": ["host-inputs"]}, "source": note}
-    marks, language = list(dict.fromkeys(record["marks"])), record["language"]
-    notes = [_stream("stderr", _MARKS[mark] + "\n") for mark in marks if mark in _MARKS]
-    # Running the notebook again should arrive where the session did.
-    tags = [*marks, "skip-execution"] if notes or language != PYTHON else marks
-    yield {
-        "id": f"cell-{index}",
-        "cell_type": "code",
-        "execution_count": record["cell"],
-        "metadata": {"tags": tags, "kernelexec": {"language": language}},
-        "source": record["code"],
-        "outputs": record["outputs"] + notes,
-    }

@@ -1,7 +1,7 @@
 """What a session has from its pool."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelexec.backends.turns import Turn
 from kernelexec.models import SessionAuditEvent
@@ -23,6 +23,10 @@ class PoolLink:
     """This runs work between the session's calls."""
     emit: Emit
     secrets: SessionSecrets
+
+    def for_guest(self) -> "PoolLink":
+        """Returns the link of a temporary session that works for this one. Its own life is of no interest to audit."""
+        return replace(self, turn=Turn(), emit=lambda it: None if isinstance(it, SessionAuditEvent) else self.emit(it))
 
     def emit_change(self, change: SessionChange, detail: str = "") -> None:
         """Audits a change in the session's life."""

@@ -12,15 +12,18 @@ from typing import Any, TypeVar
 from kernelexec import background
 from kernelexec.backends.base import PoolBackend
 from kernelexec.backends.cell import Cell
+from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import Report
 from kernelexec.backends.targets import RefusedOptionsError, Target
 from kernelexec.errors import OptionError, SessionExistsError, executor_is_closed
-from kernelexec.models import AuditEvent, SessionInfo
+from kernelexec.models import AuditEvent, ExecutionResult, SessionInfo, Verification
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
 from kernelexec.options import Options
 from kernelexec.platforms import Launcher
 from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
+from kernelexec.session import checks, reruns
+from kernelexec.session.cells import Ran
 from kernelexec.session.eviction import LOOK_SECONDS, Evictor, PoolEntry, save_if_possible
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.forks import ForkSource, make_forks
@@ -71,6 +74,7 @@ class Pool(PoolBackend):
             if target.directory:
                 entry.session.require_directory(target.directory)
             await entry.session.states.finish_restore()
+            entry.session.is_stopping &= access == "beside_cell"
             return await work(entry.session)
 
     async def _perform_on_session(self, target: Target, operation: Operation[T]) -> T:
@@ -164,6 +168,46 @@ class Pool(PoolBackend):
             raise SessionExistsError(f"There is already a session {target.session_id!r}")
         async with self.reserving(session_ids, reseed=reseed) as make:
             await self.use(target, copy, access="barrier")
+
+    async def rerun(self, target: Target, edits: dict[int, str], repeat_effects: bool) -> list[ExecutionResult]:
+        async def rerun(session: LocalSession) -> list[ExecutionResult]:
+            async def run(cell: Cell) -> Ran:
+                execution, ran = Execution(target, cell), list[Ran]()
+
+                async def run_again() -> ExecutionResult:
+                    ran.append(await session.run_again(execution))
+                    return ran[0].result
+
+                await self._audited(execution, run_again())
+                return ran[0]
+
+            return await reruns.rerun(session, edits, repeat_effects, run)
+
+        return await self.use(target, rerun, access="barrier")
+
+    async def verify(
+        self, target: Target, variable: str | None, file: str | None, cell: int | None, repeat_effects: bool
+    ) -> Verification:
+        async def verify(session: LocalSession) -> Verification:
+            found = await session.scripts.find(variable, file, cell)
+            return await checks.verify(self.factory, session, found, repeat_effects, self._runner(target))
+
+        return await self.use(target, verify, access="barrier")
+
+    async def peek(self, target: Target, code: str, language: str) -> ExecutionResult:
+        async def peek(session: LocalSession) -> ExecutionResult:
+            cell = Cell.check(code, session.runtime.language(language))
+            return await checks.peek(self.factory, session, cell, self._runner(target))
+
+        return await self.use(target, peek, access="barrier")
+
+    def _runner(self, target: Target) -> checks.RunCell:
+        """Returns what runs cells in a session's guest. They are audited as the session's own."""
+
+        async def run(guest: LocalSession, cell: Cell) -> ExecutionResult:
+            return await self._audited(execution := Execution(target, cell), guest.run(execution))
+
+        return run
 
     @contextlib.asynccontextmanager
     async def reserving(

@@ -13,6 +13,7 @@ from kernelexec.kernel.connection import Kernel, OnOutput
 from kernelexec.kernel.languages import PYTHON, Language
 from kernelexec.kernel.replies import Answer, LookupReply, R, Reply
 from kernelexec.kernel.worker import Worker, describe_unsaved
+from kernelexec.lineage.record import Record
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.options import Options
 from kernelexec.platforms.base import Provisioner
@@ -33,6 +34,9 @@ from kernelexec.session.journal import Journal
 from kernelexec.session.link import PoolLink
 from kernelexec.session.packages.installer import Installer
 from kernelexec.session.settings import SessionSettings
+from kernelexec.session.tracking import Tracker
+from kernelexec.state.chunks import Content, digests_of
+from kernelexec.state.states import Part
 
 WHAT_IS_LEFT = "Variables and imports are gone; the workspace's files and any seeded variables are still there."
 _ATTEMPTS = 3
@@ -80,6 +84,7 @@ class Runtime:
         self.kernels = kernels
         self.report = report
         self.journal = journal
+        self.tracker = Tracker(files, settings, archive.stored, journal)
         self.options = kernels.options
         self.settings = settings
         self.link = link
@@ -172,6 +177,13 @@ class Runtime:
                 return worker
         raise KernelError("The kernel keeps dying before it can run anything")
 
+    async def lineage(self) -> Record:
+        """Returns the session's lineage as it is now. Starting a worker shows if that has lost its latest cells."""
+        steps = (await self.tracker.record()).graph.steps
+        for language in sorted({step.family for step in steps if step.kind != "file"} - self.history.languages):
+            await self.tracker.worker_started(language, getattr(self.archive.parts.get(language), "cell", None))
+        return await self.tracker.up_to_date(self.history.execution_count)
+
     async def require_kernel(self) -> Kernel:
         """Returns a live kernel, and starts one if need be."""
         if self.kernel and not self.kernel.is_alive:
@@ -198,9 +210,15 @@ class Runtime:
         await self.apply(self.history.assigned(PYTHON))
         return True
 
-    async def assign(self, worker: Worker, name: str, value: object) -> Answer[LookupReply]:
+    async def assign(self, worker: Worker, name: str, value: object, *, is_seed: bool = False) -> Answer[LookupReply]:
         """Sets a variable. If the value does not fit in memory, the earlier one comes back from the snapshot."""
-        answer, is_earlier_gone = await worker.set_variable(name, value)
+        kept: list[Content | None] = []
+        answer, is_earlier_gone = await worker.set_variable(
+            name, value, lambda file: kept.append(self.tracker.copies.keep_file(file))
+        )
+        family = worker.language.family
+        if not answer.fault and (family == PYTHON or not is_seed or PYTHON not in self.languages):
+            await self.tracker.add_value(self.history.execution_count, family, name, kept[0])
         if is_earlier_gone and not (self.history.is_current and await self._restore_latest(is_cell=False)):
             self.report.add(Notice("left_out", f"A value for `{name}` was too large, and its earlier value is gone."))
             await self.apply(self.history.assigned(PYTHON))
@@ -263,6 +281,9 @@ class Runtime:
 
         outcome = await self.go_back(plan.snapshot, undo_files, lambda: self.history.undone(plan))
         if outcome == "done":
+            (await self.tracker.record()).undone(plan.cells[0])
+            for moment in reversed(plan.moments):
+                await self._return_to(moment.parts)
             return plan.cells
         error: KernelExecError = snapshot_is_gone()
         if outcome == "only_files":
@@ -273,6 +294,19 @@ class Runtime:
         if worker.kernel.is_alive and not worker.is_running:
             await self.roll_back(PYTHON, "The snapshot for an undo did not wake.", is_cell=False)
         raise error
+
+    def undo_takes_back(self, parts: dict[str, Part | None]) -> None:
+        """Has an undo of the latest cell return other languages to these saved variables."""
+        self.history.head.parts = parts
+        self.archive.stored.held |= digests_of(part.content for part in parts.values() if part)
+
+    async def _return_to(self, parts: dict[str, Part | None]) -> None:
+        for language in parts.keys() & self.history.languages:
+            await self.end_worker(language)
+        if parts:
+            async with self.archive.writing:
+                every = self.archive.parts | parts
+                await self.archive.commit(parts={language: part for language, part in every.items() if part})
 
     def require_installed(self, answer: Answer[Reply]) -> None:
         if problem := answer.fault:
@@ -344,6 +378,7 @@ class Runtime:
         """Ends the kernel. The next request starts another."""
         kernel, self.kernel = self.kernel, None
         self.history.kernel_ended()
+        self.archive.stored.held = set()
         self.files.use_kernel(None)
         for language in list(self.history.languages):
             await self._forget(language)
@@ -379,7 +414,10 @@ class Runtime:
             return await self.files.roll_back() if was_current and is_cell else []
 
         event = functools.partial(self.history.rolled_back, snapshot, was_current=was_current, is_cell=is_cell)
-        return await self.go_back(snapshot, roll_back_files, event) == "done"
+        is_done = await self.go_back(snapshot, roll_back_files, event) == "done"
+        if is_done and not was_current:
+            await self.tracker.worker_started(PYTHON, snapshot.cell if snapshot.number else None)
+        return is_done
 
     async def _forget(self, language: str) -> None:
         self.seeds.sent.pop(language, None)
@@ -393,6 +431,7 @@ class Runtime:
         await worker.start()
         part = await self.archive.load(worker, language)
         self.history.worker_started(language, is_fresh=part is None)
+        await self.tracker.worker_started(language, part.cell if part else None)
         if part:
             self.seeds.sent[language] = dict(part.seeds)
         if part and part.changes_on_load:  # The worker no longer holds what is saved.
@@ -406,7 +445,7 @@ class Runtime:
                 continue
             answer = None
             try:
-                answer = await self.assign(worker, seed.name, seed.value)
+                answer = await self.assign(worker, seed.name, seed.value, is_seed=True)
                 await self.notice_death(language, answer)
                 if not answer.died_while_idle:
                     require_sent(answer, seed.name)

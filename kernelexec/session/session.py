@@ -21,14 +21,15 @@ from kernelexec.errors import (
 from kernelexec.kernel import requests
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.lineage.rendering import Renderer
 from kernelexec.models import ExecutionResult, VariableInfo
 from kernelexec.models.notices import Notice, with_notice
 from kernelexec.models.usage import Gauges
 from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.sandbox_options import SessionOptions
-from kernelexec.session import description
+from kernelexec.session import description, notebook
 from kernelexec.session.archive import Archive
-from kernelexec.session.cells import CellRunner
+from kernelexec.session.cells import CellRunner, Ran
 from kernelexec.session.checkpoints import SessionCheckpoints
 from kernelexec.session.file_calls import FileCalls
 from kernelexec.session.files import SessionFiles, describe_shared_memory
@@ -37,6 +38,7 @@ from kernelexec.session.link import PoolLink
 from kernelexec.session.processes import Processes
 from kernelexec.session.runtime import WHAT_IS_LEFT, Kernels, Runtime, require_sent
 from kernelexec.session.saving import SessionSaver
+from kernelexec.session.scripts import Scripts
 from kernelexec.session.settings import SessionSettings
 from kernelexec.session.states import States
 from kernelexec.workspace import remove_tree
@@ -63,8 +65,13 @@ class LocalSession(SessionBackend):
         self.file_calls = FileCalls(self.runtime)
         self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._execution is not None)
         self.cells = CellRunner(self.runtime, self.file_calls)
-        self._saver = SessionSaver(self.runtime)
-        self.states = States(self.runtime, self._saver)
+        self.saver = SessionSaver(self.runtime)
+        self.scripts = Scripts(self.runtime)
+        self.guest: LocalSession | None = None
+        """This temporary session is running code for this one."""
+        self.is_stopping = False
+        """An interrupt has come since the present call began, which may run several cells."""
+        self.states = States(self.runtime, self.saver)
         self.checkpointer = SessionCheckpoints(self.runtime, self.states)
 
     @property
@@ -73,7 +80,7 @@ class LocalSession(SessionBackend):
         return self._archive.stored.is_durable
 
     def _parts(self) -> Iterable[object]:
-        return self, self.file_calls, self.processes, self.checkpointer
+        return self, self.file_calls, self.processes, self.checkpointer, self.scripts
 
     def note_use(self) -> None:
         self._archive.last_used = time.time()
@@ -87,7 +94,7 @@ class LocalSession(SessionBackend):
         count = execution.count_before = self.runtime.history.execution_count
         try:
             await self.offer_seeds(execution.seeds)
-            await description.prepare_whos(self.runtime, self.file_calls, execution.cell)
+            await description.prepare_magics(self.runtime, self.file_calls, self.scripts, execution.cell)
             result = await self.cells.run(execution)
             is_rolled_back = self.runtime.history.is_cell_rolled_back
             if is_rolled_back and (gone := await description.undefined_names(self.runtime, execution.cell.code)):
@@ -101,7 +108,19 @@ class LocalSession(SessionBackend):
         finally:
             self._execution = None
 
+    async def run_again(self, execution: Execution) -> Ran:
+        """Runs a cell as a part of a rerun."""
+        self._execution = execution
+        try:
+            return await self.cells.run_unrecorded(execution)
+        finally:
+            self._execution = None
+
     def interrupt(self) -> bool:
+        self.is_stopping = True
+        if self.guest:
+            self.guest.interrupt()
+            return True
         if self._execution:
             self._execution.is_cancelled = True
             self.cells.interrupt()
@@ -173,7 +192,8 @@ class LocalSession(SessionBackend):
         return (await self.runtime.query(requests.Variables(), self.runtime.language(language).family)).variables
 
     async def to_notebook(self) -> "NotebookNode":
-        return await offload(self.journal.to_notebook)
+        graph = (await self.runtime.tracker.record()).graph
+        return await offload(notebook.to_notebook, self.journal, Renderer(graph, self.files.folder.aliases, {}))
 
     async def describe(self, max_chars: int) -> str:
         return await description.describe(self.runtime, self.file_calls, max_chars)
@@ -206,7 +226,7 @@ class LocalSession(SessionBackend):
     async def save(self) -> list[str]:
         """Saves all that can be saved before the kernel ends, and returns notices of the rest."""
         history = self.runtime.history
-        notices = await self._saver.save(self.runtime.savable_languages)
+        notices = await self.saver.save(self.runtime.savable_languages)
         self.cells.report_added_files()
         ended = describe_shared_memory(self.files.list_shared_memory())
         if await self.processes.list_processes():
@@ -232,7 +252,7 @@ class LocalSession(SessionBackend):
         for notice in await self.runtime.finish(is_saved=is_kept):
             logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice.text)
         await self.runtime.stop(keep_files=is_kept)
-        await self._saver.stop()
+        await self.saver.stop()
         if is_kept:
             await self.files.put_away()
             await offload(remove_tree, self.files.layout.loading)

@@ -63,9 +63,8 @@ class States:
         files, notices = await runtime.files.capture(await offload(self._last_files), with_directory=with_directory)
         for language in sorted(self._history.changed_languages - runtime.savable_languages):
             notices.append(f"The state of {language} cannot be saved, and was not carried over.")
-        return Capture(
-            State(self._history.execution_count, parts, files, notices), snapshot, tuple(each.text for each in unsaved)
-        )
+        state = State(self._history.execution_count, parts, files, notices, await offload(archive.stored.kept))
+        return Capture(state, snapshot, tuple(each.text for each in unsaved))
 
     async def restore(self, name: str, state: State) -> None:
         """Takes the session to a checkpoint's state, or raises and leaves its variables and files as they are."""

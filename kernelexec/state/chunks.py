@@ -251,6 +251,9 @@ class Batch:
             self.flush()
         return piece
 
+    def add_bytes(self, data: bytes) -> Content:
+        return tuple(self.add(data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES))
+
     def add_document(self, text: bytes) -> Content:
         """Adds JSON. It is cut after items that are chosen by their own text, so that an edit moves no other cut."""
         pieces, start, end = [], 0, 0

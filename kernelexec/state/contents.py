@@ -50,6 +50,13 @@ def write_content(file: int, content: Content, chunks: Chunks) -> None:
     os.ftruncate(file, sum(length for _, length in content))
 
 
+def copy_file(source: int, target: int) -> None:
+    """Copies as much as a file has now, since a kernel could keep it growing."""
+    size = os.fstat(source).st_size
+    for start in range(0, size, CHUNK_BYTES):
+        _write_all(target, os.pread(source, min(CHUNK_BYTES, size - start), start), start)
+
+
 def reserve(file: int, content: Content) -> None:
     """Takes the blocks that `write_content` will need, so that a full disk shows before anything has changed."""
     for start, (name, length) in _with_offsets(content):

@@ -10,7 +10,17 @@ from kernelexec.state.chunks import Chunks, digests_of
 from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.restoration import MAYBE_MOVED, Restoration, Wanted
 from kernelexec.state.steps import Step, trim
-from kernelexec.state.trees import DISK_FULL, Files, Root, TrackedFolder, Tree, contents_of, has_copy, reason
+from kernelexec.state.trees import (
+    DISK_FULL,
+    Files,
+    FileVersion,
+    Root,
+    TrackedFolder,
+    Tree,
+    contents_of,
+    has_copy,
+    reason,
+)
 from kernelexec.workspace import Monitor, remove_tree
 from kernelexec.workspace.folder import MAX_LISTED_ENTRIES
 from kernelexec.workspace.monitor import SMALL_ENTRIES
@@ -68,6 +78,10 @@ class FileHistory:
         """Returns the chunks that a rollback or an undo may need. Any thread may call this."""
         kept = (self._recorded, self._restored, *(step.before for step in list(self._steps)))
         return digests_of(content for files in kept for content in contents_of(files))
+
+    def recorded(self, name: str, path: str) -> FileVersion | None:
+        """Returns a file as a rollback would leave it."""
+        return self._recorded[name].entries.get(path) if name in self._recorded else None
 
     def forget(self) -> None:
         """Gives up all that a rollback or an undo could return to."""

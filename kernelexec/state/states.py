@@ -43,9 +43,11 @@ class State:
     files: Files
     notices: list[str] = field(default_factory=list)
     """A session that goes on from here has to give these."""
+    kept: Content = ()
+    """These are the chunks of the values and files from outside that its lineage names."""
 
     def contents(self) -> list[Content]:
-        return [*(part.content for part in self.parts.values()), *contents_of(self.files)]
+        return [*(part.content for part in self.parts.values()), *contents_of(self.files), self.kept]
 
     def digests(self) -> set[str]:
         return digests_of(self.contents())
@@ -62,6 +64,7 @@ class State:
             "parts": {language: part.model_dump() for language, part in self.parts.items()},
             "execution_count": self.execution_count,
             "notices": self.notices,
+            "kept": self.kept,
         }
         with chunks.adding() as batch:
             return batch.add_document(json.dumps(fields, separators=(",", ":")).encode())
@@ -71,7 +74,9 @@ class State:
         fields = json.loads(chunks.read_document(document))
         files = {name: Tree(dict(map(_from_row, rows))) for name, rows in fields["files"].items()}
         parts = {language: Part.model_validate(part) for language, part in fields["parts"].items()}
-        return cls(fields["execution_count"], parts, files, fields["notices"])
+        return cls(
+            fields["execution_count"], parts, files, fields["notices"], tuple(map(tuple, fields.get("kept", ())))
+        )
 
 
 def _to_row(item: tuple[str, FileVersion]) -> list[Any]:

@@ -1,13 +1,15 @@
 """One session's part of the store: its chunks, its current variables and its checkpoints."""
 
 import contextlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelexec.errors import StateError
 from kernelexec.models import CheckpointInfo
-from kernelexec.state.chunks import Chunks, Content, digests_of
-from kernelexec.state.files import FileHistory
+from kernelexec.state.chunks import DIGEST, Chunks, Content, digests_of
+from kernelexec.state.files import JOURNAL, FileHistory
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.states import State
 from kernelexec.state.steps import Step
@@ -16,6 +18,7 @@ from kernelexec.workspace import remove_tree
 # A sweep looks at every chunk, so it waits until there may be this much to free.
 _WORTH_SWEEPING_BYTES = 4 * 2**20
 _BYTES_OF_ANY_STEP = 2**16
+_KEPT = f"{JOURNAL}/kept.txt"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class StoredSession:
         self.chunks = Chunks(folder / "chunks")
         self.files = FileHistory(self.chunks)
         self.manifest: Manifest | None = None
+        self.held: set[str] = set()
+        """An undo may need these chunks of variables."""
         self._checkpoints: dict[str, StoredCheckpoint] | None = {}
         self._in_checkpoints: set[str] | None = set()
         self._released_bytes = 0
@@ -73,6 +78,21 @@ class StoredSession:
     def note_unsaved(self, cell: int | None, languages: set[str]) -> None:
         """Leaves word for the next owner, in case this process is killed. With no cell, everything has been saved."""
 
+    def keep(self, contents: Iterable[Content]) -> None:
+        """Keeps chunks for the session's lineage. The list is among its files, so each state has its own."""
+        if new := sorted({piece for content in contents for piece in content if piece[0]}.difference(self.kept())):
+            if self.is_durable:
+                self.chunks.sync(name for name, _ in new)
+            with (self.folder / _KEPT).open("a") as file:
+                file.writelines(f"\n{name} {size}" for name, size in new)
+
+    def kept(self) -> Content:
+        try:
+            pieces = re.findall(rf"({DIGEST}) (\d+)", (self.folder / _KEPT).read_text(errors="replace"))
+        except FileNotFoundError:
+            return ()
+        return tuple((name, int(size)) for name, size in pieces if self.chunks.has(((name, 0),)))
+
     def release(self, step: Step) -> None:
         """Gives up the chance to undo a step."""
         self._released_bytes += self.files.release(step) + _BYTES_OF_ANY_STEP
@@ -99,7 +119,7 @@ class StoredSession:
     def _find_wanted(self) -> set[str]:
         if self._in_checkpoints is None:
             self._in_checkpoints = self.chunks.digests_in_documents(each.state for each in self.checkpoints().values())
-        return self._in_checkpoints | self._in_manifest() | self.files.digests()
+        return self._in_checkpoints | self._in_manifest() | self.files.digests() | self.held | digests_of([self.kept()])
 
     def _in_manifest(self) -> set[str]:
         return digests_of(part.content for part in self.manifest.parts.values()) if self.manifest else set()

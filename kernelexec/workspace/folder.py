@@ -6,7 +6,7 @@ import shutil
 import stat
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -126,6 +126,14 @@ class Folder:
         with self._to_replace(path) as (fd, name, mode), _drafted(fd, name, mode) as file:
             file.write(content)
 
+    def set_modified(self, path: AnyPath, time_ns: int) -> None:
+        with _explained("set the time of", path), self.open_read(path) as file:
+            os.utime(file.fileno(), ns=(time_ns, time_ns))
+
+    def modified(self, path: AnyPath) -> int:
+        with _explained("look at", path), self.open_read(path) as file:
+            return os.fstat(file.fileno()).st_mtime_ns
+
     def add_attributes(self, path: AnyPath, added: Mapping[str, str]) -> None:
         """Gives a file extended attributes."""
         with _explained("set the attributes of", path), self.open_read(path) as file:
@@ -163,11 +171,15 @@ class Folder:
                         copy_regular(fd, name, new_fd, draft, status.st_mode)
                     os.unlink(name, dir_fd=fd)
 
-    def make_directory(self, path: AnyPath) -> None:
-        """Makes a directory and those above it, unless it is there."""
+    def make_directory(self, path: AnyPath, *, mode: int | None = None) -> None:
+        """Makes a directory and those above it, unless it is there. A new one gets `mode`, whatever the umask."""
         with _explained("make", path), self._locate(path, make_parents=True, may_be_directory=True) as (fd, name):
             if (existing := look(fd, name)) is None:
                 os.mkdir(name, dir_fd=fd)
+                if mode is not None:
+                    with ExitStack() as stack:
+                        stack.callback(os.close, made := open_subdirectory(fd, name))
+                        os.fchmod(made, mode)
             elif not stat.S_ISDIR(existing.st_mode):
                 raise WorkspaceFileExistsError(f"{quote(path)} exists, and is not a directory.")
 

@@ -74,6 +74,10 @@ class Tracker:
         last = self._baseline
         return not last.over_limit and 0 < len(last.files) + len(last.directories) < SMALL_ENTRIES
 
+    @property
+    def baseline(self) -> Scan:
+        return self._baseline
+
     def refresh(self) -> list[str]:
         """Takes the present state as the baseline, and returns the paths that are new since the last one."""
         before, self._baseline = self._baseline, self._scan()

@@ -13,9 +13,20 @@ from kernelexec.api.streaming import TextCallback
 from kernelexec.api.waiting import Caller, Content
 from kernelexec.backends.cell import InputFiles
 from kernelexec.errors import VariableNotFoundError
-from kernelexec.models import CheckpointInfo, CommandResult, Event, ExecutionResult, FileInfo, FileStatus, VariableInfo
+from kernelexec.models import (
+    CheckpointInfo,
+    CommandResult,
+    Event,
+    ExecutionResult,
+    FileInfo,
+    FileStatus,
+    Script,
+    Stale,
+    VariableInfo,
+    Verification,
+)
 from kernelexec.operations import files as file_operations
-from kernelexec.operations import sessions, state
+from kernelexec.operations import lineage, sessions, state
 from kernelexec.operations.jobs import ListJobs, unknown_job
 from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
 from kernelexec.workspace.names import AnyPath
@@ -280,6 +291,55 @@ class Session:
     def to_notebook(self) -> "NotebookNode":
         """Returns the cells so far with their outputs, as a notebook that `nbformat.write` or `json.dump` can save."""
         return self._caller.perform(state.ToNotebook())
+
+    def script(self, *, variable: str | None = None, file: AnyPath | None = None, cell: int | None = None) -> Script:
+        """Returns a plain Python program that makes a `variable`, a `file`, or the output and charts of a `cell`.
+
+        Any values that came from the host are written to the workspace, as the script's input files.
+        Raises `NotFoundError` if no cell has made that.
+        """
+        path = None if file is None else file_operations.check_path(file)
+        return self._caller.perform(lineage.GetScript.check(variable=variable, file=path, cell=cell))
+
+    def verify(
+        self,
+        *,
+        variable: str | None = None,
+        file: AnyPath | None = None,
+        cell: int | None = None,
+        repeat_effects: bool = False,
+    ) -> Verification:
+        """Runs the script for a `variable`, a `file` or a `cell` in a clean sandbox, and compares the results.
+
+        Raises as `script` does, and `RerunError` if a cell called a tool or the network, unless `repeat_effects`.
+        """
+        path = None if file is None else file_operations.check_path(file)
+        verify = lineage.Verify.check(variable=variable, file=path, cell=cell, repeat_effects=repeat_effects)
+        return self._caller.perform(verify)
+
+    def stale(self) -> list[Stale]:
+        """Lists the variables and files whose inputs have been replaced or redefined since they were made."""
+        return self._caller.perform(lineage.ListStale())
+
+    def rerun(self, edits: Mapping[int, str] | None = None, *, repeat_effects: bool = False) -> list[ExecutionResult]:
+        """Leaves the session as if its cells had run from the start on today's files. One `undo` takes that back.
+
+        Returns the results of the cells that had to run.
+
+        Args:
+            edits: New code for some cells, by their numbers.
+            repeat_effects: Whether a cell may run again that called a tool or the network, or wrote to a mount.
+
+        Raises:
+            RerunError: A cell failed, or needs `repeat_effects`. Nothing was changed.
+            NotFoundError: An edit is for a cell that is not in effect.
+        """
+        given = dict(edits) if isinstance(edits, Mapping) else {} if edits is None else edits
+        return self._caller.perform(lineage.Rerun.check(edits=given, repeat_effects=repeat_effects))
+
+    def peek(self, code: str, language: str = "python") -> ExecutionResult:
+        """Runs `code` in `language` on a copy of the session, which is then discarded, and returns its result."""
+        return self._caller.perform(lineage.Peek.check(code=code, language=language))
 
     def write_file(self, path: AnyPath, content: Content) -> None:
         """Makes or replaces a file in one step, and creates the folders above it.

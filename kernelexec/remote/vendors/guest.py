@@ -27,7 +27,7 @@ _MODULES = (
     *("*.py", "guest/*.py", "platforms/**/*.py", "values/*.py", "workers/*.py", "workers/python/*.py"),
     # These describe variables, and import the last two.
     *("libraries/*.py", "libraries/numpy/*.py", "libraries/pandas/*.py", "libraries/polars/*.py"),
-    *("workers/python/compat/*.py", "workers/python/saving/**/*.py"),
+    *("workers/python/compat/*.py", "workers/python/saving/**/*.py", "workers/python/tracing/*.py"),
 )
 
 

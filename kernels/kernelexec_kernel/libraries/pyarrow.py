@@ -14,6 +14,7 @@ from kernelexec_kernel.workers.python.library import Library, Table, Vector
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver
 from kernelexec_kernel.workers.python.saving.statefile import Blob
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 _sinks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 """This has each open IPC writer's file object, or the status of the file that it opened by a path."""
@@ -76,6 +77,7 @@ def arrow_buffer(content: Blob) -> Any:
 
 LIBRARY = Library(
     weights=dict.fromkeys(("pyarrow.Table", "pyarrow.ChunkedArray", "pyarrow.Array"), lambda it: int(it.nbytes)),
+    contents={f"pyarrow.{name}": Reach.nothing for name in ("_Tabular", "ChunkedArray", "Array", "Schema", "DataType")},
     patches={"pyarrow.ipc": [_watch_writers]},
     outlines={
         "pyarrow.Table": _outline_table,

@@ -7,6 +7,7 @@ from typing import Any
 from kernelexec_kernel.libraries.matplotlib.marks import mark, read
 from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.library import Library
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 
 def _watch_stacks(module: Any) -> None:
@@ -40,6 +41,7 @@ def _axes_of(plotter: Any) -> Any:
 
 
 LIBRARY = Library(
+    contents={"seaborn._BaseGrid": lambda reach, grid: [*Reach.hidden(reach, grid), grid.figure]},
     patches={"seaborn.distributions": [_watch_stacks], "seaborn.categorical": [_watch_violins]},
     saved_setters={r"seaborn\..*"},  # Its themes are Matplotlib's settings.
 )

@@ -12,6 +12,7 @@ from typing import Any
 from kernelexec_kernel.workers.python.library import Library
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 
 def _as_it_is(saver: Saver, value: Any) -> Any:
@@ -31,6 +32,7 @@ def _past_refusal(saver: Saver, value: Any) -> Any:
 
 
 LIBRARY = Library(
+    contents=dict.fromkeys(("statsmodels.ResultsWrapper", "statsmodels.Results"), Reach.leaf),
     reducers={"patsy.DesignMatrix": _design_matrix},
     plain_reducers={"statsmodels.ModelData": _as_it_is, "patsy": _past_refusal},
 )

@@ -28,6 +28,10 @@ def _reseed_others(torch: Any, variables: list[Any], seeded_too: bool) -> None:
             value.seed()
 
 
+def _state(torch: Any) -> object:
+    return torch.default_generator.get_state().tolist()
+
+
 def _has_started_cuda(torch: Any) -> bool:
     return hasattr(torch, "cuda") and bool(torch.cuda.is_initialized())
 
@@ -55,7 +59,7 @@ LIBRARY = Library(
     },
     saved_setters={r"torch\.(?:\w+\.)?(?:\w*seed|set_rng_state|set_printoptions|use_deterministic_algorithms)"},
     generators={
-        "torch": Generators(lambda it: it.initial_seed() in _seeds_from_system, _mark_unseeded, _reseed_others)
+        "torch": Generators(lambda it: it.initial_seed() in _seeds_from_system, _mark_unseeded, _reseed_others, _state)
     },
     # Its values may be on a device, or behind threads, that a child does not have.
     forks={"torch": Forks(is_unfit=_has_started_cuda, is_saved_in="the worker")},

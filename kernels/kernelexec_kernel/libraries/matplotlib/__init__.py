@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from kernelexec_kernel.libraries.matplotlib.patches import PATCHES
 from kernelexec_kernel.libraries.matplotlib.rendering import render
 from kernelexec_kernel.workers.python.library import Calls, Library
 from kernelexec_kernel.workers.python.saving import rebuild, registering_calls
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 
 def _rehearse(pyplot: Any) -> None:
@@ -36,7 +38,19 @@ def _color_codes(colors: Any) -> Calls:
     ]
 
 
+def _contents(reach: Reach, artist: Any) -> Iterable[object]:
+    """A chart has copies of its data, and all of its parts count as one object."""
+    return reach.hidden(getattr(artist, "figure", None) or artist)
+
+
+def _compare(old: Any, new: Any, where: str) -> Iterator[str]:
+    if render(old.figure)[0] != render(new.figure)[0]:
+        yield f"The chart in `{where}` looks different in the session than from the script."
+
+
 LIBRARY = Library(
+    contents={"matplotlib.Artist": _contents, "matplotlib.Colormap": Reach.leaf},
+    comparers={"matplotlib.Artist": _compare},
     patches=PATCHES,
     rehearsals={"matplotlib.pyplot": _rehearse},
     singletons={"matplotlib": ("rcParams",)},

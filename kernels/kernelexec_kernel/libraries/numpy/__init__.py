@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import zlib
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ from kernelexec_kernel.workers.python.fingerprints import SAMPLES, Fingerprint
 from kernelexec_kernel.workers.python.introspection import base_among, package_of, type_key
 from kernelexec_kernel.workers.python.library import Array, Calls, Forks, Library
 from kernelexec_kernel.workers.python.saving import standard_settings
+from kernelexec_kernel.workers.python.tracing import comparing
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 
 def _outline(value: Any, most: int) -> Array:
@@ -45,11 +48,45 @@ def digest(fingerprint: Fingerprint, values: Any, whole: bool) -> object:
     return values.shape, values.dtype.str, content
 
 
+def owner_of(value: Any) -> Any:
+    """Returns the array that a view was cut from, or else the array itself."""
+    base = sys.modules["numpy"].ndarray
+    while base_among(owner := base.base.__get__(value), [base]):
+        value = owner
+    return value
+
+
+def _contents(reach: Reach, value: Any) -> Iterable[object]:
+    base, owner = sys.modules["numpy"].ndarray, owner_of(value)
+    reach.objects.add(id(owner))
+    items = base.view(value, base).flat[:SAMPLES].tolist() if base.dtype.__get__(value).kind == "O" else []
+    memory = base.base.__get__(owner)
+    return [*items, memory if isinstance(memory, (bytearray, memoryview)) else None]
+
+
+def unlike(old: Any, new: Any) -> Any:
+    """Returns a mask of the places at which two arrays of one shape and type differ."""
+    numpy = sys.modules["numpy"]
+    if old.dtype.kind in "fc":
+        return ~numpy.isclose(old, new, rtol=comparing.TOLERANCE, atol=0, equal_nan=True)
+    if old.dtype.kind != "O":
+        return (old != new) & ((old == old) | (new == new))
+    flat = [any(comparing.differences(*pair, "")) for pair in zip(old.flat, new.flat)]
+    return numpy.array(flat, bool).reshape(old.shape)
+
+
+def _compare(old: Any, new: Any, where: str) -> Iterator[str]:
+    old, new = map(sys.modules["numpy"].asarray, (old, new))
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        yield comparing.differ(f"`{where}`", *(f"{each.dtype} of shape {each.shape}" for each in (old, new)))
+    elif (mask := unlike(old, new)).any():
+        count = f"`{where}` differs in {mask.sum():,} of {old.size:,} values"
+        yield comparing.differ(f"{count}. The first", old.flat[mask.argmax()], new.flat[mask.argmax()])
+
+
 def _weigh(value: Any) -> int:
     """Weighs what an array keeps in memory, which for a view is all that it was cut from."""
-    numpy = sys.modules["numpy"]
-    while base_among(owner := numpy.ndarray.base.__get__(value), [numpy.ndarray]):
-        value = owner
+    numpy, value = sys.modules["numpy"], owner_of(value)
     return 0 if base_among(value, [numpy.memmap]) else int(numpy.ndarray.nbytes.__get__(value))
 
 
@@ -66,6 +103,13 @@ LIBRARY = Library(
         "numpy.generic": lambda _, it: sys.modules["numpy"].generic.tobytes(it),
     },
     mutators={"numpy.ndarray": lambda method, _: method in ("sort", "fill", "put", "partition")},
+    contents={
+        "numpy.ndarray": _contents,
+        **dict.fromkeys(
+            ("numpy.generic", "numpy.dtype", "numpy.ufunc", "numpy._ArrayFunctionDispatcher"), Reach.nothing
+        ),
+    },
+    comparers={"numpy.ndarray": _compare},
     reducers={**saving.REDUCERS, type_key(randomness.Entropy): lambda _, it: (randomness.Entropy, (int(it),))},
     weights={"numpy.ndarray": _weigh},
     singletons={"numpy.random.mtrand": ("_rand",)},

@@ -92,4 +92,10 @@ def free_lock(module: Any) -> None:
         module.mtrand._rand._bit_generator.lock._at_fork_reinit()
 
 
-GENERATORS = Generators(lambda _: not _is_seeded, lambda _: _note(is_seeded=False), _reseed_others)
+def _state(module: Any) -> object:
+    state = module.mtrand._rand.get_state(legacy=False)
+    inner = state["state"]
+    return (inner["key"].tobytes(), inner["pos"]) if "pos" in inner else repr(inner), state["has_gauss"]
+
+
+GENERATORS = Generators(lambda _: not _is_seeded, lambda _: _note(is_seeded=False), _reseed_others, _state)

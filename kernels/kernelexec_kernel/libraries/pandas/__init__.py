@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from kernelexec_kernel import values
-from kernelexec_kernel.libraries.pandas import content, errors, limits, printing, saving
+from kernelexec_kernel.libraries.pandas import content, errors, limits, lineage, printing, saving
 from kernelexec_kernel.values.plain import to_columns
 from kernelexec_kernel.workers.python import short_forms
 from kernelexec_kernel.workers.python.library import Calls, Frame, Library
@@ -82,6 +82,9 @@ LIBRARY = Library(
     fingerprints={"pandas.DataFrame": content.digest, "pandas.Series": content.digest},
     mutators={"pandas.DataFrame": content.is_mutator, "pandas.Series": content.is_mutator},
     frames={"pandas.DataFrame": Frame(_to_arrow, to_columns)},
+    contents=lineage.CONTENTS,
+    comparers={"pandas.NDFrame": lineage.compare_tables, "pandas.Index": lineage.compare_indexes},
+    needs={"pandas": lineage.NEEDS},
     near_matches={"pandas": errors.near_match, "openpyxl": errors.near_match},
     ways_around={"pandas": errors.way_around},
     weights={"pandas.DataFrame": limits.weigh, "pandas.Series": limits.weigh},

@@ -19,6 +19,7 @@ from kernelexec_kernel.libraries.plotly.rules import UnfaithfulError
 from kernelexec_kernel.workers.python import charts
 from kernelexec_kernel.workers.python.library import Library, Renderer
 from kernelexec_kernel.workers.python.saving.reducers import Saver
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 _MIME_TYPE = "application/vnd.plotly.v1+json"
 _REDRAWN = "A Plotly figure was redrawn with Matplotlib, so its styling differs."
@@ -142,6 +143,8 @@ LIBRARY = Library(
         "plotly.io._kaleido": [_replace_export],
         "plotly.offline": [lambda module: setattr(module, "init_notebook_mode", init_notebook_mode)],
     },
+    contents={"plotly": Reach.hidden},
+    needs={"plotly": [("express", "pandas"), ("trendline", "statsmodels")]},
     renderers={"plotly": Renderer(_summarise, _draw, "matplotlib")},
     plain_reducers={"plotly.BasePlotlyType": _reduce_part},
 )

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+from kernelexec_kernel.libraries.pandas import lineage
 from kernelexec_kernel.workers.python import short_forms
 from kernelexec_kernel.workers.python.fingerprints import Fingerprint
 from kernelexec_kernel.workers.python.introspection import library_class
 from kernelexec_kernel.workers.python.library import Forks, Library, Remedy, Table, Vector
 from kernelexec_kernel.workers.python.saving import standard_settings
 from kernelexec_kernel.workers.python.saving.reducers import Saver
+from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 _DISPLAY = {"POLARS_FMT_MAX_COLS": "100", "POLARS_FMT_STR_LEN": "300", "POLARS_TABLE_WIDTH": "-1"}
 _USUAL_ROWS = 10
@@ -68,6 +71,10 @@ def _weigh(value: Any) -> int:
     return int(library_class(value, "polars", "DataFrame", "Series").estimated_size(value))
 
 
+def _compare(old: Any, new: Any, where: str) -> Iterator[str]:
+    return iter(()) if old.equals(new) else lineage.compare_tables(old.to_pandas(), new.to_pandas(), where)
+
+
 def _is_mutator(method: str, is_in_place: bool) -> bool:
     """Unlike those of a list, `sort`, `reverse`, `update` and `clear` return a new table."""
     return is_in_place or method in ("replace_column", "scatter")
@@ -92,6 +99,9 @@ LIBRARY = Library(
     outlines={"polars.DataFrame": _outline_frame, "polars.Series": _outline_series},
     fingerprints={"polars.DataFrame": _fingerprint, "polars.Series": _fingerprint},
     mutators=dict.fromkeys(("polars.DataFrame", "polars.Series"), _is_mutator),
+    contents={"polars": Reach.leaf, "polars.Expr": Reach.nothing, "polars.SQLContext": Reach.hidden},
+    comparers=dict.fromkeys(("polars.DataFrame", "polars.Series"), _compare),
+    needs={"polars": [(r"(?:to|from)_pandas\(", "pandas"), (r"(?:to|from)_(?:pandas|arrow)\(", "pyarrow")]},
     reducers={"polars.Series": _reduce_series, "polars.DataFrame": lambda _, it: (type(it), (it.get_columns(),))},
     settings={"<Polars settings>": ("polars", standard_settings.pair("Config.save", "Config.load"))},
     weights=dict.fromkeys(("polars.DataFrame", "polars.Series"), _weigh),

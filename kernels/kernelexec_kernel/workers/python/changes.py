@@ -60,6 +60,11 @@ class Watch:
         self._ignored: set[str] = set()
         self._functions: list[types.CodeType] = []
         self._budget = _MOST_COST
+        self._now: dict[str, int] = {}
+        self.rebound: list[str] = []
+        """After `report`, these names are new or have another object, whether or not they are variables."""
+        self.modified: list[str] = []
+        self.gone: set[str] = set()
         words = _WORD.findall(unicodedata.normalize("NFKC", code))
         self._look(words)
         reached = itertools.chain(words, *map(_names_in, self._functions))
@@ -71,14 +76,16 @@ class Watch:
     def report(self, statements_run: Callable[[], list[ast.stmt]]) -> Message:
         """Returns the reply's fields, once the cell has ended. Its statements are asked for only if need be."""
         before, now = self._ids, self._reached_and_new() if self._is_partial else self._identities()
-        rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
+        self._now, self.gone = now, before.keys() - now.keys()
+        self.rebound = list(itertools.compress(now, map(operator.ne, now.values(), map(before.get, now))))
+        self.modified = list(self._modified_in_place(now, statements_run))
         present = [
             name
-            for name in dict.fromkeys([*rebound, *self._modified_in_place(now, statements_run)])
+            for name in dict.fromkeys([*self.rebound, *self.modified])
             if is_user_variable(self._shell, name, self._namespace.get(name))
         ]
         past.note_cell(present, before)
-        deleted = sorted(name for name in itertools.filterfalse(now.__contains__, before) if self._was_variable(name))
+        deleted = sorted(filter(self._was_variable, self.gone))
         reply: Message = {"changed": [self._entry(name) for name in (present + deleted)[:MOST_REPORTED]]}
         if (total := len(present) + len(deleted)) > MOST_REPORTED:
             reply["notices"] = [f"The cell changed {total:,} variables. The first {MOST_REPORTED} are listed."]
@@ -87,6 +94,13 @@ class Watch:
             values = ((name, self._namespace.get(name), extents.get(name)) for name in present[:MOST_REPORTED])
             reply["variable_notes"] = _notes_for_the_model(values, self._code)
         return reply
+
+    def existed(self, name: str) -> bool:
+        return name in self._ids
+
+    def names_of(self, ids: set[int]) -> Iterator[str]:
+        """Yields the names that the cell has left for any of these objects."""
+        return itertools.compress(self._now, map(ids.__contains__, self._now.values()))
 
     def _identities(self) -> dict[str, int]:
         namespace = self._namespace.copy()  # In one step, as a thread may be adding names.

@@ -158,8 +158,10 @@ class ResultHook(DisplayHook):
 
     def quiet(self) -> bool:
         shell: Any = self.shell
-        source = "".join(shell.history_manager.input_hist_parsed[-1:])
-        return ";" in source and bool(_MAY_END_IN_SEMICOLON.search(source) and super().quiet())
+        source = "".join(shell.history_manager.input_hist_parsed[shell.cell_number : shell.cell_number + 1])
+        return ";" in source and bool(
+            _MAY_END_IN_SEMICOLON.search(source) and self.semicolon_at_end_of_expression(source)
+        )
 
     def compute_format_data(self, result: Any) -> Any:
         # Asking a dozen formatters about a number would take a third of a small cell's time.

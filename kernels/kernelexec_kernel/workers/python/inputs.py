@@ -14,10 +14,17 @@ class Inputs(HistoryManager):
     The place of a cell that was taken back, or was in another language, stays empty.
     """
 
+    is_replaying = False
+    """During a rerun, a cell takes the place of its earlier self and leaves the later ones."""
+
     def store_inputs(self, line_num: int, source: str, source_raw: str | None = None) -> None:
-        for cells in (self.input_hist_parsed, self.input_hist_raw):
+        lists = self.input_hist_parsed, self.input_hist_raw
+        later = [cells[line_num + 1 :] if self.is_replaying else [] for cells in lists]
+        for cells in lists:
             cells[line_num:] = [""] * (line_num - len(cells))
         super().store_inputs(line_num, source, source_raw)
+        for cells, rest in zip(lists, later):
+            cells += rest
 
     def get_range(
         self, session: int = 0, start: int = 1, stop: int | None = None, raw: bool = True, output: bool = False

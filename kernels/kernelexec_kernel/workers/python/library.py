@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ from kernelexec_kernel.workers.python.compat import patching
 if TYPE_CHECKING:
     from kernelexec_kernel.workers.python.fingerprints import Fingerprint
     from kernelexec_kernel.workers.python.saving.reducers import Reducers
+    from kernelexec_kernel.workers.python.tracing.reach import Reach
 
 
 Calls = list[Callable[[], object]]
@@ -77,6 +78,8 @@ class Generators(NamedTuple):
     mark_unseeded: Callable[[Any], None]
     reseed_others: Callable[[Any, list[Any], bool], None]
     """This reseeds the other unseeded generators. It is also given the variables, and whether to reseed seeded ones."""
+    state: Callable[[Any], object]
+    """This returns something that changes as numbers are drawn from the global generator."""
 
 
 @dataclass
@@ -132,6 +135,13 @@ class Library:
     """By type."""
     renderers: dict[str, Renderer] = field(default_factory=dict)
     """By the name in a MIME type, such as `plotly`."""
+
+    contents: dict[str, Callable[[Reach, Any], Iterable[object]]] = field(default_factory=dict)
+    """By type or package: what notes a value in a `Reach`, and returns what it holds. Any other value is opaque."""
+    comparers: dict[str, Callable[[Any, Any, str], Iterator[str]]] = field(default_factory=dict)
+    """By type: see `tracing.comparing.differences`."""
+    needs: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """By module: patterns in a script, each with a module that the library then imports."""
 
     near_matches: dict[str, Callable[[BaseException], str]] = field(default_factory=dict)
     """By module: see `advice.near_match`."""

@@ -78,6 +78,20 @@ def note_set(name: str) -> None:
         _note(name, [_Touch(len(_shell.history_manager.input_hist_raw) - 1, "set")])
 
 
+def trail(name: str) -> object:
+    return _trails.get(name)
+
+
+def restore_trail(name: str, earlier: object) -> None:
+    """A rerun has put a variable back as it was."""
+    if isinstance(earlier, _Trail):
+        _note(name, earlier.touches)
+
+
+def note_start(cell: int) -> None:
+    _last_lines.pop(cell, None)  # A rerun gives a cell another chance.
+
+
 def note_ending(error: BaseException) -> None:
     """An exception has ended the running cell."""
     for frame, line in traceback.walk_tb(error.__traceback__):

@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from IPython.core.completer import provisionalcompleter
 from IPython.utils.tokenutil import token_at_cursor
@@ -46,8 +46,11 @@ from kernelexec_kernel.workers.python.packages import SessionPackages
 from kernelexec_kernel.workers.python.shell import get_shell
 from kernelexec_kernel.workers.python.snapshots import saved
 from kernelexec_kernel.workers.python.streams import StandardStreams
+from kernelexec_kernel.workers.python.tracing import comparing, events, exporting, replaying
+from kernelexec_kernel.workers.python.tracing.tracer import Tracer
 
 _AS_IT_IS = contextlib.nullcontext()
+_T = TypeVar("_T")
 
 
 def main(channel: Channel, settings: Message, argument: str) -> None:
@@ -102,11 +105,15 @@ class _Server:
             "explain_stop": stops.explain,
             "complete": _complete,
             "inspect": _inspect,
-            "offer_overview": _offer_overview,
+            "offer_answers": _offer_answers,
             "undefined_names": past.undefined_names,
             **variables.HANDLERS,
             **saving.HANDLERS,
             **exiting.HANDLERS,
+            "compare_variable": comparing.compare_variable,
+            "compare_file": functools.partial(comparing.compare_file, self._workspace),
+            **exporting.HANDLERS,
+            **replaying.HANDLERS,
             **packages.handlers,
         }
         self._shell.compile.source_folder = os.path.join(settings["packages"], "cells")  # type: ignore[attr-defined]
@@ -166,9 +173,11 @@ class _Server:
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._cwd, None)
         watch = changes.Watch(shell, request["code"])
+        tracer = _unless_it_fails(lambda: Tracer(shell, request["code"], self._workspace))
         environment = requests.environment(request["env"]) if request["env"] else _AS_IT_IS
         with environment, table_data.shown_by(shell) if request["table_data"] else _AS_IT_IS:
-            shell.run(request["code"], request["number"])
+            with events.recorded(tracer.events) if tracer else _AS_IT_IS:
+                shell.run(request["code"], request["number"])
             has_exited = request["is_last_if_it_exits"] and shell.exit_text is not None
             if (request["is_last"] or has_exited) and not shell.failure:
                 attribution.begin_cell(is_last=True)
@@ -188,6 +197,8 @@ class _Server:
         displays.update_widgets()
         changed = watch.report(functools.partial(past.statements_run, request["number"]))
         reply = {**shell.failure, **changed, "chart_files": chart_files}
+        if tracer:
+            reply["trace"] = _unless_it_fails(lambda: tracer.report(watch, shell.ended_at))
         sql_names.note_changes(shell, (each["name"] for each in reply["changed"]))
         if found := findings.take(has_failed=bool(shell.failure)):
             reply["findings"] = found
@@ -196,8 +207,16 @@ class _Server:
         return {**reply, "tables": short_forms.take(), "notices": reply.get("notices", []) + notices.take()}
 
 
-def _offer_overview(shell: Any, request: Message) -> Message:
-    shell.overview = request["text"]
+def _unless_it_fails(work: Callable[[], _T]) -> _T | None:
+    """Tracing must not fail a cell. The host takes one that has no trace to depend on everything."""
+    try:
+        return work()
+    except Exception:
+        return None
+
+
+def _offer_answers(shell: Any, request: Message) -> Message:
+    shell.answers = request["answers"]
     return {}
 
 

@@ -87,12 +87,18 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     """This has the `exit_code` and `error` of the running cell's latest failure."""
     exit_text: str | None = None
     """This is the text of the `SystemExit` that has ended the running cell with success."""
-    overview = ""
-    """If the running cell begins with `%whos`, this is the host's account of the session."""
+    statements_done = 0
+    ended_at: int | None = None
+    """If a statement of the running cell has raised, this many came before it."""
+    answers: dict[str, str]
+    """For the running cell's `%whos` and `%script` lines, this has what the host wants printed."""
+    _depth = 0
     packages: SessionPackages
 
     def run(self, code: str, number: int) -> None:
         self.cell_number = self.execution_count = number
+        self.statements_done, self.ended_at = 0, None
+        past.note_start(number)
         if "_oh" not in self.user_ns:  # A cell has emptied `globals()`.
             self.user_ns.setdefault("__name__", "__main__")
             self.init_user_ns()
@@ -122,7 +128,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         history.db_input_cache.clear()
         getattr(history, "exceptions", {}).clear()
         self.forget(f"_i{number - displays.KEPT_RESULTS}")
-        self.overview = ""
+        self.answers = {}
         self.last_execution_result = None  # A failure's frames would keep their locals alive.
 
     def forget(self, name: str) -> None:
@@ -149,6 +155,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         return ("await" in raw_cell or "async" in raw_cell) and super().should_run_async(raw_cell, **details)
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
+        self._depth += 1  # A magic may run a cell of its own.
         try:
             pending = eval(code_obj, self.user_global_ns, self.user_ns)
             if async_:
@@ -158,9 +165,13 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
                 result.error_in_exec = error
             self.fail(error)
             return True
+        finally:
+            self._depth -= 1
+        self.statements_done += not self._depth
         return False
 
     def fail(self, error: BaseException) -> None:
+        self.ended_at = self.statements_done
         stops.remember(error, self.cell_number)
         past.note_ending(error)
         ending = error.args[0] if isinstance(error, _PipFailed) else endings.after_error(error)
@@ -187,14 +198,19 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         self.register_magic_function(self._pip, magic_name="pip")
         self._usual_whos = self.find_line_magic("whos")
         self.register_magic_function(self._whos, magic_name="whos")
+        self.register_magic_function(self._script, magic_name="script")
 
     def _whos(self, line: str) -> None:
         """Sums up the session. With arguments, or after other code in the cell, it is IPython's table of variables."""
-        overview, self.overview = self.overview, ""
-        if overview:
+        if overview := self.answers.pop("%whos", None):
             print(overview)
         else:
             self._usual_whos(line)
+
+    def _script(self, line: str) -> None:
+        """Prints the script that makes a variable, a file or a cell's output, as in `%script total`."""
+        advice = "Put `%script` and a variable, a file or a cell's number at the start of a line."
+        print(self.answers.get(f"%script {line.strip()}", advice))
 
     def _pip(self, line: str) -> None:
         """Runs pip for this kernel, as in `%pip install scipy`."""
@@ -244,7 +260,7 @@ def get_shell() -> ZMQInteractiveShell:
     # Completion by jedi imports modules and caches on disk; the namespace is enough.
     config.Completer.use_jedi = False
     shell: ZMQInteractiveShell = ZMQInteractiveShell.instance(config=config)
-    shell.failure = {}
+    shell.failure, shell.answers = {}, {}
     warnings.formatwarning = _format_warning
     shell.loop_runner = awaiting.run_cell_coroutine
     # Libraries look for `get_ipython` when they are imported, which may be outside any cell.
@@ -281,6 +297,7 @@ def _run_plain(shell: Any, code: str, number: int) -> bool:
             tree = ast.Interactive([statement]) if is_shown else ast.Module([statement], [])
             compiled = compile(tree, name, "single" if is_shown else "exec", flags, dont_inherit=True)
             exec(compiled, shell.user_global_ns, shell.user_ns)
+            shell.statements_done += 1
     except BaseException as error:
         shell.fail(error)
     finally:

@@ -11,10 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from kernelexec_kernel.workers.python import library
 from kernelexec_kernel.workers.python.introspection import for_type
 
-_MUTATORS = frozenset({"append", "extend", "insert", "remove", "clear", "update", "sort", "reverse", "fill", "fit"})
+CONTAINER_MUTATORS = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popitem", "popleft", "clear", "sort"}
+    | {"reverse", "update", "setdefault", "add", "discard", "difference_update", "intersection_update", "move_to_end"}
+)
 _MUTATE_FIRST_ARGUMENT = frozenset(
     {"shuffle", "copyto", "putmask", "put_along_axis", "place", "at", "fill_diagonal", "heapify", "setattr"}
 )
+_VIEWS = frozenset({"get", "items", "values", "ravel", "reshape", "squeeze", "transpose", "view"})
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 
@@ -97,7 +101,11 @@ class Writes:
 
 def _is_mutator(method: str, is_in_place: bool) -> bool:
     """A name that ends in one underscore is the mark of such a method in tensor libraries."""
-    return is_in_place or method in _MUTATORS or (method.endswith("_") and not method.startswith("_"))
+    return (
+        is_in_place
+        or method in (*CONTAINER_MUTATORS, "fill", "fit")
+        or (method.endswith("_") and not method.startswith("_"))
+    )
 
 
 def defined(statements: Sequence[ast.AST]) -> set[str]:
@@ -125,9 +133,13 @@ def walk(statements: Sequence[ast.AST]) -> Iterator[ast.AST]:
             )
 
 
+def _is_view(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _VIEWS
+
+
 def _roots(node: ast.AST) -> set[str]:
-    while isinstance(node, (ast.Subscript, ast.Attribute)):
-        node = node.value
+    while isinstance(node, (ast.Subscript, ast.Attribute)) or _is_view(node):
+        node = getattr(node, "func", node).value  # type: ignore[union-attr]
     if isinstance(node, (ast.Tuple, ast.List)):
         return {name for each in node.elts for name in _roots(each)}
     return {node.id} if isinstance(node, ast.Name) else set()

@@ -33,8 +33,7 @@ def mark_unseeded(generator: random.Random) -> None:
 
 def generators() -> dict[str, Generators]:
     """Returns those of Python's `random` and of the libraries, by module."""
-    own = Generators(lambda it: is_unseeded(it._inst), lambda it: mark_unseeded(it._inst), _reseed_variables)
-    return {"random": own, **library.known.generators}
+    return {"random": _OWN, **library.known.generators}
 
 
 def reseed_libraries(*, seeded_too: bool = False) -> None:
@@ -61,6 +60,14 @@ def _reseed_variables(module: Any, variables: list[Any], seeded_too: bool) -> No
     for value in variables if seeded_too else ():
         if type(value) is random.Random:
             value.seed()
+
+
+_OWN = Generators(
+    lambda it: is_unseeded(it._inst),
+    lambda it: mark_unseeded(it._inst),
+    _reseed_variables,
+    lambda it: (it.Random.__base__.getstate(it._inst), it._inst.gauss_next),  # Past the patch below.
+)
 
 
 def _watch_python(module: Any) -> None:

@@ -156,8 +156,13 @@ def _leaves_a_change(mention: Mention) -> bool:
         return False
     if any(re.fullmatch(each, str(place)) for each in (*_SAVED_SETTERS, *library.known.saved_setters)):
         return False
-    is_setter = _SETTER.fullmatch(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
-    return callable(place.get()) if is_setter else changes_a_global(place.peek())
+    sets = is_setter(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
+    return callable(place.get()) if sets else changes_a_global(place.peek())
+
+
+def is_setter(function: str) -> bool:
+    """Tells from its name whether a library's function changes a setting."""
+    return bool(_SETTER.fullmatch(function))
 
 
 def _is_saved_whole(place: Place) -> bool:

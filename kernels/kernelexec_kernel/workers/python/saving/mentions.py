@@ -12,14 +12,12 @@ import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from kernelexec_kernel.workers.python.writes import CONTAINER_MUTATORS
+
 Step = tuple[bool, Any]
 """This is True and an item's key, or False and an attribute's name."""
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_MUTATORS = frozenset(
-    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popitem", "popleft", "clear", "sort"}
-    | {"reverse", "update", "setdefault", "add", "discard", "difference_update", "intersection_update", "move_to_end"}
-)
 
 
 class Place(NamedTuple):
@@ -175,7 +173,7 @@ class MentionReader:
                 yield Mention("assigns", Place(owner.module, (*owner.steps, (False, key.value))))
             else:
                 yield Mention("changes", owner)
-        elif name in _MUTATORS and isinstance(call.func, ast.Attribute):
+        elif name in CONTAINER_MUTATORS and isinstance(call.func, ast.Attribute):
             owner = self._place(call.func.value)
             if owner and owner.steps and not callable(owner.peek()):  # Not `np.append`, or `dict.update`.
                 yield Mention("changes", owner)

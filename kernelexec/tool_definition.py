@@ -149,6 +149,8 @@ def _describe(languages: tuple[str, ...], facts: _Facts) -> str:
     if facts.libraries and "python" in languages and "pypdfium2" in facts.libraries:
         kinds = "a PDF or office file" if "soffice" in (facts.programs or ()) else "a PDF"
         sentences.append(f"In Python, preview(path, pages=None) shows {kinds} and lists a workbook's formula errors.")
+    if facts.libraries and "python" in languages:
+        sentences.append("To show how a variable or file was made, `%script NAME` prints a standalone program.")
     if facts.programs:
         sentences.append(f"Programs include {', '.join(facts.programs)}.")
     if facts.timeout is not None:

@@ -9,6 +9,7 @@ import pytest
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EXPECTED = {
     "quickstart": ["Best region: West", "AttributeError", "image/png", "timeout, state: kept", "North 150"],
+    "corrected-upload": ["`late` is stale", "Still stale: []", "LATE = 30", "Verified: True"],
     "best-of-n": ["Winner: ['age', 'area', 'log_age', 'root_area']", "Trunk: ['age', 'area']"],
 }
 

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from kernelexec.cli import doctor, exit_codes, mcp, run, serve, sessions
+from kernelexec.cli import doctor, exit_codes, lineage, mcp, run, serve, sessions
 from kernelexec.errors import KernelExecError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = (run, sessions, serve, mcp, doctor)
+_SUBCOMMANDS = (run, lineage, sessions, serve, mcp, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

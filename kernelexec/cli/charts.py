@@ -10,6 +10,7 @@ from kernelexec.cli.workplace import Workplace
 from kernelexec.errors import OptionError
 from kernelexec.kernel.images import RASTER_TYPES
 from kernelexec.models import Display, ExecutionResult
+from kernelexec.platforms import Mount
 from kernelexec.workspace.descriptors import opened
 from kernelexec.workspace.folder import create_new
 
@@ -23,12 +24,13 @@ def is_picture(display: Display) -> bool:
 class ChartFolder:
     """Saves charts as numbered files, never over an existing one. The folder is made when the first chart arrives."""
 
-    def __init__(self, directory: Path, workplace: Workplace, writable_mounts: Collection[Path]) -> None:
+    def __init__(self, directory: Path, workplace: Workplace, mounts: Collection[Mount]) -> None:
         self._directory = directory
         self._working_directory = workplace.folder
         self._number = 0
+        writable = [mount.path for mount in mounts if mount.writable]
         # An earlier run's code may have written to the current directory.
-        exposed = [workplace.folder, *writable_mounts, *([] if directory.is_absolute() else [Path()])]
+        exposed = [workplace.folder, *writable, *([] if directory.is_absolute() else [Path()])]
         roots = [each.resolve() for each in exposed]
         place = _follow_own_links(directory, roots)
         place = workplace.stand_in.place_of(place) if workplace.stand_in else place

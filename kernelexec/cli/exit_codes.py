@@ -1,6 +1,6 @@
 """The command's own exit codes. A failing cell supplies its own."""
 
-NO_SANDBOX = 1
+NO_SANDBOX = NOT_RERUN = 1
 CANNOT_RUN = 2
 INTERRUPTED = 130
 CLOSED_PIPE = 141

@@ -188,6 +188,16 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def add_output_dir_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output-dir",
+        metavar="DIR",
+        type=lambda text: Path(os.path.expanduser(text)),
+        default="charts",
+        help="where charts go (default: %(default)s)",
+    )
+
+
 def add_state_dir_flag(parser: argparse.ArgumentParser) -> None:
     text = f"where sessions are saved (default: ${_STATE_DIR_VARIABLE}, or ~/.local/state/kernelexec)"
     parser.add_argument("--state-dir", metavar="DIR", default=argparse.SUPPRESS, help=text)

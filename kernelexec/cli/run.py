@@ -3,13 +3,11 @@
 import argparse
 import contextlib
 import dataclasses
-import os
 import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.cli import exit_codes, exit_output, flags, sources
@@ -56,13 +54,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     source.add_argument("file", nargs="?", metavar="FILE", help="a script or a notebook; - or none for standard input")
     source.add_argument("-c", dest="code", metavar="CODE", help="run this code")
     parser.add_argument("--language", metavar="NAME", help="the code's language (default: the file's, or python)")
-    parser.add_argument(
-        "--output-dir",
-        metavar="DIR",
-        type=os.path.expanduser,
-        default="charts",
-        help="where charts go (default: %(default)s)",
-    )
+    flags.add_output_dir_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document at the end, and nothing else")
     parser.add_argument("--session", metavar="ID", help="continue this saved session, or start it, and save it after")
     flags.add_state_dir_flag(parser)
@@ -107,8 +99,7 @@ def _run_program(program: Program, arguments: argparse.Namespace, report: RunRep
         flags.open_executor(arguments, **workplace.options) as executor,
         executor.session("run" if arguments.session is None else arguments.session) as session,
     ):
-        writable = [mount.path for mount in arguments.mounts or () if mount.writable]
-        folder = ChartFolder(Path(arguments.output_dir), workplace, writable)
+        folder = ChartFolder(arguments.output_dir, workplace, arguments.mounts or ())
         for number, source in enumerate(program.cells, 1):
             call = session._handle.owner.cell(source.code, program.language)
             is_last = number == len(program.cells)

@@ -43,6 +43,26 @@ def test_continue_list_and_delete(command, tmp_path, monkeypatch):
     assert (tmp_path / "work/made").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("other_file", ["notes", ".env"])
+def test_script_and_rerun(command, other_file):
+    Path(other_file).touch()
+    Path("n").write_text("1")
+    Path("a.py").write_text("n = int(open('n').read())\n# %%\nunused = 0\n# %%\nopen('m', 'w').write('m' * n)")
+    assert command("run", "--session", "s", "a.py")[0] == 0
+    code, script, _ = command("script", "--session", "s", "--file", "m")
+    assert (code, "open('n')" in script, "unused" in script) == (0, True, False)
+    assert json.loads(command("script", "--session", "s", "--cell", "2", "--notebook")[1])["nbformat"] == 4
+
+    Path("n").write_text("3")
+    code, _, err = command("rerun", "--session", "s", "--edit", "1=k = 1")
+    assert (code, "NameError" in err, Path("m").read_text()) == (1, True, "m")
+    assert command("rerun", "--session", "s")[:2] == (0, "3\n") and Path("m").read_text() == "mmm"
+    assert "up to date" in command("rerun", "--session", "s")[2]
+    code, _, err = command("rerun", "--session", "other")
+    assert (code, "no session 'other'" in err) == (2, True)
+
+
 def test_a_session_from_the_library_keeps_its_workspace(command, store):
     with BuiltInCodeExecutor(state_dir=store.path) as executor:
         executor.session("s").write_file("a", "inside")

@@ -25,7 +25,8 @@ FIRST = [
     "d = {'v': [0]}; e = {'v': [5]}",
     "def f(): return n\ng = lambda: len(a)",
     "i = iter(range(99)); j = iter(range(5, 99))",
-    "class Box:\n    def __init__(self, v): self.v = v\n    def add(self, q): self.v.append(q + k)\no, p = Box([]), Box([1])",
+    "class Box:\n    def __init__(self, v): self.v = v\n    def add(self, q): self.v.append(q + k)",
+    "o, p = Box([]), Box([1])",
     "t = pd.DataFrame({'v': [1, 2, 3]}); u = t * 2",
     "open('one', 'w').write('1'); open('two', 'w').write('2')",
 ]
@@ -119,7 +120,6 @@ def test_scripts_and_reruns_agree_with_plain_python(session, tmp_path: Path, see
         else:
             cells[number] = code
     for _ in range(3):
-        print(f"\n{cells}")
         story = "\n".join(f"# {number}\n{code}" for number, code in cells.items())
         expected, failed = in_plain_python(tmp_path, {"input": upload}, cells, SHOW)
         for name in expected.keys() & set(SHOWN):
@@ -133,7 +133,6 @@ def test_scripts_and_reruns_agree_with_plain_python(session, tmp_path: Path, see
         is_replaced = not edits or chance.random() < 0.3
         if is_replaced:
             session.write_file("input", upload := b"%d" % chance.randrange(10, 99))
-        print(edits, is_replaced)
         before = state_of(session)
         if in_plain_python(tmp_path, {"input": upload}, cells | edits, "")[1] - (failed - edits.keys()):
             with pytest.raises(RerunError):

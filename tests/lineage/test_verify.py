@@ -6,7 +6,8 @@ from support import cases, run_ok
 
 pytestmark = [pytest.mark.executors("namespaces"), pytest.mark.slow]
 
-START = "import pandas as pd, numpy as np, datetime, matplotlib.pyplot as plt; df = pd.DataFrame({'a': [1.5, None], 'b': list('xy')})"
+START = """import pandas as pd, numpy as np, datetime, matplotlib.pyplot as plt
+df = pd.DataFrame({'a': [1.5, None], 'b': list('xy')})"""
 
 
 @pytest.fixture
@@ -20,7 +21,8 @@ def session(analysis_executor, request):
     "code",
     cases(
         values="out = {'df': df, 'nan': float('nan'), 'array': np.eye(2), 'set': {1}, 'f': lambda: 1}",
-        model="from sklearn.ensemble import RandomForestClassifier as F; out = F(3, random_state=1).fit([[0], [1]], [0, 1])",
+        model="from sklearn.ensemble import RandomForestClassifier as F\n"
+        "out = F(3, random_state=1).fit([[0], [1]], [0, 1])",
         figure="out = df.a.plot().figure",
         polars="import polars as pl; out = pl.DataFrame({'a': [1, None]})",
     ),

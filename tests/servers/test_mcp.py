@@ -120,6 +120,8 @@ async def test_the_model_is_told_of_the_one_folder_that_it_sees(client, call, da
         "restore",
         "restart",
         "describe_session",
+        "script",
+        "rerun",
         "read_file",
         "write_file",
     ]
@@ -136,6 +138,21 @@ async def test_undo_describe_and_restart(call):
     assert "1234" in text(await call("describe_session"))
     text(await call("restart"))
     assert "NameError" in text(await call(code="total"), is_error=True)
+
+
+async def test_a_script_and_a_rerun(call):
+    await call("write_file", path="n", content="1")
+    for code in ["n = int(open('n').read())", "unused = 0", "x = n * 2", f"print('x is', x)\n{CHART}"]:
+        await call(code=code)
+    script = text(await call("script", variable="x"))
+    assert "# Cell 3\nx = n * 2" in script and "unused" not in script
+    await call("write_file", path="n", content="4")
+    said, chart = (await call("rerun")).content
+    assert re.search(r"Cell 1:(?s:.*)Cell 4:\nx is 8", said.text) and chart.type == "image"
+    assert "Nothing was changed" in text(await call("rerun", cell=3, code="x = m"), is_error=True)
+    assert "x is 12" in (await call("rerun", cell=3, code="x = n * 3")).content[0].text
+    await call(code=f"long = {'1' * 30_000!r}")
+    assert "saved as script-" in text(await call("script", variable="long"))
 
 
 async def test_checkpoint_and_restore(call):

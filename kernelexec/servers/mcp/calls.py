@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import zlib
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -10,15 +11,17 @@ from pydantic import Field
 from kernelexec.adapters.tool import ToolReply
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.errors import LimitError, OptionError
-from kernelexec.models import Image
+from kernelexec.models import ExecutionResult, Image
 from kernelexec.models.base import from_base64
 from kernelexec.models.presenting import pictures
+from kernelexec.models.presenting.providers import MAX_IMAGES, for_model
 from kernelexec.models.presenting.text import MAX_CHARS
 from kernelexec.options import Arguments, CheckpointName
 
 MAX_FILE_BYTES = 10 * 2**20
 
 _LIMIT = f"{MAX_FILE_BYTES >> 20} MB"
+_LEAST_ROOM = 1000
 _USE_CODE = "Use code for larger files."
 _PICTURE_STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 _Path = Annotated[str, Field(description="Relative to the session's working directory.")]
@@ -98,6 +101,53 @@ class DescribeTool(SessionTool):
         return ToolReply(await session.describe())
 
 
+class ScriptTool(SessionTool):
+    """Gives a plain Python program that makes one result again, without the dead ends. Use it to show how an answer
+    was reached. Give exactly one of `variable`, `file` and `cell`."""
+
+    variable: str | None = None
+    file: _Path | None = None
+    cell: Annotated[int | None, Field(description="A cell's number, for its output and charts.")] = None
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        code = (await session.script(variable=self.variable, file=self.file, cell=self.cell)).code
+        if len(code) <= MAX_CHARS:
+            return ToolReply(code)
+        path = f"script-{zlib.crc32(code.encode()):08x}.py"  # A program with a part cut out would be a wrong one.
+        await session.write_file(path, code)
+        return ToolReply(f"The script has {len(code):,} characters, so it was saved as {path}.")
+
+
+class RerunTool(SessionTool):
+    """Runs again just the cells that a replaced upload can affect, so that every variable and file is up to date.
+    With `cell` and `code` it first replaces that cell, as when the user changes a definition. If a cell fails, nothing
+    changes. `script` and `describe_session` show the cells' numbers."""
+
+    cell: int | None = None
+    code: Annotated[str | None, Field(description="All of the cell's new code.")] = None
+    repeat_effects: Annotated[bool, Field(description="Lets cells use the network or write to mounts again.")] = False
+
+    async def serve(self, session: AsyncSession) -> ToolReply:
+        if (self.cell is None) != (self.code is None):
+            raise OptionError("Give both `cell` and `code`, or neither")
+        edits = {} if self.cell is None else {self.cell: self.code or ""}
+        results = await session.rerun(edits, repeat_effects=self.repeat_effects)
+        return await asyncio.to_thread(_describe_rerun, results)
+
+
+def _describe_rerun(results: list[ExecutionResult]) -> ToolReply:
+    """The last cells have the answers, so they are the first to get room."""
+    texts, images, room = list[str](), list[Image](), MAX_CHARS
+    for result in reversed(results):
+        if room < _LEAST_ROOM:
+            texts.append(f"[{len(results) - len(texts):,} earlier cells ran too]")
+            break
+        text, shown = for_model(result, max_chars=room // 2, max_images=MAX_IMAGES - len(images))
+        texts.append(f"Cell {result.execution_count}:\n{text.rstrip()}")
+        images[:0], room = shown, room - len(texts[-1])
+    return ToolReply("\n\n".join(reversed(texts)) or "No cell had to run: the session is up to date.", images)
+
+
 class ReadFileTool(SessionTool):
     __doc__ = f"""Reads a file of up to {_LIMIT} from the session's working directory. A PNG, JPEG, GIF or WebP comes
     back as an image, and UTF-8 text {MAX_CHARS:,} characters at a time. Read other files with code."""
@@ -172,6 +222,8 @@ CALLS: dict[str, type[SessionTool]] = {
     "restore": RestoreTool,
     "restart": RestartTool,
     "describe_session": DescribeTool,
+    "script": ScriptTool,
+    "rerun": RerunTool,
     "read_file": ReadFileTool,
     "write_file": WriteFileTool,
 }

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Generic, Self
 
-from pydantic import Field, SkipValidation
+from pydantic import Field, SkipValidation, Strict
 
 from kernelexec.errors import OptionError, RerunError
 from kernelexec.kernel import messages
@@ -69,8 +69,8 @@ class Rerun(Operation[list[ExecutionResult]]):
     is_interruptible = True
     failure = RerunError
 
-    edits: dict[Count, str] = Field(default_factory=dict)
-    """This has new code for some cells, by their numbers."""
+    edits: dict[Annotated[Count, Strict(False)], str] = Field(default_factory=dict)
+    """This has new code for some cells, by their numbers, which JSON has as text."""
     repeat_effects: bool = False
 
     def audit_event(self) -> Audited:

@@ -99,7 +99,6 @@ async def _run_script(
         if result.status != "ok" and not (step and step.ending != "ok" and language != PYTHON):
             problem = f"{result.error.name}: {result.error.value}" if result.error else result.errors
             return [f"The script failed{f' in cell {step.cell}' if step else ''}. {problem[:1000]}"]
-        await clean.cells.settled()
     return []
 
 

@@ -205,7 +205,10 @@ class Pool(PoolBackend):
         """Returns what runs cells in a session's guest. They are audited as the session's own."""
 
         async def run(guest: LocalSession, cell: Cell) -> ExecutionResult:
-            return await self._audited(execution := Execution(target, cell), guest.run(execution))
+            await guest.cells.settled()
+            result = await self._audited(execution := Execution(target, cell), guest.run(execution))
+            await guest.cells.settled()
+            return result
 
         return run
 

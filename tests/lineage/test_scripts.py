@@ -37,7 +37,10 @@ SEVEN = cases(
     option=["import decimal", "decimal.setcontext(decimal.Context(1))", "answer = decimal.Decimal(22) / 3"],
     submodule=["import xml.dom", "import xml.sax", "answer = xml.dom.Node.TEXT_NODE + 4"],
     append=["open('n', 'w').write('3')", "open('n', 'a').write('4')", "answer = sum(map(int, open('n').read()))"],
-    temporary=["open('/tmp/kernelexec-n', 'w').write('7')", "answer = int(open('/tmp/kernelexec-n').read())"],
+    temporary=[
+        "open('/tmp/kx-n', 'w').write('7')",
+        "import os; answer = int(open('/tmp/kx-n').read()); os.remove('/tmp/kx-n')",
+    ],
     alias_path=["open('/mnt/data/n', 'w').write('7')", "answer = int(open('n').read())"],
     native=[
         FRAME,

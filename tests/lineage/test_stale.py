@@ -39,7 +39,7 @@ def stale_texts(session, code):
         constant=(["LATE = 5"], {"df", "late"}),
         half_repaired=(["LATE = 5", START[2]], {"late"}),
         repaired=(["LATE = 5", *START[2:]], set()),
-        column=(["df.loc[0, 'n'] = 0"], {"total", "late"}),
+        column=(["df.loc[0, 'n'] = 0"], {"total"}),
         filtered=(["df = df[df.n > 3]"], {"total", "late"}),
         function=(["def f(n): return n", "out = f(1)", "def f(n): return -n"], {"out"}),
         file=(["open('t', 'w').write(str(total))", "total = 0"], {"t"}),

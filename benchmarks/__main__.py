@@ -17,6 +17,7 @@ GROUPS = (
     "peers",
     "text",
     "findings",
+    "lineage",
     "capacity",
     "scaling",
     "state",

@@ -193,6 +193,11 @@ ANALYSES = {name: re.split(r"\n# %%\n", script.strip()) for name, script in _SCR
 """Each analysis as a list of cells."""
 
 
+def upload_for(cells: list[str], folder: Path) -> Path:
+    """Returns the file, of those that `write_data` has written, that an analysis reads."""
+    return next(path for path in folder.iterdir() if path.name in cells[0])
+
+
 def write_data(folder: Path) -> None:
     """Writes the files that the analyses read. They are the same on every run."""
     dice, size = np.random.default_rng(0), 5000

@@ -14,7 +14,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 
 from benchmarks import engines
-from benchmarks.analyses import ANALYSES, write_data
+from benchmarks.analyses import ANALYSES, upload_for, write_data
 from benchmarks.measuring import expect, in_turns, milliseconds, settle
 from benchmarks.report import by_column, print_table
 from kernelexec import BuiltInCodeExecutor
@@ -56,9 +56,7 @@ def _stock(cells: list[str]) -> float:
 
 def _ours(executor: BuiltInCodeExecutor, cells: list[str]) -> float:
     def analyse() -> None:
-        for path in Path().iterdir():
-            if path.name in cells[0]:
-                session.write_file(path.name, path.read_bytes())
+        session.write_file(upload := upload_for(cells, Path()), upload.read_bytes())
         for cell in cells:
             expect(session.run(cell).error, None)
 

@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -151,7 +152,9 @@ def _write(request: Message, namespace: Any, values: dict[str, Any], losses: Los
     ) as file:
         pickler = StatePickler(file, namespace)
         for name in names:
-            if reason := watch.dump(pickler, name, set_order.Setting(pickler) if name == _SET_ORDER else values[name]):
+            # The memo will hold the setting, and a cycle would keep every value alive after a cell has deleted it.
+            value = set_order.Setting(weakref.proxy(pickler)) if name == _SET_ORDER else values[name]
+            if reason := watch.dump(pickler, name, value):
                 # The memo now lists objects that were not written, so the rest is only probed.
                 losses.unsaved[name], file.is_discarding = reason, True
                 pickler = StatePickler(file, namespace)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 from unittest import mock
 
 from benchmarks.analyses import ANALYSES, upload_for, write_data
@@ -51,21 +52,22 @@ def _analyse(executor: BuiltInCodeExecutor, data: Path, cells: list[str], is_tra
             stack.enter_context(mock.patch.object(CellRunner, "observe", mock.AsyncMock(return_value=None)))
         expect(session.run(f"import pandas\n{SET_TRACER.format('_server.Tracer' if is_tracked else None)}").error, None)
         settle()
-        return milliseconds(lambda: [expect(session.run(cell).error, None) for cell in cells])
+        return milliseconds(lambda: expect([session.run(cell).error for cell in cells], [None] * len(cells)))
 
 
 def _verify(executor: BuiltInCodeExecutor, data: Path, cells: list[str]) -> tuple[float, ...]:
     """Verifies each table, each file, and each cell's output and charts."""
     with _session(executor, data, cells) as session:
         results = [session.run(cell) for cell in cells]
-        targets: list[dict[str, object]] = [{"variable": name} for name in session.peek(TABLES).output.split()]
+        targets: list[dict[str, Any]] = [{"variable": name} for name in session.peek(TABLES).output.split()]
         targets += [{"file": file.path} for result in results for file in result.files]
         targets += [{"cell": each.execution_count} for each in results if each.output or each.images]
-        times, lengths = [], []
-        for target in targets:
-            verify, script = partial(session.verify, **target), partial(session.script, **target)  # type: ignore[arg-type]
-            times.append(milliseconds(lambda: expect((target, verify().differences), (target, []))))  # noqa: B023
-            lengths.append(len(script().cells) / len(cells))
+
+        def verify(target: dict[str, Any]) -> None:
+            expect((target, session.verify(**target).differences), (target, []))
+
+        times = [milliseconds(partial(verify, target)) for target in targets]
+        lengths = [len(session.script(**target).cells) / len(cells) for target in targets]
         return len(targets), median(lengths), median(times)
 
 

@@ -170,6 +170,8 @@ class ManagedExecutor(BaseCodeExecutor):
         self, languages: str | Iterable[str] | None = None, **details: Unpack[DefinitionKeywords]
     ) -> ToolDefinition:
         pool = self.manager._handle.pool
+        if self.manager._handle.is_open:
+            pool.expect_code()
         options = pool.options
         tools = "".join(f"\n- {tool.headline()}" for tool in getattr(options, "tools", {}).values())
         if not isinstance(instructions := details.pop("instructions", None) or "", str):

@@ -70,7 +70,9 @@ class PoolHandle:
             checked = SessionOptions.check(**given)
             self.pool.check_session_options(check_session_id(session_id), checked)
             own = self.pool.given_options.give(session_id, checked)
-        return SessionHandle(self, Target(session_id, options=own))
+        handle = SessionHandle(self, Target(session_id, options=own))
+        self.pool.expect_code()
+        return handle
 
     def sessions(self) -> Future[list[SessionInfo]]:
         return self.submit(lambda pool: pool.describe())
@@ -79,7 +81,7 @@ class PoolHandle:
         return self.submit(lambda pool: pool.warm_up())
 
     def delete(self, session_id: str) -> Future[bool]:
-        return self.session(session_id).perform(Delete())
+        return SessionHandle(self, Target(session_id)).perform(Delete())
 
     def close(self) -> Future[None]:
         return close_pool(self.pool)

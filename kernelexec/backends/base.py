@@ -211,6 +211,9 @@ class PoolBackend(ABC):
         """Says what cells will find, as far as that is known without starting a session. It may block."""
         return ExecutionEnvironment()
 
+    def expect_code(self) -> None:  # noqa: B027
+        """Hears, on any thread, that cells will come. A model thinks for seconds before its first, so there is time."""
+
     async def warm_up(self) -> None:
         """Returns once new sessions start at full speed."""
         refuse("warm_up()")

@@ -6,6 +6,7 @@ import functools
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -54,6 +55,7 @@ class Pool(PoolBackend):
         self._expired: dict[str, None] = {}
         self._pending: set[asyncio.Task[Any]] = set()
         self._warming: list[asyncio.Task[None]] = []
+        self._first_warming: Future[None] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._swept_at = -math.inf
         self._watching_memory: asyncio.Task[None] | None = None
@@ -149,6 +151,10 @@ class Pool(PoolBackend):
             )
             for session_id, entry in self._entries.items()
         ]
+
+    def expect_code(self) -> None:
+        # Nobody reads the outcome. If it is an error, the first session meets that too.
+        self._first_warming = self._first_warming or background.submit(self.warm_up())
 
     async def warm_up(self) -> None:
         self._require_open()

@@ -119,9 +119,10 @@ def _make_front(
     if contained:
         front = contained(host, settings)
     elif confinement:
-        front = Front(host, settings, confinement.in_worker, doors=confinement.doors)
+        confinement.complete_environment()
+        front = Front(host, settings, confinement.in_child, doors=confinement.doors)
     else:
-        front = Front(host, settings, lambda: None)
+        front = Front(host, settings)
     # A supervised `kill` waits for the keeper, and would fail if a child ended meanwhile.
     signal.siginterrupt(signal.SIGCHLD, False)
     return front

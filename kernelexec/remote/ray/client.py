@@ -112,7 +112,7 @@ class RaySession(RpcSession):
         if isinstance(operation, Fork):
             await self._fork(call, operation)
             return cast(T, None)
-        encoded = await EncodedOperation.of(operation)
+        encoded, decode = await EncodedOperation.of(operation), operation.decode_result
         if isinstance(operation, Hibernate | Release) and self._cluster.options.state_dir:
             # Repeated on another host, it would hide that the session's latest work was lost with this one.
             result = await self._router.call(call, "perform", encoded, needs_room=False)
@@ -123,8 +123,7 @@ class RaySession(RpcSession):
             needs_room = operation.needs_kernel or operation.access != "at_once"
             is_large = encoded.content is not None
             result = await self._router.call(call, "perform", encoded, is_large=is_large, needs_room=needs_room)
-        decoded: T = await offload(operation.decode_result, result)
-        return decoded
+        return await offload(decode, result)
 
     async def _send_seeds(self, call: OutgoingCall, offers: Offers) -> bool:
         exists = await self._ask_about(call.target.session_id, Exists())  # Otherwise it would wait for room.

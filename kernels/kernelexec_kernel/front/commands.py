@@ -15,24 +15,29 @@ import selectors
 import shutil
 import signal
 import struct
+import subprocess
 import termios
 from collections.abc import Callable
+from typing import Optional
 
 from kernelexec_kernel import processes
 from kernelexec_kernel.front.output import LARGEST_PIPE
 from kernelexec_kernel.front.reactor import Reactor
+from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import READ_BYTES, Message
 from kernelexec_kernel.workers import search_paths
 
+Confine = Optional[Callable[[], None]]
+"""This is what a new child of the front has to do before it runs anything, if there is something."""
+
 _END_OF_INPUT = b"\x04"  # Ctrl-D
-_IGNORED_OR_CAUGHT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Commands:
     """The commands of one kernel. Each leads a process session, by which its descendants are known."""
 
     def __init__(
-        self, reactor: Reactor, send: Callable[[list[Message]], None], settings: Message, confine: Callable[[], None]
+        self, reactor: Reactor, send: Callable[[list[Message]], None], settings: Message, confine: Confine
     ) -> None:
         self._reactor = reactor
         self._send = send
@@ -65,22 +70,23 @@ class Commands:
         def tell(event: str, **fields: object) -> None:
             self._send([{"type": "command", "number": request["number"], "event": event, **fields}])
 
-        def prepare() -> None:
-            self._confine()
-            search_paths.extend(self._settings)
-            os.chdir(os.path.join(self._settings["workspace"], request["cwd"]))
-
+        env, folder = dict(os.environ), os.path.join(self._settings["workspace"], request["cwd"])
+        search_paths.extend(self._settings, env)
+        start = functools.partial(_start_program, request, folder, env, self._confine)
         try:
-            command = self._running[request["number"]] = _RunningCommand(request, self._reactor, tell, prepare)
-        except OSError as error:
-            tell("failed", reason=f"No process could be started: {error}")
+            command = self._running[request["number"]] = _RunningCommand(request, self._reactor, tell, start)
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            if isinstance(error, OSError) and error.filename == folder:
+                tell("failed", reason=f"The command cannot run in {request['cwd']!r:.300}: {error.strerror}")
+            else:
+                tell("failed", reason=f"No process could be started: {error}")
         else:
             self._sessions.add(command.pid)
 
 
 class _RunningCommand:
     def __init__(
-        self, request: Message, reactor: Reactor, tell: Callable[..., None], prepare: Callable[[], None]
+        self, request: Message, reactor: Reactor, tell: Callable[..., None], start: Callable[[list[int]], int]
     ) -> None:
         self._reactor = reactor
         self._tell = tell
@@ -98,7 +104,6 @@ class _RunningCommand:
                 os.set_blocking(own, False)
                 return own, other
 
-            report, reporter = open_pair(*os.pipe())
             if self._has_terminal:
                 master, slave = open_pair(*os.openpty())
                 _set_size(master, 24, 80)
@@ -108,11 +113,11 @@ class _RunningCommand:
                 pairs = [open_pair(*reversed(os.pipe())), open_pair(*os.pipe()), open_pair(*os.pipe())]
                 (stdin, stdout, stderr), standard = (own for own, _ in pairs), [other for _, other in pairs]
                 self._outputs = {"stdout": stdout, "stderr": stderr}
-            self.pid = processes.spawn(lambda: _become_command(request, standard, reporter, prepare))
+            self.pid = start(standard)
             ours.pop_all()
-        self._report: int | None = report
         self._input: int | None = stdin
-        reactor.watch(report, self._read_report)
+        tell("started", value=self.pid)
+        self._watch_outputs()
 
     def obey(self, message: Message) -> None:
         if message["do"] == "more":
@@ -137,7 +142,6 @@ class _RunningCommand:
 
     def finish(self, exit_code: int) -> None:
         """Sends the last output. What the command's background processes write from now on is discarded."""
-        self._read_report()
         for name in list(self._outputs):
             budget = LARGEST_PIPE
             while budget > 0 and (count := self._read(name)):
@@ -146,15 +150,6 @@ class _RunningCommand:
         self._tell("exited", value=exit_code)
         self._room, self._credit = dict.fromkeys(self._room, -1), 1
         self._watch_outputs()
-
-    def _read_report(self) -> None:
-        """Learns whether the program has begun. Until it has, a signal could be lost."""
-        if self._report is not None:
-            reason = os.read(self._report, READ_BYTES).decode(errors="replace")
-            self._close(self._report)
-            self._report = None
-            self._tell("failed", reason=reason) if reason else self._tell("started", value=self.pid)
-            self._watch_outputs()
 
     def _watch_outputs(self) -> None:
         for name, descriptor in self._outputs.items():
@@ -217,26 +212,42 @@ def _set_size(terminal: int, rows: int, columns: int) -> None:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
 
-def _become_command(request: Message, standard: list[int], reporter: int, prepare: Callable[[], None]) -> None:
-    processes.unwatch_children()
-    for number in _IGNORED_OR_CAUGHT:
-        signal.signal(number, signal.SIG_DFL)
-    os.setsid()
-    for target, descriptor in enumerate(standard):
-        os.dup2(descriptor, target)
-    processes.close_descriptors_except([reporter])
-    try:
+def _start_program(request: Message, folder: str, env: dict[str, str], confine: Confine, standard: list[int]) -> int:
+    """Returns a new command's pid, once its program runs."""
+
+    def prepare() -> None:
         if request["pty"]:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            os.environ["TERM"] = "xterm-256color"
-        prepare()
-    except OSError as error:
-        os.write(reporter, f"The command cannot run in {request['cwd']!r:.300}: {error.strerror}".encode())
-        return
-    command = request["command"]
-    arguments = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
-    try:
-        os.execvpe(arguments[0], arguments, {**os.environ, "PWD": os.getcwd(), **request["env"]})
-    except OSError as error:  # A shell answers in the same way.
-        os.write(2, os.fsencode(f"{arguments[0]}: {error.strerror}\n"))
+        if confine:
+            confine()
+
+    def fail(error: OSError) -> None:
+        os.write(standard[2], os.fsencode(f"{arguments[0]}: {error.strerror}\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+    command = request["command"]
+    arguments = (
+        [shutil.which("bash", path=env.get("PATH")) or "/bin/sh", "-c", command]
+        if isinstance(command, str)
+        else command
+    )
+    terminal = {"TERM": "xterm-256color"} if request["pty"] else {}
+    try:
+        process = subprocess.Popen(
+            arguments,
+            stdin=standard[0],
+            stdout=standard[1],
+            stderr=standard[2],
+            cwd=folder,
+            env={**env, **terminal, "PWD": os.path.realpath(folder), **request["env"]},
+            start_new_session=True,
+            # Without one, Python need not copy the front, which is as large as its template.
+            preexec_fn=prepare if confine or request["pty"] else None,
+        )
+    except OSError as error:
+        if error.filename != arguments[0]:
+            raise
+        return processes.spawn(functools.partial(fail, error))  # A shell answers in the same way.
+    process.returncode = 0  # The front reaps its children itself.
+    system.note_child(process.pid)
+    return process.pid

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from kernelexec_kernel import processes, wire, workers
 from kernelexec_kernel.front import moving
-from kernelexec_kernel.front.commands import Commands
+from kernelexec_kernel.front.commands import Commands, Confine
 from kernelexec_kernel.front.job import KILL_AFTER_SECONDS, FrontJob
 from kernelexec_kernel.front.output import PendingText
 from kernelexec_kernel.front.reactor import Reactor
@@ -49,7 +49,7 @@ class Front:
         self,
         host: Channel,
         settings: Message,
-        confine_worker: Callable[[], None],
+        confine: Confine = None,
         report_kills: Callable[[Message], list[Message]] = lambda reply: [],
         doors: moving.FrontDoors | None = None,
     ) -> None:
@@ -61,7 +61,7 @@ class Front:
         self._doors = doors
         self._host = host
         self._settings = settings
-        self._confine_worker = confine_worker
+        self._confine = confine
         self._report_kills = report_kills
         self._reactor = Reactor()
         self._workers: dict[str, WorkerProcess] = {}
@@ -71,7 +71,7 @@ class Front:
             self._snapshots = SavedSnapshots(settings["exchange"], settings["snapshot_bytes"], self._send_one)
         self._start_from: dict[str, str] = {}
         """This has the saved snapshot that a worker is to load when it is next started."""
-        self._commands = Commands(self._reactor, self._send, settings, confine_worker)
+        self._commands = Commands(self._reactor, self._send, settings, confine)
         self._job: FrontJob | None = None
         self._freezing: Freezing | None = None
         self._mover: WorkerProcess | None = None
@@ -320,7 +320,9 @@ class Front:
 
     def _start_worker(self, name: str) -> WorkerProcess:
         def main(channel: Channel) -> None:
-            self._confine_worker()
+            system.allow_measuring()
+            if self._confine:
+                self._confine()
             workers.run(name, self._settings, channel)
 
         worker = self._workers[name] = WorkerProcess.start(name, self._reactor, self, main)

@@ -9,10 +9,23 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from kernelexec_kernel.workers.python.compat import patching
 from kernelexec_kernel.workers.python.library import Library
 from kernelexec_kernel.workers.python.saving import rebuild
 from kernelexec_kernel.workers.python.saving.reducers import Saver
 from kernelexec_kernel.workers.python.tracing.reach import Reach
+
+_READER = "statsmodels.tools.data"
+
+
+def _leave_polars_alone(statsmodels: Any) -> None:
+    """statsmodels imports Polars just to know its tables. Polars' threads would rule out preloading and snapshots."""
+    patching.without(_READER, "polars")
+
+
+def _introduce_polars(polars: Any) -> None:
+    if hasattr(reader := sys.modules.get(_READER), "_POLARS_TYPES"):
+        vars(reader)["_POLARS_TYPES"] = polars.DataFrame, polars.Series
 
 
 def _as_it_is(saver: Saver, value: Any) -> Any:
@@ -32,6 +45,7 @@ def _past_refusal(saver: Saver, value: Any) -> Any:
 
 
 LIBRARY = Library(
+    patches={"statsmodels": [_leave_polars_alone], "polars": [_introduce_polars]},
     contents=dict.fromkeys(("statsmodels.ResultsWrapper", "statsmodels.Results"), Reach.leaf),
     reducers={"patsy.DesignMatrix": _design_matrix},
     plain_reducers={"statsmodels.ModelData": _as_it_is, "patsy": _past_refusal},

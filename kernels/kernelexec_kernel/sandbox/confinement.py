@@ -110,15 +110,22 @@ class Confinement:
             # Until the keeper is ready, the host could take its helper for the front, and a branch would get no lease.
             self._to_keeper.recv(1)
 
-    def in_worker(self) -> None:
-        syscalls.set_dumpable(True)  # Lets the host measure its memory closely.
+    @property
+    def in_child(self) -> Callable[[], None] | None:
+        """Returns the step that each worker and command has to take. Namespaces leave none."""
+        return None if self._has_namespaces else self._hide_processes
+
+    def complete_environment(self) -> None:
+        """Sets the variables without which DuckDB reads /proc/self/cgroup, and fails when Landlock refuses that."""
         if not self._has_namespaces:
-            # The front must read /proc to find the session's processes, but there a cell could read about the host's.
-            readable = [
-                (Exposure(path, path), landlock.READ_FILE) for path in _READABLE_IN_PROC if os.path.exists(path)
-            ]
-            self._restrict_files([*readable, (Exposure("/proc", "/proc"), landlock.READ_FOLDER)])
-            _state_machine_size()
+            megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
+            os.environ.setdefault("SLURM_CPUS_ON_NODE", str(len(os.sched_getaffinity(0))))
+            os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))
+
+    def _hide_processes(self) -> None:
+        """The front must read /proc to find the session's processes, but there a cell could read about the host's."""
+        readable = [(Exposure(path, path), landlock.READ_FILE) for path in _READABLE_IN_PROC if os.path.exists(path)]
+        self._restrict_files([*readable, (Exposure("/proc", "/proc"), landlock.READ_FOLDER)])
 
     def _use_namespaces(self) -> list[seccomp.CallRule]:
         most_tasks = self._settings["max_tasks"]
@@ -164,13 +171,6 @@ class Confinement:
         # A cell may have removed something of its own before a later worker starts.
         grants = [grant for grant in (*files, *listed, *devices, *quotas, *extra) if os.path.exists(grant[0].source)]
         landlock.restrict(grants, self._landlock_version)
-
-
-def _state_machine_size() -> None:
-    """Sets the variables without which DuckDB reads /proc/self/cgroup, and fails when that is refused."""
-    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6
-    os.environ.setdefault("SLURM_CPUS_ON_NODE", str(len(os.sched_getaffinity(0))))
-    os.environ.setdefault("SLURM_MEM_PER_NODE", str(megabytes))
 
 
 def _volunteer_for_oom_kill() -> None:

@@ -20,7 +20,8 @@ def _try(isolation: str) -> str | None:
 
     def front(confinement: Confinement) -> None:
         confinement.in_front()
-        confinement.in_worker()
+        if confinement.in_child:
+            confinement.in_child()
         os.write(writer, b"works")
 
     def keeper() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import MutableMapping
 
 from kernelexec_kernel.wire import Message
 
@@ -15,22 +16,22 @@ def library_of(prefix: str) -> str:
     return os.path.join(prefix, "lib", "python{}.{}".format(*sys.version_info), "site-packages")
 
 
-def extend(settings: Message) -> None:
+def extend(settings: Message, env: MutableMapping[str, str] = os.environ) -> None:
     """Adds the executor's packages, and ahead of them the session's own."""
     if "KERNELEXEC_SHARED_MEMORY" in settings["env"]:
-        _prepend("PYTHONPATH", _CHILD_SITE)
+        _prepend(env, "PYTHONPATH", _CHILD_SITE)
     if settings.get("shared_packages"):
-        add_prefix(settings["shared_packages"])
+        add_prefix(settings["shared_packages"], env)
     if "sandbox" in settings or os.path.isdir(library_of(settings["packages"])):
-        add_prefix(settings["packages"])
+        add_prefix(settings["packages"], env)
 
 
-def add_prefix(prefix: str) -> None:
-    _prepend("PYTHONPATH", library_of(prefix))
-    _prepend("PATH", os.path.join(prefix, "bin"))
+def add_prefix(prefix: str, env: MutableMapping[str, str] = os.environ) -> None:
+    _prepend(env, "PYTHONPATH", library_of(prefix))
+    _prepend(env, "PATH", os.path.join(prefix, "bin"))
 
 
-def _prepend(variable: str, folder: str) -> None:
-    folders = list(filter(None, os.environ.get(variable, "").split(os.pathsep)))
+def _prepend(env: MutableMapping[str, str], variable: str, folder: str) -> None:
+    folders = list(filter(None, env.get(variable, "").split(os.pathsep)))
     if folder not in folders:
-        os.environ[variable] = os.pathsep.join([folder, *folders])
+        env[variable] = os.pathsep.join([folder, *folders])

@@ -30,6 +30,11 @@ def adopt_orphans(mark: str | None = None) -> None:
         syscalls.prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def allow_measuring() -> None:
+    """Lets the host look closely at the memory of this process, which a sandbox's front has forbidden for its own."""
+    syscalls.set_dumpable(True)
+
+
 def note_child(pid: int) -> None:
     """Does nothing, since Linux keeps track of a new child."""
 

@@ -36,6 +36,10 @@ def adopt_orphans(mark: str | None = None) -> None:
     _tracker(os.getpid()).mark = mark
 
 
+def allow_measuring() -> None:
+    """Does nothing, since no process is hidden from the host here."""
+
+
 def note_child(pid: int) -> None:
     if _tracker.cache_info().currsize:  # A template follows none of its children.
         _tracker(os.getpid()).expect_session(pid)

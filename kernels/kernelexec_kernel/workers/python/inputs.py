@@ -19,7 +19,7 @@ class Inputs(HistoryManager):
 
     def store_inputs(self, line_num: int, source: str, source_raw: str | None = None) -> None:
         lists = self.input_hist_parsed, self.input_hist_raw
-        later = [cells[line_num + 1 :] if self.is_replaying else [] for cells in lists]
+        later: list[list[str]] = [cells[line_num + 1 :] if self.is_replaying else [] for cells in lists]
         for cells in lists:
             cells[line_num:] = [""] * (line_num - len(cells))
         super().store_inputs(line_num, source, source_raw)

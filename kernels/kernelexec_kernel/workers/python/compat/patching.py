@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ Patch = Callable[[ModuleType], None]
 skipped: list[str] = []
 """This lists each patch that did not fit its library, with the reason. A test checks that there is none."""
 _patches: dict[str, list[Patch]] = {}
+_withheld: dict[str, str] = {}
 
 
 def after_import(name: str, *patches: Patch) -> None:
@@ -28,6 +29,12 @@ def after_import(name: str, *patches: Patch) -> None:
         _apply(name, sys.modules[name], patches)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+
+
+def without(name: str, optional: str) -> None:
+    """Has the module `name` go without one that it only tries to import, unless something has imported that before."""
+    _withheld[name] = optional
+    after_import(name)
 
 
 def observe(owner: Any, method: str, note: Callable[..., object]) -> None:
@@ -62,6 +69,15 @@ def _apply(name: str, module: ModuleType, patches: Sequence[Patch]) -> None:
             skipped.append(f"{name}: {type(error).__name__}: {error}")
 
 
+@contextlib.contextmanager
+def _missing(name: str) -> Iterator[None]:
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+
+
 class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in _patches or name in sys.modules:
@@ -85,7 +101,9 @@ class _PatchingLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        optional = _withheld.get(module.__name__)
+        with _missing(optional) if optional and optional not in sys.modules else contextlib.nullcontext():
+            self._loader.exec_module(module)
         _apply(module.__name__, module, _patches.get(module.__name__, ()))
 
 

@@ -11,6 +11,7 @@ import traceback
 from benchmarks.report import machine
 
 GROUPS = (
+    "waiting",
     "whole",
     "loaded",
     "sessions",
@@ -23,6 +24,7 @@ GROUPS = (
     "state",
     "store",
     "branches",
+    "episodes",
     "languages",
     "variables",
     "charts",

@@ -1,6 +1,7 @@
 """Sessions on a Ray cluster of three nodes, against a stock local kernel. Run it under `scripts/with-cluster`."""
 
 import contextlib
+import functools
 import os
 import time
 import uuid
@@ -9,10 +10,12 @@ from statistics import median
 
 import psutil
 
+from benchmarks import waiting
 from benchmarks.calls import small_calls
 from benchmarks.engines import BASELINE, NewSession, Run, ours, stock
 from benchmarks.measuring import expect, milliseconds
-from benchmarks.report import Figures, print_table
+from benchmarks.report import Figures, by_column, print_table
+from kernelexec import RayCodeExecutor
 
 FEW, MANY = 20, 200
 CALLS = 600
@@ -36,6 +39,10 @@ def main() -> None:
         columns["Ray"] |= _crowd(new_default)
         columns["Ray, undo_depth=0"] |= _crowd(new_plain)
     print_table("Cluster", columns)
+    with waiting.in_folder_with_trips(), RayCodeExecutor(namespace=uuid.uuid4().hex) as executor:
+        executor.manager.warm_up()
+        row = waiting.time_chats({BASELINE: waiting.stock, "Ray": functools.partial(waiting.blocking, executor)})
+    print_table("A session's calls (ms)", by_column({"Eight pandas cells, 100 ms apart": row}))
 
 
 def _crowd(new_session: NewSession) -> Figures:

@@ -59,6 +59,30 @@ def test_settings_are_as_they_were_at_each_cell(session):
     assert printed(session, "m, os.path.basename(os.getcwd())") == "(2, 'd')"
 
 
+def test_duckdbs_default_connection_starts_afresh(session):
+    for code in [
+        "import duckdb; duckdb.sql('create table t (n int)')",
+        "query = 'insert into t values (1)'",
+        "duckdb.execute(query)",
+        "rows = duckdb.sql('from t').fetchall()",
+    ]:
+        run_ok(session, code)
+    assert session.script(variable="rows").cells == [1, 2, 3, 4]
+    session.rerun({2: "query = 'insert into t values (2)'"})
+    assert session.get_variable("rows") == [(2,)]
+
+
+def test_a_log_is_opened_again(session):
+    for code in [
+        "n = 1",
+        "import logging; logging.basicConfig(filename='log', format='%(message)s')",
+        "logging.error(n)",
+    ]:
+        run_ok(session, code)
+    session.rerun({1: "n = 2"})
+    assert session.read_file("log") == b"2\n"
+
+
 def test_a_further_upload_is_found_by_a_pattern(session):
     session.write_file("month-1.txt", "1")
     run_ok(session, "import glob; total = sum(int(open(each).read()) for each in glob.glob('month-*.txt'))")

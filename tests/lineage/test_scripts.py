@@ -26,6 +26,8 @@ SEVEN = cases(
     global_statement=["def put():\n    global n\n    n = 7", "n = 1", "put()", "answer = n"],
     same_value_in_branch=["n = 7", "if len('a') > 5:\n    n = 1", "answer = n"],
     query=[FRAME, "floor = 0", "answer = df.query('n > @floor').n.sum()"],
+    held_query=[FRAME, "text = 'n > @floor'", "floor = 0", "answer = df.query(text).n.sum()"],
+    held_sql=["import duckdb; q = 'select sum(n) from df'", FRAME, "answer = duckdb.sql(q).fetchall()[0][0]"],
     by_name=["n = 7", "answer = eval('n')"],
     in_place=[FRAME, "df.drop(index=0, inplace=True)", "answer = df.n.sum() + 1"],
     grouping=[FRAME, "g = df.groupby('k')", "df['m'] = df.n", "answer = g.m.sum().sum()"],

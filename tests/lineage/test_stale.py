@@ -42,6 +42,22 @@ def stale_texts(session, code):
         column=(["df.loc[0, 'n'] = 0"], {"total"}),
         filtered=(["df = df[df.n > 3]"], {"total", "late"}),
         function=(["def f(n): return n", "out = f(1)", "def f(n): return -n"], {"out"}),
+        database=(
+            ["import sqlite3; c = sqlite3.connect(':memory:')", "pd.Series([LATE]).to_sql('t', c)", "LATE = 5"],
+            {"c", "df", "late"},
+        ),
+        query=(
+            ["import sqlite3; c = sqlite3.connect(':memory:'); q = 'select 1'", "pd.read_sql(q, c)", "q = 'select 2'"],
+            set(),
+        ),
+        report=(
+            ["import docx; d = docx.Document()", "d.add_paragraph(str(total))", "d.save('r.docx')", "total = 0"],
+            {"d", "r.docx"},
+        ),
+        command=(
+            ["open('t', 'w').write(str(total))", "!cp t u.txt; cp u.txt v.txt", "total = 0"],
+            {"t", "u.txt", "v.txt"},
+        ),
         file=(["open('t', 'w').write(str(total))", "total = 0"], {"t"}),
     ),
 )

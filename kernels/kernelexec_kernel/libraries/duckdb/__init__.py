@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import weakref
 from functools import partial
 from typing import Any
@@ -18,6 +19,12 @@ from kernelexec_kernel.workers.python.saving.reducers import Saver
 
 # For each of DuckDB's pools, the setting that leaves it no thread. Older versions have only the first.
 _AT_REST = {"threads": 1, "async_threads": 0}
+_MAKE_TABLES = ("create", "create_view", "create_function", "insert_into", "to_table", "to_view")
+_CHANGES = re.compile(
+    r"\b(?:create|insert|update|delete|merge|alter|drop|truncate|copy|import|attach|use|set"
+    r"|reset|pragma|load|setseed|nextval)\b",
+    re.IGNORECASE,
+)
 
 _opened: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -116,7 +123,13 @@ def _seed(duckdb: Any) -> Calls:
     return []
 
 
+def _may_write_by_default(attributes: set[str], texts: list[str]) -> bool:
+    """Tells whether a cell may change the default connection's tables or settings."""
+    return not attributes.isdisjoint(_MAKE_TABLES) or any(map(_CHANGES.search, texts))
+
+
 LIBRARY = Library(
+    own_data={"duckdb": _may_write_by_default},
     patches={"duckdb": [_track_connections]},
     limits={"duckdb": _set_up_connections},
     reducers={"duckdb.DuckDBPyConnection": _reduce_connection, "_duckdb.DuckDBPyConnection": _reduce_connection},

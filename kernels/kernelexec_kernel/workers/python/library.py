@@ -140,6 +140,9 @@ class Library:
     """By type or package: what notes a value in a `Reach`, and returns what it holds. Any other value is opaque."""
     comparers: dict[str, Callable[[Any, Any, str], Iterator[str]]] = field(default_factory=dict)
     """By type: see `tracing.comparing.differences`."""
+    own_data: dict[str, Callable[[set[str], list[str]], bool]] = field(default_factory=dict)
+    """By module: what tells if a cell may write to data that it keeps. It gets the cell's attributes, and its strings
+    if it names the module."""
     needs: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     """By module: patterns in a script, each with a module that the library then imports."""
 

@@ -31,10 +31,12 @@ _MOST_STATEMENTS = 300
 _MOST_LABELS = 300
 _MOST_PATHS = 2000
 _MOST_COMPARED = 200
+_LONGEST_QUERY = 50_000
 _REACH_ANY_NAME = frozenset({"globals", "locals", "vars", "exec", "eval", "__main__", "In", "Out"})
 _TAKE_NAMES = frozenset({"sql", "execute", "table", "query", "eval", "evaluate"})
 _AT_NAME = re.compile(r"(?<!\w)@([^\W\d]\w*)")
 _IN_CODE = re.compile(r"~|(?i:\b(?:from|join)\s)")
+_QUERY = re.compile(r"(?:[\s(]|--.*\n)*(?:select|with|from|create|insert|(?:un)?pivot|summarize|describe|copy)\s", re.I)
 _IPYTHONS = re.compile(r"_i+\d*|_[diho]+|__+|_exit_code|__\w+__|_kernelexec\w*")
 _CHARTS = ("matplotlib", "seaborn", "plotly", "altair")
 _SETTERS = frozenset(
@@ -42,6 +44,7 @@ _SETTERS = frozenset(
 )
 _SETTERS_IN_FUNCTIONS = frozenset({"set_option", "options", "rcParams", "set_theme", "set_style", "set_printoptions"})
 _OF_DISPLAY = re.compile(r"display|max_(?:rows|col)|float_format|printoptions|set_(?:tbl|fmt)|^warnings|^logging")
+_FILLS = re.compile(r"to_(?:sql|excel)|append|write\w*|add_\w+|executemany|register|(?:create|insert|update)\s")
 _SEEDING = frozenset({"seed", "manual_seed", "setstate", "set_state"})
 _BY_CHANCE = {
     "a random source that has no seed": re.compile(
@@ -111,7 +114,7 @@ class Tracer:
         return known[name]
 
     def _follow(self, names: Iterable[str], *moments: dict[str, Reach]) -> set[str]:
-        """Returns the names, with those that the functions behind them read."""
+        """Returns the names, with those that the functions, queries and formulas behind them read."""
         found, waiting = set(), list(names)
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -121,6 +124,8 @@ class Tracer:
                 for code in (code for each in moments if name in each for code in each[name].code):
                     usage = statements.of_function(code)
                     waiting += usage.loads | _in_strings(usage)
+                for text in (text for each in moments if name in each for text in each[name].texts):
+                    waiting += _in_held_text(text)
         return found
 
     def _reads(self, rebound: set[str]) -> set[str]:
@@ -179,7 +184,7 @@ class Tracer:
         """Says for each statement which values it surely used, and which it made from them."""
         account, lines = [], self._source.encode(errors="replace").splitlines()
         modified = set(watch.modified)
-        opened = self._local(self.events.read)
+        opened = self._local([*self.events.read, *_paths(self.events.named)])
         named = {path for usage in ran for path in _paths(usage.strings)}
         unnamed = [path for path in opened if not any(path.endswith(each) for each in named)]
         for statement, usage in zip(self._statements[:_MOST_STATEMENTS], ran):
@@ -190,6 +195,7 @@ class Tracer:
             if modified and usage.has_call and not any(name in each.labels for each in ran for name in modified):
                 into |= modified & used
             into |= (usage.labels.keys() & self._namespace.keys()) - usage.stores
+            into |= self._filled(statement, usage, watch)
             targets = {name: self._changed_labels(name, usage) for name in (usage.stores & bound) | into}
             mentioned = usage.attributes.union(usage.strings, *map(WORD.findall, usage.strings[:_MOST_LABELS]))
             texts = [*usage.strings, *self._texts_of(usage.loads, direct=True)] if usage.has_call else []
@@ -205,6 +211,19 @@ class Tracer:
                 }
             )
         return account
+
+    def _filled(self, statement: ast.stmt, usage: Usage, watch: Watch) -> set[str]:
+        """Returns the documents and databases that a statement's wording says it adds to, since that does not show."""
+        words = [
+            *usage.attributes,
+            *(text.lstrip()[:7].lower() for text in usage.strings if "execute" in usage.attributes),
+        ]
+        if not (isinstance(statement, (ast.Expr, ast.For)) and any(map(_FILLS.fullmatch, words))):
+            return set()
+        opaque = {
+            name: it for name in usage.loads if (it := self._after.get(name)) and it.is_opaque and not it.is_partial
+        }
+        return {*opaque, *(name for it in opaque.values() for name in watch.names_of(it.objects) if _is_traced(name))}
 
     def _kind(self, statement: ast.stmt, usage: Usage) -> str:
         if any(self._reach(name, self._after).objects for name in usage.stores if name in self._namespace):
@@ -302,11 +321,27 @@ class Tracer:
             if kinds := self._settings_changed(usage):
                 changed |= kinds
                 is_constant &= all(self._package(name) for name in usage.loads & self._namespace.keys())
+                # One that has opened a file, as a log's handler does, would not do so a second time.
+                is_constant &= self.events.written.isdisjoint(map(os.path.abspath, _paths(usage.strings)))
         is_moved = self._surroundings and self._surroundings != _surroundings()
-        if is_moved or any(each.attributes & _SETTERS_IN_FUNCTIONS for each in called):
+        is_hidden = any(each.attributes & _SETTERS_IN_FUNCTIONS for each in called) or self._fills_a_library(
+            [*ran, *called]
+        )
+        if is_moved or is_hidden:
             changed.add("libraries")
             is_constant = False
         return {"settings": sorted(changed), "has_varying_settings": not is_constant}
+
+    def _fills_a_library(self, usages: list[Usage]) -> bool:
+        """Tells whether the cell may have changed data that a library keeps for itself, and no variable holds."""
+        for module, may_write in library.in_use(library.known.own_data):
+            is_named = any(
+                self._package(name) in (module.__name__, f"_{module.__name__}") for it in usages for name in it.loads
+            )
+            texts = [*(text for it in usages for text in (*it.strings, *it.patterns)), *self._texts_of(self._after)]
+            if may_write(_union(each.attributes for each in usages), texts if is_named else []):
+                return True
+        return False
 
     def _settings_changed(self, usage: Usage) -> set[str]:
         kinds = {"libraries" for name in usage.imports if ".experimental" in name}
@@ -368,6 +403,13 @@ def _in_strings(usage: Usage) -> set[str]:
     is_code = bool(usage.attributes & _TAKE_NAMES)
     texts = (text for text in (*usage.strings, *usage.patterns) if is_code or _IN_CODE.search(text))
     return set(WORD.findall(" ".join(texts))).union(_AT_NAME.findall(" ".join(usage.strings)))
+
+
+def _in_held_text(text: str) -> list[str]:
+    """Returns the same for a string that a variable holds, which is far more often data than code."""
+    if len(text) > _LONGEST_QUERY:
+        return []
+    return WORD.findall(text) if "~" in text or _QUERY.match(text) else _AT_NAME.findall(text) if "@" in text else []
 
 
 def _paths(texts: Iterable[str]) -> set[str]:

@@ -39,8 +39,9 @@ _IN_CODE = re.compile(r"~|(?i:\b(?:from|join)\s)")
 _QUERY = re.compile(r"(?:[\s(]|--.*\n)*(?:select|with|from|create|insert|(?:un)?pivot|summarize|describe|copy)\s", re.I)
 _IPYTHONS = re.compile(r"_i+\d*|_[diho]+|__+|_exit_code|__\w+__|_kernelexec\w*")
 _CHARTS = ("matplotlib", "seaborn", "plotly", "altair")
+_METHODS = ("update", "append", "insert", "extend", "add")
 _SETTERS = frozenset(
-    {"rc", "rcdefaults", "filterwarnings", "reset_option", "update", "append", "insert", "extend", "add", "="}
+    {*_METHODS, "=", "rc", "rcdefaults", "filterwarnings", "reset_option", "basicConfig", "dictConfig"}
 )
 _SETTERS_IN_FUNCTIONS = frozenset({"set_option", "options", "rcParams", "set_theme", "set_style", "set_printoptions"})
 _OF_DISPLAY = re.compile(r"display|max_(?:rows|col)|float_format|printoptions|set_(?:tbl|fmt)|^warnings|^logging")
@@ -359,8 +360,7 @@ class Tracer:
         package = self._package(name)
         if not package or way[-1] in _SEEDING:
             return None
-        is_method = way[-1] in ("update", "append", "insert", "extend", "add")
-        if is_method and len(way) == 1 and issubclass(type(self._namespace.get(name)), types.ModuleType):
+        if way[-1] in _METHODS and len(way) == 1 and issubclass(type(self._namespace.get(name)), types.ModuleType):
             return None  # Such as `np.append`.
         return package if way[-1] in _SETTERS or library_changes.is_setter(way[-1]) else None
 

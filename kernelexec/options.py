@@ -97,6 +97,8 @@ def _to_secret(value: object) -> Secret:
 def _to_absolute_path(value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
         raise ValueError("it should be a path")
+    if re.match(r"[A-Za-z][\w+]*://", os.fspath(value)):  # It would become a folder named after its scheme.
+        raise ValueError("it should be a path on this machine, not a URL (see CHANGELOG.md)")
     return Path(value).expanduser().absolute()
 
 

@@ -57,3 +57,8 @@ def test_a_large_file_in_a_working_directory_is_not_said_to_be_lost(tmp_path):
     with BuiltInCodeExecutor(working_directory=tmp_path) as executor:
         assert executor.execute("open('big', 'wb').write(bytes(6 * 2**20))")["notices"] == []
     assert (tmp_path / "big").stat().st_size == 6 * 2**20
+
+
+def test_a_url_is_not_taken_for_a_folder():
+    with pytest.raises(OptionError, match="state_dir.*not a URL"):
+        BuiltInCodeExecutor(state_dir="s3://bucket")

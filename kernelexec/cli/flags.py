@@ -207,7 +207,7 @@ def open_store(arguments: argparse.Namespace) -> Store:
     state_home = os.environ.get("XDG_STATE_HOME", "")
     default = os.path.join(state_home if os.path.isabs(state_home) else "~/.local/state", "kernelexec")
     path = os.path.expanduser(getattr(arguments, "state_dir", os.environ.get(_STATE_DIR_VARIABLE) or default))
-    if not path or (os.path.lexists(path) and not os.path.isdir(path)):
+    if not path or "://" in path or (os.path.lexists(path) and not os.path.isdir(path)):
         raise OptionError(f"The state directory {path!r} is not a directory")
     return Store(Path(path))
 

@@ -10,15 +10,17 @@ import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelexec import background
 from kernelexec.errors import PackageError, UnsupportedError, WorkspaceError
 from kernelexec.kernel import requests
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.replies import Answer, Reply
-from kernelexec.session.packages.resolver import Wheel
 from kernelexec.workspace import remove_tree
+
+if TYPE_CHECKING:
+    from kernelexec.session.packages.resolver import Wheel
 
 FETCH_SECONDS = 600
 UNPACK_SECONDS = 300
@@ -120,7 +122,7 @@ class Installer:
             self._waiting = None
 
 
-async def _fetch(requirements: list[str], inventory: str, folder: Path) -> list[Wheel]:
+async def _fetch(requirements: list[str], inventory: str, folder: Path) -> "list[Wheel]":
     from kernelexec.session.packages.resolver import resolve  # Slow to import, and most hosts never need it.
 
     try:

@@ -60,5 +60,5 @@ def test_a_large_file_in_a_working_directory_is_not_said_to_be_lost(tmp_path):
 
 
 def test_a_url_is_not_taken_for_a_folder():
-    with pytest.raises(OptionError, match="state_dir.*not a URL"):
+    with pytest.raises(OptionError, match=r"state_dir.*not a URL"):
         BuiltInCodeExecutor(state_dir="s3://bucket")

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
@@ -13,6 +14,7 @@ from kernelexec.state.chunks import Chunks, DamageError, digests_of
 from kernelexec.state.manifest import Manifest
 from kernelexec.state.states import State
 from kernelexec.state.store import Store
+from kernelexec.state.stored import KEPT
 from soak import victims
 from soak.violation import require
 
@@ -77,6 +79,10 @@ def _unused_chunks(folder: Path) -> list[str]:
     chunks, manifest = Chunks(folder / "chunks"), Manifest.read(folder)
     chunks.read_index()
     contents = [part.content for part in manifest.parts.values()] if manifest else []
+    if (folder / KEPT).exists():
+        contents.append(
+            tuple((name, int(size)) for name, size in re.findall(r"(\w+) (\d+)", (folder / KEPT).read_text()))
+        )
     try:
         for record in folder.glob("checkpoints/*.json"):
             document = tuple(map(tuple, json.loads(record.read_bytes())["state"]))

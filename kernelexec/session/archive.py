@@ -205,6 +205,7 @@ class Archive:
             raise
         self.damage = None
         self.unsaved.clear()
+        await offload(self.stored.forget_kept)
         await offload(self.stored.sweep)
 
     async def _hand_over(self, worker: Worker, language: str, part: Part) -> Answer[LoadReply]:

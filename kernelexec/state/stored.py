@@ -18,7 +18,7 @@ from kernelexec.workspace import remove_tree
 # A sweep looks at every chunk, so it waits until there may be this much to free.
 _WORTH_SWEEPING_BYTES = 4 * 2**20
 _BYTES_OF_ANY_STEP = 2**16
-_KEPT = f"{JOURNAL}/kept.txt"
+KEPT = f"{JOURNAL}/kept.txt"
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,15 @@ class StoredSession:
         if new := sorted({piece for content in contents for piece in content if piece[0]}.difference(self.kept())):
             if self.is_durable:
                 self.chunks.sync(name for name, _ in new)
-            with (self.folder / _KEPT).open("a") as file:
+            with (self.folder / KEPT).open("a") as file:
                 file.writelines(f"\n{name} {size}" for name, size in new)
+
+    def forget_kept(self) -> None:
+        (self.folder / KEPT).unlink(missing_ok=True)
 
     def kept(self) -> Content:
         try:
-            pieces = re.findall(rf"({DIGEST}) (\d+)", (self.folder / _KEPT).read_text(errors="replace"))
+            pieces = re.findall(rf"({DIGEST}) (\d+)", (self.folder / KEPT).read_text(errors="replace"))
         except FileNotFoundError:
             return ()
         return tuple((name, int(size)) for name, size in pieces if self.chunks.has(((name, 0),)))

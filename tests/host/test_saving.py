@@ -74,7 +74,7 @@ def test_a_loss_names_the_cell_of_an_autosave_that_was_being_written(session):
             await add_part(content, *details)
 
         archive.add_part = add_after_the_loss
-        await core._saver.save({"python"})
+        await core.saver.save({"python"})
         await losing[0]
 
     session._handle.submit(lose_while_saving).result()

@@ -192,6 +192,7 @@ assert "kernelexec.jupyter" not in sys.modules
 from kernelexec.jupyter import JupyterServer
 held = lambda: (psutil.Process().num_fds(), len(threading.enumerate()))
 with kernelexec.UnsafeLocalCodeExecutor() as executor:
+    executor.manager.warm_up()
     before = held()
     with JupyterServer(executor.session("a")) as server:
         assert held() != before

@@ -45,7 +45,7 @@ def test_the_checkpoints_of_each_format_open(tmp_path, version):
         assert session.checkpoint("now").parent == "late"
         for name, cells in (("early", 2), ("late", 4)):
             session.restore(name)
-            assert len(session.to_notebook().cells) == cells
+            assert sum(bool(cell.execution_count) for cell in session.to_notebook().cells) == cells
             assert printed(session, look) == f"{name.upper()} {name} {name}"
             assert printed(session, "echo $stage", language="bash") == name
     assert leftovers.saved_files(Store(tmp_path), ["sample"]) == []

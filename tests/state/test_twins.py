@@ -52,7 +52,7 @@ def autosave(session, executor, store):
     """Goes on from what a killed host would have left."""
     count, folder, name = run_ok(session, "pass").execution_count, store.folder(session.session_id), uuid.uuid4().hex
     wait_until(lambda: (part := Manifest.read(folder).parts.get("python")) and part.cell == count)
-    session._handle.submit(lambda core: core._saver.stop()).result()  # It has yet to remove the save before it.
+    session._handle.submit(lambda core: core.saver.stop()).result()  # It has yet to remove the save before it.
     shutil.copytree(folder, store.folder(name), ignore=shutil.ignore_patterns("*.draft"))
     executor.manager.delete(session.session_id)
     return executor.session(name), []

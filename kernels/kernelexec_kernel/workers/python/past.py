@@ -64,8 +64,8 @@ def follow(shell: Any) -> None:
 
 
 def note_cell(names: Iterable[str], ids_before: Mapping[str, int]) -> None:
-    """The running cell has created or modified these variables."""
-    for name in names:
+    """The running cell has created or modified these variables. A vendor's sandbox has no shell, and keeps no past."""
+    for name in names if _shell else ():
         before, trail = ids_before.get(name), _trails.get(name)
         earlier = trail.touches[-_MOST_TOUCHES:] if trail and trail.value_id == before else []
         is_same = before == id(_shell.user_ns.get(name))

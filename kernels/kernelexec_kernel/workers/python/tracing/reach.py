@@ -135,7 +135,7 @@ class Reach:
 
 
 def _is_mutable(value: object) -> bool:
-    return id(type(value)) not in _ATOMS and type(value) not in (str, tuple)
+    return id(type(value)) not in _ATOMS and id(type(value)) not in (id(str), id(tuple))
 
 
 _Read = Callable[[Reach, Any], Iterable[object]]

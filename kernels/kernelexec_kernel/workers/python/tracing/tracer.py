@@ -14,6 +14,7 @@ import sys
 import types
 import zlib
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
 from kernelexec_kernel import named_files
@@ -200,7 +201,7 @@ class Tracer:
             targets = {name: self._changed_labels(name, usage) for name in (usage.stores & bound) | into}
             mentioned = usage.attributes.union(usage.strings, *map(WORD.findall, usage.strings[:_MOST_LABELS]))
             texts = [*usage.strings, *self._texts_of(usage.loads, direct=True)] if usage.has_call else []
-            is_path = any(isinstance(self._namespace.get(name), os.PathLike) for name in targets)
+            is_path = any(issubclass(type(self._namespace.get(name)), PurePath) for name in targets)
             account.append(
                 {
                     "recipe": _recipe(statement, lines),
@@ -369,7 +370,7 @@ class Tracer:
         value = self._namespace.get(name)
         if issubclass(type(value), types.ModuleType):
             home = vars(value).get("__name__")
-        elif type(value) in (types.FunctionType, types.BuiltinFunctionType, type):
+        elif any(type(value) is kind for kind in (types.FunctionType, types.BuiltinFunctionType, type)):
             home = value.__module__
         else:
             home = getattr(library_changes.library_home(name, value), "__name__", None)

@@ -31,7 +31,7 @@ class AsyncSessionManager:
         return await AsyncCaller.wait(self._handle.delete(session_id))
 
     async def warm_up(self) -> None:
-        """Returns once new sessions start at full speed. Without this call, that is soon after the first session."""
+        """Returns once new sessions start at full speed. Making a tool or a session begins that work."""
         await AsyncCaller.wait(self._handle.warm_up())
 
     async def close(self) -> None:

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from kernelexec import BuiltInCodeExecutor, ClosedError, OptionError, UnsafeLocalCodeExecutor, UnsupportedError
+from kernelexec import (
+    BuiltInCodeExecutor,
+    ClosedError,
+    CodeTool,
+    OptionError,
+    UnsafeLocalCodeExecutor,
+    UnsupportedError,
+)
 from support import cases, crash, printed, run_ok, wait_until
 
 # An audit hook hears of each module whose code is really run.
@@ -30,6 +37,13 @@ class TestByDefault:
         run_ok(session, code)
         crash(session)
         assert printed(session, "print(model.predict([[1]]), scipy.stats.norm.cdf(0))") == "[3.] 0.5"
+
+    def test_statsmodels_is_there_too_and_still_reads_polars(self, session):
+        assert runs_of(session, "statsmodels", "import statsmodels.api as sm") == 0
+        assert printed(session, "'polars' in sys.modules") == "False"
+        code = "import polars as pl; table = pl.DataFrame({'x': [1.0, 2.0, 3.0], 'y': [2.0, 4.0, 6.0]})\n"
+        code += "sm.OLS(table['y'], table.select('x')).fit().params.round(6).to_dict()"
+        assert printed(session, code) == "{'x': 2.0}"
 
     def test_it_shows_only_once_it_is_imported(self, session):
         code = "import sys, warnings; 'sklearn' in sys.modules, any('scipy' in str(each) for each in warnings.filters)"
@@ -67,6 +81,15 @@ def test_named_modules_are_imported_and_not_charged(kind, tmp_path):
         executor.manager.warm_up()
         code = "import sys; len(sys.modules['large'].table) >> 20, sys.modules['threaded'].thread.is_alive()"
         assert printed(executor.session("a"), code) == "(150, True)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [CodeTool, lambda executor: executor.session("a")], ids=["tool", "session"])
+def test_preloading_begins_before_any_code_comes(make, tmp_path):
+    (tmp_path / "early.py").write_text(f"open({str(tmp_path / 'begun')!r}, 'w').close()")
+    with UnsafeLocalCodeExecutor(preload=["early"], env={"PYTHONPATH": str(tmp_path)}) as executor:
+        make(executor)
+        wait_until((tmp_path / "begun").exists)
 
 
 @pytest.mark.slow

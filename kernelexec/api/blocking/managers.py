@@ -31,7 +31,7 @@ class SessionManager:
         return Caller.wait(self._handle.delete(session_id))
 
     def warm_up(self) -> None:
-        """Returns once new sessions start at full speed. Without this call, that is soon after the first session."""
+        """Returns once new sessions start at full speed. Making a tool or a session begins that work."""
         Caller.wait(self._handle.warm_up())
 
     def close(self) -> None:

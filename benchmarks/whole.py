@@ -5,7 +5,7 @@ import io
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -33,7 +33,7 @@ def main() -> None:
             _in_this_process(cells)
             ways: dict[str, Callable[[list[str]], float]] = {
                 engines.BASELINE: _stock,
-                "default": partial(_ours, executor),
+                "default": partial(_ours, executor, uploads=[upload_for(cells, Path())]),
                 "warm process": _in_this_process,
             }
             rows[name] = in_turns({way: partial(measure, cells) for way, measure in ways.items()}, ROUNDS)
@@ -54,9 +54,10 @@ def _stock(cells: list[str]) -> float:
         return milliseconds(lambda: list(map(new_session(), cells)))
 
 
-def _ours(executor: BuiltInCodeExecutor, cells: list[str]) -> float:
+def _ours(executor: BuiltInCodeExecutor, cells: list[str], uploads: Sequence[Path] = ()) -> float:
     def analyse() -> None:
-        session.write_file(upload := upload_for(cells, Path()), upload.read_bytes())
+        for upload in uploads:
+            session.write_file(upload, upload.read_bytes())
         for cell in cells:
             expect(session.run(cell).error, None)
 

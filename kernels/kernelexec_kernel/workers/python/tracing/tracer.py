@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import os
 import re
-import sys
 import types
 import zlib
 from collections.abc import Iterable
@@ -22,15 +20,14 @@ from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import library, summaries, writes
 from kernelexec_kernel.workers.python.changes import Watch
 from kernelexec_kernel.workers.python.compat import random_state
-from kernelexec_kernel.workers.python.saving import library_changes
-from kernelexec_kernel.workers.python.tracing import statements
+from kernelexec_kernel.workers.python.tracing import paths, statements
 from kernelexec_kernel.workers.python.tracing.events import Events
 from kernelexec_kernel.workers.python.tracing.reach import Reach
+from kernelexec_kernel.workers.python.tracing.settings import SEEDING, SettingsWatch
 from kernelexec_kernel.workers.python.tracing.statements import WORD, Usage
 
 _MOST_STATEMENTS = 300
 _MOST_LABELS = 300
-_MOST_PATHS = 2000
 _MOST_COMPARED = 200
 _LONGEST_QUERY = 50_000
 _REACH_ANY_NAME = frozenset({"globals", "locals", "vars", "exec", "eval", "__main__", "In", "Out"})
@@ -39,15 +36,7 @@ _AT_NAME = re.compile(r"(?<!\w)@([^\W\d]\w*)")
 _IN_CODE = re.compile(r"~|(?i:\b(?:from|join)\s)")
 _QUERY = re.compile(r"(?:[\s(]|--.*\n)*(?:select|with|from|create|insert|(?:un)?pivot|summarize|describe|copy)\s", re.I)
 _IPYTHONS = re.compile(r"_i+\d*|_[diho]+|__+|_exit_code|__\w+__|_kernelexec\w*")
-_CHARTS = ("matplotlib", "seaborn", "plotly", "altair")
-_METHODS = ("update", "append", "insert", "extend", "add")
-_SETTERS = frozenset(
-    {*_METHODS, "=", "rc", "rcdefaults", "filterwarnings", "reset_option", "basicConfig", "dictConfig"}
-)
-_SETTERS_IN_FUNCTIONS = frozenset({"set_option", "options", "rcParams", "set_theme", "set_style", "set_printoptions"})
-_OF_DISPLAY = re.compile(r"display|max_(?:rows|col)|float_format|printoptions|set_(?:tbl|fmt)|^warnings|^logging")
 _FILLS = re.compile(r"to_(?:sql|excel)|append|write\w*|add_\w+|executemany|register|(?:create|insert|update)\s")
-_SEEDING = frozenset({"seed", "manual_seed", "setstate", "set_state"})
 _BY_CHANCE = {
     "a random source that has no seed": re.compile(
         r"\b(?:urandom|uuid[14]|secrets\.|SystemRandom)|\b(?:default_rng|Random|RandomState)\(\s*(?:None\s*)?\)"
@@ -76,7 +65,8 @@ class Tracer:
         )
         self._labels = {name: self._labels_of(name) for name, it in self._before.items() if it.objects}
         self._is_plain = not (self._functions or any(each.has_call or each.imports for each in self._usages))
-        self._surroundings = None if self._is_plain else _surroundings()
+        self._start = None if self._is_plain else paths.directory()
+        self._settings = SettingsWatch(self._namespace, is_plain=self._is_plain)
         self._generators = {} if self._is_plain else _generator_states()
 
     def report(self, watch: Watch, ended_at: int | None) -> Message:
@@ -105,7 +95,7 @@ class Tracer:
             "statements": self._account(ran, bound, watch),
             "ended_at": ended_at,
             **({} if self._is_plain else self._outside([*usages, *called])),
-            **self._settings(ran, called),
+            **self._settings.report(ran, called, self.events.written, lambda: self._texts_of(self._after)),
         }
         return {key: value for key, value in trace.items() if value not in (None, [], {}) and value is not False}
 
@@ -186,8 +176,8 @@ class Tracer:
         """Says for each statement which values it surely used, and which it made from them."""
         account, lines = [], self._source.encode(errors="replace").splitlines()
         modified = set(watch.modified)
-        opened = self._local([*self.events.read, *_paths(self.events.named)])
-        named = {path for usage in ran for path in _paths(usage.strings)}
+        opened = self._local([*self.events.read, *paths.among(self.events.named)])
+        named = {path for usage in ran for path in paths.among(usage.strings)}
         unnamed = [path for path in opened if not any(path.endswith(each) for each in named)]
         for statement, usage in zip(self._statements[:_MOST_STATEMENTS], ran):
             at_names = {name for text in usage.strings if "@" in text for name in _AT_NAME.findall(text)}
@@ -208,7 +198,7 @@ class Tracer:
                     "sources": {name: self._used_labels(name, mentioned, targets) for name in used if _is_traced(name)},
                     "targets": targets,
                     "binds": sorted(usage.stores & bound - usage.labels.keys()),
-                    "files": [] if is_path else self._local(_paths(texts)) + (unnamed if usage.has_call else []),
+                    "files": [] if is_path else self._local(paths.among(texts)) + (unnamed if usage.has_call else []),
                     "kind": self._kind(statement, usage),
                 }
             )
@@ -232,7 +222,7 @@ class Tracer:
             return "other"
         if isinstance(statement, (ast.Import, ast.ImportFrom)):
             return "import"
-        if self._settings_changed(usage):
+        if self._settings.changed_by(usage):
             return "setting"
         is_literal = isinstance(statement, ast.Assign) and not (usage.loads or usage.has_call)
         return "constant" if is_literal else "other"
@@ -270,15 +260,8 @@ class Tracer:
         found = (known[name] for name in names for known in (self._before, self._after) if name in known)
         return [text for each in found if not (direct and each.objects) for text in each.texts]
 
-    def _local(self, paths: Iterable[str]) -> list[str]:
-        """Returns paths from the workspace, or absolute ones for those that are outside it."""
-        start, found = self._surroundings[0] if self._surroundings else "", set[str]()
-        for path in paths:
-            if "\0" not in path and len(found) < _MOST_PATHS:
-                path = os.path.expanduser(path)
-                for folder in {start, _directory()} if start else ():
-                    found.add(_from_workspace(os.path.normpath(os.path.join(folder, path)), self._workspace))
-        return sorted(found)
+    def _local(self, found: Iterable[str]) -> list[str]:
+        return paths.local(found, self._start, self._workspace) if self._start else []
 
     def _outside(self, usages: list[Usage]) -> Message:
         """Returns what the cell has used apart from variables."""
@@ -293,16 +276,17 @@ class Tracer:
         modules = (f"{name.replace('.', '/')}.py" for each in usages for name in each.imports)
         own = [path for path in modules if os.path.exists(path)]
         states = _generator_states()
-        is_seeding = any(each.attributes & _SEEDING or each.loads & _SEEDING for each in usages)
+        is_seeding = any(each.attributes & SEEDING or each.loads & SEEDING for each in usages)
         drawn = {name: it for name, it in states.items() if is_seeding or self._generators.get(name, it) != it}
-        chance = [cause for cause, pattern in _BY_CHANCE.items() if pattern.search(self._with_functions())]
+        code = self._with_functions()
+        chance = [cause for cause, pattern in _BY_CHANCE.items() if pattern.search(code)]
         if any(is_unseeded and self._generators.get(name) != states[name] for name, (is_unseeded, _) in drawn.items()):
             chance.insert(0, "random numbers with no seed")
         return {
             "opened": self._local(events.read),
             "written": self._local(events.written),
             "replaced": self._local([*events.replaced, *(text for each in usages for text in each.outputs)]),
-            "named": self._local([*_paths([*texts, *(it for each in usages for it in each.patterns)]), *own]),
+            "named": self._local([*paths.among([*texts, *(it for each in usages for it in each.patterns)]), *own]),
             "listed": self._local(events.listed),
             "may_open_any": events.may_open_any or (not events.read and any(it.has_unnamed_file for it in usages)),
             "generators": [name for name, (is_unseeded, _) in drawn.items() if not is_unseeded],
@@ -315,66 +299,6 @@ class Tracer:
         """Returns the cell's code, with a call of each name that its functions use."""
         names = {name for code in self._functions for name in statements.of_function(code).attributes}
         return "\n".join([self._code, *(f"{name}()" for name in names - {"time", "default_rng", "Random"})])
-
-    def _settings(self, ran: list[Usage], called: list[Usage]) -> Message:
-        """Returns whose settings the cell may have changed, which later cells depend on without naming anything."""
-        changed, is_constant = set[str](), True
-        for usage in ran:
-            if kinds := self._settings_changed(usage):
-                changed |= kinds
-                is_constant &= all(self._package(name) for name in usage.loads & self._namespace.keys())
-                # One that has opened a file, as a log's handler does, would not do so a second time.
-                is_constant &= self.events.written.isdisjoint(map(os.path.abspath, _paths(usage.strings)))
-        is_moved = self._surroundings and self._surroundings != _surroundings()
-        is_hidden = any(each.attributes & _SETTERS_IN_FUNCTIONS for each in called) or self._fills_a_library(
-            [*ran, *called]
-        )
-        if is_moved or is_hidden:
-            changed.add("libraries")
-            is_constant = False
-        return {"settings": sorted(changed), "has_varying_settings": not is_constant}
-
-    def _fills_a_library(self, usages: list[Usage]) -> bool:
-        """Tells whether the cell may have changed data that a library keeps for itself, and no variable holds."""
-        for module, may_write in library.in_use(library.known.own_data):
-            is_named = any(
-                self._package(name) in (module.__name__, f"_{module.__name__}") for it in usages for name in it.loads
-            )
-            texts = [*(text for it in usages for text in (*it.strings, *it.patterns)), *self._texts_of(self._after)]
-            if may_write(_union(each.attributes for each in usages), texts if is_named else []):
-                return True
-        return False
-
-    def _settings_changed(self, usage: Usage) -> set[str]:
-        kinds = {"libraries" for name in usage.imports if ".experimental" in name}
-        for name, way in usage.effects:
-            package = self._setting(name, way)
-            if package in _CHARTS:
-                kinds.add("charts")
-            elif package and _OF_DISPLAY.search(" ".join([package, *way, *usage.strings])):
-                kinds.add("libraries" if "error" in usage.strings else "display")
-            elif package:
-                kinds.add("libraries")
-        return kinds
-
-    def _setting(self, name: str, way: list[str]) -> str | None:
-        package = self._package(name)
-        if not package or way[-1] in _SEEDING:
-            return None
-        if way[-1] in _METHODS and len(way) == 1 and issubclass(type(self._namespace.get(name)), types.ModuleType):
-            return None  # Such as `np.append`.
-        return package if way[-1] in _SETTERS or library_changes.is_setter(way[-1]) else None
-
-    def _package(self, name: str) -> str | None:
-        """Returns the library that a name was imported from, if it was."""
-        value = self._namespace.get(name)
-        if issubclass(type(value), types.ModuleType):
-            home = vars(value).get("__name__")
-        elif any(type(value) is kind for kind in (types.FunctionType, types.BuiltinFunctionType, type)):
-            home = value.__module__
-        else:
-            home = getattr(library_changes.library_home(name, value), "__name__", None)
-        return None if home in (None, "__main__") else str(home).partition(".")[0]
 
 
 def _parse(shell: Any, code: str) -> tuple[str, list[ast.stmt]]:
@@ -413,12 +337,6 @@ def _in_held_text(text: str) -> list[str]:
     return WORD.findall(text) if "~" in text or _QUERY.match(text) else _AT_NAME.findall(text) if "@" in text else []
 
 
-def _paths(texts: Iterable[str]) -> set[str]:
-    """Returns those of some strings that are there as files or look like paths."""
-    found = {path for text in texts for path in named_files.in_text(text)}
-    return {path for path in sorted(found)[:_MOST_PATHS] if "." in path or "/" in path or os.path.lexists(path)}
-
-
 def _recipe(statement: ast.stmt, lines: list[bytes]) -> int:
     own = lines[statement.lineno - 1 : statement.end_lineno] or [b""]
     own[-1] = own[-1][: statement.end_col_offset]
@@ -426,37 +344,7 @@ def _recipe(statement: ast.stmt, lines: list[bytes]) -> int:
     return zlib.crc32(b"\n".join(own))
 
 
-def _directory() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # A cell has removed it.
-        return "/"
-
-
-def _surroundings() -> tuple[str, object, object]:
-    return _directory(), dict(vars(os.environ).get("_data", ())), list(sys.path)
-
-
 def _generator_states() -> dict[str, tuple[bool, object]]:
     """Returns whether each global generator is unseeded, and something that changes as numbers are drawn from it."""
     found = library.in_use(random_state.generators())
     return {module.__name__: (each.is_unseeded(module), each.state(module)) for module, each in found}
-
-
-def _from_workspace(path: str, workspace: str) -> str:
-    """The workspace is mounted under several names, so its folder is known by its inode."""
-    if path.startswith(f"{workspace}/"):
-        return path[len(workspace) + 1 :]
-    parts = path.split("/")
-    for depth in range(2, len(parts) + 1):
-        if _is_workspace("/".join(parts[:depth]), workspace):
-            return "/".join(parts[depth:]) or "."
-    return path
-
-
-@functools.lru_cache(maxsize=1000)
-def _is_workspace(folder: str, workspace: str) -> bool:
-    try:
-        return os.path.samefile(folder, workspace)
-    except (OSError, ValueError):
-        return False

@@ -35,6 +35,16 @@ def test_the_sample_of_each_format_opens(tmp_path, version):
 
 
 @pytest.mark.parametrize("version", [2, 3])
+def test_a_script_has_the_whole_history_from_before_lineage(tmp_path, version):
+    shutil.copytree(Path(__file__).with_name(f"sample-v{version}-checkpoints"), tmp_path, dirs_exist_ok=True)
+    with BuiltInCodeExecutor(state_dir=tmp_path, isolation="namespaces") as executor:
+        session = executor.session("sample")
+        last = run_ok(session, "loud = shout()").execution_count
+        assert session.script(variable="loud").cells == list(range(1, last + 1))
+        assert session.verify(variable="loud").matches
+
+
+@pytest.mark.parametrize("version", [2, 3])
 def test_the_checkpoints_of_each_format_open(tmp_path, version):
     shutil.copytree(Path(__file__).with_name(f"sample-v{version}-checkpoints"), tmp_path, dirs_exist_ok=True)
     look = "print(shout(), open('d/stage').read(), open('/tmp/stage').read())"

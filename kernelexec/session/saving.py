@@ -26,7 +26,7 @@ class SessionSaver:
         self._runtime = runtime
         self._history = runtime.history
         self._archive = runtime.archive
-        self._pause = AUTOSAVE_SECONDS
+        self._rested_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
         self._is_saving_live = False
@@ -61,13 +61,18 @@ class SessionSaver:
 
     def _schedule(self) -> None:
         if self._timer is None and self._runtime.due_languages and not self._stopped:
-            self._timer = background.get_loop().call_later(self._pause, lambda: background.start(self._autosave()))
+            pause = max(AUTOSAVE_SECONDS, self._rested_at - time.monotonic())
+            self._timer = background.get_loop().call_later(pause, lambda: background.start(self._autosave()))
+
+    def _rest_after(self, began: float) -> None:
+        now = time.monotonic()
+        self._rested_at = max(self._rested_at, now + _PAUSE_PER_SECOND_OF_SAVING * (now - began))
 
     async def _autosave(self) -> None:
         began = time.monotonic()
         try:
             from_snapshot = await self._save_from_snapshot()
-            self._pause = max(AUTOSAVE_SECONDS, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+            self._rest_after(began)
             if self._runtime.due_languages - ({PYTHON} if from_snapshot else set()):
                 with contextlib.suppress(ClosedError):
                     await self._runtime.link.in_turn(self._save_unless_stopped)
@@ -84,7 +89,7 @@ class SessionSaver:
         if not self._stopped:
             began = time.monotonic()
             await self.save(self._runtime.due_languages)
-            self._pause = max(self._pause, _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began))
+            self._rest_after(began)
 
     async def _save_from_snapshot(self) -> bool:
         """Saves Python's state from its snapshot, which no running cell delays. Returns whether that was possible."""

@@ -1,7 +1,9 @@
 """What is saved and when. A loss has to reach a result, whatever becomes of the session before its next cell."""
 
 import asyncio
+import functools
 import shutil
+import time
 
 import pytest
 
@@ -57,6 +59,19 @@ def test_a_lost_kernel_comes_back_from_its_autosave(launcher, make_manager, stat
     result = session.run("x = 2; kill_kernel()")
     assert (result.state, numbers(told(result, "lost"))) == ("lost", [1])
     assert printed(session, "print(x)") == "1"
+
+
+def test_the_rest_after_a_slow_autosave_counts_from_that_save(session):
+    async def pause_after(core, seconds_ago):
+        core.saver._timer.cancel()
+        core.saver._timer, core.saver._rested_at = None, time.monotonic() + 4000 - seconds_ago
+        core.saver._schedule()
+        return core.saver._timer.when() - asyncio.get_running_loop().time()
+
+    run_ok(session, "x = 1")
+    for seconds_ago, pause in ((1000, 3000), (5000, saving.AUTOSAVE_SECONDS)):
+        found = session._handle.submit(functools.partial(pause_after, seconds_ago=seconds_ago)).result()
+        assert found == pytest.approx(pause, abs=60)
 
 
 def test_a_loss_names_the_cell_of_an_autosave_that_was_being_written(session):

@@ -109,7 +109,9 @@ def test_every_specimen_in_every_way(durable):
 
 
 @pytest.mark.executors("namespaces")
-def test_every_specimen_comes_back_from_an_autosave(durable):
+def test_every_specimen_comes_back_from_an_autosave(durable, monkeypatch):
+    # On a busy machine, the rest after saving so much would outlast the test's patience.
+    monkeypatch.setattr("kernelexec.session.saving._PAUSE_PER_SECOND_OF_SAVING", 0)
     # The temporary folder goes with a host that is killed.
     compare(durable, random.Random(0), [name for name in SPECIMENS if name != "temporary"], [autosave])
 

@@ -7,7 +7,7 @@ import pytest
 from kernelexec import BuiltInCodeExecutor, Mount
 from kernelexec_kernel.platforms.linux import proc
 from kernelexec_kernel.processes import descendants
-from support import cases, printed, run_ok, told, wait_until
+from support import HANG, cases, printed, run_ok, running, told, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +59,21 @@ def test_a_full_disk_stops_the_cell_but_not_the_cleanup(confined, code, cleanup)
     assert "20 MB (max_disk)" in result.errors
     run_ok(confined, f"import os, time; time.sleep(0.1)\n{cleanup}" if result.state == "kept" else "1")
     run_ok(confined, FILL + "fill(open('small', 'wb'), 1)")
+
+
+def test_the_files_of_a_running_cell_do_not_excuse_it_from_being_measured(confined, monkeypatch):
+    monkeypatch.setattr("kernelexec.kernel.limits.disk.filesystem_use", lambda paths: 0)  # Others free as much.
+    run_ok(confined, "1")
+
+    async def disk_of(core):
+        return core.runtime.kernel.guard.disk
+
+    disk = confined._handle.submit(disk_of).result()
+    with running(confined, f"for n in range(4000): open(f'f{{n}}', 'w').close()\n{HANG}"):
+        wait_until(lambda: disk.measure() > 4000 * 4096)
+        long_enough = 0.011 + 20 * disk._walk_seconds
+        disk._walk(cell_ended=False)
+        assert disk.is_worth_settling(long_enough)
 
 
 def test_a_session_that_is_over_cannot_add_more(confined):

@@ -108,7 +108,9 @@ class DiskGuard:
         self._glanced_level = self._level = filesystem_use(self._filesystems)
         self._headroom = 0.0
         self._unseen_growth = 0
-        self._routine_due = self._rested = self._walk_seconds = 0.0
+        self._routine_due = self._rested = 0.0
+        self._walk_seconds = 0.0
+        """A walk between cells took this long. The files that a running cell adds must not excuse it from one."""
         self._clocks: dict[int, int] = {}
         self._breached_at: int | None = None
         self._is_unsettled = False
@@ -168,9 +170,11 @@ class DiskGuard:
             self._level = self._glanced_level = level
             self._headroom = self._ceiling - size
             self._clocks = listing.clocks
-            self._walk_seconds = time.thread_time() - began
-            self._rested = time.monotonic() + self._walk_seconds
-            self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _ROUTINE_REST_FACTOR * self._walk_seconds)
+            seconds = time.thread_time() - began
+            if is_quiet:
+                self._walk_seconds = seconds
+            self._rested = time.monotonic() + seconds
+            self._routine_due = time.monotonic() + max(_ROUTINE_SECONDS, _ROUTINE_REST_FACTOR * seconds)
 
     def _measure(self, listing: Listing) -> tuple[int, int, bool]:
         """Returns the size that is charged, the temporary folders' part of it, and whether anything was hidden."""

@@ -122,7 +122,7 @@ LateMemoryLimit = Annotated[
     float | Literal["auto"],
     GetPydanticSchema(lambda _, schema_of: schema_of(Megabytes)),
     WrapValidator(_keep_auto, json_schema_input_type=Megabytes | Literal["auto"]),
-    PlainSerializer(lambda value: value, return_type=float | Literal["auto"]),
+    PlainSerializer(lambda value: value if value == "auto" else float(value), return_type=float | Literal["auto"]),
 ]
 """This keeps "auto" for the machine where the kernel will run."""
 Count = Annotated[int, Field(gt=0)]

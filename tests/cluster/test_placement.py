@@ -164,3 +164,25 @@ def test_forks_stay_on_their_parents_node_until_it_is_full(ray, namespace, open_
             for fork in forks[::-1]:
                 with fork:
                     assert printed(fork, "print(x, open('a').read(), os.readlink('link'))") == "1 text /tmp"
+
+
+def test_forks_that_lose_their_place_are_given_another(open_executor, monkeypatch):
+    from kernelexec.operations.sessions import Exists
+    from kernelexec.remote.ray.client import RaySession
+
+    place_some, spoiled = RaySession._place_some, set()
+
+    async def place_and_lose(self, session_ids, beside):
+        placed = await place_some(self, session_ids, beside)
+        if session_ids[0] not in spoiled:
+            spoiled.add(session_ids[0])
+            await self._ask_about(session_ids[0], Exists())  # A host lets go after any call that makes no session.
+        return placed
+
+    monkeypatch.setattr(RaySession, "_place_some", place_and_lose)
+    with open_executor(max_sessions=2) as executor, executor.session("parent") as session:
+        run_ok(session, "x = 1")
+        for fork in session.fork_many(["a", "b", "c"]):
+            with fork:
+                assert printed(fork, "x") == "1"
+    assert spoiled == {"a", "c"}

@@ -35,6 +35,7 @@ from kernelexec.remote.rpc import CLOSE_SECONDS, OnEvent, OutgoingCall, RpcPool,
 
 T = TypeVar("T")
 _MOST_FORKS_AT_ONCE = 256
+_ATTEMPTS = 5
 
 # Again, since the latest runs first: Ray has just registered its own shutdown.
 atexit.register(close_all)
@@ -60,21 +61,23 @@ class RaySession(RpcSession):
                 raise SessionExistsError(f"There is already a session {session_id!r}")
         await self._send_operation(call, Configure())  # This gives a hibernated session a host, and keeps it there.
         source, pieces = await self._router.find(target), None
-        waiting, made = list(fork.session_ids), list[str]()
+        waiting, made, beside, misses = list(fork.session_ids), list[str](), source, 0
         try:
             while waiting:
-                host, tickets = await self._place_some(waiting, source)
+                host, tickets, next_host = await self._place_some(waiting, beside)
                 batch = fork.model_copy(update={"session_ids": waiting[: len(tickets)]})
                 if host is source:
-                    await self._router.call(OutgoingCall(target), "fork", batch, tickets)
-                elif pieces is None:
-                    pieces = await self._router.call(OutgoingCall(target), "export", fork.at)
-                    continue  # That may have taken longer than a host waits for a session that it has admitted.
+                    is_made = await self._router.call(OutgoingCall(target), "fork", batch, tickets)
                 else:
+                    pieces = pieces or await self._router.call(OutgoingCall(target), "export", fork.at)
                     first = OutgoingCall(Target(waiting[0]))
-                    await Router(self._cluster).call(first, "fork_from", pieces, batch, tickets)
-                made += batch.session_ids
-                del waiting[: len(tickets)]
+                    is_made = await Router(self._cluster).call(first, "fork_from", pieces, batch, tickets)
+                # An export, or the start of another node's host, can take longer than a host keeps a fork's place.
+                if is_made:
+                    made += batch.session_ids
+                    waiting, beside, misses = waiting[len(tickets) :], next_host, 0
+                elif (misses := misses + 1) == _ATTEMPTS:
+                    raise KernelError("The Ray cluster is too busy to keep a place for the forks. Try again.")
         except BaseException:
             await asyncio.gather(*(self._ask_about(each, Delete()) for each in made), return_exceptions=True)
             raise
@@ -82,16 +85,21 @@ class RaySession(RpcSession):
     async def _ask_about(self, session_id: str, operation: Operation[bool]) -> Any:
         return await Router(self._cluster).inquire(Target(session_id), "perform", await EncodedOperation.of(operation))
 
-    async def _place_some(self, session_ids: list[str], source: HostConnection) -> tuple[HostConnection, list[int]]:
-        """Places the first of the sessions and those that follow it to the same host. Returns it, and their tickets."""
-        first, ticket = await self._cluster.place(session_ids[0], beside=source.name)
+    async def _place_some(
+        self, session_ids: list[str], beside: HostConnection
+    ) -> tuple[HostConnection, list[int], HostConnection]:
+        """Places the first of the sessions and those that follow it to the same host.
+
+        Returns that host, their tickets, and the host that the next session should try.
+        """
+        first, ticket = await self._cluster.place(session_ids[0], beside=beside.name)
         tickets = [ticket]
         for session_id in session_ids[1:_MOST_FORKS_AT_ONCE]:
             host, ticket = await self._cluster.place(session_id, beside=first.name)
             if host is not first:
-                break
+                return first, tickets, host
             tickets.append(ticket)
-        return first, tickets
+        return first, tickets, first
 
     async def _send_cell(
         self, call: OutgoingCall, request: Submit, offers: Offers, receive: OnEvent

@@ -100,9 +100,13 @@ class Handlers:
     async def offer(self, call: HostCall, offers: Offers) -> bool:
         return await self._pool.offer_seeds(call.target, await self._seeds.unpack(offers))
 
-    async def fork(self, call: HostCall, fork: Fork, tickets: list[int]) -> None:
+    async def fork(self, call: HostCall, fork: Fork, tickets: list[int]) -> bool:
+        """Returns False, with nothing done, if any of the forks has lost its place here."""
+        if not self._sessions.expects(fork.session_ids, tickets):
+            return False
         with self._sessions.entered(fork.session_ids, tickets):
             await self._pool.perform(call.target, fork)
+        return True
 
     async def export(self, call: HostCall, at: str | None) -> list[Any]:
         """Returns a state of the session as the pieces of an archive, for `fork_from`."""
@@ -118,8 +122,10 @@ class Handlers:
 
         return await self._pool.use(call.target, pack, access="barrier")
 
-    async def fork_from(self, call: HostCall, pieces: list[Any], fork: Fork, tickets: list[int]) -> None:
-        """Makes forks of a session that is on another node."""
+    async def fork_from(self, call: HostCall, pieces: list[Any], fork: Fork, tickets: list[int]) -> bool:
+        """Is like `fork`, for a session that is on another node."""
+        if not self._sessions.expects(fork.session_ids, tickets):
+            return False
         with self._sessions.entered(fork.session_ids, tickets):
             folder = self._pool.factory.scratch.new_folder("state")
             try:
@@ -128,6 +134,7 @@ class Handlers:
                     await make(await offload(ForkSource.read, folder))
             finally:
                 await offload(remove_tree, folder)
+        return True
 
     async def saved_sessions(self, call: HostCall) -> list[SessionInfo]:
         return [info for info in await self._pool.describe() if info.status == "saved"]

@@ -100,14 +100,18 @@ class HostedSessions:
             self._pool.losses[session_id] = losses
         return self._sessions[session_id].ticket
 
+    def expects(self, session_ids: list[str], tickets: list[int]) -> bool:
+        """Tells whether each of the sessions is on this host, with that ticket."""
+        return [self._sessions[each].ticket for each in session_ids if each in self._sessions] == tickets
+
     def enter(self, session_id: str, ticket: int) -> HostedSession:
         """Begins a call, for which the session stays on this host until `leave`.
 
         Raises `NotHere` for a stale ticket.
         """
-        hosted = self._sessions.get(session_id)
-        if hosted is None or hosted.ticket != ticket:
+        if not self.expects([session_id], [ticket]):
             raise NotHere
+        hosted = self._sessions[session_id]
         hosted.calls, hosted.expected_until = hosted.calls + 1, None
         return hosted
 

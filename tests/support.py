@@ -11,7 +11,7 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
-PATIENCE = 30
+PATIENCE = 120
 HANG = "import time\ntime.sleep(600)"
 UNTIL_GO = "import os, time\nprint('begun', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
 

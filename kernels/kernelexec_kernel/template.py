@@ -39,6 +39,7 @@ def main(descriptor: int) -> None:
         request = host.receive()
         worker = request["worker"]  # For kernels that start cold there is none, and nothing is imported.
         imports = [functools.partial(importlib.import_module, name) for name in request["modules"]]
+        imports.append(functools.partial(importlib.import_module, "kernelexec_kernel.workers.uploads"))
         _serve(host, [*imports, *workers.prepare(worker), *_LAST_STEPS] if worker else [_list_fonts])
     os._exit(0)
 

@@ -94,7 +94,9 @@ def _guess_encoding(words: list[bytes]) -> str | None:
 
 def _describe_text(text: str, *, is_whole: bool, is_table: bool) -> Iterator[str]:
     # `csv.Sniffer` gives up at a title, and takes decimal commas for separators.
-    readings = {separator: _read_rows(text, separator, is_whole=is_whole) for separator in "\t;|,"}
+    readings = {each: _read_rows(text, each, is_whole=is_whole) for each in "\t;|," if each in text}
+    if not readings:
+        return
     separator = max(readings, key=lambda each: _regular_rows(readings[each]))
     rows = readings[separator]
     regular, filled = _regular_rows(rows), sum(map(any, rows))
@@ -110,12 +112,13 @@ def _describe_text(text: str, *, is_whole: bool, is_table: bool) -> Iterator[str
     body = list(filter(any, rows[above + 1 :]))
     if body and all(len(row) == len(rows[above]) + 1 and not row[-1] for row in body):
         yield "rows end with a separator: index_col=False"  # Or pandas shifts every label by a column.
-    yield from _describe_numbers(body)
+    if "," in "".join(itertools.chain(*body)):  # pandas reads any other number as it is.
+        yield from _describe_numbers(body)
 
 
 def _read_rows(text: str, separator: str, *, is_whole: bool) -> Rows:
     rows = itertools.islice(csv.reader(io.StringIO(text, newline=""), delimiter=separator), _SAMPLE_ROWS)
-    return [[cell.strip() for cell in row] for row in rows][: None if is_whole else -1]
+    return [list(map(str.strip, row)) for row in rows][: None if is_whole else -1]
 
 
 def _regular_rows(rows: Rows) -> int:

@@ -37,8 +37,14 @@ class Engine(Protocol):
 def stock(timeout: int = TIMEOUT) -> Iterator[NewSession]:
     from jupyter_client.manager import start_new_kernel
 
+    def start() -> tuple[Any, Any]:
+        return start_new_kernel(kernel_name="python3", stderr=subprocess.DEVNULL)
+
     def new_session() -> Run:
-        manager, client = start_new_kernel(kernel_name="python3", stderr=subprocess.DEVNULL)
+        try:
+            manager, client = start()
+        except RuntimeError:  # In a burst, another kernel can take the port that was picked for this one.
+            manager, client = start()
         cleanup.callback(manager.shutdown_kernel, now=True)
         cleanup.callback(client.stop_channels)
 

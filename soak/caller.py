@@ -100,19 +100,21 @@ class Caller:
         self._stage.tally.update([call.language, f"status {result.status}", f"state {result.state}"])
 
     async def _get(self, call: Call) -> None:
-        answer = await self._ask(call, "get_variable", {"name": "mark", "default": 0, "language": call.language})
+        answer = await self._ask(
+            call, "get_variable", {"name": cells.mark_of(call), "default": 0, "language": call.language}
+        )
         if "value" in answer:
             self.model.marks[call.family].see(int(answer["value"]))
 
     async def _set(self, call: Call) -> None:
         answer = await self._ask(
-            call, "set_variable", {"name": "mark", "value": call.number, "language": call.language}
+            call, "set_variable", {"name": cells.mark_of(call), "value": call.number, "language": call.language}
         )
         self.model.assign(call.family, call.number, surely="value" in answer)
 
     async def _list(self, call: Call) -> None:
         answer = await self._ask(call, "variables", {"language": call.language})
-        if "value" in answer and "mark" not in answer["value"]:
+        if "value" in answer and cells.mark_of(call) not in answer["value"]:
             self.model.marks[call.family].see(0)
 
     async def _write(self, call: Call) -> None:

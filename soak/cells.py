@@ -21,8 +21,8 @@ _MARK = {
     ),
     "bash": 'was=${mark:-0} mark=@n\necho "<@n was $was>"',
     "sql": (
-        "CREATE TABLE IF NOT EXISTS mark (n BIGINT); INSERT INTO mark VALUES (@n);\n"
-        "SELECT '<' || '@n was ' || coalesce((FROM mark ORDER BY n DESC LIMIT 1 OFFSET 1), 0) || '>' AS found;"
+        "CREATE TABLE IF NOT EXISTS marks (n BIGINT); INSERT INTO marks VALUES (@n);\n"
+        "SELECT '<' || '@n was ' || coalesce((FROM marks ORDER BY n DESC LIMIT 1 OFFSET 1), 0) || '>' AS found;"
     ),
 }
 _WRITE = {
@@ -86,6 +86,11 @@ _BODIES: dict[str, dict[Body, str]] = {
 
 class _Code(Template):
     delimiter = "@"
+
+
+def mark_of(call: Call) -> str:
+    """Returns the name of the mark. SQL's has its own, or Python would read that table when it has no such variable."""
+    return "marks" if call.family == "sql" else "mark"
 
 
 def source(call: Call) -> str:

@@ -157,7 +157,8 @@ class CellRunner:
 
     def settle_later(self, *, after_cell: bool = False) -> None:
         """Takes the next snapshot while the caller is already reading its result."""
-        if self._runtime.history.depth:
+        history = self._runtime.history
+        if history.depth and PYTHON in history.languages:
             self._settling = background.start(self._settle(after_cell))
 
     async def settled(self) -> None:

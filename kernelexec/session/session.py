@@ -220,8 +220,7 @@ class LocalSession(SessionBackend):
 
     async def restore(self, name: str) -> None:
         await self.states.restore(name, (await self.checkpointer.read(name)).state)
-        if PYTHON in self.runtime.history.languages:
-            self.cells.settle_later()
+        self.cells.settle_later()
 
     async def save(self) -> list[str]:
         """Saves all that can be saved before the kernel ends, and returns notices of the rest."""

@@ -228,3 +228,13 @@ def test_a_restart_that_cannot_be_saved_leaves_damaged_state_in_place(state, ses
     session.hibernate()
     (folder / "session.json").write_text(manifest)
     assert printed(session, "print(x)") == "1"
+
+
+def test_a_kernel_that_is_lost_just_after_a_variable_was_set_is_reported(session, monkeypatch):
+    async def lose(lender, language, name):
+        await lender._runtime.lose_kernel("The kernel was killed.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("kernelexec.session.frames.FrameLender.lend_for_table", lose)
+        session.set_variable("x", 1)
+    assert run_ok(session, "pass").state == "lost"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -31,6 +32,7 @@ from kernelexec.tools import Tool, check_tools
 
 LEAST_AUTO_MEMORY = 512
 # Snapshots may hold twice as much again.
+_BUCKET_SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _AUTO_SHARE = 1 / 3
 _READ_AT_STARTUP = re.compile(r"TZ|HOME|LANG|LANGUAGE|(LC_|LD_|PYTHON|MPL|MATPLOTLIB|OMP_|OPENBLAS_|MKL_).*|.*_THREADS")
 
@@ -100,6 +102,17 @@ def _to_absolute_path(value: object) -> Path:
     if re.match(r"[A-Za-z][\w+]*://", os.fspath(value)):  # It would become a folder named after its scheme.
         raise ValueError("it should be a path on this machine, not a URL (see CHANGELOG.md)")
     return Path(value).expanduser().absolute()
+
+
+def _to_state_dir(value: object) -> Path | str:
+    if not (isinstance(value, str) and "://" in value):
+        return _to_absolute_path(value)
+    parts = urlsplit(value)
+    if parts.scheme not in _BUCKET_SCHEMES or not parts.hostname:
+        raise ValueError("it should be a folder, or a bucket's URL such as s3://bucket/prefix, gs://... or az://...")
+    if parts.password or parts.query or parts.fragment:
+        raise ValueError("its URL cannot hold a password or a query; give the store's settings in the environment")
+    return value.rstrip("/")
 
 
 def _check_preload(value: object) -> list[str]:
@@ -231,10 +244,16 @@ class Options(Arguments):
     max_snapshot_memory: Megabytes | None = None
     max_undo_disk: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1024
     undo_depth: Annotated[int, Field(ge=0, le=100)] | None = None
-    state_dir: AbsolutePath | None = None
+    state_dir: Annotated[Path | str, BeforeValidator(_to_state_dir)] | None = None
+    """Text is a bucket's URL."""
     tools: HostTools = Field(default_factory=dict)
     on_audit: OnAudit | None = None
     secrets: Secrets = Field(default_factory=dict)
+
+    @property
+    def state_folder(self) -> Path | None:
+        """Returns the `state_dir` if it is a folder."""
+        return self.state_dir if isinstance(self.state_dir, Path) else None
 
     @property
     def allowed_network(self) -> bool | list[str]:

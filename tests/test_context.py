@@ -59,6 +59,10 @@ def test_a_large_file_in_a_working_directory_is_not_said_to_be_lost(tmp_path):
     assert (tmp_path / "big").stat().st_size == 6 * 2**20
 
 
-def test_a_url_is_not_taken_for_a_folder():
-    with pytest.raises(OptionError, match=r"state_dir.*not a URL"):
-        BuiltInCodeExecutor(state_dir="s3://bucket")
+@pytest.mark.parametrize(
+    "url", ["https://example.test/x", "memory:///", "s3://", "s3://key:hunter2@bucket", "s3://bucket?key=hunter2"]
+)
+def test_a_url_that_is_no_bucket_is_not_taken_for_a_folder(url):
+    with pytest.raises(OptionError, match=r"state_dir.*URL") as raised:
+        BuiltInCodeExecutor(state_dir=url)
+    assert "hunter2" not in str(raised.value)

@@ -75,7 +75,7 @@ class _KernelKeywords(_AnyExecutor, _OutputKeywords, _HostToolKeywords, _Ttl, to
     undo_depth: int | None
     """How many cells can be undone. None means 1 where the kernel has snapshots, and 0 elsewhere."""
     state_dir: AnyPath | None
-    """A folder in which sessions are saved, so that they outlive this process."""
+    """A folder, or a bucket's URL, in which sessions are saved, so that they outlive this process."""
     secrets: Mapping[str, Secret]
     """Keys that cells use and never see, by the name of their environment variable."""
 

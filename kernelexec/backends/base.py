@@ -190,10 +190,13 @@ class PoolBackend(ABC):
         async def offer(session: SessionBackend) -> None:
             await session.perform(OfferSeeds(seeds=session.offered_seeds.accept(seeds)))
 
-        # No later call may overtake this one, so finding out must not wait for anything.
+        return await self.use_if_it_exists(target, offer)
+
+    async def use_if_it_exists(self, target: Target, work: Callable[[SessionBackend], Awaitable[None]]) -> bool:
+        """Does as `use`, and returns True, if there is such a session. No later call may overtake this one."""
         exists = self.has(target.session_id)
         if exists:
-            await self.use(target, offer)
+            await self.use(target, work)
         return exists
 
     async def exists(self, target: Target) -> bool:
@@ -201,7 +204,7 @@ class PoolBackend(ABC):
 
     @abstractmethod
     def has(self, session_id: str) -> bool:
-        """Tells whether this pool has a session, live or saved."""
+        """Tells at once whether this pool has a session open."""
 
     @abstractmethod
     async def describe(self) -> list[SessionInfo]:

@@ -161,7 +161,9 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def add_session_flags(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--state-dir", metavar="DIR", help="save sessions here (default: they end with the server)")
+    parser.add_argument(
+        "--state-dir", metavar="DIR", help="a folder or a bucket's URL for sessions (default: they end with the server)"
+    )
     parser.add_argument("--undo-depth", metavar="N", type=int, help="how many cells can be undone (default: 1)")
 
 
@@ -207,7 +209,9 @@ def open_store(arguments: argparse.Namespace) -> Store:
     state_home = os.environ.get("XDG_STATE_HOME", "")
     default = os.path.join(state_home if os.path.isabs(state_home) else "~/.local/state", "kernelexec")
     path = os.path.expanduser(getattr(arguments, "state_dir", os.environ.get(_STATE_DIR_VARIABLE) or default))
-    if not path or "://" in path or (os.path.lexists(path) and not os.path.isdir(path)):
+    if "://" in path:
+        raise OptionError(f"This command needs a folder for --state-dir, not {path!r}. `serve` and `mcp` take a URL.")
+    if not path or (os.path.lexists(path) and not os.path.isdir(path)):
         raise OptionError(f"The state directory {path!r} is not a directory")
     return Store(Path(path))
 

@@ -96,6 +96,6 @@ def _handle(arguments: argparse.Namespace) -> int:
         raise OptionError("--share cannot be used with --executor local, which has no sandbox")
     with flags.listen(arguments) as listener, flags.open_executor(arguments, **options) as executor:
         assert isinstance(executor, ManagedExecutor)
-        state_dir = Options.check(state_dir=arguments.state_dir).state_dir
-        serve(Service(executor, Tokens.choose(arguments.token), state_dir, capacity, shares), listener)
+        state_folder = Options.check(state_dir=arguments.state_dir).state_folder
+        serve(Service(executor, Tokens.choose(arguments.token), state_folder, capacity, shares), listener)
     return 0

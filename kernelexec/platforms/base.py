@@ -185,7 +185,7 @@ class Provisioner(ABC):
 
     def usable_paths(self) -> list[str]:
         """Returns the host paths, other than a workspace, beneath which cells may have files."""
-        state = [self._options.state_dir] if self._options.state_dir else []
+        state = [self._options.state_folder] if self._options.state_folder else []
         return [str(path) for path in (self._scratch.root, *state, *self.mount_paths())]
 
     @property

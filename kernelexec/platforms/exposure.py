@@ -59,7 +59,7 @@ def check_exposable(path: Path, options: Options, scratch: Scratch) -> None:
     real = path.resolve()
     if real.is_relative_to("/proc") or real in (Path("/"), Path("/dev")):
         raise OptionError(f"{path} cannot be exposed to a sandbox: name the folders that the code needs")
-    for private in (scratch.parent, *(each.resolve() for each in [options.state_dir] if each)):
+    for private in (scratch.parent, *(each.resolve() for each in [options.state_folder] if each)):
         if private.is_relative_to(real):
             raise OptionError(f"{path} cannot be exposed to a sandbox: it holds other sessions' files in {private}")
 

@@ -24,8 +24,8 @@ class Fault(Model):
     """This is the name of a class in `kernelexec.errors`."""
     message: str
     reason: str | None = None
-    """This may be `unknown_session`, `unknown_call`, `missing_seeds`, `refused_options`, `key_reused` or
-    `reply_dropped`.
+    """This may be `unknown_session`, `unknown_call`, `missing_seeds`, `refused_options`, `key_reused`,
+    `reply_dropped` or `stopping`.
     """
     missing_seeds: list[str] = Field(default_factory=list)
 

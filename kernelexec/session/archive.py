@@ -32,6 +32,7 @@ from kernelexec.state.writing import explained
 from kernelexec.system.machine import machine_memory
 from kernelexec.workspace import remove_tree
 
+EXPIRED = "The session had expired, and has started afresh."
 UNFINISHED = "The disk filled while the files were being restored. Make room, and the next call finishes the restore."
 # A saver can name one chunk many times. No state that fits in memory is larger than this many times that.
 _MOST_TIMES_MEMORY = 8
@@ -74,7 +75,7 @@ class Archive:
             saved.abandon()
             raise
         if store.take_expiry(session_id) and saved.is_new:
-            report.lost("The session had expired, and has started afresh.")
+            report.lost(EXPIRED)
         return archive
 
     @property
@@ -166,7 +167,7 @@ class Archive:
         """Makes a state the current one in one step. A later process finishes its files, unless `end_restore` comes."""
 
         def begin() -> None:
-            manifest = self._next_manifest(
+            manifest = self.next_manifest(
                 parts=state.parts,
                 languages=[],
                 execution_count=execution_count,
@@ -258,15 +259,20 @@ class Archive:
             saved.manifest, self.damage = None, StateError(f"{error} {RECOVERY_ADVICE}")
             return
         saved.remove_leftovers()
-        self._report.add(*notices_of(saved.manifest), is_loss=saved.manifest.lost)
-        self._report.uploads |= saved.manifest.uploads
-        self.report_dropped(saved.manifest.languages)
+        self.report_saved_notices()
         if outcome:
             self._report.add(*of_kind("files", outcome.notices))
             self.unsaved.clear()
         elif unsaved:
             self.unsaved.languages.update(unsaved.languages)
             self._report_unsaved(unsaved.cell)
+
+    def report_saved_notices(self) -> None:
+        """Passes on what the last owner had yet to tell."""
+        if manifest := self.stored.manifest:
+            self._report.add(*notices_of(manifest), is_loss=manifest.lost)
+            self._report.uploads |= manifest.uploads
+            self.report_dropped(manifest.languages)
 
     def report_dropped(self, languages: Collection[str]) -> None:
         """Tells the next result which of the languages that had state before a hibernation have none now."""
@@ -285,9 +291,10 @@ class Archive:
             self._report.lost(f"{cause} The state of {', '.join(gone)} is gone; its files are still there.")
 
     def _commit(self, **changes: object) -> None:
-        self.stored.commit(self._next_manifest(**changes))
+        self.stored.commit(self.next_manifest(**changes))
 
-    def _next_manifest(self, **changes: object) -> Manifest:
+    def next_manifest(self, **changes: object) -> Manifest:
+        """Returns the manifest as a commit would write it now."""
         fields = dict(self.stored.manifest or {"session_id": self._session_id, "working_directory": None})
         times = {"last_used": self.last_used, "expires": min(self.last_used + self._ttl, LAST_TIME)}
         # A state is never on disk without the account of what it lacks.

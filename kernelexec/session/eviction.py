@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 
 from kernelexec.backends.audit import Auditor
@@ -14,12 +14,15 @@ from kernelexec.errors import ClosedError, KernelExecError, executor_is_closed
 from kernelexec.session.factory import SessionFactory
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.session import LocalSession
+from kernelexec.state.bucket import TakenOverError
 from kernelexec.system import machine
 
 LOOK_SECONDS = 0.25
 _RETRY_SECONDS = 60
 # A session that was used more lately than this would most likely wake again at once.
 _LEAST_IDLE_SECONDS = 2
+_REMEMBERED_LOSSES = 10_000
+_TAKEN_OVER = "Another host took the session over while this one was out of touch. It goes on from that host's state."
 
 logger = logging.getLogger("kernelexec")
 
@@ -63,6 +66,7 @@ class Evictor:
     ) -> None:
         self.room = asyncio.Event()
         """Set this when a kernel has ended, or a session may have become idle."""
+        self.losses: dict[str, str] = {}
         self._entries = entries
         self._factory = factory
         self._auditor = auditor
@@ -107,15 +111,57 @@ class Evictor:
                     entry.failed_to_save_at = time.time()
                     return
                 self._auditor.emit_change(entry.session_id, "evicted", reason)
-                if not (is_saved or session.is_durable):  # A durable one says so when it is opened.
+                if not (is_saved or session.is_in_folder):  # That says so when it is opened.
                     session.report.add(*await session.runtime.finish())
                     await session.runtime.lose_kernel(f"The session was evicted {reason}, and could not be saved.")
                 await self.put_away(entry)
 
     async def put_away(self, entry: PoolEntry) -> None:
-        """Ends a session's kernel. A durable session is closed too, so that any process can wake it."""
+        """Ends a session's kernel, with no wait for a bucket. One in a folder is closed, for any process to wake."""
         if entry.session:
-            await (self.close_session(entry) if entry.session.is_durable else entry.session.put_away())
+            await (self.close_session(entry) if entry.session.is_in_folder else entry.session.put_away())
+
+    async def hibernate(self, entry: PoolEntry) -> list[str]:
+        """Saves a session in its turn, and leaves it to its `state_dir`. Returns notices of what was left out."""
+        if not (session := entry.session):
+            return []
+        left_behind = await session.save()
+        async with self.unless_taken_over(entry):
+            if session.uploader:
+                await session.uploader.upload()  # If the bucket fails, the session stays live.
+            await self.put_away(entry)
+            await self._release(entry)
+        return left_behind
+
+    async def give_up(self, entry: PoolEntry, reason: str) -> None:
+        """Evicts a session, and leaves one that has a bucket to that. If it fails, this host keeps the session."""
+        await self.evict(entry, reason)
+        try:
+            async with self._turn(entry), self.unless_taken_over(entry):
+                if not entry.has_kernel:
+                    await self._release(entry)
+        except (ClosedError, TakenOverError):
+            pass
+        except KernelExecError as error:
+            entry.failed_to_save_at = time.time()
+            logger.warning("Session %r stays on this host. %s", entry.session_id, error)
+
+    @contextlib.asynccontextmanager
+    async def unless_taken_over(self, entry: PoolEntry) -> AsyncIterator[None]:
+        """Goes around work in a session's turn. If another host turns out to have the session, this copy is closed."""
+        try:
+            yield
+        except TakenOverError:
+            if entry.session and not entry.session.has_cell:
+                self.remember_loss(entry.session_id, _TAKEN_OVER)
+                await self.close_session(entry)
+            raise
+
+    def remember_loss(self, session_id: str, text: str) -> None:
+        """Keeps the news of a session that has left the pool, for the first result of the next with its id."""
+        self.losses[session_id] = text
+        if len(self.losses) > _REMEMBERED_LOSSES:
+            del self.losses[next(iter(self.losses))]
 
     async def close_session(self, entry: PoolEntry, *, delete: bool = False) -> None:
         session, entry.session = entry.session, None
@@ -125,6 +171,11 @@ class Evictor:
 
     def close(self) -> None:
         self._closed.set()
+
+    async def _release(self, entry: PoolEntry) -> None:
+        if entry.session and entry.session.uploader:
+            await entry.session.uploader.release()
+            await self.close_session(entry)
 
     def _idle(self) -> list[PoolEntry]:
         return [entry for entry in self._entries.values() if entry.has_kernel and entry.is_idle]

@@ -26,8 +26,7 @@ from kernelexec.session.link import PoolLink
 from kernelexec.session.packages.installer import Installer, SharedPackages
 from kernelexec.session.preloading import Preloader, is_plain
 from kernelexec.session.session import LocalSession
-from kernelexec.state.saved import SavedSession
-from kernelexec.state.store import Store
+from kernelexec.session.state_dirs import StateDir, open_state_dir
 from kernelexec.state.stored import StoredSession
 from kernelexec.workspace import remove_tree
 
@@ -41,6 +40,7 @@ class SessionFactory:
         options: Options,
         wait_for_room: Callable[[SessionFiles], Awaitable[None]],
         on_room: Callable[[], None],
+        on_wanted: Callable[[str], None],
     ) -> None:
         self.options = options
         self.live_kernels = 0
@@ -61,11 +61,11 @@ class SessionFactory:
         by_default = options.packages if isinstance(options, SandboxOptions) and options.preload is None else None
         self._preloader = Preloader(options.preload or [], [*map(package_name, by_default or ())], self._shared)
         self.spares = Spares(self.provisioner, self.scratch, options.working_directory, self._preloader.preload)
-        self.store = Store(options.state_dir) if options.state_dir else None
+        self.state_dir = open_state_dir(options, self.provisioner.isolation, self.scratch, on_wanted)
+        self.vet_options: Callable[[Path], None] = lambda file: None
+        """This may rewrite the file of a saved session's options before it is read. It may block."""
         self._wait_for_room = wait_for_room
         self._on_room = on_room
-        if self.store:
-            self.store.create()
         if options.working_directory:
             _require_directory(options.working_directory)
 
@@ -73,9 +73,9 @@ class SessionFactory:
         """Opens or creates a session, for `cell` if that is its first call."""
         directory = target.directory
         small = self.provisioner.has_small_kernels and cell is not None and is_plain(cell)
-        if self.store and not target.is_one_off:
+        if self.state_dir and not target.is_one_off:
             directory = directory or self.options.working_directory
-            session = await self._open_saved(self.store, link, report, directory)
+            session = await self._open_saved(self.state_dir, link, report, directory)
         else:
             if directory in (None, self.options.working_directory):
                 layout = self.spares.reserve(small=small)
@@ -89,18 +89,16 @@ class SessionFactory:
 
     async def warm_up(self) -> None:
         """Waits for the templates and the spare kernels. Raises `OptionError` if `preload` names what cannot load."""
-        await (self.provisioner.wait_until_warm() if self.store and not self.options.preload else self.spares.fill())
+        needs_spares = not self.state_dir or self.options.preload
+        await (self.spares.fill() if needs_spares else self.provisioner.wait_until_warm())
+        if self.state_dir:
+            await self.state_dir.check()
         self._preloader.require_success()
 
     @property
     def has_room(self) -> bool:
         """Tells whether a kernel can start without evicting another."""
         return self.live_kernels < self.options.max_sessions
-
-    def new_folder(self) -> Path:
-        """Returns a place for a new session's files. In the `state_dir`, it is a draft."""
-        raise_descriptor_limit()
-        return self.store.draft_folder() if self.store else self.scratch.new_folder("session")
 
     def new_installer(self) -> Installer:
         return Installer(self._shared, self.provisioner.python_worker, self.scratch.new_folder)
@@ -166,12 +164,14 @@ class SessionFactory:
     async def sweep(self) -> None:
         """Removes what killed hosts left behind, and saved sessions that have expired."""
         await offload(remove_abandoned, self.scratch.parent)
-        if self.store:
-            await offload(self.store.remove_expired)
+        if self.state_dir:
+            await self.state_dir.sweep()
 
     async def close(self) -> None:
         if self._shared:
             await self._shared.close()
+        if self.state_dir:
+            await self.state_dir.close()
         await self.spares.close()
         await self.provisioner.close()
         await offload(self.scratch.remove)
@@ -186,21 +186,21 @@ class SessionFactory:
         self.live_kernels -= 1
         self._on_room()
 
-    async def _open_saved(self, store: Store, link: PoolLink, report: Report, directory: Path | None) -> LocalSession:
+    async def _open_saved(
+        self, state_dir: StateDir, link: PoolLink, report: Report, directory: Path | None
+    ) -> LocalSession:
         raise_descriptor_limit()
-        archive = await offload(
-            Archive.open, store, link.session_id, self.provisioner.isolation, self.options.ttl, report
-        )
-        saved = archive.stored
-        assert isinstance(saved, SavedSession)
+        archive = await state_dir.open(link.session_id, report)
         try:
-            if manifest := saved.manifest:
+            if manifest := archive.stored.manifest:
                 directory = Path(manifest.working_directory) if manifest.working_directory else None
-            layout = self._make_layout(saved.folder, directory)
+            layout = self._make_layout(archive.stored.folder, directory)
+            if layout.options.exists():
+                await offload(self.vet_options, layout.options)
             await archive.begin(directory)
             return LocalSession(link, self, layout, report, archive)
         except BaseException:
-            await offload(saved.abandon)
+            await state_dir.abandon(archive.stored)
             raise
 
     def _make_layout(self, folder: Path, directory: Path | None) -> Layout:

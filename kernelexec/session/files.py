@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from kernelexec.background import offload
-from kernelexec.errors import WorkspaceError
+from kernelexec.errors import StateError, WorkspaceError
 from kernelexec.kernel.connection import Kernel
 from kernelexec.models.files import Arrival
 from kernelexec.models.notices import Notice, of_kind
@@ -22,9 +22,11 @@ from kernelexec.state.chunks import Content
 from kernelexec.state.files import HOME, JOURNAL, PACKAGES, SHARED, TEMPORARY, WORKSPACE
 from kernelexec.state.outcome import RestoreOutcome
 from kernelexec.state.restoration import Restoration
+from kernelexec.state.states import State
 from kernelexec.state.steps import Step
 from kernelexec.state.stored import StoredSession
 from kernelexec.state.trees import Files, Root
+from kernelexec.state.writing import explained
 from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
 from kernelexec.workspace.folder import file_content
 from kernelexec.workspace.scan import Scan
@@ -59,6 +61,17 @@ def roots_of(layout: Layout, kernel: Kernel | None = None, spared: frozenset[str
     if kernel:
         roots[SHARED] = Root(kernel.folder / "shm")
     return roots if layout.directory else {WORKSPACE: Root(layout.workspace), **roots}
+
+
+def fill_folder(stored: StoredSession, state: State, options: str | None) -> None:
+    """Blocks. Gives a new session's folder the files of a state whose chunks it has, and its file of options."""
+    problem = f"The session's folder {stored.folder} cannot be written"
+    with explained(problem):
+        layout = Layout.create(stored.folder, None)
+        if options is not None:
+            layout.options.write_text(options)
+    if notices := stored.files.restore(roots_of(layout), state.files).notices:
+        raise StateError(f"{problem}. {notices[0]}")
 
 
 class SessionFiles:

@@ -10,19 +10,19 @@ from typing import Self
 
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
-from kernelexec.errors import StateError
+from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
 from kernelexec.session.archive import Archive
 from kernelexec.session.factory import SessionFactory
-from kernelexec.session.files import describe_shared_memory, roots_of
+from kernelexec.session.files import describe_shared_memory, fill_folder
 from kernelexec.session.history import Snapshot
 from kernelexec.session.link import PoolLink
 from kernelexec.session.session import LocalSession
+from kernelexec.session.settings import read_saved_options
 from kernelexec.state.chunks import Chunks, digests_of
 from kernelexec.state.files import SHARED, WORKSPACE
-from kernelexec.state.saved import SavedSession
 from kernelexec.state.states import Part, State
 from kernelexec.state.stored import StoredSession
 from kernelexec.state.trees import Tree
@@ -81,7 +81,7 @@ class ForkSource:
                 report.add(*of_kind("left_out", state.notices))
                 report.add(*describe_shared_memory(capture.state.files.get(SHARED, Tree()).entries))
                 snapshot = capture.snapshot if can_branch and capture.snapshot and capture.snapshot.number else None
-                options = await offload(_read_options, layout)
+                options = await offload(read_saved_options, layout)
                 is_only_in_memory = at is None and snapshot is not None and PYTHON not in state.parts
                 yield cls(state, stored.chunks, options, report, session, snapshot, is_only_in_memory)
         finally:
@@ -94,7 +94,7 @@ class ForkSource:
         chunks = session.runtime.archive.stored.chunks
         with chunks.in_use():
             state = State(0, {}, await session.files.capture_packages())
-            yield cls(state, chunks, await offload(_read_options, session.files.layout))
+            yield cls(state, chunks, await offload(read_saved_options, session.files.layout))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -145,18 +145,20 @@ async def make_forks(
 
 async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, reseed: bool) -> LocalSession:
     """Makes a fork that has no kernel yet. It gets its place in the `state_dir` only once it is whole."""
-    report, store, isolation = Report(), None if source.is_temporary else factory.store, factory.provisioner.isolation
+    raise_descriptor_limit()
+    report, state_dir = Report(), None if source.is_temporary else factory.state_dir
     report.inherit(source.report)
-    folder = factory.scratch.new_folder("session") if source.is_temporary else factory.new_folder()
-    stored = await offload(SavedSession, folder, link.session_id) if store else StoredSession(folder)
-    archive = Archive(stored, link.session_id, isolation, factory.options.ttl, report)
+    stored = (
+        await state_dir.draft(link.session_id) if state_dir else StoredSession(factory.scratch.new_folder("session"))
+    )
+    archive = Archive(stored, link.session_id, factory.provisioner.isolation, factory.options.ttl, report)
     archive.execution_count = source.state.execution_count
     try:
         await offload(_take_files, stored, source)
         await _take_variables(archive, source, reseed=reseed)
-        if store and isinstance(stored, SavedSession):
-            stored.admit(isolation)
-            await offload(store.publish, stored, link.session_id)
+        if state_dir:
+            parent = source.session.runtime.archive.stored if source.session else None
+            await state_dir.publish(stored, link.session_id, parent)
     except BaseException:
         await offload(stored.delete)
         raise
@@ -169,12 +171,8 @@ async def _copy(factory: SessionFactory, source: ForkSource, link: PoolLink, *, 
 
 def _take_files(stored: StoredSession, source: ForkSource) -> None:
     with explained(f"The fork's folder {stored.folder} cannot be written"):
-        layout = Layout.create(stored.folder, None)
         stored.chunks.take(source.chunks, source.state.digests())
-        if source.options is not None:
-            layout.options.write_text(source.options)
-    if notices := stored.files.restore(roots_of(layout), source.state.files).notices:
-        raise StateError(f"The fork's folder {stored.folder} cannot be written. {notices[0]}")
+    fill_folder(stored, source.state, source.options)
 
 
 async def _take_variables(archive: Archive, source: ForkSource, *, reseed: bool) -> None:
@@ -184,11 +182,6 @@ async def _take_variables(archive: Archive, source: ForkSource, *, reseed: bool)
     with explained("The saved variables could not be copied"):
         await offload(archive.stored.chunks.take, source.chunks, digests_of(part.content for part in parts.values()))
     await archive.commit(parts=parts, execution_count=source.state.execution_count)
-
-
-def _read_options(layout: Layout) -> str | None:
-    with explained("The session's options cannot be read"):
-        return layout.options.read_text() if layout.options.exists() else None
 
 
 async def _start_branches(

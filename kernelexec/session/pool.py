@@ -16,7 +16,7 @@ from kernelexec.backends.cell import Cell
 from kernelexec.backends.execution import Execution
 from kernelexec.backends.report import Report
 from kernelexec.backends.targets import RefusedOptionsError, Target
-from kernelexec.errors import OptionError, SessionExistsError, executor_is_closed
+from kernelexec.errors import OptionError, SessionExistsError, StateError, executor_is_closed
 from kernelexec.models import AuditEvent, ExecutionResult, SessionInfo, Verification
 from kernelexec.models.sessions import ExecutionEnvironment
 from kernelexec.operations.base import Access, Operation
@@ -30,10 +30,10 @@ from kernelexec.session.factory import SessionFactory
 from kernelexec.session.forks import ForkSource, make_forks
 from kernelexec.session.link import PoolLink
 from kernelexec.session.session import LocalSession
+from kernelexec.session.state_dirs import StateDir
 
 T = TypeVar("T")
 
-_REMEMBERED_EXPIRIES = 10_000
 _SWEEP_SECONDS = 3600
 
 
@@ -46,13 +46,16 @@ class Pool(PoolBackend):
         super().__init__(options.on_audit, options.secrets)
         self.options = options
         self.factory = SessionFactory(
-            launcher, options, lambda files: self._evictor.make_room(files), lambda: self._evictor.room.set()
+            launcher,
+            options,
+            lambda files: self._evictor.make_room(files),
+            lambda: self._evictor.room.set(),
+            self._hand_over,
         )
         self.languages = self.factory.provisioner.languages
         self._entries: dict[str, PoolEntry] = {}
         self._evictor: Evictor = Evictor(self._entries, self.factory, self.auditor, self._turn)
         self._deletions: dict[str, asyncio.Task[bool]] = {}
-        self._expired: dict[str, None] = {}
         self._pending: set[asyncio.Task[Any]] = set()
         self._warming: list[asyncio.Task[None]] = []
         self._first_warming: Future[None] | None = None
@@ -70,14 +73,34 @@ class Pool(PoolBackend):
     ) -> T:
         entry = self._entry(target.session_id)
         async with self._turn(entry, is_use=True, access=access):
-            if entry.session is None:
-                report = self._first_report(target.session_id)
+            return await work(await self._open(entry, target, cell, access))
+
+    async def use_if_it_exists(self, target: Target, work: Callable[[LocalSession], Awaitable[None]]) -> bool:
+        is_open, entry = self.has(target.session_id), self._entry(target.session_id)
+        async with self._turn(entry, is_use=True):
+            if exists := is_open or await self._is_saved(target.session_id):
+                await work(await self._open(entry, target, None, "in_turn"))
+        return exists
+
+    async def _open(self, entry: PoolEntry, target: Target, cell: Cell | None, access: Access) -> LocalSession:
+        """Returns the session whose turn the caller has, ready for a call."""
+        if entry.session is None:
+            report = self._first_report(target.session_id)
+            losses = report.texts
+            try:
                 entry.session = await self.factory.open(self._link(entry), report, target, cell)
-            if target.directory:
-                entry.session.require_directory(target.directory)
-            await entry.session.states.finish_restore()
-            entry.session.is_stopping &= access == "beside_cell"
-            return await work(entry.session)
+            except BaseException:
+                if losses:  # They are for the call that does open it.
+                    self._evictor.remember_loss(target.session_id, " ".join(losses))
+                raise
+        elif entry.session.uploader:
+            async with self._evictor.unless_taken_over(entry):
+                await entry.session.uploader.confirm()
+        if target.directory:
+            entry.session.require_directory(target.directory)
+        await entry.session.states.finish_restore()
+        entry.session.is_stopping &= access == "beside_cell"
+        return entry.session
 
     async def _perform_on_session(self, target: Target, operation: Operation[T]) -> T:
         if operation.access != "at_once":
@@ -137,11 +160,16 @@ class Pool(PoolBackend):
         return session is not None and session.interrupt()
 
     def has(self, session_id: str) -> bool:
-        is_open = session_id in self._entries or self.jobs.has_any(session_id)
-        return is_open or bool(self.factory.store and self.factory.store.has(session_id))
+        return session_id in self._entries or self.jobs.has_any(session_id)
+
+    async def exists(self, target: Target) -> bool:
+        return self.has(target.session_id) or await self._is_saved(target.session_id)
+
+    async def _is_saved(self, session_id: str) -> bool:
+        return bool(self.factory.state_dir and await self.factory.state_dir.has(session_id))
 
     async def describe(self) -> list[SessionInfo]:
-        saved = await background.offload(self.factory.store.sessions) if self.factory.store else []
+        saved = await self.factory.state_dir.sessions() if self.factory.state_dir else []
         return [info for info in saved if info.session_id not in self._entries] + [
             SessionInfo(
                 session_id=session_id,
@@ -229,6 +257,9 @@ class Pool(PoolBackend):
         entries = [self._entry(session_id) for session_id in session_ids]
 
         async def make(source: ForkSource) -> None:
+            for session_id in session_ids:  # Only now, or a later call could overtake this one while it waits.
+                if await self._is_saved(session_id):
+                    raise SessionExistsError(f"There is already a session {session_id!r}")
             if source.session:
                 for session_id in session_ids:
                     self.secrets.copy(source.session.session_id, session_id)
@@ -248,7 +279,7 @@ class Pool(PoolBackend):
             yield make
 
     async def release(self, target: Target) -> None:
-        if self.factory.store is None:
+        if self.factory.state_dir is None:
             await self.delete(target)
         else:
             self.jobs.cancel_all(target.session_id)
@@ -259,14 +290,14 @@ class Pool(PoolBackend):
     async def hibernate(self, target: Target) -> list[str]:
         if entry := self._entries.get(target.session_id):
             async with self._turn(entry):
-                if entry.session:
-                    left_behind = await entry.session.save()
-                    await self._evictor.put_away(entry)
-                    return left_behind
+                return await self._evictor.hibernate(entry)
         return []
 
     async def delete(self, target: Target) -> bool:
-        session_id = target.session_id
+        return await self._delete(target.session_id, self.factory.state_dir)
+
+    async def _delete(self, session_id: str, state_dir: StateDir | None) -> bool:
+        """Deletes the session that is open here, and then any with its id in a `state_dir`."""
         self.jobs.forget(session_id)
         if entry := self._entries.pop(session_id, None):
             entry.closed = True
@@ -274,11 +305,12 @@ class Pool(PoolBackend):
         async def delete(earlier: asyncio.Task[bool] | None) -> bool:
             if earlier:
                 await asyncio.wait([earlier])
-            if entry:
-                await self._end(entry, delete=True)
-            self.secrets.delete(session_id)
-            store = self.factory.store
-            return bool(store and await background.offload(store.delete, session_id)) or entry is not None
+            try:
+                if entry:
+                    await self._end(entry, delete=True)
+            finally:
+                self.secrets.delete(session_id)
+            return bool(state_dir and await state_dir.delete(session_id)) or entry is not None
 
         deletion = self._deletions[session_id] = self._track(delete(self._deletions.get(session_id)))
         try:
@@ -313,9 +345,8 @@ class Pool(PoolBackend):
 
     def _first_report(self, session_id: str) -> Report:
         report = Report()
-        if session_id in self._expired:
-            del self._expired[session_id]
-            report.lost(f"The session expired after {self.options.ttl:g} s without use, and has started afresh.")
+        if loss := self._evictor.losses.pop(session_id, None):
+            report.lost(loss)
         return report
 
     @contextlib.asynccontextmanager
@@ -368,17 +399,22 @@ class Pool(PoolBackend):
             return
         unused, idle_timeout = time.time() - entry.last_used, self.options.idle_timeout
         if unused >= self.options.ttl:
-            self._expired[entry.session_id] = None
-            if len(self._expired) > _REMEMBERED_EXPIRIES:
-                del self._expired[next(iter(self._expired))]
+            text = f"The session expired after {self.options.ttl:g} s without use, and has started afresh."
+            self._evictor.remember_loss(entry.session_id, text)
             self.auditor.emit_change(entry.session_id, "expired")
-            await self.delete(Target(entry.session_id))
+            with contextlib.suppress(StateError):  # A sweep finds it later.
+                await self._delete(entry.session_id, None)  # Not a copy that another host may be using by now.
         elif idle_timeout and unused >= idle_timeout and not entry.is_idle:
             entry.set_timer(LOOK_SECONDS, lambda: self._track(self._age(entry)))
         elif idle_timeout and unused >= idle_timeout:
-            await self._evictor.evict(entry, f"after {idle_timeout:g} s without use")
+            await self._evictor.give_up(entry, f"after {idle_timeout:g} s without use")
         else:
             self._set_timer(entry)
+
+    def _hand_over(self, session_id: str) -> None:
+        """Gives up a session that another host asks for. That host asks again while the session is busy."""
+        if (entry := self._entries.get(session_id)) and entry.session and entry.is_idle:
+            self._track(self._evictor.give_up(entry, "for another host"))
 
     async def _end(self, entry: PoolEntry, *, delete: bool) -> None:
         self._set_timer(entry)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from kernelexec import background
@@ -19,10 +20,17 @@ AUTOSAVE_SECONDS = 2.0
 _PAUSE_PER_SECOND_OF_SAVING = 4
 
 
+def rested_at(began: float) -> float:
+    """Returns when to save next at the earliest, after a save that has just ended."""
+    now = time.monotonic()
+    return now + _PAUSE_PER_SECOND_OF_SAVING * (now - began)
+
+
 class SessionSaver:
     """Saves variables into the session's archive."""
 
     def __init__(self, runtime: Runtime) -> None:
+        self.after_autosave: Callable[[], None] = lambda: None
         self._runtime = runtime
         self._history = runtime.history
         self._archive = runtime.archive
@@ -32,6 +40,11 @@ class SessionSaver:
         self._is_saving_live = False
         if self._archive.stored.is_durable:
             runtime.follow_changes(self._schedule)
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Tells whether an autosave is waiting or running."""
+        return self._timer is not None
 
     async def save(self, languages: set[str]) -> list[Notice]:
         """Saves between calls, and returns notices of what was left out. Threads may have worked since an autosave."""
@@ -64,15 +77,11 @@ class SessionSaver:
             pause = max(AUTOSAVE_SECONDS, self._rested_at - time.monotonic())
             self._timer = background.get_loop().call_later(pause, lambda: background.start(self._autosave()))
 
-    def _rest_after(self, began: float) -> None:
-        now = time.monotonic()
-        self._rested_at = max(self._rested_at, now + _PAUSE_PER_SECOND_OF_SAVING * (now - began))
-
     async def _autosave(self) -> None:
         began = time.monotonic()
         try:
             from_snapshot = await self._save_from_snapshot()
-            self._rest_after(began)
+            self._rested_at = max(self._rested_at, rested_at(began))
             if self._runtime.due_languages - ({PYTHON} if from_snapshot else set()):
                 with contextlib.suppress(ClosedError):
                     await self._runtime.link.in_turn(self._save_unless_stopped)
@@ -83,13 +92,14 @@ class SessionSaver:
             return
         finally:
             self._timer = None
+            self.after_autosave()
         self._schedule()
 
     async def _save_unless_stopped(self) -> None:
         if not self._stopped:
             began = time.monotonic()
             await self.save(self._runtime.due_languages)
-            self._rest_after(began)
+            self._rested_at = max(self._rested_at, rested_at(began))
 
     async def _save_from_snapshot(self) -> bool:
         """Saves Python's state from its snapshot, which no running cell delays. Returns whether that was possible."""

@@ -41,6 +41,8 @@ from kernelexec.session.saving import SessionSaver
 from kernelexec.session.scripts import Scripts
 from kernelexec.session.settings import SessionSettings
 from kernelexec.session.states import States
+from kernelexec.session.uploader import Uploader
+from kernelexec.state.bucket import BucketSession
 from kernelexec.workspace import remove_tree
 
 if TYPE_CHECKING:
@@ -63,9 +65,11 @@ class LocalSession(SessionBackend):
         self.report = report
         self._execution: Execution | None = None
         self.file_calls = FileCalls(self.runtime)
-        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self._execution is not None)
+        self.processes = Processes(self.runtime, self._kernel_for_command, lambda: self.has_cell)
         self.cells = CellRunner(self.runtime, self.file_calls)
         self.saver = SessionSaver(self.runtime)
+        stored = archive.stored
+        self.uploader = Uploader(self.runtime, self.saver, stored) if isinstance(stored, BucketSession) else None
         self.scripts = Scripts(self.runtime)
         self.guest: LocalSession | None = None
         """This temporary session is running code for this one."""
@@ -79,11 +83,22 @@ class LocalSession(SessionBackend):
         """Tells whether the session is in a `state_dir`, and so outlasts this process."""
         return self._archive.stored.is_durable
 
+    @property
+    def is_in_folder(self) -> bool:
+        """Tells whether the session's own folder is in a `state_dir`, where closing it leaves what is saved."""
+        return self.is_durable and not self.uploader
+
+    @property
+    def has_cell(self) -> bool:
+        return self._execution is not None
+
     def _parts(self) -> Iterable[object]:
         return self, self.file_calls, self.processes, self.checkpointer, self.scripts
 
     def note_use(self) -> None:
         self._archive.last_used = time.time()
+        if self.uploader:
+            self.uploader.note_use()
 
     def require_directory(self, directory: Path) -> None:
         if directory.resolve() != self.files.layout.workspace.resolve():
@@ -133,7 +148,7 @@ class LocalSession(SessionBackend):
     async def configure(self, options: SessionOptions, before_restart: bool) -> None:
         if not self.settings.has(options):
             keeps_kernel = bool(self.runtime.kernel or self._execution) and not before_restart
-            await self.settings.update(options, keeps_kernel=keeps_kernel, sync=self.is_durable)
+            await self.settings.update(options, keeps_kernel=keeps_kernel, sync=self.is_in_folder)
             await self.runtime.update_secrets()
 
     async def get_gauges(self) -> Gauges:
@@ -252,7 +267,13 @@ class LocalSession(SessionBackend):
             logging.getLogger("kernelexec").warning("Session %r: %s", self.session_id, notice.text)
         await self.runtime.stop(keep_files=is_kept)
         await self.saver.stop()
-        if is_kept:
-            await self.files.put_away()
-            await offload(remove_tree, self.files.layout.loading)
-        await offload(self._archive.stored.close if is_kept else self._archive.stored.delete)
+        try:
+            if self.uploader:
+                await self.uploader.close(delete=delete)
+        finally:
+            if is_kept and self.is_in_folder:
+                await self.files.put_away()
+                await offload(remove_tree, self.files.layout.loading)
+                await offload(self._archive.stored.close)
+            else:
+                await offload(self._archive.stored.delete)

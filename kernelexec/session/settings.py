@@ -8,10 +8,11 @@ from kernelexec.errors import OptionError, StateError
 from kernelexec.network.secrets import Scrubber, Secret
 from kernelexec.options import Options
 from kernelexec.platforms.base import Provisioner
+from kernelexec.platforms.folders import Layout
 from kernelexec.platforms.sandbox_options import KeptOptions, SessionOptions
 from kernelexec.session.files import SessionFiles
 from kernelexec.session.link import PoolLink
-from kernelexec.state.writing import write_file
+from kernelexec.state.writing import explained, write_file
 
 
 class SessionSettings:
@@ -82,6 +83,12 @@ class SessionSettings:
         await offload(write_file, layout.options, content, sync=sync)
         self._saved, self._provisioner = wanted.model_copy(update={"secrets": None}), None
         self._link.secrets.replace(self._link.session_id, options.secrets)
+
+
+def read_saved_options(layout: Layout) -> str | None:
+    """Returns the content of a session's file of options, for a copy of the session."""
+    with explained("The session's options cannot be read"):
+        return layout.options.read_text() if layout.options.exists() else None
 
 
 def _read_options(path: Path) -> KeptOptions:

@@ -106,6 +106,19 @@ class Chunks:
                 share_file(self.folder / file, folder / file)
         return [(*place, size) for place, (_, size) in zip(places, content, strict=True)]
 
+    def among(self, digests: Collection[str]) -> set[str]:
+        """Returns those of the chunks that are here."""
+        with self._lock:
+            return self._places.keys() & digests
+
+    def link_files(self, digests: Iterable[str], folder: Path, *, but: Collection[str]) -> set[str]:
+        """Returns the files that hold some chunks. All `but` some get a name in a folder."""
+        with self._lock:
+            files = {self._find(name).file for name in digests}
+            for file in files.difference(but):
+                share_file(self.folder / file, folder / file)
+        return files
+
     def take(self, source: "Chunks", digests: Collection[str]) -> None:
         """Adds chunks of another session's, and nothing else that it holds."""
         self.folder.mkdir(exist_ok=True)

@@ -61,15 +61,10 @@ class SavedSession(StoredSession):
         background.close_in_forks(self._lock)
 
     def admit(self, isolation: str) -> None:
-        """Refuses to let unisolated code near what a sandbox wrote: loading it would run it."""
+        require_admissible(isolation, was_sandboxed=(self.folder / _SANDBOX_MARK).exists())
         if isolation != UNISOLATED:
             with explained("The session cannot be saved"):
                 (self.folder / _SANDBOX_MARK).touch()
-        elif (self.folder / _SANDBOX_MARK).exists():
-            raise StateError(
-                "This session was saved by a sandboxed executor, and an unsandboxed one will not load it. "
-                "Open it in a sandbox, or delete it."
-            )
 
     def read_manifest(self) -> Manifest | None:
         self.manifest = Manifest.read(self.folder)
@@ -199,6 +194,15 @@ class SavedSession(StoredSession):
         if not is_whole or self.unfinished_restore():
             raise StateError("There is no telling which chunks the session needs")
         return super()._find_wanted()
+
+
+def require_admissible(isolation: str, *, was_sandboxed: bool) -> None:
+    """Refuses to let unisolated code near what a sandbox wrote: loading it would run it."""
+    if was_sandboxed and isolation == UNISOLATED:
+        raise StateError(
+            "This session was saved by a sandboxed executor, and an unsandboxed one will not load it. "
+            "Open it in a sandbox, or delete it."
+        )
 
 
 def file_name(text: str) -> str:

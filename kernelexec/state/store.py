@@ -12,7 +12,7 @@ from kernelexec.state.manifest import Manifest
 from kernelexec.state.saved import SavedSession, file_name
 from kernelexec.workspace import remove_tree
 
-_REMEMBERED_EXPIRY_SECONDS = 90 * 24 * 3600
+REMEMBERED_EXPIRY_SECONDS = 90 * 24 * 3600
 
 
 class Store:
@@ -112,7 +112,7 @@ class Store:
             remove_tree(remains)
         for note in self._expired.glob("*"):
             with contextlib.suppress(OSError):
-                if note.stat().st_mtime < time.time() - _REMEMBERED_EXPIRY_SECONDS:
+                if note.stat().st_mtime < time.time() - REMEMBERED_EXPIRY_SECONDS:
                     note.unlink()
 
     def folder(self, session_id: str) -> Path:

@@ -29,5 +29,9 @@ def limit_stalls(listener: socket.socket, seconds: int) -> None:
     """Does nothing, since there is no such option."""
 
 
+def ignore_new_connections(listener: socket.socket) -> None:
+    """Does nothing, since a socket cannot have a filter."""
+
+
 def jupyter_folder(home: Path, env: Mapping[str, str]) -> Path:
     return home / "Library" / "Jupyter"

@@ -42,7 +42,9 @@ class HttpSession(RpcSession):
 
     def __init__(self, pool: "HttpPool", session_id: str) -> None:
         super().__init__(pool)
-        self._path = f"/v1/sessions/{protocol.segment(session_id)}"
+        self._segment = protocol.segment(session_id)
+        self._path = f"/v1/sessions/{self._segment}"
+        self._request = functools.partial(HttpRequest, session=self._segment)
         self._connection = pool.connection
         self._options = pool.options
 
@@ -61,7 +63,7 @@ class HttpSession(RpcSession):
             # Always as a stream, whose keep-alives carry a long cell past proxies and show a dead connection.
             return protocol.encode(protocol.ExecuteRequest(**fields, stream=True))
 
-        execute = HttpRequest(
+        execute = self._request(
             "POST",
             "/v1/execute" if is_one_off else f"{self._path}/execute",
             {**_CREATE, "after": 0},
@@ -82,7 +84,7 @@ class HttpSession(RpcSession):
 
     async def _send_answer(self, call: OutgoingCall, answer: ToolAnswer) -> None:
         body = await offload(protocol.encode, answer)
-        await self._connection.send(HttpRequest("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
+        await self._connection.send(self._request("POST", f"/v1/calls/{call.id}/answer", body=body), replies.nothing)
 
     async def _send_operation(self, call: OutgoingCall, operation: Operation[T]) -> T:
         if isinstance(operation, Install) and any(map(is_wheel, operation.packages)):
@@ -92,7 +94,7 @@ class HttpSession(RpcSession):
         if "env" in arguments:
             arguments["env"] = self._with_env(arguments["env"])
         path = route.path.format_map({name: protocol.segment(arguments.pop(name)) for name in route.path_fields})
-        request = HttpRequest(route.verb, self._path + path, key=None if operation.is_idempotent else call.id)
+        request = self._request(route.verb, self._path + path, key=None if operation.is_idempotent else call.id)
         request.headers = await self._headers(call, before_restart=operation.stops_cell)
         if protocol.has_json_body(type(operation)):
             request.body = json.dumps(arguments).encode()
@@ -115,14 +117,14 @@ class HttpSession(RpcSession):
     async def _send_seeds(self, call: OutgoingCall, offers: Offers) -> bool:
         body = await offload(lambda: protocol.encode(protocol.SeedsRequest(seeds=_as_json(offers))))
         try:
-            request = HttpRequest("POST", f"{self._path}/seeds", body=body)
+            request = self._request("POST", f"{self._path}/seeds", body=body)
             await self._connection.send(request, replies.nothing, expect="unknown_session")
         except Refused:
             return False
         return True
 
     async def _send_stop(self, call: OutgoingCall) -> bool:
-        request = HttpRequest("POST", f"/v1/calls/{call.id}/interrupt", work_seconds=0)
+        request = self._request("POST", f"/v1/calls/{call.id}/interrupt", work_seconds=0)
         read = functools.partial(replies.document, protocol.Interrupted)
         try:
             return (await self._connection.send(request, read, expect="unknown_call")).interrupted

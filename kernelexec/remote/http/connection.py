@@ -1,7 +1,6 @@
 """Requests to one server: how long each may take, and when it is safe to send it again."""
 
 import asyncio
-import functools
 import ipaddress
 import random
 import time
@@ -18,6 +17,7 @@ from kernelexec.errors import (
     KernelExecError,
     LimitError,
     OptionError,
+    SessionInUseError,
     UnsupportedError,
     executor_is_closed,
 )
@@ -58,6 +58,17 @@ class HttpRequest:
     """After this many seconds without data, the connection counts as dropped."""
     is_wanted: Callable[[], bool] = lambda: True
     """This is asked before each attempt, while the server is known not to have begun."""
+    session: str | None = None
+    """This is the segment of the session that the request is about, for a proxy that routes by it."""
+    is_rejoining: bool = False
+    """If true, an earlier attempt may have begun, so a server that does not know the key must not act."""
+
+    @property
+    def target(self) -> str:
+        query = dict(self.query)
+        if self.session and not self.path.startswith("/v1/sessions/"):
+            query["session"] = self.session
+        return f"{self.path}?{urlencode(query)}" if query else self.path
 
 
 class Refused(Exception):
@@ -67,10 +78,14 @@ class Refused(Exception):
 class _RetryableError(Exception):
     """An attempt has failed in such a way that a later one may succeed."""
 
-    def __init__(self, error: KernelExecError, *, may_have_begun: bool, pause: float = 0) -> None:
+    def __init__(
+        self, error: KernelExecError, *, may_have_begun: bool, pause: float = 0, is_stopping: bool = False
+    ) -> None:
         self.error = error
         self.may_have_begun = may_have_begun
         self.pause = pause
+        self.is_stopping = is_stopping
+        """The server is finishing its cells. Patience counts only from when it has gone."""
 
 
 class Connection:
@@ -134,14 +149,17 @@ class Connection:
                 raise NotStarted
             began = time.monotonic()
             try:
-                if may_have_begun and request.key:
-                    await self._require_remembered(request.key)
+                request.is_rejoining = may_have_begun and bool(request.key)
                 return await self._watch(request, read, expect)
             except _RetryableError as retryable:
                 now, patience = time.monotonic(), self._options.retry_timeout
-                may_have_begun |= retryable.may_have_begun
+                # A server that lacks the session has not begun on it, whatever became of the earlier attempts.
+                may_have_begun = retryable.may_have_begun or (
+                    may_have_begun and not isinstance(retryable.error, SessionInUseError)
+                )
                 # A long cell may lose its connection more than once. Each loss gets the full patience.
-                if deadline is None or (retryable.may_have_begun and began + patience < now < latest):
+                is_new_loss = retryable.may_have_begun and began + patience < now
+                if deadline is None or ((is_new_loss or retryable.is_stopping) and now < latest):
                     deadline = now + patience
                 # A server that has never answered is more likely mistyped than restarting.
                 is_absent = self.info is None and not retryable.pause and not retryable.may_have_begun
@@ -152,20 +170,6 @@ class Connection:
                 wait = max(pause, retryable.pause) * random.uniform(1, 1.25)
                 await asyncio.sleep(min(wait, _LONGEST_PAUSE, deadline - now))
                 pause = min(2 * pause, _LONGEST_PAUSE)
-
-    async def _require_remembered(self, key: str) -> None:
-        """Raises unless the server still knows the key.
-
-        After a restart with no state directory, it would redo the work.
-        """
-        request = HttpRequest("GET", f"/v1/calls/{key}", work_seconds=0)
-        try:
-            await self._watch(request, functools.partial(replies.document, protocol.CallInfo), "unknown_call")
-        except Refused:
-            raise KernelError(
-                f"The connection to {self._url} was lost, and the server has no record of the call: it may have "
-                "restarted. The call may or may not have been carried out, and was not sent again."
-            ) from None
 
     async def _watch(self, request: HttpRequest, read: Reader[T], expect: str | None) -> T:
         """Makes one attempt. Work can take long, so the server counts as stalled only if it answers nothing at all."""
@@ -179,7 +183,7 @@ class Connection:
             while not (await asyncio.wait([attempt], timeout=patience))[0]:
                 if time.monotonic() >= deadline or not request.work_seconds:
                     raise self._stall(request, f"did not finish its reply within {patience + request.work_seconds:g} s")
-                if await self._is_stalled() and not attempt.done():
+                if await self._is_stalled(request.session) and not attempt.done():
                     raise self._stall(request, f"has answered nothing for {patience:g} s")
             if attempt.cancelled():
                 raise executor_is_closed()
@@ -192,9 +196,10 @@ class Connection:
         doubt = _DOUBT if request.key else ""
         return KernelError(f"The server at {self._url} {how} (reply_timeout).{doubt}")
 
-    async def _is_stalled(self) -> bool:
+    async def _is_stalled(self, session: str | None) -> bool:
+        health = HttpRequest("GET", "/health", session=session).target
         try:
-            async with asyncio.timeout(self._options.reply_timeout), self._client.stream("GET", "health", timeout=None):
+            async with asyncio.timeout(self._options.reply_timeout), self._client.stream("GET", health, timeout=None):
                 return False
         except TimeoutError:
             return True
@@ -207,15 +212,18 @@ class Connection:
             headers["Content-Type"] = request.content_type
         if request.key:
             headers[protocol.IDEMPOTENCY_HEADER] = request.key
-        target = f"{request.path}?{urlencode(request.query)}" if request.query else request.path
+        if request.is_rejoining:
+            headers[protocol.REJOIN_HEADER] = "true"
         timeout = httpx.Timeout(None, connect=self._options.reply_timeout / 2, read=request.max_silence)
         try:
             async with self._client.stream(
-                request.method, target, content=request.body, headers=headers, timeout=timeout
+                request.method, request.target, content=request.body, headers=headers, timeout=timeout
             ) as response:
                 if not response.is_success:
-                    raise self._refusal(response, await replies.fault(response), expect)
+                    raise self._refusal(request, response, await replies.fault(response), expect)
                 return await read(response)
+        except SessionInUseError as error:  # Another server has yet to hand it over.
+            raise _RetryableError(error, may_have_begun=False) from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"The server at {self._url} cannot be reached ({_cause(error)}). Is `kernelexec serve` running?"
             raise _RetryableError(KernelError(message), may_have_begun=False) from None
@@ -229,7 +237,9 @@ class Connection:
         except ProtocolError as error:
             raise self._not_ours(f"its reply cannot be used: {error}") from None
 
-    def _refusal(self, response: httpx.Response, fault: Fault | None, expect: str | None) -> Exception:
+    def _refusal(
+        self, request: HttpRequest, response: httpx.Response, fault: Fault | None, expect: str | None
+    ) -> Exception:
         status = response.status_code
         if status == 401:
             return OptionError(f"Invalid token: the server at {self._url} does not accept it")
@@ -240,12 +250,18 @@ class Connection:
         if status == 429 or (status == 503 and fault and fault.kind == KernelExecError.__name__):
             message = f"The server at {self._url} takes no calls now. {fault.message if fault else '':.500}".strip()
             error = (LimitError if status == 429 else KernelError)(message)
-            return _RetryableError(error, may_have_begun=False, pause=_retry_after(response))
+            is_stopping = bool(fault and fault.reason == "stopping")
+            return _RetryableError(error, may_have_begun=False, pause=_retry_after(response), is_stopping=is_stopping)
         if fault is None and status in (502, 503, 504):
             error = KernelError(f"A proxy at {self._url} cannot reach the server (status {status}).")
             return _RetryableError(error, may_have_begun=True, pause=_retry_after(response))
         if fault is None or (self.info is None and status == 404):
             return self._not_ours(f"it answers with the status {status}")
+        if request.is_rejoining and fault.reason == "unknown_call":
+            return KernelError(
+                f"The connection to {self._url} was lost, and the server has no record of the call: it may have "
+                "restarted. The call may or may not have been carried out, and was not run again."
+            )
         return Refused() if expect and fault.reason == expect else fault.to_error()
 
     def _not_ours(self, why: str) -> KernelError:

@@ -26,7 +26,10 @@ Every error's body is an `ErrorReply`.
 
 Execute, fork, create and the operations that are not idempotent take an `Idempotency-Key`. A cell without one is
 interrupted when its client leaves. With one it runs on for the retry to collect, and the routes below `/v1/calls`
-reach it by that key. A key that is not on record is a 404 with the reason `unknown_call`.
+reach it by that key. A key that is not on record is a 404 with the reason `unknown_call`. So is a request
+with an `Idempotency-Rejoin` header, if this server has not begun it: another may have.
+
+A request that has no session in its path can name one in `?session=`, which is only for a proxy to route by.
 """
 
 import base64
@@ -51,9 +54,10 @@ from kernelexec.remote.messages import Fault
 NDJSON = "application/x-ndjson"
 BINARY = "application/octet-stream"
 IDEMPOTENCY_HEADER = "Idempotency-Key"
+REJOIN_HEADER = "Idempotency-Rejoin"
 OPTIONS_HEADER = "Session-Options"
 KEEP_ALIVE_SECONDS = 10
-PROTOCOL = 2
+PROTOCOL = 3
 """A client works only with a server that has the same number. Raise it with any change that the other would misread."""
 NO_HOST_PATHS = (
     "A client cannot name a path of the server. Mount a Share(name=..., target=...) "

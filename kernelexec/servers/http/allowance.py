@@ -72,17 +72,18 @@ class Allowance:
         prefixes = tuple(scoped_session_id(scope, "") for scope in scopes)
         for folder, manifest in Store(state_dir).survey().items():
             # A session whose manifest is damaged can be restarted, and would then have its options.
-            if isinstance(manifest, Manifest) and not manifest.session_id.startswith(prefixes):
-                continue
-            file = Layout(folder, None).options
-            try:
-                saved = KeptOptions.model_validate(json.loads(file.read_bytes()))
-            except (FileNotFoundError, ValueError):  # It has none, or cannot be opened with these.
-                continue
-            if (narrowed := self._narrow(saved)) != saved:
-                write_file(file, json.dumps(narrowed.model_dump(exclude={"secrets"}), default=str).encode(), sync=True)
-                taken = ", ".join(name for name, value in saved if value != getattr(narrowed, name))
-                logger.warning("A saved session's options were cut to what this server allows: %s", taken)
+            if not isinstance(manifest, Manifest) or manifest.session_id.startswith(prefixes):
+                self.narrow_saved_options(Layout(folder, None).options)
+
+    def narrow_saved_options(self, file: Path) -> None:
+        try:
+            saved = KeptOptions.model_validate(json.loads(file.read_bytes()))
+        except (FileNotFoundError, ValueError):  # The session has none, or cannot be opened with these.
+            return
+        if (narrowed := self._narrow(saved)) != saved:
+            write_file(file, json.dumps(narrowed.model_dump(exclude={"secrets"}), default=str).encode(), sync=True)
+            taken = ", ".join(name for name, value in saved if value != getattr(narrowed, name))
+            logger.warning("A saved session's options were cut to what this server allows: %s", taken)
 
     def _narrow(self, saved: KeptOptions) -> KeptOptions:
         allowed = {

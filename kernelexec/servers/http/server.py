@@ -21,11 +21,13 @@ from kernelexec.servers.http.connections import is_streamed
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 from kernelexec.servers.listening import origin_of
+from kernelexec.system import native as native_calls
 
 MAX_HELD_BYTES = 2**30
 """The bodies of all requests in progress may take this much."""
 # Longer than clients and load balancers keep an idle connection, so that none sends on one as we close it.
 _KEEP_ALIVE_SECONDS = 75
+_LAST_REQUESTS_SECONDS = 0.25
 _LAST_REPLIES_SECONDS = 2
 
 logger = logging.getLogger("kernelexec")
@@ -98,6 +100,11 @@ async def _serve(service: Service, listener: socket.socket) -> None:
         await signals.get()
         try:
             await service.drain(hurry=lambda: not signals.empty())
+            # Closing the listener resets the connections that wait there, and their clients could not tell whether
+            # their calls had run. So no more are let in, and the last ones get their refusal.
+            with contextlib.suppress(OSError):
+                native_calls.ignore_new_connections(listener)
+            await asyncio.sleep(_LAST_REQUESTS_SECONDS)
         finally:
             server.should_exit = True
 

@@ -114,23 +114,25 @@ class Service:
         self,
         executor: ManagedExecutor,
         tokens: Tokens,
-        state_dir: Path | None,
+        state_folder: Path | None,
         capacity: Capacity,
         shares: Mapping[str, Mount] | None = None,
     ) -> None:
         self.executor = executor
         self.pool = executor.manager._handle
         self.settings = Settings.of(self.pool.pool)
-        self.state_dir = state_dir
+        self.state_folder = state_folder
         self.metrics = Metrics()
         self.pool.pool.auditor.listeners.append(self.metrics.count)
         max_memory = resolve_memory(dict(self.pool.pool.options).get("max_memory"))
         self.allowance = Allowance(capacity, max_memory, self.settings.network, shares or {})
-        if state_dir:
-            self.allowance.narrow_saved_sessions(state_dir, tokens.scopes)
+        if isinstance(self.pool.pool, Pool):
+            self.pool.pool.factory.vet_options = self.allowance.narrow_saved_options
+        elif state_folder:  # Ray's nodes open the sessions.
+            self.allowance.narrow_saved_sessions(state_folder, tokens.scopes)
         self.tokens = tokens
         self.capacity = capacity
-        self.leases = Leases(state_dir, capacity.max_sessions_per_token)
+        self.leases = Leases(state_folder, capacity.max_sessions_per_token)
         self.occupancy = Occupancy(self.settings.max_sessions)
         self.calls = 0
         self.is_stopping = False
@@ -172,7 +174,7 @@ class Service:
     def admit(self) -> Iterator[None]:
         """Goes around work on a session. For a streamed response, enter it before the response begins."""
         if self.is_stopping:
-            raise Refusal(503, "The server is shutting down.")
+            raise Refusal(503, "The server is shutting down.", reason="stopping")
         if self.calls >= self.capacity.max_calls:
             raise Refusal(429, f"The server is busy with {self.calls} calls, which is its limit.")
         self.calls += 1

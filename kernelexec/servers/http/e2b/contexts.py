@@ -109,6 +109,6 @@ def make_router(service: Service) -> APIRouter:
 
 
 async def _workspace_of(backend: SessionBackend) -> Path:
-    if not isinstance(backend, LocalSession):
-        raise UnsupportedError("Contexts share a folder, so they need an executor whose files are on this server")
+    if not isinstance(backend, LocalSession) or backend.uploader:
+        raise UnsupportedError("Contexts share a folder, so their files cannot be on other nodes or in a bucket")
     return backend.files.layout.workspace

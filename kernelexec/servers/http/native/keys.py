@@ -15,6 +15,7 @@ from fastapi import Request
 from kernelexec import background
 from kernelexec.backends.execution import Execution
 from kernelexec.errors import KernelExecError
+from kernelexec.remote.http import protocol
 from kernelexec.servers.http.native.calls import Call
 from kernelexec.servers.http.refusals import SERVER_FAILED, Refusal
 from kernelexec.servers.http.service import Service
@@ -38,17 +39,19 @@ class Calls:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        folder = service.state_dir
+        folder = service.state_folder
         self._keys = {scope: Keys(folder and folder / "keys" / f"{scope}.log") for scope in service.tokens.scopes}
 
     def find(self, scope: str, key: str) -> Call:
         if claim := self._keys[scope].find(key):
             return claim.call
-        raise Refusal(404, "The server has no record of a call with this key.", reason="unknown_call")
+        raise _unknown_call()
 
     async def join(self, request: Request, key: str | None) -> Call | None:
         """Returns the call that an earlier request with this key began, if there is one."""
         claim = self._keys[request.state.scope].find(key) if key else None
+        if key and not claim and protocol.REJOIN_HEADER in request.headers:
+            raise _unknown_call()
         if claim and claim.fingerprint != await _fingerprint(request):
             message = "This Idempotency-Key was already used for a different request."
             raise Refusal(422, message, "OptionError", reason="key_reused")
@@ -82,6 +85,10 @@ class Calls:
     async def once(self, request: Request, key: str | None, work: Work) -> bytes:
         """Does work at most once for a key, and returns its reply. The work must change nothing if it fails."""
         return await (await self.begin(request, key, work)).reply_to(request)
+
+
+def _unknown_call() -> Refusal:
+    return Refusal(404, "The server has no record of a call with this key.", reason="unknown_call")
 
 
 async def _fingerprint(request: Request) -> str:

@@ -44,11 +44,12 @@ class Uploader:
 
     async def confirm(self) -> None:
         """Raises `TakenOverError` if another host has the session. If there is no telling, the next result says so."""
-        if self._stored.claim.is_sure:
+        claim = self._stored.claim
+        if claim.is_sure:
             return
         try:
-            async with asyncio.timeout(_CONFIRM_SECONDS):
-                await self._stored.claim.confirm()
+            async with asyncio.timeout(_CONFIRM_SECONDS if claim.is_cut_off else None):
+                await claim.confirm()
         except TakenOverError:
             raise
         except (StateError, TimeoutError):

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 RECORDS, DATA = "sessions", "data"
 _UNSAVED_SECONDS = 14 * 24 * 3600
+_TAKEN_OVER = (
+    "Another host has taken the session over while this one was out of touch, and what has happened here since the "
+    "last save is not in it. The next call goes on from that host's state."
+)
 ObjectName = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
 
 
@@ -90,7 +94,7 @@ class Claim:
         self._term: int | None = None
         """The record was last written in this term of the lease. It is None while a write's outcome is unknown."""
         self._writing = asyncio.Lock()
-        self._is_held = True
+        self._is_held, self._is_lost = True, False
         lease.hold(name)
 
     @property
@@ -98,13 +102,17 @@ class Claim:
         """Tells whether no other host can have taken the session."""
         return self._lease.is_valid and self._term == self._lease.term
 
+    @property
+    def is_cut_off(self) -> bool:
+        return not self._lease.is_valid
+
     def path(self, name: str = "") -> str:
         """Returns the path of one of the session's objects, or of their folder."""
         return f"{DATA}/{self.name}/{name}".rstrip("/")
 
     async def take(self, earlier: Record, version: "UpdateVersion | None", session_id: str) -> bool:
         """Takes the session. Returns False if its record has changed since it was read."""
-        self.earlier, self._version = earlier, version
+        self.earlier, self._version, self._is_lost = earlier, version, False
         now = time.time()  # If this host dies before its first upload, the record still expires.
         fields = dict(earlier) if earlier.is_session else {"last_used": now, "expires": now + _UNSAVED_SECONDS}
         try:
@@ -145,6 +153,8 @@ class Claim:
     async def _write(self, record: Record) -> None:
         host = self._lease.host if record.status == "open" else None
         record = record.model_copy(update={"host": host, "claim": self._id})
+        if self._is_lost:
+            raise TakenOverError(_TAKEN_OVER)
         await self._lease.renew()
         term = self._lease.term
         if not host:  # While it is open, a failed write changes nothing that another host would go by.
@@ -157,10 +167,7 @@ class Claim:
                 found, version = await read_record(self.objects, self.name)
             # One of our own writes may have arrived although its reply did not.
             if not (isinstance(found, Record) and found.claim == self._id):
-                self._term = None
-                raise TakenOverError(
-                    "Another host has taken the session over while this one was out of touch, and what has happened "
-                    "here since the last save is not in it. The next call goes on from that host's state."
-                )
+                self._term, self._is_lost = None, True
+                raise TakenOverError(_TAKEN_OVER)
             self._version = version
         self.record, self._term = record, term

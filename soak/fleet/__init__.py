@@ -1,0 +1,1 @@
+"""Several hosts on one machine, with an S3 server and nginx, in a network that has no way out."""

@@ -39,19 +39,21 @@ def s3_server(folder: Path, address: str) -> Iterator[S3Store]:
     folder.mkdir()
     before = dict(os.environ)
     os.environ.update(s3_environment(f"http://{address}:{S3_PORT}"))
-    command = ["weed", "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", f"-s3.ip.bind={address}"]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=100", "-s3.port.iceberg=0"]
-    command += [f"-filer.localSocket={folder}/filer", f"-s3.localSocket={folder}/s3", "-filer.saveToFilerLimit=4096"]
+    # It gets a /tmp of its own, where its sockets have fixed names.
+    script = 'exec 3<"$(command -v weed)" && mount --bind . /tmp && exec /proc/self/fd/3 "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, "weed", "server", "-s3", "-dir=/tmp", "-ip=127.0.0.1"]
+    command += [f"-s3.ip.bind={address}", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=1024", "-volume.max=100", "-filer.saveToFilerLimit=4096"]
     try:
         with _running(command, folder / "log") as process:
             wait_for_port(address, S3_PORT, process)
             client, deadline = S3Store(BUCKET_NAME), time.monotonic() + PATIENCE_SECONDS
-            while True:  # The first write makes the bucket, and waits for a volume.
+            while True:  # The first write makes the bucket, and a conditional one waits seconds for the locks.
                 with contextlib.suppress(BaseError, OSError):
-                    client.put("first", bytes(2**16))
+                    client.put(name := os.urandom(8).hex(), os.urandom(2**16), mode="create")
                     break
                 assert time.monotonic() < deadline, (folder / "log").read_text()[-2000:]
-            client.delete("first")
+            client.delete(name)
             yield client
     finally:
         os.environ.clear()

@@ -34,6 +34,7 @@ GROUPS = (
     "backend",
     "network",
     "cluster",
+    "bucket",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -1,4 +1,4 @@
-"""Runs the tests of the allow-list and of the vendors' clients, in a network with no way out."""
+"""Runs the tests of the allow-list, of buckets and of the vendors' clients, in a network with no way out."""
 
 import subprocess
 import sys
@@ -12,8 +12,8 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("folder", ["network", "servers", "services"])
+@pytest.mark.timeout(2400)
+@pytest.mark.parametrize("folder", ["bucket", "network", "servers", "services"])
 def test_with_no_way_out(folder):
     if fault := isolation_faults()["namespaces"]:
         pytest.skip(f"needs namespaces: {fault}")

@@ -11,6 +11,7 @@ from typing import Self
 from kernelexec.backends.report import Report
 from kernelexec.background import offload
 from kernelexec.descriptors import raise_descriptor_limit
+from kernelexec.errors import StateError
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models.notices import Notice, of_kind
 from kernelexec.platforms.folders import Layout
@@ -138,7 +139,8 @@ async def make_forks(
         for fork in forks.values():
             await fork.cells.settled()
             await fork.runtime.stop(keep_files=False)  # Or a branch would run its parent's exit handlers.
-            await fork.close(delete=True)
+            with contextlib.suppress(StateError):  # The bucket has failed, and its record of the fork will expire.
+                await fork.close(delete=True)
         raise
     return forks
 

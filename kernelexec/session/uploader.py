@@ -127,10 +127,10 @@ class Uploader:
             with stored.chunks.in_use():
                 files, notices = await runtime.files.capture(like, with_directory=False)
                 files.pop(SHARED, None)
-                untold = as_fields(each for each in runtime.report.notices if each != self._failure)
-                manifest = archive.next_manifest(
-                    execution_count=runtime.history.execution_count, languages=[], **untold
-                )
+                changes = as_fields(each for each in runtime.report.notices if each != self._failure)
+                if status == "open":  # No hibernation has dropped any language's state.
+                    changes["languages"] = []
+                manifest = archive.next_manifest(execution_count=runtime.history.execution_count, **changes)
                 state = State(manifest.execution_count, manifest.parts, files, notices, await offload(stored.kept))
                 options = await offload(read_saved_options, runtime.files.layout)
                 upload = Upload(state, manifest, list(stored.checkpoints().values()), options)

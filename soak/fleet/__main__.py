@@ -44,7 +44,8 @@ def soak(root: Path, seed: int, calls: int, sessions: int) -> Counter[str]:
         executor = stack.enter_context(RemoteCodeExecutor(url, services.TOKEN, reply_timeout=10))
         with Crowd(executor, sessions, seed) as crowd:
             crowd.wait_for_all(PATIENCE_SECONDS)
-            require(crowd.tally.keys() == {"calls", "state kept"}, f"something failed with no fault: {crowd.tally}")
+            failures = [each for chat in crowd.chats for each in chat.failures]
+            require(crowd.tally.keys() == {"calls", "state kept"}, f"with no fault: {crowd.tally} {failures}")
             while crowd.tally["calls"] < calls:
                 faults = faults or dice.sample(FAULTS, len(FAULTS))
                 inflict(fault := faults.pop(), dice.choice(servers), dice.choice(_SECONDS))

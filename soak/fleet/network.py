@@ -19,7 +19,7 @@ _NOBODY = "02:00:00:00:00:99"
 def require_no_way_out() -> None:
     """An S3 client or Ray may look for a cloud's metadata address."""
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not os.environ.get("KERNELEXEC_TEST_ISOLATED"):
-        raise SystemExit("This has to run under scripts/without-network.")
+        raise RuntimeError("This has to run under scripts/without-network.")
 
 
 @contextlib.contextmanager

@@ -26,7 +26,6 @@ QUICKER = {"health_check_period_ms": 1000, "health_check_timeout_ms": 4000, "hea
 @pytest.fixture
 def nodes(hosts, root, monkeypatch):
     """A head with no CPU outside the hosts, and a node on each of them."""
-    import ray
 
     def start(command, address):
         process = subprocess.Popen([*map(str, command), "--node-ip-address", address], stdin=subprocess.DEVNULL)
@@ -41,6 +40,8 @@ def nodes(hosts, root, monkeypatch):
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_raylet_start_wait_time_s", "120")
+    import ray  # It reads its settings now.
+
     with contextlib.ExitStack() as stack:
         flags = ["--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor", "--temp-dir", home]
         wait_for_port(PROXY, 6379, start([*START, *flags, "--system-config", json.dumps(QUICKER)], PROXY))

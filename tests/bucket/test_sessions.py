@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import json
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -119,6 +121,14 @@ def test_another_host_goes_on_with_all_of_a_session(host, tmp_path, monkeypatch)
     session.restore("start")
     assert printed(session, "x, os.readlink('link')") == "(4, 'in.csv')"
     assert not os.listdir(tmp_path)
+
+
+def test_a_program_that_just_ends_leaves_its_sessions_whole(host, url):
+    program = f"import kernelexec; executor = kernelexec.BuiltInCodeExecutor(state_dir={url!r}, preload=[])"
+    done = subprocess.run([sys.executable, "-c", f"{program}; executor.session('s').run('x = 1')"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    result = run_ok(host().session("s"), "x")
+    assert (result.output, result.state) == ("1\n", "kept")
 
 
 def test_only_what_changed_travels_and_nothing_old_stays(host, uploaded, data):

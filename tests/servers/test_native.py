@@ -214,6 +214,15 @@ def test_a_cell_with_a_key_outlasts_its_client(native_server, api, url):
     assert (api.get(call).json(), api.post(f"{call}/interrupt").json()) == ({"finished": True}, {"interrupted": False})
 
 
+def test_a_request_that_rejoins_begins_nothing(api, url):
+    key, body = new_key(), {"code": "n = globals().get('n', 0) + 1; n"}
+    again = key | {"Idempotency-Rejoin": "true"}
+    assert api.post(f"{url}/execute", json=body, headers=again).json()["error"]["reason"] == "unknown_call"
+    assert [api.post(f"{url}/execute", json=body, headers=each).json()["output"] for each in (key, again)] == [
+        "1\n"
+    ] * 2
+
+
 def test_a_key_is_free_again_if_nothing_ran(api):
     key, url = new_key(), f"/v1/sessions/{uuid.uuid4().hex}/execute"
     assert api.post(url, json={"code": "1"}, headers=key).status_code == 404

@@ -2,10 +2,13 @@
 
 import os
 import re
+import socket
 
 import pytest
 
 from kernelexec.cli import main
+from kernelexec.servers.listening import listen
+from kernelexec.system import native
 from servers.serving import new_session, run, running_cell, running_server
 from support import HANG, wait_until
 
@@ -83,3 +86,13 @@ def test_sigterm_finishes_or_interrupts_cells_and_sessions_and_keys_come_back(tm
 def test_bad_limits_are_refused(flags, cause, capsys):
     assert main(["serve", "--port", "0", *flags.split()]) != 0
     assert cause in capsys.readouterr().err
+
+
+def test_a_listener_that_is_about_to_close_takes_no_new_connection_and_keeps_its_own():
+    with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()) as earlier:
+        native.ignore_new_connections(listener)
+        with pytest.raises(TimeoutError):
+            socket.create_connection(listener.getsockname(), 0.2)
+        with listener.accept()[0] as accepted:
+            earlier.sendall(b"x")
+            assert accepted.recv(1) == b"x"

@@ -74,7 +74,9 @@ def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
             self.rfile.read(int(self.headers.get("content-length", 0)))
             if self.path in ("/v1/server", "/health"):
                 return greeting(self)
-            asked.append(self.path.partition("?")[0].split("/")[2])
+            asked.append(
+                self.path.partition("?")[0].split("/")[2] + " again" * (protocol.REJOIN_HEADER in self.headers)
+            )
             return script[min(len(asked), len(script)) - 1](self)
 
         do_GET = do_POST = answer
@@ -102,9 +104,25 @@ def test_a_busy_server_is_tried_again_for_a_time():
 @pytest.mark.parametrize("loss", [drop, reply(b"", kind=protocol.NDJSON), reply(b"", 502)])
 def test_a_cell_is_not_sent_again_to_a_server_that_has_forgotten_it(loss):
     with stub(loss, fault(404, "KernelExecError", "unknown_call")) as (executor, asked):
-        with pytest.raises(KernelError, match="was not sent again"):
+        with pytest.raises(KernelError, match="was not run again"):
             executor.execute("1")
-        assert asked == ["execute", "calls"]
+        assert asked == ["execute", "execute again"]
+
+
+def test_a_session_that_another_server_has_is_waited_for():
+    in_use = {"kind": "SessionInUseError", "message": "Because."}
+    streamed = reply({"type": "error", "error": in_use}, kind=protocol.NDJSON)
+    with stub(drop, streamed, reply({"error": in_use}, 409), result(output="1")) as (executor, asked):
+        assert executor.execute("1")["output"] == "1"
+        assert asked == ["execute", "execute again", "execute", "execute"]
+
+
+def test_a_stopping_server_is_waited_for_past_the_retry_timeout():
+    stopping = fault(503, "KernelExecError", "stopping", Retry_After="0")
+    with stub(*[stopping] * 4, result(output="1"), retry_timeout=0.01) as (executor, _):
+        assert executor.execute("1")["output"] == "1"
+    with stub(stopping, retry_timeout=0) as (executor, _), pytest.raises(KernelError, match="takes no calls"):
+        executor.execute("1")
 
 
 def test_a_stall_is_an_error():

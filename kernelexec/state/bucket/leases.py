@@ -39,7 +39,7 @@ class HostLease:
         self._on_request = on_request
         self._path = f"{_HOSTS}/{self.host}"
         self._renewed_at = 0.0  # On the wall clock, since the other stands still while a machine sleeps.
-        self._checking: asyncio.Task[None] | None = None
+        self._renewing: asyncio.Task[None] | None = None
         self._keeping: asyncio.Task[None] | None = None
 
     @property
@@ -56,14 +56,11 @@ class HostLease:
 
     async def renew(self) -> None:
         """Renews the lease, unless that has just been done."""
-        if (began := time.time()) < self._renewed_at + LEASE_SECONDS / _RENEWALS_IN_A_LEASE:
-            return
-        if self._checking is None or (self._checking.done() and self._checking.exception()):
-            self._checking = background.start(self._require_conditional_writes())
-        await asyncio.shield(self._checking)
-        await self._objects.put(self._path, secrets.token_bytes(8))
-        self.term += not self.is_valid
-        self._renewed_at = max(began, self._renewed_at)
+        if time.time() >= self._renewed_at + LEASE_SECONDS / _RENEWALS_IN_A_LEASE:
+            if self._renewing is None or self._renewing.done():  # Stores are slow with many writes to one object.
+                self._renewing = background.start(self._renew())
+                self._renewing.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._renewing)
 
     async def living_hosts(self) -> set[str]:
         """Returns the hosts whose leases hold. That goes by the store's clock, so theirs need not agree."""
@@ -88,10 +85,19 @@ class HostLease:
         await self._objects.remove([path for path in found if path.split("/")[1] not in living])
 
     async def close(self) -> None:
-        await background.cancel_and_wait(*filter(None, [self._keeping, self._checking]))
+        await background.cancel_and_wait(*filter(None, [self._keeping, self._renewing]))
         if self._renewed_at:
             with contextlib.suppress(StateError):  # It lapses by itself.
                 await self._objects.remove([self._path])
+
+    async def _renew(self) -> None:
+        if not self._renewed_at:
+            await self._require_conditional_writes()
+        began = time.time()
+        await self._objects.put(self._path, secrets.token_bytes(8))
+        if not self.is_valid:
+            self.term += 1
+        self._renewed_at = began
 
     async def _keep(self) -> None:
         while self.held:

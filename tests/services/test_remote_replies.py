@@ -72,7 +72,7 @@ def stub(*script, greeting=reply(INFO), **options):  # noqa: B008
     class Handler(http.server.BaseHTTPRequestHandler):
         def answer(self):
             self.rfile.read(int(self.headers.get("content-length", 0)))
-            if self.path in ("/v1/server", "/health"):
+            if self.path.partition("?")[0] in ("/v1/server", "/health"):
                 return greeting(self)
             asked.append(
                 self.path.partition("?")[0].split("/")[2] + " again" * (protocol.REJOIN_HEADER in self.headers)

@@ -3,8 +3,8 @@
 Every cell prints a list and a file of the cells that its session has kept, and adds its own number to both.
 """
 
-import ast
 import itertools
+import json
 import random
 import re
 import threading
@@ -25,7 +25,7 @@ with open('{ledger}/{number}', 'a') as file:
 with open('cells', 'a+') as file:
     file.seek(0)
     cells = globals().get('cells', ())
-    print((cells, tuple(map(int, file))))
+    print([list(cells), list(map(int, file))])
     file.write('{number}\\n')
 cells += ({number},)
 del file
@@ -59,7 +59,7 @@ class Chat:
             return
         where = f"#{number} in {self._session.session_id!r}, with {result.state} and {result.notices}"
         require(result.status == "ok", f"{where}: {result.errors}")
-        for subject, found in zip(_SAID_TO_BE_FROM, ast.literal_eval(result.output), strict=True):
+        for subject, found in zip(_SAID_TO_BE_FROM, map(tuple, json.loads(result.output)), strict=True):
             self._check(subject, found, result, f"{where}: its {subject}")
             self._held[subject].append((*self._sure(found), number))
         self._counts[number], self._has_just_failed = result.execution_count, False

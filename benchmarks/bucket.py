@@ -87,8 +87,8 @@ def _megabytes_sent(session: Session) -> float:
     """Counts all that crosses the loopback, which has the S3 server's own traffic too."""
     session.run("turn += 1")
     time.sleep(_SECONDS_FOR_AN_UPLOAD)
-    before = psutil.net_io_counters().bytes_sent
+    before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
     for _ in range(ROUNDS):
         session.run("turn += 1")
         time.sleep(_SECONDS_FOR_AN_UPLOAD)
-    return (psutil.net_io_counters().bytes_sent - before) / ROUNDS / 2**20
+    return (psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before) / ROUNDS / 2**20

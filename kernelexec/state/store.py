@@ -3,8 +3,10 @@
 import contextlib
 import secrets
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Protocol
 
 from kernelexec.errors import SessionExistsError, StateError
 from kernelexec.models import SessionInfo
@@ -13,6 +15,31 @@ from kernelexec.state.saved import SavedSession, file_name
 from kernelexec.workspace import remove_tree
 
 REMEMBERED_EXPIRY_SECONDS = 90 * 24 * 3600
+
+
+class Summary(Protocol):
+    @property
+    def session_id(self) -> str: ...
+    @property
+    def execution_count(self) -> int: ...
+    @property
+    def last_used(self) -> float: ...
+    @property
+    def expires(self) -> float: ...
+
+
+def list_saved(sessions: Iterable[Summary]) -> list[SessionInfo]:
+    """Describes those of the sessions that have not expired."""
+    return [
+        SessionInfo(
+            session_id=each.session_id,
+            status="saved",
+            execution_count=each.execution_count,
+            last_used=datetime.fromtimestamp(each.last_used, UTC),
+        )
+        for each in sessions
+        if each.expires > time.time()
+    ]
 
 
 class Store:
@@ -84,16 +111,7 @@ class Store:
 
     def sessions(self) -> list[SessionInfo]:
         """Lists the saved sessions that can be read and have not expired."""
-        return [
-            SessionInfo(
-                session_id=each.session_id,
-                status="saved",
-                execution_count=each.execution_count,
-                last_used=datetime.fromtimestamp(each.last_used, UTC),
-            )
-            for each in self.survey().values()
-            if isinstance(each, Manifest) and each.expires > time.time()
-        ]
+        return list_saved(each for each in self.survey().values() if isinstance(each, Manifest))
 
     def remove_expired(self) -> None:
         """Leaves sessions that are in use, and those that cannot be read."""

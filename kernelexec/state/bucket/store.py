@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from kernelexec import background
 from kernelexec.errors import KernelExecError, SessionExistsError, SessionInUseError, StateError
@@ -13,7 +12,7 @@ from kernelexec.state.bucket.leases import HostLease
 from kernelexec.state.bucket.objects import Conflict, Objects, side_by_side
 from kernelexec.state.bucket.records import DATA, RECORDS, Claim, Record, read_record
 from kernelexec.state.saved import file_name
-from kernelexec.state.store import REMEMBERED_EXPIRY_SECONDS
+from kernelexec.state.store import REMEMBERED_EXPIRY_SECONDS, list_saved
 
 PATIENCE_SECONDS = 20.0
 """This is how long a host waits for a session that another has. It is longer than a dead host's lease."""
@@ -74,16 +73,7 @@ class Bucket:
 
         await side_by_side(read, versions.keys() - listed.keys())
         self._listed = listed
-        return [
-            SessionInfo(
-                session_id=each.session_id,
-                status="saved",
-                execution_count=each.execution_count,
-                last_used=datetime.fromtimestamp(each.last_used, UTC),
-            )
-            for _, each in listed.values()
-            if isinstance(each, Record) and each.is_session and each.expires > time.time()
-        ]
+        return list_saved(each for _, each in listed.values() if isinstance(each, Record) and each.is_session)
 
     def sweep_in_background(self, ttl: float) -> None:
         """Closing does not wait for this."""

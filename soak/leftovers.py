@@ -78,23 +78,24 @@ def _unused_chunks(folder: Path) -> list[str]:
     """Also requires that each state has all of its chunks."""
     chunks, manifest = Chunks(folder / "chunks"), Manifest.read(folder)
     chunks.read_index()
-    contents = [part.content for part in manifest.parts.values()] if manifest else []
+    contents = {f"{name} variables": [part.content] for name, part in (manifest.parts if manifest else {}).items()}
     if (folder / KEPT).exists():
-        contents.append(
-            tuple((name, int(size)) for name, size in re.findall(r"(\w+) (\d+)", (folder / KEPT).read_text()))
-        )
+        pieces = re.findall(r"(\w+) (\d+)", (folder / KEPT).read_text())
+        contents[KEPT] = [tuple((name, int(size)) for name, size in pieces)]
+    owner = ""
     try:
         for record in folder.glob("checkpoints/*.json"):
             document = tuple(map(tuple, json.loads(record.read_bytes())["state"]))
-            contents += [document, *State.read(chunks, document).contents()]
-        for content in contents:
-            chunks.check(content)
+            owner = f"checkpoints/{record.name}"
+            contents[owner] = [document, *State.read(chunks, document).contents()]
+        for owner in contents:
+            chunks.check(sum(contents[owner], ()))
     except DamageError as error:
-        require(False, str(error))
+        require(False, f"{owner}: {error}")
     stored: Counter[str] = Counter()
     for path in chunks.folder.glob("*"):
         is_pack = path.name.startswith("pack-") and not path.suffix
         stored.update(
             [name for name, _ in json.loads(path.read_bytes().partition(b"\n")[0])] if is_pack else [path.name]
         )
-    return list(stored - Counter(digests_of(contents)))
+    return list(stored - Counter(digests_of(content for each in contents.values() for content in each)))

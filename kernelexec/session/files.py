@@ -25,7 +25,7 @@ from kernelexec.state.restoration import Restoration
 from kernelexec.state.states import State
 from kernelexec.state.steps import Step
 from kernelexec.state.stored import StoredSession
-from kernelexec.state.trees import Files, Root
+from kernelexec.state.trees import Files, Root, has_copy
 from kernelexec.state.writing import explained
 from kernelexec.workspace import Changes, Folder, Strays, Tracker, names
 from kernelexec.workspace.folder import file_content
@@ -181,7 +181,8 @@ class SessionFiles:
     def recorded_content(self, path: str, stamp: tuple[int, int]) -> Content | None:
         """Returns what a file held before the running cell, if it had this size and time and there is a copy."""
         found = self._history.recorded(WORKSPACE, names.unescape(path))
-        return found.content if found and (found.status.size, found.status.mtime_ns) == stamp else None
+        is_that_version = found and (found.status.size, found.status.mtime_ns) == stamp
+        return found.content if found and is_that_version and has_copy(found, self._stored.chunks) else None
 
     def end_cell(self) -> None:
         """Notes the end of a cell after which there is no `record`."""

@@ -1,7 +1,6 @@
 """Ray on hosts that share no folder, so that a lost node's sessions can come only from the bucket."""
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -19,8 +18,6 @@ pytestmark = [pytest.mark.isolated, pytest.mark.slow, pytest.mark.timeout(900)]
 HEAD = f"{PROXY}:6379"
 START = [Path(sys.executable).with_name("ray"), "start", "--block", "--object-store-memory", 80 * 2**20]
 START += ["--include-log-monitor=false", "--disable-usage-stats"]
-# Ray gives a silent node up after about half a minute with these, in place of a whole one.
-QUICKER = {"health_check_period_ms": 1000, "health_check_timeout_ms": 4000, "health_check_failure_threshold": 6}
 
 
 @pytest.fixture
@@ -39,12 +36,13 @@ def nodes(hosts, root, monkeypatch):
     for name, value in {"HOME": home, "RAY_AUTH_MODE": "disabled", "RAY_worker_niceness": 0}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # Or under `uv run`, each worker would install afresh.
     monkeypatch.setenv("RAY_raylet_start_wait_time_s", "120")
     import ray  # It reads its settings now.
 
     with contextlib.ExitStack() as stack:
         flags = ["--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor", "--temp-dir", home]
-        wait_for_port(PROXY, 6379, start([*START, *flags, "--system-config", json.dumps(QUICKER)], PROXY))
+        wait_for_port(PROXY, 6379, start([*START, *flags], PROXY))
         started = {host: start(host.command(*START, "--address", HEAD, "--num-cpus=1"), host.address) for host in hosts}
         wait_until(lambda: list(home.glob("session_latest/sockets/raylet")))
         ray.init(HEAD, _node_ip_address=PROXY, log_to_driver=False)

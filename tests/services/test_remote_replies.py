@@ -126,7 +126,13 @@ def test_a_stopping_server_is_waited_for_past_the_retry_timeout():
 
 
 def test_a_stall_is_an_error():
-    with stub(stall, reply_timeout=1) as (executor, _), pytest.raises(KernelError, match="reply_timeout"):
+    def greeting(handler):
+        (reply(INFO) if handler.path == "/v1/server" else stall)(handler)
+
+    with (
+        stub(stall, greeting=greeting, reply_timeout=1) as (executor, _),
+        pytest.raises(KernelError, match="reply_timeout"),
+    ):
         executor.execute("1")
 
 

@@ -110,5 +110,7 @@ def make_router(service: Service) -> APIRouter:
 
 async def _workspace_of(backend: SessionBackend) -> Path:
     if not isinstance(backend, LocalSession) or backend.uploader:
-        raise UnsupportedError("Contexts share a folder, so their files cannot be on other nodes or in a bucket")
+        raise UnsupportedError(
+            "Contexts share a folder. Use an executor whose files are on this server, with no bucket as state_dir"
+        )
     return backend.files.layout.workspace

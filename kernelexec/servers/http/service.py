@@ -28,6 +28,7 @@ from kernelexec.servers.http.allowance import Allowance
 from kernelexec.servers.http.leases import Lease, Leases
 from kernelexec.servers.http.monitoring import Metrics
 from kernelexec.servers.http.refusals import Refusal
+from kernelexec.servers.http.roster import Roster
 from kernelexec.servers.tokens import Tokens, scoped_session_id
 from kernelexec.session.pool import Pool
 
@@ -133,7 +134,10 @@ class Service:
         self.tokens = tokens
         self.capacity = capacity
         self.leases = Leases(state_folder, capacity.max_sessions_per_token)
+        self.roster = Roster(self.pool, capacity.max_sessions_per_token)
         self.occupancy = Occupancy(self.settings.max_sessions)
+        self.sweeps: list[Callable[[], None]] = []
+        """A protocol adds what it does by the clock. Each is called whenever expired leases are looked for."""
         self.calls = 0
         self.is_stopping = False
 
@@ -218,6 +222,8 @@ class Service:
     async def end_expired_leases(self) -> None:
         """Runs for as long as the server does."""
         while True:
+            for sweep in self.sweeps:
+                sweep()
             for lease in self.leases.expired():
                 try:
                     await self.end(lease)

@@ -1,6 +1,5 @@
 """Each token's sessions, and the routes that create, list and fork them."""
 
-import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
@@ -30,12 +29,6 @@ _ANY_FORK = protocol.NewFork()
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._counted: dict[str, set[str]] = {}
-        """This has each scope's sessions.
-
-        It may hold some that have ended, so it is made afresh before anyone is refused.
-        """
-        self._counting = asyncio.Lock()
 
     async def exists(self, scope: str, session_id: str) -> bool:
         return await wait(self._service.handle(scope, session_id).perform(Exists()))
@@ -55,7 +48,7 @@ class Sessions:
         """Does as `handle`, but refuses a session that does not exist or, with `create`, is one too many."""
         handle, session_id = self.handle(request, segment), protocol.from_segment(segment)
         if create:
-            await self.reserve(request.state.scope, session_id)
+            await self._service.roster.reserve(request.state.scope, session_id)
         elif not await self.exists(request.state.scope, session_id):
             raise _unknown(session_id)
         return handle
@@ -73,30 +66,10 @@ class Sessions:
         for session_id in new_ids:
             if await self.exists(scope, protocol.check_id(session_id)):
                 raise Refusal(409, f"There is already a session {session_id!r:.200}", "SessionExistsError")
-        await self.reserve(scope, *new_ids)
-
-    async def reserve(self, scope: str, *session_ids: str) -> None:
-        limit = self._service.capacity.max_sessions_per_token
-        if self._counted.get(scope, set()).issuperset(session_ids):
-            return
-        async with self._counting:
-            if scope not in self._counted or len(self._counted[scope]) + len(session_ids) > limit:
-                self._counted[scope] = {info.session_id for info in await self.of(scope)}
-            counted = self._counted[scope]
-            if (new := set(session_ids) - counted) and len(counted) + len(new) > limit:
-                raise Refusal(429, f"A token can hold {limit:,} sessions. Delete some, or let them expire.")
-            counted |= new
-
-    async def of(self, scope: str) -> list[SessionInfo]:
-        prefix = scoped_session_id(scope, "")
-        return [
-            info.model_copy(update={"session_id": info.session_id.removeprefix(prefix)})
-            for info in await wait(self._service.pool.sessions())
-            if info.session_id.startswith(prefix)
-        ]
+        await self._service.roster.reserve(scope, *new_ids)
 
     async def info(self, scope: str, session_id: str) -> SessionInfo:
-        for info in await self.of(scope):
+        for info in await self._service.roster.of(scope):
             if info.session_id == session_id:
                 return info
         raise _unknown(session_id)
@@ -124,7 +97,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
     @app.get("/v1/sessions", response_model=protocol.SessionList)
     async def list_sessions(request: Request) -> Response:
         """Lists the token's live and saved sessions."""
-        return reply(protocol.SessionList(sessions=await sessions.of(request.state.scope)))
+        return reply(protocol.SessionList(sessions=await service.roster.of(request.state.scope)))
 
     @app.get(SESSION, response_model=SessionInfo)
     async def get_session(request: Request, session: Segment) -> Response:
@@ -137,7 +110,7 @@ def add_routes(app: FastAPI, service: Service, sessions: Sessions, calls: Calls)
             await sessions.reserve_all(scope, forks.session_ids)
             scoped = [scoped_session_id(scope, each) for each in forks.session_ids]
             await wait(handle.perform(forks.model_copy(update={"session_ids": scoped})))
-        infos = {info.session_id: info for info in await sessions.of(scope)}
+        infos = {info.session_id: info for info in await service.roster.of(scope)}
         if missing := [each for each in forks.session_ids if each not in infos]:  # Another call has deleted it.
             raise _unknown(missing[0])
         return [infos[each] for each in forks.session_ids]

@@ -219,6 +219,7 @@ class CellOptions(Arguments):
     timeout: Seconds | None = None
     atomic: bool = False
     env: Environment | None = None
+    table_rows: Annotated[int, Field(ge=0, lt=2**62)] = 0
 
     @classmethod
     def _known_names(cls) -> list[str]:

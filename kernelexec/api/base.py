@@ -42,6 +42,7 @@ class BaseCodeExecutor(ABC):
         atomic: bool = False,
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
+        table_rows: int = 0,
         on_stdout: TextCallback | None = None,
         on_stderr: TextCallback | None = None,
     ) -> dict[str, Any]:
@@ -132,12 +133,20 @@ class ManagedExecutor(BaseCodeExecutor):
         atomic: bool = False,
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
+        table_rows: int = 0,
         on_stdout: TextCallback | None = None,
         on_stderr: TextCallback | None = None,
         **unknown: Unpack[NoKeywords],
     ) -> dict[str, Any]:
         cell = self.manager._handle.cell(
-            code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, **unknown
+            code,
+            language,
+            timeout=timeout,
+            atomic=atomic,
+            input_files=input_files,
+            env=env,
+            table_rows=table_rows,
+            **unknown,
         )
         session, cell = self._attach(context, cell)
         return blocking_streaming.run(Caller(session), cell, on_stdout, on_stderr).to_dict()

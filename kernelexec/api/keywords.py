@@ -205,6 +205,7 @@ class CellKeywords(TypedDict, total=False):
     atomic: bool
     input_files: InputFiles | None
     env: Mapping[str, str] | None
+    table_rows: int
 
 
 class RunKeywords(CellKeywords, total=False):

@@ -21,6 +21,7 @@ from kernelexec.models import (
     FileStatus,
     Script,
     Stale,
+    TablePage,
     VariableInfo,
     Verification,
 )
@@ -64,6 +65,7 @@ class AsyncSession:
         atomic: bool = False,
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
+        table_rows: int = 0,
         on_stdout: TextCallback | None = None,
         on_stderr: TextCallback | None = None,
     ) -> ExecutionResult:
@@ -78,6 +80,7 @@ class AsyncSession:
             atomic: Whether to roll back the variables and files if the cell fails.
             input_files: Files to write in the workspace first, as paths and their bytes or text.
             env: Environment variables for this cell alone.
+            table_rows: How many rows of each table that Python or SQL displays to return as data, in `Display.table`.
             on_stdout: A function that gets text as it is printed, in the calling thread. In async code it may be async.
             on_stderr: The same for standard error.
 
@@ -85,7 +88,9 @@ class AsyncSession:
             UnsupportedLanguageError: The language is unknown, or its runtime is missing.
             LimitError: The code or an input file is too large.
         """
-        cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
+        cell = self._handle.owner.cell(
+            code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, table_rows=table_rows
+        )
         return await streaming.run(self._caller, cell, on_stdout, on_stderr)
 
     def stream(
@@ -97,12 +102,15 @@ class AsyncSession:
         atomic: bool = False,
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
+        table_rows: int = 0,
     ) -> AsyncGenerator[Event, None]:
         """Runs a cell and yields its events, the result last. The arguments and errors are those of `run`.
 
         Closing the generator early interrupts the cell.
         """
-        cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
+        cell = self._handle.owner.cell(
+            code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, table_rows=table_rows
+        )
         return streaming.stream(self._caller, cell)
 
     async def submit(
@@ -114,9 +122,12 @@ class AsyncSession:
         atomic: bool = False,
         input_files: InputFiles | None = None,
         env: Mapping[str, str] | None = None,
+        table_rows: int = 0,
     ) -> AsyncJob:
         """Queues a cell and returns at once. It runs whether or not anyone waits. The arguments are those of `run`."""
-        cell = self._handle.owner.cell(code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env)
+        cell = self._handle.owner.cell(
+            code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, table_rows=table_rows
+        )
         return await AsyncJob._submit(self._caller, cell)
 
     async def job(self, job_id: str) -> AsyncJob:
@@ -283,6 +294,21 @@ class AsyncSession:
             if default is _NO_DEFAULT:
                 raise
             return default
+
+    async def table(
+        self, name: str, *, offset: int = 0, limit: int = 100, sort: str | None = None, descending: bool = False
+    ) -> TablePage:
+        """Returns up to `limit` rows from `offset` on, of a DataFrame, a Series or a SQL table. No cell is run.
+
+        `sort` is one of the page's `columns`. Equal values keep their order, and missing ones come last.
+
+        Raises:
+            VariableNotFoundError: There is no such variable.
+            VariableError: It is not a table, or has no such column.
+            LimitError: The page would have more than 250,000 values or 16 MB.
+        """
+        request = state.Table.check(name=name, offset=offset, limit=limit, sort=sort, descending=descending)
+        return await self._caller.perform(request)
 
     async def variables(self, *, language: str = "python") -> list[VariableInfo]:
         """Lists the variables in `language`, each with its type and a summary."""

@@ -45,8 +45,6 @@ class Cell:
     """These are functions that this cell can call beside the executor's own."""
     default_timeout: float | None = None
     """This is a client's timeout, for a cell and a session that have none of their own."""
-    table_data: bool = False
-    """With this, a DataFrame that is displayed also has its columns as JSON, as E2B's clients expect."""
     is_last: bool = False
     """With this, the cell ends as a program does: it waits for its threads, and an unsaved session's worker exits."""
     is_last_if_it_exits: bool = False

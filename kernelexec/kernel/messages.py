@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from kernelexec.models import DisplayEvent, ExecutionResult, ResultEvent
+from kernelexec.models import DisplayEvent, ExecutionResult, ResultEvent, TablePage
 from kernelexec.models.base import Binary
 from kernelexec_kernel import wire
 from kernelexec_kernel.wire import Message, ProtocolError
@@ -63,7 +63,13 @@ def _check_json(bundle: dict[str, Any]) -> dict[str, Any]:
     raise ValueError("it is nested too deeply")
 
 
+def _check_page(page: TablePage) -> TablePage:
+    _check_json({"rows": page.rows})
+    return page
+
+
 Bundle = Annotated[dict[str, Any], AfterValidator(_check_json)]
+CheckedPage = Annotated[TablePage, AfterValidator(_check_page)]
 Sentence = Annotated[str, Field(max_length=10_000)]
 # Without `fail_fast`, a million bad entries make a million errors.
 Texts = Annotated[list[str], Field(fail_fast=True)]

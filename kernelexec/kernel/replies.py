@@ -9,7 +9,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from kernelexec.kernel.messages import Checked, Sentence, Texts
+from kernelexec.kernel.messages import Checked, CheckedPage, Sentence, Texts
 from kernelexec.kernel.traces import Trace
 from kernelexec.models import ErrorInfo, VariableChange, VariableInfo
 from kernelexec.models.outcome import DamageKind
@@ -131,6 +131,12 @@ class LookupReply(Reply):
 
 class TextReply(LookupReply):
     text: str = ""
+
+
+class TableReply(LookupReply):
+    page: CheckedPage | None = None
+    too_large: Sentence = ""
+    """This is the limit that the page would have been past."""
 
 
 class DescriptionsReply(Reply):

@@ -52,7 +52,7 @@ class Execute(Request[replies.CellReply]):
     snapshot: int | None = None
     """The worker takes this snapshot as soon as the cell has succeeded."""
     tools: Sequence[Message] = ()
-    table_data: bool = False
+    table_rows: int = 0
     is_last: bool = False
     is_last_if_it_exits: bool = False
 
@@ -136,6 +136,16 @@ class GetVariable(Request[LookupReply]):
     name: str
     path: str
     allow_pickle: bool
+
+
+class GetTable(Request[replies.TableReply]):
+    """Asks for a page of a table, which comes in the reply."""
+
+    name: str
+    offset: int
+    limit: int
+    sort: str | None
+    descending: bool
 
 
 class Save(Request[replies.SaveReply]):

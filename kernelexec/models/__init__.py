@@ -19,6 +19,7 @@ from kernelexec.models.outcome import ErrorInfo, Finding
 from kernelexec.models.processes import CommandResult, ProcessOutput
 from kernelexec.models.results import ExecutionResult
 from kernelexec.models.sessions import CheckpointInfo, SessionInfo
+from kernelexec.models.tables import TablePage
 from kernelexec.models.usage import Usage
 from kernelexec.models.variables import VariableChange, VariableInfo
 
@@ -49,6 +50,7 @@ __all__ = [
     "SessionAuditEvent",
     "SessionInfo",
     "Stale",
+    "TablePage",
     "TextEvent",
     "ToolAuditEvent",
     "Usage",

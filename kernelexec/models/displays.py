@@ -4,10 +4,12 @@ import base64
 from html import escape
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from kernelexec.models.base import Model, brief
 from kernelexec.models.charts import Chart
+from kernelexec.models.tables import TablePage
+from kernelexec_kernel.wire import TABLE
 
 
 class Image(Model):
@@ -54,3 +56,11 @@ class Display(Model):
     """Whether this is the value of the cell's last expression."""
     display_id: str | None = None
     """The id by which a later display can replace this one."""
+
+    @property
+    def table(self) -> TablePage | None:
+        """Returns the first rows of the table that this shows, if the call asked for `table_rows`."""
+        try:
+            return TablePage.model_validate(self.data.get(TABLE))
+        except ValidationError:  # A cell can display anything under any type.
+            return None

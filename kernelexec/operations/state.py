@@ -7,15 +7,16 @@ from pydantic import Field, SkipValidation
 
 from kernelexec import packing
 from kernelexec.errors import (
+    OptionError,
     PackageError,
     VariableNotFoundError,
 )
 from kernelexec.kernel import messages
 from kernelexec.kernel.languages import PYTHON, LanguageSet
-from kernelexec.models import CheckpointInfo, InstallAuditEvent, SessionAuditEvent, VariableInfo
+from kernelexec.models import CheckpointInfo, InstallAuditEvent, SessionAuditEvent, TablePage, VariableInfo
 from kernelexec.models.base import Model
 from kernelexec.models.usage import Gauges
-from kernelexec.operations.base import Audited, Operation, Route
+from kernelexec.operations.base import Audited, Operation, Position, Route
 from kernelexec.options import CheckpointName, Count
 from kernelexec.platforms.sandbox_options import SessionOptions
 from kernelexec.requirements import check_requirements
@@ -173,6 +174,28 @@ class GetVariable(Operation[Any]):
 
     def decode_result(self, encoded: bytes) -> Any:
         return packing.unpack_data(self.name, io.BytesIO(encoded))
+
+
+class Table(Operation[TablePage]):
+    """Returns a page of a DataFrame, a Series or a SQL table."""
+
+    route = Route("POST", "/table", None)
+    is_idempotent = True
+    creates_session = False
+
+    name: SkipValidation[str]
+    offset: Position = 0
+    limit: Position = 100
+    sort: str | None = None
+    descending: bool = False
+
+    def checked(self, languages: LanguageSet) -> Self:
+        if self.descending and self.sort is None:
+            raise OptionError("descending=True needs sort, the name of the column to sort by")
+        return self.model_copy(update={"name": packing.check_name(self.name)})
+
+    def result_without_session(self, session_id: str) -> TablePage:
+        raise VariableNotFoundError(f"Session {session_id!r} has no variable {self.name!r}")
 
 
 class Variables(Operation[list[VariableInfo]]):

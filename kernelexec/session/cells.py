@@ -213,7 +213,7 @@ class CellRunner:
             cell.options.env or {},
             snapshot=runtime.history.python_cell_sent() if cell.language.family == PYTHON and not cell.number else None,
             tools=[tool.describe() for tool in cell.tools.values()],
-            table_data=cell.table_data,
+            table_rows=cell.options.table_rows,
             is_last=cell.is_last,
             is_last_if_it_exits=cell.is_last_if_it_exits,
         )

@@ -12,6 +12,7 @@ from kernelexec.backends.report import Report
 from kernelexec.backends.seeds import Seed
 from kernelexec.background import offload
 from kernelexec.errors import (
+    LimitError,
     OptionError,
     ProcessError,
     StateError,
@@ -21,8 +22,9 @@ from kernelexec.errors import (
 from kernelexec.kernel import requests
 from kernelexec.kernel.connection import Kernel
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.kernel.replies import Answer, LookupReply
 from kernelexec.lineage.rendering import Renderer
-from kernelexec.models import ExecutionResult, VariableInfo
+from kernelexec.models import ExecutionResult, TablePage, VariableInfo
 from kernelexec.models.notices import Notice, with_notice
 from kernelexec.models.usage import Gauges
 from kernelexec.platforms.folders import Layout
@@ -192,16 +194,28 @@ class LocalSession(SessionBackend):
         answer = await self.runtime.ask(
             family, lambda worker: worker.get_variable(name, found, allow_pickle=allow_pickle)
         )
+        self._require_read(name, family, answer)
+        if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
+            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.texts)} See CHANGELOG.md.")
+        return found[0]
+
+    async def table(self, name: str, offset: int, limit: int, sort: str | None, descending: bool) -> TablePage:
+        await self.cells.frames.lend_for_table(PYTHON, name)
+        request = requests.GetTable(name, offset, limit, sort, descending)
+        answer = await self.runtime.ask(PYTHON, lambda worker: worker.request(request))
+        self._require_read(name, PYTHON, answer)
+        if answer.reply.page is None:
+            raise LimitError(f"A page is limited to {answer.reply.too_large}. Ask for fewer rows of {name!r}.")
+        return answer.reply.page
+
+    def _require_read(self, name: str, family: str, answer: Answer[LookupReply]) -> None:
         if problem := answer.fault:
             raise VariableError(f"The value of {name!r} cannot be read: {problem}")
-        if not found:
+        if answer.reply.missing:
             raise VariableNotFoundError(f"Session {self.session_id!r} has no variable {name!r}")
         if family in self.runtime.gone_back:
             advice = "Run a cell, which tells the model too, to go on from there (see CHANGELOG.md)."
             raise VariableError(f"Only an earlier value of {name!r} is left. {' '.join(self.report.texts)} {advice}")
-        if self.report.state == "lost" and await offload(self.runtime.seeds.has_come_back, name, found[0]):
-            raise VariableError(f"Only the seed of {name!r} is left. {' '.join(self.report.texts)} See CHANGELOG.md.")
-        return found[0]
 
     async def variables(self, language: str) -> list[VariableInfo]:
         return (await self.runtime.query(requests.Variables(), self.runtime.language(language).family)).variables

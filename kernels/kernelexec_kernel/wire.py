@@ -19,8 +19,9 @@ READ_BYTES = 2**16
 _DESCRIPTOR_BYTES = socket.CMSG_LEN(8 * array("i").itemsize)
 _RIGHTS = socket.SOL_SOCKET, socket.SCM_RIGHTS
 
-TABLE_DATA = "application/vnd.kernelexec.columns+json"
-"""A display has a table's columns under this MIME type."""
+TABLE = "application/vnd.kernelexec.table+json"
+"""A display has a table's first rows under this MIME type."""
+MAX_TABLE_VALUES = 250_000
 
 
 class ProtocolError(Exception):

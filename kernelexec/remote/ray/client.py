@@ -106,10 +106,10 @@ class RaySession(RpcSession):
     ) -> ExecutionResult:
         execution, began = call.execution, time.monotonic()
         assert execution
-        details = {name: getattr(execution.cell, name) for name in ("streams", "table_data")}
+        streams = execution.cell.streams
         try:
             result = await self._router.call(
-                call, "run", request, offers, details, on_event=receive, is_large=bool(request.input_files)
+                call, "run", request, offers, streams, on_event=receive, is_large=bool(request.input_files)
             )
         except HostLost:
             self._router.loss_was_told = not execution.is_abandoned

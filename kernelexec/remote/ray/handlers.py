@@ -86,8 +86,8 @@ class Handlers:
         self._sessions = sessions
         self._seeds = SeedCache()
 
-    async def run(self, call: HostCall, request: Submit, offers: Offers, details: dict[str, Any]) -> ExecutionResult:
-        cell = Cell.from_request(request, self._pool.languages, seeds=await self._seeds.unpack(offers), **details)
+    async def run(self, call: HostCall, request: Submit, offers: Offers, streams: bool) -> ExecutionResult:
+        cell = Cell.from_request(request, self._pool.languages, seeds=await self._seeds.unpack(offers), streams=streams)
         execution = call.execution = Execution(call.target, cell, request.tools)
         with execution.watched_by(call.changed.notify):
             background.start(self._pool.run(execution))

@@ -80,6 +80,8 @@ class VendorSession(SessionBackend):
         max_output = self._options.max_output
         if cell.options.atomic:
             refuse("atomic=True")
+        if cell.options.table_rows:
+            refuse("table_rows")
         if timeout > (longest := self._driver.max_timeout):
             raise UnsupportedError(f"{self._driver.vendor} allows a timeout of at most {longest:g} s, not {timeout:g}")
         run = self._run = CellRun(execution, timeout, max_output)

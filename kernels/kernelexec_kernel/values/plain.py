@@ -20,20 +20,24 @@ def to_plain(value: object) -> object:
     return _Converter(is_in_table=False).convert(value)
 
 
-def to_columns(frame: Any) -> dict[str, list[Any]]:
-    """Returns a DataFrame's columns. The levels of its index come first, unless that only counts the rows."""
-    _check_size(len(frame))
-    index, converter = frame.index, _Converter(is_in_table=True)
-    levels = []
-    if index.names != [None] or index.dtype.kind not in "iu" or index.tolist() != list(range(len(index))):
+def to_cells(values: Iterable[object]) -> list[Any]:
+    """Returns a table's row or column, in which a value that has no such form becomes text."""
+    return list(map(_Converter(is_in_table=True).cell, values))
+
+
+def named_columns(table: Any) -> dict[str, Any]:
+    """Returns a DataFrame's or a Series' columns. Its index comes first, unless that only counts the rows."""
+    frame = table.to_frame("value" if table.name is None else table.name) if table.ndim == 1 else table
+    index, levels = frame.index, []
+    counting = sys.modules["pandas"].RangeIndex(len(index))
+    if index.names != [None] or index.dtype.kind not in "iu" or not counting.equals(index):
         for position, name in enumerate(index.names):
             default = f"level_{position}" if index.nlevels > 1 else "index"
             levels.append((default if name is None else name, index.get_level_values(position)))
     # The columns choose their names first, so that a level never takes one of theirs.
     named = [*frame.items(), *levels]
     columns = list(zip(_distinct([str(label) for label, _ in named]), (values for _, values in named)))
-    ordered = columns[frame.shape[1] :] + columns[: frame.shape[1]]
-    return {name: list(map(converter.cell, values.tolist())) for name, values in ordered}
+    return dict(columns[frame.shape[1] :] + columns[: frame.shape[1]])
 
 
 def _distinct(labels: list[str]) -> Iterable[str]:
@@ -133,10 +137,8 @@ def _duration(value: datetime.timedelta) -> str:
 
 
 def _rows(table: Any) -> list[Any]:
-    if table.ndim == 1:
-        columns = to_columns(table.to_frame("value" if table.name is None else table.name))
-        if len(columns) == 1:
-            return columns.popitem()[1]
-    else:
-        columns = to_columns(table)
+    _check_size(len(table))
+    columns = {name: to_cells(values.tolist()) for name, values in named_columns(table).items()}
+    if table.ndim == 1 and len(columns) == 1:
+        return columns.popitem()[1]
     return [{name: values[row] for name, values in columns.items()} for row in range(len(table))]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
 from collections.abc import AsyncGenerator
 
@@ -21,6 +20,7 @@ from kernelexec.servers.http.e2b.lines import Line, LineMaker, failure
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
+from kernelexec_kernel.wire import MAX_TABLE_VALUES
 
 Events = AsyncGenerator[Event, None]
 
@@ -41,14 +41,14 @@ def make_router(service: Service) -> APIRouter:
             raise Refusal(400, "Give either a context or a language, not both.")
         sandbox = access.addressed(service, request)
         session_id, language = contexts.locate(sandbox, wanted.context_id or contexts.DEFAULT)
-        options = {"timeout": service.capacity.max_timeout, "env": wanted.env_vars}
+        options = {"timeout": service.capacity.max_timeout, "env": wanted.env_vars, "table_rows": MAX_TABLE_VALUES}
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             with service.admit():
                 async with sandboxes.kernel_of(service, sandbox, session_id):
                     cell = service.pool.cell(wanted.code, wanted.language or language, **options)
                     caller = AsyncCaller(service.handle(sandbox.scope, session_id))
-                    events = streaming.stream(caller, dataclasses.replace(cell, table_data=True))
+                    events = streaming.stream(caller, cell)
                     maker = LineMaker(lends_files=session_id == sandbox.id and bool(sandbox.extra_sessions))
                     lines = _lines(sandbox, events, maker)
                     headers = [(b"content-type", NDJSON.encode()), (b"x-accel-buffering", b"no")]

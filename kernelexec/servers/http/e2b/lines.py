@@ -8,7 +8,8 @@ from kernelexec.kernel import images
 from kernelexec.models import Chart, Display, DisplayEvent, ErrorInfo, Event, ExecutionResult, ResultEvent, TextEvent
 from kernelexec.models.charts import Axis
 from kernelexec.models.outcome import finding_lines
-from kernelexec_kernel.wire import TABLE_DATA
+from kernelexec.models.tables import TablePage
+from kernelexec_kernel.wire import MAX_TABLE_VALUES, TABLE
 
 Line = dict[str, Any]
 
@@ -24,7 +25,6 @@ _FORMATS = {
     "application/json": "json",
     "application/javascript": "javascript",
     "e2b/data": "data",
-    TABLE_DATA: "data",
 }
 _BOX_FIELDS = {"min", "first_quartile", "median", "third_quartile", "max", "outliers"}
 
@@ -72,6 +72,8 @@ class LineMaker:
             yield _text("stdout", result.background_output)
         for notice in (*finding_lines(result), *result.notices):
             yield _text("stderr", f"{notice}\n")
+        if any((table := each.table) and not _is_whole(table) for each in result.displays):
+            yield _text("stderr", f"A table of more than {MAX_TABLE_VALUES:,} values is shown without its data.\n")
         if self._lends_files and result.state == "rolled_back":
             yield _text("stderr", "What other contexts wrote to the files while this cell ran went back too.\n")
         if result.error:
@@ -89,6 +91,11 @@ def _is_final(display: Display) -> bool:
     return display.display_id is None and display.data.keys().isdisjoint(images.RASTER_TYPES)
 
 
+def _is_whole(table: TablePage) -> bool:
+    """E2B's form of a table cannot say that rows are left out."""
+    return len(table.rows) == table.total_rows
+
+
 def _text(stream: str, text: str) -> Line:
     return {"type": stream, "text": text, "timestamp": time.time_ns()}
 
@@ -97,11 +104,13 @@ def _result(display: Display, chart: Chart | None) -> Line:
     formats = {_FORMATS[kind]: content for kind, content in display.data.items() if kind in _FORMATS}
     if isinstance(text := formats.get("text"), str) and len(text) > 1 and text[0] == text[-1] in "'\"":
         formats["text"] = text[1:-1]
+    if (table := display.table) and _is_whole(table):
+        formats["data"] = {name: [row[n] for row in table.rows] for n, name in enumerate(table.columns)}
     return {
         "type": "result",
         "is_main_result": display.is_result,
         **formats,
-        "extra": {kind: content for kind, content in display.data.items() if kind not in _FORMATS},
+        "extra": {kind: content for kind, content in display.data.items() if kind not in (*_FORMATS, TABLE)},
         "chart": _translate_chart(chart) if chart else None,
     }
 

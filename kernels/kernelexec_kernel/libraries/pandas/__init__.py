@@ -8,9 +8,8 @@ from typing import Any
 
 from kernelexec_kernel import values
 from kernelexec_kernel.libraries.pandas import content, errors, limits, lineage, printing, saving
-from kernelexec_kernel.values.plain import to_columns
 from kernelexec_kernel.workers.python import short_forms
-from kernelexec_kernel.workers.python.library import Calls, Frame, Library
+from kernelexec_kernel.workers.python.library import Calls, Library
 from kernelexec_kernel.workers.python.saving import rebuild, standard_settings
 
 
@@ -44,6 +43,12 @@ def _to_arrow(frame: Any) -> Any:
     from kernelexec_kernel.libraries.pandas import sql
 
     return sql.to_table(frame)
+
+
+def _read_page(*arguments: Any) -> dict[str, list[Any]]:
+    from kernelexec_kernel.libraries.pandas import pages
+
+    return pages.read(*arguments)
 
 
 def _options(pandas: Any) -> Calls:
@@ -81,7 +86,8 @@ LIBRARY = Library(
     },
     fingerprints={"pandas.DataFrame": content.digest, "pandas.Series": content.digest},
     mutators={"pandas.DataFrame": content.is_mutator, "pandas.Series": content.is_mutator},
-    frames={"pandas.DataFrame": Frame(_to_arrow, to_columns)},
+    frames={"pandas.DataFrame": _to_arrow},
+    pages=dict.fromkeys(("pandas.DataFrame", "pandas.Series"), _read_page),
     contents=lineage.CONTENTS,
     comparers={"pandas.NDFrame": lineage.compare_tables, "pandas.Index": lineage.compare_indexes},
     needs={"pandas": lineage.NEEDS},

@@ -75,6 +75,18 @@ def _compare(old: Any, new: Any, where: str) -> Iterator[str]:
     return iter(()) if old.equals(new) else lineage.compare_tables(old.to_pandas(), new.to_pandas(), where)
 
 
+def _read_page(table: Any, rows: range, sort: str | None, descending: bool) -> dict[str, list[Any]]:
+    frame = table.to_frame(table.name or "value") if len(table.shape) == 1 else table
+    if sort is not None:
+        column = frame.get_column(sort)
+        keys = (column.fill_nan(None) if column.dtype.is_float() else column).to_frame("key").with_row_index("row")
+        order = keys.sort("key", descending=descending, nulls_last=True, maintain_order=True)["row"]
+        frame = frame[order.slice(rows.start, len(rows))]
+    else:
+        frame = frame.slice(rows.start, len(rows))
+    return {column.name: column.to_list() for column in frame.get_columns()}
+
+
 def _is_mutator(method: str, is_in_place: bool) -> bool:
     """Unlike those of a list, `sort`, `reverse`, `update` and `clear` return a new table."""
     return is_in_place or method in ("replace_column", "scatter")
@@ -99,6 +111,7 @@ LIBRARY = Library(
     outlines={"polars.DataFrame": _outline_frame, "polars.Series": _outline_series},
     fingerprints={"polars.DataFrame": _fingerprint, "polars.Series": _fingerprint},
     mutators=dict.fromkeys(("polars.DataFrame", "polars.Series"), _is_mutator),
+    pages=dict.fromkeys(("polars.DataFrame", "polars.Series"), _read_page),
     contents={"polars": Reach.leaf, "polars.Expr": Reach.nothing, "polars.SQLContext": Reach.hidden},
     comparers=dict.fromkeys(("polars.DataFrame", "polars.Series"), _compare),
     needs={"polars": [(r"(?:to|from)_pandas\(", "pandas"), (r"(?:to|from)_(?:pandas|arrow)\(", "pyarrow")]},

@@ -27,10 +27,10 @@ def write(frames: Iterable[tuple[Any, str]], path: str) -> None:
 
 
 def to_table(frame: Any) -> Any:
-    kind = for_type(library.known.frames, type(frame))
-    if not kind:
+    to_arrow = for_type(library.known.frames, type(frame))
+    if not to_arrow:
         raise TypeError(f"SQL takes a DataFrame, not a {type(frame).__name__}")
-    return kind.to_arrow(frame)
+    return to_arrow(frame)
 
 
 def read(names: Sequence[str], path: str) -> Mapping[str, Any]:

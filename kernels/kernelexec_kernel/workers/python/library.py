@@ -10,7 +10,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Optional, TypeVar
 
 from kernelexec_kernel.workers.python.compat import patching
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Calls = list[Callable[[], object]]
 Settings = dict[str, tuple[str, Callable[[Any], Calls]]]
 """This has each setting's name, its module, and what reads it from that module as the calls that make it again."""
+
+ReadPage = Callable[[Any, range, Optional[str], bool], dict[str, list[Any]]]
+"""This returns each column's values in some rows of a table, after sorting it by a column, descending or not."""
 
 _Entry = TypeVar("_Entry")
 
@@ -44,13 +47,6 @@ class Vector(NamedTuple):
 class Array(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
-
-
-class Frame(NamedTuple):
-    """How to hand over a DataFrame: as an Arrow table for SQL, and as JSON for a display."""
-
-    to_arrow: Callable[[Any], Any]
-    to_columns: Callable[[Any], dict[str, list[Any]]]
 
 
 class Renderer(NamedTuple):
@@ -131,7 +127,9 @@ class Library:
     """By type: what returns something hashable that changes with a value's content."""
     mutators: dict[str, Callable[[str, bool], bool]] = field(default_factory=dict)
     """By type: what tells from a method's name, and whether it got `inplace=True`, if it writes to the value."""
-    frames: dict[str, Frame] = field(default_factory=dict)
+    frames: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+    """By type: what makes an Arrow table of a DataFrame, for SQL."""
+    pages: dict[str, ReadPage] = field(default_factory=dict)
     """By type."""
     renderers: dict[str, Renderer] = field(default_factory=dict)
     """By the name in a MIME type, such as `plotly`."""

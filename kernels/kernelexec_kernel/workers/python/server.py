@@ -35,7 +35,7 @@ from kernelexec_kernel.workers.python import (
     snapshots,
     sql_names,
     stops,
-    table_data,
+    tables,
     tools,
     tracebacks,
     variables,
@@ -175,7 +175,7 @@ class _Server:
         watch = changes.Watch(shell, request["code"])
         tracer = _unless_it_fails(lambda: Tracer(shell, request["code"], self._workspace))
         environment = requests.environment(request["env"]) if request["env"] else _AS_IT_IS
-        with environment, table_data.shown_by(shell) if request["table_data"] else _AS_IT_IS:
+        with environment, tables.displayed_with_rows(shell, request["table_rows"]):
             with events.recorded(tracer.events) if tracer else _AS_IT_IS:
                 shell.run(request["code"], request["number"])
             has_exited = request["is_last_if_it_exits"] and shell.exit_text is not None

@@ -1,4 +1,4 @@
-"""The first rows of a result, as a text table and as a tabular data resource."""
+"""The first rows of a result, as a text table and as data."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from kernelexec_kernel.wire import Message
+from kernelexec_kernel.wire import MAX_TABLE_VALUES, TABLE, Message
 from kernelexec_kernel.workers.python import short_forms, summaries
 from kernelexec_kernel.workers.python.frames import distinct
+from kernelexec_kernel.workers.requests import fit_display
 
 MAX_ROWS = 100
 MAX_VALUES = 10_000
@@ -31,7 +32,9 @@ _FIELD_TYPES = {
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
 
-def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[Any]], *, is_limited: bool) -> Message:
+def describe(
+    relation: Any, max_output: int, table_rows: int, fetch: Callable[[str, int], list[Any]], *, is_limited: bool
+) -> Message:
     """Returns a display. `fetch` gives some expressions over the relation's first rows.
 
     DuckDB turns each value into text, since Python's types cannot hold all of its own. With `is_limited`, the query
@@ -43,20 +46,24 @@ def describe(relation: Any, max_output: int, fetch: Callable[[str, int], list[An
     nested = [position for position, kind in enumerate(kinds) if kind in ("array", "object")]
     sources = [f"#{n + 1}" for n in range(len(names))] + [f"to_json(#{n + 1})" for n in nested]
     texts = ", ".join(f"left({each}::VARCHAR, {MAX_VALUE_CHARACTERS + 1})" for each in sources)
-    rows = fetch(texts, most + 1)
-    has_more, rows = len(rows) > most, rows[:most]
+    wanted = min(table_rows, MAX_TABLE_VALUES // len(names))
+    fetched = fetch(texts, max(most, wanted) + 1)
+    has_more, rows = len(fetched) > most, fetched[: max(most, wanted)]
     as_json = {position: len(names) + n for n, position in enumerate(nested)}
-    resource = {
-        "schema": {"fields": [{"name": name, "type": kind} for name, kind in zip(names, kinds)]},
-        "data": [{name: _value(row[as_json.get(n, n)], kinds[n]) for n, name in enumerate(names)} for row in rows],
+    values = [[_value(row[as_json.get(n, n)], kind) for n, kind in enumerate(kinds)] for row in rows]
+    data: Message = {
+        "text/plain": _table(names, kinds, rows[:most], has_more, max_output, is_limited),
+        "application/vnd.dataresource+json": {
+            "schema": {"fields": [{"name": name, "type": kind} for name, kind in zip(names, kinds)]},
+            "data": [dict(zip(names, row)) for row in values[:most]],
+        },
     }
-    table = _table(names, kinds, rows, has_more, max_output, is_limited)
-    return {
-        "type": "display",
-        "data": {"text/plain": table, "application/vnd.dataresource+json": resource},
-        "metadata": {"has_more_rows": has_more},
-        "truncated": any(len(text or "") > MAX_VALUE_CHARACTERS for row in rows for text in row),
-    }
+    if table_rows:
+        total = len(rows) if len(rows) == len(fetched) else None
+        data[TABLE] = {"columns": names, "rows": values[:wanted], "offset": 0, "total_rows": total}
+    shown = fit_display(data, {"has_more_rows": has_more})
+    is_cut = any(len(text or "") > MAX_VALUE_CHARACTERS for row in rows for text in row)
+    return {"type": "display", **shown, "truncated": shown["truncated"] or is_cut}
 
 
 def count_rows(count: int) -> str:

@@ -44,10 +44,12 @@ class Cells:
         self._max_output: int = settings["max_output"]
         self._has_network = database.has_network(settings)
         self._has_getenv = False
+        self._table_rows = 0
         self._damage = Damage(connection, catalog)
         self._new_tables = NewTables(connection)
 
     def execute(self, request: Message) -> Message:
+        self._table_rows = request["table_rows"]
         if not _DEFINES.search(request["code"]):
             return self._execute(request)
         before = self._catalog.relations().values()
@@ -108,7 +110,7 @@ class Cells:
             return list(call(source.fetchall))
 
         is_limited = bool(query and _ENDS_IN_LIMIT.search(query))
-        link.send(results.describe(relation, self._max_output, fetch, is_limited=is_limited))
+        link.send(results.describe(relation, self._max_output, self._table_rows, fetch, is_limited=is_limited))
 
     def _provide_getenv(self) -> None:
         """Adds `getenv`, as DuckDB's own shell does."""

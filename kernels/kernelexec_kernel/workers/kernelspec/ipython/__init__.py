@@ -47,7 +47,8 @@ class IPythonDialect(Dialect):
             raise ExtensionError(f"The kernel could not load kernelexec's extension:\n{failed['error']['traceback']}")
 
     def _execute(self, request: Message) -> Message:
-        return _own_answer(self._run(request["code"], {KEY: {"env": request["env"], "number": request["number"]}}))
+        call = {name: request[name] for name in ("env", "number", "table_rows")}
+        return _own_answer(self._run(request["code"], {KEY: call}))
 
     def _other(self, request: Message) -> Message:
         return _own_answer(self._ask(REQUEST, request))

@@ -30,6 +30,7 @@ from kernelexec_kernel.workers.python import (
     saving,
     short_forms,
     streams,
+    tables,
     tracebacks,
     variables,
 )
@@ -112,9 +113,10 @@ class _Requests:
         attribution.begin_cell()
         # The import system would miss a module written within one tick of its last look at the folder.
         sys.path_importer_cache.pop(self._workspace, None)
+        with_rows = tables.displayed_with_rows(self._shell, call["table_rows"])
         try:
             # Every cell of a stock kernel runs inside its event loop.
-            with requests.environment(call["env"]), awaiting.nested_runs_allowed():
+            with requests.environment(call["env"]), with_rows, awaiting.nested_runs_allowed():
                 reply = self._stock_execute(**arguments)
                 reply = await reply if inspect.isawaitable(reply) else reply
         finally:

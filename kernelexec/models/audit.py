@@ -124,7 +124,7 @@ class NetworkAuditEvent(AuditEvent):
     host: str
     """The host's name or address."""
     port: int | None
-    """The port, or None if the host's name was refused before there was a connection."""
+    """The port, or None for a look-up: of a name that was refused, or of SRV or TXT records."""
     allowed: bool
     """Whether the connection was allowed."""
     reason: str | None = None

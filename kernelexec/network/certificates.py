@@ -1,7 +1,10 @@
 """The certificates that the host trusts, and its own authority for the hosts that get secrets."""
 
+import contextlib
 import functools
+import logging
 import os
+import re
 import ssl
 import tempfile
 import threading
@@ -14,9 +17,15 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from kernelexec.errors import KernelStartError
 from kernelexec.network.rules import as_address
 
 _making_authority = threading.Lock()
+_log = logging.getLogger("kernelexec")
+_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+# In a folder, OpenSSL trusts only the files that are named after a hash.
+_HASHED_NAME = re.compile(r"[0-9a-f]{8}\.[0-9]+")
+_CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----[^-]+-----END \1-----")
 _PEM = serialization.Encoding.PEM
 _DISABLED_USAGES = (
     "content_commitment",
@@ -32,12 +41,21 @@ def bundle() -> bytes:
     """Returns what a sandbox is to trust: the host's authorities, and this process's own."""
     with _making_authority:  # Two kernels that start together must not each make one.
         own = _authority()[1]
-    return _trusted_file().read_bytes() + b"\n" + own.public_bytes(_PEM)
+    path = _trusted_path()
+    try:
+        trusted = _read_folder(path) if path.is_dir() else path.read_bytes()
+    except OSError as error:
+        raise KernelStartError(
+            f"The certificates to trust could not be read from {path}: {error.strerror}. "
+            f"Correct or unset {' or '.join(_VARIABLES)}."
+        ) from error
+    # A file may hold a private key too.
+    return b"\n".join([*(each[0] for each in _CERTIFICATE.finditer(trusted)), own.public_bytes(_PEM)])
 
 
 def for_upstream() -> ssl.SSLContext:
     """Returns the settings that verify a real host."""
-    path = _trusted_file()
+    path = _trusted_path()
     return _client_context(path, path.stat().st_mtime_ns)
 
 
@@ -64,14 +82,26 @@ def for_sandbox(host: str) -> ssl.SSLContext:
     return context
 
 
-def _trusted_file() -> Path:
-    given = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
+def _trusted_path() -> Path:
+    """Returns a file or a folder."""
+    given = map(os.environ.get, _VARIABLES)
     return Path(next(filter(None, [*given, ssl.get_default_verify_paths().cafile]), certifi.where()))
+
+
+def _read_folder(folder: Path) -> bytes:
+    found = []
+    for path in sorted(folder.iterdir()):
+        if _HASHED_NAME.fullmatch(path.name):
+            with contextlib.suppress(OSError):  # OpenSSL too passes over a link that leads nowhere.
+                found.append(path.read_bytes())
+    if not found:
+        _log.warning("No certificate in %s is trusted. Run `openssl rehash` on that folder.", folder)
+    return b"\n".join(found)
 
 
 @functools.lru_cache(4)
 def _client_context(path: Path, version: int) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=path)
+    return ssl.create_default_context(capath=path) if path.is_dir() else ssl.create_default_context(cafile=path)
 
 
 @functools.cache

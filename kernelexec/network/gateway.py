@@ -17,6 +17,7 @@ from kernelexec import background
 from kernelexec.descriptors import raise_descriptor_limit
 from kernelexec.errors import KernelStartError
 from kernelexec.network import certificates, tunnel, web
+from kernelexec.network.name_server import NameServer
 from kernelexec.network.names import Names
 from kernelexec.network.outbound import OutboundConnection
 from kernelexec.network.rules import HTTP_PORT, HTTPS_PORT, AllowList, endpoint
@@ -48,6 +49,10 @@ _TLS = b"\x16"
 _log = logging.getLogger("kernelexec")
 
 
+class _Unused(Exception):
+    """A client has connected and sent nothing."""
+
+
 class Gateway:
     """One kernel's way out. Its work is done on a loop of its own, so that no download delays a cell."""
 
@@ -55,7 +60,7 @@ class Gateway:
         """Blocks. Fills `folder`, which the sandbox is to see read-only."""
         self.folder = folder
         self.on_connection: Callable[[str, int | None, str | None], None] = lambda host, port, refusal: None
-        """This is told of each connection, on the gateway's loop. A name that was refused has no port."""
+        """This is told of each connection, on the gateway's loop. A look-up of a name has no port."""
         self._allowed = AllowList(entries)
         self._names = Names(self._allowed)
         self._secrets: tuple[Mapping[str, Secret], Scrubber] = {}, Scrubber({})
@@ -63,6 +68,13 @@ class Gateway:
         self._tasks: dict[asyncio.Task[None], OutboundConnection] = {}
         self._refused: dict[str, None] = {}
         self._problems: dict[str, None] = {}
+        self._name_server = NameServer(
+            self._allowed,
+            self._names,
+            on_unlisted=lambda name: self._refuse(name, None),
+            on_look_up=lambda name, refusal: self.on_connection(name, None, refusal),
+            on_notice=functools.partial(_add, self._problems),
+        )
         self._loop = background.get_loop("network")
         listed = (self._names.address_of(rule.host) for rule in self._allowed.rules if not rule.is_pattern)
         self._has_loopback = any(str(each).startswith("127.") for each in listed)
@@ -156,18 +168,16 @@ class Gateway:
                 self._loop.remove_reader(each)
                 each.close()
         await background.cancel_and_wait(*self._tasks)
+        await self._name_server.close()
 
     async def _end_outdated_tunnels(self) -> None:
         outdated = [task for task, outbound in self._tasks.items() if outbound.is_tunnel and outbound.secrets()[0]]
         await background.cancel_and_wait(*outdated)
 
     def _read_queries(self, server: socket.socket) -> None:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             query, sender = server.recvfrom(512)
-            reply, refused = self._names.answer(query)
-            if refused:
-                self._refuse(refused, None)
-            server.sendto(reply, sender)
+            self._name_server.answer(query, lambda reply: server.sendto(reply, sender))
 
     def _read_resets(self, sniffer: socket.socket) -> None:
         """Notes the connections that Linux has refused in the sandbox, since nothing listens for them."""
@@ -200,22 +210,31 @@ class Gateway:
         address, port = connection.getsockname()[:2]
         host, advise = self._names.host_at(address, port), functools.partial(_add, self._problems)
         outbound = OutboundConnection(self._allowed, host, port, lambda: self._secrets, self.on_connection, advise)
-        task = self._loop.create_task(
-            self._serve(connection, outbound, is_too_many=len(self._tasks) >= MAX_CONNECTIONS)
-        )
+        task = self._loop.create_task(self._serve(connection, outbound, is_too_many=not self._make_room()))
         self._tasks[task] = outbound
         task.add_done_callback(self._tasks.pop)
         task.add_done_callback(lambda _: connection.close())
 
+    def _make_room(self) -> bool:
+        """Tells whether there is room for a connection. One whose client may have left gives way to it."""
+        if len(self._tasks) < MAX_CONNECTIONS:
+            return True
+        waiting = (task for task, each in self._tasks.items() if each.is_half_closed and not task.cancelling())
+        return any(task.cancel() for task in waiting)
+
     async def _serve(self, connection: socket.socket, outbound: OutboundConnection, *, is_too_many: bool) -> None:
-        if not self._allowed.allows(outbound.host, outbound.port):
-            self._refuse(outbound.host, outbound.port)
-        elif is_too_many:
-            outbound.fail(Blocked(f"the session has {MAX_CONNECTIONS} connections open, which is the limit"))
-        elif await _carry(connection, outbound):
-            return
-        with contextlib.suppress(OSError):  # A reset tells the client that nothing it got was whole.
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        is_whole = False
+        try:
+            if not self._allowed.allows(outbound.host, outbound.port):
+                self._refuse(outbound.host, outbound.port)
+            elif is_too_many:
+                outbound.fail(Blocked(f"the session has {MAX_CONNECTIONS} connections open, which is the limit"))
+            else:
+                is_whole = await _carry(connection, outbound)
+        finally:
+            if not is_whole:
+                with contextlib.suppress(OSError):  # A reset tells the client that nothing it got was whole.
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 async def _carry(connection: socket.socket, outbound: OutboundConnection) -> bool:
@@ -229,6 +248,8 @@ async def _carry(connection: socket.socket, outbound: OutboundConnection) -> boo
             await tunnel.serve(connection, outbound, is_secure=scheme == "https")
     except (Blocked, Unreachable) as error:
         outbound.fail(error)
+    except _Unused:
+        return True
     except OSError:  # One side has gone.
         pass
     except Exception as error:
@@ -245,12 +266,11 @@ async def _find_scheme(connection: socket.socket, outbound: OutboundConnection) 
     has_secrets = bool(outbound.secrets()[0])
     if has_secrets or outbound.port in (HTTP_PORT, HTTPS_PORT):
         if not (first := await tunnel.peek(connection, tunnel.FIRST_BYTES_SECONDS)):
-            raise ConnectionAbortedError
+            raise _Unused
         return "https" if first.startswith(_TLS) or (outbound.port == HTTPS_PORT and not has_secrets) else "http"
-    with contextlib.suppress(TimeoutError):
-        if outbound.proxy("http") or outbound.proxy("https"):
-            first = await tunnel.peek(connection, _SNIFF_SECONDS)
-            return "https" if first.startswith(_TLS) else "http" if _HTTP.match(first) else None
+    if outbound.proxy("http") or outbound.proxy("https"):
+        first = await tunnel.peek(connection, _SNIFF_SECONDS)
+        return "https" if first.startswith(_TLS) else "http" if _HTTP.match(first) else None
     return None
 
 

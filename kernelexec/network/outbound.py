@@ -25,6 +25,9 @@ class OutboundConnection:
         self.host = host
         self.port = port
         self.is_tunnel = False
+        """This says whether its bytes are carried unread."""
+        self.is_half_closed = False
+        """This says whether the client has stopped sending. Whether it still awaits its response cannot be told."""
         self._get_secrets = get_secrets
         self._on_connection = on_connection
         self._on_notice = on_notice

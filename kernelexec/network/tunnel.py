@@ -6,6 +6,7 @@ import fcntl
 import os
 import socket
 import ssl
+from collections.abc import Coroutine
 
 from kernelexec.background import cancel_and_wait
 from kernelexec.descriptors import raise_descriptor_limit
@@ -28,13 +29,16 @@ async def serve(connection: socket.socket, outbound: OutboundConnection, *, is_s
             raise Blocked("its TLS handshake names another host")
     with await outbound.connect(outbound.proxy("https") if is_secure else None) as other:
         await asyncio.get_running_loop().sock_sendall(other, hello)
-        await _join(connection, other)
+        await run_together(_carry(connection, other), _carry(other, connection))
 
 
 async def peek(connection: socket.socket, seconds: float) -> bytes:
-    """Waits for a connection's first bytes, and leaves them unread. They are empty if it ends first."""
-    async with asyncio.timeout(seconds):
-        await _ready(connection)
+    """Waits for a connection's first bytes, and leaves them unread. They are empty if none come in time."""
+    try:
+        async with asyncio.timeout(seconds):
+            await _ready(connection)
+    except TimeoutError:
+        return b""
     return connection.recv(16, socket.MSG_PEEK)
 
 
@@ -65,9 +69,9 @@ async def _read_hello(connection: socket.socket) -> tuple[bytes, str | None]:
     return hello, names[0] and names[0].lower().removesuffix(".")
 
 
-async def _join(one: socket.socket, other: socket.socket) -> None:
-    """Carries bytes both ways until both have ended, or raises `OSError`."""
-    tasks = [asyncio.create_task(_carry(*pair)) for pair in ((one, other), (other, one))]
+async def run_together(*directions: Coroutine[None, None, None]) -> None:
+    """Runs a connection's directions until all have ended, or raises the error of the first that fails."""
+    tasks = [asyncio.create_task(each) for each in directions]
     try:
         await asyncio.gather(*tasks)
     finally:

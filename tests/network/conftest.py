@@ -20,7 +20,7 @@ def internet(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, serving(80, **vars(sites)), serving(443, tls=tls, **vars(sites)):
         patch.setenv("SSL_CERT_FILE", str(trusted))
         patch.setattr(rules, "is_public", lambda address: str(address).startswith("127.0.8."))
-        yield sites
+        yield types.SimpleNamespace(authority=authority, **vars(sites))
 
 
 @pytest.fixture

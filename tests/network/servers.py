@@ -1,9 +1,12 @@
 """The servers that these tests reach. They run only under scripts/without-network."""
 
 import contextlib
+import email.policy
 import gzip
 import http.server
 import json
+import select
+import socket
 import threading
 from urllib.parse import parse_qs, urlsplit
 
@@ -42,9 +45,46 @@ class Site(http.server.BaseHTTPRequestHandler):
             self.reply(200, {"Connection": "close"}, None)
             self.wfile.write(b"data: first\n\n")
             return self.rfile.read(1)
+        elif own := getattr(self, "at_" + path[1:].replace("-", "_"), None):
+            return own()
         return self.reply(200, headers | {"X-Echo": self.headers.get("Authorization", "")}, echo)
 
     do_POST = do_GET
+
+    def at_socket(self):
+        self.join(
+            self.server.files["socket port"], self.raw_requestline + self.headers.as_bytes(policy=email.policy.HTTP)
+        )
+
+    def at_to_h2c(self):
+        self.reply(101, {"Connection": "Upgrade", "Upgrade": "h2c"}, None)
+
+    def at_after_the_end(self):
+        self.rfile.read()
+        self.reply(200, {}, self.server.files["/t.csv"])
+
+    def at_silent(self):
+        self.rfile.read()
+        self.server.files["ended"].release()
+        self.server.files["hang up"].wait(60)
+
+    def at_close(self):
+        """Closes the connection after a response that did not say so."""
+        self.reply(200, {}, b"")
+        self.close_connection = True
+
+    def at_last(self):
+        """Does the same, just as the next request arrives."""
+        self.at_close()
+        self.rfile.read(1)
+
+    def join(self, port, first=b""):
+        with socket.create_connection(("127.0.0.1", port)) as other:
+            other.sendall(first)
+            ends = {other: self.connection, self.connection: other}
+            while data := (source := select.select(list(ends), [], [])[0][0]).recv(2**16):
+                ends[source].sendall(data)
+        self.close_connection = True
 
     def reply(self, status, headers, body):
         self.send_response(status)
@@ -55,6 +95,15 @@ class Site(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Proxy(Site):
+    """Answers plain requests itself, and leads each tunnel to the same port of this machine."""
+
+    def do_CONNECT(self):
+        self.server.seen.append({"target": self.path, "headers": dict(self.headers)})
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.join(int(self.path.rpartition(":")[2]))
 
 
 @contextlib.contextmanager

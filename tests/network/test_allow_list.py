@@ -15,7 +15,7 @@ import pytest
 
 from kernelexec import BuiltInCodeExecutor, ContainerCodeExecutor, OptionError, RemoteCodeExecutor, Secret
 from kernelexec.network import gateway
-from network.servers import KEY, Site, serving
+from network.servers import KEY, Proxy, serving
 from servers.serving import running_server
 from support import numbers, printed, run_ok, told, wait_until
 
@@ -197,19 +197,6 @@ def test_it_holds_in_a_container(container_engine, seen):
             assert "unlisted" in told(session.run(get.format("http://unlisted.example.test")), "network")
             assert "CapEff:\t0000000000000000" in session.command("cat /proc/self/status").stdout.decode()
     assert ["0123456789" in request["target"] for request in seen + direct.seen] == [True, False, False]
-
-
-class Proxy(Site):
-    """Answers plain requests itself, and leads each tunnel to port 443."""
-
-    def do_CONNECT(self):
-        self.server.seen.append({"target": self.path, "headers": dict(self.headers)})
-        with socket.create_connection(("127.0.0.1", 443)) as site:
-            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            ends = {site: self.connection, self.connection: site}
-            while data := (source := select.select(list(ends), [], [])[0][0]).recv(2**16):
-                ends[source].sendall(data)
-        self.close_connection = True
 
 
 def test_the_hosts_own_proxy_is_used(internet, monkeypatch):

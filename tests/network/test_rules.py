@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from requests.utils import requote_uri
 
 from kernelexec import BuiltInCodeExecutor, OptionError, Secret, UnsafeLocalCodeExecutor, UnsupportedError
+from kernelexec.network.name_server import NameServer
 from kernelexec.network.names import Names
 from kernelexec.network.rules import AllowList, Rule, is_public
 from kernelexec.network.secrets import Injector, Scrubber, placeholder
@@ -97,14 +98,16 @@ def test_a_clients_list_cannot_widen_the_operators():
     assert not AllowList(["*"]).covers(Rule.parse("169.254.169.254"))
 
 
+def dns_query(start, label, rest):
+    return start + b"\0\1" + bytes(6) + bytes([len(label[:63])]) + label[:63] + b"\0" + rest
+
+
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.binary(max_size=60))
-def test_any_dns_query_gets_an_answer_or_a_value_error(query):
-    try:
-        reply, _ = Names(AllowList(["*"])).answer(query)
-    except ValueError:
-        return
-    assert reply[:2] == query[:2]
+@given(st.binary(max_size=60) | st.builds(dns_query, st.binary(min_size=4, max_size=4), st.binary(), st.binary()))
+def test_any_dns_query_is_answered_or_ignored(query):
+    allowed, replies = AllowList(["*"]), []
+    NameServer(allowed, Names(allowed), print, print, print).answer(query, replies.append)
+    assert [reply[:2] for reply in replies] in ([], [query[:2]])
 
 
 def test_a_secret_is_found_in_the_usual_encodings():

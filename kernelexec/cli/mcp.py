@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import queue
+import re
 import signal
 import sys
 import threading
@@ -55,12 +56,26 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     http = parser.add_argument_group("HTTP options")
     http.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
     flags.add_http_flags(http, _PORT)
+    http.add_argument(
+        "--public-host",
+        metavar="NAME",
+        type=_host_name,
+        action="append",
+        help="accept requests for this host name, such as a proxy's; may be repeated",
+    )
     flags.add_executor_flags(parser)
     parser.set_defaults(handler=_handle)
 
 
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|\[[\da-fA-F:.]+\]", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} should be a name such as mcp.example.com, with no scheme or port")
+    return text
+
+
 def _handle(arguments: argparse.Namespace) -> int:
-    misplaced = [f"--{name}" for name in ("host", "port", "token") if getattr(arguments, name) is not None]
+    for_http = ("host", "port", "token", "public_host")
+    misplaced = [f"--{name.replace('_', '-')}" for name in for_http if getattr(arguments, name) is not None]
     if misplaced and not arguments.http:
         raise OptionError(f"{', '.join(misplaced)} can be used only with --http")
     endings = _catch_signals()
@@ -94,7 +109,7 @@ def _prepare(executor: BaseCodeExecutor, arguments: argparse.Namespace) -> Corou
     listener = flags.listen(arguments)
     tokens = Tokens.choose(arguments.token)
     print(f"Serving MCP at {mcp.url_of(listener)}", file=sys.stderr, flush=True)
-    return mcp.serve_http(server, listener, tokens)
+    return mcp.serve_http(server, listener, tokens, arguments.public_host or ())
 
 
 def _serve(serving: Coroutine[Any, Any, None], endings: "queue.SimpleQueue[int | BaseException]") -> None:

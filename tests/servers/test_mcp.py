@@ -14,7 +14,7 @@ import uuid
 import httpx2
 import psutil
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from kernelexec.errors import OptionError
@@ -25,6 +25,7 @@ from support import HANG, PATIENCE, picture, wait_until
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 COMMAND = [sys.executable, "-m", "kernelexec", "mcp", "--preload=json"]  # The default modules take seconds.
+PROXY = ["--public-host", "mcp.example.test"]
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, x])\nplt.show()"
 
 
@@ -52,7 +53,7 @@ def started(*flags, **options):
 
 @pytest.fixture(scope="module")
 def url(data):
-    with started("--http", "--port", "0", "--token", "ann", "--token", "bob", "--mount", data) as process:
+    with started("--http", "--port", "0", "--token", "ann", "--token", "bob", "--mount", data, *PROXY) as process:
         yield process.stderr.readline().split()[-1]
         process.terminate()
         assert process.wait(PATIENCE) == 0
@@ -206,7 +207,6 @@ async def test_mistakes_are_errors_that_say_what_to_do(call):
         ("undo", {"cls": 1}, "the arguments are session_id, steps"),
         ("read_file", {"path": "missing.txt"}, "missing.txt"),
         ("write_file", {"path": "a", "content": "?", "encoding": "base64"}, "not valid base64"),
-        ("run", {}, "Use execute_code"),
     ]:
         assert advice in text(await call(tool, **arguments), is_error=True)
 
@@ -260,6 +260,30 @@ async def test_over_http_a_conversation_is_given_its_session(url, options):
 def test_http_needs_a_token(url, method, headers):
     assert url.startswith("http://127.0.0.1:")
     assert httpx2.request(method, url, headers=headers, trust_env=False).status_code == 401
+
+
+async def test_an_unknown_tool_is_an_error_of_the_protocol(call):
+    with pytest.raises(MCPError, match=r"no tool 'missing'.*execute_code") as raised:
+        await call("missing", session_id=7)
+    assert raised.value.code == -32602
+
+
+async def test_a_proxys_name_is_accepted_and_no_other(url):
+    for name in ("mcp.example.test", "MCP.example.test:8443"):
+        async with over_http(url, headers={"Host": name, "Origin": f"https://{name}"}) as client:
+            assert "42" in text(await client.call_tool("execute_code", {"code": "6 * 7"}))
+    for headers, status in (({"Host": "other.example.test"}, 421), ({"Origin": "https://other.example.test"}, 403)):
+        reply = httpx2.post(url, json={}, headers={"Authorization": "Bearer ann", **headers}, trust_env=False)
+        assert reply.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"), [(PROXY, "only with --http"), (["--http", "--public-host=https://a.test"], "no scheme")]
+)
+def test_a_proxys_name_that_would_do_nothing_is_refused(flags, advice):
+    with started(*flags) as process:
+        assert advice in process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode
 
 
 def test_a_token_is_given_or_from_the_environment_or_new(monkeypatch, capsys):

@@ -10,14 +10,14 @@ from importlib.metadata import version
 from typing import Any, TypeAlias
 
 import PIL.Image
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.session import ServerSession
 
 from kernelexec.adapters.tool import CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
-from kernelexec.errors import KernelExecError, OptionError
+from kernelexec.errors import KernelExecError
 from kernelexec.models import Image
 from kernelexec.models.presenting.text import MAX_CHARS, cut
 from kernelexec.servers.mcp.calls import CALLS
@@ -55,6 +55,8 @@ class _McpTools:
         return types.ListToolsResult(tools=tools)
 
     async def call(self, context: _Context, request: types.CallToolRequestParams) -> types.CallToolResult:
+        if request.name not in (names := [self._code.name, *CALLS]):
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {request.name!r:.200}. Use {', '.join(names)}")
         # Models send null for an argument that they mean to leave out.
         arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
         note = ""
@@ -64,8 +66,6 @@ class _McpTools:
                 async with _reporting_progress(context.session) as report:
                     reply = await self._code.arun(arguments, place.session_id, on_stdout=report, on_stderr=report)
                 return await _to_result(context, reply._with_note(place.note), failed=reply.is_error)
-            if request.name not in CALLS:
-                raise OptionError(f"There is no tool {request.name!r}. Use {', '.join([self._code.name, *CALLS])}")
             call = CALLS[request.name].read(arguments)
             note = place.note
             reply = await call.serve(self._executor.async_session(place.session_id))

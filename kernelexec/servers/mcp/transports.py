@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections.abc import Sequence
 from typing import Any
 
 import uvicorn
@@ -30,8 +31,12 @@ def url_of(listener: socket.socket) -> str:
     return f"{origin_of(listener)}/mcp"
 
 
-async def serve_http(server: Server[Any], listener: socket.socket, tokens: Tokens) -> None:
-    app = server.streamable_http_app(max_request_body_size=MAX_BODY_BYTES, transport_security=_security_for(listener))
+async def serve_http(
+    server: Server[Any], listener: socket.socket, tokens: Tokens, public_hosts: Sequence[str] = ()
+) -> None:
+    """Serves until it is cancelled. `public_hosts` are the further names that lead here, such as a proxy's."""
+    security = _security_for(listener, public_hosts)
+    app = server.streamable_http_app(max_request_body_size=MAX_BODY_BYTES, transport_security=security)
     guarded = AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(_Verifier(tokens)))
     config = uvicorn.Config(guarded, lifespan="off", ws="none", log_config=None, access_log=False)
     async with server.session_manager.run():
@@ -47,15 +52,15 @@ class _Verifier:
         return None if scope is None else AccessToken(token=token, client_id=scope, scopes=[])
 
 
-def _security_for(listener: socket.socket) -> TransportSecuritySettings:
+def _security_for(listener: socket.socket, public_hosts: Sequence[str]) -> TransportSecuritySettings:
     """Returns settings that refuse web pages of other origins.
 
-    Beyond loopback, the names that lead here are unknown.
+    Beyond loopback, the names that lead here are unknown unless they are given.
     """
-    names = ["localhost", "127.0.0.1", "[::1]", host_of(listener)]
+    names = ["localhost", "127.0.0.1", "[::1]", host_of(listener), *public_hosts]
     hosts = [*names, *(f"{name}:*" for name in names)]
     return TransportSecuritySettings(
         allowed_hosts=hosts,
-        allowed_origins=[f"http://{host}" for host in hosts],
-        validate_host=ipaddress.ip_address(listener.getsockname()[0]).is_loopback,
+        allowed_origins=[f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts],
+        validate_host=bool(public_hosts) or ipaddress.ip_address(listener.getsockname()[0]).is_loopback,
     )

@@ -26,7 +26,7 @@ class Tokens:
             return cls(tokens)
         if token := os.environ.get(TOKEN_VARIABLE):
             return cls([token])
-        token = secrets.token_hex(24)
+        token = f"e2b_{secrets.token_hex(24)}"  # Some of E2B's clients refuse a key of any other form.
         print(f"Token: {token}", file=sys.stderr, flush=True)
         return cls([token])
 

@@ -281,8 +281,8 @@ def test_tokens(native_server, api, sandbox):
 
 def test_calls_that_are_not_served_say_so(native_server, sandbox):
     for call in (
-        sandbox.pause,
-        sandbox.create_snapshot,
+        lambda: sandbox.connect(on_resume="reboot"),
+        lambda: Sandbox.create(lifecycle={"paused_retention": 3600}, **at(native_server)),
         lambda: Sandbox.create(cpu_count=8, **at(native_server)),
     ):
         with pytest.raises(e2b.SandboxException, match="kernelexec does not serve"):

@@ -3,10 +3,14 @@
 E2B has an API that manages sandboxes, and a server in each. Here both are on one port.
 """
 
+import contextlib
 import re
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kernelexec.errors import KernelExecError
 from kernelexec.servers.http.e2b import (
     access,
     commands,
@@ -15,6 +19,7 @@ from kernelexec.servers.http.e2b import (
     directories,
     execution,
     files,
+    lifecycle,
     metrics,
     snapshots,
 )
@@ -31,23 +36,37 @@ def make_view(service: Service) -> View:
         app.include_router(module.make_router(service))
     app.add_api_route("/health", _health)
     app.add_api_route("/{path:path}", _refuse, methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+    app.add_middleware(_CountingCalls, service)
+    service.sweeps.append(partial(lifecycle.pause_timed_out, service))
 
     def authenticate(request: Request) -> str:
         if _is_for_api(request):
             return service.scope_of(request.headers.get(access.API_KEY))
-        if access.is_signed(request):
-            return access.admit_signed(service, request)
-        return access.admit_to_sandbox(service, request)
+        sandbox = access.admit(service, request)
+        try:
+            lifecycle.resume_for_call(service, sandbox)
+        except KernelExecError as error:
+            raise Refusal.of(error, sandbox.scope) from None
+        return access.addressed(service, request).scope
 
     return View(
         name="e2b",
         app=app,
-        claims=lambda request: (
-            _is_for_api(request) or access.SANDBOX_ID in request.headers or access.is_signed(request)
-        ),
+        claims=lambda request: _is_for_api(request) or access.is_for_sandbox(request),
         authenticate=authenticate,
         render=lambda refusal: {"code": refusal.status, "message": refusal.message},
     )
+
+
+class _CountingCalls:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._leases = service.leases
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sandbox = self._leases.get(access.KIND, scope["state"].get("sandbox_id", ""))
+        with lifecycle.in_use(sandbox) if sandbox else contextlib.nullcontext():
+            await self._app(scope, receive, send)
 
 
 def _is_for_api(request: Request) -> bool:

@@ -40,25 +40,46 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def admit_to_sandbox(service: Service, request: Request) -> str:
-    """Checks a sandbox's own tokens, and returns its owner's scope."""
-    request.state.sandbox_id = request.headers[SANDBOX_ID]
-    sandbox = addressed(service, request)
+def is_for_sandbox(request: Request) -> bool:
+    return SANDBOX_ID in request.headers or ACCESS_TOKEN in request.headers or _is_signed(request)
+
+
+def admit(service: Service, request: Request) -> Lease:
+    """Returns the sandbox to which a call has shown that it may go. It may be paused."""
+    sandbox = (_check_signature if _is_signed(request) else _check_tokens)(service, request)
+    if sandbox.scope not in service.tokens.scopes:
+        raise Refusal(401, "The API key that created this sandbox is no longer accepted.")
+    request.state.sandbox_id = sandbox.id
+    return sandbox
+
+
+def _check_tokens(service: Service, request: Request) -> Lease:
+    if SANDBOX_ID in request.headers:
+        sandbox = service.leases.get(KIND, request.headers[SANDBOX_ID])
+    else:  # After `connect`, e2b 2.20 sends only the token.
+        given = digest(request.headers[ACCESS_TOKEN])
+        sandbox = next((each for each in service.leases.all_of(KIND) if _is_token(each, ACCESS_TOKEN, given)), None)
+    if sandbox is None:
+        raise _gone(request, request.headers.get(SANDBOX_ID, "with this token"))
     for header in _REQUIRED.get(request.scope["path"].lstrip("/").partition("/")[0], (ACCESS_TOKEN,)):
-        if not hmac.compare_digest(digest(request.headers.get(header, "")), sandbox.details["digests"][header]):
+        if not _is_token(sandbox, header, digest(request.headers.get(header, ""))):
             raise Refusal(401, f"The {header} header is missing, or is not this sandbox's.")
         sandbox.memory[header] = request.headers[header]
-    return _owner(service, sandbox)
+    return sandbox
 
 
-def is_signed(request: Request) -> bool:
+def _is_token(sandbox: Lease, header: str, given: str) -> bool:
+    return hmac.compare_digest(given, sandbox.details["digests"][header])
+
+
+def _is_signed(request: Request) -> bool:
     return (
         request.scope["path"] == "/files" and "signature" in request.query_params and SANDBOX_ID not in request.headers
     )
 
 
-def admit_signed(service: Service, request: Request) -> str:
-    """Checks a URL from `upload_url` or `download_url`, and returns the scope of its sandbox's owner.
+def _check_signature(service: Service, request: Request) -> Lease:
+    """Checks a URL from `upload_url` or `download_url`, and returns its sandbox.
 
     The URL does not name its sandbox, so this tries each one whose access token has been seen since the server started.
     """
@@ -73,8 +94,7 @@ def admit_signed(service: Service, request: Request) -> str:
             parts = [query.get("path", ""), operation, query.get("username", ""), token, *filter(None, [expiry])]
             expected = base64.b64encode(hashlib.sha256(":".join(parts).encode()).digest()).rstrip(b"=")
             if hmac.compare_digest(b"v1_" + expected, given):
-                request.state.sandbox_id = sandbox.id
-                return _owner(service, sandbox)
+                return sandbox
     raise Refusal(401, "The signature is not that of any running sandbox, for this path and method.")
 
 
@@ -85,9 +105,7 @@ def addressed(service: Service, request: Request) -> Lease:
         if is_paused(sandbox):
             raise Refusal(502, f"The sandbox {sandbox_id} was not found running. It is paused: connect to resume it.")
         return sandbox
-    # Only 502 makes `is_running` return False. In a Connect call, 404 would be taken for a missing file or process.
-    is_502 = request.scope["path"].startswith(("/health", "/process.", "/filesystem."))
-    raise _not_found(sandbox_id, 502 if is_502 else 404)
+    raise _gone(request, sandbox_id)
 
 
 def is_paused(sandbox: Lease) -> bool:
@@ -101,10 +119,10 @@ def owned(service: Service, request: Request, sandbox_id: str) -> Lease:
     return sandbox
 
 
-def _owner(service: Service, sandbox: Lease) -> str:
-    if sandbox.scope not in service.tokens.scopes:
-        raise Refusal(401, "The API key that created this sandbox is no longer accepted.")
-    return sandbox.scope
+def _gone(request: Request, sandbox_id: str) -> Refusal:
+    # Only 502 makes `is_running` return False. In a Connect call, 404 would be taken for a missing file or process.
+    is_502 = request.scope["path"].startswith(("/health", "/process.", "/filesystem."))
+    return _not_found(sandbox_id, 502 if is_502 else 404)
 
 
 def _not_found(sandbox_id: str, status: int) -> Refusal:

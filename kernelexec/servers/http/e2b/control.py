@@ -8,16 +8,15 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from kernelexec.operations.state import Configure
-from kernelexec.servers.http.e2b import access, sandboxes, snapshots
+from kernelexec.servers.http.e2b import access, clients, lifecycle, sandboxes, snapshots
 from kernelexec.servers.http.leases import MAX_LEASE_SECONDS, Lease
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
 
-DEFAULT_TIMEOUT = 300
 MAX_FORKS = 100
 _ALL_TRAFFIC = "0.0.0.0/0"
 
-_TEMPLATES = ("code-interpreter-v1", "base")
+_TEMPLATES = (clients.INTERPRETER_TEMPLATE, "base")
 _ENVD_VERSION = "0.6.4"  # The SDK decides by this which calls and settings it may use.
 
 Seconds = Annotated[int, Field(ge=0, lt=2**63)]
@@ -34,7 +33,7 @@ class _Partial(BaseModel):
 
 
 class _Timed(_Partial):
-    timeout: Seconds = DEFAULT_TIMEOUT
+    timeout: Seconds = lifecycle.DEFAULT_TIMEOUT
 
 
 class _Network(_Partial):
@@ -55,12 +54,20 @@ class _ForkRequest(_Timed):
     count: int = Field(1, gt=0, le=MAX_FORKS)
 
 
+class _AutoResume(_Partial):
+    enabled: bool
+
+
 class _SandboxRequest(_Timed):
     template: str = Field(_TEMPLATES[0], alias="templateID")
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict, alias="envVars")
     allow_internet_access: bool | None = None
     network: _Network | None = None
+    secure: bool = True
+    pauses: bool = Field(False, alias="autoPause")
+    keeps_memory: bool = Field(True, alias="autoPauseMemory")
+    resumes: _AutoResume = Field(_AutoResume(enabled=False), alias="autoResume")
 
 
 class _Timeout(BaseModel):
@@ -101,11 +108,15 @@ def make_router(service: Service) -> APIRouter:
         request: Request, wanted: _SandboxRequest, idempotency_key: Annotated[str | None, Header()] = None
     ) -> dict[str, Any]:
         wanted.refuse_the_rest()
+        clients.refuse_if_code_would_stray(request, wanted.template)
+        if not wanted.secure:
+            raise Refusal(400, "kernelexec does not serve secure=False: every call to a sandbox needs its token.")
         Configure.check(options={"env": wanted.env})
         for earlier in service.leases.of(request.state.scope, access.KIND) if idempotency_key else ():
             if earlier.details["idempotency_key"] == idempotency_key:
                 return _connection(service, request, earlier)
-        details = wanted.model_dump(include={"template", "metadata", "env"}) | {"network": _network(service, wanted)}
+        details = wanted.model_dump(include={"template", "metadata", "env"})
+        details |= {"network": _network(service, request, wanted), "auto_pause": _auto_pause(wanted)}
         sandbox = sandboxes.new_lease(request, details | {"idempotency_key": idempotency_key}, wanted.timeout)
         if wanted.template not in _TEMPLATES:
             await _start_from_snapshot(service, sandbox, wanted)
@@ -121,32 +132,24 @@ def make_router(service: Service) -> APIRouter:
     @router.post("/sandboxes/{sandbox_id}/connect")
     @router.post("/v2/sandboxes/{sandbox_id}/connect")
     async def connect(request: Request, sandbox_id: str, wanted: _Resume) -> dict[str, Any]:
-        _check_pause(wanted)
+        wanted.refuse_the_rest()
+        if not wanted.memory:
+            raise Refusal(400, "kernelexec does not serve a reboot on resuming. Restart the code context instead.")
         sandbox = access.owned(service, request, sandbox_id)
-        before = 0 if sandbox.details.pop("paused", False) else sandbox.expires or 0
-        sandbox.expire_in(wanted.timeout)
-        sandbox.expires = max(before, sandbox.expires or 0)  # Connecting never shortens its life.
-        service.leases.save(sandbox)
+        lifecycle.resume(service, sandbox, wanted.timeout)
         return _connection(service, request, sandbox)
 
     @router.post("/sandboxes/{sandbox_id}/timeout", status_code=204)
     async def set_timeout(request: Request, sandbox_id: str, wanted: _Timeout) -> None:
         sandbox = sandboxes.running(service, request, sandbox_id)
-        sandbox.expire_in(wanted.timeout)
+        lifecycle.set_timeout(sandbox, wanted.timeout)
         service.leases.save(sandbox)
 
     @router.post("/sandboxes/{sandbox_id}/pause", status_code=204)
     async def pause(request: Request, sandbox_id: str, wanted: _PauseRequest | None = None) -> None:
-        _check_pause(wanted or _PauseRequest())
-        sandbox = sandboxes.running(service, request, sandbox_id)
-        if not service.settings.durable:
-            raise Refusal(400, "kernelexec does not serve pause unless it is started with --state-dir.")
-        with service.admit():
-            for session_id in (*sandbox.extra_sessions, sandbox.id):
-                await service.session(sandbox.scope, session_id).hibernate()
-        sandboxes.running(service, request, sandbox_id).details["paused"] = True
-        sandbox.expire_in(MAX_LEASE_SECONDS)
-        service.leases.save(sandbox)
+        wanted = wanted or _PauseRequest()
+        wanted.refuse_the_rest()
+        await lifecycle.pause(service, sandboxes.running(service, request, sandbox_id), keep_memory=wanted.memory)
 
     @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
     async def fork(request: Request, sandbox_id: str, wanted: _ForkRequest) -> list[dict[str, Any]]:
@@ -193,13 +196,17 @@ async def _start_from_snapshot(service: Service, sandbox: Lease, wanted: _Sandbo
     service.leases.save(snapshot)
 
 
-def _check_pause(wanted: _PauseRequest) -> None:
-    wanted.refuse_the_rest()
-    if not wanted.memory:
-        raise Refusal(400, "kernelexec does not serve a pause without memory. Restart the code context instead.")
+def _auto_pause(wanted: _SandboxRequest) -> dict[str, Any] | None:
+    wanted.resumes.refuse_the_rest()
+    if wanted.resumes.enabled and not (wanted.pauses and wanted.keeps_memory):
+        raise Refusal(400, "auto_resume needs a sandbox that pauses at its timeout, and keeps its memory.")
+    if not wanted.pauses:
+        return None
+    resumes_for = max(wanted.timeout, lifecycle.DEFAULT_TIMEOUT) if wanted.resumes.enabled else None
+    return lifecycle.AutoPause(keeps_memory=wanted.keeps_memory, resumes_for=resumes_for).model_dump()
 
 
-def _network(service: Service, wanted: _SandboxRequest) -> bool | list[str] | None:
+def _network(service: Service, request: Request, wanted: _SandboxRequest) -> bool | list[str] | None:
     """Returns the sandbox's own `network`, or None for the server's. It can only narrow what the server allows."""
     network = wanted.network or _Network.model_validate({})
     network.refuse_the_rest()
@@ -207,7 +214,8 @@ def _network(service: Service, wanted: _SandboxRequest) -> bool | list[str] | No
         raise Refusal(400, "kernelexec does not serve public traffic: nothing outside can connect to a sandbox.")
     if set(network.denied) - {_ALL_TRAFFIC}:
         raise Refusal(400, f"deny_out can only be all traffic, {_ALL_TRAFFIC}. List the exceptions in allow_out.")
-    if wanted.allow_internet_access and not service.settings.network:
+    # Clients of the first API send True when their caller has said nothing. There it means the server's setting.
+    if wanted.allow_internet_access and not service.settings.network and request.scope["path"] != "/sandboxes":
         raise Refusal(400, "allow_internet_access cannot differ from the server's setting: the network is off.")
     own = _ALL_TRAFFIC in network.allowed or network.allowed or False
     service.allowance.check(Configure.check(options={"network": own}))
@@ -230,15 +238,22 @@ def _connection(service: Service, request: Request, sandbox: Lease) -> dict[str,
 
 def _describe(service: Service, sandbox: Lease) -> dict[str, Any]:
     """Describes a sandbox. The SDK needs a number for each resource, which is 0 where none is set aside."""
+    auto_pause, network = lifecycle.auto_pause_of(sandbox), sandbox.details.get("network")
     return {
         "sandboxID": sandbox.id,
         "templateID": sandbox.details["template"],
         "clientID": "kernelexec",
+        "domain": clients.DOMAIN,
         "envdVersion": _ENVD_VERSION,
         "state": _state(sandbox),
         "metadata": sandbox.details["metadata"],
         "startedAt": datetime.fromtimestamp(sandbox.created, UTC).isoformat(),
-        "endAt": datetime.fromtimestamp(sandbox.expires or 0, UTC).isoformat(),
+        "endAt": datetime.fromtimestamp(lifecycle.end_of(sandbox), UTC).isoformat(),
+        "lifecycle": {
+            "onTimeout": "pause" if auto_pause else "kill",
+            "autoResume": bool(auto_pause and auto_pause.resumes_for),
+        },
+        "allowInternetAccess": bool(service.settings.network if network is None else network),
         "cpuCount": 0,
         "memoryMB": int(service.settings.max_memory or 0),
         "diskSizeMB": 0,

@@ -46,9 +46,8 @@ def make_router(service: Service) -> APIRouter:
                     adding = AddFileAttributes.check(path=target, attributes=attributes)
                     await service.perform(service.handle(sandbox.scope, sandbox.id), adding)
         paths = [await in_code(service, target) for target, _ in uploads]
-        return [
-            {"name": posixpath.basename(each), "type": "file", "path": each, "metadata": metadata} for each in paths
-        ]
+        given = {"metadata": metadata} if metadata else {}  # Older clients fail on a key that they do not know.
+        return [{"name": posixpath.basename(each), "type": "file", "path": each, **given} for each in paths]
 
     return router
 

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 
 from kernelexec.api.sessions import AsyncSession
 from kernelexec.operations.state import Configure
-from kernelexec.servers.http.e2b import access
+from kernelexec.servers.http.e2b import access, lifecycle
 from kernelexec.servers.http.e2b.paths import HOME
 from kernelexec.servers.http.leases import Lease
 from kernelexec.servers.http.refusals import Refusal
@@ -23,7 +23,7 @@ def new_lease(request: Request, details: dict[str, Any], seconds: float) -> Leas
     sandbox = Lease(kind=access.KIND, id=secrets.token_hex(10), scope=request.state.scope)
     digests = {name: access.digest(token) for name, token in access.issue_tokens(request, sandbox.id).items()}
     sandbox.details = details | {"digests": digests, "contexts": {}, "directories": {}}
-    sandbox.expire_in(seconds)
+    lifecycle.set_timeout(sandbox, seconds)
     return sandbox
 
 
@@ -68,7 +68,7 @@ async def fork(service: Service, parent: Lease, forks: Sequence[Lease], seconds:
     with service.admit():
         try:
             for each in forks:
-                each.expire_in(_FORK_SECONDS)  # Its own time starts once it can be used.
+                lifecycle.set_timeout(each, _FORK_SECONDS)  # Its own time starts once it can be used.
                 service.leases.save(each)
             async with kernel_of(service, parent, parent.id) as session:
                 await session.fork_many([each.session_ids[0] for each in forks])
@@ -76,5 +76,5 @@ async def fork(service: Service, parent: Lease, forks: Sequence[Lease], seconds:
             await service.end(*forks)
             raise
     for each in forks:
-        each.expire_in(seconds)
+        lifecycle.set_timeout(each, seconds)
         service.leases.save(each)

@@ -40,8 +40,6 @@ def make_router(service: Service) -> APIRouter:
     @router.post("/sandboxes/{sandbox_id}/snapshots", status_code=201)
     async def create(request: Request, sandbox_id: str, wanted: _NewSnapshot) -> dict[str, Any]:
         sandbox = sandboxes.running(service, request, sandbox_id)
-        if not service.settings.durable:
-            raise Refusal(400, "kernelexec does not serve snapshots unless it is started with --state-dir.")
         details = {name: sandbox.details.get(name) for name in ("env", "network")} | {"source": sandbox.id}
         snapshot = Lease(kind=KIND, id=secrets.token_hex(10), scope=sandbox.scope, details=details)
         await sandboxes.fork(service, sandbox, [snapshot], MAX_LEASE_SECONDS)

@@ -1,4 +1,4 @@
-"""What tracking changes adds to a small call, and moving a large frame beside Arrow alone."""
+"""What tracking changes adds to a small call, moving a large frame beside Arrow alone, and paging one."""
 
 import tempfile
 from functools import partial
@@ -22,6 +22,7 @@ globals().update({{f"v{{n}}": [n] for n in range(1000)}})
 def main() -> None:
     print_table("A small call, with snapshots off", small_calls())
     print_table("A 1 GB DataFrame, there and back", transfer())
+    print_table("A page of 100 rows, of a million", pages())
 
 
 def small_calls() -> dict[str, Figures]:
@@ -58,3 +59,20 @@ def transfer() -> dict[str, Figures]:
         "Arrow write and read, in process": {"time (ms)": alone},
         "set_variable and get_variable": {"time (ms)": ours},
     }
+
+
+def pages() -> dict[str, Figures]:
+    numbers = np.random.default_rng(0).random((10**6, 7))
+    frame = pd.DataFrame(numbers, columns=list("abcdefg")).assign(text=lambda each: each.a.astype(str))
+
+    def alone(sort: str | None) -> None:
+        (frame.sort_values(sort, kind="stable") if sort else frame)[5000:5100].to_json()
+
+    figures = {}
+    with BuiltInCodeExecutor() as executor:
+        session = executor.session("a")
+        session.set_variable("frame", frame)
+        for name, sort in {"as it is": None, "sorted by numbers": "a", "sorted by text": "text"}.items():
+            calls = {"pandas": partial(alone, sort), "table": partial(session.table, "frame", offset=5000, sort=sort)}
+            figures[f"{name} (ms)"] = in_turns({key: partial(milliseconds, call) for key, call in calls.items()}, 7)
+    return by_column(figures)

@@ -1,31 +1,29 @@
-"""The code-running side of a chat backend. It keeps no state, so any worker can answer any request.
+"""The code-running side of a chat backend, and a page for it. It keeps no state, so any worker can answer any request.
 
     export KERNELEXEC_TOKEN=$(openssl rand -hex 24) KERNELEXEC_URL=http://127.0.0.1:8700
     kernelexec serve --state-dir ~/sessions --max-timeout 900 &
     uvicorn --app-dir examples chat_backend:app --workers 2
 
-Here the browser sends code, where your backend would send what its model wrote. There is no login: before others can
-reach this, check in `chat` that the chat is the user's. docs/deploying.md explains the rest.
+Then open http://127.0.0.1:8000. Here the browser sends code, where your backend would send what its model wrote.
+There is no login: before others can reach this, check in `chat` that the chat is the user's. docs/deploying.md explains
+the rest.
 """
 
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, Header, Request
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 
 import kernelexec
-from kernelexec import AsyncSession, RemoteCodeExecutor
+from kernelexec import AsyncSession, RemoteCodeExecutor, Script, TablePage
 
 TIMEOUT = 900
-STATUSES = {
-    kernelexec.NotFoundError: 404,
-    kernelexec.WorkspaceFileNotFoundError: 404,
-    kernelexec.LimitError: 413,
-    kernelexec.KernelError: 503,
-}
+TABLE_ROWS = 50
+STATUSES = {kernelexec.NotFoundError: 404, kernelexec.LimitError: 413, kernelexec.KernelError: 503}
 
 
 @contextlib.asynccontextmanager
@@ -45,7 +43,13 @@ Chat = Annotated[AsyncSession, Depends(chat)]
 
 @app.exception_handler(kernelexec.KernelExecError)
 async def refuse(_: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"error": str(error)}, STATUSES.get(type(error), 400))
+    status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 400)
+    return JSONResponse({"error": str(error)}, status)
+
+
+@app.get("/")
+async def page() -> FileResponse:
+    return FileResponse(Path(__file__).with_name("chat.html"))
 
 
 @app.put("/chats/{chat_id}/files/{path:path}", status_code=204)
@@ -70,7 +74,7 @@ async def download(session: Chat, path: str) -> StreamingResponse:
 
 @app.post("/chats/{chat_id}/runs")
 async def run(session: Chat, code: Annotated[str, Body(embed=True)]) -> dict[str, str]:
-    return {"id": (await session.submit(code, timeout=TIMEOUT)).id}
+    return {"id": (await session.submit(code, timeout=TIMEOUT, table_rows=TABLE_ROWS)).id}
 
 
 @app.get("/chats/{chat_id}/runs")
@@ -96,3 +100,15 @@ async def events(session: Chat, run_id: str, last_event_id: Annotated[int, Heade
 @app.post("/chats/{chat_id}/runs/{run_id}/stop")
 async def stop(session: Chat, run_id: str) -> bool:
     return await (await session.job(run_id)).cancel()
+
+
+@app.get("/chats/{chat_id}/tables/{name}")
+async def table(
+    session: Chat, name: str, offset: int = 0, limit: int = 100, sort: str | None = None, descending: bool = False
+) -> TablePage:
+    return await session.table(name, offset=offset, limit=limit, sort=sort, descending=descending)
+
+
+@app.get("/chats/{chat_id}/cells/{cell}/script")
+async def script(session: Chat, cell: int) -> Script:
+    return await session.script(cell=cell)

@@ -1,3 +1,7 @@
+import math
+import random
+
+import pandas as pd
 import pytest
 
 from kernelexec import LimitError, OptionError, VariableError, VariableNotFoundError
@@ -63,6 +67,18 @@ def test_values_keep_their_meaning_when_sorted_by_the_last_column(session, code,
     assert session.table("table", sort=columns[-1], offset=len(rows)).rows == []
 
 
+@pytest.mark.executors("namespaces")
+@pytest.mark.parametrize("descending", [False, True])
+def test_the_pages_of_a_sorted_table_follow_on(session, descending):
+    choices = {"n": [-(2**63), -1, 0, 2**63 - 1], "x": [-math.inf, 0.5, math.inf, math.nan]}
+    frame = pd.DataFrame({name: random.Random(name).choices(each, k=40) for name, each in choices.items()})
+    session.set_variable("frame", frame.rename_axis("row"))
+    for sort in choices:
+        pages = (session.table("frame", offset=n, limit=7, sort=sort, descending=descending) for n in range(0, 40, 7))
+        expected = frame.sort_values(sort, ascending=not descending, kind="stable").index
+        assert [row[0] for page in pages for row in page.rows] == list(expected)
+
+
 def test_what_cannot_be_paged_is_refused_with_the_cause(session):
     run_ok(session, f"{SALES}\nn = 1; long = pd.Series(range(250_001)); heavy = pd.Series(['x' * 2**20] * 17)")
     with pytest.raises(VariableNotFoundError):
@@ -88,6 +104,8 @@ def test_a_call_can_ask_for_its_displayed_tables(session):
     assert text is None and series.rows == [["v", "Oslo"], ["w", "Lima"]]
     assert frame == session.table("sales", limit=2)
     assert session.run("sales").displays[0].table is None
+    circular = session.run("loop = []; loop.append(loop); pd.Series([loop])", table_rows=1)
+    assert circular.status == "ok" and "without its data" in circular.notices[0]
     forged = "display({'application/vnd.kernelexec.table+json': dict(columns=[], rows=[[1]], total_rows=1)}, raw=True)"
     assert session.run(forged).displays[0].table is None
 
@@ -100,3 +118,10 @@ def test_sql_tables_and_results(session):
     assert result.output == session.run("FROM t; FROM t LIMIT 2", "sql").output
     page = session.table("t", sort="n", descending=True, limit=1)
     assert (page.rows, page.total_rows) == ([[299]], 300)
+
+
+@pytest.mark.executors("namespaces")
+def test_a_stock_kernel_has_them_too(make_executor):
+    with make_executor(kernel="python3") as executor:
+        session = executor.session("stock")
+        assert session.run(f"{SALES}\nsales", table_rows=1).displays[0].table == session.table("sales", limit=1)

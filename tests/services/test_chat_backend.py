@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from servers.serving import running_server
 from support import UNTIL_GO
@@ -83,3 +85,79 @@ def test_a_chat_from_upload_to_restart(tmp_path):
         assert browser.get(f"/runs/{run}/events").status_code == 404
         *_, ending = events(browser, start(browser, "len(df), os.path.exists('out.csv')"))
         assert ending["result"]["output"] == f"({ROWS}, True)\n"
+
+
+MARKUP = "<img src=x onerror=alert(1)>"
+ANALYSIS = f"""import pandas as pd
+orders = pd.read_csv('my orders#1.csv')
+orders['total'] = pd.to_numeric(orders.total, errors='coerce')
+orders.to_csv({MARKUP + "#.csv"!r}, index=False)
+print({MARKUP!r})
+orders.total.plot()
+orders.head(2)"""
+
+
+@pytest.fixture
+def page(tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with deployment(tmp_path / "state") as client, sync_playwright() as playwright:
+        # No name resolves, so the browser can reach only the server's address.
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        with playwright.chromium.launch(executable_path=chromium, args=[rules, "--no-proxy-server"]) as browser:
+            opened = browser.new_page()
+            opened.set_default_timeout(120_000)
+            expect.set_options(timeout=120_000)
+            opened.goto(f"http://127.0.0.1:{client.base_url.port}/")
+            yield opened
+
+
+def send(page, code):
+    count = page.locator("article").count()
+    page.get_by_label("Code").fill(code)
+    page.get_by_role("button", name="Run").click()
+    return page.locator("article").nth(count)
+
+
+def upload(page, name, text):
+    page.get_by_label("Upload").set_input_files({"name": name, "mimeType": "text/csv", "buffer": text.encode()})
+    expect(page.get_by_text(f"Uploaded {name}")).to_be_visible()
+
+
+def test_the_page_in_a_browser_with_markup_in_the_data(page):
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    rows = "".join(f"{2**62 + n},{MARKUP},{n}\n" for n in range(24))
+    upload(page, "my orders#1.csv", f"id,{MARKUP},total\n{rows}1,a,{MARKUP}\n")
+    turn = send(page, ANALYSIS)
+    expect(turn.locator(".finding")).to_contain_text("<img")
+    expect(turn.locator(".stdout")).to_have_text(MARKUP)
+    expect(turn.locator("td").nth(3)).to_have_text(str(2**62 + 1))
+    assert turn.get_by_alt_text("Chart").evaluate("chart => chart.decode().then(() => chart.naturalWidth)") > 100
+
+    table = turn.locator("details", has_text="orders: 25 rows")
+    table.locator("summary").click()
+    table.get_by_role("button", name="total").click()
+    expect(table.locator("[aria-sort=ascending]")).to_have_text("total")
+    table.get_by_role("button", name="total").click()
+    expect(table.locator("[aria-sort=descending]")).to_have_text("total")
+    table.get_by_role("button", name="Next").click()
+    expect(table).to_contain_text("Rows 11 to 20 of 25")
+    expect(table.locator("tr").nth(1).locator("td")).to_have_text([str(2**62 + 13), MARKUP, "13"])
+
+    with page.expect_download() as download:
+        turn.get_by_role("link", name=MARKUP).click()
+    assert download.value.path().read_text().count(MARKUP) == 25
+    turn.get_by_text("Show the script").click()
+    expect(turn.locator(".script")).to_contain_text("pd.read_csv('my orders#1.csv')")
+
+    failed = send(page, f"from IPython.display import HTML; display(HTML({MARKUP!r})); raise KeyError({MARKUP!r})")
+    expect(failed.locator(".error")).to_contain_text(f"KeyError: '{MARKUP}'")
+    assert page.locator("img").count() == 1
+
+    expect(send(page, UNTIL_GO).locator(".stdout")).to_have_text("begun")
+    page.reload()
+    expect(page.locator(".stdout")).to_have_text("begun")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".error")).to_contain_text("Interrupted")
+    assert faults == []

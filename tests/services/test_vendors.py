@@ -207,9 +207,11 @@ def test_what_a_vendor_cannot_do_is_refused_by_name(vendor, executor, session, n
             connect(vendor, nowhere, "dummy", **{option: None})
     with pytest.raises(UnsupportedError, match="atomic"):
         session.run("1", atomic=True)
+    with pytest.raises(UnsupportedError, match="table_rows"):
+        session.run("1", table_rows=5)
     with pytest.raises(UnsupportedError, match="undo"):
         session.undo()
-    for name in ("command", "file_info"):
+    for name in ("command", "file_info", "table"):
         with pytest.raises(UnsupportedError, match=rf"support {name}\(\)"):
             getattr(session, name)("ls")
     with pytest.raises(UnsupportedLanguageError, match="bash"):

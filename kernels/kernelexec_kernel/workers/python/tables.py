@@ -10,7 +10,7 @@ from IPython.core.formatters import BaseFormatter
 
 from kernelexec_kernel.values.plain import to_cells
 from kernelexec_kernel.wire import MAX_TABLE_VALUES, TABLE, Message, weight
-from kernelexec_kernel.workers.python import library
+from kernelexec_kernel.workers.python import library, notices
 from kernelexec_kernel.workers.python.introspection import for_type
 from kernelexec_kernel.workers.python.summaries import type_name
 from kernelexec_kernel.workers.requests import MAX_DISPLAY_BYTES
@@ -51,8 +51,12 @@ class _Formatter(BaseFormatter):
     def __call__(self, obj: Any) -> Message | None:
         if not (read := for_type(library.known.pages, type(obj))):
             return None
-        fitting = MAX_TABLE_VALUES // max(1, len(_column_names(read, obj)))
-        return _page(obj, read(obj, range(min(len(obj), self.most_rows, fitting)), None, False), 0)
+        try:
+            fitting = MAX_TABLE_VALUES // max(1, len(_column_names(read, obj)))
+            return _page(obj, read(obj, range(min(len(obj), self.most_rows, fitting)), None, False), 0)
+        except Exception as error:  # The cell itself has done nothing wrong.
+            notices.add(f"A table is shown without its data: {type(error).__name__}: {error!s:.200}")
+            return None
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from kernelexec_kernel.workers.folders import portable
 from kernelexec_kernel.workers.python import library
 from kernelexec_kernel.workers.python.introspection import package_of, type_key
 from kernelexec_kernel.workers.python.saving import library_changes, rebuild, statefile
-from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, files, objects, sqlite
+from kernelexec_kernel.workers.python.saving.reducers import Reducer, Reducers, files, iterators, objects, sqlite
 
 _FUNCTION_PARTS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "annotations", "dict")
 _LONGEST_PATH = 4096
@@ -70,7 +70,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _tables(self) -> tuple[Reducers, Reducers]:
         """Returns the reducers for exact types, and those that serve subclasses too."""
-        return objects.EXACT, objects.INHERITED | library.known.plain_reducers
+        return objects.EXACT | iterators.EXACT, objects.INHERITED | library.known.plain_reducers
 
     def _find_reducer(self, kind: type) -> Reducer | None:
         inherited = (self._inherited.get(key(base)) for base in kind.__mro__ for key in (type_key, package_of))

@@ -8,9 +8,11 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import copy
 import functools
 import importlib
 import io
+import itertools
 import operator
 import os
 import pickle
@@ -151,6 +153,29 @@ def enum_setstate(kind: Any, state: Any) -> None:
 
 def cached(wrapped: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(wrapped)
+
+
+def advanced(kind: Any, arguments: Any, steps: int) -> Any:
+    iterator = kind(*arguments)
+    next(itertools.islice(iterator, steps, steps), None)
+    return iterator
+
+
+def groups(source: Any, key: Any, group_key: Any, ahead: list[tuple[Any, Any]]) -> Any:
+    """Returns a `groupby` that is inside a group, and has read the keys and items that are `ahead`."""
+    known = [group_key, *(each for each, _ in ahead)]
+    items = itertools.chain([None], [item for _, item in ahead], source)
+    grouped = itertools.groupby(items, functools.partial(next_key, known, key))
+    next(next(grouped)[1])
+    return grouped
+
+
+def next_key(known: list[Any], key: Any, item: Any) -> Any:
+    return known.pop(0) if known else item if key is None else key(item)
+
+
+def tee(ahead: list[Any], shared: tuple[Any]) -> Any:
+    return itertools.tee(itertools.chain(ahead, copy.copy(shared[0])), 1)[0]
 
 
 def typed_array(typecode: Any, content: Blob) -> Any:

@@ -17,6 +17,8 @@ _LOOK_SECONDS = 0.25
 # Linux gives a thread this many times the share of one that is a step nicer.
 _WEIGHT_STEP = 1.25
 _PREFIX = "kernelexec-"
+# This empty group says that a host has turned the CPU controller on, so that whichever is last can turn it off.
+_MARK = f"{_PREFIX}cpu"
 _log = logging.getLogger("kernelexec")
 
 
@@ -80,7 +82,7 @@ class ProcessorShare:
         """Removes the kernel's group. Returns False if that has to be tried again, once its processes have gone."""
         try:
             if self._parent and self._members:
-                (self._parent / self._name).rmdir()
+                _remove_group(self._parent / self._name)
         except OSError as error:
             return error.errno != errno.EBUSY
         return True
@@ -110,16 +112,37 @@ class ProcessorShare:
 
 
 def _make_group(group: Path) -> None:
-    for other in group.parent.glob(f"{_PREFIX}*-*"):
-        if not Path("/proc", other.name.split("-")[1]).exists():  # Its host has ended.
-            with contextlib.suppress(OSError):
-                other.rmdir()
+    _remove_abandoned_groups(group.parent)
     group.mkdir(exist_ok=True)
     if (group / "cgroup.type").exists():
         try:
             # In version 2, only a threaded group may be beside the host's own process.
             (group / "cgroup.type").write_text("threaded")
-            (group.parent / "cgroup.subtree_control").write_text("+cpu")
+            if "cpu" not in (control := group.parent / "cgroup.subtree_control").read_text().split():
+                (group.parent / _MARK).mkdir(exist_ok=True)
+                control.write_text("+cpu")
         except OSError:
-            group.rmdir()
+            _remove_group(group)
             raise
+
+
+def _remove_group(group: Path) -> None:
+    """Removes a kernel's group. After the last, the host's own is as it was found."""
+    group.rmdir()
+    if (mark := group.parent / _MARK).exists():
+        _remove_abandoned_groups(group.parent)
+        if not _kernels_groups(group.parent):
+            with contextlib.suppress(OSError):  # Another program may have come to depend on the controller.
+                (group.parent / "cgroup.subtree_control").write_text("-cpu")
+                mark.rmdir()
+
+
+def _remove_abandoned_groups(parent: Path) -> None:
+    for group in _kernels_groups(parent):
+        if not Path("/proc", group.name.split("-")[1]).exists():  # Its host has ended.
+            with contextlib.suppress(OSError):
+                group.rmdir()
+
+
+def _kernels_groups(parent: Path) -> list[Path]:
+    return list(parent.glob(f"{_PREFIX}*-*"))

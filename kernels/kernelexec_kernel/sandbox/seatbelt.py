@@ -6,10 +6,18 @@ nono is not used here: with the network off it allows the system's name server, 
 from __future__ import annotations
 
 import ctypes
+import glob
 import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import PurePath
+
+
+def openssl_settings(homebrew: str) -> list[str]:
+    """Returns what Homebrew's OpenSSL reads, without its private keys. Node does not start if it is refused these."""
+    folders = sorted(glob.glob(os.path.join(glob.escape(homebrew), "etc", "openssl*")))
+    return [os.path.join(folder, name) for folder in folders for name in ("openssl.cnf", "cert.pem", "certs")]
+
 
 NAME_SERVER = "/private/var/run/mDNSResponder"
 READABLE = (
@@ -27,6 +35,8 @@ READABLE = (
     "/opt/homebrew/share",
     "/usr/local/Cellar",
     "/usr/local/opt",
+    *openssl_settings("/opt/homebrew"),
+    *openssl_settings("/usr/local"),
     "/etc/apache2/mime.types",
     "/etc/ssl",
     "/var/db/dyld",

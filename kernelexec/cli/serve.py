@@ -19,7 +19,8 @@ _EXECUTOR_OPTIONS = ("state_dir", "undo_depth", "max_sessions", "idle_timeout", 
 
 _DESCRIPTION = """\
 Serve sandboxed code execution over HTTP. One port speaks kernelexec's own API
-(under /v1/), Vertex AI's sandbox API and E2B's code interpreter API."""
+(under /v1/), Open WebUI's terminal protocol (under /open-webui/), Vertex AI's
+sandbox API and E2B's code interpreter API."""
 
 _EXAMPLES = """\
 examples:

@@ -16,7 +16,7 @@ from starlette.types import Message, Receive, Scope, Send
 from kernelexec.background import close_in_forks, wait
 from kernelexec.errors import ClosedError, KernelExecError
 from kernelexec.remote.http.protocol import MAX_ID_BYTES
-from kernelexec.servers.http import e2b, monitoring, native, vertex
+from kernelexec.servers.http import e2b, monitoring, native, open_webui, vertex
 from kernelexec.servers.http.connections import is_streamed
 from kernelexec.servers.http.refusals import Refusal
 from kernelexec.servers.http.service import Service
@@ -36,7 +36,7 @@ logger = logging.getLogger("kernelexec")
 class Application:
     def __init__(self, service: Service) -> None:
         # Our own API comes last, and claims whatever is left.
-        self._views = [vertex.make_view(service), e2b.make_view(service), native.make_view(service)]
+        self._views = [protocol.make_view(service) for protocol in (open_webui, vertex, e2b, native)]
         self._metrics = service.metrics
         self._held_bytes = 0
 

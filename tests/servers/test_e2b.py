@@ -287,6 +287,8 @@ def test_calls_that_are_not_served_say_so(native_server, sandbox):
     ):
         with pytest.raises(e2b.SandboxException, match="kernelexec does not serve"):
             call()
+    with pytest.raises(e2b.SandboxException, match="network is off"):
+        Sandbox.create(allow_internet_access=True, **at(native_server))
 
 
 def test_a_sandbox_outlasts_a_restart_without_its_tokens_on_disk(tmp_path):

@@ -68,6 +68,8 @@ def test_a_sandbox_that_would_resume_waits_for_its_calls(native_server):
         command.close_stdin()
         assert command.wait().exit_code == 0
         wait_until(lambda: is_paused(busy))
+        busy.commands.run("sleep 600", background=True, timeout=0).disconnect()
+        time_out(busy)
 
 
 def test_a_pause_without_memory_keeps_the_files_alone(native_server, api):

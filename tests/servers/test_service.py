@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import time
 import tracemalloc
 
 import httpx
@@ -147,6 +148,18 @@ async def test_a_sandbox_that_could_not_be_deleted_stays_ended_after_a_restart(s
         await service.end(lease)
     assert service.leases.get("sandbox", "a1") is None
     assert Leases(tmp_path, 1).expired() == [lease]
+
+
+async def test_a_sandbox_that_could_not_be_paused_goes_on_running(service, http, monkeypatch):
+    async def fail(session):
+        raise StateError("The disk has gone")
+
+    sandbox, e2b = await e2b_sandbox(http)
+    monkeypatch.setattr("kernelexec.api.sessions.AsyncSession.hibernate", fail)
+    refused = await http.post(f"/sandboxes/{sandbox}/pause")
+    assert (refused.status_code, "disk has gone" in refused.text) == (500, True)
+    assert (await http.get("/health", headers=e2b)).status_code == 204
+    assert service.leases.get("e2b-sandbox", sandbox).expires < time.time() + 3600
 
 
 async def test_a_refusal_waits_for_the_rest_of_the_body(http):

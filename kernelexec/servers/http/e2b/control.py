@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from kernelexec.errors import StateError
 from kernelexec.operations.state import Configure
 from kernelexec.servers.http.e2b import access, clients, lifecycle, sandboxes, snapshots
 from kernelexec.servers.http.leases import MAX_LEASE_SECONDS, Lease
@@ -149,7 +150,11 @@ def make_router(service: Service) -> APIRouter:
     async def pause(request: Request, sandbox_id: str, wanted: _PauseRequest | None = None) -> None:
         wanted = wanted or _PauseRequest()
         wanted.refuse_the_rest()
-        await lifecycle.pause(service, sandboxes.running(service, request, sandbox_id), keep_memory=wanted.memory)
+        sandbox = sandboxes.running(service, request, sandbox_id)
+        try:
+            await lifecycle.pause(service, sandbox, keep_memory=wanted.memory)
+        except StateError as error:  # Not its usual 409, which the SDK takes for a sandbox that is paused already.
+            raise Refusal(500, Refusal.of(error, sandbox.scope).message) from None
 
     @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
     async def fork(request: Request, sandbox_id: str, wanted: _ForkRequest) -> list[dict[str, Any]]:

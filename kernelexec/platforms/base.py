@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.sandbox_options import ConfinedOptions, KeptOptions, Mount
 from kernelexec.platforms.template import STEADY_HASHES
 from kernelexec.requirements import package_name
-from kernelexec.workspace.names import WORKSPACE_PATHS
+from kernelexec.workspace.names import TEMPORARY_PATHS, WORKSPACE_PATHS
 from kernelexec_kernel.wire import Message
 
 if TYPE_CHECKING:
@@ -96,16 +97,20 @@ class Provisioner(ABC):
         """Maps the folders other than the workspace, as cells name them, to the host's. None is one not to be used."""
         if self.is_trusted:
             return {}
-        inside = (
-            (Path(INSIDE["tmp"]), Path(INSIDE["home"])) if self.mounts_workspace_aliases else (temporary, layout.home)
-        )
-        folders: dict[Path, Path | None] = dict(zip(inside, (temporary, layout.home), strict=True))
+        folders: dict[Path, Path | None] = {temporary: temporary, layout.home: layout.home}
+        if paths := [Path(each) for each in self._temporary_paths(layout.directory)]:
+            folders = {**dict.fromkeys(paths, temporary), Path(INSIDE["home"]): layout.home}
         binds = self._binds()
         folders |= {bind.target: bind.source if bind.writable and bind.source.is_dir() else None for bind in binds}
         if layout.directory:
             binds.append(Bind(layout.directory.resolve(), layout.directory, True))
         for source, target, _ in binds:
             folders |= {target / code.relative_to(source): None for code in host_code_in(source, self._interpreters())}
+        # Under the temporary folder's other name, what is mounted in it is a bare mount point, which has to stay.
+        for mounted in [*folders, *filter(None, [layout.directory])]:
+            for path, other in itertools.permutations(paths, 2):
+                if mounted.is_relative_to(path):
+                    folders.setdefault(other / mounted.relative_to(path), None)
         return folders
 
     async def _new_gateway(self, folder: Path) -> "Gateway | None":
@@ -170,8 +175,15 @@ class Provisioner(ABC):
         """Returns the usual paths at which cells really find their workspace."""
         return tuple(filter(self._is_free, self.workspace_aliases(directory)))
 
+    def _temporary_paths(self, directory: Path | None) -> list[str]:
+        """Returns the usual paths at which cells find their temporary folder. A folder of the host's may cover one."""
+        taken = [*self.mount_paths(), *filter(None, [directory])]
+        first, *others = TEMPORARY_PATHS
+        free = [each for each in others if self._is_free(each) and not any(map(Path(each).is_relative_to, taken))]
+        return [first, *free] if self.mounts_workspace_aliases else []
+
     def _is_free(self, alias: str) -> bool:
-        """Tells whether the workspace can be mounted at an alias, which the interpreter may be in."""
+        """Tells whether a folder can be mounted at an alias, which the interpreter may be in."""
         needed = [*self._interpreters(), *map(os.path.realpath, self._interpreters()), __file__]
         return self.mounts_workspace_aliases and not any(Path(each).is_relative_to(alias) for each in needed)
 
@@ -181,7 +193,7 @@ class Provisioner(ABC):
             return []
         if self.is_trusted:
             return [path for path in WORKSPACE_PATHS if not Path(path).exists()]
-        return [*WORKSPACE_PATHS, "/tmp", "/dev/shm"]
+        return [*WORKSPACE_PATHS, *TEMPORARY_PATHS, "/dev/shm"]
 
     def usable_paths(self) -> list[str]:
         """Returns the host paths, other than a workspace, beneath which cells may have files."""

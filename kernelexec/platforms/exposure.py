@@ -24,6 +24,8 @@ INSIDE = {
     "bytecode": "/run/kernelexec/bytecode",
     "shared_packages": "/run/kernelexec/shared-packages",
 }
+TEMPORARY_MODE = 0o755
+"""Careful programs refuse a temporary folder that its group can write, as it could under Ubuntu's umask."""
 STAND_IN_PREFIX = ".kernelexec-run-"
 """A working directory with such a name stands in for the folder above it. Under namespaces it takes that path."""
 _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")

@@ -23,6 +23,7 @@ from kernelexec.platforms.base import Launcher, Provisioner
 from kernelexec.platforms.compiler import Compiler
 from kernelexec.platforms.exposure import (
     INSIDE,
+    TEMPORARY_MODE,
     Bind,
     check_exposable,
     check_targets,
@@ -225,10 +226,12 @@ class _SandboxProvisioner(ForkingProvisioner):
         own["loading"] = layout.loading
         if self.shared_packages:
             own["shared_packages"] = self.shared_packages
+        own["tmp"].mkdir(TEMPORARY_MODE, exist_ok=True)
         for folder in own.values():
             folder.mkdir(exist_ok=True)
         inside = {name: INSIDE[name] if self.isolation == "namespaces" else str(path) for name, path in own.items()}
         exposures = [(str(path), inside[name], name not in _READ_ONLY) for name, path in own.items()]
+        exposures += [(str(own["tmp"]), alias, True) for alias in self._temporary_paths(layout.directory)[1:]]
         exposures += [
             (real, path, False) for path, real in self.languages.runtime_paths.items() if os.path.exists(real)
         ]

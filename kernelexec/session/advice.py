@@ -10,8 +10,8 @@ _LONGEST_CHECKED = 100_000
 _COMMENT_MARKS = {PYTHON: "#", "bash": "#", "javascript": "//", "sql": "--"}
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 _ESCAPED_BREAKS = "The line breaks arrived as the two characters \\n. Send the code again with real ones."
-_USUAL_FOLDER = re.compile(r"(?<![\w./~})\]-])(/mnt/data|/workspace|/home/user|/tmp|/dev/shm)(?![\w.-])")
-_TEMPORARY = ("/tmp", "/dev/shm")
+_USUAL_FOLDER = re.compile(r"(?<![\w./~})\]-])(/mnt/data|/workspace|/home/user|/tmp|/var/tmp|/dev/shm)(?![\w.-])")
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def advise(cell: Cell, error: str, missing_folders: Collection[str], usable: Collection[str]) -> Iterator[str]:

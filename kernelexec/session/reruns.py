@@ -29,6 +29,7 @@ from kernelexec.session.tracking import arrivals
 from kernelexec.state.chunks import Content
 from kernelexec.state.states import Part
 from kernelexec.workspace import names
+from kernelexec.workspace.names import TEMPORARY_PATHS
 
 RunCell = Callable[[Cell], Awaitable[Ran]]
 
@@ -305,7 +306,7 @@ class _Rerun:
             with contextlib.suppress(WorkspaceError):  # It holds an upload.
                 self._folder.delete(folder, recursive=False)
         for file in written:
-            if file.startswith(f"{FILE}/tmp/"):
+            if file.startswith(tuple(f"{FILE}{each}/" for each in TEMPORARY_PATHS)):
                 self._session.file_calls.remove_temporary(name_of(file))
 
     def _restore_files(self, files: Iterable[Resource]) -> None:

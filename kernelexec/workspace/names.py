@@ -16,6 +16,8 @@ MAX_NAME_BYTES = 255
 
 WORKSPACE_PATHS = ("/workspace", "/mnt/data", "/home/user")
 """The code tools that models know keep the user's files at these paths."""
+TEMPORARY_PATHS = ("/tmp", "/var/tmp")
+"""A kernel that has its own file system finds its one temporary folder at both."""
 ANY_ROOT = ("",)
 """A client checks a path against this, and leaves it to the server to say whether it is in the workspace."""
 

@@ -25,7 +25,7 @@ from kernelexec.platforms.container import images
 from kernelexec.platforms.container.engine import Engine
 from kernelexec.platforms.container.link import AttachedLink
 from kernelexec.platforms.container.options import ContainerOptions
-from kernelexec.platforms.exposure import INSIDE, check_exposable, check_targets, host_code_in
+from kernelexec.platforms.exposure import INSIDE, TEMPORARY_MODE, check_exposable, check_targets, host_code_in
 from kernelexec.platforms.folders import Layout, Scratch
 from kernelexec.platforms.forking import KERNEL_DEFAULTS
 from kernelexec.platforms.linux.sampler import ProcSampler
@@ -263,6 +263,8 @@ class ContainerProvisioner(Provisioner):
         else:
             own["workspace"] = layout.workspace
         user = str(self._options.docker_config.get("user", "")).partition(":")[0]
+        temporary = self._temporary_paths(layout.directory)
+        own["tmp"].mkdir(TEMPORARY_MODE, exist_ok=True)
         for folder in (*own.values(), own["tmp"] / "home"):
             folder.mkdir(exist_ok=True)
             if user.isdigit() and os.getuid() == 0:
@@ -270,13 +272,13 @@ class ContainerProvisioner(Provisioner):
         for path, (real, writable) in list(shared.items()):
             if real.resolve() != real:
                 raise KernelStartError(f"The mount {path} has been replaced by a link")
-            if path.is_relative_to(
-                INSIDE["tmp"]
-            ):  # The engine would make these as root, and they could not be removed.
-                (own["tmp"] / path.relative_to(INSIDE["tmp"])).parent.mkdir(parents=True, exist_ok=True)
+            # The engine would make these as root, and they could not be removed.
+            for root in filter(path.is_relative_to, temporary):
+                (own["tmp"] / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
             for code in host_code_in(real) if writable else ():
                 shared[path / code.relative_to(real)] = (code, False)
-        binds = {Path(INSIDE[name]): (folder, True) for name, folder in own.items()} | shared
+        binds = {Path(INSIDE[name]): (folder, True) for name, folder in own.items()}
+        binds |= dict.fromkeys(map(Path, temporary), (own["tmp"], True)) | shared
         if self.shared_packages:
             self.shared_packages.mkdir(exist_ok=True)
             binds[Path(INSIDE["shared_packages"])] = (self.shared_packages, False)
@@ -292,7 +294,7 @@ class ContainerProvisioner(Provisioner):
         return [images.bind(real, path, writable=writable) for path, (real, writable) in sorted(binds.items())]
 
     def _is_free(self, alias: str) -> bool:
-        """Tells whether the workspace can be mounted at an alias.
+        """Tells whether a folder can be mounted at an alias.
 
         An image's /home/user may hold its interpreter or a mount.
         """

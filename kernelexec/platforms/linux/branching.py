@@ -11,11 +11,11 @@ from kernelexec.kernel.connection import START_SECONDS, Kernel
 from kernelexec.platforms.exposure import INSIDE
 from kernelexec.platforms.linux.guard import LinuxGuard
 from kernelexec.platforms.linux.sampler import ProcSampler
-from kernelexec.workspace.names import WORKSPACE_PATHS
+from kernelexec.workspace.names import TEMPORARY_PATHS, WORKSPACE_PATHS
 from kernelexec_kernel.platforms.linux.proc import has_capabilities
 from kernelexec_kernel.platforms.process import FORMER_FRONT, ProcessRecord
 
-_OWN_FOLDERS = [*WORKSPACE_PATHS, *(INSIDE[name] for name in ("tmp", "shm", "packages"))]
+_OWN_FOLDERS = [*WORKSPACE_PATHS, *TEMPORARY_PATHS, INSIDE["shm"], INSIDE["packages"]]
 
 
 async def make_way(parent: LinuxGuard, snapshot: int) -> int:

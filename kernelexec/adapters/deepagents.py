@@ -1,5 +1,13 @@
 """A session as the sandbox backend of a deep agent."""
 
+import contextlib
+import contextvars
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
 from kernelexec.adapters.conversations import AdapterSessions, Conversations
 from kernelexec.adapters.graph_runs import is_in_graph, join_run, thread_of
 from kernelexec.adapters.tool import SessionId, check_session_choice, chosen_session
@@ -8,9 +16,10 @@ from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import LimitError, OptionError, PathError, ProcessError, WorkspaceError
 from kernelexec.extras import requiring
+from kernelexec.operations.processes import MAX_ARGUMENT_BYTES
 
 with requiring("deepagents", "deepagents"):
-    from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+    from deepagents.backends.protocol import BackendProtocol, ExecuteResponse, FileDownloadResponse, FileUploadResponse
     from deepagents.backends.sandbox import BaseSandbox
     from langchain_core.runnables import ensure_config
 
@@ -24,6 +33,26 @@ _ERROR_CODES: dict[type[BaseException], str] = {
     PermissionError: "permission_denied",
     PathError: "invalid_path",
 }
+# deepagents keeps long results, old messages and pictures in these folders, and a sandbox's root is read-only.
+_OWN_FOLDERS = ("/large_tool_results", "/conversation_history", "/blobs")
+_FIND_PLACES = 'ls -- "$1" > /dev/null 2>&1 || printf "%s\\0%s" "$HOME" "$PWD"'
+
+_is_in_file_tool = contextvars.ContextVar("is_in_file_tool", default=False)
+
+
+def _file_tool(method: Callable[..., Any], parameter: str) -> Callable[..., Any]:
+    """Returns one of `BaseSandbox`'s file tools, which run commands and parse their output. `parameter` is its path."""
+
+    @functools.wraps(method)
+    def tool(self: "Sandbox", *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(self, *args, **kwargs)
+        if path := call.arguments.get(parameter):
+            call.arguments[parameter] = self._located(path)
+        context = contextvars.copy_context()
+        context.run(_is_in_file_tool.set, True)
+        return context.run(method, *call.args, **call.kwargs)
+
+    return tool
 
 
 class Sandbox(BaseSandbox):
@@ -33,6 +62,13 @@ class Sandbox(BaseSandbox):
     call. Without it, each `thread_id` gets a new session, and so does each run that has no thread.
     """
 
+    ls, glob, grep = (_file_tool(each, "path") for each in (BaseSandbox.ls, BaseSandbox.glob, BaseSandbox.grep))
+    read, write = (_file_tool(each, "file_path") for each in (BaseSandbox.read, BaseSandbox.write))
+    edit, delete = (_file_tool(each, "file_path") for each in (BaseSandbox.edit, BaseSandbox.delete))
+    # Unlike those of `BaseSandbox`, these call the tools above.
+    als, aglob, agrep = BackendProtocol.als, BackendProtocol.aglob, BackendProtocol.agrep
+    aread, awrite, aedit = BackendProtocol.aread, BackendProtocol.awrite, BackendProtocol.aedit
+
     def __init__(self, executor: BaseCodeExecutor | None = None, *, session_id: SessionId = None) -> None:
         check_session_choice(session_id)
         self._executor = executor or executor_from_env()
@@ -40,6 +76,7 @@ class Sandbox(BaseSandbox):
         self._sessions = AdapterSessions(self._executor, session_id if isinstance(session_id, str) else None)
         self._has_several = self._has_uploads = False
         self._conversations = Conversations.on(self._executor)
+        self._unread_notices: dict[str, list[str]] = {}
 
     @property
     def session(self) -> Session:
@@ -84,15 +121,43 @@ class Sandbox(BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """Runs a shell command, for at most `timeout` seconds or else the session's timeout."""
-        session = self.session
+        session, script, stdin = self.session, f"exec 2>&1; {command}", None
+        if len(script.encode(errors="replace")) > MAX_ARGUMENT_BYTES and "\0" not in script:
+            script, stdin = 'eval "$(cat)"', script.encode(errors="replace")
         try:
-            done = session.command(f"exec 2>&1; {command}", timeout=timeout or None)
-        except (OptionError, ProcessError) as error:
+            done = session.command(script, stdin=stdin, timeout=timeout or None)
+        except (OptionError, ProcessError, LimitError) as error:
             return ExecuteResponse(f"The command was not run. {error}", exit_code=1)
         ending = "The command was killed at its timeout." if done.timed_out else done.reason
         output = (done.stdout + done.stderr).decode(errors="replace")
-        text = "\n".join(filter(None, [output, ending, *done.notices]))
+        self._keep_notices(session, done.notices)
+        notices = [] if _is_in_file_tool.get() else self._unread_notices.pop(session.session_id, [])
+        text = "\n".join(filter(None, [output, ending, *notices]))
         return ExecuteResponse(text, exit_code=done.exit_code, truncated=done.truncated)
+
+    def _keep_notices(self, session: Session, notices: list[str]) -> None:
+        """Keeps notices for the model's next command, since they would break the output of any other."""
+        if notices:
+            self._unread_notices.setdefault(session.session_id, []).extend(notices)
+
+    def _edit_via_upload(self, *args: Any, **kwargs: Any) -> Any:
+        return self._edit_inline(*args, **kwargs)  # The upload would go to /tmp, which not every sandbox has.
+
+    def _located(self, path: str) -> str:
+        """Returns where a path is in the session, which differs only in deepagents' own folders."""
+        folder = next((each for each in _OWN_FOLDERS if f"{path}/".startswith(f"{each}/")), None)
+        if folder is None:
+            return path
+        session = self.session
+        with contextlib.suppress(ProcessError, LimitError):  # The tool itself meets the same trouble, and reports it.
+            done = session.command(["sh", "-c", _FIND_PLACES, "sh", folder])
+            self._keep_notices(session, done.notices)
+            # There is none if the folder is a mount. Without a sandbox, the home folder is the host's, and is refused.
+            for place in filter(None, os.fsdecode(done.stdout).split("\0")):
+                with contextlib.suppress(WorkspaceError):
+                    session.make_directory(f"{place}/.deepagents{folder}")
+                    return f"{place}/.deepagents{path}"
+        return path
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         """Writes files, each of which fails or succeeds alone."""
@@ -102,7 +167,7 @@ class Sandbox(BaseSandbox):
             self._has_uploads = True
         for response, (path, content) in zip(responses, files, strict=True):
             try:
-                session.write_file(_absolute(path), content)
+                session.write_file(self._located(_absolute(path)), content)
             except (WorkspaceError, LimitError) as error:
                 response.error = _error_code(error)
         return responses
@@ -112,7 +177,7 @@ class Sandbox(BaseSandbox):
         session, responses = self.session, [FileDownloadResponse(path) for path in paths]
         for response in responses:
             try:
-                response.content = session.read_file(_absolute(response.path))
+                response.content = session.read_file(self._located(_absolute(response.path)))
             except (WorkspaceError, LimitError) as error:
                 response.error = _error_code(error)
         return responses

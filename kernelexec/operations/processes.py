@@ -16,7 +16,7 @@ from kernelexec.options import Environment, Seconds
 
 DEFAULT_MAX_OUTPUT = 16 * 2**20
 _MAX_COMMAND_BYTES = 2**21
-_MAX_ARGUMENT_BYTES = 2**17 - 1  # This is Linux's limit.
+MAX_ARGUMENT_BYTES = 2**17 - 1  # This is Linux's limit.
 
 
 def _to_text(value: object) -> object:
@@ -31,7 +31,7 @@ def _check_arguments(command: str | list[str]) -> str | list[str]:
         raise ValueError("it is empty")
     if any(b"\0" in each for each in arguments):
         raise ValueError("it has a NUL character")
-    if max(map(len, arguments)) > _MAX_ARGUMENT_BYTES or sum(map(len, arguments)) > _MAX_COMMAND_BYTES:
+    if max(map(len, arguments)) > MAX_ARGUMENT_BYTES or sum(map(len, arguments)) > _MAX_COMMAND_BYTES:
         raise ValueError("it is over 128 KB, or as a list over 2 MB. Send data as stdin or as a file")
     return command
 

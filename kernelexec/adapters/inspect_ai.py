@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import re
 import uuid
 from typing import Any, ClassVar, Literal, overload
 
@@ -10,7 +11,7 @@ from pydantic import ConfigDict
 
 from kernelexec.api.executors import BuiltInCodeExecutor
 from kernelexec.api.sessions import AsyncSession
-from kernelexec.errors import OptionError
+from kernelexec.errors import KernelError, LimitError, OptionError, ProcessError, UnsupportedError
 from kernelexec.extras import requiring
 from kernelexec.models import CommandResult
 from kernelexec.options import PublicArguments
@@ -29,6 +30,9 @@ _READ = 'head -c 1 < "$1" > /dev/null && tail -c "+$2" < "$1" | head -c "$3"'
 _CREATE = 'mkdir -p -- "$(dirname -- "$1")" && cat > "$1"'
 _APPEND = 'cat >> "$1"'
 _ERRORS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS)
+_SETUP_SCRIPT = re.compile(r"/tmp/[A-Za-z0-9]{22}")
+_TOOLS_FOLDER = re.compile(r"\.[0-9a-f]{16}(-v\d+)?")
+_NO_PROFILE = "bash: /etc/profile: Permission denied\n"  # Each call of Inspect's `bash` begins so under Landlock.
 
 
 class Config(PublicArguments):
@@ -117,9 +121,7 @@ class SandboxEnvironment(util.SandboxEnvironment):
         _require_own_user(user)
         limits = util.SandboxEnvironmentLimits
         most = min(limits.MAX_EXEC_OUTPUT_SIZE, _MAX_OUTPUT)
-        done = await self.session.command(
-            cmd, stdin=input, cwd=cwd, env=env, timeout=timeout or _NO_TIMEOUT, max_output=most
-        )
+        done = await self._command(cmd, stdin=input, cwd=cwd, env=env, timeout=timeout or _NO_TIMEOUT, max_output=most)
         stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
         if done.timed_out:
             raise util.SandboxTimeoutError(
@@ -130,7 +132,7 @@ class SandboxEnvironment(util.SandboxEnvironment):
         if done.exit_code == _CANNOT_EXECUTE and stderr == f"{cmd[0]}: {os.strerror(errno.EACCES)}\n":
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), cmd[0])
         stderr += "".join(f"{each}\n" for each in (done.reason, *done.notices) if each)
-        return util.ExecResult(done.exit_code == 0, done.exit_code, stdout, stderr)
+        return util.ExecResult(done.exit_code == 0, done.exit_code, stdout, stderr.removeprefix(_NO_PROFILE))
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         _require_own_user(user)
@@ -158,12 +160,36 @@ class SandboxEnvironment(util.SandboxEnvironment):
     async def _on_file(self, script: str, file: str, *arguments: str, stdin: bytes = b"") -> CommandResult:
         """Runs a script on a file, and raises the `OSError` that its message stands for."""
         command = ["bash", "-c", script, "bash", file, *arguments]
-        done = await self.session.command(command, stdin=stdin, env={"LC_ALL": "C"}, max_output=_PART_BYTES)
+        done = await self._command(command, stdin=stdin, env={"LC_ALL": "C"}, max_output=_PART_BYTES)
         if done.exit_code:
             message = done.stderr.decode(errors="replace").strip()
             code = next((each for each in _ERRORS if message.endswith(os.strerror(each))), errno.EIO)
             raise OSError(errno.EACCES if code == errno.EROFS else code, done.reason or message, file)
         return done
+
+    async def _command(self, command: list[str], **options: Any) -> CommandResult:
+        """Runs a command. One that cannot start has failed as in a shell, since most errors end an evaluation."""
+        if any("\0" in each for each in command):
+            raise ValueError("embedded null byte")  # Inspect knows these words, and tells the model.
+        try:
+            return await self.session.command(await self._with_own_paths(command), **options)
+        except (OptionError, ProcessError, LimitError) as error:
+            return CommandResult(exit_code=_CANNOT_EXECUTE, stderr=f"The command was not run. {error}\n".encode())
+        except KernelError as error:
+            raise util.SandboxUnavailableError(str(error)) from error
+
+    async def _with_own_paths(self, command: list[str]) -> list[str]:
+        """Moves a sample's setup script to the session's temporary folder, in a sandbox that has no /tmp."""
+        installs_tools = "/var/tmp" in command and any(map(_TOOLS_FOLDER.fullmatch, command))
+        if not (installs_tools or any(map(_SETUP_SCRIPT.fullmatch, command))):
+            return command
+        folder = os.fsdecode((await self.session.command('printf %s "${TMPDIR:-/tmp}"')).stdout) or "/tmp"
+        if installs_tools and folder != "/tmp":
+            raise UnsupportedError(
+                "Inspect's text_editor, bash_session and other injected tools need /var/tmp and /proc, which only the "
+                "namespaces sandbox has. Use its bash and python tools, or see `kernelexec doctor`."
+            )
+        return [folder + each.removeprefix("/tmp") if _SETUP_SCRIPT.fullmatch(each) else each for each in command]
 
 
 def _require_own_user(user: str | None) -> None:

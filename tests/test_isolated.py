@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
-@pytest.mark.parametrize("folder", ["bucket", "network", "servers", "services"])
+@pytest.mark.parametrize("folder", ["bucket", "network", "providers", "servers", "services"])
 def test_with_no_way_out(folder):
     if fault := isolation_faults()["namespaces"]:
         pytest.skip(f"needs namespaces: {fault}")

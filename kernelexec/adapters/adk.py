@@ -23,13 +23,14 @@ from kernelexec.extras import requiring
 from kernelexec.kernel.languages import PYTHON
 from kernelexec.models import FileChange
 from kernelexec.models.base import from_base64
-from kernelexec.models.presenting.providers import MAX_IMAGES
+from kernelexec.models.presenting.providers import MAX_IMAGES, caption
 from kernelexec.models.presenting.text import MAX_CHARS
 
 with requiring("adk", "google-adk"):
     from google.adk import code_executors
     from google.adk.agents.invocation_context import InvocationContext
     from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult, File
+    from google.adk.models.llm_request import LlmRequest
     from google.adk.sessions import Session
     from google.adk.tools.base_tool import BaseTool
     from google.adk.tools.tool_context import ToolContext
@@ -117,6 +118,23 @@ class _AdkTool(BaseTool):
         reply = await self._binding.tool.arun(args, _conversation(tool_context.session))
         images = [types.Part.from_bytes(data=image.to_bytes(), mime_type=image.mime_type) for image in reply.images]
         return {"error" if reply.is_error else "output": reply.text, **({"images": images} if images else {})}
+
+    async def process_llm_request(self, *, tool_context: ToolContext, llm_request: LlmRequest) -> None:
+        await super().process_llm_request(tool_context=tool_context, llm_request=llm_request)
+        model = getattr(tool_context._invocation_context.agent, "canonical_model", None)
+        # ADK's clients for OpenAI drop the images in a tool's answer. Importing them would need that vendor's package.
+        if any(kind.__module__.startswith("google.adk.integrations.openai.") for kind in type(model).__mro__):
+            llm_request.contents = [sent for each in llm_request.contents for sent in (each, *self._images_in(each))]
+
+    def _images_in(self, content: types.Content) -> list[types.Content]:
+        """Returns a user's message with the images of this tool's answers, if they have any."""
+        parts = []
+        for answer in (part.function_response for part in content.parts or ()):
+            if answer and answer.name == self.name and answer.parts:
+                parts.append(types.Part(text=caption(answer.id)))
+                blobs = filter(None, (each.inline_data for each in answer.parts))
+                parts += [types.Part(inline_data=types.Blob(data=b.data, mime_type=b.mime_type)) for b in blobs]
+        return [types.Content(role="user", parts=parts)] if parts else []
 
 
 class CodeExecutor(code_executors.BaseCodeExecutor):

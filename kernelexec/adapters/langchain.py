@@ -1,31 +1,28 @@
 """The code tool for LangChain and LangGraph."""
 
-import asyncio
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
 from typing import Annotated, Any, Unpack
 
+from kernelexec.adapters.call_order import CallOrder
 from kernelexec.adapters.conversations import Conversations, Run
 from kernelexec.adapters.graph_runs import is_in_graph, join_run, thread_of
 from kernelexec.adapters.tool import NEW_SESSION, ONE_CALL, CodeTool, ToolReply
 from kernelexec.api.base import BaseCodeExecutor
 from kernelexec.api.keywords import ToolKeywords
 from kernelexec.extras import requiring
+from kernelexec.models.presenting.providers import caption
 
 with requiring("langchain", "langchain-core"):
-    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
     from langchain_core.runnables import RunnableConfig
     from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool
 
 __all__ = ["code_tool"]
 
-_ARRIVAL_SECONDS = 2
-"""An earlier call is awaited for this long, since middleware may have answered it in the tool's place."""
-_REMEMBERED_CALLS = 4096
+_REMEMBERED_MESSAGES = 256
+_CHAT_COMPLETIONS_ENDINGS = ("tool_calls", "stop", "length")
+"""A tool is not told which API its model uses, but no other API gives these as a message's `finish_reason`."""
 _ADVICE = (
     "The code tool was called outside a graph and with no thread_id, so each call has a session of its own. "
     'To keep state across calls, give the tool a session_id, or the call {"configurable": {"thread_id": ...}}.'
@@ -41,7 +38,7 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKe
     A run without one gets a session that goes on with its messages. `options` are `CodeTool`'s.
     """
     tool = CodeTool(executor, **options)
-    order, conversations = _CallOrder(tool.name), Conversations.on(tool.executor)
+    order, answers, conversations = CallOrder(), _Answers(tool), Conversations.on(tool.executor)
 
     def place(config: RunnableConfig, alone: Run) -> tuple[str | None, str]:
         """Returns a call's conversation, and what the model should know of its session."""
@@ -56,21 +53,14 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKe
     def execute(arguments: object, call_id: str | None, runtime: _Runtime, config: RunnableConfig) -> Any:
         alone = Run()
         conversation, note = place(config, alone)
-        with order.join(conversation, runtime) as earlier:
-            if earlier:
-                wait([call.arrived for call in earlier], _ARRIVAL_SECONDS)
-                wait([call.ended for call in earlier if call.arrived.done()])
-            return _answer(tool.run(arguments, conversation)._with_note(note), tool.name, call_id)
+        with order.turn(*_position(tool.name, conversation, runtime)):
+            return answers.make(tool.run(arguments, conversation), note, conversation, call_id, runtime)
 
     async def aexecute(arguments: object, call_id: str | None, runtime: _Runtime, config: RunnableConfig) -> Any:
         alone = Run()
         conversation, note = place(config, alone)
-        with order.join(conversation, runtime) as earlier:
-            if earlier:
-                await asyncio.wait([asyncio.wrap_future(call.arrived) for call in earlier], timeout=_ARRIVAL_SECONDS)
-            if running := [asyncio.wrap_future(call.ended) for call in earlier if call.arrived.done()]:
-                await asyncio.wait(running)
-            return _answer((await tool.arun(arguments, conversation))._with_note(note), tool.name, call_id)
+        async with order.aturn(*_position(tool.name, conversation, runtime)):
+            return answers.make(await tool.arun(arguments, conversation), note, conversation, call_id, runtime)
 
     return _LangChainTool(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=execute, coroutine=aexecute
@@ -87,50 +77,63 @@ class _LangChainTool(StructuredTool):
         return {"arguments": tool_input, "call_id": tool_call_id, "runtime": runtime}
 
 
-@dataclass
-class _CallProgress:
-    arrived: Future[None] = field(default_factory=Future)
-    ended: Future[None] = field(default_factory=Future)
+class _Answers:
+    """Puts a reply's images where the model's API takes them.
+
+    In Chat Completions that is a user's message, which has to follow the answers to all the calls of one message. So
+    the last of those calls sends the images of all, and if it is another tool's, they stay behind.
+    """
+
+    def __init__(self, tool: CodeTool) -> None:
+        self._tool = tool
+        self._held = functools.lru_cache(_REMEMBERED_MESSAGES)(lambda *_: dict[str | None, list[Any]]())
+
+    def make(self, reply: ToolReply, note: str, conversation: str | None, call_id: str | None, runtime: Any) -> Any:
+        message, calls = _open_calls(runtime)
+        if not str(message.response_metadata.get("finish_reason")).startswith(_CHAT_COMPLETIONS_ENDINGS):
+            return self._answer(reply._with_note(note), call_id, _image_blocks(reply))
+        if not calls or calls[-1]["name"] != self._tool.name or message.invalid_tool_calls:
+            return self._answer(self._tool._without_images(reply)._with_note(note), call_id, [])
+        answer = self._answer(reply._with_note(note), call_id, [])
+        held = self._held(self._tool.session_id_for(conversation), message.id)
+        if reply.images:
+            held[call_id] = [{"type": "text", "text": caption(call_id)}, *_image_blocks(reply)]
+        if call_id != calls[-1]["id"] or not held:
+            return answer
+        from langgraph.types import Command  # Only LangGraph gives a runtime, so it is installed.
+
+        messages = [answer, HumanMessage([block for call in calls for block in held.pop(call["id"], ())])]
+        return Command(update=messages if isinstance(runtime.state, list) else {"messages": messages})
+
+    def _answer(self, reply: ToolReply, call_id: str | None, images: list[Any]) -> ToolMessage | str | list[Any]:
+        content: str | list[Any] = [{"type": "text", "text": reply.text}, *images] if images else reply.text
+        if call_id is None:
+            return content
+        # Anthropic refuses an error that has an image. The text tells of the failure anyway.
+        status = "error" if reply.is_error and not images else "success"
+        return ToolMessage(content, tool_call_id=call_id, name=self._tool.name, status=status)
 
 
-class _CallOrder:
-    """Runs a message's calls in order. LangGraph starts them in parallel, but a cell may need those before it."""
-
-    def __init__(self, tool_name: str) -> None:
-        self._tool_name = tool_name
-        self._lock = threading.Lock()
-        self._call = functools.lru_cache(_REMEMBERED_CALLS)(lambda *_: _CallProgress())
-
-    @contextlib.contextmanager
-    def join(self, conversation: str | None, runtime: Any) -> Iterator[list[_CallProgress]]:
-        """Goes around a call, and gives the calls that should end before it starts."""
-        message_id, call_ids = self._calls_up_to(runtime)
-        with self._lock:
-            *earlier, own = [self._call(conversation, message_id, call_id) for call_id in call_ids] or [_CallProgress()]
-            if own.arrived.done():  # A retry, whose place is taken.
-                own = _CallProgress()
-            own.arrived.set_result(None)
-        try:
-            yield earlier
-        finally:
-            own.ended.set_result(None)
-
-    def _calls_up_to(self, runtime: Any) -> tuple[str | None, list[str | None]]:
-        state = getattr(runtime, "state", [])
-        messages = state.get("messages", []) if isinstance(state, Mapping) else getattr(state, "messages", state)
-        answered = set()
-        for message in reversed(messages if isinstance(messages, list) else []):
-            if isinstance(message, ToolMessage):
-                answered.add(message.tool_call_id)
-            elif isinstance(message, AIMessage):
-                ids = [c["id"] for c in message.tool_calls if c["name"] == self._tool_name and c["id"] not in answered]
-                return message.id, ids[: ids.index(runtime.tool_call_id) + 1] if runtime.tool_call_id in ids else []
-        return None, []
+def _image_blocks(reply: ToolReply) -> list[Any]:
+    return [{"type": "image", "base64": image.data, "mime_type": image.mime_type} for image in reply.images]
 
 
-def _answer(reply: ToolReply, name: str, call_id: str | None) -> ToolMessage | str | list[Any]:
-    images = [{"type": "image", "base64": image.data, "mime_type": image.mime_type} for image in reply.images]
-    content: str | list[Any] = [{"type": "text", "text": reply.text}, *images] if images else reply.text
-    if call_id is None:
-        return content
-    return ToolMessage(content, tool_call_id=call_id, name=name, status="error" if reply.is_error else "success")
+def _position(tool_name: str, conversation: str | None, runtime: Any) -> tuple[Hashable, list[str | None]]:
+    """Returns a call's message, and the ids of its calls to this tool up to that one."""
+    message, calls = _open_calls(runtime)
+    ids = [call["id"] for call in calls if call["name"] == tool_name]
+    own_id = getattr(runtime, "tool_call_id", None)
+    return (conversation, message.id), ids[: ids.index(own_id) + 1] if own_id in ids else []
+
+
+def _open_calls(runtime: Any) -> tuple[AIMessage, list[ToolCall]]:
+    """Returns the model's latest message, which is empty outside a graph, and its calls that have no answer yet."""
+    state = getattr(runtime, "state", [])
+    messages = state.get("messages", []) if isinstance(state, Mapping) else getattr(state, "messages", state)
+    answered = set()
+    for message in reversed(messages if isinstance(messages, list) else []):
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+        elif isinstance(message, AIMessage):
+            return message, [call for call in message.tool_calls if call["id"] not in answered]
+    return AIMessage(""), []

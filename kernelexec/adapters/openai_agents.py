@@ -9,7 +9,7 @@ from kernelexec.api.keywords import ToolKeywords
 from kernelexec.extras import requiring
 
 with requiring("openai-agents", "openai-agents"):
-    from agents import FunctionTool, ToolOutputImage, ToolOutputText
+    from agents import FunctionTool, Model, OpenAIChatCompletionsModel, ToolOutputImage, ToolOutputText
     from agents.tool_context import ToolContext
 
 __all__ = ["code_tool"]
@@ -42,9 +42,21 @@ def code_tool(executor: BaseCodeExecutor | None = None, **options: Unpack[ToolKe
 
     async def execute(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
         conversation, note = place(context)
-        reply = (await tool.arun(arguments, conversation))._with_note(note)
+        reply = await tool.arun(arguments, conversation)
+        if reply.images and _drops_images(context):
+            reply = tool._without_images(reply)
+        reply = reply._with_note(note)
         images = [ToolOutputImage(image_url=image.to_data_url()) for image in reply.images]
         return [ToolOutputText(text=reply.text), *images] if images else reply.text
 
     # Strict mode has no optional arguments.
     return FunctionTool(tool.name, tool.description, tool.parameters, execute, strict_json_schema=False)
+
+
+def _drops_images(context: ToolContext[Any]) -> bool:
+    """Tells whether the run uses Chat Completions, for which the SDK leaves a tool's images out without a word."""
+    config = context.run_config
+    model = (config and config.model) or getattr(context.agent, "model", None)
+    if config and not isinstance(model, Model):
+        model = config.model_provider.get_model(model)
+    return isinstance(model, OpenAIChatCompletionsModel)

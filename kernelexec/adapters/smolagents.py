@@ -2,23 +2,22 @@
 
 import dataclasses
 import inspect
-import io
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
-
-from PIL import Image
+from typing import Any, cast
 
 from kernelexec.adapters.conversations import AdapterSessions, Conversations, Run
-from kernelexec.api.base import BaseCodeExecutor
+from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
 from kernelexec.api.blocking import streaming
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
 from kernelexec.models.outcome import finding_lines
-from kernelexec.models.presenting.providers import for_model
+from kernelexec.models.presenting import pictures
+from kernelexec.models.presenting.providers import MAX_IMAGES, MAX_TOTAL_BYTES, attach
+from kernelexec.models.presenting.text import MAX_CHARS, Section, fit
 from kernelexec.tools import check_tools
 
 with requiring("smolagents", "smolagents"):
@@ -42,6 +41,8 @@ class _Work:
     """These are the values of the agent's state that the session has been given."""
     owners: dict[str, str] = field(default_factory=dict)
     """This has the session that was given each of `additional_args`. The agent keeps them through a reset."""
+    session_ids: set[str] = field(default_factory=set)
+    """These are the sessions that its runs have had since the last `cleanup`."""
 
 
 class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc]
@@ -52,7 +53,7 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
     """
 
     def __init__(self, executor: BaseCodeExecutor | None = None, *, session_id: str | None = None) -> None:
-        executor = executor or executor_from_env()
+        self._executor = executor = executor or executor_from_env()
         self._sessions = AdapterSessions(executor, session_id)
         self._conversations = None if session_id else Conversations.on(executor)
         self._latest = _Work(self._sessions.first)
@@ -91,6 +92,7 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         work = self._latest = self._by_agent.setdefault(agent, _Work(session))
         if work.session.session_id != session.session_id:
             work.session, work.sent, work.result = session, {}, None
+        work.session_ids.add(session.session_id)
         work.owners |= dict.fromkeys(arguments, session.session_id)
         return {
             name: value
@@ -126,8 +128,10 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         result = work.result = streaming.run(work.session._caller, cell)
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
-        printed = [result.stdout, result.stderr, result.background_output]
-        logs = "".join([*printed, *(f"{notice}\n" for notice in (*finding_lines(result), *result.notices))])
+        notes = "\n".join([*finding_lines(result), *result.notices])
+        texts = [result.stdout, result.stderr, result.background_output, notes]
+        logs = fit([Section(text.removesuffix("\n"), rank=0) for text in texts], MAX_CHARS)
+        logs += "\n" if logs else ""
         value = next((each.data.get("text/plain") for each in result.displays if each.is_result), None)
         return local_python_executor.CodeOutput(answers[0] if answers else value, logs, is_final_answer=bool(answers))
 
@@ -135,9 +139,27 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
         """Shows a step's charts to the model. Give this to the agent as one of its `step_callbacks`."""
         work = self._work()
         result, work.result = work.result, None
-        if result and result.images:
-            _, images = for_model(result)
-            step.observations_images = [Image.open(io.BytesIO(image.to_bytes())) for image in images]
+        if not (result and result.images):
+            return
+        images, notes = attach(result.images, MAX_IMAGES)
+        room = min(pictures.MAX_BYTES, MAX_TOTAL_BYTES // max(len(images), 1))
+        step.observations_images = [pictures.within_png_size(image.to_bytes(), room) for image in images.values()]
+        if notes:
+            step.observations = "\n".join(filter(None, [step.observations, *notes]))
+
+    def cleanup(self) -> None:
+        """Deletes the sessions of the agent that calls this, as one does after `with`, or else those of all agents.
+
+        A session that was named by `session_id` stays.
+        """
+        manager, call = cast(ManagedExecutor, self._executor).manager, _agents_call()
+        if not (self._conversations and manager._handle.is_open):
+            return
+        for agent, work in [*self._by_agent.items()]:
+            if call is None or call["self"] is agent:
+                work.sent, work.result = {}, None
+                while work.session_ids:
+                    manager.delete(work.session_ids.pop())
 
 
 def _agents_call() -> dict[str, Any] | None:

@@ -155,9 +155,9 @@ class CodeTool:
         """Runs a call from async code. A refused call gives a reply that says why, and raises nothing."""
         context = CodeExecutorContext(self.session_id_for(conversation))
         outcome: _Outcome
-        try:
-            # Frameworks start a turn's calls together, and an executor of a user's own may not keep them in order.
-            async with self._queues.setdefault((asyncio.get_running_loop(), context.session_id), asyncio.Lock()):
+        # Frameworks start a turn's calls together, and an executor of a user's own may not keep them in order.
+        async with self._queues.setdefault((asyncio.get_running_loop(), context.session_id), asyncio.Lock()):
+            try:
                 call = self._read(arguments)
                 if self._answer_after:
                     session = self.executor.async_session(context.session_id)
@@ -165,10 +165,10 @@ class CodeTool:
                     outcome = await cells.serve(call.action, call.code, call.language, call.within(options))
                 else:
                     outcome = await self.executor.aexecute(call.code, call.language, context, **call.within(options))
-        except KernelExecError as error:
-            outcome = error
-        if isinstance(outcome, dict) and outcome.get("images"):
-            return await asyncio.to_thread(self._reply, outcome)  # Decoding them would hold up the loop.
+            except KernelExecError as error:
+                outcome = error
+            if isinstance(outcome, dict) and outcome.get("images"):
+                return await asyncio.to_thread(self._reply, outcome)  # Decoding them would hold up the loop.
         return self._reply(outcome)
 
     def check(self, arguments: object) -> dict[str, Any]:
@@ -223,6 +223,12 @@ class CodeTool:
         if language not in offered:
             raise UnsupportedLanguageError(f"The language {language[:50]!r} is not available. Use {', '.join(offered)}")
         return _ModelRequest(arguments["code"], language, timeout and self._asked_timeout(timeout))
+
+    def _without_images(self, reply: ToolReply) -> ToolReply:
+        """Returns a reply for a model that cannot be sent its images. The text says that they are not attached."""
+        if not (reply.images and reply.result):
+            return reply
+        return ToolReply(*for_model(reply.result, max_chars=self._limits["max_chars"], max_images=0), reply.result)
 
     def _reply(self, outcome: _Outcome, **limits: int) -> ToolReply:
         if isinstance(outcome, StillRunning):

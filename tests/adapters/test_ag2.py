@@ -108,3 +108,14 @@ def test_the_environment_runs_only_its_languages(executor):
 def test_a_session_id_joins_conversations(executor):
     _, (text,) = converse(code_tool(executor, session_id="team"), [call("x = 41")], [call("x")])
     assert text.content == "41"
+
+
+@pytest.mark.parametrize("make", [code_tool, lambda executor: SandboxCodeTool(CodeEnvironment(executor))])
+def test_the_calls_of_one_message_run_in_order(executor, make):
+    tool = make(executor)
+    codes = ["order = []", *(f"order.append({n})" for n in range(20)), "print(order)"]
+    model = testing.TrackingConfig(
+        testing.TestConfig([ToolCallEvent(tool.name, arguments=call(c)) for c in codes], ".")
+    )
+    asyncio.run(Agent("analyst", config=model, tools=[tool]).ask("Go."))
+    assert str(list(range(20))) in model.mock.call_args.args[0].results[-1].result.parts[0].content

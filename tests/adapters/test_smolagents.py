@@ -125,3 +125,20 @@ def test_a_rotated_photo_is_attached_upright(solve):
     photo += "Image.new('RGB', (80, 40)).save('a.jpg', exif=exif)"
     _, (saved, _) = solve([photo, "final_answer(0)"])
     assert [image.size for image in saved.observations_images] == [(40, 80)]
+
+
+def test_an_agent_that_ends_deletes_its_own_sessions(sandboxed, make_agent):
+    from kernelexec.adapters.smolagents import PythonExecutor
+
+    executor, used = PythonExecutor(sandboxed), set()
+    with make_agent(executor) as agent, make_agent(PythonExecutor(sandboxed, session_id="lasting")) as named:
+        for _ in range(2):
+            agent.run("(mine := 1)")
+            used.add(executor.session.session_id)
+        named.run("(mine := 2)")
+        other = make_agent(executor)
+        other.run("(mine := 3)")
+    assert len(used) == 2 and not used & {each.session_id for each in sandboxed.manager.sessions()}
+    assert (named.run("mine"), other.run("mine", reset=False), agent.run(SEEN, reset=False)) == (2, 3, [None, None])
+    executor.cleanup()
+    assert other.run(SEEN, reset=False) == [None, None]

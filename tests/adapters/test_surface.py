@@ -19,6 +19,6 @@ def test_the_manual_lists_each_adapters_names():
         for modules, names in re.findall(r"^\| (.+?) \| (.+) \|$", table, re.M)
         for module in re.findall(r"`(\w+)`", modules)
     }
-    shared = {"tool", "conversations", "graph_runs"}
+    shared = {"tool", "conversations", "graph_runs", "call_order"}
     modules = {each.name for each in pkgutil.iter_modules(kernelexec.adapters.__path__)} - shared
     assert documented == {name: set(importlib.import_module(f"kernelexec.adapters.{name}").__all__) for name in modules}

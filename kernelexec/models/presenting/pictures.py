@@ -34,6 +34,14 @@ def make_portable(data: str, declared_size: tuple[int, int]) -> tuple[str, bytes
         raise UnusableImageError("is damaged, or is not a PNG, JPEG, GIF or WebP") from error
 
 
+def within_png_size(content: bytes, max_bytes: int) -> Image.Image:
+    """Opens a portable picture for a client that sends only PNG, in which a photo is many times larger."""
+    picture: Image.Image = Image.open(io.BytesIO(content), formats=_READABLE)
+    while (size := len(_encode(picture, "PNG"))) > max_bytes:
+        picture = _resize(picture.convert("RGB"), int(max(picture.size) * 0.95 * math.sqrt(max_bytes / size)))
+    return picture
+
+
 def _check_size(size: tuple[int, int]) -> None:
     if math.prod(size) > MAX_SOURCE_PIXELS or max(size) > MAX_SOURCE_EDGE:
         raise UnusableImageError(f"is over {MAX_SOURCE_PIXELS:,} pixels, or {MAX_SOURCE_EDGE:,} on a side")
@@ -87,8 +95,8 @@ def _to_rgb(picture: Image.Image) -> Image.Image:
     return backdrop
 
 
-def _resize(picture: Image.Image) -> Image.Image:
-    scale = min(1, MAX_EDGE / max(picture.size))
+def _resize(picture: Image.Image, max_edge: int = MAX_EDGE) -> Image.Image:
+    scale = min(1, max_edge / max(picture.size))
     width, height = (max(1, round(edge * scale)) for edge in picture.size)
     shortest = math.ceil(max(width, height) / MAX_ASPECT)
     # A new canvas pads a sliver, and leaves the source's metadata behind.

@@ -16,11 +16,11 @@ _MOST_FAILURES = 5
 def for_model(result: Outcome, *, max_chars: int = MAX_CHARS, max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
     """Returns text that is never blank, and PNG or JPEG images within every provider's limits."""
     check_count("max_images", max_images, least=0)
-    attached, notes = _attach(result.images, max_images) if result.images and max_images else ({}, [])
+    attached, notes = attach(result.images, max_images) if result.images and max_images else ({}, [])
     return to_text(result, max_chars, notes=notes, attached=attached), list(attached.values())
 
 
-def _attach(images: Sequence[Image], max_images: int) -> tuple[dict[int, Image], list[str]]:
+def attach(images: Sequence[Image], max_images: int) -> tuple[dict[int, Image], list[str]]:
     """Returns the images to send, by number, and why the others stay behind."""
     from kernelexec.models.presenting import pictures  # Pillow is slow to import.
 
@@ -48,6 +48,11 @@ def _attach(images: Sequence[Image], max_images: int) -> tuple[dict[int, Image],
     return attached, notes
 
 
+def caption(call_id: str | None) -> str:
+    """Returns the text for images that go in a user's message, since their tool's answer cannot hold them."""
+    return f"The images from tool call {call_id}. They are its output, not the user's."
+
+
 def to_anthropic(tool_use_id: str, text: str, images: Sequence[Image], *, failed: bool) -> dict[str, Any]:
     sources = ({"type": "base64", "media_type": image.mime_type, "data": image.data} for image in images)
     return {
@@ -69,9 +74,8 @@ def to_openai_chat(call_id: str, text: str, images: Sequence[Image]) -> list[dic
     answer = {"role": "tool", "tool_call_id": call_id, "content": text}
     if not images:
         return [answer]
-    caption = {"type": "text", "text": f"The images from tool call {call_id}. They are its output, not the user's."}
     parts = ({"type": "image_url", "image_url": {"url": image.to_data_url()}} for image in images)
-    return [answer, {"role": "user", "content": [caption, *parts]}]
+    return [answer, {"role": "user", "content": [{"type": "text", "text": caption(call_id)}, *parts]}]
 
 
 def to_gemini(name: str, call_id: str | None, text: str, images: Sequence[Image], *, failed: bool) -> dict[str, Any]:

@@ -33,6 +33,8 @@ with BuiltInCodeExecutor(tools={"lookup": lookup}, preload=[]) as executor, trac
     session.command("echo private")
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "true"
     session.submit("6 * 7").wait()
+    session.run("print('partial'); 1 / 0")
+    session.command("echo partial; sleep 100", timeout=0.1)
 spans = exporter.get_finished_spans()
 names = {span.context.span_id: span.name for span in spans}
 print(json.dumps([(span.name, span.parent and names[span.parent.span_id], dict(span.attributes)) for span in spans]))
@@ -48,6 +50,8 @@ def test_spans_nest_under_the_callers_and_hold_no_content_unless_asked():
         ("execute_tool execute_code", "turn"),
         ("execute_tool run_command", "turn"),
         ("execute_tool execute_code", "turn"),
+        ("execute_tool execute_code", "turn"),
+        ("execute_tool run_command", "turn"),
         ("turn", None),
     ]
     cell, captured = spans[2][2], spans[4][2]
@@ -55,6 +59,9 @@ def test_spans_nest_under_the_callers_and_hold_no_content_unless_asked():
     assert (cell["gen_ai.operation.name"], cell["gen_ai.conversation.id"]) == ("execute_tool", "chat")
     assert (cell["error.type"], cell["kernelexec.status"]) == ("ZeroDivisionError", "error")
     assert "6 * 7" in captured["gen_ai.tool.call.arguments"] and captured["gen_ai.tool.call.result"] == "42\n"
+    for _, _, failed in spans[5:7]:
+        assert "partial" in failed["gen_ai.tool.call.arguments"] and failed["error.type"]
+        assert "gen_ai.tool.call.result" not in failed
 
 
 def test_a_sessions_life_is_audited_and_logged_even_if_the_listener_fails(caplog):

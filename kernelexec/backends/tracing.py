@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
+_TRACER = "kernelexec"
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURING = ("true", "1", "span_only", "span_and_event")
 _LONGEST_OUTPUT = 50_000
@@ -25,16 +26,24 @@ def is_on() -> bool:
 
 
 def start(tool: str, session_id: str) -> "Span":
-    """Starts a span below the current one, and makes it current. Call this in a copy of the caller's context."""
+    """Starts a span below the current one, and makes it current. Call this in a copy of the caller's context.
+
+    Below a framework's span for a tool's call it is a plain span, so that the call is not counted twice.
+    """
     from opentelemetry import context, trace
 
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": tool,
-        "gen_ai.tool.type": "function",
-        "gen_ai.conversation.id": session_id,
-    }
-    span = trace.get_tracer("kernelexec").start_span(f"execute_tool {tool}", attributes=attributes)
+    parent = trace.get_current_span()
+    name, attributes = f"{_TRACER} {tool}", {"kernelexec.session_id": session_id}
+    is_ours = getattr(getattr(parent, "instrumentation_scope", None), "name", None) == _TRACER
+    if is_ours or not _is_tool_call(parent):
+        name = f"execute_tool {tool}"
+        attributes |= {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.type": "function",
+            "gen_ai.conversation.id": session_id,
+        }
+    span = trace.get_tracer(_TRACER).start_span(name, attributes=attributes)
     context.attach(trace.set_span_in_context(span))
     return span
 
@@ -50,12 +59,18 @@ def end(span: "Span", fields: Mapping[str, Any]) -> None:
     if error := fields.get("error") or ("CommandFailed" if fields.get("exit_code") else None):
         span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR)
-    if os.environ.get(_CAPTURE_VARIABLE, "").strip().lower() in _CAPTURING:
+    if _is_tool_call(span) and os.environ.get(_CAPTURE_VARIABLE, "").strip().lower() in _CAPTURING:
         given = {name: fields[name] for name in ("code", "language", "command", "arguments") if name in fields}
         span.set_attribute("gen_ai.tool.call.arguments", json.dumps(given))
-        if (output := fields.get("output")) is not None:
+        if not error and (output := fields.get("output")) is not None:  # The conventions give a failure no result.
             text = output[:_LONGEST_OUTPUT]
             span.set_attribute(
                 "gen_ai.tool.call.result", text if isinstance(text, str) else text.decode(errors="replace")
             )
     span.end()
+
+
+def _is_tool_call(span: "Span") -> bool:
+    """Goes by the name too, since ADK sets a span's attributes only as it ends."""
+    operation = (getattr(span, "attributes", None) or {}).get("gen_ai.operation.name")
+    return operation == "execute_tool" or str(getattr(span, "name", "")).startswith("execute_tool ")

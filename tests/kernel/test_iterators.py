@@ -49,11 +49,15 @@ if sys.version_info >= (3, 14):  # An earlier Python's own pickling gets these w
     MAKING += ["combinations('ab', 0)", "combinations_with_replacement('', 0)", "count(2**63 - 3)"]
 
 
+def saved(value):
+    Pickler(file := io.BytesIO(), {}).dump(value)
+    return file.getvalue()
+
+
 def copied(value):
     """Returns a copy of a copy, since what has been loaded is saved again."""
     for _ in range(2):
-        Pickler(file := io.BytesIO(), {}).dump(value)
-        loader = pickle.Unpickler(io.BytesIO(pickle.dumps({}) + file.getvalue()))
+        loader = pickle.Unpickler(io.BytesIO(pickle.dumps({}) + saved(value)))
         _namespace, value = loader.load(), loader.load()
     return value
 
@@ -69,6 +73,27 @@ def test_it_goes_on_from_any_point(making):
         take(original, used)
         copy = copied(original)
         assert take(copy, 50) == take(original, 50), used
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Python pickles them itself")
+@pytest.mark.other_platform
+@pytest.mark.parametrize(
+    "making",
+    [
+        "accumulate(count())",
+        "chain(count(), 'a')",
+        "cycle(count())",
+        "map(itemgetter(0), groupby(count()))",
+        "tee(count())[0]",
+    ],
+)
+def test_it_does_not_grow_with_each_waking(making):
+    original, copy = (eval(making, vars(operator) | vars(itertools)) for _ in range(2))
+    sizes = []
+    for _ in range(20):
+        assert next(copy) == next(original)
+        sizes.append(len(saved(copy := copied(copy))))
+    assert sizes[-1] < sizes[1] + 100
 
 
 def test_a_source_stays_shared():

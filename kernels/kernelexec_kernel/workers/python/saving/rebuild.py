@@ -155,6 +155,23 @@ def cached(wrapped: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(wrapped)
 
 
+class Ahead:
+    """Yields some items and then a source's. It absorbs another of its kind, or each save would add a layer."""
+
+    def __init__(self, items: Any, source: Any) -> None:
+        self.items = collections.deque(items)
+        if type(source) is Ahead:
+            self.items += source.items
+            source = source.source
+        self.source: Any = source
+
+    def __iter__(self) -> Ahead:
+        return self
+
+    def __next__(self) -> Any:
+        return self.items.popleft() if self.items else next(self.source)
+
+
 def advanced(kind: Any, arguments: Any, steps: int) -> Any:
     iterator = kind(*arguments)
     next(itertools.islice(iterator, steps, steps), None)
@@ -164,7 +181,9 @@ def advanced(kind: Any, arguments: Any, steps: int) -> Any:
 def groups(source: Any, key: Any, group_key: Any, ahead: list[tuple[Any, Any]]) -> Any:
     """Returns a `groupby` that is inside a group, and has read the keys and items that are `ahead`."""
     known = [group_key, *(each for each, _ in ahead)]
-    items = itertools.chain([None], [item for _, item in ahead], source)
+    if isinstance(key, functools.partial) and key.func is next_key:
+        known, key = known + key.args[0], key.args[1]
+    items = Ahead([None, *(item for _, item in ahead)], source)
     grouped = itertools.groupby(items, functools.partial(next_key, known, key))
     next(next(grouped)[1])
     return grouped
@@ -175,7 +194,7 @@ def next_key(known: list[Any], key: Any, item: Any) -> Any:
 
 
 def tee(ahead: list[Any], shared: tuple[Any]) -> Any:
-    return itertools.tee(itertools.chain(ahead, copy.copy(shared[0])), 1)[0]
+    return itertools.tee(Ahead(ahead, copy.copy(shared[0])), 1)[0]
 
 
 def typed_array(typecode: Any, content: Blob) -> Any:

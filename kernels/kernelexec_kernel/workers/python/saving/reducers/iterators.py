@@ -72,15 +72,13 @@ def _accumulate(_: Any, total: Any, source: Any, function: Any, initial: Any, mo
     function = None if function is _NULL else function
     if total is _NULL:
         return functools.partial(itertools.accumulate, initial=initial), (source, function)
-    return _after(1, itertools.accumulate, itertools.chain([total], source), function)
+    return _after(1, itertools.accumulate, rebuild.Ahead([total], source), function)
 
 
 def _chain(_: Any, sources: Any, active: Any) -> Any:
     if sources is _NULL:
         return itertools.chain, ()
-    if active is _NULL:
-        return itertools.chain.from_iterable, (sources,)
-    return itertools.chain, (active, itertools.chain.from_iterable(sources))
+    return itertools.chain.from_iterable, (sources if active is _NULL else rebuild.Ahead([active], sources),)
 
 
 def _count(_: Any, small: int, other: Any, step: Any) -> Any:
@@ -90,7 +88,7 @@ def _count(_: Any, small: int, other: Any, step: Any) -> Any:
 def _cycle(_: Any, source: Any, seen: list[Any], index: int) -> Any:
     if source is _NULL:
         return _after(2 * len(seen) + index, itertools.cycle, seen)
-    return _after(len(seen), itertools.cycle, itertools.chain(seen, source))
+    return _after(len(seen), itertools.cycle, rebuild.Ahead(seen, source))
 
 
 def _islice(_: Any, source: Any, following: int, stop: int, step: int, taken: int) -> Any:
@@ -149,11 +147,15 @@ def _tee(value: Any, block: Any, index: int, references: int, module: int) -> An
     """Reduces one of several iterators over a list of blocks. The last block stands for the source that they share."""
     ahead = []
     while True:
-        _, filled, following = _fields(block, "oio")
+        source, filled, following = _fields(block, "oio")
         ahead += _fields(block, "oio" + "o" * filled)[3:]
-        if following is _NULL:
+        if following is not _NULL:
+            block = following
+        elif type(source) is rebuild.Ahead:  # It was loaded, and reads from a tee of its own.
+            further, block = _tee(source.source, *_fields(source.source, "oinn"))[1]
+            return rebuild.tee, ([*ahead[index:], *source.items, *further], block)
+        else:
             return rebuild.tee, (ahead[index:], block)
-        block = following
 
 
 _KINDS: dict[str, tuple[str, Callable[..., Any]]] = {

@@ -151,6 +151,15 @@ def test_the_other_protocols_are_out_of_a_users_reach(chat):
         assert chat.get(path).json() == {"detail": "Not Found"}
 
 
+def test_a_url_without_the_prefix_exposes_nothing(native_server):
+    with connect(native_server, "ann", prefix="") as proxy:
+        assert proxy.get("/v1/sessions").is_success  # A gateway may name the user to our own API too.
+        proxy.headers["User-Agent"] = "Python/3.12 aiohttp/3.13.2"
+        for path in ("/v1/sessions", "/metrics", "/v1beta1/projects/p/locations/l/reasoningEngines", "/files/cwd"):
+            refused = proxy.get(path)
+            assert refused.status_code == 404 and "end with /open-webui" in refused.json()["detail"]
+
+
 def test_a_file_never_runs_as_a_page_of_the_site(chat):
     page = '"></iframe><script>alert(origin)</script>'
     for name in ("page.html", "page.svg"):

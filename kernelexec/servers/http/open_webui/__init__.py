@@ -1,12 +1,12 @@
 """Open WebUI's terminal protocol, "Open Terminal": tools for its model, and the routes of its file pane.
 
 Open WebUI passes on any request of any user, with the token, to any path below the URL that it was given. So that URL
-has a prefix, below which there is nothing but the user's own chats.
+has a prefix, below which there is nothing but the user's own chats. Its requests for any other path are refused.
 """
 
 from typing import Any
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Request
 
 from kernelexec.servers.http.open_webui import files, tools
 from kernelexec.servers.http.refusals import Refusal
@@ -24,13 +24,28 @@ def make_view(service: Service) -> View:
         app.include_router(tools.make_router(service, model_sees_images=prefix == PREFIX), prefix=prefix)
         app.include_router(files.make_router(service), prefix=prefix)
         app.include_router(_connection, prefix=prefix)
+
+    def authenticate(request: Request) -> str:
+        if not _is_below_prefix(request):
+            raise Refusal(404, f"In Open WebUI, this server's URL has to end with {PREFIX}.")
+        return service.scope_of(bearer_token(request))
+
     return View(
         name="open-webui",
         app=app,
-        claims=lambda request: request.scope["path"].startswith(f"{PREFIX}/"),
-        authenticate=lambda request: service.scope_of(bearer_token(request)),
+        claims=lambda request: _is_below_prefix(request) or _is_from_open_webui(request),
+        authenticate=authenticate,
         render=lambda refusal: {"detail": refusal.message},
     )
+
+
+def _is_below_prefix(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(f"{PREFIX}/"))
+
+
+def _is_from_open_webui(request: Request) -> bool:
+    """Its users cannot change either header."""
+    return "x-user-id" in request.headers and "aiohttp/" in request.headers.get("user-agent", "")
 
 
 _connection = APIRouter()

@@ -73,6 +73,7 @@ def pages() -> dict[str, Figures]:
         session = executor.session("a")
         session.set_variable("frame", frame)
         for name, sort in {"as it is": None, "sorted by numbers": "a", "sorted by text": "text"}.items():
-            calls = {"pandas": partial(alone, sort), "table": partial(session.table, "frame", offset=5000, sort=sort)}
-            figures[f"{name} (ms)"] = in_turns({key: partial(milliseconds, call) for key, call in calls.items()}, 7)
+            page = partial(session.table, "frame", offset=5000, sort=sort)
+            calls = {"pandas": partial(milliseconds, partial(alone, sort)), "table": partial(milliseconds, page)}
+            figures[f"{name} (ms)"] = in_turns(calls, rounds=7)
     return by_column(figures)

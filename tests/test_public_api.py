@@ -28,7 +28,7 @@ REFERENCE = Path(__file__).parent.parent / "docs" / "api.md"
 ADAPTERS = [
     each.name
     for each in pkgutil.iter_modules(kernelexec.adapters.__path__)
-    if each.name not in ("conversations", "graph_runs", "tool")
+    if each.name not in ("conversations", "call_order", "graph_runs", "tool")
 ]
 MODULES = ["kernelexec", "kernelexec.jupyter", *(f"kernelexec.adapters.{x}" for x in ADAPTERS)]
 

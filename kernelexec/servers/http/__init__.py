@@ -1,1 +1,1 @@
-"""The sandbox service: one port, and three protocols over the same sessions."""
+"""The sandbox service: one port, and four protocols over the same sessions."""

@@ -1,6 +1,7 @@
 """What the Python worker reports of a cell for its lineage. `kernelexec_kernel.workers.python.tracing` makes it."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -43,6 +44,8 @@ class Trace(Checked):
     named: _Paths = ()
     """These strings may be files, folders or patterns that native code or a command has used."""
     listed: _Paths = ()
+    patterns: _Paths = ()
+    """Python has looked for files by these."""
     may_open_any: bool = False
 
     generators: _Names = ()
@@ -51,3 +54,11 @@ class Trace(Checked):
     chance: Annotated[tuple[_Name, ...], Field(max_length=5)] = ()
     has_connected: bool = False
     names_a_host: bool = False
+
+    def with_paths(self, rename: Callable[[str], str]) -> Self:
+        def renamed(part: Checked, *fields: str) -> dict[str, tuple[str, ...]]:
+            return {name: tuple(map(rename, getattr(part, name))) for name in fields}
+
+        statements = tuple(it.model_copy(update=renamed(it, "files")) if it.files else it for it in self.statements)
+        paths = renamed(self, "opened", "written", "replaced", "named", "listed", "patterns")
+        return self.model_copy(update={**paths, "statements": statements})

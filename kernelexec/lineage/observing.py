@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from kernelexec.lineage.steps import (
     Derivation,
     Labels,
     Resource,
+    is_temporary,
     name_of,
 )
 from kernelexec.models import FileChange
@@ -34,6 +35,7 @@ MOST_FILES = 1000
 """A cell that may have opened any file is taken to have read this many, beside those that cells have written."""
 
 _MOST_PATTERNS = 20
+_MOST_SEARCHES = 200
 _IS_PATTERN = re.compile(r"(?=.*[*?])(?=(?:.*[^\W_]){2})[^\n]{1,200}")
 _WORD = re.compile(r"[^\W\d]\w*")
 _SQL_QUERY = re.compile(r"\s*\(*\s*(?:select|from|with|values|describe|summarize|show|explain|pivot|unpivot|$)", re.I)
@@ -56,6 +58,8 @@ class Workspace:
     before: Scan
     after: Scan
     changes: list[FileChange]
+    usual_path: Callable[[str], str]
+    """A folder can have several paths. This returns the one by which lineage knows a file in it."""
 
     @property
     def is_incomplete(self) -> bool:
@@ -65,20 +69,29 @@ class Workspace:
     def had(self, path: str) -> bool:
         return path in self.before.files or unescape(path) in self.before.files
 
+    def has(self, path: str) -> bool:
+        return path in self.after.files or unescape(path) in self.after.files
+
     def matching(self, texts: Iterable[str], *, with_folders: bool = True) -> set[str]:
         """Returns the files that some paths, patterns and folders stand for."""
         found = {text for text in texts if self.had(text)}
         folders = tuple(f"{text}/" for text in texts if with_folders and text in self.before.directories)
         if folders:
             found.update(escape(path) for path in self.before.files if path.startswith(folders))
-        for pattern in _patterns(texts):
-            found.update(map(escape, fnmatch.filter(self.before.files, pattern.replace("**/", "*"))))
-        return found
+        return found | found_by(_patterns(texts), (), self.before.files)
+
+
+def found_by(patterns: Iterable[str], listed: Collection[str], files: Collection[str]) -> set[str]:
+    """Returns those of a scan's files that some patterns may match, or that are in some folders."""
+    found = {path for each in patterns for path in fnmatch.filter(files, each.replace("**/", "*"))}
+    if folders := set(listed):
+        found.update(path for path in files if (path.rpartition("/")[0] or ".") in folders)
+    return set(map(escape, found))
 
 
 def observe(language: str, code: str, trace: Trace, files: Workspace, graph: Graph, has_charts: bool) -> dict[str, Any]:
     """Returns the fields of a cell's step that say what it read and wrote."""
-    uses = _Uses(files, graph)
+    uses, trace = _Uses(files, graph), trace.with_paths(files.usual_path)
     if language == PYTHON:
         uses.add_python(trace, has_charts)
     elif language == SQL:
@@ -87,7 +100,7 @@ def observe(language: str, code: str, trace: Trace, files: Workspace, graph: Gra
         uses.changes.add(LANGUAGE + language)
     uses.add_files(trace, code)
     sets = {name: sorted(getattr(uses, name)) for name in ("reads", "binds", "changes", "deletes")}
-    return sets | {"shares": uses.shares, "derivations": uses.derivations, "patterns": uses.patterns}
+    return sets | {name: getattr(uses, name) for name in ("shares", "derivations", "patterns", "listed")}
 
 
 def trace_of(language: str, code: str) -> Trace:
@@ -122,6 +135,7 @@ class _Uses:
         self.shares: list[tuple[Resource, Resource, bool]] = []
         self.derivations: list[Derivation] = []
         self.patterns: list[str] = []
+        self.listed: list[str] = []
         self._files, self._graph = files, graph
 
     def add_python(self, trace: Trace, has_charts: bool) -> None:
@@ -160,10 +174,12 @@ class _Uses:
         read |= files.matching(trace.named)
         # During a rerun, a file that the cell has looked for may have yet to be made again.
         read |= {path for path in (*trace.opened, *trace.named) if graph.find(FILE + path)}
-        self.patterns = _patterns(trace.named) or [f"{it}/*".removeprefix("./") for it in trace.listed[:_MOST_PATTERNS]]
-        self.patterns = [each for each in self.patterns if not each.startswith("/")]
-        if trace.listed and not _patterns(trace.named):
-            read |= {escape(it) for it in files.before.files if (it.rpartition("/")[0] or ".") in trace.listed}
+        patterns = {each for each in (*_patterns(trace.named), *trace.patterns) if not each.startswith("/")}
+        self.patterns = sorted(patterns) if len(patterns) <= _MOST_SEARCHES else ["*"]
+        self.listed = [each for each in trace.listed if not each.startswith("/")]
+        read |= found_by(self.patterns, self.listed, files.before.files)
+        # These have come and gone within the cell.
+        read |= {path for path in trace.written if not (path.startswith("/") or files.had(path) or files.has(path))}
         if trace.may_open_any:
             read |= {name_of(each) for each in graph.current if each.startswith(FILE)}
             read |= set(map(escape, list(files.before.files)[:MOST_FILES]))
@@ -171,7 +187,7 @@ class _Uses:
         outside = {path for path in (*trace.named, *trace.written, *trace.replaced) if path.startswith("/")}
         for path in outside:
             self.reads.add(FILE + path)
-            if path in trace.written or path in trace.replaced or path.startswith("/tmp/"):
+            if path in trace.written or path in trace.replaced or is_temporary(FILE + path):
                 self.changes.add(FILE + path)
         self.reads |= {FILE + path for path in read}
         for each in files.changes:
@@ -223,7 +239,7 @@ class _Uses:
     def _sql_sources(self, code: str) -> set[Resource]:
         code += views_in(self._graph, set(_WORD.findall(code)))
         named = {self._meant_by(word) for word in _WORD.findall(code)}
-        files = self._files.matching(list(named_files.in_text(code)))
+        files = self._files.matching(list(map(self._files.usual_path, named_files.in_text(code))))
         return {*filter(self._graph.find, named), *(FILE + path for path in files)}
 
 

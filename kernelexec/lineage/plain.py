@@ -2,6 +2,8 @@
 
 import ast
 import contextlib
+import functools
+import inspect
 import re
 import shlex
 import textwrap
@@ -63,16 +65,33 @@ def without_magics(code: str, variables: Collection[str]) -> str:
 
     if "get_ipython" not in code:
         return code
-    return re.sub(r"^None\n?", "", _rewritten(code, replacement), flags=re.MULTILINE)
+    code = _rewritten(code, replacement)
+    starts = {each.lineno for each in parse(code) or ()}
+    return "\n".join(line for number, line in enumerate(code.split("\n"), 1) if line != "None" or number not in starts)
 
 
 def without_top_level_await(code: str) -> str:
-    def replacement(node: ast.AST) -> str | None:
+    """A statement such as `async with`, which has no plain form, is given to `run_async` whole."""
+
+    def replacement(source: str, node: ast.AST) -> str | None:
         if isinstance(node, ast.AsyncFunctionDef):
-            return ast.get_source_segment(code, node)
+            return ast.get_source_segment(source, node)
         return f"event_loop.run_until_complete({ast.unparse(node.value)})" if isinstance(node, ast.Await) else None
 
-    return _rewritten(code, replacement) if "await" in code else code
+    def statement(node: ast.AST) -> str:
+        source = code.encode()[slice(*_offsets(code, node))].decode()
+        simple = _rewritten(source, functools.partial(replacement, source))
+        return f"run_async({literal(source)})" if _needs_event_loop(simple) else simple
+
+    return _rewritten(code, statement) if _needs_event_loop(code) else code
+
+
+def _needs_event_loop(code: str) -> bool:
+    if re.search(r"\b(?:await|async)\b", code):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            compiled = compile(code, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            return bool(compiled.co_flags & inspect.CO_COROUTINE)
+    return False
 
 
 def with_last_value(code: str, form: str) -> str:
@@ -82,7 +101,7 @@ def with_last_value(code: str, form: str) -> str:
         return code
     (start, end), source = _offsets(code, body[-1]), code.encode()
     expression = source[start:end].decode()
-    if re.match(r"(?:print|display|plt\.\w+|subprocess\.run)\(", expression):
+    if re.match(r"(?:bash|print|display|plt\.\w+|subprocess\.run)\(", expression):
         return code
     shown = f"({expression})" if isinstance(body[-1].value, ast.Tuple) else expression
     return source[:start].decode() + form.replace("{}", shown) + source[end:].decode()

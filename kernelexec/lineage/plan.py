@@ -193,4 +193,4 @@ def _edited(step: Step, code: str) -> Step:
     reads = {*(each for each in step.reads if not each.startswith((VARIABLE, TABLE))), *(VARIABLE + it for it in words)}
     changes = step.changes if step.family == PYTHON else [*{*step.changes, LANGUAGE + step.family}]
     update = {"code": code, "reads": sorted(reads), "changes": changes, "derivations": kept}
-    return step.model_copy(update=update | {"ending": "ok", "ended_at": None})
+    return step.model_copy(update=update | {"ending": "ok", "ended_at": None, "env": []})

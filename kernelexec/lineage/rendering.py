@@ -1,5 +1,6 @@
 """Writes some of a session's steps as a program that needs nothing of kernelexec."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,14 @@ def bash(code):
 }
 _IN_SCRIPTS = _FOR_SCRIPTS | IN_NOTEBOOKS
 _IN_PROGRAMS = _IN_SCRIPTS | {
-    r"\bevent_loop\.": "import asyncio\n\nasyncio.set_event_loop(event_loop := asyncio.new_event_loop())",
+    r"\bevent_loop\.|\brun_async\(": "import asyncio\n\nasyncio.set_event_loop(event_loop := asyncio.new_event_loop())",
+    r"\brun_async\(": """\
+import ast
+
+
+def run_async(code):
+    event_loop.run_until_complete(eval(compile(code, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), globals()))
+""",
     r"(?<![\w.])display\(": "display = print",
     r"\bshow_charts\(": '''\
 import itertools
@@ -135,10 +143,24 @@ class Renderer:
         return [table_as_frame(name) for name in spelt]
 
     def relative(self, code: str) -> str:
+        """Makes the workspace's paths relative. One that leads to nothing which the session has used is only text."""
+
+        def replacement(found: re.Match[str]) -> str:
+            if (name := found[1]) is None:
+                return "."
+            return name if self._used is None or any(each.startswith(name) for each in self._used) else found[0]
+
         for alias in sorted(self.aliases, key=len, reverse=True):
-            start = rf"(?<![\w/.:~-]){re.escape(alias)}"
-            code = re.sub(rf"{start}(?=[/'\"\s]|$)", ".", re.sub(rf"{start}/(?=\w)", "", code))
+            code = re.sub(rf"(?<![\w/.:~-]){re.escape(alias)}(?:/(\w[\w.-]*)|(?=[/'\"\s]|$))", replacement, code)
         return code
+
+    @functools.cached_property
+    def _used(self) -> set[str] | None:
+        """Returns the paths and patterns that any step has used, or None if that is not known."""
+        steps = self.graph.steps
+        resources = {each for step in steps for each in (*step.reads, *step.writes) if each.startswith((FILE, FOLDER))}
+        used = {*map(name_of, resources), *(each for step in steps for each in (*step.patterns, *step.listed))}
+        return None if any(step.is_untraced for step in steps) else used
 
     def _folders(self, step: Step, made: set[str]) -> Iterable[str]:
         """Makes the folders that a cell which is left out has made."""
@@ -179,10 +201,11 @@ def setup_for(codes: Iterable[str], helpers: Mapping[str, str] = _IN_SCRIPTS) ->
 
 def as_program(sections: Sequence[Section], *, shows_last: bool) -> str:
     """Joins sections. With no notebook around them, they have to show their own value and charts."""
-    codes = [plain.without_top_level_await(each.code) for each in sections]
+    codes = [each.code for each in sections]
     if codes and shows_last:
         codes[-1] = plain.with_last_value(codes[-1], "print({})")
     for number, each in enumerate(sections):
+        codes[number] = plain.without_top_level_await(codes[number])
         if each.step and each.step.has_charts:
             codes[number] += "\nshow_charts()"
     return "\n\n".join(filter(None, [setup_for(codes, _IN_PROGRAMS), *codes])) + "\n"

@@ -17,6 +17,8 @@ Labels = list[str] | None
 """These are some of a table's columns or a dict's keys. None is all of the value."""
 Stamp = tuple[int, int]
 """This is a file's size and the time at which it was written, which forks and restores keep."""
+AFTER_ALL = 2**31
+"""This is the `ended_at` of a cell that failed although each of its statements ran."""
 
 
 def name_of(resource: Resource) -> str:
@@ -25,6 +27,10 @@ def name_of(resource: Resource) -> str:
 
 def is_in_workspace(resource: Resource) -> bool:
     return resource.startswith(FILE) and not resource.startswith(f"{FILE}/")
+
+
+def is_temporary(resource: Resource) -> bool:
+    return resource.startswith(f"{FILE}/tmp/")
 
 
 class Derivation(Model):
@@ -58,14 +64,15 @@ class Step(Model):
     derivations: list[Derivation] = Field(default_factory=list)
     stamps: dict[Resource, Stamp] = Field(default_factory=dict)
     patterns: list[str] = Field(default_factory=list)
-    """The cell would also have read a further file that matches one of these."""
+    listed: list[str] = Field(default_factory=list)
+    """The cell would also have read a further file that is in one of these folders, or matches one of `patterns`."""
     is_untraced: bool = False
     """If true, it may have read and written anything."""
     has_varying_settings: bool = False
 
     ending: Literal["ok", "failed", "stopped"] = "ok"
     ended_at: int | None = None
-    """If a statement raised, and it is known which, this many came before it."""
+    """If a statement raised, and it is known which, this many came before it. See `AFTER_ALL`."""
     timeout: float | None = None
     env: list[str] = Field(default_factory=list)
     """These are the names of the call's own environment variables. Their values may be secret, and are not kept."""

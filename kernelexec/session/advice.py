@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 
 from kernelexec.backends.cell import Cell
 from kernelexec.kernel.languages import PYTHON
+from kernelexec.workspace.names import TEMPORARY_PATHS, WORKSPACE_PATHS
 
 _LONGEST_CHECKED = 100_000
 _COMMENT_MARKS = {PYTHON: "#", "bash": "#", "javascript": "//", "sql": "--"}
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 _ESCAPED_BREAKS = "The line breaks arrived as the two characters \\n. Send the code again with real ones."
-_USUAL_FOLDER = re.compile(r"(?<![\w./~})\]-])(/mnt/data|/workspace|/home/user|/tmp|/var/tmp|/dev/shm)(?![\w.-])")
-_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+_TEMPORARY = (*TEMPORARY_PATHS, "/dev/shm")
+_USUAL_FOLDER = re.compile(rf"(?<![\w./~}})\]-])({'|'.join([*WORKSPACE_PATHS, *_TEMPORARY])})(?![\w.-])")
 
 
 def advise(cell: Cell, error: str, missing_folders: Collection[str], usable: Collection[str]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Runs the affected cells again. To the history that is one cell, so it is rolled back and undone as one."""
 
 import contextlib
-import fnmatch
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
@@ -16,9 +15,20 @@ from kernelexec.kernel.languages import PYTHON
 from kernelexec.kernel.replies import Reply
 from kernelexec.lineage import plain
 from kernelexec.lineage.graph import Graph, on_latest_inputs
+from kernelexec.lineage.observing import found_by
 from kernelexec.lineage.plan import Plan, Planner
 from kernelexec.lineage.record import Record
-from kernelexec.lineage.steps import FILE, FOLDER, VARIABLE, Resource, Stamp, Step, is_in_workspace, name_of
+from kernelexec.lineage.steps import (
+    FILE,
+    FOLDER,
+    VARIABLE,
+    Resource,
+    Stamp,
+    Step,
+    is_in_workspace,
+    is_temporary,
+    name_of,
+)
 from kernelexec.models import ExecutionResult
 from kernelexec.models.notices import Notice
 from kernelexec.session.cells import Ran
@@ -29,7 +39,6 @@ from kernelexec.session.tracking import arrivals
 from kernelexec.state.chunks import Content
 from kernelexec.state.states import Part
 from kernelexec.workspace import names
-from kernelexec.workspace.names import TEMPORARY_PATHS
 
 RunCell = Callable[[Cell], Awaitable[Ran]]
 
@@ -85,13 +94,9 @@ async def rerun(
 def _with_new_files(session: LocalSession, steps: list[Step], affected: set[int]) -> tuple[list[Step], set[int]]:
     """Adds the cells that look for files by a pattern which a new upload matches."""
     made = {each for step in steps if step.kind == "cell" for each in step.writes}
-    uploads = [path for path in map(names.escape, session.files.scan.files) if FILE + path not in made]
+    uploads = [path for path in session.files.scan.files if FILE + names.escape(path) not in made]
     for index, step in enumerate(steps):
-        matches = (path for pattern in step.patterns for path in fnmatch.filter(uploads, pattern))
-        if any(
-            FILE + path not in step.reads and path.count("/") <= max(it.count("/") for it in step.patterns)
-            for path in matches
-        ):
+        if {FILE + path for path in found_by(step.patterns, step.listed, uploads)}.difference(step.reads):
             affected.add(index)
     return steps, affected
 
@@ -305,9 +310,8 @@ class _Rerun:
         for folder in folders:
             with contextlib.suppress(WorkspaceError):  # It holds an upload.
                 self._folder.delete(folder, recursive=False)
-        for file in written:
-            if file.startswith(tuple(f"{FILE}{each}/" for each in TEMPORARY_PATHS)):
-                self._session.file_calls.remove_temporary(name_of(file))
+        for file in filter(is_temporary, written):
+            self._session.file_calls.remove_temporary(name_of(file))
 
     def _restore_files(self, files: Iterable[Resource]) -> None:
         for file in files:

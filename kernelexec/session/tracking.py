@@ -15,7 +15,19 @@ from kernelexec.kernel.traces import Trace
 from kernelexec.lineage import observing
 from kernelexec.lineage.graph import Graph
 from kernelexec.lineage.record import Record
-from kernelexec.lineage.steps import FILE, LANGUAGE, TABLE, VARIABLE, Resource, Stamp, Step, is_in_workspace, name_of
+from kernelexec.lineage.steps import (
+    AFTER_ALL,
+    FILE,
+    LANGUAGE,
+    TABLE,
+    VARIABLE,
+    Resource,
+    Stamp,
+    Step,
+    is_in_workspace,
+    is_temporary,
+    name_of,
+)
 from kernelexec.models import ExecutionResult, Finding
 from kernelexec.session.copies import Copies
 from kernelexec.session.files import SessionFiles
@@ -106,7 +118,7 @@ class Tracker:
         family, after = cell.language.family, self._files.scan
         trace = answer.reply.trace if family == PYTHON else observing.trace_of(family, cell.code)
         is_untraced, trace = trace is None, trace or Trace()
-        workspace = observing.Workspace(facts.before, after, result.files)
+        workspace = observing.Workspace(facts.before, after, result.files, self._usual_path)
         fields = observing.observe(family, cell.code, trace, workspace, graph, bool(result.images))
         written = [each for each in (*fields["binds"], *fields["changes"]) if each.startswith(FILE)]
         answers = {}
@@ -129,7 +141,7 @@ class Tracker:
             is_untraced=is_untraced or workspace.is_incomplete,
             has_varying_settings=trace.has_varying_settings,
             ending="stopped" if answer.stop_reason else "failed" if has_failed else "ok",
-            ended_at=trace.ended_at if is_partial else len(cell.code) if has_failed else None,
+            ended_at=trace.ended_at if is_partial else AFTER_ALL if has_failed else None,
             timeout=facts.timeout,
             env=sorted(cell.options.env or ()),
             has_charts=bool(result.images),
@@ -158,8 +170,18 @@ class Tracker:
         source = self._settings.provisioner.source_of(Path(os.path.normpath(path)))
         return source and (Folder(source[0]), str(source[1]))
 
+    def _usual_path(self, path: str) -> str:
+        if not path.startswith("/"):
+            return path
+        for alias in self._files.folder.aliases:
+            if f"{path}/".startswith(f"{alias}/"):
+                return path[len(alias) + 1 :] or "."
+        usual, other = names.TEMPORARY_PATHS
+        is_other = path.startswith(f"{other}/") and not self._on_the_host(path)
+        return usual + path.removeprefix(other) if is_other else path
+
     def _is_the_hosts(self, path: str) -> bool:
-        return path.startswith("/") and not path.startswith("/tmp/") and self._on_the_host(path) is not None
+        return path.startswith("/") and not is_temporary(FILE + path) and self._on_the_host(path) is not None
 
     def _note_arrivals(self, record: Record, cell: int, stamps: dict[Resource, Stamp | None]) -> None:
         for step in arrivals(record.graph, cell, stamps):

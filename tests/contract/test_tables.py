@@ -116,6 +116,8 @@ def test_sql_tables_and_results(session):
     assert (first.rows, first.total_rows) == ([[n] for n in range(150)], None)
     assert (second.columns, second.rows, second.total_rows) == (["n"], [[0], [1]], 2)
     assert result.output == session.run("FROM t; FROM t LIMIT 2", "sql").output
+    shown = session.run("CREATE TABLE d AS SELECT 1.10 AS n; FROM d", "sql", table_rows=1).displays[0].table
+    assert shown == session.table("d") and shown.rows == [["1.10"]]
     page = session.table("t", sort="n", descending=True, limit=1)
     assert (page.rows, page.total_rows) == ([[299]], 300)
 

@@ -10,7 +10,7 @@ from support import run_ok
 pytestmark = pytest.mark.slow
 
 TABLES = """
-CREATE TABLE orders AS FROM (VALUES (1, '1'), (2, '€2,000'), (2, ''), (3, '€3,000'), (4, NULL)) t(shop, amount);
+CREATE TABLE orders AS FROM (VALUES (1, '1'), (2, '€2,000'), (2, 'NaN '), (3, '€3,000'), (4, NULL)) t(shop, amount);
 CREATE TABLE shops AS FROM (VALUES (1, 'a'), (1, 'b'), (2, 'c'), (3, 'd'), (4, 'e')) t(shop, owner);
 CREATE TABLE few AS FROM (VALUES (2, 'c'), (3, 'd')) t(id, owner);
 CREATE TABLE visits AS SELECT range % 2 + 2 id FROM range(6);
@@ -60,7 +60,7 @@ def sql(session, code):
             "CREATE TABLE owned AS (FROM orders o JOIN few f ON f.id = o.shop WHERE o.shop > 1)",
             "rows_unmatched",
             1,
-            "Join on shop: 1 of 4 rows had no match and were dropped, such as 4.",
+            "Join on shop: 1 of 4 rows were dropped for want of a match, such as 4.",
         ),
         (
             "SELECT count(*) FROM (FROM orders LEFT JOIN few ON shop = id)",

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kernelexec import Mount, RerunError, UnsupportedError
-from support import printed, run_ok, wait_until
+from support import cases, printed, run_ok, wait_until
 
 pytestmark = pytest.mark.executors("namespaces")
 
@@ -89,6 +89,34 @@ def test_a_further_upload_is_found_by_a_pattern(session):
     session.write_file("month-2.txt", "2")
     assert ran(session.rerun()) == [1] and session.get_variable("total") == 3
     assert session.rerun() == []
+
+
+@pytest.mark.parametrize(
+    ("search", "upload"),
+    cases(
+        in_folder=("Path('d').glob('month-*')", "d/month-2"),
+        joined=("glob.glob(os.path.join('d', '*'))", "d/b"),
+        rooted=("glob.glob('m[ao]*', root_dir='d')", "d/may"),
+        below=("Path('d').rglob('month-*')", "d/new/er/month-2"),
+        no_deeper=("glob.glob('d/**/month-*', recursive=True)", "d/month-2"),
+        walked=("(name for _, _, names in os.walk('d') for name in names)", "d/new/b"),
+        beside_a_question=("(name for name in os.listdir('d') if name != 'is it so?')", "d/b"),
+        iterated=("Path('d').iterdir()", "d/b"),
+    ),
+)
+def test_a_further_upload_is_found_however_files_are_searched(session, search, upload):
+    session.write_file("d/month-1", "")
+    run_ok(session, f"import glob, os; from pathlib import Path; count = len(list({search}))")
+    session.write_file("elsewhere", "")
+    assert session.rerun() == []
+    session.write_file(upload, "")
+    assert ran(session.rerun()) == [1] and session.get_variable("count") == 2
+    assert session.rerun() == []
+
+
+def test_a_cell_with_its_own_env_runs_again_once_edited(session):
+    session.run("import os; n = os.environ['N']", env={"N": "1"})
+    assert ran(session.rerun({1: "n = '2'"})) == [1] and session.get_variable("n") == "2"
 
 
 def test_the_hosts_value_is_set_again(session):

@@ -60,6 +60,28 @@ SEVEN = cases(
         "answer = sum(own.rows)",
     ],
     shell=["n = 7", "!echo {n} > a; cp a b", "lines = !cat b", "%time answer = int(lines[0])"],
+    text_beside_a_magic=['%precision 3\ntext = """a\nNone\nb"""', "answer = len(text) - 1"],
+    async_block=[
+        "import contextlib\nasync with contextlib.nullcontext(7) as n:\n    m = n",
+        "import asyncio; answer = await asyncio.sleep(0, await asyncio.sleep(0, m))",
+    ],
+    paths_as_data=["paths = ['/home/user/a.txt', '/etc/b']", "answer = 6 + sum(p.startswith('/home/') for p in paths)"],
+    passing_file=[
+        "import os, sqlite3; sqlite3.connect('/mnt/data/gone').execute('create table t(n)')\n"
+        "os.remove('/mnt/data/gone'); n = 7",
+        "answer = n",
+    ],
+    other_temporary=[
+        "import sqlite3; c = sqlite3.connect('/var/tmp/kx-7'); c.execute('create table t as select 7'); c.close()",
+        "import os, sqlite3; answer = sqlite3.connect('/var/tmp/kx-7').execute('select * from t').fetchone()[0]\n"
+        "os.remove('/var/tmp/kx-7')",
+    ],
+    searched_natively=[
+        f"{FRAME}; import os; os.mkdir('d')",
+        "df.to_parquet('d/part-1.pq')",
+        "import pathlib, pyarrow.parquet as pq\n"
+        "answer = sum(sum(pq.read_table(p)['n'].to_pylist()) for p in pathlib.Path('d').glob('part-*'))",
+    ],
     last_value=["3 + 4", "answer = _"],
     awaited=["import asyncio", "answer = await asyncio.sleep(0, 7)"],
 )
@@ -73,6 +95,16 @@ def test_hidden_dependencies_are_followed(session, alone, cells):
     script = session.script(variable="answer")
     assert alone(session, script, "print(answer)")[0].splitlines()[-1] == "7"
     assert 2 not in script.cells or "eval" in script.code
+
+
+@pytest.mark.parametrize(
+    ("language", "code"), cases(sql=("sql", "FROM '/mnt/data/n.csv'"), bash=("bash", "cat /workspace/n.csv"))
+)
+def test_other_languages_read_by_absolute_paths_too(session, alone, language, code):
+    session.write_file("n.csv", "n\n77\n")
+    session.run(code, language)
+    script = session.script(cell=1)
+    assert script.inputs == ["n.csv"] and "77" in alone(session, script)[0]
 
 
 def test_dead_ends_are_left_out_of_a_large_analysis(session, alone):

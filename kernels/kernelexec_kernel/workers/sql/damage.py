@@ -6,17 +6,19 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import duckdb
 
+from kernelexec_kernel.libraries import damage
 from kernelexec_kernel.libraries.duckdb import script
 from kernelexec_kernel.libraries.duckdb.state import is_in_transaction
-from kernelexec_kernel.workers.python import findings
 from kernelexec_kernel.workers.sql.catalog import Catalog
 from kernelexec_kernel.workers.sql.queries import Node, Queries, Select, arguments, conjuncts, walk
 
-_Finding = tuple[findings.Kind, str, int]
+_Finding = Callable[[], None]
+"""This reports it."""
 
 _MOST_SECONDS = 2
 _WORTH_A_LOOK = re.compile(r"\b(?:join|try|try_cast|try_strptime)\b", re.IGNORECASE)
@@ -50,8 +52,8 @@ class Damage:
                 for select in selects if selects and not is_in_transaction(self._connection) else ():
                     found += _Look(self._connection, self._queries, select, call).findings()
         yield
-        for each in found:
-            findings.add(*each)
+        for report in found:
+            report()
 
     @contextlib.contextmanager
     def _briefly(self) -> Iterator[None]:
@@ -97,12 +99,11 @@ class _Look:
         [(label, column)] = columns.items()
         text = self._queries.expression
         # What the code has made NULL or blank by itself is not lost.
-        old = f"CASE WHEN trim(({text(value)})::VARCHAR) != '' THEN {text(column)} END"
+        old = f"CASE WHEN lower(trim(({text(value)})::VARCHAR)) NOT IN {damage.BLANKS} THEN {text(column)} END"
         source = self._filtered(self._queries.source(self._node["from_table"]), self._conditions)
         total, lost, example = self._row(_LOST.format(old=old, new=text(attempt), source=source))
         if lost:
-            fact = f"{label}: {lost:,} of {total:,} values became NULL, such as {findings.example(example)}."
-            yield "values_lost", fact, lost
+            yield partial(damage.values_lost, label, lost, total, example, became="NULL")
 
     def _join(self, join: Node) -> Iterator[_Finding]:
         if join["ref_type"] != "REGULAR" or join["join_type"] not in ("INNER", "LEFT"):
@@ -131,17 +132,13 @@ class _Look:
         # SQL cannot declare a join of one to many. It shows in keys that are single here and mostly repeat there.
         if not rows or (most_on_left == 1 and 2 * repeats > matched):
             return
-        on = "Join on " + ", ".join(key.rpartition(".")[2].strip('"') for key in left_keys)
+        seen = damage.Join(", ".join(key.rpartition(".")[2].strip('"') for key in left_keys), rows, "right")
+        is_inner = join["join_type"] == "INNER"
         if repeats and not any(each["type"] == "DISTINCT_MODIFIER" for each in self._node["modifiers"]):
-            keys_repeat = "1 key repeats" if repeats == 1 else f"{repeats:,} keys repeat"
-            kept = rows - unmatched if join["join_type"] == "INNER" else rows
-            change = f"{kept:,} {'rows' if kept == rows else 'matched rows'} became {joined:,}"
-            fact = f"{change}; {keys_repeat} on the right, such as {findings.example(repeated)}"
-            yield "rows_multiplied", f"{on}: {fact}.", joined - kept
+            kept = rows - unmatched if is_inner else rows
+            yield partial(seen.multiplied, joined - kept, joined, repeats, _key(repeated, len(keys)))
         if unmatched and not self._expects_unmatched(join, left, right):
-            fate = "found no match" if join["join_type"] == "LEFT" else "had no match and were dropped"
-            example = "NULL" if missing is None else findings.example(missing)
-            yield "rows_unmatched", f"{on}: {unmatched:,} of {rows:,} rows {fate}, such as {example}.", unmatched
+            yield partial(seen.unmatched, unmatched, _key(missing, len(keys)), are_dropped=is_inner)
 
     def _expects_unmatched(self, join: Node, left: str, right: str) -> bool:
         """Tells whether the join is a filter, or the query deals with the gaps that it leaves."""
@@ -180,6 +177,15 @@ class _Look:
 
     def _row(self, query: str) -> Any:
         return self._call(self._call(self._connection.execute, f"{self._prefix} {query}").fetchall)[0]
+
+
+class _Null:
+    def __str__(self) -> str:
+        return "NULL"
+
+
+def _key(value: Any, width: int) -> tuple[object, ...]:
+    return tuple(_Null() if part is None else part for part in (value if width > 1 else [value]))
 
 
 def _tables(source: Node) -> set[str]:

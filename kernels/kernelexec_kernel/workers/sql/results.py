@@ -60,7 +60,9 @@ def describe(
     }
     if table_rows:
         total = len(rows) if len(rows) == len(fetched) else None
-        data[TABLE] = {"columns": names, "rows": values[:wanted], "offset": 0, "total_rows": total}
+        decimals = [each.id == "decimal" for each in relation.types]  # A page has those as text.
+        page = [[it[n] if decimals[n] else row[n] for n in range(len(names))] for it, row in zip(rows[:wanted], values)]
+        data[TABLE] = {"columns": names, "rows": page, "offset": 0, "total_rows": total}
     shown = fit_display(data, {"has_more_rows": has_more})
     is_cut = any(len(text or "") > MAX_VALUE_CHARACTERS for row in rows for text in row)
     return {"type": "display", **shown, "truncated": shown["truncated"] or is_cut}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import os
 import socket
 import sys
@@ -26,6 +27,8 @@ class Events:
         """These were emptied before they were read."""
         self.written: set[str] = set()
         self.listed: set[str] = set()
+        self.patterns: set[str] = set()
+        """Files were looked for by these. The folders that this took are not in `listed`."""
         self.named: set[str] = set()
         """These were given to a command or a database, and may be patterns."""
         self.may_open_any = self.has_connected = self.names_a_host = False
@@ -46,9 +49,21 @@ class Events:
         self._open(target, None, os.O_WRONLY | os.O_TRUNC)
 
     def _list(self, path: Any) -> None:
-        is_import = sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
-        if not is_import and len(self.listed) < _MOST and (path := _own_path(path or ".")):
+        caller = sys._getframe(2)
+        module = caller.f_globals.get("__name__", "")
+        is_search = module == "glob" or (module == "pathlib" and caller.f_code.co_name != "iterdir")
+        is_import = caller.f_code.co_filename.startswith("<frozen importlib")
+        if not (is_import or is_search) and len(self.listed) < _MOST and (path := _own_path(path or ".")):
             self.listed.add(path)
+
+    def _search(self, folder: Any, pattern: Any) -> None:
+        whole = _own_path(os.path.join(glob.escape(os.fsdecode(folder or ".")), os.fsdecode(pattern)))
+        if whole and len(self.patterns) < _MOST:
+            self.patterns.add(whole)
+
+    def _remove(self, path: Any, folder: int | None) -> None:
+        if folder in (None, -1) and (path := _own_path(path)) and len(self.written) < _MOST:
+            self.written.add(path)
 
     def _database(self, path: Any) -> None:
         self.named.add(os.fsdecode(path).removeprefix("file:").partition("?")[0])
@@ -74,6 +89,14 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.rename": Events._rename,
     "os.listdir": Events._list,
     "os.scandir": Events._list,
+    "os.remove": Events._remove,
+    "os.walk": lambda events, top, *_: events._search(top, "**/*"),
+    "pathlib.Path.walk": lambda events, top, *_: events._search(top, "**/*"),
+    "glob.glob/2" if sys.version_info >= (3, 10) else "glob.glob": (
+        lambda events, pattern, is_recursive, folder=None, *_: events._search(folder, pattern)
+    ),
+    "pathlib.Path.glob": Events._search,
+    "pathlib.Path.rglob": lambda events, folder, pattern: events._search(folder, f"**/{pattern}"),
     "os.system": Events._command,
     "sqlite3.connect": Events._database,
     "subprocess.Popen": Events._start,

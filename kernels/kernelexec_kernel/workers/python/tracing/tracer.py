@@ -288,6 +288,7 @@ class Tracer:
             "replaced": self._local([*events.replaced, *(text for each in usages for text in each.outputs)]),
             "named": self._local([*paths.among([*texts, *(it for each in usages for it in each.patterns)]), *own]),
             "listed": self._local(events.listed),
+            "patterns": self._local(events.patterns),
             "may_open_any": events.may_open_any or (not events.read and any(it.has_unnamed_file for it in usages)),
             "generators": [name for name, (is_unseeded, _) in drawn.items() if not is_unseeded],
             "chance": chance,

@@ -15,14 +15,11 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from kernelexec.api.base import BaseCodeExecutor
-from kernelexec.api.blocking import streaming
 from kernelexec.api.executors import executor_from_env
 from kernelexec.errors import KernelExecError, LimitError, VariableError
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
-from kernelexec.models.outcome import finding_lines
-from kernelexec.operations.sessions import Delete
-from kernelexec.tools import check_tools
+from kernelexec.models.outcome import remarks
 
 with requiring("dspy", "dspy"):
     from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreterError, FinalOutput
@@ -90,7 +87,7 @@ class _Interpreter:
         if self.output_fields is None and any(each.is_result for each in result.displays):
             with self._engine(), contextlib.suppress(VariableError):
                 return self._session.get_variable(f"_{result.execution_count}")
-        parts = [result.output, result.stderr, result.background_output, *finding_lines(result), *result.notices]
+        parts = [result.output, result.stderr, result.background_output, *remarks(result)]
         return "\n".join(each.rstrip("\n") for each in parts if each) or None
 
     @with_callbacks  # type: ignore[untyped-decorator]
@@ -103,8 +100,8 @@ class _Interpreter:
         if not self._has_ended:
             self._has_ended = True
             self._places.release()
-            if self._session._handle.owner.is_open:
-                self._session._caller.perform(Delete())
+            if (owner := self._session._handle.owner).is_open:
+                owner.delete(self._session.session_id).result()
 
     def _run(self, code: str, variables: dict[str, Any]) -> Any:
         """Returns a `FinalOutput` or the result of a cell that has succeeded, and raises DSPy's error for any other."""
@@ -112,14 +109,12 @@ class _Interpreter:
         with self._engine():
             for name, value in variables.items():
                 self._session.set_variable(name, _as_data(value))
-            try:
-                cell = self._session._handle.owner.cell(code, "python")
-            except LimitError as error:
-                raise CodeExecutionError(str(error)) from None
             context = contextvars.copy_context()
             context.run(_places_in_run.set, self._places)
-            cell = dataclasses.replace(cell, tools=check_tools(self._host_tools(submitted)), context=context)
-            result = streaming.run(self._session._caller, cell)
+            try:
+                result = context.run(self._session._run_with_tools, code, self._host_tools(submitted))
+            except LimitError as error:
+                raise CodeExecutionError(str(error)) from None
         if submitted:
             return FinalOutput(submitted[0])
         if result.state == "lost":

@@ -1,6 +1,5 @@
 """A session as the Python executor of smolagents' `CodeAgent`."""
 
-import dataclasses
 import inspect
 import weakref
 from collections.abc import Callable
@@ -9,16 +8,14 @@ from typing import Any, cast
 
 from kernelexec.adapters.conversations import AdapterSessions, Conversations, Run
 from kernelexec.api.base import BaseCodeExecutor, ManagedExecutor
-from kernelexec.api.blocking import streaming
 from kernelexec.api.blocking.sessions import Session
 from kernelexec.api.executors import executor_from_env
 from kernelexec.extras import requiring
 from kernelexec.models import ExecutionResult
-from kernelexec.models.outcome import finding_lines
+from kernelexec.models.outcome import remarks
 from kernelexec.models.presenting import pictures
 from kernelexec.models.presenting.providers import MAX_IMAGES, MAX_TOTAL_BYTES, attach
 from kernelexec.models.presenting.text import MAX_CHARS, Section, fit
-from kernelexec.tools import check_tools
 
 with requiring("smolagents", "smolagents"):
     from smolagents import MultiStepAgent, local_python_executor
@@ -122,13 +119,12 @@ class PythonExecutor(local_python_executor.PythonExecutor):  # type: ignore[misc
             call.__doc__ = getattr(work.tools[name], "description", None)
             return call
 
-        cell = work.session._handle.owner.cell(code_action, "python")
-        cell = dataclasses.replace(cell, tools=check_tools({name: as_host_tool(name) for name in work.tools}))
+        tools = {name: as_host_tool(name) for name in work.tools}
         work.result = None
-        result = work.result = streaming.run(work.session._caller, cell)
+        result = work.result = work.session._run_with_tools(code_action, tools)
         if not answers and result.status != "ok":
             raise local_python_executor.InterpreterError(result.to_text())
-        notes = "\n".join([*finding_lines(result), *result.notices])
+        notes = "\n".join(remarks(result))
         texts = [result.stdout, result.stderr, result.background_output, notes]
         logs = fit([Section(text.removesuffix("\n"), rank=0) for text in texts], MAX_CHARS)
         logs += "\n" if logs else ""

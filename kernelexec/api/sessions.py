@@ -1,6 +1,7 @@
 """The typed API of one session."""
 
-from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from kernelexec.api import files, streaming
@@ -29,6 +30,7 @@ from kernelexec.operations import files as file_operations
 from kernelexec.operations import lineage, sessions, state
 from kernelexec.operations.jobs import ListJobs, unknown_job
 from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
+from kernelexec.tools import check_tools
 from kernelexec.workspace.names import AnyPath
 
 if TYPE_CHECKING:
@@ -92,6 +94,11 @@ class AsyncSession:
             code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, table_rows=table_rows
         )
         return await streaming.run(self._caller, cell, on_stdout, on_stderr)
+
+    async def _run_with_tools(self, code: str, tools: Mapping[str, Callable[..., Any]]) -> ExecutionResult:
+        """Runs a Python cell that can call a framework's tools, which differ from cell to cell."""
+        cell = dataclasses.replace(self._handle.owner.cell(code, "python"), tools=check_tools(tools))
+        return await streaming.run(self._caller, cell)
 
     def stream(
         self,

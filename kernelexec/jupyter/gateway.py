@@ -25,7 +25,7 @@ from kernelexec.kernel.replies import CompletionReply, TextReply
 from kernelexec.kernel.requests import Complete, Inspect
 from kernelexec.models import Event, ResultEvent, TextEvent
 from kernelexec.models.notices import notices_of
-from kernelexec.models.outcome import finding_lines
+from kernelexec.models.outcome import remarks
 from kernelexec.session.session import LocalSession
 
 P = ParamSpec("P")
@@ -237,7 +237,7 @@ class JupyterGateway:
         if not execute.silent:
             if result.background_output:
                 self._show(request, TextEvent(type="stdout", text=result.background_output))
-            for notice in (*finding_lines(result), *result.notices):
+            for notice in remarks(result):
                 if notice not in self._already_told:
                     self._show(request, TextEvent(type="stderr", text=notice + "\n"))
             repeated = carried_over(notices_of(result), result.execution_count) if execution.is_abandoned else []

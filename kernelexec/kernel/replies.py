@@ -144,7 +144,11 @@ class DescriptionsReply(Reply):
 
 
 class NamesReply(Reply):
-    matches: Texts = Field(default_factory=list)
+    names: Texts = Field(default_factory=list)
+
+
+class ComparisonReply(Reply):
+    differences: Texts = Field(default_factory=list)
 
 
 class WantedReply(NamesReply):
@@ -152,7 +156,8 @@ class WantedReply(NamesReply):
     """For those names and for Python's copies of tables, this has the version of the table that it last saw, if any."""
 
 
-class CompletionReply(NamesReply):
+class CompletionReply(Reply):
+    matches: Texts = Field(default_factory=list)
     start: int = 0
 
 

@@ -201,14 +201,14 @@ class Requirements(Request[NamesReply]):
     modules: list[str]
 
 
-class CompareVariable(Request[NamesReply]):
+class CompareVariable(Request[replies.ComparisonReply]):
     """Asks how a variable differs from the value in the file at `path`."""
 
     name: str
     path: str
 
 
-class CompareFile(Request[NamesReply]):
+class CompareFile(Request[replies.ComparisonReply]):
     """Asks how a file in the workspace differs from the one at `path`."""
 
     name: str

@@ -102,6 +102,11 @@ def finding_lines(result: Outcome) -> list[str]:
     return [f"Check: {finding.text}" for finding in result.findings]
 
 
+def remarks(result: Outcome) -> list[str]:
+    """Returns the findings and the notices, for a form of the result that has one place for both."""
+    return [*finding_lines(result), *result.notices]
+
+
 def notices_without_added_files(result: Outcome) -> list[str]:
     """Returns the notices for a reader who has added the files, and need not be told of them."""
     return [notice for notice in result.notices if result.notice_kinds.get(notice) != "added_files"]

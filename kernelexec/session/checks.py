@@ -128,7 +128,7 @@ async def _compare(session: LocalSession, clean: LocalSession, found: Slice, ste
                 await offload(hand_over, value.open())
             request = requests.CompareVariable(name, payload.path_inside)
         compared = await worker.request(request)
-    return [f"`{name}` cannot be compared: {compared.fault}"] if compared.fault else compared.reply.matches[:20]
+    return [f"`{name}` cannot be compared: {compared.fault}"] if compared.fault else compared.reply.differences[:20]
 
 
 def _output_differences(old: tuple[str, list[str]], new: tuple[str, list[str]]) -> list[str]:

@@ -46,27 +46,27 @@ class FrameLender:
         await runtime.prepare(PYTHON, seeds)
         wanted = await self._ask(PYTHON, requests.WantedTables(code))
         changed = await self._ask(SQL, requests.ChangedTables(wanted.stamps)) if wanted and wanted.stamps else None
-        if not (wanted and changed and changed.matches):
+        if not (wanted and changed and changed.names):
             return []
-        await self._lend(" ".join(changed.matches), (), is_told=False)  # For views, and to see which is newer.
+        await self._lend(" ".join(changed.names), (), is_told=False)  # For views, and to see which is newer.
         if not (kernel := runtime.kernel):
             return []
         room = None if kernel.max_memory == math.inf else int(kernel.max_memory)
         async with transfer.payload(kernel) as payload:
-            request = requests.ExportTables(changed.matches, wanted.matches, payload.path_inside, room)
+            request = requests.ExportTables(changed.names, wanted.names, payload.path_inside, room)
             exported = await runtime.ask(SQL, lambda worker: worker.request(request, timeout))
             problems = exported.reply.notices
             if fault := exported.fault:  # Python must still give up what is stale.
-                problems = [f"Python could not read {_listed(changed.matches)} from SQL: {fault}."]
+                problems = [f"Python could not read {_listed(changed.names)} from SQL: {fault}."]
                 if not await self._ask(SQL, replace(request, read=[])):
                     return problems
             taken = await self._ask(PYTHON, requests.ImportTables(payload.path_inside))
-            if taken and taken.matches and await kernel.guard.is_over_memory():
-                for name in taken.matches:
+            if taken and taken.names and await kernel.guard.is_over_memory():
+                for name in taken.names:
                     await runtime.worker(PYTHON).request(requests.UnsetVariable(name))
                 problems = [
                     *problems,
-                    f"Python could not read {_listed(taken.matches)} from SQL within the session's memory limit of "
+                    f"Python could not read {_listed(taken.names)} from SQL within the session's memory limit of "
                     f"{kernel.max_memory / 2**20:,.0f} MB. Make a smaller table in SQL, or `del` other variables.",
                 ]
         await runtime.apply(runtime.history.assigned(PYTHON))
@@ -84,7 +84,7 @@ class FrameLender:
         # The SQL worker knows which names it has been told about in this version of Python's state.
         version = runtime.archive.unsaved.version(PYTHON)
         stale = await self._ask(SQL, requests.StaleNames(code, version))
-        if not (stale and (names := stale.matches) and runtime.kernel):
+        if not (stale and (names := stale.names) and runtime.kernel):
             return
         async with transfer.payload(runtime.kernel) as payload:
             written = await self._ask(PYTHON, requests.ExportFrames(names, payload.path_inside))
@@ -93,7 +93,7 @@ class FrameLender:
             else:
                 self._has_lent = True
                 seeds = runtime.seeds.sent[SQL]
-                await self._ask(SQL, requests.ImportFrames(names, payload.path_inside, written.matches, seeds))
+                await self._ask(SQL, requests.ImportFrames(names, payload.path_inside, written.names, seeds))
 
     async def _ask(self, language: str, request: requests.Request[_Names]) -> _Names | None:
         """Returns the reply, or None after a failure, which does not keep the cell from running."""

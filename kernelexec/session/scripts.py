@@ -59,7 +59,7 @@ class Scripts:
         own_modules = await offload(self._read_modules, found.inputs)
         bare = rendering.as_program(sections, shows_last=found.resource is None)
         request = requests.Requirements("\n".join([bare, *own_modules]), found.modules)
-        pins = (await self._runtime.query(request)).matches if self._has_own_worker else []
+        pins = (await self._runtime.query(request)).names if self._has_own_worker else []
         pins = [each for each in pins if re.fullmatch(r"[\w.-]+==[\w.+!-]+", each)]
         header, codes = rendering.header(found.title, pins, found.inputs), [each.code for each in sections]
         steps = (found.renderer.graph.steps[index] for index in found.indexes)
@@ -189,7 +189,7 @@ class Scripts:
         async with transfer.payload(kernel) as payload:
             reply = await self._runtime.query(requests.ToPickle(await offload(hand_over), payload.path_inside, as_list))
             await self._write(path, take)
-        return reply.matches
+        return reply.names
 
     async def _write(self, path: str, write: Callable[[], None]) -> None:
         try:

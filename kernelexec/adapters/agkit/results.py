@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 from kernelexec.models import Display, ExecutionResult, Image
-from kernelexec.models.outcome import finding_lines
+from kernelexec.models.outcome import remarks
 
 Data = TypeVar("Data")
 
@@ -78,4 +78,4 @@ class Execution:
     def of(cls, result: ExecutionResult) -> Self:
         """Returns a kernelexec result in AG-Kit's form."""
         results = list(map(Result.of, result.displays))
-        return cls(result.stdout, result.stderr, results, result.images, [*finding_lines(result), *result.notices])
+        return cls(result.stdout, result.stderr, results, result.images, remarks(result))

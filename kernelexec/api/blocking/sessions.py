@@ -1,6 +1,7 @@
 """Generated from kernelexec/api/sessions.py by scripts/build-blocking-api. Edit that, not this."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping
+import dataclasses
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from kernelexec.api.blocking import files, streaming
@@ -30,6 +31,7 @@ from kernelexec.operations import files as file_operations
 from kernelexec.operations import lineage, sessions, state
 from kernelexec.operations.jobs import ListJobs, unknown_job
 from kernelexec.operations.processes import GetProcess, ListProcesses, Spawn
+from kernelexec.tools import check_tools
 from kernelexec.workspace.names import AnyPath
 
 if TYPE_CHECKING:
@@ -90,6 +92,11 @@ class Session:
             code, language, timeout=timeout, atomic=atomic, input_files=input_files, env=env, table_rows=table_rows
         )
         return streaming.run(self._caller, cell, on_stdout, on_stderr)
+
+    def _run_with_tools(self, code: str, tools: Mapping[str, Callable[..., Any]]) -> ExecutionResult:
+        """Runs a Python cell that can call a framework's tools, which differ from cell to cell."""
+        cell = dataclasses.replace(self._handle.owner.cell(code, "python"), tools=check_tools(tools))
+        return streaming.run(self._caller, cell)
 
     def stream(
         self,

@@ -3,7 +3,7 @@
 from html import escape
 
 from kernelexec.models.base import brief
-from kernelexec.models.outcome import Outcome, finding_lines
+from kernelexec.models.outcome import Outcome, remarks
 from kernelexec.models.presenting.text import describe_file, describe_status, describe_variable
 
 _RED, _AMBER = "#e5484d22", "#ffb22422"
@@ -33,7 +33,7 @@ def result_html(result: Outcome) -> str:
         *(image._repr_html_() for image in result.images),
         _block(error.traceback or f"{error.name}: {error.value}", _RED) if error else "",
         _block(describe_status(result), _RED),
-        _block("\n".join([*finding_lines(result), *result.notices]), _AMBER),
+        _block("\n".join(remarks(result)), _AMBER),
         _folded("Background output", result.background_output),
         _folded(f"Variables ({len(result.variables)})", "\n".join(map(describe_variable, result.variables))),
         _folded(f"Files ({len(result.files)})", "\n".join(map(describe_file, result.files))),

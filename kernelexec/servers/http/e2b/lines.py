@@ -7,7 +7,7 @@ from typing import Any
 from kernelexec.kernel import images
 from kernelexec.models import Chart, Display, DisplayEvent, ErrorInfo, Event, ExecutionResult, ResultEvent, TextEvent
 from kernelexec.models.charts import Axis
-from kernelexec.models.outcome import finding_lines
+from kernelexec.models.outcome import remarks
 from kernelexec.models.tables import TablePage
 from kernelexec_kernel.wire import MAX_TABLE_VALUES, TABLE
 
@@ -70,7 +70,7 @@ class LineMaker:
                 yield _result(Display(data={saved.mime_type: saved.data}), saved.chart)
         if result.background_output:
             yield _text("stdout", result.background_output)
-        for notice in (*finding_lines(result), *result.notices):
+        for notice in remarks(result):
             yield _text("stderr", f"{notice}\n")
         if any((table := each.table) and not _is_whole(table) for each in result.displays):
             yield _text("stderr", f"A table of more than {MAX_TABLE_VALUES:,} values is shown without its data.\n")

@@ -56,7 +56,7 @@ def export_frames(shell: Any, request: Message) -> Message:
         from kernelexec_kernel.workers.python import frames  # It imports Arrow, which not every session needs.
 
         frames.write(found.values(), request["path"])
-    return {"matches": list(found)}
+    return {"names": list(found)}
 
 
 def wanted_tables(shell: Any, request: Message) -> Message:
@@ -67,7 +67,7 @@ def wanted_tables(shell: Any, request: Message) -> Message:
     read = _names_read(shell, request["code"]) | copies.intersection(_WORD.findall(request["code"]))
     read = {name for name in read if name in namespace or name not in vars(namespace["__builtin__"])}
     stamps = {name: notes[name]["stamp"] if name in notes and name in namespace else "" for name in read | copies}
-    return {"matches": sorted(read), "stamps": stamps}
+    return {"names": sorted(read), "stamps": stamps}
 
 
 def import_tables(shell: Any, request: Message) -> Message:
@@ -102,7 +102,7 @@ def import_tables(shell: Any, request: Message) -> Message:
             namespace.setdefault(name, frame)
             notes[name] = {"stamp": stamp, "digest": digest, "mark": secrets.token_hex(8)}
             taken.append(name)
-    return {"matches": taken, "notices": notices[:20]}
+    return {"names": taken, "notices": notices[:20]}
 
 
 def _spare_names(name: str) -> Iterator[str]:

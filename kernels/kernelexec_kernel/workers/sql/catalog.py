@@ -114,7 +114,7 @@ class Catalog:
         if request["version"] != self._version:
             self._version, self._current = request["version"], set()
         named = {word.lower() for word in self._reach(script.words(request["code"]))}
-        return {"matches": sorted(named - self._current)}
+        return {"names": sorted(named - self._current)}
 
     def forget_frames(self, request: Message) -> Message:
         self._frames, self._current = {}, set()

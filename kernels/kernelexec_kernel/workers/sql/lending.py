@@ -38,7 +38,7 @@ class TableLender:
 
     def changed_tables(self, request: Message) -> Message:
         stamps = request["stamps"].items()
-        return {"matches": [name for name, stamp in stamps if stamp == _VIEW or stamp != self._stamp(name)]}
+        return {"names": [name for name, stamp in stamps if stamp == _VIEW or stamp != self._stamp(name)]}
 
     def export_tables(self, request: Message) -> Message:
         """Writes each name with its stamp, whether the table is newer than Python's frame, and its rows if needed."""

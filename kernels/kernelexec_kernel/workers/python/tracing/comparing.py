@@ -35,7 +35,7 @@ _RANDOM_IDS = re.compile(rb'(?<=["#])(?:[a-z]|image)[0-9a-f]{10}(?=[")])|[0-9a-f
 def compare_variable(shell: Any, request: Message) -> Message:
     name = request["name"]
     if name not in shell.user_ns:
-        return {"matches": [f"The script leaves no variable `{name}`."]}
+        return {"differences": [f"The script leaves no variable `{name}`."]}
     with open(request["path"], "rb") as file:
         return _reply(differences(values.load(file, allow_pickle=True), shell.user_ns[name], name))
 
@@ -45,7 +45,7 @@ def compare_file(workspace: str, shell: Any, request: Message) -> Message:
 
 
 def _reply(found: Iterator[str]) -> Message:
-    return {"matches": [cut(each, 500) for each in itertools.islice(found, _MOST_DIFFERENCES)]}
+    return {"differences": [cut(each, 500) for each in itertools.islice(found, _MOST_DIFFERENCES)]}
 
 
 def differ(where: str, old: object, new: object) -> str:

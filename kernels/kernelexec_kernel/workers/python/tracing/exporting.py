@@ -26,7 +26,7 @@ def to_pickle(shell: Any, request: Message) -> Message:
     with open(request["path"], "wb") as file:
         cloudpickle.dump(loaded if request["as_list"] else loaded[0], file, protocol=5)
     kinds = {type(each).__module__.partition(".")[0] for each in loaded}
-    return {"matches": sorted(kinds - {"builtins", "__main__"})}
+    return {"names": sorted(kinds - {"builtins", "__main__"})}
 
 
 def requirements(shell: Any, request: Message) -> Message:
@@ -37,7 +37,7 @@ def requirements(shell: Any, request: Message) -> Message:
         modules.update(re.split(r"\W", each.strip())[0] for each in (single or several).split(","))
     for module in list(modules):
         modules.update(each for pattern, each in library.known.needs.get(module, ()) if re.search(pattern, code))
-    return {"matches": sorted({pin for module in modules - {""} for pin in _pins(module)}, key=str.lower)}
+    return {"names": sorted({pin for module in modules - {""} for pin in _pins(module)}, key=str.lower)}
 
 
 def _pins(module: str) -> list[str]:

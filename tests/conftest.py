@@ -256,6 +256,8 @@ def context(session):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    # A lone surrogate in a test's output would end the whole run, since xdist cannot send it.
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
     was_skipped = report.skipped and not hasattr(report, "wasxfail")
     if was_skipped and os.environ.get("CI") and not item.get_closest_marker("other_platform"):
         report.outcome = "failed"

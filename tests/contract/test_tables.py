@@ -122,6 +122,7 @@ def test_sql_tables_and_results(session):
     assert (page.rows, page.total_rows) == ([[299]], 300)
 
 
+@pytest.mark.linux("the stand-in for macOS's sandbox cannot start a kernelspec")
 @pytest.mark.executors("namespaces")
 def test_a_stock_kernel_has_them_too(make_executor):
     with make_executor(kernel="python3") as executor:

@@ -108,6 +108,7 @@ class _Server:
             "offer_answers": _offer_answers,
             "undefined_names": past.undefined_names,
             **variables.HANDLERS,
+            **tables.HANDLERS,
             **saving.HANDLERS,
             **exiting.HANDLERS,
             "compare_variable": comparing.compare_variable,

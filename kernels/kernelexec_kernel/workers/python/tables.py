@@ -69,3 +69,6 @@ def displayed_with_rows(shell: Any, most: int) -> Iterator[None]:
         yield
     finally:
         shell.display_formatter.formatters.pop(TABLE, None)
+
+
+HANDLERS = {"get_table": get_table}

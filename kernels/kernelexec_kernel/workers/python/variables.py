@@ -8,7 +8,7 @@ from typing import Any
 from kernelexec_kernel import values
 from kernelexec_kernel.platforms import system
 from kernelexec_kernel.wire import Message
-from kernelexec_kernel.workers.python import past, sql_names, tables
+from kernelexec_kernel.workers.python import past, sql_names
 from kernelexec_kernel.workers.python.summaries import summarise, type_name
 from kernelexec_kernel.workers.requests import listing
 
@@ -77,7 +77,6 @@ HANDLERS = {
     "set_variable": set_variable,
     "unset_variable": unset_variable,
     "get_variable": get_variable,
-    "get_table": tables.get_table,
     "variables": list_variables,
     **sql_names.HANDLERS,
 }

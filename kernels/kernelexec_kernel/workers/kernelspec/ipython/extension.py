@@ -96,7 +96,7 @@ class _Requests:
 
     def _answer(self, stream: Any, identity: Any, message: Message) -> None:
         request = message["content"]
-        handler = {**variables.HANDLERS, **saving.HANDLERS, **exiting.HANDLERS}.get(request["type"])
+        handler = {**variables.HANDLERS, **tables.HANDLERS, **saving.HANDLERS, **exiting.HANDLERS}.get(request["type"])
         try:
             refusal = {"refusal": f"a stock kernel does not support {request['type']}"}
             answer = handler(self._shell, request) if handler else refusal

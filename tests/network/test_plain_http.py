@@ -57,6 +57,8 @@ print(ws.close_code)
 
 
 def test_nodes_websocket_works(inside, echo, javascript):
+    if printed(inside, "console.log(typeof WebSocket)", language="javascript") == "undefined":
+        pytest.skip("needs Node 22")
     code = "const ws = new WebSocket('ws://a.wild.test/socket');\n"
     code += "console.log((await new Promise((ok, fail) => { ws.onmessage = ok; ws.onerror = fail })).data); ws.close()"
     assert printed(inside, code, language="javascript") == "hello"

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import os
 import socket
-import struct
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,9 +12,7 @@ from kernelexec_kernel.platforms.linux.syscalls import libc
 HAS_INOTIFY = True
 PATH_ONLY = os.O_PATH if os.path.isdir("/proc/self/fd") else 0
 """This flag opens an entry as a place, which /proc then gives a path to. It is 0 where that cannot be done."""
-_SO_ATTACH_FILTER = 26
-# In classic BPF: load TCP's flags; if SYN is among them, keep no byte of the packet; otherwise keep all.
-_DROP_SYN = ((0x30, 0, 0, 13), (0x45, 0, 1, 0x02), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
+_SO_BINDTOIFINDEX, _NO_INTERFACE = 62, 2**31 - 1
 
 
 def attribute_names(file: int | str) -> list[str]:
@@ -49,13 +46,12 @@ def limit_stalls(listener: socket.socket, seconds: int) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * seconds)
 
 
-def ignore_new_connections(listener: socket.socket) -> None:
-    """Drops each request to connect, which its sender repeats later. Connections that have begun still arrive."""
-    instructions = b"".join(struct.pack("HBBI", *each) for each in _DROP_SYN)
-    buffer = ctypes.create_string_buffer(instructions)
-    listener.setsockopt(
-        socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(_DROP_SYN), ctypes.addressof(buffer))
-    )
+def refuse_new_connections(listener: socket.socket) -> None:
+    """Refuses each request to connect, while connections that have begun still arrive.
+
+    This ties the listener to an interface that does not exist, which unlike a socket filter needs no privilege.
+    """
+    listener.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, _NO_INTERFACE)
 
 
 def jupyter_folder(home: Path, env: Mapping[str, str]) -> Path:

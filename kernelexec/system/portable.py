@@ -29,8 +29,8 @@ def limit_stalls(listener: socket.socket, seconds: int) -> None:
     """Does nothing, since there is no such option."""
 
 
-def ignore_new_connections(listener: socket.socket) -> None:
-    """Does nothing, since a socket cannot have a filter."""
+def refuse_new_connections(listener: socket.socket) -> None:
+    """Does nothing, since only Linux has a way."""
 
 
 def jupyter_folder(home: Path, env: Mapping[str, str]) -> Path:

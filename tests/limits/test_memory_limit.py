@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import subprocess
 import sys
 import tempfile
@@ -106,7 +107,8 @@ def test_a_kill_between_cells_is_explained(session, start):
 
 def was_released(workspace_inode):
     """Whether the process that locked the file has gone, asked without running a cell."""
-    for marker in Path(tempfile.gettempdir()).glob("kernelexec-*/session-*/workspace/locked"):
+    # Unlike pathlib's, this passes over the folders that other tests are removing.
+    for marker in map(Path, glob.glob(f"{tempfile.gettempdir()}/kernelexec-*/session-*/workspace/locked")):
         if str(marker.parent.stat().st_ino) == workspace_inode:
             with marker.with_name("lock").open() as lock, contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -90,9 +90,9 @@ def test_bad_limits_are_refused(flags, cause, capsys):
 
 def test_a_listener_that_is_about_to_close_takes_no_new_connection_and_keeps_its_own():
     with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()) as earlier:
-        native.ignore_new_connections(listener)
-        with pytest.raises(TimeoutError):
-            socket.create_connection(listener.getsockname(), 0.2)
+        native.refuse_new_connections(listener)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(listener.getsockname())
         with listener.accept()[0] as accepted:
             earlier.sendall(b"x")
             assert accepted.recv(1) == b"x"

@@ -103,7 +103,7 @@ async def _serve(service: Service, listener: socket.socket) -> None:
             # Closing the listener resets the connections that wait there, and their clients could not tell whether
             # their calls had run. So no more are let in, and the last ones get their refusal.
             with contextlib.suppress(OSError):
-                native_calls.ignore_new_connections(listener)
+                native_calls.refuse_new_connections(listener)
             await asyncio.sleep(_LAST_REQUESTS_SECONDS)
         finally:
             server.should_exit = True

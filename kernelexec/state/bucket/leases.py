@@ -56,6 +56,9 @@ class HostLease:
 
     async def renew(self) -> None:
         """Renews the lease, unless that has just been done."""
+        if self._renewing and not self._renewing.done():
+            # Its failure is not this caller's, since the bucket may have come back after it began.
+            await asyncio.wait([self._renewing])
         if time.time() >= self._renewed_at + LEASE_SECONDS / _RENEWALS_IN_A_LEASE:
             if self._renewing is None or self._renewing.done():  # Stores are slow with many writes to one object.
                 self._renewing = background.start(self._renew())

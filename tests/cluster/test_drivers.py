@@ -72,7 +72,7 @@ def test_one_driver_interrupts_anothers_cell_and_closing_stops_its_own(session):
 def test_a_dead_drivers_cell_is_stopped_and_its_session_kept(session):
     run_ok(session, "mine = 1")
     with subprocess.Popen([sys.executable, "-c", DRIVER, session.session_id], stdout=subprocess.PIPE) as driver:
-        assert driver.stdout.readline().startswith(b"begun")
+        assert any(line.startswith(b"begun") for line in driver.stdout)  # Ray prints its warnings there too.
         driver.kill()
     assert printed(session, "mine") == "2"
 

@@ -17,8 +17,10 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
 # In a process of its own, which has not joined the tests' cluster.
 DRIVER = """
-import os, sys, kernelexec
+import functools, os, sys, kernelexec
 cluster = os.environ.pop("RAY_ADDRESS")
+# Ray prints the whole cluster's warnings in every driver.
+print, sys.stdout = functools.partial(print, file=sys.stdout), sys.stderr
 
 def attempt(action):
     try:

@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 
+from benchmarks.measuring import adopt_orphans
 from benchmarks.report import machine
 
 GROUPS = (
@@ -49,6 +50,7 @@ if "peers" in groups:
 for package in ("kernelexec", "kernelexec_kernel"):
     compileall.compile_dir(os.path.dirname(importlib.import_module(package).__file__ or ""), quiet=1)
 
+adopt_orphans()
 print(machine())
 failed = []
 for group in groups:

@@ -1,12 +1,15 @@
 """Clocks and memory."""
 
 import contextlib
+import ctypes
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from statistics import median
 
 import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def milliseconds(action: Callable[[], object]) -> float:
@@ -34,6 +37,11 @@ def expect(actual: object, expected: object) -> None:
     """A quick wrong answer is no result."""
     if actual != expected:
         raise RuntimeError(f"expected {expected!r}, got {actual!r}")
+
+
+def adopt_orphans() -> None:
+    """Keeps orphans below this process, where they are counted. The largest template is one, with all its kernels."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants() -> list[psutil.Process]:

@@ -4,7 +4,6 @@ This runs in the peers' environments too, so it imports no engine until it is as
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import pkgutil
@@ -14,10 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.calls import batch
 from benchmarks.engines import CellFailed, Engine, NewSession, Run
-from benchmarks.measuring import expect, family, milliseconds, private_megabytes, settle
+from benchmarks.measuring import adopt_orphans, expect, family, milliseconds, private_megabytes, settle
 
 CHART = "import pandas as pd\npd.DataFrame({'x': list('abcde'), 'y': [3, 1, 4, 1, 5]}).plot.bar(x='x');"
-PR_SET_CHILD_SUBREAPER = 36
 
 
 class Probe:
@@ -95,8 +93,7 @@ class Probe:
 
 
 def serve() -> None:
-    # Orphans stay below this process, where they are counted and can be ended.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     # Kernels inherit the standard streams, and may echo what cells print.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

@@ -121,6 +121,12 @@ df['x'] *= 100; del df['g']
             "scipy.io.savemat('f', {}); stamps = {'id': 1767225600000, 'hash': hash('a')}; id(stamps)",
             "stamps",
         ),
+        calls_that_only_fill_a_cache=(
+            "import base64, gettext, platform, urllib.request\n"
+            "found = base64.b85encode(b'a'), gettext.textdomain(), platform.uname().system\n"
+            "text = urllib.request.urlopen('data:,a').read()",
+            "found, text",
+        ),
         attached_file=(
             "import duckdb; db = duckdb.connect()\n"
             "db.execute(\"ATTACH 'f.db'; CREATE TABLE f.t AS SELECT 7; PREPARE p AS FROM f.t\")\n"
@@ -162,6 +168,8 @@ def test_a_woken_set_goes_on_as_its_twin_does(session):
         ("python", "import string; del string.digits", "`string`"),
         ("python", "import functools, time; started = functools.cache(lambda: time.time()); started()", "`started`"),
         ("python", "import mimetypes; mimetypes.init([])", "`mimetypes.init()`"),
+        ("python", "import resource; old = resource.setrlimit(resource.RLIMIT_CORE, (0, 0))", "`resource.setrlimit()`"),
+        ("python", "import gettext; print(gettext.textdomain('mine'))", "`gettext.textdomain()`"),
         ("python", "import duckdb; duckdb.execute('SELECT setseed(0.5)')", "`<setseed>`"),
         ("python", "class Node: pass\nnodes = {Node() for _ in range(99)}", "another order: `nodes`."),
         ("python", "huge = set(map(str, range(700_000)))", "another order: `huge`."),

@@ -22,15 +22,12 @@ from kernelexec_kernel.workers.python.library import Calls
 from kernelexec_kernel.workers.python.saving import process, rebuild
 from kernelexec_kernel.workers.python.saving.losses import Losses
 from kernelexec_kernel.workers.python.saving.mentions import Mention, MentionReader, Place, changes_a_global
+from kernelexec_kernel.workers.python.saving.setters import is_setter, stores_an_argument
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
 # These are restored in another way, or belong to the worker.
 _LEFT_ALONE = re.compile(r"sys\.(?:_*std\w+|path\w*|modules)\b|os\.environ\b|warnings\.filters|linecache\.|kernelexec")
 _HAS_THE_WORKERS_ENTRIES = ("sys.meta_path",)
-_SETTER = re.compile(
-    r"(?:set|(?:un)?register|enable|disable|use|(?:un)?install|configure|config|(?:de)?activate|patch)(?:[_A-Z]\w*)?"
-    r"|set(?!diff|xor|p$|up$|item|attr|default$)[a-z]+|\w*seed|add(?:_search_path|audithook)|simplefilter"
-)
 # A reader in `standard_settings` has what these set, or else they set nothing that lasts.
 _SAVED_SETTERS = (
     r"(?:asyncio|atexit|calendar|csv|decimal|locale|logging|os|random|signal|socket|sqlite3|warnings|xml\.etree)\..*",
@@ -157,12 +154,9 @@ def _leaves_a_change(mention: Mention) -> bool:
     if any(re.fullmatch(each, str(place)) for each in (*_SAVED_SETTERS, *library.known.saved_setters)):
         return False
     sets = is_setter(str(place.steps[-1][1])) or str(place) == "copyreg.pickle"
-    return callable(place.get()) if sets else changes_a_global(place.peek())
-
-
-def is_setter(function: str) -> bool:
-    """Tells from its name whether a library's function changes a setting."""
-    return bool(_SETTER.fullmatch(function))
+    if sets:
+        return callable(place.get())
+    return (mention.arguments > 0 and stores_an_argument(place.peek())) or changes_a_global(place.peek())
 
 
 def _is_saved_whole(place: Place) -> bool:

@@ -7,11 +7,11 @@ import contextlib
 import functools
 import inspect
 import sys
-import textwrap
 import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from kernelexec_kernel.workers.python.saving.setters import is_setter, stores_an_argument, syntax_of
 from kernelexec_kernel.workers.python.writes import CONTAINER_MUTATORS
 
 Step = tuple[bool, Any]
@@ -59,7 +59,7 @@ class Place(NamedTuple):
 
 class Mention(NamedTuple):
     verb: Literal["reads", "assigns", "changes", "calls", "imports"]
-    """A call counts only if it is made for its effect. What `changes` names is changed inside."""
+    """A call counts if it is made for its effect, or is to a setter. What `changes` names is changed inside."""
     place: Place
     arguments: int = 0
 
@@ -72,11 +72,16 @@ class MentionReader:
         self._then = functools.cache(Place.then)  # Cells name the same things again and again.
 
     def read(self, source: str) -> list[Mention]:
+        try:
+            return self.read_tree(ast.parse(source))
+        except (SyntaxError, ValueError, RecursionError):
+            return []
+
+    def read_tree(self, tree: ast.Module) -> list[Mention]:
         found: list[Mention] = []
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            for statement in ast.parse(source).body:
-                with contextlib.suppress(Exception):  # A module may be any object, and must not stop a save.
-                    self._visit(statement, found)
+        for statement in tree.body:
+            with contextlib.suppress(Exception):  # A module may be any object, and must not stop a save.
+                self._visit(statement, found)
         return found
 
     def _visit(self, node: ast.AST, found: list[Mention]) -> None:
@@ -92,6 +97,8 @@ class MentionReader:
             modules = [origin[:-1], *(origin + each.name for each in node.names)]
             found += [Mention("imports", Place(name)) for name in modules if name in sys.modules]
         elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            if isinstance(node.value, ast.Call) and is_setter(_called_name(node.value)):
+                found += self._call(node.value)
             self._visit(node.value, found)
             if place := self._place(node.value):
                 self._names[target.id] = place
@@ -159,12 +166,12 @@ class MentionReader:
         elif isinstance(node, ast.Call):
             yield from self._in_call(node)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            yield from self._about("calls", node.value.func, len(node.value.args) + 2 * len(node.value.keywords))
+            yield from self._call(node.value)
         for decorator in getattr(node, "decorator_list", ()):
             yield from self._about("calls", decorator.func if isinstance(decorator, ast.Call) else decorator)
 
     def _in_call(self, call: ast.Call) -> Iterator[Mention]:
-        name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+        name = _called_name(call)
         texts = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
         if name in ("run_cell_magic", "run_line_magic", "exec") and texts:
             yield from self.read(texts[-1])
@@ -177,10 +184,19 @@ class MentionReader:
             owner = self._place(call.func.value)
             if owner and owner.steps and not callable(owner.peek()):  # Not `np.append`, or `dict.update`.
                 yield Mention("changes", owner)
+        else:
+            yield from (each for each in self._call(call) if stores_an_argument(each.place.peek()))
+
+    def _call(self, call: ast.Call) -> Iterator[Mention]:
+        return self._about("calls", call.func, len(call.args) + 2 * len(call.keywords))
 
     def _about(self, verb: Any, node: ast.AST, arguments: int = 0) -> Iterator[Mention]:
         if place := self._place(node):
             yield Mention(verb, place, arguments)
+
+
+def _called_name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def changes_a_global(function: Any, depth: int = 3) -> bool:
@@ -198,13 +214,11 @@ def changes_a_global(function: Any, depth: int = 3) -> bool:
 @functools.lru_cache(maxsize=256)
 def _read_procedure(function: Any) -> tuple[bool, list[Mention]]:
     """Returns whether a function has a `global` statement, and its mentions. One that returns a value has neither."""
-    try:
-        source = textwrap.dedent(inspect.getsource(function))
-        nodes = list(ast.walk(ast.parse(source)))
-    except (OSError, SyntaxError, TypeError):
-        return False, []
-    if any(isinstance(each, ast.Yield) or (isinstance(each, ast.Return) and each.value) for each in nodes):
+    nodes = list(ast.walk(tree := syntax_of(function)))
+    if not tree.body or any(
+        isinstance(each, ast.Yield) or (isinstance(each, ast.Return) and each.value) for each in nodes
+    ):
         return False, []
     home, code = Place(function.__globals__["__name__"]), function.__code__
     names = {name: home.then(name) for name in code.co_names if name in function.__globals__}
-    return any(isinstance(each, ast.Global) for each in nodes), MentionReader(names).read(source)
+    return any(isinstance(each, ast.Global) for each in nodes), MentionReader(names).read_tree(tree)

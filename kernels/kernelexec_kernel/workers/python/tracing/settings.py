@@ -11,7 +11,7 @@ from typing import Any
 
 from kernelexec_kernel.wire import Message
 from kernelexec_kernel.workers.python import library
-from kernelexec_kernel.workers.python.saving import library_changes
+from kernelexec_kernel.workers.python.saving import library_changes, setters
 from kernelexec_kernel.workers.python.tracing import paths
 from kernelexec_kernel.workers.python.tracing.statements import Usage
 
@@ -81,7 +81,7 @@ class SettingsWatch:
             return None
         if way[-1] in _METHODS and len(way) == 1 and issubclass(type(self._namespace.get(name)), types.ModuleType):
             return None  # Such as `np.append`.
-        return package if way[-1] in _SETTERS or library_changes.is_setter(way[-1]) else None
+        return package if way[-1] in _SETTERS or setters.is_setter(way[-1]) else None
 
     def _package(self, name: str) -> str | None:
         """Returns the library that a name was imported from, if it was."""

@@ -72,13 +72,14 @@ class Workspace:
     def has(self, path: str) -> bool:
         return path in self.after.files or unescape(path) in self.after.files
 
-    def matching(self, texts: Iterable[str], *, with_folders: bool = True) -> set[str]:
-        """Returns the files that some paths, patterns and folders stand for."""
-        found = {text for text in texts if self.had(text)}
-        folders = tuple(f"{text}/" for text in texts if with_folders and text in self.before.directories)
-        if folders:
-            found.update(escape(path) for path in self.before.files if path.startswith(folders))
-        return found | found_by(_patterns(texts), (), self.before.files)
+    def matching(self, texts: Collection[str]) -> set[str]:
+        """Returns the files that some paths and patterns stand for."""
+        return {*filter(self.had, texts), *found_by(_patterns(texts), (), self.before.files)}
+
+    def below(self, texts: Iterable[str]) -> set[str]:
+        """Returns the files in those of some texts that name folders."""
+        folders = tuple(f"{text}/" for text in texts if text in self.before.directories)
+        return {escape(path) for path in self.before.files if path.startswith(folders)} if folders else set()
 
 
 def found_by(patterns: Iterable[str], listed: Collection[str], files: Collection[str]) -> set[str]:
@@ -171,7 +172,7 @@ class _Uses:
     def add_files(self, trace: Trace, code: str) -> None:
         files, graph = self._files, self._graph
         read = {path for path in trace.opened if path.startswith("/") or files.had(path)}
-        read |= files.matching(trace.named)
+        read |= {*filter(files.had, trace.named), *files.below(trace.named)}
         # During a rerun, a file that the cell has looked for may have yet to be made again.
         read |= {path for path in (*trace.opened, *trace.named) if graph.find(FILE + path)}
         patterns = {each for each in (*_patterns(trace.named), *trace.patterns) if not each.startswith("/")}
@@ -197,7 +198,7 @@ class _Uses:
                 self.reads.add(FILE + each.path)
         self.binds |= {FOLDER + escape(it) for it in files.after.directories.keys() - files.before.directories.keys()}
         if written := [FILE + each.path for each in files.changes if each.change != "deleted"]:
-            self._derive_files(written, files.matching(trace.named, with_folders=False), code)
+            self._derive_files(written, files.matching(trace.named), code)
 
     def _derive_files(self, written: list[Resource], named: set[str], code: str) -> None:
         """A file is taken to be made from all that its cell has used."""
@@ -216,7 +217,7 @@ class _Uses:
         )
 
     def _derivation(self, statement: Statement, trace: Trace) -> Derivation:
-        files = self._files.matching(statement.files, with_folders=False)
+        files = self._files.matching(statement.files)
         files |= {path for path in statement.files if path.startswith("/") or self._is_new(path)}
         files -= set(trace.replaced).difference(trace.named, trace.opened)
         sources = {self._meant_by(name): labels for name, labels in statement.sources.items()}
@@ -239,7 +240,8 @@ class _Uses:
     def _sql_sources(self, code: str) -> set[Resource]:
         code += views_in(self._graph, set(_WORD.findall(code)))
         named = {self._meant_by(word) for word in _WORD.findall(code)}
-        files = self._files.matching(list(map(self._files.usual_path, named_files.in_text(code))))
+        texts = list(map(self._files.usual_path, named_files.in_text(code)))
+        files = self._files.matching(texts) | self._files.below(texts)
         return {*filter(self._graph.find, named), *(FILE + path for path in files)}
 
 

@@ -77,6 +77,12 @@ def show_charts(*_, **__):
 plt.show = show_charts
 ''',
 }
+# Text is compared with a string that comes after the first of these, or before the second.
+_COMPARED_WITH = (
+    r"(?:[=!]=|\b(?i:where|and|or)\s+[\w.\"]+\s*=|\.(?:startswith|contains|replace|removeprefix|match|eq|split)\()"
+    r"\s*r?['\"]\^?"
+)
+_LOOKED_FOR = r"[^'\"\n]*['\"] +(?:not +)?in\b"
 
 
 @dataclass(frozen=True)
@@ -143,16 +149,29 @@ class Renderer:
         return [table_as_frame(name) for name in spelt]
 
     def relative(self, code: str) -> str:
-        """Makes the workspace's paths relative. One that leads to nothing which the session has used is only text."""
+        """Makes the workspace's paths relative."""
+        return functools.reduce(self._without_alias, self._aliases_in_use, code)
+
+    def _without_alias(self, code: str, alias: str) -> str:
+        """A path that leads to nothing which the session has used is only text."""
 
         def replacement(found: re.Match[str]) -> str:
             if (name := found[1]) is None:
                 return "."
             return name if self._used is None or any(each.startswith(name) for each in self._used) else found[0]
 
+        return re.sub(rf"(?<![\w/.:~-]){re.escape(alias)}(?:/(\w[\w.-]*)|(?=[/'\"\s]|$))", replacement, code)
+
+    @functools.cached_property
+    def _aliases_in_use(self) -> list[str]:
+        """One that the cells only compare with other text is data, as `/home/user` is in the analysis of a log."""
+        code, found = "\n".join(step.code for step in self.graph.steps), []
         for alias in sorted(self.aliases, key=len, reverse=True):
-            code = re.sub(rf"(?<![\w/.:~-]){re.escape(alias)}(?:/(\w[\w.-]*)|(?=[/'\"\s]|$))", replacement, code)
-        return code
+            compared = rf"{_COMPARED_WITH}{re.escape(alias)}|{re.escape(alias)}{_LOOKED_FOR}"
+            rest = re.sub(compared, "", code) if alias in code else code
+            if rest == code or self._without_alias(rest, alias) != rest:
+                found.append(alias)
+        return found
 
     @functools.cached_property
     def _used(self) -> set[str] | None:

@@ -66,6 +66,14 @@ SEVEN = cases(
         "import asyncio; answer = await asyncio.sleep(0, await asyncio.sleep(0, m))",
     ],
     paths_as_data=["paths = ['/home/user/a.txt', '/etc/b']", "answer = 6 + sum(p.startswith('/home/') for p in paths)"],
+    folder_as_data=[
+        "paths = ['/home/user/a.txt', '/etc/b.txt']",
+        "answer = 5 + sum(p.startswith('/home/user') + ('/home/user/' in p) for p in paths)",
+    ],
+    folder_as_path_and_text=[
+        "import glob; folder = '/mnt/data'; open(folder + '/7', 'w').close()",
+        "answer = int(glob.glob(folder + '/7')[0].replace('/mnt/data/', ''))",
+    ],
     passing_file=[
         "import os, sqlite3; sqlite3.connect('/mnt/data/gone').execute('create table t(n)')\n"
         "os.remove('/mnt/data/gone'); n = 7",

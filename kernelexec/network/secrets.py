@@ -160,6 +160,7 @@ class Scrubber:
         self._names = {form: name for group in groups for name, each in group.items() for form in _forms(each._value)}
         self._narrow = self._encoded(["latin-1", "cp1252", "utf-8"])
         self._wide = self._encoded(_WIDE_CHARSETS)
+        self._without_zeros = {form: form.translate(None, b"\0") for form in self._wide}
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -200,7 +201,12 @@ class Scrubber:
         return min(longest - 1, len(data) - data.rfind(b"\n") - 1)
 
     def _possible_in(self, data: bytes) -> dict[bytes, tuple[bytes, bytes]]:
-        return self._wide | self._narrow if b"\0" in data else self._narrow
+        if b"\0" not in data:
+            return self._narrow
+        # A search for a wide form crawls through data with many zeros, so both are first compared without theirs.
+        rest = data.translate(None, b"\0")
+        present = {each for each in set(self._without_zeros.values()) if each in rest}
+        return {form: it for form, it in self._wide.items() if self._without_zeros[form] in present} | self._narrow
 
     def _encoded(self, charsets: Iterable[str]) -> dict[bytes, tuple[bytes, bytes]]:
         """Maps each form to its placeholder and its mask. The longest comes first, since one may hold another."""

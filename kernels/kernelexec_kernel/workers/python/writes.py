@@ -69,7 +69,7 @@ class Writes:
         return defined(statements), into
 
     def _call(self, call: ast.Call) -> set[str]:
-        name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        name = called_name(call)
         receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
         keywords = {each.arg: each.value for each in call.keywords}
         targets = [keywords["out"]] if "out" in keywords else []
@@ -143,3 +143,8 @@ def _roots(node: ast.AST) -> set[str]:
     if isinstance(node, (ast.Tuple, ast.List)):
         return {name for each in node.elts for name in _roots(each)}
     return {node.id} if isinstance(node, ast.Name) else set()
+
+
+def called_name(call: ast.Call) -> str:
+    """Returns the name of the function or method that a call is to, or nothing if it has none."""
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))

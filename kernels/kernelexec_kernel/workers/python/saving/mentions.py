@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from kernelexec_kernel.workers.python.saving.setters import is_setter, stores_an_argument, syntax_of
-from kernelexec_kernel.workers.python.writes import CONTAINER_MUTATORS
+from kernelexec_kernel.workers.python.writes import CONTAINER_MUTATORS, called_name
 
 Step = tuple[bool, Any]
 """This is True and an item's key, or False and an attribute's name."""
@@ -97,7 +97,7 @@ class MentionReader:
             modules = [origin[:-1], *(origin + each.name for each in node.names)]
             found += [Mention("imports", Place(name)) for name in modules if name in sys.modules]
         elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            if isinstance(node.value, ast.Call) and is_setter(_called_name(node.value)):
+            if isinstance(node.value, ast.Call) and is_setter(called_name(node.value)):
                 found += self._call(node.value)
             self._visit(node.value, found)
             if place := self._place(node.value):
@@ -171,7 +171,7 @@ class MentionReader:
             yield from self._about("calls", decorator.func if isinstance(decorator, ast.Call) else decorator)
 
     def _in_call(self, call: ast.Call) -> Iterator[Mention]:
-        name = _called_name(call)
+        name = called_name(call)
         texts = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
         if name in ("run_cell_magic", "run_line_magic", "exec") and texts:
             yield from self.read(texts[-1])
@@ -193,10 +193,6 @@ class MentionReader:
     def _about(self, verb: Any, node: ast.AST, arguments: int = 0) -> Iterator[Mention]:
         if place := self._place(node):
             yield Mention(verb, place, arguments)
-
-
-def _called_name(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def changes_a_global(function: Any, depth: int = 3) -> bool:

@@ -220,7 +220,7 @@ class _Reader:
         self.visit(node.value, bound)
 
     def Call(self, node: ast.Call, bound: set[str]) -> None:
-        usage, name = self._usage, getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        usage, name = self._usage, writes.called_name(node)
         if getattr(getattr(getattr(node.func, "value", None), "func", None), "id", "") == "get_ipython":
             self._magic(name, [str(it.value) for it in node.args if isinstance(it, ast.Constant)], bound)
             return
